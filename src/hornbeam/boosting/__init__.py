@@ -1,0 +1,1 @@
+"""Boosting rounds and cached margins."""

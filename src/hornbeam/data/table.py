@@ -1,0 +1,41 @@
+"""The two forms in which feature values reach kernels. Values are float32 and NaN is missing."""
+
+from dataclasses import dataclass
+
+from hornbeam.runtime.spans import F32, I32, I64
+
+
+@dataclass(frozen=True, eq=False)
+class DenseTable:
+    """Rows by columns, contiguous in C or Fortran order. It may be the caller's own array."""
+
+    values: F32
+
+    @property
+    def n_rows(self) -> int:
+        return self.values.shape[0]
+
+    @property
+    def n_columns(self) -> int:
+        return self.values.shape[1]
+
+
+@dataclass(frozen=True, eq=False)
+class SparseTable:
+    """Compressed rows, with ascending, distinct and valid column numbers in each row."""
+
+    row_starts: I64
+    columns: I32
+    values: F32
+    absent: F32  # per column, what a cell that is not stored means: NaN or 0
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.row_starts) - 1
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.absent)
+
+
+Table = DenseTable | SparseTable

@@ -1,0 +1,1 @@
+"""Trained trees and their file formats."""

@@ -1,0 +1,38 @@
+"""One trained tree."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import numpy as np
+
+from hornbeam.runtime.spans import F32, I32
+
+NODE = np.dtype(
+    [
+        ("left", np.int32),  # -1 at a leaf
+        ("right", np.int32),
+        ("parent", np.int32),  # -1 at the root
+        ("feature", np.int32),
+        (
+            "value",
+            np.float32,
+        ),  # values below it go left; at a leaf, the output with the learning rate applied
+        ("base_weight", np.float32),
+        ("gain", np.float32),
+        ("cover", np.float32),
+        ("category_start", np.int32),  # into `Tree.categories`
+        ("category_count", np.int32),  # above 0 only at a categorical split
+        ("default_left", np.int32),
+    ]
+)
+Nodes = Annotated[Any, NODE]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Tree:
+    """Nodes numbered as XGBoost numbers them, with the root first."""
+
+    nodes: Nodes
+    categories: I32  # for each categorical split, the ascending codes that go right
+    # Only with vector leaves, nodes by outputs: at a leaf what `value` would hold, elsewhere `base_weight`.
+    vectors: F32 | None = None

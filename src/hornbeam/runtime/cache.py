@@ -1,0 +1,75 @@
+"""Compiled kernels on disk.
+
+The folder is named by a hash of everything that machine code depends on, so an entry is never stale.
+"""
+
+import contextlib
+import functools
+import hashlib
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import llvmlite
+import numba
+from numba.core.registry import cpu_target
+
+_DIGEST_SIZE = 16
+
+
+def _digest(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()[:_DIGEST_SIZE]
+
+
+# Kernels live in subpackages. Hashed at import, so that an upgrade under a running process cannot mislabel code.
+_SOURCES = _digest(
+    b"\0".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].glob("*/**/*.py")))
+)
+
+
+@functools.cache
+def cache_folder() -> Path:
+    target = cpu_target.target_context.codegen().magic_tuple()
+    setting = (sys.version, numba.__version__, llvmlite.__version__, target, numba.config.BOUNDSCHECK)
+    root = os.environ.get("HORNBEAM_CACHE_DIR")
+    if not root:
+        import platformdirs
+
+        root = platformdirs.user_cache_dir("hornbeam")
+    return Path(root) / _digest(_SOURCES + repr(setting).encode()).hex()
+
+
+def _path(name: str) -> Path:
+    return cache_folder() / _digest(name.encode()).hex()
+
+
+def read_entry(name: str) -> bytes | None:
+    """The entry's content, or None if it is absent or damaged."""
+    try:
+        stored = _path(name).read_bytes()
+    except OSError:
+        return None
+    content = stored[_DIGEST_SIZE:]
+    return content if stored[:_DIGEST_SIZE] == _digest(content) else None
+
+
+def write_entry(name: str, content: bytes) -> None:
+    """Store the entry if the folder can be written to."""
+    with contextlib.suppress(OSError), tempfile.TemporaryDirectory(dir=cache_folder()) as staging:
+        draft = Path(staging) / "entry"
+        draft.write_bytes(_digest(content) + content)
+        draft.replace(_path(name))
+
+
+@contextlib.contextmanager
+def entry_lock(name: str) -> Iterator[None]:
+    """Make processes that start together share one compilation. Without a writable folder, do nothing."""
+    from filelock import FileLock
+
+    with contextlib.ExitStack() as held:
+        with contextlib.suppress(OSError, NotImplementedError):
+            cache_folder().mkdir(parents=True, exist_ok=True)
+            held.enter_context(FileLock(_path(name).with_suffix(".lock"), timeout=120))
+        yield

@@ -1,0 +1,102 @@
+import os
+import subprocess
+import sys
+from typing import Annotated, Any
+
+import numpy as np
+import pytest
+
+from hornbeam.runtime import vectors as simd
+from hornbeam.runtime.compiler import inline, task
+from hornbeam.runtime.spans import F32, F64, I64, U8, clear, copy, view
+from hornbeam.runtime.structs import EMPTY, Struct
+
+POINT = np.dtype([("x", np.int32), ("y", np.float32)])
+
+
+class Sample(Struct):
+    floats: F32
+    out: F64
+    small: U8 = EMPTY
+    whole: I64 = EMPTY
+    points: Annotated[Any, POINT] = EMPTY
+    factor: float = 1.0
+    count: int = 0
+
+
+@task
+def use_spans(job: Sample, index: int, worker: int):
+    tail = job.floats[2:]
+    job.count = len(tail) + len(job.whole) + job.small[0] * job.small[1]
+    job.factor *= tail[0]
+    job.out[0] = view(job.floats, np.int32)[1]
+    job.points[1] = job.points[0]
+    job.points[1].x += 1
+    copy(job.floats[:2], tail[1:])
+    clear(job.floats[0:1])
+
+
+def test_spans_and_struct_fields():
+    floats, points = np.arange(1, 6, dtype=np.float32), np.array([(4, 0.5), (0, 0)], POINT)
+    job = Sample(
+        floats=floats, out=np.zeros(1), small=np.array([200, 100], np.uint8), points=points, factor=0.5
+    )
+    use_spans(job)
+    assert (job.count, job.factor) == (20_003, 1.5)
+    assert job.out[0] == np.float32(2).view(np.int32)
+    assert points.tolist() == [(4, 0.5), (5, 0.5)]
+    assert floats.tolist() == [0, 2, 3, 1, 2]
+
+
+@pytest.mark.parametrize("floats", [np.zeros(4), np.zeros(8, np.float32)[::2]])
+def test_a_struct_refuses_an_array_that_kernels_would_misread(floats):
+    with pytest.raises(TypeError, match="floats"):
+        Sample(floats=floats, out=np.zeros(1))
+
+
+@inline
+def formula(x):
+    return simd.where((x > 0.5) & (x != 2.0), -x / 3.0, simd.maximum(abs(x), 0.25)) + simd.rint(x * 4.0)
+
+
+@task
+def use_vectors(job: Sample, index: int, worker: int):
+    x = simd.convert(simd.load(job.floats, 0, 8), np.float64)
+    simd.store(job.out, 0, formula(x))
+    for lane in range(8):
+        job.out[8 + lane] = formula(x[lane])
+    evens, odds = simd.unzip_lanes(x)
+    simd.store(job.out, 16, simd.zip_lanes(odds, evens))
+    job.out[24], job.out[25], job.out[26] = simd.sum_lanes(x), simd.max_lane(x), simd.min_lane(x)
+    job.count = simd.mask_to_bits(~(x < 0) & simd.bits_to_mask(0x7F, 8))
+    numbers = simd.lane_numbers(8)
+    numbers += simd.splat(-3, 8)
+    simd.store(job.whole, 0, (numbers << 3) >> 1)
+
+
+def test_vectors_agree_with_numpy_and_with_scalars():
+    x = np.array([0.1, -1.5, 2, 0.75, 9, -0.125, 0.625, 3], np.float32).astype(np.float64)
+    job = Sample(floats=x.astype(np.float32), out=np.zeros(27), whole=np.zeros(8, np.int64))
+    use_vectors(job)
+    expected = np.where((x > 0.5) & (x != 2), -x / 3, np.maximum(abs(x), 0.25)) + np.rint(x * 4)
+    swapped = x.reshape(4, 2)[:, ::-1].ravel()
+    np.testing.assert_array_equal(job.out, [*expected, *expected, *swapped, x.sum(), 9, -1.5])
+    assert job.count == 0b1011101
+    np.testing.assert_array_equal(job.whole, (np.arange(8) - 3) * 4)
+
+
+def test_kernels_compile_once_and_survive_a_damaged_or_unusable_cache(tmp_path):
+    def compiles(folder):
+        script = "from hornbeam.runtime import team; team._hand_out(team.Team(1).board, 0)"
+        environment = {**os.environ, "HORNBEAM_CACHE_DIR": str(folder)}
+        done = subprocess.run(
+            [sys.executable, "-c", script], env=environment, capture_output=True, check=True
+        )
+        return done.stderr.count(b"compiling kernels")
+
+    assert [compiles(tmp_path), compiles(tmp_path)] == [1, 0]
+    for entry in tmp_path.glob("*/*"):
+        entry.write_bytes(entry.read_bytes()[:100])
+    assert [compiles(tmp_path), compiles(tmp_path)] == [1, 0]
+    (tmp_path / "file").touch()
+    assert compiles(tmp_path / "file" / "below") == 1
