@@ -1,0 +1,34 @@
+"""What one run of the benchmark covers."""
+
+import importlib.util
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Empty `workloads` or `libraries` mean all. `scale` below 1 shrinks rows and rounds, for a trial run."""
+
+    folder: Path
+    workloads: tuple[str, ...] = ()
+    libraries: tuple[str, ...] = ()
+    threads: int = 2
+    repeats: int = 2
+    rest: float = 0.5
+    scale: float = 1.0
+
+    def wants(self, workload: str) -> bool:
+        return not self.workloads or workload in self.workloads
+
+    def runs(self, library: str, module: str | None = None) -> bool:
+        """Whether the library was asked for and its module, by default of the same name, is installed."""
+        is_wanted = not self.libraries or library in self.libraries
+        return is_wanted and importlib.util.find_spec(module or library) is not None
+
+    def select_libraries(self, libraries: Iterable[str]) -> list[str]:
+        """Those that run. A name such as `lightgbm-quantized` is a variant of the module before the dash."""
+        return [library for library in libraries if self.runs(library, library.partition("-")[0])]
+
+    def scaled(self, count: int, at_least: int = 1) -> int:
+        return max(round(count * self.scale), min(count, at_least))

@@ -1,0 +1,39 @@
+"""Timing contenders fairly on a machine whose speed drifts."""
+
+import gc
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from hornbeam.benchmark.settings import Settings
+
+
+@dataclass(frozen=True)
+class Timing:
+    """A contender's best time for one call, and what that call returned."""
+
+    seconds: float
+    result: Any
+
+
+def time_calls(run: Callable[[], Any], calls: int = 1) -> Timing:
+    gc.collect()
+    start = time.perf_counter()
+    for _ in range(calls):
+        result = run()
+    return Timing((time.perf_counter() - start) / calls, result)
+
+
+def race(
+    contenders: Mapping[str, Callable[[], Any]], settings: Settings, calls: int = 1
+) -> dict[str, Timing]:
+    """Run the contenders in turns, resting between them, and keep each one's best. Warm them up first."""
+    best: dict[str, Timing] = {}
+    for _ in range(settings.repeats):
+        for name, run in contenders.items():
+            time.sleep(settings.rest)
+            timing = time_calls(run, calls)
+            if name not in best or timing.seconds < best[name].seconds:
+                best[name] = timing
+    return best
