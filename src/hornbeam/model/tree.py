@@ -13,10 +13,7 @@ NODE = np.dtype(
         ("right", np.int32),
         ("parent", np.int32),  # -1 at the root
         ("feature", np.int32),
-        (
-            "value",
-            np.float32,
-        ),  # values below it go left; at a leaf, the output with the learning rate applied
+        ("value", np.float32),  # values below it go left; at a leaf, the output, learning rate included
         ("base_weight", np.float32),
         ("gain", np.float32),
         ("cover", np.float32),
@@ -30,7 +27,10 @@ Nodes = Annotated[Any, NODE]
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Tree:
-    """Nodes numbered as XGBoost numbers them, with the root first."""
+    """Nodes numbered as XGBoost numbers them: the root first, `right == left + 1`, children after parents.
+
+    A pruned node keeps its place, as a leaf that is no node's child.
+    """
 
     nodes: Nodes
     categories: I32  # for each categorical split, the ascending codes that go right

@@ -1,0 +1,186 @@
+"""The trees of a model, in rounds."""
+
+import threading
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from hornbeam.errors import XGBoostError
+from hornbeam.model.tree import NODE, Nodes, Tree
+from hornbeam.runtime.spans import F32, I32, I64
+
+
+@dataclass(frozen=True, eq=False)
+class FlatTrees:
+    """Trees laid end to end. Node ids and `category_start` stay relative to each node's own tree."""
+
+    nodes: Nodes
+    node_starts: I64  # one more than there are trees
+    categories: I32
+    category_starts: I64  # likewise
+    vectors: F32 | None  # with vector leaves, all nodes by outputs
+
+    @classmethod
+    def join(cls, trees: Sequence[Tree]) -> "FlatTrees":
+        vectors = [tree.vectors for tree in trees if tree.vectors is not None]
+        return cls(
+            # Far quicker than np.concatenate, which copies records field by field.
+            np.frombuffer(b"".join([tree.nodes.tobytes() for tree in trees]), NODE),
+            starts_of([len(tree.nodes) for tree in trees]),
+            np.concatenate([np.empty(0, np.int32), *(tree.categories for tree in trees)], dtype=np.int32),
+            starts_of([len(tree.categories) for tree in trees]),
+            np.concatenate(vectors, dtype=np.float32) if vectors else None,
+        )
+
+    def split(self) -> list[Tree]:
+        """Each tree as a view."""
+        nodes, categories, vectors = self.nodes, self.categories, self.vectors
+        bounds = zip(
+            pairwise(self.node_starts.tolist()), pairwise(self.category_starts.tolist()), strict=True
+        )
+        return [
+            Tree(nodes[start:stop], categories[first:last], None if vectors is None else vectors[start:stop])
+            for (start, stop), (first, last) in bounds
+        ]
+
+    @cached_property
+    def tree_of_node(self) -> I64:
+        return owners_of(self.node_starts)
+
+
+def starts_of(sizes: Any) -> I64:
+    """Where each of several runs starts when they are laid end to end, and where the last one ends."""
+    starts = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, dtype=np.int64, out=starts[1:])
+    return starts
+
+
+def owners_of(starts: I64) -> I64:
+    """For each item of such runs, the number of its run."""
+    return np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+
+
+@dataclass(eq=False)
+class _Ledger:
+    """Lists that only grow. A forest is a prefix of them, so it shares them with those appended to it."""
+
+    trees: list[Tree] = field(default_factory=list)
+    outputs: list[int] = field(default_factory=list)
+    weights: list[float] = field(default_factory=list)
+    round_starts: list[int] = field(default_factory=lambda: [0])
+    lock: Any = field(default_factory=threading.Lock)
+
+
+class Forest:
+    """An immutable sequence of trees. `Forest()` is empty.
+
+    Tree `t` adds `weights[t]` times its leaf to output `outputs[t]`, or to every output if it has vector
+    leaves. Either all trees have vector leaves or none has.
+    """
+
+    def __init__(self, num_parallel_tree: int = 1) -> None:
+        self.num_parallel_tree = num_parallel_tree
+        self.n_trees = self.n_rounds = 0
+        self._ledger = _Ledger()
+
+    @classmethod
+    def _of_ledger(cls, ledger: _Ledger, num_parallel_tree: int) -> "Forest":
+        forest = cls.__new__(cls)
+        forest._ledger, forest.num_parallel_tree = ledger, num_parallel_tree
+        forest.n_trees, forest.n_rounds = len(ledger.trees), len(ledger.round_starts) - 1
+        return forest
+
+    @classmethod
+    def of(
+        cls,
+        trees: Iterable[Tree] | FlatTrees,
+        outputs: Any,
+        round_starts: Any,
+        weights: Any = None,
+        num_parallel_tree: int = 1,
+    ) -> "Forest":
+        """A forest from its parts, which are trusted."""
+        listed = trees.split() if isinstance(trees, FlatTrees) else list(trees)
+        weights = [1.0] * len(listed) if weights is None else np.asarray(weights, np.float32).tolist()
+        ledger = _Ledger(listed, np.asarray(outputs).tolist(), weights, np.asarray(round_starts).tolist())
+        forest = cls._of_ledger(ledger, num_parallel_tree)
+        if isinstance(trees, FlatTrees):
+            forest.__dict__["flat"] = trees
+        return forest
+
+    def __reduce__(self) -> Any:
+        return Forest.of, (self.trees, self.outputs, self.round_starts, self.weights, self.num_parallel_tree)
+
+    @cached_property
+    def trees(self) -> tuple[Tree, ...]:
+        return tuple(self._ledger.trees[: self.n_trees])
+
+    @cached_property
+    def outputs(self) -> I32:
+        return np.array(self._ledger.outputs[: self.n_trees], np.int32)
+
+    @cached_property
+    def weights(self) -> F32:
+        """1 except under dropout."""
+        return np.array(self._ledger.weights[: self.n_trees], np.float32)
+
+    @cached_property
+    def round_starts(self) -> I64:
+        """Each round's first tree, then the number of trees."""
+        return np.array(self._ledger.round_starts[: self.n_rounds + 1], np.int64)
+
+    @cached_property
+    def flat(self) -> FlatTrees:
+        return FlatTrees.join(self.trees)
+
+    @property
+    def has_vector_leaves(self) -> bool:
+        return self.n_trees > 0 and self._ledger.trees[0].vectors is not None
+
+    @cached_property
+    def is_weighted(self) -> bool:
+        return bool((self.weights != 1).any())
+
+    def appended(
+        self, grown: Sequence[tuple[Tree, int]], weight: float = 1.0, num_parallel_tree: int | None = None
+    ) -> "Forest":
+        """This forest and one more round of (tree, output) pairs, in time independent of its size."""
+        if grown and self.n_trees and (grown[0][0].vectors is not None) != self.has_vector_leaves:
+            raise XGBoostError(
+                "multi_strategy cannot change: a model has vector leaves in all trees or none."
+            )
+        ledger = self._ledger
+        with ledger.lock:
+            if len(ledger.round_starts) != self.n_rounds + 1:  # another forest has taken the next place
+                count, starts = self.n_trees, ledger.round_starts[: self.n_rounds + 1]
+                ledger = _Ledger(ledger.trees[:count], ledger.outputs[:count], ledger.weights[:count], starts)
+            ledger.round_starts.append(self.n_trees + len(grown))
+            for tree, output in grown:
+                ledger.trees.append(tree)
+                ledger.outputs.append(output)
+                ledger.weights.append(weight)
+            return self._of_ledger(ledger, num_parallel_tree or self.num_parallel_tree)
+
+    def reweighted(self, weights: F32) -> "Forest":
+        return Forest.of(self.trees, self.outputs, self.round_starts, weights, self.num_parallel_tree)
+
+    def sliced(self, start: int, stop: int, step: int = 1) -> "Forest":
+        """The rounds in `range(start, stop, step)`, in time proportional to their number."""
+        if not 0 <= start <= stop <= self.n_rounds or step < 1:
+            raise IndexError(f"Rounds {start}:{stop}:{step} are out of range for {self.n_rounds} rounds.")
+        if (start, stop, step) == (0, self.n_rounds, 1):
+            return self
+        ledger = self._ledger
+        rounds = [range(*ledger.round_starts[index : index + 2]) for index in range(start, stop, step)]
+        kept = [tree for trees in rounds for tree in trees]
+        part = _Ledger(
+            [ledger.trees[tree] for tree in kept],
+            [ledger.outputs[tree] for tree in kept],
+            [ledger.weights[tree] for tree in kept],
+            list(accumulate(map(len, rounds), initial=0)),
+        )
+        return self._of_ledger(part, self.num_parallel_tree)
