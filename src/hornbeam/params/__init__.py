@@ -1,0 +1,6 @@
+"""Training parameters: one specification, from which checks, errors and the reference page derive."""
+
+from hornbeam.params.parsing import make_params, resolve_constraints, unused_names, updated
+from hornbeam.params.specification import PARAMETERS, Params
+
+__all__ = ["PARAMETERS", "Params", "make_params", "resolve_constraints", "unused_names", "updated"]

@@ -1,0 +1,276 @@
+"""Every parameter, once."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from hornbeam.params.kinds import (
+    Choice,
+    Choices,
+    Directions,
+    FeatureGroups,
+    Flag,
+    Integer,
+    Kind,
+    Names,
+    Real,
+    Reals,
+    Text,
+)
+
+MAX_OUTPUTS = 2**20
+MAX_PARALLEL_TREES = 2**20
+TREE_UPDATERS = ("grow_quantile_histmaker", "grow_histmaker", "grow_colmaker", "prune", "refresh")
+LINEAR_UPDATERS = ("shotgun", "coord_descent")
+
+
+@dataclass(frozen=True)
+class Parameter:
+    section: "Section"
+    default: Any
+    kind: Kind
+    help: str
+    aliases: tuple[str, ...]
+    readers: tuple[str, ...]  # how the names of the objectives and metrics that read it start; empty for all
+
+
+@dataclass(frozen=True)
+class Section:
+    """A group of parameters. Calling it declares one."""
+
+    title: str
+    booster: str | None = None  # the only booster that reads them
+
+    def __call__(
+        self, default: Any, kind: Kind, help: str, *aliases: str, readers: tuple[str, ...] = ()
+    ) -> Any:
+        parameter = Parameter(self, default, kind, help, aliases, readers)
+        return field(default=default, metadata={"parameter": parameter})
+
+
+_general = Section("General")
+_step = Section("Step size and penalties")
+_tree = Section("Tree shape", "gbtree")
+_sampling = Section("Sampling", "gbtree")
+_method = Section("Method", "gbtree")
+_dropout = Section("Dropout", "gbtree")
+_loss = Section("Objectives")
+_ranking = Section("Ranking")
+_linear = Section("Linear booster", "gblinear")
+_hints = Section("Accepted for compatibility")
+
+_FLAG = Flag()
+_AT_LEAST_ZERO = Real(0)
+_POSITIVE = Real(0, excluded=(0,))
+_FRACTION = Real(0, 1)
+_SIZE = Integer(0, 2**64 - 1)
+_RANK = ("rank:",)
+_AFT = ("survival:aft", "aft-")
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Params:
+    """Checked parameters, made by `make_params` and changed by `updated`. None means unset."""
+
+    given: frozenset[str] = frozenset()  # the names that did not come by default
+
+    booster: str = _general(
+        "gbtree", Choice("gbtree", "dart", "gblinear"), "Trees or a linear model. `dart` means `gbtree`."
+    )
+    objective: str = _general(
+        "reg:squarederror",
+        Text("the name of an objective"),
+        "The loss to minimise. Unset with `num_class` above 1, it is `multi:softmax`.",
+    )
+    base_score: tuple[float, ...] | None = _general(
+        None, Reals(), "The prediction before any round, for all outputs or for each. Estimated when unset."
+    )
+    boost_from_average: bool = _general(True, _FLAG, "Whether an unset `base_score` is estimated, or is 0.5.")
+    num_class: int = _general(0, Integer(0, MAX_OUTPUTS), "The number of classes, for `multi:` objectives.")
+    num_target: int = _general(1, Integer(1, MAX_OUTPUTS), "The number of outputs. Taken from the labels.")
+    num_feature: int = _general(0, Integer(0), "The number of features. Taken from the data.")
+    eval_metric: tuple[str, ...] = _general(
+        (), Names(), "Metrics for validation sets, in place of the objective's own. `set_param` adds to them."
+    )
+    disable_default_eval_metric: bool = _general(False, _FLAG, "Leave out the objective's own metric.")
+    seed: int = _general(0, Integer(high=2**64 - 1), "The seed of every random draw.", "random_state")
+    nthread: int = _general(
+        0,
+        Integer(),
+        "The most threads to use; 0 or less is every physical core. Never changes a result.",
+        "n_jobs",
+    )
+    device: str = _general(
+        "cpu",
+        Text("'cpu', 'cuda' or 'cuda:<ordinal>'", r"cpu|(cuda|gpu)(:\d+)?"),
+        "All work runs on the CPU. Asking for a GPU gives a warning.",
+    )
+    fail_on_invalid_gpu_id: bool = _general(False, _FLAG, "Make asking for a GPU an error.")
+    verbosity: int | None = _general(
+        None,
+        Integer(0, 3),
+        "0 is silent and 3 prints the time spent in each stage. Unset, the global setting.",
+    )
+    validate_parameters: bool = _general(True, _FLAG, "Warn of parameters that nothing reads.")
+
+    learning_rate: float = _step(
+        0.3,
+        _AT_LEAST_ZERO,
+        "The factor on each round's contribution. Under `gblinear`, 0.5 when unset.",
+        "eta",
+    )
+    reg_lambda: float | None = _step(
+        None,
+        _AT_LEAST_ZERO,
+        "The L2 penalty on weights. Unset, it is 1 (less when row weights are tiny), or 0 under `gblinear`.",
+        "lambda",
+    )
+    reg_alpha: float = _step(0.0, _AT_LEAST_ZERO, "The L1 penalty on weights.", "alpha")
+    max_delta_step: float | None = _step(
+        None,
+        _AT_LEAST_ZERO,
+        "The largest leaf weight, before the learning rate; 0 is no limit. Unset, the objective chooses.",
+    )
+
+    max_depth: int = _tree(6, Integer(0), "The most levels of splits; 0 is no limit.")
+    max_leaves: int = _tree(0, Integer(0), "The most leaves; 0 is no limit.")
+    grow_policy: str = _tree(
+        "depthwise", Choice("depthwise", "lossguide"), "Split level by level, or the best leaf first."
+    )
+    gamma: float = _tree(0.0, _AT_LEAST_ZERO, "The least gain for which a node is split.", "min_split_loss")
+    min_child_weight: float | None = _tree(
+        None,
+        _AT_LEAST_ZERO,
+        "The least Hessian sum in a child. Unset, it is 1 (less when row weights are tiny).",
+    )
+    num_parallel_tree: int = _tree(
+        1, Integer(1, MAX_PARALLEL_TREES), "Trees per output and round, grown from the same gradients."
+    )
+    multi_strategy: str = _tree(
+        "one_output_per_tree",
+        Choice("one_output_per_tree", "multi_output_tree"),
+        "A tree for each output, or one tree with a vector in each leaf.",
+    )
+    # Both may hold feature names until `resolve_constraints` has made them tuples of integers.
+    monotone_constraints: Any = _tree(
+        (), Directions(), "Features in which predictions may only rise (1) or only fall (-1)."
+    )
+    interaction_constraints: Any = _tree((), FeatureGroups(), "Groups of features that may share a path.")
+    max_cat_to_onehot: int = _tree(
+        4, Integer(1), "With fewer categories than this, a split takes one category from the rest."
+    )
+    max_cat_threshold: int = _tree(64, Integer(1), "Bounds the categories on the smaller side of a split.")
+
+    subsample: float = _sampling(1.0, _FRACTION, "The share of rows for each tree.")
+    sampling_method: str = _sampling(
+        "uniform", Choice("uniform", "gradient_based"), "Draw rows evenly, or by the size of their gradients."
+    )
+    colsample_bytree: float = _sampling(1.0, _FRACTION, "The share of features for each tree.")
+    colsample_bylevel: float = _sampling(1.0, _FRACTION, "The share of the tree's features for each level.")
+    colsample_bynode: float = _sampling(1.0, _FRACTION, "The share of the level's features for each node.")
+
+    tree_method: str = _method(
+        "auto",
+        Choice("auto", "hist", "approx", "exact"),
+        "`hist` (which `auto` means) bins once, `approx` bins anew by Hessian, and `exact` tries every value.",
+    )
+    max_bin: int = _method(256, Integer(2), "The most bins for a numeric feature.")
+    histogram_precision: str = _method(
+        "auto",
+        Choice("auto", "single", "double"),
+        "The width of histogram sums. `single` halves them and is faster; `auto` does so where that is accurate.",
+    )
+    single_precision_histogram: bool | None = _method(
+        None, _FLAG, "True sets `histogram_precision` to `single`, and false to `double`."
+    )
+    default_direction: str = _method(
+        "learn", Choice("learn", "left", "right"), "Where missing values go, under `exact`."
+    )
+    process_type: str = _method(
+        "default", Choice("default", "update"), "Add new trees, or run the updaters over the existing ones."
+    )
+    refresh_leaf: bool = _method(True, _FLAG, "Whether `refresh` renews leaf values as well as statistics.")
+    updater: tuple[str, ...] = _general(
+        (),
+        Choices(*TREE_UPDATERS, *LINEAR_UPDATERS),
+        "The steps of a round. Unset, they follow `tree_method`, or are `shotgun` under `gblinear`.",
+        "updater_seq",
+    )
+
+    rate_drop: float = _dropout(0.0, _FRACTION, "The chance that a tree is left out of a round's gradients.")
+    one_drop: bool = _dropout(False, _FLAG, "Drop at least one tree.")
+    skip_drop: float = _dropout(0.0, _FRACTION, "The chance that a round drops nothing.")
+    sample_type: str = _dropout(
+        "uniform", Choice("uniform", "weighted"), "Drop trees evenly, or in proportion to their weights."
+    )
+    normalize_type: str = _dropout(
+        "tree", Choice("tree", "forest"), "A new tree weighs as much as one dropped tree, or as all of them."
+    )
+
+    scale_pos_weight: float = _loss(
+        1.0,
+        _AT_LEAST_ZERO,
+        "A factor on the weight of rows whose label is 1.",
+        readers=("reg:squarederror", "reg:linear", "reg:gamma", "reg:logistic", "binary:logi"),
+    )
+    huber_slope: float = _loss(
+        1.0, _POSITIVE, "Where the pseudo-Huber loss turns linear.", readers=("reg:pseudohuber", "mphe")
+    )
+    tweedie_variance_power: float = _loss(
+        1.5, Real(1, 2), "From Poisson (1) to gamma (2).", readers=("reg:tweedie",)
+    )
+    quantile_alpha: tuple[float, ...] = _loss(
+        (), Reals(_FRACTION), "The quantiles to predict, ascending.", readers=("reg:quantile", "quantile")
+    )
+    expectile_alpha: tuple[float, ...] = _loss(
+        (), Reals(_FRACTION), "The expectiles to predict, ascending.", readers=("reg:expectile", "expectile")
+    )
+    aft_loss_distribution: str = _loss(
+        "normal", Choice("normal", "logistic", "extreme"), "The noise in log survival time.", readers=_AFT
+    )
+    aft_loss_distribution_scale: float = _loss(1.0, _POSITIVE, "The scale of that noise.", readers=_AFT)
+
+    lambdarank_pair_method: str = _ranking(
+        "topk", Choice("topk", "mean"), "Pair the top documents with all below, or draw pairs.", readers=_RANK
+    )
+    lambdarank_num_pair_per_sample: int | None = _ranking(
+        None,
+        Integer(1, 2**32 - 1),
+        "The documents that count as top (32 when unset), or the pairs drawn for each (1).",
+        readers=_RANK,
+    )
+    lambdarank_normalization: bool = _ranking(True, _FLAG, "Even out the queries' gradients.", readers=_RANK)
+    lambdarank_score_normalization: bool = _ranking(
+        True, _FLAG, "Divide a pair's weight by its difference in score.", readers=_RANK
+    )
+    lambdarank_unbiased: bool = _ranking(False, _FLAG, "Estimate and remove position bias.", readers=_RANK)
+    lambdarank_bias_norm: float = _ranking(1.0, _AT_LEAST_ZERO, "Regularises that estimate.", readers=_RANK)
+    ndcg_exp_gain: bool = _ranking(
+        True, _FLAG, "Whether a label y gains 2^y - 1, or y.", readers=("rank:", "ndcg")
+    )
+
+    feature_selector: str = _linear(
+        "cyclic",
+        Choice("cyclic", "shuffle", "random", "greedy", "thrifty"),
+        "The order in which weights are updated. The last three need `coord_descent`.",
+    )
+    top_k: int = _linear(0, Integer(0), "The features that `greedy` and `thrifty` update a round; 0 is all.")
+    tolerance: float = _linear(0.0, _AT_LEAST_ZERO, "Stop updating once no weight moves by more than this.")
+
+    seed_per_iteration: bool = _hints(False, _FLAG, "Draws always depend on the seed and the round alone.")
+    sparse_threshold: float = _hints(0.2, _FRACTION, "Storage is chosen from the data.")
+    max_cached_hist_node: int = _hints(65536, _SIZE, "Histogram memory is bounded in bytes.")
+    opt_dense_col: float = _hints(1.0, _FRACTION, "`exact` scans as XGBoost does at the default.")
+    max_row_perbatch: int = _hints(2**64 - 1, _SIZE, "The linear booster takes all rows at once.")
+    debug_synchronize: bool = _hints(False, _FLAG, "There are no workers to compare.")
+
+    def as_given(self) -> dict[str, Any]:
+        """What `make_params` needs to rebuild these."""
+        return {name: getattr(self, name) for name in sorted(self.given)}
+
+    def __repr__(self) -> str:
+        return f"Params({self.as_given()})"
+
+
+PARAMETERS: dict[str, Parameter] = {
+    each.name: each.metadata["parameter"] for each in fields(Params) if each.metadata
+}
