@@ -1,0 +1,128 @@
+"""A forest ready for scoring: picks the engine for each call and builds its layout when first needed."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hornbeam.data.table import DenseTable, Table
+from hornbeam.errors import XGBoostError
+from hornbeam.model.forest import Forest
+from hornbeam.predict.linear import LinearPredictor
+from hornbeam.predict.shapes import check_background, check_margins, check_width, on_diagonal
+from hornbeam.predict.sharing import Threads
+from hornbeam.predict.splits import child_shares, flatten_splits
+from hornbeam.predict.walker import Desk, desk_capacity, walk_table
+from hornbeam.runtime.spans import F32
+
+if TYPE_CHECKING:
+    from hornbeam.model.model import Model
+    from hornbeam.predict.batch import BatchEngine
+    from hornbeam.predict.explainer import Explainer
+
+# The batch engine takes a call of at least this many rows, plus one for every so many splits in a tree.
+_BATCH_MIN_ROWS, _SPLITS_PER_ROW, _MOST_MIN_ROWS = 12, 10, 48
+# It is prepared once walking has cost about as much as preparing would, counted in walks of a row through a
+# tree. So a script that scores a few rows never compiles or loads it.
+_PREPARATION_WALKS, _PREPARATION_WALKS_PER_SPLIT = 200_000, 20
+
+
+class Predictor:
+    """Any number of threads may call one at once. Threads that race to build a layout build equal ones.
+
+    `threads` is a team or an `nthread`. Explanations end with a bias column that excludes the intercept.
+    `n_outputs` is by default the number that the trees reach.
+    """
+
+    def __init__(self, forest: Forest, n_features: int, n_outputs: int | None = None) -> None:
+        self.forest, self.n_features = forest, n_features
+        self._splits = splits = flatten_splits(forest, n_features)
+        reached = int(splits.outputs.max(initial=0)) + splits.leaf_width
+        self.n_outputs = reached if n_outputs is None else n_outputs
+        if reached > self.n_outputs or splits.outputs.min(initial=0) < 0:
+            raise XGBoostError(f"The trees add to an output that is not among the model's {self.n_outputs}.")
+        n_splits = len(splits.steps)
+        extra_rows = n_splits // (_SPLITS_PER_ROW * max(forest.n_trees, 1))
+        self._batch_min_rows = min(_BATCH_MIN_ROWS + extra_rows, _MOST_MIN_ROWS)
+        self._walks_until_batch = _PREPARATION_WALKS + _PREPARATION_WALKS_PER_SPLIT * n_splits
+        self._desk_rows = desk_capacity(splits, n_features)
+        self._free_desks: list[Desk] = []
+        self._batch: BatchEngine | None = None
+        self._explainer: Explainer | None = None
+
+    def add_margins(self, table: Table, margins: F32, threads: Threads = None) -> None:
+        """Add the trees' outputs, one tree after another, to float32 `margins` of rows by outputs."""
+        n_rows = check_width(table, self.n_features)
+        check_margins(margins, n_rows, self.n_outputs)
+        batch = self._batch_engine(table) if n_rows >= self._batch_min_rows else None
+        if batch is None and n_rows <= self._desk_rows and isinstance(table, DenseTable):
+            try:
+                desk = self._free_desks.pop()
+            except IndexError:
+                desk = Desk(self._splits, self.n_features, self.n_outputs)
+            desk.add_margins(table.values, margins)
+            self._free_desks.append(desk)
+            return
+        work = margins if margins.flags.forc else margins.copy()
+        if batch is None:
+            walk_table(self._splits, table, work, threads)
+        else:
+            batch.add_margins(table, work, threads)
+        if work is not margins:
+            margins[...] = work
+
+    def leaves(self, table: Table, threads: Threads = None) -> F32:
+        """Rows by trees: the id of the node that each row ends in, as float32."""
+        out = np.empty((check_width(table, self.n_features), self.forest.n_trees), np.float32)
+        walk_table(self._splits, table, out, threads, self.forest.flat.node_starts)
+        return out
+
+    def contributions(self, table: Table, threads: Threads = None, background: Table | None = None) -> F32:
+        """Shapley values, as rows by outputs by features + 1.
+
+        A feature left out follows the training cover or, given a `background`, takes its rows' values.
+        """
+        check_width(table, self.n_features)
+        if background is None:
+            return self._explain().contributions(table, threads)
+        check_background(background, self.n_features)
+        margins = np.zeros((background.n_rows, self.n_outputs), np.float32)
+        self.add_margins(background, margins, threads)
+        out = self._explain().contributions(table, threads, background)
+        out[..., -1] = margins.mean(axis=0, dtype=np.float64)
+        return out
+
+    def approximate_contributions(self, table: Table, threads: Threads = None) -> F32:
+        """Like `contributions`, but each split on a row's path is credited with the change in mean output."""
+        check_width(table, self.n_features)
+        return self._explain().approximate_contributions(table, threads)
+
+    def interactions(self, table: Table, threads: Threads = None, approximate: bool = False) -> F32:
+        """Shapley interaction values, as rows by outputs by features + 1 by features + 1."""
+        if approximate:
+            return on_diagonal(self.approximate_contributions(table, threads))
+        check_width(table, self.n_features)
+        return self._explain().interactions(table, threads)
+
+    def _batch_engine(self, table: Table) -> "BatchEngine | None":
+        if self._batch is None:
+            self._walks_until_batch -= table.n_rows * self.forest.n_trees
+            if self._walks_until_batch > 0:
+                return None
+            from hornbeam.predict.batch import BatchEngine
+
+            self._batch = BatchEngine(self._splits, child_shares(self.forest))
+        return self._batch if self._batch.suits(table) else None
+
+    def _explain(self) -> "Explainer":
+        if self._explainer is None:
+            from hornbeam.predict.explainer import Explainer
+
+            self._explainer = Explainer(self._splits, child_shares(self.forest), self.n_outputs)
+        return self._explainer
+
+
+def make_predictor(model: "Model", forest: Forest | None = None) -> Predictor | LinearPredictor:
+    """The predictor for a model of either kind. `forest` stands in for the model's own, such as a slice."""
+    if model.linear is not None:
+        return LinearPredictor(model.linear.coefficients, model.linear.bias)
+    return Predictor(model.forest if forest is None else forest, model.n_features, model.n_outputs)

@@ -1,0 +1,86 @@
+"""Tables and margins as the scoring kernels see them."""
+
+import numpy as np
+
+from hornbeam.data.table import DenseTable, Table
+from hornbeam.predict.splits import (
+    CATEGORY,
+    HIGHEST_KEY,
+    KEYS,
+    LOWEST_KEY,
+    MISSING_LEFT,
+    MISSING_RIGHT,
+    Splits,
+    category_key,
+    number_key,
+)
+from hornbeam.runtime.compiler import inline, kernel
+from hornbeam.runtime.spans import F32, I32, I64
+from hornbeam.runtime.structs import EMPTY, Struct
+from hornbeam.runtime.vectors import where
+
+
+class Rows(Struct):
+    """A matrix of float32. It is sparse if it has `row_starts`."""
+
+    n_rows: int
+    n_columns: int
+    values: F32
+    row_stride: int = 0
+    column_stride: int = 0
+    row_starts: I64 = EMPTY
+    columns: I32 = EMPTY
+    absent: F32 = EMPTY
+
+
+def dense_rows(values: F32) -> Rows:
+    """A view of a matrix that is contiguous in C or Fortran order."""
+    n_rows, n_columns = values.shape
+    if values.flags.c_contiguous:
+        return Rows(n_rows=n_rows, n_columns=n_columns, values=values, row_stride=n_columns, column_stride=1)
+    return Rows(n_rows=n_rows, n_columns=n_columns, values=values.T, row_stride=1, column_stride=n_rows)
+
+
+def rows_of(table: Table) -> Rows:
+    if isinstance(table, DenseTable):
+        return dense_rows(table.values)
+    return Rows(
+        n_rows=table.n_rows,
+        n_columns=table.n_columns,
+        values=table.values,
+        row_starts=table.row_starts,
+        columns=table.columns,
+        absent=table.absent,
+    )
+
+
+@inline
+def _put_keys(keys: I32, place: int, stride: int, value: np.float32) -> None:
+    key, is_present = number_key(value), value == value
+    keys[(KEYS * place + MISSING_RIGHT) * stride] = where(is_present, key, HIGHEST_KEY)
+    keys[(KEYS * place + MISSING_LEFT) * stride] = where(is_present, key, LOWEST_KEY)
+    keys[(KEYS * place + CATEGORY) * stride] = category_key(value)
+
+
+@kernel
+def load_keys(rows: Rows, row: int, held_row: int, splits: Splits, keys: I32, stride: int) -> None:
+    """Write a row's keys to `keys[slot * stride]`.
+
+    `held_row` is the row whose keys are there now, or -1. Knowing it, a sparse row costs only its stored cells.
+    """
+    features, places, values = splits.features, splits.places, rows.values
+    row_starts, columns, absent = rows.row_starts, rows.columns, rows.absent
+    is_dense = len(row_starts) == 0
+    if is_dense or held_row < 0:
+        source = values[row * rows.row_stride :] if is_dense else absent
+        step = rows.column_stride if is_dense else 1
+        for place in range(len(features)):
+            _put_keys(keys, place, stride, source[features[place] * step])
+    if is_dense:
+        return
+    for is_new in range(where(held_row < 0, 1, 0), 2):
+        each = row if is_new else held_row
+        for cell in range(row_starts[each], row_starts[each + 1]):
+            column = columns[cell]
+            if column < len(places) and places[column] >= 0:
+                _put_keys(keys, places[column], stride, values[cell] if is_new else absent[column])

@@ -1,0 +1,188 @@
+"""A forest's splits as flat arrays, and the lock-step walk over them.
+
+Kernels compare integer keys rather than floats. Each feature in use has three keys per row, and a split names
+the one that routes missing values its way, so a step never tests for them.
+
+A link leads to a split by its number or, when negative, to the leaf `~link`.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from hornbeam.model.forest import FlatTrees, Forest, owners_of, starts_of
+from hornbeam.runtime.compiler import inline
+from hornbeam.runtime.spans import F32, I32
+from hornbeam.runtime.structs import Struct
+from hornbeam.runtime.vectors import convert, maximum, minimum, reinterpret, where
+
+# The keys of a feature. The slot of one is `KEYS * place + kind`, where `place` counts the features in use.
+MISSING_RIGHT, MISSING_LEFT, CATEGORY, KEYS = 0, 1, 2, 3
+HIGHEST_KEY, LOWEST_KEY = 2**31 - 1, -(2**31)
+
+# The words of a split. A categorical one holds `~slot`, and as its threshold the start of its set.
+SLOT, THRESHOLD, LEFT, WORDS = 0, 1, 2, 4
+
+# A set is its size followed by bits, in whole pages; or, when that would be too long, by its ascending keys,
+# and then the size is negated.
+PAGE_BITS, PAGE_WORDS, MAX_PAGES = 128, 4, 64
+_CODE_LIMIT = 2.0**24
+
+
+class Splits(Struct):
+    """All that a walk needs. A leaf's number is its position among all the forest's nodes."""
+
+    steps: I32
+    sets: I32
+    roots: I32  # per tree, a link
+    outputs: I32  # per tree, its first output
+    leaf_values: F32  # nodes by `leaf_width`, with the tree's weight applied
+    leaf_width: int
+    features: I32  # those in use, ascending
+    places: I32  # per feature up to the last in use, its position in `features`, or -1
+
+
+@inline
+def number_key(value: Any) -> Any:
+    """An integer that orders as the float does, with both zeros equal. For scalars and vectors."""
+    bits = reinterpret(value + np.float32(0), np.int32)
+    return bits ^ ((bits >> 31) & HIGHEST_KEY)
+
+
+@inline
+def category_key(value: Any) -> Any:
+    """0 if missing, or else the code plus one. What cannot be a code gets a key that is in no set."""
+    code = minimum(maximum(value, np.float32(-1)), np.float32(_CODE_LIMIT))
+    key = convert(where(value < np.float32(0), np.float32(_CODE_LIMIT), code), np.int32) + 1
+    return where(value == value, key, 0)
+
+
+@inline
+def is_in_set(sets: I32, start: int, key: int) -> int:
+    size = sets[start]
+    if size > 0:
+        return (sets[start + 1 + (minimum(key, size - 1) >> 5)] >> (key & 31)) & where(key < size, 1, 0)
+    found, count = start + 1, -size
+    while count > 1:
+        half = count >> 1
+        found += where(sets[found + half] <= key, half, 0)
+        count -= half
+    return where(sets[found] == key, 1, 0)
+
+
+@inline
+def side_taken(steps: I32, sets: I32, split: int, numbers: Any, codes: I32, shift: int) -> int:
+    """0 for left and 1 for right, for the row whose keys lie `shift` past their slots."""
+    slot, threshold = steps[WORDS * split + SLOT], steps[WORDS * split + THRESHOLD]
+    if slot >= 0:
+        return where(numbers[slot + shift] >= threshold, 1, 0)
+    return is_in_set(sets, threshold, codes[~slot + shift])
+
+
+@inline
+def place_of(steps: I32, split: int) -> int:
+    slot = steps[WORDS * split + SLOT]
+    return maximum(slot, ~slot) // KEYS
+
+
+@inline
+def walk(steps: I32, sets: I32, numbers: Any, codes: I32, stride: int, links: I32, walking: I32) -> None:
+    """Follow each of `links` down to a leaf. Lane `i` finds its keys `i * stride` past their slots.
+
+    Lanes take turns, one step each, so that their loads overlap. No branch depends on the way taken: a lane
+    that has arrived is overwritten in `walking`.
+    """
+    count = 0
+    for lane in range(len(links)):
+        walking[count] = lane
+        count += 1 + (links[lane] >> 63)
+    while count:
+        kept = 0
+        for turn in range(count):
+            lane = walking[turn]
+            split = links[lane]
+            link = steps[WORDS * split + LEFT + side_taken(steps, sets, split, numbers, codes, lane * stride)]
+            links[lane] = link
+            walking[kept] = lane
+            kept += 1 + (link >> 63)
+        count = kept
+
+
+def flatten_splits(forest: Forest, n_features: int) -> Splits:
+    flat = forest.flat
+    nodes = flat.nodes
+    is_split = nodes["left"] >= 0
+    inner = np.flatnonzero(is_split)
+    chosen, trees = nodes.take(inner), flat.tree_of_node[inner]
+    links = ~np.arange(len(nodes), dtype=np.int32)
+    links[inner] = np.arange(len(inner))
+
+    feature = chosen["feature"].astype(np.intp)
+    if len(inner) and not 0 <= feature.min() <= feature.max() < n_features:
+        raise ValueError(f"The trees split on a feature that is not among the model's {n_features}.")
+    features = np.flatnonzero(np.bincount(feature)).astype(np.int32)
+    places = np.full(feature.max(initial=-1) + 1, -1, np.int32)
+    places[features] = np.arange(len(features))
+
+    steps = np.empty((len(inner), WORDS), np.int32)
+    steps[:, SLOT] = KEYS * places[feature] + (chosen["default_left"] != 0)
+    # No value is below a NaN threshold, nor below minus infinity.
+    bits = (np.fmax(chosen["value"], np.float32(-np.inf)) + np.float32(0)).view(np.int32)
+    steps[:, THRESHOLD] = bits ^ ((bits >> 31) & HIGHEST_KEY)
+    first_nodes = flat.node_starts[trees]
+    steps[:, LEFT] = links[first_nodes + chosen["left"]]
+    steps[:, LEFT + 1] = links[first_nodes + chosen["right"]]
+
+    sets = np.empty(0, np.int32)
+    categorical = np.flatnonzero(chosen["category_count"] > 0)
+    if len(categorical):
+        steps[categorical, SLOT] = ~(KEYS * places[feature[categorical]] + CATEGORY)
+        sets, steps[categorical, THRESHOLD] = _encode_sets(flat, chosen[categorical], trees[categorical])
+
+    values = nodes["value"][:, None] if flat.vectors is None else flat.vectors
+    if forest.is_weighted:
+        values = values * forest.weights[flat.tree_of_node, None]
+    return Splits(
+        steps=steps,
+        sets=sets,
+        roots=links[flat.node_starts[:-1]],
+        outputs=forest.outputs if flat.vectors is None else np.zeros_like(forest.outputs),
+        leaf_values=np.ascontiguousarray(values),
+        leaf_width=values.shape[1],
+        features=features,
+        places=places,
+    )
+
+
+def _encode_sets(flat: FlatTrees, nodes: Any, trees: Any) -> tuple[I32, Any]:
+    """The keys that go right at each of these categorical nodes, and where each node's set starts."""
+    # Each node gets one key more than it has categories: 0 if missing goes right, and otherwise -1.
+    counts = nodes["category_count"] + 1
+    key_starts = starts_of(counts)
+    owners = owners_of(key_starts)
+    ranks = np.arange(len(owners)) - key_starts[owners]
+    keys = flat.categories[(flat.category_starts[trees] + nodes["category_start"])[owners] + ranks - 1] + 1
+    keys[key_starts[:-1]] = np.where(nodes["default_left"], -1, 0)
+
+    pages = keys[key_starts[1:] - 1] // PAGE_BITS + 1
+    has_bits = pages <= MAX_PAGES
+    starts = starts_of(1 + np.where(has_bits, pages * PAGE_WORDS, counts))
+    bodies, as_bit = starts[owners] + 1, has_bits[owners]
+    bits = np.zeros(32 * starts[-1], bool)
+    bits[(32 * bodies + keys)[as_bit & (keys >= 0)]] = True
+    sets = np.packbits(bits, bitorder="little").view(np.int32)
+    sets[(bodies + ranks)[~as_bit]] = keys[~as_bit]
+    sets[starts[:-1]] = np.where(has_bits, pages * PAGE_BITS, -counts)
+    return sets, starts[:-1]
+
+
+def child_shares(forest: Forest) -> F32:
+    """Splits by two: the part of each split's cover that went left and right."""
+    flat = forest.flat
+    inner = np.flatnonzero(flat.nodes["left"] >= 0)
+    first_nodes, cover = flat.node_starts[flat.tree_of_node[inner]], flat.nodes["cover"]
+    children = np.stack([cover[first_nodes + flat.nodes[side][inner]] for side in ("left", "right")], axis=1)
+    with np.errstate(all="ignore"):
+        shares = children / cover[inner, None]
+    shares[~(np.isfinite(shares) & (shares >= 0)).all(axis=1)] = 0.5
+    return shares
