@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import FlatTrees, Forest, owners_of, starts_of
 from hornbeam.runtime.compiler import inline
 from hornbeam.runtime.spans import F32, I32
@@ -119,7 +120,7 @@ def flatten_splits(forest: Forest, n_features: int) -> Splits:
 
     feature = chosen["feature"].astype(np.intp)
     if len(inner) and not 0 <= feature.min() <= feature.max() < n_features:
-        raise ValueError(f"The trees split on a feature that is not among the model's {n_features}.")
+        raise XGBoostError(f"The trees split on a feature that is not among the model's {n_features}.")
     features = np.flatnonzero(np.bincount(feature)).astype(np.int32)
     places = np.full(feature.max(initial=-1) + 1, -1, np.int32)
     places[features] = np.arange(len(features))

@@ -1,0 +1,200 @@
+"""The batch engine: bin a tile of rows to bytes, then take each tree's crown for all of them at once."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from hornbeam.data.table import DenseTable, Table
+from hornbeam.predict.crowns import Crowns, divide_trees
+from hornbeam.predict.lookups import look_up, pick_bytes
+from hornbeam.predict.rows import Rows, dense_rows, rows_of
+from hornbeam.predict.sharing import Scratch, Threads, count_threads, run_blocks, scratch_of
+from hornbeam.predict.splits import Splits, walk
+from hornbeam.predict.tiles import I8, STRIP, TILE, TilePlan, fill_tile, plan_tiles
+from hornbeam.runtime.compiler import inline, kernel, task
+from hornbeam.runtime.spans import F32, I32, view
+from hornbeam.runtime.structs import Struct
+from hornbeam.runtime.vectors import Vector, convert, load, maximum, minimum, reinterpret, splat, store, where
+
+_GROUP = 4  # trees taken together
+_FEW_ROWS = 3 * STRIP  # up to here, a group's trees share the registers instead of a tile's rows
+_MOST_BYTES = 1 << 24  # of a tile; a model that needs more is walked
+# Tails are read at random, so several tiles pass through a tree while it is in the cache.
+_DEEP_TAILS_PER_TREE, _DEEP_TILES, _DEEP_BYTES = 64, 8, 1 << 19
+_BLOCK_TESTS = 4000  # a block has at least about this many tests of a tile, to be worth handing to a thread
+_SPARSE_FEATURES_PER_TREE = 40  # with more in use, binning absent cells costs more than walking
+_TILE_WORDS = TILE // 4
+
+
+class _Scoring(Struct):
+    splits: Splits
+    plan: TilePlan
+    crowns: Crowns
+    rows: Rows
+    margins: Rows
+    tiles_at_once: int
+    block_rows: int
+    scratch: Scratch
+
+
+def _test_applier(lanes: int) -> Any:
+    words = lanes // 4
+
+    @inline
+    def apply_test(test: Any, sets: I32, tile: I8, exits: Vector) -> Vector:
+        source = reinterpret(splat(test.source, words), np.int8)
+        target = reinterpret(splat(test.target, words), np.int8)
+        if test.column >= 0:
+            bound = reinterpret(splat(test.bound, words), np.int8)
+            return where((load(tile, test.column, lanes) > bound) & (exits == source), target, exits)
+        column = -1 - test.column
+        bits = pick_bytes(sets, test.bound, load(tile, column, lanes)) & load(tile, column + TILE, lanes)
+        return where((bits != 0) & (exits == source), target, exits)
+
+    return apply_test
+
+
+_test_tile, _test_strip = _test_applier(TILE), _test_applier(STRIP)
+
+
+@inline
+def _tests_of(crowns: Crowns, tree: int) -> Any:
+    crown = crowns.crowns[minimum(tree, len(crowns.crowns) - 1)]
+    return crowns.tests[crown.first_test : crown.first_test + crown.n_tests]
+
+
+@kernel
+def _find_exits(crowns: Crowns, tree: int, sets: I32, tile: I8, out: I8) -> None:
+    tests, exits = _tests_of(crowns, tree), splat(np.int8(0), TILE)
+    for index in range(len(tests)):
+        exits = _test_tile(tests[index], sets, tile, exits)
+    store(out, 0, exits)
+
+
+@kernel
+def _find_group_exits(crowns: Crowns, tree: int, sets: I32, strip: I8, out: I8) -> None:
+    """Four trees for one strip. A smaller tree repeats its last test, which changes nothing."""
+    a, b = _tests_of(crowns, tree), _tests_of(crowns, tree + 1)
+    c, d = _tests_of(crowns, tree + 2), _tests_of(crowns, tree + 3)
+    in_a = in_b = in_c = in_d = splat(np.int8(0), STRIP)
+    for index in range(maximum(maximum(len(a), len(b)), maximum(len(c), len(d)))):
+        in_a = _test_strip(a[minimum(index, len(a) - 1)], sets, strip, in_a)
+        in_b = _test_strip(b[minimum(index, len(b) - 1)], sets, strip, in_b)
+        in_c = _test_strip(c[minimum(index, len(c) - 1)], sets, strip, in_c)
+        in_d = _test_strip(d[minimum(index, len(d) - 1)], sets, strip, in_d)
+    store(out, 0, in_a)
+    store(out, TILE, in_b)
+    store(out, 2 * TILE, in_c)
+    store(out, 3 * TILE, in_d)
+
+
+@inline
+def _by_exit(table: I32, crown: Any, exits: I8, row: int) -> Vector:
+    return look_up(
+        table, crown.first_leaf, crown.exit_bits, convert(load(exits, row, STRIP), np.int32) & 0xFF
+    )
+
+
+@kernel
+def _add_leaves(job: _Scoring, tree: int, tile: I8, exits: I8, count: int, sums: F32, spare: I32) -> None:
+    crowns, crown, links = job.crowns, job.crowns.crowns[tree], spare[:count]
+    if crown.has_tails:
+        for row in range(0, count, STRIP):
+            store(spare, row, _by_exit(crowns.exit_links, crown, exits, row))
+        walk(crowns.tails, job.splits.sets, tile, view(tile, np.int32), 1, links, spare[TILE:])
+    for each in range(job.splits.leaf_width):
+        values, out = (
+            crowns.leaf_values[each * crowns.n_leaves :],
+            sums[(job.splits.outputs[tree] + each) * TILE :],
+        )
+        if crown.has_tails:
+            values = values[crown.first_leaf :]
+            for row in range(count):
+                out[row] += values[~links[row]]
+        else:
+            for row in range(0, count, STRIP):
+                leaves = reinterpret(_by_exit(view(values, np.int32), crown, exits, row), np.float32)
+                store(out, row, load(out, row, STRIP) + leaves)
+
+
+@kernel
+def _exchange_margins(margins: Rows, start: int, count: int, sums: F32, is_done: bool) -> None:
+    for output in range(margins.n_columns):
+        outer = margins.values[start * margins.row_stride + output * margins.column_stride :]
+        inner = sums[output * TILE :]
+        source, source_step = (inner, 1) if is_done else (outer, margins.row_stride)
+        target, target_step = (outer, margins.row_stride) if is_done else (inner, 1)
+        for row in range(count):
+            target[row * target_step] = source[row * source_step]
+
+
+# Scratch, in words: a group's exits, the lanes of a walk, then each tile with its sums, then staged values.
+_SPARE, _TILES = _GROUP * _TILE_WORDS, _GROUP * _TILE_WORDS + 2 * TILE
+
+
+@task
+def _score_block(job: _Scoring, block: int, worker: int) -> None:
+    scratch, crowns, sets, n_trees = (
+        scratch_of(job.scratch, worker),
+        job.crowns,
+        job.splits.sets,
+        len(job.splits.roots),
+    )
+    exits, spare, tiles = view(scratch, np.int8), scratch[_SPARE:], view(scratch[_TILES:], np.int8)
+    size = job.plan.size
+    pitch = size + 4 * TILE * job.margins.n_columns
+    staged = view(tiles[job.tiles_at_once * pitch :], np.float32)
+    block_stop = minimum((block + 1) * job.block_rows, job.rows.n_rows)
+    for start in range(block * job.block_rows, block_stop, job.tiles_at_once * TILE):
+        n_tiles = minimum(job.tiles_at_once, (block_stop - start + TILE - 1) // TILE)
+        for first in range(0, n_trees, _GROUP):
+            for index in range(n_tiles):
+                row, tile = start + index * TILE, tiles[index * pitch : (index + 1) * pitch]
+                count, sums = minimum(block_stop - row, TILE), view(tile[size:], np.float32)
+                if first == 0:
+                    fill_tile(job.plan, job.splits, job.rows, row, count, staged, tile)
+                    _exchange_margins(job.margins, row, count, sums, False)
+                if count <= _FEW_ROWS:
+                    for strip in range(0, count, STRIP):
+                        _find_group_exits(crowns, first, sets, tile[strip:], exits[strip:])
+                for tree in range(first, minimum(first + _GROUP, n_trees)):
+                    own_exits = exits[(tree - first) * TILE :]
+                    if count > _FEW_ROWS:
+                        _find_exits(crowns, tree, sets, tile, own_exits)
+                    _add_leaves(job, tree, tile, own_exits, count, sums, spare)
+                if first + _GROUP >= n_trees:
+                    _exchange_margins(job.margins, row, count, sums, True)
+
+
+class BatchEngine:
+    def __init__(self, splits: Splits, shares: F32) -> None:
+        self._splits, self._plan = splits, plan_tiles(splits)
+        self._crowns = divide_trees(splits, self._plan, shares) if self._plan.size <= _MOST_BYTES else None
+        self._plan.steps = np.empty(0, np.int32)  # the crowns and tails have replaced them
+
+    def suits(self, table: Table) -> bool:
+        """Whether this engine beats walking for a large table of this kind."""
+        is_narrow = len(self._splits.features) <= _SPARSE_FEATURES_PER_TREE * len(self._splits.roots)
+        return self._crowns is not None and (is_narrow or isinstance(table, DenseTable))
+
+    def add_margins(self, table: Table, margins: F32, threads: Threads) -> None:
+        splits, crowns = self._splits, self._crowns
+        assert crowns is not None
+        n_tiles, pitch = -(-table.n_rows // TILE), self._plan.size + 4 * TILE * margins.shape[1]
+        at_once = 1
+        if n_tiles > 1 and len(crowns.tails) > _DEEP_TAILS_PER_TREE * len(splits.roots):
+            at_once = max(min(_DEEP_TILES, _DEEP_BYTES // pitch, n_tiles // count_threads(threads)), 1)
+        block_tiles = at_once * max(_BLOCK_TESTS // (at_once * (len(crowns.tests) + 100)), 1)
+        job = partial(
+            _Scoring,
+            splits=splits,
+            plan=self._plan,
+            crowns=crowns,
+            rows=rows_of(table),
+            margins=dense_rows(margins),
+            tiles_at_once=at_once,
+            block_rows=block_tiles * TILE,
+        )
+        words = _TILES + at_once * pitch // 4 + STRIP * len(splits.features)
+        run_blocks(_score_block, job, -(-n_tiles // block_tiles), words, threads)

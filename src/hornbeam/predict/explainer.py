@@ -1,0 +1,146 @@
+"""Explaining a forest's margins: what the kernels need to know of its trees, and path contributions."""
+
+from functools import cache, partial
+
+import numpy as np
+
+from hornbeam.data.table import Table
+from hornbeam.predict.rows import Rows, dense_rows, load_keys, rows_of
+from hornbeam.predict.shapley import LANES, MAX_POINTS, Explanation, explain_block, scratch_words
+from hornbeam.predict.sharing import Scratch, Threads, count_threads, run_blocks, scratch_of
+from hornbeam.predict.splits import KEYS, LEFT, WORDS, Splits, place_of, side_taken
+from hornbeam.runtime.compiler import task
+from hornbeam.runtime.spans import F32
+from hornbeam.runtime.structs import Struct
+from hornbeam.runtime.vectors import minimum
+
+_MOST_WIDTH = 256  # rows explained together
+_PATH_BYTES = 36 << 10  # what a path's products and sums may take, to stay in the first-level cache
+_SCRATCH_WORDS = 1 << 21
+_PATH_BLOCK_ROWS = 256
+
+
+@cache
+def _quadrature_rules(most_points: int) -> F32:
+    rules = np.full((most_points + 1, 2, MAX_POINTS), 0.5, np.float32)
+    for count in range(1, most_points + 1):
+        points, weights = np.polynomial.legendre.leggauss(count)
+        rules[count, :, :count] = (points + 1) / 2, weights / 2
+    return rules
+
+
+class _Paths(Struct):
+    splits: Splits
+    changes: F32  # splits by sides by `leaf_width`: what taking the edge adds to the mean output
+    rows: Rows
+    n_outputs: int
+    out: F32
+    scratch: Scratch
+
+
+@task
+def _credit_paths(job: _Paths, block: int, worker: int) -> None:
+    splits, keys, changes, size = (
+        job.splits,
+        scratch_of(job.scratch, worker),
+        job.changes,
+        job.rows.n_columns + 1,
+    )
+    steps, sets, features, width = splits.steps, splits.sets, splits.features, splits.leaf_width
+    start = block * _PATH_BLOCK_ROWS
+    for row in range(start, minimum(start + _PATH_BLOCK_ROWS, job.rows.n_rows)):
+        load_keys(job.rows, row, row - 1 if row > start else -1, splits, keys, 1)
+        for tree in range(len(splits.roots)):
+            link, out = splits.roots[tree], job.out[(row * job.n_outputs + splits.outputs[tree]) * size :]
+            while link >= 0:
+                side, feature = side_taken(steps, sets, link, keys, keys, 0), features[place_of(steps, link)]
+                for each in range(width):
+                    out[each * size + feature] += changes[(2 * link + side) * width + each]
+                link = steps[WORDS * link + LEFT + side]
+
+
+class Explainer:
+    """`shares` are those of `child_shares`."""
+
+    def __init__(self, splits: Splits, shares: F32, n_outputs: int) -> None:
+        self._splits, self._shares, self._n_outputs = splits, shares, n_outputs
+        roots, children, n_splits = splits.roots, splits.steps[:, LEFT:], len(splits.steps)
+        levels, links = [], roots
+        while len(level := links[links >= 0]):
+            levels.append(level)
+            links = children[level].ravel()
+        # Splits, then leaves in reverse, so that any link is an index.
+        means = np.concatenate([np.zeros((n_splits, splits.leaf_width)), splits.leaf_values[::-1]])
+        heights = np.zeros(len(means), np.int64)
+        for level in reversed(levels):
+            means[level] = (means[children[level]] * shares[level, :, None]).sum(axis=1)
+            heights[level] = 1 + heights[children[level]].max(axis=1)
+        self._changes = (means[children] - means[:n_splits, None]).astype(np.float32)
+        self._bias = np.zeros(n_outputs)
+        np.add.at(self._bias, splits.outputs[:, None] + np.arange(splits.leaf_width), means[roots])
+        self._depth = len(levels)
+        self._n_points = np.minimum((np.minimum(heights[roots], len(splits.features)) + 1) // 2, MAX_POINTS)
+
+    def contributions(self, table: Table, threads: Threads, background: Table | None = None) -> F32:
+        out = self._zeros(table, 1)
+        self._explain(table, background, out, threads)
+        out[..., -1] = self._bias
+        return out
+
+    def interactions(self, table: Table, threads: Threads) -> F32:
+        out = self._zeros(table, 2)
+        self._explain(table, None, out, threads)
+        out[..., -1, -1] = self._bias
+        return out
+
+    def approximate_contributions(self, table: Table, threads: Threads) -> F32:
+        out = self._zeros(table, 1)
+        job = partial(
+            _Paths,
+            splits=self._splits,
+            changes=self._changes,
+            rows=rows_of(table),
+            n_outputs=self._n_outputs,
+            out=out,
+        )
+        n_blocks = -(-table.n_rows // _PATH_BLOCK_ROWS)
+        run_blocks(_credit_paths, job, n_blocks, KEYS * len(self._splits.features), threads)
+        out[..., -1] = self._bias
+        return out
+
+    def _zeros(self, table: Table, feature_axes: int) -> F32:
+        return np.zeros((table.n_rows, self._n_outputs, *[table.n_columns + 1] * feature_axes), np.float32)
+
+    def _explain(self, table: Table, background: Table | None, out: F32, threads: Threads) -> None:
+        if not self._depth or not table.n_rows:
+            return
+        wants_pairs, most_points = out.ndim == 4, int(self._n_points.max())
+        words = partial(
+            scratch_words, len(self._splits.features), self._depth, most_points, wants_pairs=wants_pairs
+        )
+        width = min(
+            _MOST_WIDTH,
+            max(_PATH_BYTES // (8 * self._depth * most_points), 4 * LANES),
+            LANES * _SCRATCH_WORDS // words(LANES),
+            table.n_rows * self._n_outputs // count_threads(threads) + LANES - 1,
+            table.n_rows + LANES - 1,
+        )
+        width = max(width // LANES, 1) * LANES
+        job = partial(
+            Explanation,
+            splits=self._splits,
+            shares=self._shares,
+            rules=_quadrature_rules(most_points),
+            n_points=self._n_points,
+            most_points=most_points,
+            depth=self._depth,
+            rows=rows_of(table),
+            background=dense_rows(np.empty((0, 0), np.float32))
+            if background is None
+            else rows_of(background),
+            n_outputs=self._n_outputs,
+            width=width,
+            wants_pairs=wants_pairs,
+            out=out,
+        )
+        run_blocks(explain_block, job, -(-table.n_rows // width) * self._n_outputs, words(width), threads)

@@ -1,0 +1,118 @@
+"""Table look-ups for every lane of a vector, by register permutes where the processor has them."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from hornbeam.runtime.compiler import has_cpu_feature
+from hornbeam.runtime.spans import element_pointer, int64
+from hornbeam.runtime.vectors import VectorType, call_llvm, int32, shuffle_lanes, vector_pointer
+
+REGISTER_BYTES = 64 if has_cpu_feature("avx512bw") else 32 if has_cpu_feature("avx2") else 16
+_REGISTER_WORDS = REGISTER_BYTES // 4
+TABLE_PADDING = 16  # `look_up` may read this many words even from a shorter table
+
+# The table sizes, as powers of two, that permutes serve. A larger table is read lane by lane.
+_PERMUTED_BITS = {64: (4, 5, 6, 7, 8), 32: (3, 4, 5, 6), 16: ()}[REGISTER_BYTES]
+_BYTE_SHUFFLE = {64: "llvm.x86.avx512.pshuf.b.512", 32: "llvm.x86.avx2.pshuf.b"}.get(REGISTER_BYTES)
+
+
+def _by_register(builder: Any, vector: Any, lanes: int, function: Any) -> Any:
+    """Apply `function` to each run of `lanes` lanes."""
+    parts = [
+        function(shuffle_lanes(builder, vector, vector, range(start, start + lanes)))
+        for start in range(0, vector.type.count, lanes)
+    ]
+    while len(parts) > 1:
+        order = range(2 * parts[0].type.count)
+        parts = [shuffle_lanes(builder, *parts[at : at + 2], order) for at in range(0, len(parts), 2)]
+    return parts[0]
+
+
+def _permute(builder: Any, registers: list[Any], index: Any) -> Any:
+    if len(registers) == 1:
+        name = "llvm.x86.avx512.permvar.si.512" if REGISTER_BYTES == 64 else "llvm.x86.avx2.permd"
+        return call_llvm(builder, name, index.type, [registers[0], index])
+    if len(registers) == 2 and REGISTER_BYTES == 64:
+        operands = [registers[0], index, registers[1]]
+        return call_llvm(builder, "llvm.x86.avx512.vpermi2var.d.512", index.type, operands)
+    half = len(registers) // 2
+    bit = builder.and_(index, index.type(half * _REGISTER_WORDS))
+    return builder.select(
+        builder.icmp_unsigned("==", bit, index.type(0)),
+        _permute(builder, registers[:half], index),
+        _permute(builder, registers[half:], index),
+    )
+
+
+@intrinsic
+def look_up(typing: Any, table: Any, start: Any, bits: Any, indices: Any) -> Any:
+    """`table[start + indices]` for int32 indices below `2**bits`, which is at most 256."""
+    register = VectorType(types.int32, _REGISTER_WORDS)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        span, first, size_bits, index = args
+
+        def by_permutes(entries: int) -> Any:
+            registers = [
+                builder.load(
+                    vector_pointer(context, builder, span, builder.add(first, int64(at)), register), align=1
+                )
+                for at in range(0, entries, _REGISTER_WORDS)
+            ]
+            return _by_register(
+                builder, index, _REGISTER_WORDS, lambda part: _permute(builder, registers, part)
+            )
+
+        def by_loads() -> Any:
+            found = index
+            for lane in map(int32, range(indices.lanes)):
+                at = builder.add(first, builder.zext(builder.extract_element(index, lane), int64))
+                found = builder.insert_element(
+                    found, builder.load(element_pointer(context, builder, span, at)), lane
+                )
+            return found
+
+        done, results = builder.append_basic_block(), []
+        for limit in _PERMUTED_BITS:
+            if limit == 8:
+                break
+            with builder.if_then(builder.icmp_signed("<=", size_bits, int64(limit))):
+                results.append((by_permutes(1 << limit), builder.block))
+                builder.branch(done)
+        results.append((by_permutes(256) if 8 in _PERMUTED_BITS else by_loads(), builder.block))
+        builder.branch(done)
+        builder.position_at_end(done)
+        merged = builder.phi(index.type)
+        for value, block in results:
+            merged.add_incoming(value, block)
+        return merged
+
+    return indices(table, types.int64, types.int64, indices), generate
+
+
+@intrinsic
+def pick_bytes(typing: Any, table: Any, start: Any, indices: Any) -> Any:
+    """For byte indices below 16, the bytes of the four words from `table[start]` on."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = vector_pointer(context, builder, args[0], args[1], VectorType(types.int32, 4))
+        sixteen = builder.bitcast(builder.load(pointer, align=1), ir.VectorType(ir.IntType(8), 16))
+        index = picked = args[2]
+        if _BYTE_SHUFFLE is not None:
+            name, repeated = _BYTE_SHUFFLE, [lane % 16 for lane in range(REGISTER_BYTES)]
+            source = shuffle_lanes(builder, sixteen, sixteen, repeated)
+            return _by_register(
+                builder,
+                index,
+                REGISTER_BYTES,
+                lambda part: call_llvm(builder, name, part.type, [source, part]),
+            )
+        for position in range(16):
+            byte = shuffle_lanes(builder, sixteen, sixteen, [position] * indices.lanes)
+            picked = builder.select(builder.icmp_unsigned("==", index, index.type(position)), byte, picked)
+        return picked
+
+    return indices(table, types.int64, indices), generate
