@@ -1,13 +1,23 @@
 """What is known about rows besides their features."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
+
+from hornbeam.errors import XGBoostError
 from hornbeam.runtime.spans import F32, I64
+
+ROW_FIELDS = ("labels", "label_lower_bound", "label_upper_bound", "base_margin")
 
 
 @dataclass(frozen=True, eq=False)
 class Targets:
-    """Checked, contiguous arrays that nothing modifies: a change makes a new `Targets`."""
+    """Checked, contiguous arrays that nothing modifies: a change makes a new `Targets`.
+
+    Rows always stay in the caller's order. If an unsorted `qid` scatters a query, `query_rows` is set, and
+    query q is the rows `query_rows[query_starts[q] : query_starts[q + 1]]`. Code that works query by query
+    then uses `in_query_order()` on `margins[:, query_rows]`, and writes to `gradients[:, query_rows]`.
+    """
 
     n_rows: int
     labels: F32 | None = None  # label columns by rows
@@ -16,3 +26,43 @@ class Targets:
     label_lower_bound: F32 | None = None
     label_upper_bound: F32 | None = None
     base_margin: F32 | None = None  # outputs by rows
+    query_rows: I64 | None = None
+
+    def check_weight_count(self) -> None:
+        """Weights and queries may be set in either order, so this check waits until the rows are used."""
+        if self.weights is None:
+            return
+        found = len(self.weights)
+        if self.query_starts is None and found != self.n_rows:
+            raise XGBoostError(f"Size of weight must equal the number of rows, {self.n_rows}, not {found}.")
+        if self.query_starts is not None and found != len(self.query_starts) - 1:
+            raise XGBoostError(
+                f"Size of weight must equal the number of query groups, {len(self.query_starts) - 1}, not "
+                f"{found}: with group or qid, a weight belongs to a whole query."
+            )
+
+    def query_of_rows(self) -> I64:
+        """Each row's query number."""
+        starts = np.array([0, self.n_rows]) if self.query_starts is None else self.query_starts
+        queries = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+        if self.query_rows is not None:
+            queries[self.query_rows] = queries.copy()
+        return queries
+
+    def row_weights(self) -> F32 | None:
+        """One weight per row, also where they were given per query."""
+        if self.weights is None or self.query_starts is None:
+            return self.weights
+        return self.weights[self.query_of_rows()]
+
+    def take(self, rows: I64) -> "Targets":
+        """The given rows, without queries."""
+        arrays = {name: getattr(self, name) for name in ROW_FIELDS} | {"weights": self.row_weights()}
+        taken = {name: each.take(rows, axis=-1) for name, each in arrays.items() if each is not None}
+        return Targets(len(rows), **taken)
+
+    def in_query_order(self) -> "Targets":
+        """These targets with their rows rearranged by `query_rows`, so that each query is contiguous."""
+        if self.query_rows is None:
+            return self
+        return replace(self.take(self.query_rows), weights=self.weights, query_starts=self.query_starts)

@@ -1,0 +1,106 @@
+"""The values that a categorical feature's codes stand for."""
+
+import numbers
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hornbeam.errors import XGBoostError
+from hornbeam.runtime.spans import F32
+
+MAX_CATEGORIES = 2**24  # float32 holds every code below this
+INTEGER_TYPES = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
+
+
+@dataclass(frozen=True)
+class Categories:
+    """Code i stands for `values[i]`. The values are all integers or all strings.
+
+    `dtype` is one of `INTEGER_TYPES`, "string", or "other" for values such as intervals, kept as text.
+    `declared` says that the order is the one of the caller's own column type, so the caller knows the codes.
+    Columns without an order of their own, such as plain strings, are sorted.
+    """
+
+    values: tuple[Any, ...]
+    dtype: str = "string"
+    declared: bool = True
+
+    def __post_init__(self) -> None:
+        if len(self.values) > MAX_CATEGORIES:
+            raise XGBoostError(f"A feature may have at most {MAX_CATEGORIES} categories.")
+        if self.dtype not in (*INTEGER_TYPES, "string", "other"):
+            raise XGBoostError(f"Categories cannot be of type {self.dtype!r}.")
+        if not set(map(type, self.values)) <= {int if self.are_integers else str}:
+            raise XGBoostError(f"Categories of type {self.dtype} hold a value of another type.")
+        if len(set(self.values)) != len(self.values):
+            raise XGBoostError("A feature's categories must be distinct.")
+        if self.are_integers and self.values:
+            limits = np.iinfo(self.dtype)
+            if min(self.values) < limits.min or max(self.values) > limits.max:
+                raise XGBoostError(f"A category does not fit its type, {self.dtype}.")
+
+    @property
+    def are_integers(self) -> bool:
+        return self.dtype in INTEGER_TYPES
+
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        return {str(value): code for code, value in enumerate(self.values)}
+
+    def codes_of(self, values: Iterable[Any]) -> F32:
+        """The code of each value, or NaN. One more NaN at the end serves the code -1."""
+        find = self._codes.get
+        return np.array([*(find(str(value), np.nan) for value in values), np.nan], np.float32)
+
+    def recoding(self, other: "Categories") -> F32 | None:
+        """`codes_of(other.values)`, or None if the codes already agree."""
+        remembered = self.__dict__.get("_last_recoding")
+        if remembered is None or remembered[0] is not other:
+            agree = other.values == self.values[: len(other.values)]
+            remembered = other, None if agree else self.codes_of(other.values)
+            self.__dict__["_last_recoding"] = remembered
+        return remembered[1]
+
+    def contradicts(self, other: "Categories") -> bool:
+        """Whether one holds strings and the other integers."""
+        comparable = self.values and other.values and "other" not in (self.dtype, other.dtype)
+        return bool(comparable) and self.are_integers != other.are_integers
+
+
+def _plain(value: Any) -> int | str:
+    """1, 1.0 and True are one category: a gap turns a pandas column of integers into floats."""
+    if isinstance(value, numbers.Real | np.bool_) and float(value).is_integer() and -(2**63) <= value < 2**64:
+        return int(value)  # type: ignore[arg-type]
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+
+
+def make_categories(values: Sequence[Any], dtype: str = "") -> Categories:
+    """Categories in the order given. `dtype` is kept if it names an integer type."""
+    if set(map(type, values)) <= {str}:
+        return Categories(tuple(values))
+    plain = tuple(map(_plain, values))
+    if set(map(type, plain)) == {int}:
+        widest = "int64" if max(map(int, plain)) < 2**63 else "uint64"
+        return Categories(plain, dtype if dtype in INTEGER_TYPES else widest)
+    is_text = all(isinstance(value, str | bytes) for value in values)
+    return Categories(tuple(map(str, plain)), "string" if is_text else "other")
+
+
+def sort_categories(values: Sequence[Any]) -> tuple[Categories, F32]:
+    """The canonical form of distinct values that came in no meaningful order, and their new codes."""
+    found = make_categories(values)
+    ordered = Categories(tuple(sorted(found.values)), found.dtype, declared=False)
+    return ordered, ordered.codes_of(found.values)
+
+
+def merge_categories(parts: Sequence[Categories]) -> Categories:
+    """Categories that cover every part: the order they all declare, or else sorted."""
+    parts = [part for part in parts if part.values] or parts
+    if all(part == parts[0] for part in parts):
+        return parts[0]
+    if any(parts[0].contradicts(part) for part in parts):
+        raise XGBoostError("The data type of a feature's categories changes between batches.")
+    return sort_categories(list({str(value): value for part in parts for value in part.values}.values()))[0]

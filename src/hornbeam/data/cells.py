@@ -1,0 +1,92 @@
+"""Operations on either form of table."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hornbeam.data.table import DenseTable, SparseTable, Table
+from hornbeam.runtime.spans import F32, I64
+
+_ALL = slice(None)
+
+
+def locate(table: Table, columns: Sequence[int]) -> dict[int, tuple[Any, Any]]:
+    """For each column, the index of its cells in `table.values`, and the index of their rows."""
+    if isinstance(table, DenseTable) or not columns:
+        return {column: ((_ALL, column), _ALL) for column in columns}
+    positions = np.flatnonzero(column_mask(table, columns)[table.columns])
+    positions = positions[np.argsort(table.columns[positions], kind="stable")]
+    rows = np.searchsorted(table.row_starts, positions, side="right") - 1
+    found = table.columns[positions]
+    starts, stops = np.searchsorted(found, columns), np.searchsorted(found, columns, side="right")
+    return {
+        column: (positions[start:stop], rows[start:stop])
+        for column, start, stop in zip(columns, starts, stops, strict=True)
+    }
+
+
+def column_mask(table: Table, columns: Sequence[int] | I64) -> Any:
+    mask = np.zeros(table.n_columns, bool)
+    mask[columns] = True
+    return mask
+
+
+def count_stored(table: SparseTable) -> I64:
+    return np.bincount(table.columns, minlength=table.n_columns)
+
+
+def from_scipy(matrix: Any, absent: F32 | None = None) -> SparseTable:
+    """A table that shares what it can with a valid CSR matrix in canonical form."""
+    return SparseTable(
+        np.require(matrix.indptr, np.int64, "CA"),
+        np.require(matrix.indices, np.int32, "CA"),
+        np.require(matrix.data, np.float32, "CA"),
+        np.full(matrix.shape[1], np.nan, np.float32) if absent is None else absent,
+    )
+
+
+def _as_scipy(table: SparseTable) -> Any:
+    from scipy.sparse import csr_matrix
+
+    return csr_matrix((table.values, table.columns, table.row_starts), shape=(table.n_rows, table.n_columns))
+
+
+def without_gaps(table: Table) -> SparseTable:
+    """A copy that stores the cells that are present, and no others."""
+    present = ~np.isnan(table.values)
+    if isinstance(table, DenseTable):
+        row_starts = np.concatenate([[0], np.cumsum(present.sum(axis=1))])
+        columns = np.broadcast_to(np.arange(table.n_columns, dtype=np.int32), present.shape)
+        absent = np.full(table.n_columns, np.nan, np.float32)
+    else:
+        row_starts = table.row_starts - np.searchsorted(np.flatnonzero(~present), table.row_starts)
+        columns, absent = table.columns, table.absent
+    return SparseTable(row_starts.astype(np.int64), columns[present], table.values[present], absent)
+
+
+def to_scipy(table: Table) -> Any:
+    """A new CSR matrix of the cells that are present."""
+    return _as_scipy(without_gaps(table))
+
+
+def take_rows(table: Table, rows: I64) -> Table:
+    if isinstance(table, DenseTable):
+        return DenseTable(np.ascontiguousarray(table.values[rows]))
+    return from_scipy(_as_scipy(table)[rows], table.absent)
+
+
+def take_columns(table: Table, columns: I64) -> Table:
+    if isinstance(table, DenseTable):
+        return DenseTable(np.asfortranarray(table.values[:, columns]))
+    return from_scipy(_as_scipy(table)[:, columns].sorted_indices(), table.absent[columns])
+
+
+def stack(tables: Sequence[Table]) -> Table:
+    """One table under another: sparse if any is."""
+    if all(isinstance(table, DenseTable) for table in tables):
+        values = np.empty((sum(table.n_rows for table in tables), tables[0].n_columns), np.float32)
+        return DenseTable(np.concatenate([table.values for table in tables], out=values))
+    from scipy.sparse import vstack
+
+    return from_scipy(vstack([to_scipy(table) for table in tables], format="csr"))

@@ -1,0 +1,204 @@
+"""Columns of any type as NumPy arrays, and their assembly into a table."""
+
+import datetime
+import math
+import numbers
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.data.categories import Categories, make_categories, sort_categories
+from hornbeam.data.reading import (
+    Reading,
+    Request,
+    check_shape,
+    is_finer_than_float32,
+    round_into,
+    run_steps,
+)
+from hornbeam.data.schema import CATEGORY, NUMBER, TIME, Schema
+from hornbeam.data.table import DenseTable
+from hornbeam.errors import XGBoostError
+from hornbeam.runtime.spans import F32
+
+_TYPE_LABELS = {"b": "i", "i": "int", "u": "int", "f": "float"}
+_NUMBERS = (numbers.Real, np.bool_, Decimal)
+_TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
+_GAP_TYPES = ("NoneType", "NAType", "NaTType", "MaskedConstant")
+_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+_SMALL_FRAME = 2**12
+
+
+@dataclass(slots=True)
+class Column:
+    """One column, or several numeric ones of one type as the rows of `values`."""
+
+    values: NDArray[Any]  # numbers, seconds or codes; the code of a gap is -1
+    kind: int = NUMBER
+    categories: Categories | None = None
+    gaps: NDArray[np.bool_] | None = None
+
+    @property
+    def label(self) -> str:
+        """XGBoost's feature type."""
+        return "c" if self.kind == CATEGORY else _TYPE_LABELS[self.values.dtype.kind]
+
+
+def from_numpy(values: NDArray[Any], name: Any) -> Column:
+    kind = values.dtype.kind
+    if kind in "biuf":
+        return Column(values)
+    if kind in "Mm":
+        return Column(_seconds(values), TIME)
+    if kind in "OUST":
+        return from_objects(values.tolist(), name)
+    raise unsupported(name, values.dtype)
+
+
+def from_objects(values: list[Any], name: Any) -> Column:
+    """A column of Python objects: all numbers, all times or all strings, apart from gaps."""
+    types = {each for each in set(map(type, values)) if each.__name__ not in _GAP_TYPES}
+    if any(issubclass(each, (str, bytes, *_TIMES)) for each in types):
+        present = [value for value in values if not _is_gap(value)]
+        if all(isinstance(value, _TIMES) for value in present):
+            return Column(np.array([math.nan if _is_gap(each) else _moment(each) for each in values]), TIME)
+        if not all(isinstance(value, str | bytes) for value in present):
+            raise XGBoostError(f"Column {name!r} mixes text or dates with other values. Give it one type.")
+        return from_labels(values)
+    if others := [each for each in types if not issubclass(each, _NUMBERS)]:
+        raise TypeError(
+            f"Column {name!r} holds a {others[0].__name__}, but each argument must be a string, a date or a "
+            "real number."
+        )
+    gaps = np.array([type(value) not in types for value in values], bool)
+    filled = [value if type(value) in types else False for value in values] if gaps.any() else values
+    array = np.array(filled)
+    return Column(array.astype(np.float64) if array.dtype.kind == "O" else array, gaps=gaps)
+
+
+def from_labels(values: list[Any]) -> Column:
+    """A categorical column of any hashable values."""
+    found: dict[Any, int] = {}
+    codes = [-1 if _is_gap(value) else found.setdefault(value, len(found)) for value in values]
+    return from_unordered_codes(np.array(codes, np.int32), list(found))
+
+
+def from_codes(codes: NDArray[Any], values: list[Any], dtype: str = "") -> Column:
+    return Column(codes, CATEGORY, make_categories(values, dtype))
+
+
+def from_unordered_codes(codes: NDArray[Any], values: list[Any]) -> Column:
+    """For codes whose order is an accident, such as that of first appearance."""
+    categories, new_codes = sort_categories(values)
+    return Column(np.fmax(new_codes, -1).astype(np.int32).take(codes, mode="wrap"), CATEGORY, categories)
+
+
+def unsupported(name: Any, dtype: Any) -> XGBoostError:
+    return XGBoostError(
+        f"Column {name!r} has the type {dtype}, which is not supported. DataFrame.dtypes for data must be "
+        "int, float, bool, category, string, date or duration."
+    )
+
+
+def _is_gap(value: Any) -> bool:
+    return type(value).__name__ in _GAP_TYPES or value != value
+
+
+def _seconds(times: NDArray[Any]) -> NDArray[np.float64]:
+    """The same instant gives the same number in every unit."""
+    if np.datetime_data(times.dtype)[0] in ("Y", "M", "generic"):
+        times = times.astype(f"{times.dtype.kind}8[s]")
+    elapsed = times - np.datetime64(0, "s") if times.dtype.kind == "M" else times
+    whole = elapsed.astype("m8[s]")
+    second = np.timedelta64(1, "s")
+    return whole / second + (elapsed - whole) / second
+
+
+def _moment(value: Any) -> float:
+    if hasattr(value, "to_numpy"):  # pandas keeps nanoseconds
+        value = value.to_numpy()
+    elif isinstance(value, datetime.datetime):
+        value = (value if value.tzinfo else value.replace(tzinfo=datetime.UTC)) - _EPOCH
+    elif isinstance(value, datetime.time):
+        value = datetime.datetime.combine(_EPOCH, value, datetime.UTC) - _EPOCH
+    elif isinstance(value, datetime.date):
+        value = value - _EPOCH.date()
+    return float(
+        _seconds(np.array([np.timedelta64(value) if type(value) is datetime.timedelta else value]))[0]
+    )
+
+
+def _write(target: F32, column: Column, missing: float) -> None:
+    if column.kind == CATEGORY:
+        target[...] = column.values
+        target[column.values < 0] = np.nan
+    else:
+        round_into(target, column.values, missing if column.kind == NUMBER else math.nan)
+    if column.gaps is not None:
+        target[column.gaps] = np.nan
+
+
+def assemble(
+    parts: Sequence[tuple[Any, Column]],
+    shape: tuple[int, int],
+    names: tuple[str, ...] | None,
+    request: Request,
+) -> Reading:
+    """Make a table of columns, each given with its position, or with an array of them if it is several."""
+    check_shape(*shape)
+    by_column = np.empty(shape[::-1], np.float32)
+    kinds, labels, categories = np.zeros(shape[1], np.uint8), np.empty(shape[1], object), {}
+    steps: list[Callable[[], None]] = []
+    for position, column in parts:
+        labels[position] = column.label
+        if column.kind != NUMBER:
+            kinds[position] = column.kind
+        if column.categories is not None:
+            categories[position] = column.categories
+        if column.values.ndim == 1:
+            steps.append(partial(_write, by_column[position], column, request.missing))
+        elif column.values.size < _SMALL_FRAME:
+            block = np.empty(column.values.shape, np.float32)
+            round_into(block, column.values, request.missing)
+            by_column[position] = block
+        else:
+            steps += _block_steps(by_column, position, column.values, request.missing)
+    run_steps(steps, by_column.size, request.nthread)
+
+    def exact(wanted: Sequence[int]) -> dict[int, NDArray[Any]]:
+        found, chosen = {}, set(wanted)
+        for position, column in parts if chosen else ():
+            if column.kind != CATEGORY and is_finer_than_float32(column.values.dtype):
+                each = zip(np.atleast_1d(position).tolist(), np.atleast_2d(column.values), strict=True)
+                found.update({feature: values.copy() for feature, values in each if feature in chosen})
+        return found
+
+    schema = Schema(kinds, names, tuple(labels.tolist()), categories, missing=request.missing)
+    return Reading(DenseTable(by_column.T), check_names(schema, request), True, exact)
+
+
+def check_names(schema: Schema, request: Request) -> Schema:
+    is_known_good = request.model is not None and schema.names == request.model.names
+    return schema if is_known_good else schema.with_names(schema.names)
+
+
+def _block_steps(
+    by_column: F32, positions: Any, block: NDArray[Any], missing: float
+) -> list[Callable[[], None]]:
+    """Tiles of neighbouring columns, so that a block stored row by row is still read in whole cache lines."""
+    breaks = [0, *(np.flatnonzero(np.diff(positions) != 1) + 1).tolist(), len(positions)]
+    steps: list[Callable[[], None]] = []
+    for first, end in pairwise(breaks):
+        source, target = block[first:end], by_column[positions[first] : positions[first] + end - first]
+        length = max(2**17 // len(source), 2**10 if source.strides[0] < source.strides[1] else 2**14)
+        steps += [
+            partial(round_into, target[:, start : start + length], source[:, start : start + length], missing)
+            for start in range(0, block.shape[1], length)
+        ]
+    return steps

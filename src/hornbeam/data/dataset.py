@@ -1,0 +1,186 @@
+"""Rows with everything known about them: what a `DMatrix` holds."""
+
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.data import cells
+from hornbeam.data.categories import MAX_CATEGORIES
+from hornbeam.data.schema import Schema
+from hornbeam.data.table import SparseTable, Table
+from hornbeam.data.targets import Targets
+from hornbeam.data.translation import Translation
+from hornbeam.errors import XGBoostError
+from hornbeam.runtime.spans import F32, I64
+from hornbeam.runtime.team import Team
+
+if TYPE_CHECKING:
+    from hornbeam.data.binned import BinnedTable
+    from hornbeam.data.cuts import Cuts
+
+_CELLS_PER_BLOCK = 2**22
+
+
+@dataclass(eq=False)
+class _Bins:
+    """The latest binning, shared by the datasets for which it is valid."""
+
+    table: "BinnedTable | None" = None
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    schema: Schema
+    table: Table | None  # None once only bins are kept
+    targets: Targets
+    feature_weights: F32 | None = None
+    # The unrounded values of columns too large for float32: a model may need them at another offset.
+    exact: Mapping[int, NDArray[Any]] = field(default_factory=dict)
+    is_sparse: bool = False
+    may_be_narrow: bool = False  # libsvm text does not say how many columns follow the last one used
+    _bins: _Bins = field(default_factory=_Bins)
+
+    @property
+    def n_rows(self) -> int:
+        return self.targets.n_rows
+
+    @property
+    def binning_seconds(self) -> float:
+        return self._bins.seconds
+
+    @property
+    def latest_bins(self) -> "BinnedTable | None":
+        return self._bins.table
+
+    def binned(self, max_bin: int, team: Team) -> "BinnedTable":
+        """The rows binned by their own quantiles, or by those that a quantile matrix was built with."""
+        from hornbeam.data.binning import bin_table
+
+        bins = self._bins.table
+        if bins is not None and bins.max_bin == max_bin:
+            return bins
+        if self.table is None:
+            raise XGBoostError(
+                f"Inconsistent `max_bin`: {max_bin} here, but the QuantileDMatrix was built with "
+                f"{self._kept_bins().max_bin}. Give the same max_bin to the booster and to every matrix."
+            )
+        started = time.perf_counter()
+        self.targets.check_weight_count()
+        self._check_codes(self.table)
+        bins = bin_table(self.table, self.schema.categorical, self.targets.row_weights(), max_bin, team)
+        self._bins.table, self._bins.seconds = bins, time.perf_counter() - started
+        return bins
+
+    def binned_like(self, cuts: "Cuts", team: Team) -> "BinnedTable":
+        from hornbeam.data.binning import bin_like
+
+        bins = self._bins.table
+        if bins is not None and _same_cuts(bins.cuts, cuts):
+            return bins
+        if self.table is None:
+            raise XGBoostError(
+                "Training dataset should be used as a reference for a `QuantileDMatrix` that is evaluated: "
+                "build it with ref=dtrain."
+            )
+        return bin_like(self.table, cuts, team)
+
+    def only_bins(self, bins: "BinnedTable") -> "Dataset":
+        return replace(self, table=None, exact={}, _bins=_Bins(bins, self._bins.seconds))
+
+    def conformed(self, schema: Schema, validate_features: bool = True) -> "Dataset":
+        """These rows as a model with `schema` reads them; this very dataset if that changes nothing."""
+        if schema is self.schema:
+            return self
+        if self.may_be_narrow and self.schema.n_features < schema.n_features:
+            return self._widened(schema.n_features).conformed(schema, validate_features)
+        if validate_features and schema.names and not self.schema.names:
+            raise XGBoostError(
+                "The data did not contain feature names, but the following fields are expected: "
+                f"{schema.describe(range(schema.n_features))}."
+            )
+        translation = Translation(self.schema, schema, self.is_sparse, validate_features)
+        if translation.changes_nothing:
+            translation.warn_if_unclear(self.table)
+            return self
+        table = translation.apply(self.whole_table(), self.exact)
+        exact = {translation.target_of(column): values for column, values in self.exact.items()}
+        return replace(self, schema=schema, table=table, exact=exact, _bins=_Bins())
+
+    def blocks(self) -> Iterator[tuple[int, Table]]:
+        """The rows and where they start: the raw table at once, or bins decoded a block at a time."""
+        if self.table is not None:
+            yield 0, self.table
+            return
+        bins = self._kept_bins()
+        n_cells = bins.count_present() if self.is_sparse else self.n_rows * self.schema.n_features
+        step = max(1, _CELLS_PER_BLOCK * self.n_rows // max(n_cells, 1))
+        for start in range(0, max(self.n_rows, 1), step):
+            yield start, bins.decode(start, min(start + step, self.n_rows))
+
+    def whole_table(self) -> Table:
+        return self._kept_bins().decode(0, self.n_rows) if self.table is None else self.table
+
+    def count_present(self) -> int:
+        if self.table is None:
+            return self._kept_bins().count_present()
+        return self.table.values.size - int(np.count_nonzero(np.isnan(self.table.values)))
+
+    def take(self, rows: I64) -> "Dataset":
+        """The given rows, which must exist, without queries."""
+        return replace(
+            self,
+            table=cells.take_rows(self.whole_table(), rows),
+            targets=self.targets.take(rows),
+            exact={column: values[rows] for column, values in self.exact.items()},
+            _bins=_Bins(),
+        )
+
+    def with_targets(self, targets: Targets) -> "Dataset":
+        old = self.targets
+        same_weights = targets.weights is old.weights and (
+            old.weights is None or targets.query_starts is old.query_starts
+        )
+        return replace(self, targets=targets, _bins=self._bins if same_weights or not self.table else _Bins())
+
+    def with_schema(self, schema: Schema) -> "Dataset":
+        """The same values under other names or feature types."""
+        if np.array_equal(schema.categorical, self.schema.categorical):
+            return replace(self, schema=schema)
+        if self.table is None:
+            raise XGBoostError("feature_types cannot change which features are categorical after binning.")
+        if shifted := [feature for feature in schema.offsets if schema.categorical[feature]]:
+            raise _invalid_codes(schema, shifted[0])
+        return replace(self, schema=schema, _bins=_Bins())
+
+    def _kept_bins(self) -> "BinnedTable":
+        assert self._bins.table is not None
+        return self._bins.table
+
+    def _widened(self, width: int) -> "Dataset":
+        table, own = self.whole_table(), self.schema
+        assert isinstance(table, SparseTable)
+        schema = replace(own, kinds=np.pad(own.kinds, (0, width - own.n_features)), seen=None, names=None)
+        return replace(self, schema=schema, table=replace(table, absent=schema.absent), _bins=_Bins())
+
+    def _check_codes(self, table: Table) -> None:
+        given_as_codes = set(np.flatnonzero(self.schema.categorical).tolist()) - set(self.schema.categories)
+        for feature, (index, _) in cells.locate(table, sorted(given_as_codes)).items():
+            codes = np.ascontiguousarray(table.values[index])
+            if ((codes < 0) | (codes >= MAX_CATEGORIES) | (codes > np.floor(codes))).any():
+                raise _invalid_codes(self.schema, feature)
+
+
+def _invalid_codes(schema: Schema, feature: int) -> XGBoostError:
+    return XGBoostError(
+        f"Invalid categorical value in feature {schema.describe([feature])}: codes must be whole numbers "
+        f"from 0 to {MAX_CATEGORIES - 1}."
+    )
+
+
+def _same_cuts(first: "Cuts", second: "Cuts") -> bool:
+    return first is second or all(map(np.array_equal, first.to_xgboost(), second.to_xgboost()))

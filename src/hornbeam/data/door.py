@@ -1,0 +1,120 @@
+"""The one way in for feature values: any supported input becomes a `Table`."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hornbeam.data import cells
+from hornbeam.data.arrays import read_array, read_row
+from hornbeam.data.dataset import Dataset
+from hornbeam.data.frames import read_frame
+from hornbeam.data.offsets import choose_offset, subtract
+from hornbeam.data.reading import Reading, Request
+from hornbeam.data.schema import Schema
+from hornbeam.data.sparse import is_scipy_sparse, read_sparse
+from hornbeam.data.survey import survey
+from hornbeam.data.table import DenseTable, SparseTable, Table
+from hornbeam.data.targets import Targets
+from hornbeam.data.translation import Translation
+from hornbeam.errors import XGBoostError
+from hornbeam.runtime.spans import I64
+
+_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+_FEW_CELLS = 2**16
+
+
+def read_for(
+    schema: Schema,
+    data: Any,
+    missing: float | None = None,
+    validate_features: bool = True,
+    nthread: int | None = None,
+) -> Table:
+    """`data` as a model with this schema reads it. The table may share the caller's memory.
+
+    With `missing` None or NaN, the marker that the model was trained with applies.
+    """
+    if (
+        type(data) is np.ndarray
+        and (missing is None or missing != missing)
+        and data.shape[1:] == (schema.n_features,)
+        and schema.takes_numbers_as_given
+    ):
+        if data.dtype is _FLOAT32 and data.flags.carray:
+            return DenseTable(data)
+        if data.dtype is _FLOAT64 and data.size < _FEW_CELLS:
+            return DenseTable(_round(data))
+    if isinstance(data, dict):
+        reading = read_row(data, Request(as_marker(missing), nthread, schema))
+    else:
+        reading = read(data, Request(as_marker(missing), nthread, schema))
+    table = reading.table
+    translation = Translation(reading.schema, schema, isinstance(table, SparseTable), validate_features)
+    exact = reading.exact([translation.source_of(each) for each in schema.offsets]) if schema.offsets else {}
+    return translation.apply(table, exact, may_overwrite=reading.is_copy)
+
+
+@np.errstate(over="ignore")
+def _round(data: Any) -> Any:
+    return data.astype(_FLOAT32)
+
+
+def read_training(
+    data: Any, missing: float | None = None, nthread: int | None = None
+) -> tuple[Table, Schema]:
+    """`data` with the schema that a model trained on it gets. The table may share the caller's memory."""
+    dataset = to_dataset(read(data, Request(as_marker(missing), nthread)), nthread)
+    return dataset.whole_table(), dataset.schema
+
+
+def as_marker(missing: float | None) -> float:
+    try:
+        return math.nan if missing is None else float(missing)
+    except (TypeError, ValueError):
+        raise XGBoostError(f"missing must be a number, not {missing!r}.") from None
+
+
+def read(data: Any, request: Request) -> Reading:
+    """`data` on its own terms: its own category codes, and no offsets."""
+    if not isinstance(data, np.ndarray | list | tuple):
+        if is_scipy_sparse(data):
+            return read_sparse(data, request)
+        if (reading := read_frame(data, request)) is not None:
+            return reading
+        if not any(hasattr(data, f"__array{way}__") for way in ("", "_interface")):
+            raise TypeError(
+                f"Not supported type for data: {type(data)}. Pass an array, a sparse matrix or a data frame."
+            )
+    return read_array(data, request)
+
+
+def to_dataset(reading: Reading, nthread: int | None) -> Dataset:
+    """Complete the schema from the values: what each feature holds, and which need an offset."""
+    table, schema = reading.table, reading.schema
+    seen, large = survey(table, nthread)
+    exact = reading.exact(_affordable(table, large))
+    offsets = {}
+    for column, (index, rows) in cells.locate(table, list(exact)).items():
+        values, rounded = exact[column][rows], table.values[index]
+        if not schema.categorical[column] and (offset := choose_offset(values[~np.isnan(rounded)])):
+            if not (reading.is_copy or offsets):
+                table = replace(table, values=table.values.copy(order="K"))
+            table.values[index] = subtract(values, offset, like=rounded)
+            offsets[column] = offset
+    return Dataset(
+        replace(schema, seen=seen, offsets=offsets),
+        table,
+        Targets(table.n_rows),
+        exact=exact,
+        is_sparse=isinstance(table, SparseTable),
+    )
+
+
+def _affordable(table: Table, columns: I64) -> list[int]:
+    """Exact values are kept for every row, which a sparse table can afford for its fullest columns only."""
+    if isinstance(table, SparseTable) and len(columns):
+        most = (2 * len(table.values) + _FEW_CELLS) // table.n_rows + 1
+        columns = columns[np.argsort(-cells.count_stored(table)[columns], kind="stable")[:most]]
+    return columns.tolist()

@@ -1,0 +1,178 @@
+"""Reading data frames. Each library is used through the caller's objects, so none is imported for nothing."""
+
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hornbeam.data import columns
+from hornbeam.data.arrays import read_array
+from hornbeam.data.categories import make_categories
+from hornbeam.data.columns import Column
+from hornbeam.data.reading import Reading, Request
+from hornbeam.data.schema import CATEGORY
+from hornbeam.errors import XGBoostError
+
+_by_index: dict[tuple[int, Any], tuple[Any, Any]] = {}
+
+
+def read_frame(data: Any, request: Request) -> Reading | None:
+    """None if `data` is no data frame or series."""
+    if (pandas := sys.modules.get("pandas")) and isinstance(data, pandas.DataFrame | pandas.Series):
+        return _read_pandas(data.to_frame() if data.ndim == 1 else data, request)
+    if polars := sys.modules.get("polars"):
+        if isinstance(data, polars.LazyFrame):
+            data = data.collect()
+        if isinstance(data, polars.DataFrame | polars.Series):
+            frame = data.to_frame() if isinstance(data, polars.Series) else data
+            parts = list(enumerate(map(_polars_column, frame.get_columns())))
+            return columns.assemble(parts, frame.shape, tuple(frame.columns), request)
+    if hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__"):
+        import pyarrow
+
+        is_column = isinstance(data, pyarrow.Array | pyarrow.ChunkedArray)
+        table = pyarrow.table({"0": data} if is_column else data)
+        names = tuple(table.column_names)
+        parts = list(enumerate(map(_arrow_column, table.columns, names)))
+        return columns.assemble(parts, table.shape, names, request)
+    return None
+
+
+def _once_per_index(index: Any, derive: Callable[[Any], Any]) -> Any:
+    """A pandas index never changes, and rows cut from one frame share their labels and categories."""
+    key = id(index), derive
+    if (entry := _by_index.get(key)) is None:
+        forget = _by_index.pop
+        entry = _by_index[key] = weakref.ref(index, lambda _: forget(key, None)), derive(index)
+    return entry[1]
+
+
+def _names(index: Any) -> tuple[str, ...]:
+    return tuple(" ".join(map(str, name)) if index.nlevels > 1 else str(name) for name in index.tolist())
+
+
+def _categories(index: Any) -> Any:
+    return make_categories(index.tolist(), str(index.dtype).lower())
+
+
+def _pandas_arrays(frame: Any) -> Iterator[tuple[Any, Any]]:
+    """Positions and arrays. Taking whole blocks saves some 20 microseconds a column, but they are private."""
+    try:
+        blocks = [(block.mgr_locs.as_array, block.values) for block in frame._mgr.blocks]
+    except AttributeError:
+        blocks = [(np.array([position]), each.array) for position, (_, each) in enumerate(frame.items())]
+    for positions, values in blocks:
+        if values.ndim == 1:
+            yield int(positions[0]), values
+        elif isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
+            yield positions, values
+        else:
+            yield from zip(positions.tolist(), values, strict=True)
+
+
+def _read_pandas(frame: Any, request: Request) -> Reading:
+    names = _once_per_index(frame.columns, _names)
+    parts = [
+        (position, Column(values) if values.ndim == 2 else _pandas_column(values, names[position]))
+        for position, values in _pandas_arrays(frame)
+    ]
+    if len(parts) == 1 and parts[0][1].values.ndim == 2 and _is_in_order(parts[0][0]):
+        block = parts[0][1]
+        reading = read_array(block.values.T, request)
+        labelled = replace(reading.schema, names=names, feature_types=(block.label,) * len(names))
+        reading.schema = columns.check_names(labelled, request)
+        return reading
+    return columns.assemble(parts, frame.shape, names, request)
+
+
+def _is_in_order(positions: Any) -> bool:
+    return bool((positions[1:] > positions[:-1]).all())
+
+
+def _pandas_column(array: Any, name: str) -> Column:
+    pandas, dtype = sys.modules["pandas"], array.dtype
+    if isinstance(dtype, pandas.CategoricalDtype):
+        return Column(array.codes, CATEGORY, _once_per_index(dtype.categories, _categories))
+    if isinstance(dtype, pandas.ArrowDtype):
+        return _arrow_column(array.__arrow_array__(), name)
+    if isinstance(dtype, pandas.StringDtype):
+        codes, values = array.factorize()
+        return columns.from_unordered_codes(codes, values.tolist())
+    if isinstance(dtype, pandas.DatetimeTZDtype):
+        array = array.tz_convert(None)
+    elif isinstance(dtype, pandas.PeriodDtype):
+        array = array.to_timestamp()
+    elif isinstance(dtype, pandas.IntervalDtype):
+        return columns.from_labels(array.tolist())
+    elif dtype.kind in "biu" and hasattr(dtype, "numpy_dtype"):
+        return Column(array.to_numpy(dtype.numpy_dtype, na_value=False), gaps=array.isna())
+    elif dtype.kind == "f" and hasattr(dtype, "numpy_dtype"):
+        array = array.to_numpy(dtype.numpy_dtype, na_value=np.nan)
+    values = np.asarray(array)
+    if values.dtype.kind == "O" and pandas.api.types.infer_dtype(values) == "string":
+        codes, distinct = pandas.factorize(values)
+        return columns.from_unordered_codes(codes, distinct.tolist())
+    return columns.from_numpy(values, name)
+
+
+def _polars_column(series: Any) -> Column:
+    polars, dtype = sys.modules["polars"], series.dtype
+    if isinstance(dtype, polars.Enum):
+        codes = series.to_physical().cast(polars.Int32).fill_null(-1).to_numpy()
+        return columns.from_codes(codes, dtype.categories.to_list())
+    if isinstance(dtype, polars.Categorical | polars.String):
+        # The codes of a Categorical depend on what else the process has read.
+        text = series.cast(polars.String)
+        values = text.drop_nulls().unique()
+        codes = text.cast(polars.Enum(values)).to_physical().cast(polars.Int32).fill_null(-1).to_numpy()
+        return columns.from_unordered_codes(codes, values.to_list())
+    if dtype.is_nested():
+        raise columns.unsupported(series.name, dtype)
+    if dtype.is_decimal() or isinstance(dtype, polars.Null) or str(dtype).endswith("Int128"):
+        series = series.cast(polars.Float64)
+    elif series.null_count() and (dtype.is_integer() or isinstance(dtype, polars.Boolean)):
+        return Column(series.fill_null(strategy="zero").to_numpy(), gaps=series.is_null().to_numpy())
+    return columns.from_numpy(series.to_numpy(), series.name)
+
+
+def _arrow_column(chunks: Any, name: str) -> Column:
+    import pyarrow
+    import pyarrow.compute
+
+    types, dtype = pyarrow.types, chunks.type
+    if types.is_run_end_encoded(dtype):
+        return _arrow_column(pyarrow.compute.run_end_decode(chunks), name)
+    if types.is_dictionary(dtype):
+        return _arrow_dictionary(chunks)
+    if types.is_string(dtype) or types.is_large_string(dtype) or types.is_string_view(dtype):
+        encoded = chunks.cast(pyarrow.large_string()).combine_chunks().dictionary_encode()
+        return columns.from_unordered_codes(_arrow_codes(encoded), encoded.dictionary.to_pylist())
+    if types.is_nested(dtype):
+        raise columns.unsupported(name, dtype)
+    if types.is_decimal(dtype) or types.is_null(dtype):
+        chunks = chunks.cast(pyarrow.float64())
+    elif chunks.null_count and (types.is_integer(dtype) or types.is_boolean(dtype)):
+        filled = chunks.fill_null(pyarrow.scalar(False).cast(dtype))
+        return Column(filled.to_numpy(), gaps=chunks.is_null().to_numpy())
+    return columns.from_numpy(chunks.to_numpy(), name)
+
+
+def _arrow_dictionary(chunks: Any) -> Column:
+    dictionaries = [chunk.dictionary for chunk in chunks.chunks]
+    if dictionaries and all(each.equals(dictionaries[0]) for each in dictionaries):
+        values = dictionaries[0].to_pylist()
+        if len(set(values) - {None}) == len(values):
+            codes = np.concatenate([_arrow_codes(chunk) for chunk in chunks.chunks])
+            if codes.size and not -1 <= codes.min() <= codes.max() < len(values):
+                raise XGBoostError("data holds an Arrow dictionary column with an index out of range.")
+            return columns.from_codes(codes, values, str(chunks.type.value_type))
+    # Each chunk has codes of its own, or the dictionary holds repeats or nulls.
+    encoded = chunks.cast(chunks.type.value_type).combine_chunks().dictionary_encode()
+    return columns.from_unordered_codes(_arrow_codes(encoded), encoded.dictionary.to_pylist())
+
+
+def _arrow_codes(encoded: Any) -> Any:
+    return encoded.indices.cast("int32").fill_null(-1).to_numpy()

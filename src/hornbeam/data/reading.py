@@ -1,0 +1,97 @@
+"""What the readers of each kind of input are asked, what they answer, and the conversion that they share."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.data.schema import MAX_FEATURES, Schema
+from hornbeam.data.table import Table
+from hornbeam.errors import XGBoostError
+from hornbeam.runtime.spans import F32
+from hornbeam.runtime.team import thread_count
+
+MAX_ROWS = 2**31 - 1
+_CELLS_PER_STEP = 2**18
+_CELLS_PER_THREAD = 2**20
+
+
+@dataclass(slots=True)
+class Request:
+    missing: float = math.nan
+    nthread: int | None = None
+    model: Schema | None = None  # settles what the input leaves open
+    must_copy: bool = False
+
+
+@dataclass(slots=True)
+class Reading:
+    table: Table
+    schema: Schema
+    is_copy: bool  # the table shares no memory with the input
+    # For those of the given columns that came in a type finer than float32, a copy with a value for each row.
+    exact: Callable[[Sequence[int]], dict[int, NDArray[Any]]]
+
+
+def check_shape(n_rows: int, n_columns: int) -> None:
+    if n_rows > MAX_ROWS or n_columns > MAX_FEATURES:
+        raise XGBoostError(
+            f"data may have at most {MAX_ROWS} rows and {MAX_FEATURES} columns, not {n_rows} by {n_columns}."
+        )
+
+
+def is_finer_than_float32(dtype: np.dtype[Any]) -> bool:
+    return dtype.itemsize >= (8 if dtype.kind == "f" else 4)
+
+
+@np.errstate(over="ignore")
+def round_into(target: F32, source: NDArray[Any], missing: float) -> None:
+    """Values beyond float32 become infinite, which is an extreme value like any other."""
+    target[...] = source
+    if missing == missing:
+        np.copyto(target, np.float32(np.nan), where=target == np.float32(missing))
+
+
+def rounding_steps(target: F32, source: NDArray[Any], missing: float) -> list[Callable[[], None]]:
+    """`round_into`, cut along the first axis into steps that stay in the cache."""
+    length = max(1, _CELLS_PER_STEP * len(source) // max(source.size, 1))
+    return [
+        partial(round_into, target[start : start + length], source[start : start + length], missing)
+        for start in range(0, len(source), length)
+    ]
+
+
+def run_steps(steps: Sequence[Callable[[], None]], n_cells: int, nthread: int | None) -> None:
+    """NumPy's casts know every type and stride and release the GIL, so plain threads can share them."""
+    wanted = min(n_cells // _CELLS_PER_THREAD, len(steps))
+    if wanted < 2 or (workers := min(wanted, thread_count(nthread))) < 2:
+        for step in steps:
+            step()
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    def run_share(worker: int) -> None:
+        for step in steps[len(steps) * worker // workers : len(steps) * (worker + 1) // workers]:
+            step()
+
+    with ThreadPoolExecutor(workers) as pool:
+        list(pool.map(run_share, range(workers)))
+
+
+def rounded(source: NDArray[Any], request: Request) -> F32:
+    """Contiguous float32 with NaN for the marker: `source` itself if it is that already and may be shared."""
+    flags = source.flags
+    is_ready = source.dtype == np.float32 and flags.aligned and flags.forc
+    if is_ready and math.isnan(request.missing) and not request.must_copy:
+        return source
+    by_column = (
+        source.ndim == 2 and not flags.c_contiguous and abs(source.strides[0]) < abs(source.strides[1])
+    )
+    target = np.empty(source.shape, np.float32, order="F" if by_column else "C")
+    pair = (target.T, source.T) if by_column else (target, source)
+    run_steps(rounding_steps(*pair, request.missing), source.size, request.nthread)
+    return target

@@ -1,0 +1,208 @@
+"""What a model knows about its features, so that every later input is read as the training data was."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.data.categories import Categories
+from hornbeam.errors import XGBoostError
+from hornbeam.runtime.spans import F32, I64, U8
+
+MAX_FEATURES = 2**28
+FEATURE_TYPES = ("int", "float", "i", "q", "c")
+
+# A feature's kind. Times are in seconds: since 1970 in UTC, or elapsed.
+NUMBER, CATEGORY, TIME = 0, 1, 2
+KIND_NAMES = ("numeric", "categorical", "a date or duration")
+
+# What training saw of a feature. With `ABSENT` the input was sparse, so its zeros were left out as missing.
+ZEROS, GAPS, ABSENT = 1, 2, 4
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """Immutable. Per-feature facts are arrays, or mappings by feature number where few features have them."""
+
+    kinds: U8
+    names: tuple[str, ...] | None = None
+    feature_types: tuple[str, ...] | None = None  # XGBoost's labels, for files and dumps
+    categories: Mapping[int, Categories] = field(default_factory=dict)  # none for features given as codes
+    seen: U8 | None = None  # ZEROS | GAPS | ABSENT; unknown for a model that XGBoost trained
+    offsets: Mapping[int, float] = field(default_factory=dict)  # subtracted before rounding to float32
+    missing: float = math.nan
+
+    @classmethod
+    def from_xgboost(
+        cls,
+        n_features: int,
+        names: Sequence[str] | None = None,
+        feature_types: Sequence[str] | None = None,
+        categories: Mapping[int, Categories] | None = None,
+    ) -> "Schema":
+        """A checked schema from what XGBoost's files hold. Empty names or types mean none."""
+        if not 0 <= n_features <= MAX_FEATURES:
+            raise XGBoostError(f"The number of features must be from 0 to {MAX_FEATURES}, not {n_features}.")
+        schema = cls(np.zeros(n_features, np.uint8)).with_names(names).with_feature_types(feature_types)
+        for feature in categories or ():
+            if not 0 <= feature < n_features:
+                raise XGBoostError(f"There are categories for feature {feature}, which does not exist.")
+            schema.kinds[feature] = CATEGORY
+        return replace(schema, categories=dict(categories or {}))
+
+    @cached_property
+    def n_features(self) -> int:
+        return len(self.kinds)
+
+    @cached_property
+    def categorical(self) -> NDArray[np.bool_]:
+        return self.kinds == CATEGORY
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {name: feature for feature, name in enumerate(self.names or ())}
+
+    @cached_property
+    def absent(self) -> F32:
+        """What a cell left out of a sparse matrix means: 0 if a dense zero was a value, otherwise NaN."""
+        if self.seen is None or self.missing == 0:
+            return np.full(self.n_features, np.nan, np.float32)
+        return np.where(self.seen & (GAPS | ABSENT), np.float32(np.nan), np.float32(0))
+
+    @cached_property
+    def zero_is_missing(self) -> I64:
+        """The features whose zeros were all left out in training."""
+        return self._features_that_saw(ABSENT, without=ZEROS)
+
+    @cached_property
+    def unclear_when_absent(self) -> I64:
+        """The features in whose dense training data zeros and gaps were different things."""
+        return self._features_that_saw(ZEROS | GAPS, without=ABSENT)
+
+    @cached_property
+    def unclear_when_zero(self) -> I64:
+        """The features whose sparse training data both stored zeros and left cells out."""
+        return self._features_that_saw(ZEROS | GAPS | ABSENT, without=0)
+
+    @cached_property
+    def takes_numbers_as_given(self) -> bool:
+        """Whether a dense array of the right width needs nothing but rounding to float32."""
+        has_rules = self.offsets or len(self.zero_is_missing) or len(self.unclear_when_zero)
+        has_own_codes = not all(each.declared for each in self.categories.values())
+        return not (has_rules or has_own_codes or TIME in self.kinds) and math.isnan(self.missing)
+
+    def _features_that_saw(self, flags: int, without: int) -> I64:
+        if self.seen is None:
+            return np.empty(0, np.int64)
+        return np.flatnonzero(self.seen & (flags | without) == flags)
+
+    def describe(self, features: Iterable[int]) -> str:
+        """The first few features by name, for a message."""
+        return list_briefly([repr(self.names[each]) if self.names else str(each) for each in features])
+
+    def with_names(self, names: Iterable[str] | None) -> "Schema":
+        checked = _per_feature(names, self.n_features, "feature_names")
+        if checked and len(set(checked)) < len(checked):
+            repeated = list_briefly([repr(name) for name, count in Counter(checked).items() if count > 1])
+            raise XGBoostError(f"feature_names must be unique. Duplicates found: {repeated}.")
+        return replace(self, names=checked)
+
+    def with_feature_types(self, feature_types: Iterable[str] | str | None) -> "Schema":
+        """One string serves every feature. None drops the labels and leaves the kinds as they are."""
+        if isinstance(feature_types, str):
+            feature_types = [feature_types] * self.n_features
+        checked = _per_feature(feature_types, self.n_features, "feature_types")
+        if checked is None:
+            return replace(self, feature_types=None)
+        if unknown := set(checked) - set(FEATURE_TYPES):
+            raise XGBoostError(f"All feature_types must be one of {FEATURE_TYPES}, not {min(unknown)!r}.")
+        is_category = np.array(checked) == "c"
+        kinds = np.where(is_category, CATEGORY, np.where(self.kinds == TIME, TIME, NUMBER)).astype(np.uint8)
+        categories = {feature: each for feature, each in self.categories.items() if is_category[feature]}
+        return replace(self, kinds=kinds, feature_types=checked, categories=categories)
+
+    def to_json(self) -> dict[str, Any]:
+        """The whole schema as plain data, with no number that JSON lacks."""
+        return {
+            "kinds": _to_digits(self.kinds),
+            "names": self.names and list(self.names),
+            "feature_types": self.feature_types and list(self.feature_types),
+            "categories": [
+                [feature, list(each.values), each.dtype, each.declared]
+                for feature, each in sorted(self.categories.items())
+            ],
+            "seen": None if self.seen is None else _to_digits(self.seen),
+            "offsets": [[feature, offset] for feature, offset in sorted(self.offsets.items())],
+            "missing": repr(self.missing),
+        }
+
+    @classmethod
+    def from_json(cls, stored: Any) -> "Schema":
+        """The inverse of `to_json`. It checks everything, since the data comes from a file."""
+        import msgspec
+
+        try:
+            found = msgspec.convert(stored, _StoredSchema)
+            missing = float(found.missing)
+        except (msgspec.ValidationError, ValueError) as error:
+            raise XGBoostError(f"The stored schema is invalid: {error}") from None
+        kinds = _from_digits(found.kinds, TIME)
+        seen = None if found.seen is None else _from_digits(found.seen, ZEROS | GAPS | ABSENT)
+        categories = {
+            feature: Categories(tuple(values), *rest) for feature, values, *rest in found.categories
+        }  # type: ignore[arg-type]
+        schema = cls.from_xgboost(len(kinds), found.names, found.feature_types, categories)
+        if (
+            (seen is not None and len(seen) != len(kinds))
+            or (kinds[schema.categorical] != CATEGORY).any()
+            or not all(0 <= feature < len(kinds) and math.isfinite(by) for feature, by in found.offsets)
+        ):
+            raise XGBoostError("The stored schema is invalid: its parts disagree about the features.")
+        return replace(schema, kinds=kinds, seen=seen, offsets=dict(found.offsets), missing=missing)
+
+
+@dataclass
+class _StoredSchema:
+    kinds: str
+    names: list[str] | None
+    feature_types: list[str] | None
+    categories: list[tuple[int, list[int | str], str, bool]]
+    seen: str | None
+    offsets: list[tuple[int, float]]
+    missing: str
+
+
+def list_briefly(items: Sequence[str], most: int = 10) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
+
+
+def _per_feature(strings: Iterable[str] | None, count: int, argument: str) -> tuple[str, ...] | None:
+    if strings is None:
+        return None
+    if not isinstance(strings, Iterable):
+        raise TypeError(f"{argument} must be a sequence of strings, not {type(strings).__name__}.")
+    given = tuple(strings)
+    if given and len(given) != count:
+        raise XGBoostError(
+            f"{argument}: {argument.replace('_', ' ')} must have the same length as the number of data "
+            f"columns, expected {count}, got {len(given)}."
+        )
+    if not all(isinstance(each, str) for each in given):
+        raise XGBoostError(f"{argument} must be strings.")
+    return tuple(map(str, given)) or None
+
+
+def _to_digits(small: U8) -> str:
+    return (small + np.uint8(ord("0"))).tobytes().decode()
+
+
+def _from_digits(digits: str, largest: int) -> U8:
+    small = np.frombuffer(digits.encode(errors="replace"), np.uint8) - np.uint8(ord("0"))
+    if (small > largest).any():
+        raise XGBoostError("The stored schema is invalid: it holds an unknown flag.")
+    return small

@@ -1,0 +1,229 @@
+"""Turning a table that was read on its own terms into the one that a model's schema expects."""
+
+import math
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.data import cells
+from hornbeam.data.offsets import subtract
+from hornbeam.data.schema import CATEGORY, GAPS, KIND_NAMES, NUMBER, ZEROS, Schema, list_briefly
+from hornbeam.data.table import DenseTable, SparseTable, Table
+from hornbeam.errors import XGBoostError
+from hornbeam.runtime.spans import F32, I64
+
+_GAP = np.float32(np.nan)
+
+
+class Translation:
+    """The steps from a table with the schema `own` to one with the schema `target`.
+
+    Building it raises if the two cannot be matched. Features are numbered as in the target.
+    """
+
+    def __init__(self, own: Schema, target: Schema, is_sparse: bool, validate_names: bool) -> None:
+        self._own, self._target, self._is_sparse = own, target, is_sparse
+        self._order = _match_columns(own, target, validate_names)
+        self._recodings = self._match_categories()
+        # Columns of another kind are fine if they are empty, which only the values can tell.
+        self._must_be_empty = self._mismatched_kinds()
+        self._own_offsets = {self.target_of(column): offset for column, offset in own.offsets.items()}
+        # The model's marker applies unless the caller named one.
+        self._marker = target.missing if math.isnan(own.missing) else math.nan
+        self._zero_is_missing = target.zero_is_missing
+        if own.seen is not None:
+            self._zero_is_missing = self._that_saw(target.zero_is_missing, ZEROS)
+
+    @property
+    def changes_nothing(self) -> bool:
+        return not (self._changes_values or self._order is not None or self._changes_absent)
+
+    @property
+    def _changes_values(self) -> bool:
+        return bool(
+            self._recodings
+            or self._must_be_empty
+            or self._own_offsets != self._target.offsets
+            or len(self._zero_is_missing)
+            or not math.isnan(self._marker)
+        )
+
+    @property
+    def _changes_absent(self) -> bool:
+        return self._is_sparse and not np.array_equal(self._own.absent, self._absent(), equal_nan=True)
+
+    def target_of(self, column: int) -> int:
+        if self._order is None or self._own.names is None:
+            return column
+        return self._target.positions[self._own.names[column]]
+
+    def source_of(self, feature: int) -> int:
+        return feature if self._order is None else int(self._order[feature])
+
+    def apply(self, table: Table, exact: Mapping[int, NDArray[Any]], may_overwrite: bool = False) -> Table:
+        """`exact` holds unrounded values, by own column and for every row, where they are known."""
+        self.warn_if_unclear(table)
+        if self._order is not None:
+            table, may_overwrite = cells.take_columns(table, self._order), True
+        if isinstance(table, SparseTable):
+            table = replace(table, absent=self._absent())
+        if not self._changes_values:
+            return table
+        if not may_overwrite:
+            table = replace(table, values=table.values.copy(order="K"))
+        values, offsets = table.values, self._target.offsets
+        located = cells.locate(table, [*self._must_be_empty, *self._recodings, *self._own_offsets, *offsets])
+        for feature in self._must_be_empty:
+            if not np.isnan(values[located[feature][0]]).all():
+                raise self._kind_error(feature)
+        unshifted = {}
+        for feature in {*self._own_offsets, *offsets}:
+            index, rows = located[feature]
+            known = exact.get(self.source_of(feature))
+            own_offset = np.float64(self._own_offsets.get(feature, 0))
+            unshifted[feature] = values[index] + own_offset if known is None else known[rows]
+            values[index] = subtract(unshifted[feature], 0.0, like=values[index])
+        for feature, codes in self._recodings.items():
+            values[located[feature][0]] = recode(values[located[feature][0]], codes)
+        self._blank_markers(table)
+        for feature, offset in offsets.items():
+            index = located[feature][0]
+            values[index] = subtract(unshifted[feature], offset, like=values[index])
+        return table
+
+    def warn_if_unclear(self, table: Table | None) -> None:
+        target = self._target
+        unclear = target.unclear_when_absent if self._is_sparse else target.unclear_when_zero
+        if not len(unclear) or self._own.missing == 0:
+            return
+        columns = unclear if self._order is None else self._order[unclear]
+        if isinstance(table, SparseTable):
+            unclear = unclear[cells.count_stored(table)[columns] < table.n_rows]
+        elif isinstance(table, DenseTable):
+            unclear = unclear[(table.values == 0).any(axis=0)[columns]]
+        else:
+            unclear = self._that_saw(unclear, GAPS if self._is_sparse else ZEROS)
+        if len(unclear):
+            rule = "an absent cell is read as missing" if self._is_sparse else "a zero is read as a value"
+            warnings.warn(
+                f"Training saw both zeros and missing values in feature {target.describe(unclear)}, so "
+                f"{'sparse' if self._is_sparse else 'dense'} input is ambiguous: {rule}.",
+                stacklevel=2,
+            )
+
+    def _that_saw(self, features: I64, flag: int) -> I64:
+        if self._own.seen is None:
+            return features
+        return features[self._own.seen[features if self._order is None else self._order[features]] & flag > 0]
+
+    def _absent(self) -> F32:
+        if self._own.missing == 0:
+            return np.full(self._target.n_features, _GAP)
+        absent = self._target.absent
+        if self._target.offsets:
+            absent = absent.copy()
+            absent[list(self._target.offsets)] -= list(self._target.offsets.values())
+        return absent
+
+    def _blank_markers(self, table: Table) -> None:
+        if not math.isnan(self._marker):
+            blank(table, self._marker, spare=[self.target_of(column) for column in self._own.categories])
+        if len(self._zero_is_missing):
+            mask = cells.column_mask(table, self._zero_is_missing)
+            where = mask[table.columns] if isinstance(table, SparseTable) else mask
+            np.copyto(table.values, _GAP, where=(table.values == 0) & where)
+
+    def _match_categories(self) -> dict[int, F32]:
+        recodings = {}
+        for column, own in self._own.categories.items():
+            feature = self.target_of(column)
+            known = self._target.categories.get(feature)
+            if known is not None and (codes := known.recoding(own)) is not None:
+                recodings[feature] = codes
+        return recodings
+
+    def _mismatched_kinds(self) -> list[int]:
+        own, target = self._own, self._target
+        kinds = own.kinds if self._order is None else own.kinds[self._order]
+        mismatched = []
+        if kinds.tobytes() != target.kinds.tobytes():
+            differ = kinds != target.kinds
+            if own.feature_types is None or not target.categories:  # plain numbers may be codes
+                differ &= (kinds != NUMBER) | (target.kinds != CATEGORY)
+            mismatched = np.flatnonzero(differ).tolist()
+        for column, given in own.categories.items():
+            known = target.categories.get(feature := self.target_of(column))
+            if not given.declared if known is None else known.contradicts(given):
+                mismatched.append(feature)
+        if own.feature_types is None or own.names is None:
+            self._warn_of_foreign_codes()
+        return mismatched
+
+    def _warn_of_foreign_codes(self) -> None:
+        guessed = [
+            feature
+            for feature, known in self._target.categories.items()
+            if not known.declared and self.source_of(feature) not in self._own.categories
+        ]
+        if guessed:
+            warnings.warn(
+                f"Feature {self._target.describe(guessed)} had no category order of its own in training, so "
+                "its numbers are read as positions in get_categories(), which is sorted. Pass the values "
+                "themselves to be safe.",
+                stacklevel=2,
+            )
+
+    def _kind_error(self, feature: int) -> XGBoostError:
+        def describe(schema: Schema, column: int) -> str:
+            kind, categories = schema.kinds[column], schema.categories.get(column)
+            if kind != CATEGORY:
+                return KIND_NAMES[kind]
+            return f"categorical ({categories.dtype if categories else 'codes'})"
+
+        return XGBoostError(
+            f"The data type of feature {self._target.describe([feature])} doesn't match the one used in the "
+            f"training dataset: it is {describe(self._own, self.source_of(feature))} here and was "
+            f"{describe(self._target, feature)}. Its kind and the index type of its categories must not change."
+        )
+
+
+def recode(codes: F32, new_codes: F32) -> F32:
+    """Look up valid codes, or NaN, in the result of `Categories.codes_of`."""
+    return new_codes.take(np.fmax(codes, -1).astype(np.intp), mode="wrap")
+
+
+def blank(table: Table, marker: float, spare: list[int]) -> None:
+    """Overwrite the marker with NaN, except in the `spare` columns, whose codes the caller never saw."""
+    with np.errstate(over="ignore"):
+        found = table.values == np.float32(marker)
+    if spare:
+        wanted = ~cells.column_mask(table, spare)
+        found &= wanted[table.columns] if isinstance(table, SparseTable) else wanted
+    np.copyto(table.values, _GAP, where=found)
+
+
+def _match_columns(own: Schema, target: Schema, validate_names: bool) -> I64 | None:
+    """The own column for each of the target's features, or None if they are in the same order."""
+    if own.names and target.names and own.names != target.names:
+        lacking = [name for name in target.names if name not in own.positions]
+        extra = [name for name in own.names if name not in target.positions]
+        if not lacking and not extra:
+            return np.array([own.positions[name] for name in target.names])
+        if validate_names:
+            problems = [f"expected {list_briefly(lacking)} in input data"] * bool(lacking)
+            problems += [f"training data did not have the following fields: {list_briefly(extra)}"] * bool(
+                extra
+            )
+            raise XGBoostError(f"feature_names mismatch: {'; '.join(problems)}.")
+    if own.n_features != target.n_features:
+        lacks = range(own.n_features, target.n_features)
+        raise XGBoostError(
+            f"Feature shape mismatch, expected: {target.n_features}, got {own.n_features}. Number of columns "
+            "does not match number of features in the model"
+            + (f": the data has no column for feature {target.describe(lacks)}." if lacks else ".")
+        )
+    return None
