@@ -8,6 +8,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hornbeam.errors import XGBoostError
 from hornbeam.model.tree import NODE, Nodes, Tree
@@ -50,6 +51,24 @@ class FlatTrees:
     @cached_property
     def tree_of_node(self) -> I64:
         return owners_of(self.node_starts)
+
+    @cached_property
+    def is_reachable(self) -> NDArray[np.bool_]:
+        """False at pruned nodes."""
+        left = self.nodes["left"]
+        reached = np.zeros(len(left), np.bool_)
+        level = self.node_starts[:-1]
+        while len(level):
+            reached[level] = True
+            splits = level[left[level] >= 0]
+            children = self.node_starts[self.tree_of_node[splits]] + left[splits]
+            level = np.column_stack([children, children + 1]).ravel()
+        return reached
+
+    @cached_property
+    def splits(self) -> I64:
+        """The nodes that split."""
+        return np.flatnonzero(self.is_reachable & (self.nodes["left"] >= 0))
 
 
 def starts_of(sizes: Any) -> I64:

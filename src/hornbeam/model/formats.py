@@ -1,0 +1,89 @@
+"""Saving and loading models, as XGBoost's JSON or UBJSON."""
+
+import os
+import re
+import warnings
+
+from hornbeam.errors import XGBoostError
+from hornbeam.files import PathLike, write_atomically
+from hornbeam.model import jsontext, ubjson
+from hornbeam.model.document import invalid, require
+from hornbeam.model.limits import MAX_FILE_SIZE
+from hornbeam.model.model import Model
+from hornbeam.model.offsets import warn_of_offsets
+from hornbeam.model.reading import read_model
+from hornbeam.model.writing import write_model
+
+_ENCODERS = {"json": jsontext.encode, "ubj": ubjson.encode}
+_JSON_START = re.compile(rb'(?:\xef\xbb\xbf)?(\s*\{\s*["}])')
+_UBJSON_START = re.compile(rb"\{[iUIlL#]")
+
+
+def to_bytes(model: Model, raw_format: str = "ubj", *, warn: bool = True) -> bytes:
+    """Pass `warn=False` for bytes that only hornbeam will read, as in a pickle."""
+    if raw_format not in _ENCODERS:
+        raise XGBoostError(f"Unknown model format {raw_format!r}: raw_format is `ubj` or `json`.")
+    try:
+        content = _ENCODERS[raw_format](write_model(model))
+    except UnicodeEncodeError as error:
+        raise XGBoostError(f"A name, category or attribute is not valid Unicode: {error.reason}.") from None
+    if warn:
+        warn_of_offsets(model.schema)
+    return content
+
+
+def from_bytes(content: bytes | bytearray | memoryview) -> Model:
+    """A checked model, whichever of the two formats it is in."""
+    content = bytes(content)
+    require(content, "it is empty")
+    _check_size(len(content))
+    if start := _JSON_START.match(content):
+        return read_model(jsontext.decode(content[start.start(1) :]))
+    if _UBJSON_START.match(content):
+        return read_model(ubjson.decode(content))
+    if content.startswith(b"\x80"):
+        raise invalid("it looks like a pickle, which only pickle.load reads")
+    raise invalid("it is neither JSON nor UBJSON. XGBoost 3.0 or earlier can convert the old binary format")
+
+
+def save(model: Model, path: PathLike) -> None:
+    """Write JSON if the name ends in `.json`, otherwise UBJSON. A failure leaves the old file intact."""
+    extension = _extension(path)
+    if extension not in _ENCODERS:
+        message = "Saving model in the UBJSON format, as the file name ends in neither `.json` nor `.ubj`."
+        warnings.warn(message, UserWarning, stacklevel=3)
+    content = to_bytes(model, extension if extension in _ENCODERS else "ubj")
+    try:
+        write_atomically(path, content)
+    except OSError as error:
+        raise ModelFileError(f"Cannot save the model to {os.fspath(path)}: {error.strerror}.") from error
+
+
+def load(path: PathLike) -> Model:
+    try:
+        with open(os.path.expanduser(path), "rb") as file:
+            _check_size(os.fstat(file.fileno()).st_size)
+            content = file.read()
+    except OSError as error:
+        raise ModelFileError(f"Opening {os.fspath(path)} failed: {error.strerror}.") from error
+    try:
+        model = from_bytes(content)
+    except XGBoostError as error:
+        raise XGBoostError(f"{os.fspath(path)}: {error}") from None
+    if (extension := _extension(path)) not in _ENCODERS:
+        found = "JSON" if _JSON_START.match(content) else "UBJSON"
+        message = f"Unknown file format: `{extension}`. Using {found}, going by the content."
+        warnings.warn(message, UserWarning, stacklevel=3)
+    return model
+
+
+class ModelFileError(XGBoostError, OSError):
+    """The system refused a file. XGBoost's callers catch the first base class, and others the second."""
+
+
+def _extension(path: PathLike) -> str:
+    return os.path.splitext(path)[1][1:].lower()
+
+
+def _check_size(size: int) -> None:
+    require(size <= MAX_FILE_SIZE, f"it is larger than the limit of {MAX_FILE_SIZE} bytes")

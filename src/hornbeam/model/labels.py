@@ -1,0 +1,68 @@
+"""What features are called in dumps and importances: by the model's schema, or by a feature map file."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from hornbeam.data.schema import FEATURE_TYPES
+from hornbeam.errors import XGBoostError
+from hornbeam.files import PathLike
+from hornbeam.model.model import Model
+from hornbeam.runtime.spans import F64
+
+
+@dataclass(frozen=True)
+class Label:
+    name: str
+    type: str | None
+    offset: float
+
+    @property
+    def is_indicator(self) -> bool:
+        return self.type == "i"
+
+    def shown_thresholds(self, thresholds: F64) -> F64:
+        """Thresholds in the user's units, and whole for an integer feature."""
+        shifted = thresholds + self.offset if self.offset else thresholds
+        return np.ceil(shifted) if self.type == "int" else shifted
+
+
+def label_features(model: Model, fmap: PathLike = "") -> dict[int, Label]:
+    """A label for each feature that the model uses, in feature order."""
+    names, types = _read_feature_map(fmap) if os.fspath(fmap) else (None, None)
+    if not names:
+        names, types = model.schema.names, model.schema.feature_types
+    flat = model.forest.flat
+    used = range(model.n_features) if model.linear else np.unique(flat.nodes["feature"][flat.splits]).tolist()
+    if names and used and used[-1] >= len(names):
+        raise XGBoostError(f"fmap names {len(names)} features, but the model uses feature {used[-1]}.")
+    return {
+        feature: Label(
+            names[feature] if names else f"f{feature}",
+            types[feature] if types else None,
+            model.schema.offsets.get(feature, 0.0),
+        )
+        for feature in used
+    }
+
+
+def _read_feature_map(fmap: PathLike) -> tuple[list[str], list[str]]:
+    try:
+        lines = Path(fmap).expanduser().read_text("utf-8").split("\n")
+    except (OSError, UnicodeDecodeError) as error:
+        raise XGBoostError(f"Cannot read the feature map fmap: {error}") from error
+    names: list[str] = []
+    types: list[str] = []
+    for line in filter(str.strip, lines):
+        fields = line.strip().split("\t" if line.count("\t") == 2 else None)
+        if len(fields) != 3 or fields[0] != str(len(names)):
+            raise XGBoostError(f"fmap should have {len(names)}, a name and a type where it has {line!r}.")
+        if fields[2] not in FEATURE_TYPES:
+            raise XGBoostError(
+                f"fmap has the unknown feature type {fields[2]!r}. Use one of {FEATURE_TYPES}."
+            )
+        names.append(fields[1])
+        types.append(fields[2])
+    return names, types

@@ -1,0 +1,112 @@
+"""From a parsed model file to a checked `Model`."""
+
+import contextlib
+from typing import Any
+
+import numpy as np
+
+from hornbeam.data.schema import MAX_FEATURES, Schema
+from hornbeam.model.document import Records, integer, invalid, member, numbers, require, strings
+from hornbeam.model.forest import Forest
+from hornbeam.model.limits import MAX_ROUNDS
+from hornbeam.model.model import LinearWeights, Model
+from hornbeam.model.private import PRIVATE_ATTRIBUTE, apply_private_entry
+from hornbeam.model.recoder import read_recoder
+from hornbeam.model.tree_reading import read_trees
+from hornbeam.params.specification import MAX_OUTPUTS, MAX_PARALLEL_TREES
+from hornbeam.runtime.spans import F32
+
+Object = dict[str, Any]
+
+
+def read_model(document: Object) -> Model:
+    # XGBoost's pickles wrap the model, beside its configuration.
+    learner = member(member(document, "Model", dict, document), "learner", dict)
+    shape = member(learner, "learner_model_param", dict)
+    n_features = integer(shape, "num_feature", 0, MAX_FEATURES)
+    num_class = integer(shape, "num_class", 0, MAX_OUTPUTS, 0)
+    num_target = integer(shape, "num_target", 1, MAX_OUTPUTS, 1)
+    require(num_class <= 1 or num_target == 1, "num_class and num_target are both above 1")
+    n_outputs = max(num_class, num_target)
+
+    booster = member(learner, "gradient_booster", dict)
+    kind = member(booster, "name", str)
+    require(kind in ("gbtree", "dart", "gblinear"), f"the booster {kind[:40]!r} is unknown")
+    body = member(member(booster, "gbtree", dict) if kind == "dart" else booster, "model", dict)
+    forest, linear = Forest(), None
+    if kind == "gblinear":
+        linear = _read_linear(body, n_features, n_outputs)
+    else:
+        weights = booster.get("weight_drop", body.get("weight_drop"))
+        require(kind != "dart" or weights is not None, "weight_drop is absent")
+        forest = _read_forest(body, weights, n_features, n_outputs)
+
+    names, types = strings(learner, "feature_names"), strings(learner, "feature_types")
+    categories = read_recoder(member(body, "cats", dict, {}), n_features)
+    attributes = dict(member(learner, "attributes", dict, {}))
+    require(all(isinstance(value, str) for value in attributes.values()), "attributes must be strings")
+    entry = attributes.pop(PRIVATE_ATTRIBUTE, None)
+    objective = member(learner, "objective", dict)
+    model = Model(
+        schema=Schema.from_xgboost(n_features, names, types, categories),
+        base_score=_read_base_score(member(shape, "base_score", str), n_outputs),
+        forest=forest,
+        linear=linear,
+        num_class=num_class,
+        num_target=num_target,
+        boost_from_average=bool(integer(shape, "boost_from_average", 0, 1, 1)),
+        objective=member(objective, "name", str),
+        objective_block={key: _read_block(key, value) for key, value in objective.items() if key != "name"},
+        attributes=attributes,
+    )
+    return model if entry is None else apply_private_entry(model, entry)
+
+
+def _read_base_score(text: str, n_outputs: int) -> F32:
+    values = []
+    with contextlib.suppress(ValueError):
+        values = [float(part) for part in text.strip().removeprefix("[").removesuffix("]").split(",")]
+    require(len(values) in (1, n_outputs), "base_score must be a number, or a number for each output")
+    scores = numbers(values, "base_score", np.float32)
+    require(np.isfinite(scores).all(), "base_score is not finite")
+    return np.repeat(scores, n_outputs // len(scores))
+
+
+def _read_block(name: str, block: Any) -> Any:
+    if isinstance(block, list | np.ndarray):
+        return numbers(block, name, np.float32).tolist()
+    if isinstance(block, dict) and all(isinstance(value, str) for value in block.values()):
+        return block
+    raise invalid(f"the objective's {name[:40]!r} must be an object of strings or a list of numbers")
+
+
+def _read_linear(body: Object, n_features: int, n_outputs: int) -> LinearWeights:
+    weights = numbers(body.get("weights"), "weights", np.float32)
+    n_rounds = integer(body, "boosted_rounds", 0, MAX_ROUNDS, 0)
+    require(len(weights) == (n_features + 1) * n_outputs, "weights has a wrong size")
+    table = weights.reshape(-1, n_outputs)
+    return LinearWeights(table[:-1], table[-1], n_rounds)
+
+
+def _read_forest(body: Object, weights: Any, n_features: int, n_outputs: int) -> Forest:
+    shape = member(body, "gbtree_model_param", dict)
+    n_parallel = integer(shape, "num_parallel_tree", 1, MAX_PARALLEL_TREES, 1)
+    trees = Records.of(body.get("trees"), "trees")
+    integer(shape, "num_trees", trees.count, trees.count)
+    flat = read_trees(trees, n_features, n_outputs)
+    n_groups = n_outputs if flat.vectors is None else 1
+
+    outputs = numbers(body.get("tree_info"), "tree_info", np.int32)
+    require(len(outputs) == trees.count, "tree_info must have an entry for each tree")
+    require(((outputs >= 0) & (outputs < n_groups)).all(), "tree_info has an output out of range")
+    if "iteration_indptr" in body:
+        starts = numbers(body["iteration_indptr"], "iteration_indptr", np.int32)
+    else:
+        starts = np.arange(0, trees.count + 1, n_groups * n_parallel)
+    is_divided = len(starts) and starts[0] == 0 and starts[-1] == trees.count
+    require(is_divided and (starts[1:] >= starts[:-1]).all(), "the trees do not divide into rounds")
+    if weights is not None:
+        weights = numbers(weights, "weight_drop", np.float32)
+        require(len(weights) == trees.count, "weight_drop must have an entry for each tree")
+        require(np.isfinite(weights).all(), "weight_drop is not finite")
+    return Forest.of(flat, outputs, starts, weights, n_parallel)

@@ -1,0 +1,183 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from hornbeam.data.categories import INTEGER_TYPES, Categories
+from hornbeam.data.schema import Schema
+from hornbeam.errors import XGBoostError
+from hornbeam.model import jsontext, ubjson
+from hornbeam.model.document import Records
+from hornbeam.model.dumps import get_dump
+from hornbeam.model.formats import from_bytes, load, save, to_bytes
+from tests.model.support import CASES, FIXTURES, OLD_FILES, margins, oracle, trained
+
+each_format = pytest.mark.parametrize("raw_format", ["json", "ubj"])
+EPOCH = 1_760_000_000.0
+
+
+def old(name):
+    return load(FIXTURES / "xgboost-3.1.2" / f"{name}.ubj")
+
+
+def in_xgboost(model, raw_format):
+    return oracle().Booster({"nthread": 1}, model_file=bytearray(to_bytes(model, raw_format, warn=False)))
+
+
+def test_files_of_older_xgboosts_score_as_they_did():
+    for path in OLD_FILES:
+        expected = json.loads(path.with_name("expected.json").read_text())
+        model = load(path)
+        assert model.n_rounds == 2
+        for each in (model, from_bytes(to_bytes(model, path.suffix[1:]))):
+            scores = (margins(each, expected["rows"]) + each.base_score).squeeze()
+            np.testing.assert_allclose(scores, expected["margins"][path.stem], atol=1e-6, err_msg=str(path))
+
+
+@each_format
+@pytest.mark.parametrize("case", CASES)
+def test_models_pass_to_and_from_xgboost(case, raw_format):
+    booster, matrix, rows = trained(case)
+    expected = booster.predict(matrix, output_margin=True)
+    model = from_bytes(booster.save_raw(raw_format))
+    intercept = np.log(model.base_score / (1 - model.base_score)) if case == "binary" else model.base_score
+    np.testing.assert_allclose((margins(model, rows) + intercept).squeeze(), expected, atol=1e-5)
+
+    returned = in_xgboost(model, raw_format)
+    np.testing.assert_array_equal(returned.predict(matrix, output_margin=True), expected)
+    returned.set_attr(hornbeam=None)
+    if case == "pruned":  # what pruned nodes held is not kept
+        assert returned.get_dump(with_stats=True) == booster.get_dump(with_stats=True)
+    else:
+        assert json.loads(returned.save_raw("json")) == json.loads(booster.save_raw("json"))
+    assert to_bytes(from_bytes(to_bytes(model, raw_format))) == to_bytes(model)
+
+
+@each_format
+@pytest.mark.parametrize(
+    "case", ["plain", "frame", "binary", "forest", "dropout", "pruned", "vector", "targets"]
+)
+def test_treelite_predicts_the_same(case, raw_format):
+    treelite = pytest.importorskip("treelite")
+    booster, matrix, rows = trained(case)
+    content = to_bytes(from_bytes(booster.save_raw()), raw_format)
+    frontend = treelite.frontend
+    loaded = (
+        frontend.from_xgboost_ubjson(content)
+        if raw_format == "ubj"
+        else frontend.from_xgboost_json(content.decode())
+    )
+    scores = treelite.gtil.predict(loaded, rows, nthread=1).squeeze()
+    np.testing.assert_allclose(scores, booster.predict(matrix), atol=1e-5)
+
+
+def test_xgboosts_trees_are_read_in_bulk():
+    forest = old("categories").forest
+    many = forest.of(forest.trees * 150, [0] * 300, range(301))  # ids of two widths
+    for content in (trained("vector")[0].save_raw(), to_bytes(replace(old("categories"), forest=many))):
+        trees = ubjson.decode(bytes(content))["learner"]["gradient_booster"]["model"]["trees"]
+        assert isinstance(trees, Records)
+        assert trees.fields["id"] == list(range(trees.count))
+
+
+def test_ubjson_with_untyped_arrays_is_read():
+    model = old("categories")
+    assert to_bytes(from_bytes(ubjson.encode(json.loads(to_bytes(model, "json"))))) == to_bytes(model)
+
+
+def test_every_kind_of_float_survives_json():
+    values = np.random.default_rng(0).integers(0, 2**32, 30_000, np.uint32).view(np.float32)
+    values[np.isnan(values)] = np.nan
+    values[:5] = -0.0, np.inf, -np.inf, 1e-45, np.finfo(np.float32).max
+    model = old("linear")
+    linear = replace(model.linear, coefficients=values.reshape(-1, 3))
+    model = replace(model, linear=linear, schema=Schema.from_xgboost(10_000))
+    for content in (to_bytes(model, "json"), in_xgboost(model, "json").save_raw()):
+        np.testing.assert_array_equal(from_bytes(content).linear.coefficients.ravel(), values)
+    assert jsontext.encode(np.float32([0.1, 200, 1.5e-7])) == b"[0.1,200.0,1.5e-7]"
+
+
+@each_format
+@pytest.mark.parametrize("dtype", INTEGER_TYPES)
+def test_integer_categories_keep_their_type(dtype, raw_format):
+    categories = {2: Categories((5, np.iinfo(dtype).max, np.iinfo(dtype).min), dtype)}
+    model = replace(old("categories"), schema=Schema.from_xgboost(3, None, list("qqc"), categories))
+    assert from_bytes(to_bytes(model, raw_format)).schema.categories == categories
+    returned = in_xgboost(model, raw_format)
+    returned.set_attr(hornbeam=None)
+    assert from_bytes(returned.save_raw(raw_format)).schema.categories == categories
+
+
+def with_everything(name):
+    """A model that uses all of the private entry."""
+    model = old(name)
+    categories = {2: Categories(("é", "b", "c", "d", "e"), declared=False)} if name == "categories" else {}
+    schema = Schema.from_xgboost(
+        3, ["time", 'C:\\users "x"', "温度\t"], model.schema.feature_types, categories
+    )
+    return replace(
+        model,
+        schema=replace(schema, offsets={0: EPOCH}, missing=-999.0, seen=np.uint8([1, 2, 3])),
+        attributes={"best_iteration": "1"},
+        parameters={"subsample": 0.5, "missing": float("inf"), "eval_metric": ["rmse", "mae"]},
+        classes=["no", "yes"],
+        trained_with_base_margin=True,
+    )
+
+
+def assert_same(found, model):
+    assert found.schema.to_json() == model.schema.to_json()
+    for name in ("attributes", "parameters", "classes", "trained_with_base_margin"):
+        assert getattr(found, name) == getattr(model, name)
+    assert found.forest.flat.nodes.tobytes() == model.forest.flat.nodes.tobytes()
+    assert not model.linear or found.linear.bias.tobytes() == model.linear.bias.tobytes()
+
+
+@each_format
+@pytest.mark.parametrize("name", ["categories", "linear"])
+def test_the_private_entry_round_trips_exactly(name, raw_format):
+    model = with_everything(name)
+    with pytest.warns(UserWarning, match="offsets.*time.*float32"):
+        assert_same(from_bytes(to_bytes(model, raw_format)), model)
+    assert_same(load(FIXTURES / "hornbeam-1" / f"{name}.{raw_format}"), model)
+    assert_same(from_bytes(in_xgboost(model, raw_format).save_raw()), model)
+
+
+def test_xgboost_scores_offsets_at_float32_resolution():
+    model = old("dart")
+    model = replace(model, schema=replace(model.schema, offsets={0: EPOCH}))
+    rows = np.array([[-1024.0, 0, 1], [1024, 0, 1]])
+    booster = in_xgboost(model, "ubj")
+    scores = booster.inplace_predict(rows + np.array([EPOCH, 0, 0]))
+    np.testing.assert_allclose(scores, margins(model, rows)[:, 0] + model.base_score, atol=1e-6)
+    assert "f0<1760000000.295" in get_dump(model)[0]
+    with pytest.warns(UserWarning, match="changed after hornbeam saved it"):
+        assert not from_bytes(booster[:1].save_raw()).schema.offsets
+
+
+@each_format
+def test_awkward_text_survives(raw_format):
+    model = replace(old("dart"), attributes={"note": 'a\b\f\x01\n\\b"é\\u00e9'})
+    assert from_bytes(to_bytes(model, raw_format)).attributes == model.attributes
+    booster = in_xgboost(model, raw_format)
+    booster.set_attr(note="C:\\users")
+    booster.feature_names = ["x", "y", "z"]
+    returned = from_bytes(booster.save_raw(raw_format))
+    assert (returned.attributes["note"], returned.schema.names) == ("C:\\users", ("x", "y", "z"))
+
+
+def test_the_file_name_chooses_the_format(tmp_path):
+    model = old("dart")
+    save(model, tmp_path / "model.JSON")
+    assert json.loads((tmp_path / "model.JSON").read_text())["version"] == [3, 4, 1]
+    with pytest.warns(UserWarning, match="UBJSON"):
+        save(model, tmp_path / "model.bin")
+    with pytest.warns(UserWarning, match="Unknown file format: `bin`. Using UBJSON"):
+        assert load(tmp_path / "model.bin").n_rounds == 2
+    with pytest.raises(XGBoostError, match="Unknown model format"):
+        to_bytes(model, "deprecated")
+    with pytest.raises(XGBoostError, match="No such file"):
+        load(tmp_path / "absent.json")
+    with pytest.raises(OSError, match="No such file"):
+        save(model, tmp_path / "absent" / "model.json")
