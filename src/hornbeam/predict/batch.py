@@ -24,7 +24,7 @@ _MOST_BYTES = 1 << 24  # of a tile; a model that needs more is walked
 _DEEP_TAILS_PER_TREE, _DEEP_TILES, _DEEP_BYTES = 64, 8, 1 << 19
 _BLOCK_TESTS = 4000  # a block has at least about this many tests of a tile, to be worth handing to a thread
 _SPARSE_FEATURES_PER_TREE = 40  # with more in use, binning absent cells costs more than walking
-_TILE_WORDS = TILE // 4
+_TILE_WORDS, _HALF = TILE // 4, TILE // 2
 
 
 class _Scoring(Struct):
@@ -38,24 +38,39 @@ class _Scoring(Struct):
     scratch: Scratch
 
 
-def _test_applier(lanes: int) -> Any:
+def _make_tests(lanes: int) -> tuple[Any, Any]:
+    """Kernels that apply a test of each kind to the exits of `lanes` rows."""
     words = lanes // 4
 
     @inline
-    def apply_test(test: Any, sets: I32, tile: I8, exits: Vector) -> Vector:
-        source = reinterpret(splat(test.source, words), np.int8)
-        target = reinterpret(splat(test.target, words), np.int8)
-        if test.column >= 0:
-            bound = reinterpret(splat(test.bound, words), np.int8)
-            return where((load(tile, test.column, lanes) > bound) & (exits == source), target, exits)
+    def spread(four_times: int) -> Vector:
+        return reinterpret(splat(np.int32(four_times), words), np.int8)
+
+    @inline
+    def test_bound(test: Any, tile: I8, exits: Vector) -> Vector:
+        goes_right = load(tile, test.column, lanes) > spread(test.bound)
+        return where(goes_right & (exits == spread(test.source)), spread(test.target), exits)
+
+    @inline
+    def test_set(test: Any, sets: I32, tile: I8, exits: Vector) -> Vector:
         column = -1 - test.column
         bits = pick_bytes(sets, test.bound, load(tile, column, lanes)) & load(tile, column + TILE, lanes)
-        return where((bits != 0) & (exits == source), target, exits)
+        return where((bits != 0) & (exits == spread(test.source)), spread(test.target), exits)
 
-    return apply_test
+    return test_bound, test_set
 
 
-_test_tile, _test_strip = _test_applier(TILE), _test_applier(STRIP)
+_test_half_bound, _test_half_set = _make_tests(_HALF)
+_test_strip_bound, _test_strip_set = _make_tests(STRIP)
+
+
+@inline
+def _test_strip(test: Any, sets: I32, strip: I8, exits: Vector) -> Vector:
+    return (
+        _test_strip_bound(test, strip, exits)
+        if test.column >= 0
+        else _test_strip_set(test, sets, strip, exits)
+    )
 
 
 @inline
@@ -66,10 +81,20 @@ def _tests_of(crowns: Crowns, tree: int) -> Any:
 
 @kernel
 def _find_exits(crowns: Crowns, tree: int, sets: I32, tile: I8, out: I8) -> None:
-    tests, exits = _tests_of(crowns, tree), splat(np.int8(0), TILE)
-    for index in range(len(tests)):
-        exits = _test_tile(tests[index], sets, tile, exits)
-    store(out, 0, exits)
+    """One tree for a whole tile. Without the halves and the loop per kind, LLVM runs out of mask registers."""
+    tests, upper_tile, index = _tests_of(crowns, tree), tile[_HALF:], 0
+    lower = upper = splat(np.int8(0), _HALF)
+    while index < len(tests):
+        while index < len(tests) and tests[index].column >= 0:
+            lower = _test_half_bound(tests[index], tile, lower)
+            upper = _test_half_bound(tests[index], upper_tile, upper)
+            index += 1
+        while index < len(tests) and tests[index].column < 0:
+            lower = _test_half_set(tests[index], sets, tile, lower)
+            upper = _test_half_set(tests[index], sets, upper_tile, upper)
+            index += 1
+    store(out, 0, lower)
+    store(out, _HALF, upper)
 
 
 @kernel

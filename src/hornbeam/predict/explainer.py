@@ -132,7 +132,6 @@ class Explainer:
             shares=self._shares,
             rules=_quadrature_rules(most_points),
             n_points=self._n_points,
-            most_points=most_points,
             depth=self._depth,
             rows=rows_of(table),
             background=dense_rows(np.empty((0, 0), np.float32))

@@ -7,8 +7,8 @@ import numpy as np
 from hornbeam.data.table import DenseTable, Table
 from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import owners_of
-from hornbeam.predict.shapes import check_background, check_margins, check_width, on_diagonal
 from hornbeam.predict.rows import Rows, dense_rows, rows_of
+from hornbeam.predict.shapes import check_background, check_margins, check_width, on_diagonal
 from hornbeam.predict.sharing import Scratch, Threads, run_blocks
 from hornbeam.runtime.compiler import task
 from hornbeam.runtime.spans import F32
@@ -81,7 +81,7 @@ class LinearPredictor:
         if background is not None:
             check_background(background, self.n_features)
             centre = self._present_values(background).mean(axis=0, dtype=np.float64)
-            values = values - centre
+            values = (values - centre).astype(np.float32)
             out[..., -1] += centre @ self._coefficients
         out[..., :-1] = values[:, None, :] * self._coefficients.T
         return out

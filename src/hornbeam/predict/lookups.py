@@ -27,7 +27,7 @@ def _by_register(builder: Any, vector: Any, lanes: int, function: Any) -> Any:
     ]
     while len(parts) > 1:
         order = range(2 * parts[0].type.count)
-        parts = [shuffle_lanes(builder, *parts[at : at + 2], order) for at in range(0, len(parts), 2)]
+        parts = [shuffle_lanes(builder, parts[at], parts[at + 1], order) for at in range(0, len(parts), 2)]
     return parts[0]
 
 

@@ -66,7 +66,7 @@ def _put_keys(keys: I32, place: int, stride: int, value: np.float32) -> None:
 def load_keys(rows: Rows, row: int, held_row: int, splits: Splits, keys: I32, stride: int) -> None:
     """Write a row's keys to `keys[slot * stride]`.
 
-    `held_row` is the row whose keys are there now, or -1. Knowing it, a sparse row costs only its stored cells.
+    `held_row` is the row whose keys are there now, or -1. Given one, a sparse row costs only its own cells.
     """
     features, places, values = splits.features, splits.places, rows.values
     row_starts, columns, absent = rows.row_starts, rows.columns, rows.absent

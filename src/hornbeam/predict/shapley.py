@@ -2,7 +2,7 @@
 
 On the path to a leaf, let each feature have `z`, the part of the cover that its splits let through, and `s`,
 which is 1 if the row satisfies them all and otherwise 0. With `F = (1 - t) z + t s` and `c = (s - z) / F`,
-the leaf gives feature `i` its value times the integral of `c[i] * product(F)` for `t` from 0 to 1, and gives a
+the leaf gives feature `i` its value times the integral of `c[i] * product(F)` for `t` from 0 to 1, and a
 pair half that of `c[i] * c[j] * product(F)`. These are polynomials, so a few Gauss-Legendre points are exact.
 
 One tour of a tree serves every leaf. An edge multiplies the product by the change in its feature's `F` on the
@@ -11,7 +11,7 @@ way down. On the way up it credits the feature with the change in `c`, times the
 Against a background row, an edge's share of the cover is 1 if that row takes it and otherwise 0.
 """
 
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 from numba import from_dtype
@@ -37,6 +37,7 @@ from hornbeam.runtime.vectors import Vector, bits_to_mask, load, mask_to_bits, m
 LANES = 16  # rows in a group
 MAX_POINTS = 32
 _POINT_LANES = 4
+_CELL = 2 * LANES  # a group's products at one point, then its sums
 
 # An edge's factors, each a run of `MAX_POINTS`. Rows that `pass` satisfy every split on its feature so far.
 # Those that `fail` did until this edge. For the rest, F changes by the edge's share and c stays.
@@ -47,7 +48,6 @@ _INVERSE, _C, _PASS_RATIO, _FAIL_RATIO, _PASS_CREDIT, _FAIL_CREDIT, _FACTORS = r
 # One edge of the current path. Edge 0 stands for the root, and for "no earlier edge on this feature".
 _EDGE = np.dtype([*((name, np.int32) for name in ("split", "side", "place", "earlier")), ("z", np.float32)])
 _EDGE_WORDS, _EDGE_TYPE = _EDGE.itemsize // 4, from_dtype(_EDGE)
-_Edges = Annotated[Any, _EDGE]
 
 
 class Explanation(Struct):
@@ -57,7 +57,6 @@ class Explanation(Struct):
     shares: F32
     rules: F32  # per number of points: the points, then their weights, each padded to `MAX_POINTS`
     n_points: I64  # per tree
-    most_points: int
     depth: int  # of the deepest tree
     rows: Rows
     background: Rows  # without rows when cover is to be used
@@ -94,12 +93,13 @@ def _going_right(splits: Splits, split: int, keys: I32, width: int, row: int) ->
 
 
 @inline
-def _set_factors(own: F32, earlier: F32, share: Any, earlier_z: Any, points: F32, n_points: int) -> None:
-    z, one = earlier_z * share, np.float32(1)
+def _set_factors(own: F32, earlier: F32, z: Any, scale: Any, points: F32, n_points: int) -> None:
+    """`earlier` belongs to the last edge on the same feature. The ratios include `scale`."""
+    one = np.float32(1)
     for at in range(0, n_points, _POINT_LANES):
         t = load(points, at, _POINT_LANES)
         lost = (one - t) * z
-        inverse, before = one / (lost + t), load(earlier, _INVERSE + at, _POINT_LANES)
+        inverse, before = one / (lost + t), load(earlier, _INVERSE + at, _POINT_LANES) * scale
         c, c_before = (one - z) * inverse, load(earlier, _C + at, _POINT_LANES)
         store(own, _INVERSE + at, inverse)
         store(own, _C + at, c)
@@ -127,120 +127,158 @@ def _ratio(factors: F32, point: int, passing: int, reaching: int, share: Any) ->
     return _by_case(passing, reaching, factors[_PASS_RATIO + point], factors[_FAIL_RATIO + point], share)
 
 
-@kernel
-def _credit_pairs(
-    edges: _Edges, depth: int, factors: F32, masks: U16, below: F32, n_points: int, n_groups: int, pairs: F32
+@inline
+def _mask_edge(splits: Splits, edge: Any, keys: I32, reaching: U16, passing: U16) -> bool:
+    """Find the rows that pass the edge, and say whether any does."""
+    any_passing, width = 0, len(passing) * LANES
+    for group in range(len(passing)):
+        # The right edge follows the left, whose masks are still here.
+        others = passing[group] if edge.side else _going_right(splits, edge.split, keys, width, group * LANES)
+        passing[group] = reaching[group] & ~others
+        any_passing |= passing[group]
+    return any_passing != 0
+
+
+@inline
+def _descend(
+    factors: F32, share: Any, reaching: U16, passing: U16, parent: F32, level: F32, n_points: int
 ) -> None:
-    """Pair the last edge with each edge above it. Overwrites `below`, the sums under that edge."""
-    edge, own = edges[depth], factors[depth * _FACTORS :]
-    for group in range(n_groups):
-        passing, reaching = masks[depth * n_groups + group], masks[edge.earlier * n_groups + group]
+    """A level holds, per group and point, the product down to an edge and then the sum below it."""
+    for group in range(len(passing)):
+        passes, reaches = passing[group], reaching[group]
         for point in range(n_points):
-            at = (group * n_points + point) * LANES
-            store(below, at, load(below, at, LANES) * _credit(own, point, passing, reaching))
-    for level in range(1, depth):
-        other, own = edges[level], factors[level * _FACTORS :]
-        if other.place == edge.place:
-            continue
-        out = pairs[_pair_of(other.place, edge.place) * n_groups * LANES :]
-        for group in range(n_groups):
-            passing, reaching = masks[level * n_groups + group], masks[other.earlier * n_groups + group]
-            total = splat(np.float32(0), LANES)
-            for point in range(n_points):
-                total += load(below, (group * n_points + point) * LANES, LANES) * _credit(
-                    own, point, passing, reaching
-                )
-            store(out, group * LANES, load(out, group * LANES, LANES) + total)
+            at = (group * n_points + point) * _CELL
+            store(level, at, load(parent, at, LANES) * _ratio(factors, point, passes, reaches, share))
+            store(level, at + LANES, splat(np.float32(0), LANES))
 
 
-@kernel
-def _tour(job: Explanation, tree: int, column: int, width: int, keys: I32, credits: F32, spare: I32) -> None:
+@inline
+def _ascend(
+    factors: F32,
+    share: Any,
+    reaching: U16,
+    passing: U16,
+    parent: F32,
+    level: F32,
+    n_points: int,
+    is_leaf: bool,
+    out: F32,
+) -> None:
+    """Credit the edge's feature. Each sum below the edge is replaced by its part of that credit."""
+    for group in range(len(passing)):
+        passes, reaches = passing[group], reaching[group]
+        total = load(out, group * LANES, LANES)
+        for point in range(n_points):
+            at = (group * n_points + point) * _CELL
+            if is_leaf:
+                below = load(parent, at, LANES) * _ratio(factors, point, passes, reaches, share)
+            else:
+                below = load(level, at + LANES, LANES)
+            credit = below * _credit(factors, point, passes, reaches)
+            store(parent, at + LANES, load(parent, at + LANES, LANES) + below)
+            store(level, at + LANES, credit)
+            total += credit
+        store(out, group * LANES, total)
+
+
+@inline
+def _credit_pair(factors: F32, reaching: U16, passing: U16, level: F32, n_points: int, out: F32) -> None:
+    """Pair an edge with one further down, whose `level` has been through `_ascend`."""
+    for group in range(len(passing)):
+        passes, reaches = passing[group], reaching[group]
+        total = load(out, group * LANES, LANES)
+        for point in range(n_points):
+            credit = load(level, (group * n_points + point) * _CELL + LANES, LANES)
+            total += credit * _credit(factors, point, passes, reaches)
+        store(out, group * LANES, total)
+
+
+@inline
+def _masks_of(masks: U16, edge: int, n_groups: int) -> U16:
+    return masks[edge * n_groups :][:n_groups]
+
+
+@inline
+def _tour(
+    job: Explanation, tree: int, column: int, n_points: int, width: int, keys: I32, credits: F32, spare: I32
+) -> None:
     """Add one tree's credits: a run of `width` per feature in use, then per pair of them."""
-    splits, n_points, n_groups, n_edges = job.splits, job.n_points[tree], width // LANES, job.depth + 1
-    steps, n_places, level_size = splits.steps, len(splits.features), n_points * width
-    points = job.rules[2 * MAX_POINTS * n_points :]
-    # Per edge and point: the product down to it, and the sum of leaf values times products below it.
-    room = n_edges * job.most_points * width
-    products, sums = view(spare, np.float32), view(spare[room:], np.float32)
-    factors, rest = view(spare[2 * room :], np.float32), spare[2 * room + n_edges * _FACTORS :]
-    edges, rest = view(rest, _EDGE_TYPE), rest[n_edges * _EDGE_WORDS :]
-    masks, last_edges = view(rest, np.uint16), rest[n_edges * n_groups :]
-    background = keys[KEYS * n_places * width :]
+    splits, n_groups, n_edges = job.splits, width // LANES, job.depth + 1
+    steps, n_places, level_size = splits.steps, len(splits.features), 2 * n_points * width
+    points, background = job.rules[2 * MAX_POINTS * n_points :], keys[KEYS * n_places * width :]
+    levels, spare = view(spare, np.float32), spare[n_edges * level_size :]
+    factors, spare = view(spare, np.float32), spare[n_edges * _FACTORS :]
+    edges, spare = view(spare, _EDGE_TYPE), spare[n_edges * _EDGE_WORDS :]
+    masks, last_edges = view(spare, np.uint16), spare[len(spare) - n_places :]
 
-    edges[0].z = 1
     for point in range(MAX_POINTS):
         factors[_INVERSE + point], factors[_C + point] = 1, 0
     for group in range(n_groups):
         masks[group] = (1 << LANES) - 1
         for point in range(n_points):
-            store(products, (group * n_points + point) * LANES, splat(points[MAX_POINTS + point], LANES))
-
-    depth = 1
-    edges[1].split, edges[1].side = splits.roots[tree], 0
-    is_descending = True
+            store(levels, (group * n_points + point) * _CELL, splat(points[MAX_POINTS + point], LANES))
+            store(levels, (group * n_points + point) * _CELL + LANES, splat(np.float32(0), LANES))
+    edges[0].z, edges[1].split, edges[1].side = 1, splits.roots[tree], 0
+    depth, is_new = 1, True
     while depth:
         edge, own = edges[depth], factors[depth * _FACTORS :]
-        split, side = np.int64(edge.split), np.int64(edge.side)
-        above, below = sums[(depth - 1) * level_size :], sums[depth * level_size :]
-        is_live = True
-        if is_descending:
-            place = place_of(steps, split)
-            earlier, share = last_edges[place], job.shares[2 * split + side]
+        split, side = edge.split, edge.side
+        if is_new and side == 0:
+            edge.place = place_of(steps, split)
+            edge.earlier = last_edges[edge.place]
+        place, earlier = edge.place, edge.earlier
+        reaching, passing = _masks_of(masks, earlier, n_groups), _masks_of(masks, depth, n_groups)
+        parent, level, out = (
+            levels[(depth - 1) * level_size :],
+            levels[depth * level_size :],
+            credits[place * width :],
+        )
+        share, is_live = job.shares[2 * split + side], True
+        if is_new:
             if job.background.n_rows:
                 share = np.float32(side_taken(steps, splits.sets, split, background, background, 0) == side)
-            edge.place, edge.earlier, edge.z = place, earlier, edges[earlier].z * share
-            any_passing = 0
-            for group in range(n_groups):
-                # The rows that pass the right edge are those that reached the left one and failed it.
-                others = (
-                    masks[depth * n_groups + group]
-                    if side
-                    else _going_right(splits, split, keys, width, group * LANES)
-                )
-                passing = masks[earlier * n_groups + group] & ~others
-                masks[depth * n_groups + group] = passing
-                any_passing |= passing
-            is_live = any_passing != 0 or edge.z != 0
-            link, parent = steps[WORDS * split + LEFT + side], products[(depth - 1) * level_size :]
+            edge.z, link = edges[earlier].z * share, steps[WORDS * split + LEFT + side]
+            is_live = _mask_edge(splits, edge, keys, reaching, passing) or edge.z != 0
+            scale = splits.leaf_values[~link * splits.leaf_width + column] if link < 0 else np.float32(1)
+            _set_factors(own, factors[earlier * _FACTORS :], edge.z, scale, points, n_points)
+            if is_live and link >= 0:
+                _descend(own, share, reaching, passing, parent, level, n_points)
+                last_edges[place] = depth
+                depth += 1
+                edges[depth].split, edges[depth].side = link, 0
+                continue
             if is_live:
-                _set_factors(own, factors[earlier * _FACTORS :], share, edges[earlier].z, points, n_points)
-                is_leaf = link < 0
-                scale = splits.leaf_values[~link * splits.leaf_width + column] if is_leaf else np.float32(1)
-                target = below if is_leaf else products[depth * level_size :]
-                for group in range(n_groups):
-                    passing, reaching = masks[depth * n_groups + group], masks[earlier * n_groups + group]
-                    for point in range(n_points):
-                        at = (group * n_points + point) * LANES
-                        store(below, at, splat(np.float32(0), LANES))
-                        store(
-                            target,
-                            at,
-                            load(parent, at, LANES) * _ratio(own, point, passing, reaching, share) * scale,
-                        )
-                if not is_leaf:
-                    last_edges[place] = depth
-                    depth += 1
-                    edges[depth].split, edges[depth].side = link, 0
-                    continue
-        if is_live:
-            earlier, out = np.int64(edge.earlier), credits[edge.place * width :]
-            last_edges[edge.place] = earlier
-            for group in range(n_groups):
-                passing, reaching = masks[depth * n_groups + group], masks[earlier * n_groups + group]
-                total = splat(np.float32(0), LANES)
-                for point in range(n_points):
-                    at = (group * n_points + point) * LANES
-                    leaves = load(below, at, LANES)
-                    store(above, at, load(above, at, LANES) + leaves)
-                    total += leaves * _credit(own, point, passing, reaching)
-                store(out, group * LANES, load(out, group * LANES, LANES) + total)
-            if job.wants_pairs:
-                _credit_pairs(
-                    edges, depth, factors, masks, below, n_points, n_groups, credits[n_places * width :]
+                _ascend(own, share * scale, reaching, passing, parent, level, n_points, True, out)
+        else:
+            _ascend(own, share, reaching, passing, parent, level, n_points, False, out)
+            last_edges[place] = earlier
+        for above in range(1, depth if job.wants_pairs and is_live else 0):
+            other = edges[above]
+            if other.place != place:
+                reaching, passing = (
+                    _masks_of(masks, other.earlier, n_groups),
+                    _masks_of(masks, above, n_groups),
                 )
-        is_descending = side == 0
-        edge.side = 1
+                out = credits[(n_places + _pair_of(other.place, place)) * width :]
+                _credit_pair(factors[above * _FACTORS :], reaching, passing, level, n_points, out)
+        is_new, edge.side = side == 0, 1
         depth -= side
+
+
+@kernel
+def _explain_tree(
+    job: Explanation, tree: int, column: int, width: int, keys: I32, credits: F32, spare: I32
+) -> None:
+    # A constant number of points lets the innermost loops unroll.
+    n_points = job.n_points[tree]
+    if n_points == 2:
+        _tour(job, tree, column, 2, width, keys, credits, spare)
+    elif n_points == 3:
+        _tour(job, tree, column, 3, width, keys, credits, spare)
+    elif n_points == 4:
+        _tour(job, tree, column, 4, width, keys, credits, spare)
+    else:
+        _tour(job, tree, column, n_points, width, keys, credits, spare)
 
 
 @kernel
@@ -278,7 +316,7 @@ def explain_block(job: Explanation, block: int, worker: int) -> None:
         for tree in range(len(splits.roots)):
             column = output - splits.outputs[tree]
             if 0 <= column < splits.leaf_width and splits.roots[tree] >= 0:
-                _tour(job, tree, column, width, keys, credits, scratch[n_credits + n_keys :])
+                _explain_tree(job, tree, column, width, keys, credits, scratch[n_credits + n_keys :])
     for row in range(count):
         first = ((start + row) * job.n_outputs + output) * (size * size if job.wants_pairs else size)
         _write_row(job, credits[row:], width, job.out[first:])

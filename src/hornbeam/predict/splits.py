@@ -72,18 +72,40 @@ def is_in_set(sets: I32, start: int, key: int) -> int:
 
 
 @inline
+def _numeric_side(steps: I32, split: int, numbers: Any, shift: int) -> int:
+    return where(numbers[steps[WORDS * split + SLOT] + shift] >= steps[WORDS * split + THRESHOLD], 1, 0)
+
+
+@inline
 def side_taken(steps: I32, sets: I32, split: int, numbers: Any, codes: I32, shift: int) -> int:
     """0 for left and 1 for right, for the row whose keys lie `shift` past their slots."""
-    slot, threshold = steps[WORDS * split + SLOT], steps[WORDS * split + THRESHOLD]
+    slot = steps[WORDS * split + SLOT]
     if slot >= 0:
-        return where(numbers[slot + shift] >= threshold, 1, 0)
-    return is_in_set(sets, threshold, codes[~slot + shift])
+        return _numeric_side(steps, split, numbers, shift)
+    return is_in_set(sets, steps[WORDS * split + THRESHOLD], codes[~slot + shift])
+
+
+@inline
+def _side_without_branch(steps: I32, sets: I32, split: int, numbers: Any, codes: I32, shift: int) -> int:
+    """`side_taken`, testing the split as both kinds. There must be a set, for numeric splits to look in."""
+    slot, threshold = steps[WORDS * split + SLOT], steps[WORDS * split + THRESHOLD]
+    if_set = slot >> 63
+    by_number = where(numbers[(slot & ~if_set) + shift] >= threshold, 1, 0)
+    by_set = is_in_set(sets, threshold & if_set, codes[(~slot & if_set) + shift] & if_set)
+    return by_set & if_set | by_number & ~if_set
 
 
 @inline
 def place_of(steps: I32, split: int) -> int:
     slot = steps[WORDS * split + SLOT]
     return maximum(slot, ~slot) // KEYS
+
+
+@inline
+def _step(steps: I32, links: I32, lane: int, side: int, walking: I32, kept: int) -> int:
+    link = steps[WORDS * links[lane] + LEFT + side]
+    links[lane], walking[kept] = link, lane
+    return kept + 1 + (link >> 63)
 
 
 @inline
@@ -99,13 +121,16 @@ def walk(steps: I32, sets: I32, numbers: Any, codes: I32, stride: int, links: I3
         count += 1 + (links[lane] >> 63)
     while count:
         kept = 0
-        for turn in range(count):
-            lane = walking[turn]
-            split = links[lane]
-            link = steps[WORDS * split + LEFT + side_taken(steps, sets, split, numbers, codes, lane * stride)]
-            links[lane] = link
-            walking[kept] = lane
-            kept += 1 + (link >> 63)
+        if len(sets):
+            for turn in range(count):
+                lane = walking[turn]
+                side = _side_without_branch(steps, sets, links[lane], numbers, codes, lane * stride)
+                kept = _step(steps, links, lane, side, walking, kept)
+        else:
+            for turn in range(count):
+                lane = walking[turn]
+                side = _numeric_side(steps, links[lane], numbers, lane * stride)
+                kept = _step(steps, links, lane, side, walking, kept)
         count = kept
 
 
