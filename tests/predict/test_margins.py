@@ -70,6 +70,12 @@ def test_engines_on_arbitrary_forests(seed, sizes, n_rows, n_features, n_categor
     assert_engines_match(forest, random_values(seed, n_rows, n_features, levels), 1)
 
 
+def test_threads_share_one_tile_of_a_large_model():
+    forest = random_forest(9, 5, [250] * 4)
+    forest = Forest.of(forest.trees * 45, [0] * 180, range(181))
+    assert_engines_match(forest, random_values(9, 330, 5), 1, (2, 5))
+
+
 @pytest.mark.parametrize("cover", [0, np.nan, np.inf, -1])
 def test_scoring_does_not_rely_on_cover(cover):
     forest = random_forest(2, 5, [900])

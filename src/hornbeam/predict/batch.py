@@ -23,6 +23,7 @@ _MOST_BYTES = 1 << 24  # of a tile; a model that needs more is walked
 # Tails are read at random, so several tiles pass through a tree while it is in the cache.
 _DEEP_TAILS_PER_TREE, _DEEP_TILES, _DEEP_BYTES = 64, 8, 1 << 19
 _BLOCK_TESTS = 4000  # a block has at least about this many tests of a tile, to be worth handing to a thread
+_TESTS_TO_SHARE_TILE = 40_000  # with more, one tile is enough work for several threads
 _SPARSE_FEATURES_PER_TREE = 40  # with more in use, binning absent cells costs more than walking
 _TILE_WORDS, _HALF = TILE // 4, TILE // 2
 
@@ -81,7 +82,7 @@ def _tests_of(crowns: Crowns, tree: int) -> Any:
 
 @kernel
 def _find_exits(crowns: Crowns, tree: int, sets: I32, tile: I8, out: I8) -> None:
-    """One tree for a whole tile. Without the halves and the loop per kind, LLVM runs out of mask registers."""
+    """One tree for a tile. Without the halves and the loop per kind, LLVM runs out of mask registers."""
     tests, upper_tile, index = _tests_of(crowns, tree), tile[_HALF:], 0
     lower = upper = splat(np.int8(0), _HALF)
     while index < len(tests):
@@ -206,11 +207,8 @@ class BatchEngine:
     def add_margins(self, table: Table, margins: F32, threads: Threads) -> None:
         splits, crowns = self._splits, self._crowns
         assert crowns is not None
-        n_tiles, pitch = -(-table.n_rows // TILE), self._plan.size + 4 * TILE * margins.shape[1]
-        at_once = 1
-        if n_tiles > 1 and len(crowns.tails) > _DEEP_TAILS_PER_TREE * len(splits.roots):
-            at_once = max(min(_DEEP_TILES, _DEEP_BYTES // pitch, n_tiles // count_threads(threads)), 1)
-        block_tiles = at_once * max(_BLOCK_TESTS // (at_once * (len(crowns.tests) + 100)), 1)
+        pitch = self._plan.size + 4 * TILE * margins.shape[1]
+        at_once, block_rows = self._divide_rows(crowns, table.n_rows, pitch, threads)
         job = partial(
             _Scoring,
             splits=splits,
@@ -219,7 +217,20 @@ class BatchEngine:
             rows=rows_of(table),
             margins=dense_rows(margins),
             tiles_at_once=at_once,
-            block_rows=block_tiles * TILE,
+            block_rows=block_rows,
         )
         words = _TILES + at_once * pitch // 4 + STRIP * len(splits.features)
-        run_blocks(_score_block, job, -(-n_tiles // block_tiles), words, threads)
+        run_blocks(_score_block, job, -(-table.n_rows // block_rows), words, threads)
+
+    @staticmethod
+    def _divide_rows(crowns: Crowns, n_rows: int, pitch: int, threads: Threads) -> tuple[int, int]:
+        """How many tiles a thread holds at once, and how many rows make a block."""
+        n_tests, at_once = len(crowns.tests), 1
+        if n_rows > STRIP and n_tests > _TESTS_TO_SHARE_TILE:
+            strips = -(-n_rows // (STRIP * count_threads(threads)))
+            if strips * STRIP < TILE:
+                return 1, strips * STRIP
+        if n_rows > TILE and len(crowns.tails) > _DEEP_TAILS_PER_TREE * len(crowns.crowns):
+            tiles_each = n_rows // (TILE * count_threads(threads))
+            at_once = max(min(_DEEP_TILES, _DEEP_BYTES // pitch, tiles_each), 1)
+        return at_once, TILE * at_once * max(_BLOCK_TESTS // (at_once * (n_tests + 100)), 1)
