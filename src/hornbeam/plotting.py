@@ -114,8 +114,6 @@ def to_graphviz(
     )
     if not -len(dumps) <= tree_idx < len(dumps):
         raise IndexError(f"tree_idx is {tree_idx}, but the model has {len(dumps)} trees.")
-    if not dumps[tree_idx].startswith("digraph"):
-        raise XGBoostError("A gblinear booster has no trees to draw.")
     return graphviz.Source(dumps[tree_idx])
 
 

@@ -18,7 +18,8 @@ CASES = {
     "forest": {"objective": "multi:softprob", "num_class": 3, "num_parallel_tree": 2, "subsample": 0.7},
     "dropout": {"one_drop": 1},
     "pruned": {"tree_method": "exact", "gamma": 20, "max_depth": 5},
-    "vector": {"multi_strategy": "multi_output_tree", "one_drop": 1},
+    "vector": {"multi_strategy": "multi_output_tree"},
+    "vector dropout": {"multi_strategy": "multi_output_tree", "one_drop": 1},
     "targets": {},
     "stump": {"gamma": 1e9},
     "empty": {},
@@ -56,7 +57,7 @@ def trained(case):
     labels = signal
     if "objective" in params:
         labels = np.digitize(signal, [4, 6]) if "num_class" in params else signal > 5
-    if case in ("vector", "targets"):
+    if case in ("vector", "vector dropout", "targets"):
         labels = np.outer(signal, [1, -1, 2, 3])
     matrix = xgboost.DMatrix(table, labels, nthread=1)
     with warnings.catch_warnings(action="ignore"):

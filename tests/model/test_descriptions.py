@@ -1,4 +1,4 @@
-import json
+import shutil
 
 import numpy as np
 import pytest
@@ -22,11 +22,12 @@ def both(case):
 def test_dumps_equal_xgboosts(case, dump_format):
     booster, model = both(case)
     for with_stats in (False, True):
+        if (case, dump_format) == ("linear", "dot"):
+            with pytest.raises(XGBoostError, match="not supported"):
+                dumps.get_dump(model, "", with_stats, dump_format)
+            continue
         ours = dumps.get_dump(model, "", with_stats, dump_format)
-        if (case, dump_format) == ("vector", "json"):  # XGBoost shortens long leaves, which is not JSON
-            assert all(json.loads(dump)["children"] for dump in ours)
-        else:
-            assert ours == booster.get_dump("", with_stats, dump_format)
+        assert ours == booster.get_dump("", with_stats, dump_format)
 
 
 @pytest.mark.parametrize("dump_format", ["text", "json", "dot"])
@@ -60,7 +61,8 @@ def test_importances_equal_xgboosts(case):
 @pytest.mark.parametrize("case", [case for case in CASES if case != "linear"])
 def test_node_tables_equal_xgboosts(case):
     booster, model = both(case)
-    pd.testing.assert_frame_equal(summaries.trees_to_dataframe(model), booster.trees_to_dataframe())
+    expected = booster.trees_to_dataframe().astype({"Category": object})
+    pd.testing.assert_frame_equal(summaries.trees_to_dataframe(model), expected)
 
 
 def test_split_value_histograms_equal_xgboosts():
@@ -107,3 +109,11 @@ def test_graphs_take_styles():
     assert all(part in source for part in ("rankdir=LR", 'color="#123456"', 'shape="box"', 'size="5,5"'))
     with pytest.warns(FutureWarning), pytest.raises(ValueError, match="num_trees"):
         plotting.to_graphviz(booster, tree_idx=1, num_trees=2)
+
+
+def test_trees_are_drawn_on_axes():
+    pytest.importorskip("graphviz")
+    figure = pytest.importorskip("matplotlib.figure").Figure()
+    if not shutil.which("dot"):
+        pytest.skip("Graphviz is not installed")
+    assert plotting.plot_tree(Described("frame"), ax=figure.subplots(), with_stats=True).images

@@ -11,7 +11,7 @@ from hornbeam.model import jsontext, ubjson
 from hornbeam.model.document import Records
 from hornbeam.model.dumps import get_dump
 from hornbeam.model.formats import from_bytes, load, save, to_bytes
-from tests.model.support import CASES, FIXTURES, OLD_FILES, margins, oracle, trained
+from tests.model.support import CASES, FIXTURES, OLD_FILES, document, margins, oracle, trained
 
 each_format = pytest.mark.parametrize("raw_format", ["json", "ubj"])
 EPOCH = 1_760_000_000.0
@@ -49,7 +49,7 @@ def test_models_pass_to_and_from_xgboost(case, raw_format):
     returned.set_attr(hornbeam=None)
     if case == "pruned":  # what pruned nodes held is not kept
         assert returned.get_dump(with_stats=True) == booster.get_dump(with_stats=True)
-    else:
+    elif case != "linear":  # nor are the intercepts that a linear model never uses
         assert json.loads(returned.save_raw("json")) == json.loads(booster.save_raw("json"))
     assert to_bytes(from_bytes(to_bytes(model, raw_format))) == to_bytes(model)
 
@@ -58,16 +58,14 @@ def test_models_pass_to_and_from_xgboost(case, raw_format):
 @pytest.mark.parametrize(
     "case", ["plain", "frame", "binary", "forest", "dropout", "pruned", "vector", "targets"]
 )
-def test_treelite_predicts_the_same(case, raw_format):
+def test_treelite_predicts_the_same(tmp_path, case, raw_format):
     treelite = pytest.importorskip("treelite")
     booster, matrix, rows = trained(case)
-    content = to_bytes(from_bytes(booster.save_raw()), raw_format)
-    frontend = treelite.frontend
-    loaded = (
-        frontend.from_xgboost_ubjson(content)
-        if raw_format == "ubj"
-        else frontend.from_xgboost_json(content.decode())
-    )
+    model = from_bytes(booster.save_raw())
+    # Treelite takes categories as codes only, from XGBoost too.
+    path = tmp_path / f"model.{raw_format}"
+    save(replace(model, schema=replace(model.schema, categories={})), path)
+    loaded = treelite.frontend.load_xgboost_model(path)
     scores = treelite.gtil.predict(loaded, rows, nthread=1).squeeze()
     np.testing.assert_allclose(scores, booster.predict(matrix), atol=1e-5)
 
@@ -106,7 +104,8 @@ def test_integer_categories_keep_their_type(dtype, raw_format):
     assert from_bytes(to_bytes(model, raw_format)).schema.categories == categories
     returned = in_xgboost(model, raw_format)
     returned.set_attr(hornbeam=None)
-    assert from_bytes(returned.save_raw(raw_format)).schema.categories == categories
+    if dtype != "uint64":  # XGBoost loads values beyond int64, but does not save them
+        assert from_bytes(returned.save_raw(raw_format)).schema.categories == categories
 
 
 def with_everything(name):
@@ -151,7 +150,7 @@ def test_xgboost_scores_offsets_at_float32_resolution():
     booster = in_xgboost(model, "ubj")
     scores = booster.inplace_predict(rows + np.array([EPOCH, 0, 0]))
     np.testing.assert_allclose(scores, margins(model, rows)[:, 0] + model.base_score, atol=1e-6)
-    assert "f0<1760000000.295" in get_dump(model)[0]
+    assert "f0<1760000000.33" in get_dump(model)[0]
     with pytest.warns(UserWarning, match="changed after hornbeam saved it"):
         assert not from_bytes(booster[:1].save_raw()).schema.offsets
 
@@ -181,3 +180,13 @@ def test_the_file_name_chooses_the_format(tmp_path):
         load(tmp_path / "absent.json")
     with pytest.raises(OSError, match="No such file"):
         save(model, tmp_path / "absent" / "model.json")
+
+
+def test_categories_that_xgboost_garbled_are_dropped_with_a_warning():
+    root, numeric = document(), {"offsets": [], "values": []}
+    garbled = {"offsets": [0, 1, 2, 4], "values": [112, -61, -87, 98]}  # what 3.3 writes for p, é and bb
+    root["learner"]["gradient_booster"]["model"]["cats"]["enc"] = [numeric, numeric, garbled]
+    with pytest.warns(UserWarning, match="feature 2.*codes"):
+        schema = from_bytes(json.dumps(root).encode()).schema
+    assert schema.categorical[2]
+    assert not schema.categories

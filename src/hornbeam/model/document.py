@@ -97,7 +97,7 @@ def integer(parent: dict[str, Any], name: str, low: int, high: int, default: int
     require(value is not None, f"{name} is absent")
     if isinstance(value, str) and len(value) < 20 and value.isascii() and value.isdigit():
         value = int(value)
-    if not isinstance(value, int) or not low <= value <= high:
+    if type(value) is not int or not low <= value <= high:
         raise invalid(f"{name} must be an integer from {low} to {high}, not {reprlib.repr(value)}")
     return value
 

@@ -14,7 +14,7 @@ from hornbeam.model.labels import Label, label_features
 from hornbeam.model.model import LinearWeights, Model
 from hornbeam.model.tree import NODE, Tree
 
-_Node: Any = namedtuple("_Node", NODE.names)  # type: ignore[misc]
+_Node = namedtuple("_Node", NODE.names or ())  # type: ignore[misc]
 
 
 def get_dump(
@@ -50,7 +50,7 @@ def walk(tree: Tree) -> Iterator[tuple[int, Any, int]]:
     nodes, pending = tree.nodes.tolist(), [(0, 0)]
     while pending:
         index, depth = pending.pop()
-        node = _Node._make(nodes[index])
+        node: Any = _Node._make(nodes[index])
         yield index, node, depth
         if node.left >= 0:
             pending += (node.right, depth + 1), (node.left, depth + 1)
@@ -62,6 +62,7 @@ def split_categories(tree: Tree, node: Any) -> list[int]:
 
 class _Text:
     longest_vector: float = 3
+    rounds_integers = True
 
     def __init__(self, labels: dict[int, Label], with_stats: bool, styles: str) -> None:
         self.labels, self.with_stats = labels, with_stats
@@ -82,9 +83,9 @@ class _Text:
         label = self.labels[node.feature]
         if label.type == "c":
             raise XGBoostError(f"{label.name} is categorical in the feature map, but its split is numerical.")
-        value = float(label.shown_thresholds(node.value))
-        if label.type == "int" and abs(value) < 2**63:
-            return str(int(value))
+        value = label.absolute(node.value)
+        if label.type == "int" and self.rounds_integers and math.isfinite(value):
+            return str(math.ceil(value))
         return repr(value) if label.offset and math.isfinite(value) else self.number(value)
 
     def is_bare(self, node: Any) -> bool:
@@ -110,7 +111,10 @@ class _Text:
             else:
                 yes, no, missing = split_branches(node, self.labels[node.feature])
                 body = f"[{self.condition(tree, node)}] yes={yes},no={no}"
-                body += "" if self.is_bare(node) else f",missing={missing}"
+                if self.is_bare(node):
+                    depth = 0  # XGBoost does not indent these
+                else:
+                    body += f",missing={missing}"
             yield "\t" * depth + f"{index}:{body}{self.statistics(node, ',{}={}')}\n"
 
 
@@ -149,6 +153,8 @@ class _Json(_Text):
 
 
 class _Dot(_Text):
+    rounds_integers = False
+
     def __init__(self, labels: dict[int, Label], with_stats: bool, styles: str) -> None:
         super().__init__(labels, with_stats, styles)
         try:
@@ -191,6 +197,8 @@ def _quoted(value: Any) -> str:
 
 
 def _dump_linear(linear: LinearWeights, dump_format: str) -> str:
+    if dump_format == "dot":
+        raise XGBoostError("The dump_format `dot` is not supported by gblinear, which has no trees to draw.")
     bias, weights = (
         [f"{value:g}" for value in np.ravel(part)] for part in (linear.bias, linear.coefficients)
     )

@@ -36,9 +36,8 @@ def encode(document: Any) -> bytes:
 
 def shortest_decimals(values: F32) -> F64:
     """The float64 numbers with the fewest digits that round to `values`, so that they print briefly."""
-    wide = values.astype(np.float64)
-    brief = wide
     with np.errstate(all="ignore"):
+        brief = wide = values.astype(np.float64)
         exponents = np.floor(np.log10(np.abs(wide)))
         scale = 10.0 ** np.where(np.isfinite(exponents), 8 - exponents, 0)
         for _ in range(4):  # nine digits always do, and six cover all that need fewer

@@ -1,8 +1,8 @@
 """What features are called in dumps and importances: by the model's schema, or by a feature map file."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +10,6 @@ from hornbeam.data.schema import FEATURE_TYPES
 from hornbeam.errors import XGBoostError
 from hornbeam.files import PathLike
 from hornbeam.model.model import Model
-from hornbeam.runtime.spans import F64
 
 
 @dataclass(frozen=True)
@@ -23,17 +22,16 @@ class Label:
     def is_indicator(self) -> bool:
         return self.type == "i"
 
-    def shown_thresholds(self, thresholds: F64) -> F64:
-        """Thresholds in the user's units, and whole for an integer feature."""
-        shifted = thresholds + self.offset if self.offset else thresholds
-        return np.ceil(shifted) if self.type == "int" else shifted
+    def absolute(self, thresholds: Any) -> Any:
+        """Thresholds in the user's units."""
+        return thresholds + self.offset if self.offset else thresholds
 
 
 def label_features(model: Model, fmap: PathLike = "") -> dict[int, Label]:
     """A label for each feature that the model uses, in feature order."""
-    names, types = _read_feature_map(fmap) if os.fspath(fmap) else (None, None)
-    if not names:
-        names, types = model.schema.names, model.schema.feature_types
+    names, types = model.schema.names, model.schema.feature_types
+    if fmap:
+        names, types = _read_feature_map(fmap)
     flat = model.forest.flat
     used = range(model.n_features) if model.linear else np.unique(flat.nodes["feature"][flat.splits]).tolist()
     if names and used and used[-1] >= len(names):
@@ -48,7 +46,7 @@ def label_features(model: Model, fmap: PathLike = "") -> dict[int, Label]:
     }
 
 
-def _read_feature_map(fmap: PathLike) -> tuple[list[str], list[str]]:
+def _read_feature_map(fmap: PathLike) -> tuple[tuple[str, ...], tuple[str, ...]]:
     try:
         lines = Path(fmap).expanduser().read_text("utf-8").split("\n")
     except (OSError, UnicodeDecodeError) as error:
@@ -65,4 +63,4 @@ def _read_feature_map(fmap: PathLike) -> tuple[list[str], list[str]]:
             )
         names.append(fields[1])
         types.append(fields[2])
-    return names, types
+    return tuple(names), tuple(types)

@@ -39,6 +39,10 @@ class Model:
     classes: Any = None  # a classifier's labels, as any JSON value
     trained_with_base_margin: bool = False
 
+    def __post_init__(self) -> None:
+        if self.linear:  # XGBoost starts every output of a linear model from the first one's intercept
+            object.__setattr__(self, "base_score", self.base_score[:1].repeat(len(self.base_score)))
+
     @property
     def n_outputs(self) -> int:
         return max(self.num_class, self.num_target, 1)

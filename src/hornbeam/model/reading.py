@@ -21,7 +21,9 @@ Object = dict[str, Any]
 
 def read_model(document: Object) -> Model:
     # XGBoost's pickles wrap the model, beside its configuration.
-    learner = member(member(document, "Model", dict, document), "learner", dict)
+    document = member(document, "Model", dict, document)
+    learner = member(document, "learner", dict)
+    version = numbers(document.get("version", []), "version", np.int32).tolist()
     shape = member(learner, "learner_model_param", dict)
     n_features = integer(shape, "num_feature", 0, MAX_FEATURES)
     num_class = integer(shape, "num_class", 0, MAX_OUTPUTS, 0)
@@ -42,7 +44,7 @@ def read_model(document: Object) -> Model:
         forest = _read_forest(body, weights, n_features, n_outputs)
 
     names, types = strings(learner, "feature_names"), strings(learner, "feature_types")
-    categories = read_recoder(member(body, "cats", dict, {}), n_features)
+    categories = read_recoder(member(body, "cats", dict, {}), n_features, version)
     attributes = dict(member(learner, "attributes", dict, {}))
     require(all(isinstance(value, str) for value in attributes.values()), "attributes must be strings")
     entry = attributes.pop(PRIVATE_ATTRIBUTE, None)

@@ -1,5 +1,6 @@
 """The `cats` object of a model file: each feature's category values, in the order of their codes."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
@@ -7,37 +8,51 @@ from typing import Any
 import numpy as np
 
 from hornbeam.data.categories import INTEGER_TYPES, Categories
-from hornbeam.model.document import integer, invalid, member, numbers, require
+from hornbeam.model.document import integer, member, numbers, require
 from hornbeam.model.forest import starts_of
 
 _FIRST_INTEGER_TYPE = 9  # the number of the first of `INTEGER_TYPES`
 _AS_SIGNED = bytes(byte ^ 0x80 for byte in range(256))  # XGBoost orders strings by their signed bytes
 
 
-def read_recoder(cats: dict[str, Any], n_features: int) -> dict[int, Categories]:
-    """Categories by feature. The file's search index is not needed."""
+def read_recoder(cats: dict[str, Any], n_features: int, version: list[int]) -> dict[int, Categories]:
+    """Categories by feature, from a file of XGBoost `version`. The file's search index is not needed."""
     entries = member(cats, "enc", list, [])
     require(len(entries) in (0, n_features), "cats must have an entry for each feature")
     require(all(isinstance(entry, dict) for entry in entries), "cats.enc must be a list of objects")
     categories = {}
     for feature, entry in enumerate(entries):
-        found = _read_strings(entry) if "offsets" in entry else _read_integers(entry)
+        found = _read_strings(entry, feature, version) if "offsets" in entry else _read_integers(entry)
         if found and found.values:
             categories[feature] = found
     return categories
 
 
-def _read_strings(entry: dict[str, Any]) -> Categories | None:
+def _read_strings(entry: dict[str, Any], feature: int, version: list[int]) -> Categories | None:
     if all(isinstance(part, list | np.ndarray) and not len(part) for part in entry.values()):
         return None  # a numeric feature, as most are
     offsets = numbers(entry["offsets"], "cats.enc.offsets", np.int32).tolist() or [0]
     text = numbers(entry.get("values"), "cats.enc.values", np.int8).tobytes()
     is_in_order = offsets[0] == 0 and offsets[-1] == len(text) and offsets == sorted(offsets)
     require(is_in_order, "cats.enc.offsets do not divide its values")
+    parts = [text[start:stop] for start, stop in pairwise(offsets)]
+    if text.isascii():
+        return Categories(tuple(map(bytes.decode, parts)))
+
+    # Before 3.4, XGBoost measured a pandas column's categories in characters but cut them as bytes.
     try:
-        return Categories(tuple(text[start:stop].decode() for start, stop in pairwise(offsets)))
-    except UnicodeDecodeError:
-        raise invalid("a category is not UTF-8") from None
+        found = Categories(tuple(map(bytes.decode, parts)))
+    except ValueError:
+        found = None
+    if found is None or version < [3, 4]:
+        outcome = (
+            "They are unreadable, so this feature must be given with the codes that it had in training."
+            if found is None
+            else "Check them with get_categories(), as a value that is not among them counts as missing."
+        )
+        message = f"XGBoost before 3.4 garbles non-ASCII categories, which feature {feature} has. {outcome}"
+        warnings.warn(message, UserWarning, stacklevel=2)
+    return found
 
 
 def _read_integers(entry: dict[str, Any]) -> Categories:

@@ -26,8 +26,9 @@ def get_score(model: Model, fmap: PathLike = "", importance_type: str = "weight"
     """Importance by name, for the features in use. A linear model with several outputs gives lists."""
     if importance_type not in _IMPORTANCE_TYPES:
         raise XGBoostError(
-            f"Unknown feature importance type {importance_type!r}: importance_type is one of {_IMPORTANCE_TYPES}."
+            f"Unknown feature importance type {importance_type!r}. Use one of {_IMPORTANCE_TYPES}."
         )
+    scores: Any
     if model.linear:
         if importance_type != "weight":
             raise XGBoostError("gblinear only has `weight` as importance_type.")
@@ -85,7 +86,8 @@ def get_split_value_histogram(
             nodes = flat.nodes[flat.splits[flat.nodes["feature"][flat.splits] == index]]
             if nodes["category_count"].any():
                 raise XGBoostError(f"A split value histogram doesn't support categorical splits: {feature}.")
-            values = label.shown_thresholds(nodes["value"].astype(np.float64))
+            values = label.absolute(nodes["value"].astype(np.float64))
+            values = np.ceil(values) if label.type == "int" else values
     values = values[np.isfinite(values)]
     n_distinct = len(np.unique(values))
     counts, edges = np.histogram(values, max(1, n_distinct if bins is None else min(n_distinct, bins)))
