@@ -1,0 +1,81 @@
+"""What every metric offers, and the registry of metrics by name."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from hornbeam.data.targets import Targets
+from hornbeam.errors import XGBoostError
+from hornbeam.objectives import Objective
+from hornbeam.objectives.labels import require_shape
+from hornbeam.params import Params
+from hornbeam.runtime.spans import F32
+from hornbeam.runtime.team import Team
+
+# Scores the arrays that it was bound to, as they are now.
+Evaluation = Callable[[Team], float]
+
+METRICS: dict[str, type["Metric"]] = {}
+
+
+class Metric(ABC):
+    """A score of predictions. A subclass that sets `family`, the name before any `@`, is registered."""
+
+    family: ClassVar[str]
+    maximize: ClassVar[bool] = False
+    reads_margins: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        if "family" in vars(cls):
+            METRICS[cls.family] = cls
+
+    def __init__(self, suffix: str, params: Params, objective: Objective) -> None:
+        self.params, self.objective = params, objective
+        self.name = self.family + suffix
+        self.configure(suffix)
+
+    def configure(self, suffix: str) -> None:
+        """Read what follows the family in the name."""
+        if suffix:
+            raise XGBoostError(f"Unknown metric function {self.name}: {self.family} takes no argument.")
+
+    def number_in(self, suffix: str, meaning: str) -> float:
+        """The number of a suffix such as `@0.5`. The metric's name takes its shortest form."""
+        try:
+            number = float(suffix[1:]) if suffix.startswith("@") else math.nan
+        except ValueError:
+            number = math.nan
+        if not math.isfinite(number):
+            raise XGBoostError(f"eval_metric {self.name} must be in format {self.family}@{meaning}.")
+        self.name = f"{self.family}@{number:g}"
+        return number
+
+    def bind(self, targets: Targets, margins: F32) -> Evaluation:
+        """Prepare to score `margins`, which are outputs by rows, whenever the result is called."""
+        require_shape(margins, (len(margins), targets.n_rows), "margins", self.name)
+        if targets.n_rows == 0:
+            return lambda team: math.nan
+        if self.reads_margins:
+            return self.prepare(targets, margins)
+        predictions, refresh = self.objective.link.bind(margins)
+        score = self.prepare(targets, predictions)
+
+        def evaluate(team: Team) -> float:
+            refresh(team)
+            return score(team)
+
+        return evaluate
+
+    @abstractmethod
+    def prepare(self, targets: Targets, predictions: F32) -> Evaluation:
+        """`bind`, for at least one row, and predictions that are brought up to date before each call."""
+
+    def single_output(self, predictions: F32) -> F32:
+        if len(predictions) != 1:
+            raise XGBoostError(f"{self.name} scores one output, but the model has {len(predictions)}.")
+        return predictions[0]
+
+    def to_config(self) -> dict[str, Any]:
+        """The metric's entry in `save_config`."""
+        return {"name": self.name}

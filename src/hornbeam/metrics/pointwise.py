@@ -1,0 +1,192 @@
+"""Metrics that are weighted means over rows and outputs."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from hornbeam.data.targets import Targets
+from hornbeam.errors import XGBoostError
+from hornbeam.metrics.base import Evaluation, Metric
+from hornbeam.objectives.labels import label_columns, row_weights
+from hornbeam.objectives.links import EPSILON
+from hornbeam.objectives.pointwise import bind_means, rows_job
+from hornbeam.objectives.sums import mean
+from hornbeam.runtime.compiler import inline
+from hornbeam.runtime.maths import exp, log, log1p
+from hornbeam.runtime.spans import F32
+from hornbeam.runtime.vectors import Vector, convert, mask_to_bits, maximum, sqrt, where
+
+SMALLEST_PROBABILITY = 1e-16
+
+
+class PointwiseMetric(Metric):
+    formula: ClassVar[Any]  # a static method that gives each row's loss; see `objectives.pointwise`
+    constants: Sequence[Any] = ()  # one list for all outputs, or a list for each
+
+    def labels(self, targets: Targets, n_outputs: int) -> F32:
+        labels = label_columns(targets, self.name)
+        if len(labels) != n_outputs:
+            raise XGBoostError(
+                f"label and prediction size not match: {self.name} got {len(labels)} label columns for "
+                f"{n_outputs} outputs. For several classes, use merror or mlogloss."
+            )
+        return labels
+
+    def label_term(self, labels: F32, weights: F32 | None) -> float:
+        """The part of the mean that depends on the labels alone."""
+        return 0.0
+
+    def finish(self, mean_loss: float) -> float:
+        return mean_loss
+
+    def prepare(self, targets: Targets, predictions: F32) -> Evaluation:
+        labels, weights = self.labels(targets, len(predictions)), row_weights(targets)
+        means = bind_means(self.formula, rows_job(predictions, labels, weights, self.constants, self.name))
+        offset, n_outputs = self.label_term(labels, weights), len(predictions)
+        return lambda team: self.finish(sum(means(team)) / n_outputs + offset)
+
+
+@inline
+def residual(prediction: Vector, label: Vector) -> Vector:
+    """In float64, where its square cannot overflow."""
+    return convert(prediction, np.float64) - convert(label, np.float64)
+
+
+class RootMeanSquaredError(PointwiseMetric):
+    family = "rmse"
+
+    def finish(self, mean_loss: float) -> float:
+        return math.sqrt(mean_loss)
+
+    @staticmethod
+    @inline
+    def formula(prediction: Vector, label: Vector, constants: F32) -> Vector:
+        error = residual(prediction, label)
+        return error * error
+
+
+class RootMeanSquaredLogError(RootMeanSquaredError):
+    family = "rmsle"
+
+    @staticmethod
+    @inline
+    def formula(prediction: Vector, label: Vector, constants: F32) -> Vector:
+        error = residual(log1p(maximum(EPSILON - 1.0, prediction)), log1p(label))
+        return error * error
+
+
+class MeanAbsoluteError(PointwiseMetric):
+    family = "mae"
+
+    @staticmethod
+    @inline
+    def formula(prediction: Vector, label: Vector, constants: F32) -> Vector:
+        return abs(residual(prediction, label))
+
+
+class MeanAbsolutePercentageError(PointwiseMetric):
+    family = "mape"
+
+    @staticmethod
+    @inline
+    def formula(prediction: Vector, label: Vector, constants: F32) -> Vector:
+        return abs((prediction - label) / label)
+
+
+class MeanPseudoHuberError(PointwiseMetric):
+    family = "mphe"
+
+    def configure(self, suffix: str) -> None:
+        super().configure(suffix)
+        self.constants = (self.params.huber_slope,)
+
+    @staticmethod
+    @inline
+    def formula(prediction: Vector, label: Vector, constants: F32) -> Vector:
+        error = residual(prediction, label)
+        ratio = error / constants[0]
+        return error * error / (sqrt(1.0 + ratio * ratio) + 1.0)  # no cancellation for small errors
+
+
+class LogLoss(PointwiseMetric):
+    family = "logloss"
+
+    @staticmethod
+    @inline
+    def formula(prediction: Vector, label: Vector, constants: F32) -> Vector:
+        is_positive = label != 0.0
+        main = log(maximum(SMALLEST_PROBABILITY, where(is_positive, prediction, 1.0 - prediction)))
+        if mask_to_bits(is_positive & (label != 1.0)) == 0:  # hard labels need one logarithm
+            return -main
+        other = log(maximum(SMALLEST_PROBABILITY, 1.0 - prediction))
+        return -(label * main + (1.0 - label) * other)
+
+
+class ErrorRate(PointwiseMetric):
+    family = "error"
+
+    def configure(self, suffix: str) -> None:
+        threshold = self.number_in(suffix, "threshold") if suffix else 0.5
+        self.constants = (threshold,)
+        if threshold == 0.5:
+            self.name = self.family
+
+    @staticmethod
+    @inline
+    def formula(prediction: Vector, label: Vector, constants: F32) -> Vector:
+        return where(prediction > constants[0], 1.0 - label, label)
+
+
+class PoissonLoss(PointwiseMetric):
+    family = "poisson-nloglik"
+
+    def label_term(self, labels: F32, weights: F32 | None) -> float:
+        from scipy.special import gammaln
+
+        return sum(mean(gammaln(column.astype(np.float64) + 1), weights) for column in labels) / len(labels)
+
+    @staticmethod
+    @inline
+    def formula(prediction: Vector, label: Vector, constants: F32) -> Vector:
+        rate = maximum(SMALLEST_PROBABILITY, convert(prediction, np.float64))
+        return rate - convert(label, np.float64) * log(rate)
+
+
+class TweedieLoss(PointwiseMetric):
+    family = "tweedie-nloglik"
+
+    def configure(self, suffix: str) -> None:
+        power = self.number_in(suffix, "rho")
+        if not 1 <= power < 2:
+            raise XGBoostError(f"eval_metric {self.name}: the variance power must be in [1, 2).")
+        self.constants = (1 - power, 2 - power)
+
+    @staticmethod
+    @inline
+    def formula(prediction: Vector, label: Vector, constants: F32) -> Vector:
+        margin = log(prediction)
+        # At a power of 1 the first integral is a logarithm: Poisson's loss.
+        integral = margin if constants[0] == 0 else exp(margin * constants[0]) / constants[0]
+        return exp(margin * constants[1]) / constants[1] - where(label == 0.0, 0.0, label * integral)
+
+
+class GammaDeviance(PointwiseMetric):
+    family = "gamma-deviance"
+
+    @staticmethod
+    @inline
+    def formula(prediction: Vector, label: Vector, constants: F32) -> Vector:
+        ratio = (label + EPSILON) / (prediction + EPSILON)
+        return 2.0 * (ratio - 1.0 - log(ratio))
+
+
+class GammaLoss(PointwiseMetric):
+    family = "gamma-nloglik"
+
+    @staticmethod
+    @inline
+    def formula(prediction: Vector, label: Vector, constants: F32) -> Vector:
+        floored = maximum(EPSILON, prediction)
+        return label / floored + log(floored)

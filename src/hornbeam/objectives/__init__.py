@@ -1,0 +1,35 @@
+"""Losses to minimise. Importing a module of objectives registers them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from hornbeam.errors import XGBoostError
+from hornbeam.objectives import binary, multiclass, regression  # noqa: F401
+from hornbeam.objectives.base import OBJECTIVES, Objective
+from hornbeam.params import Params
+
+__all__ = ["OBJECTIVES", "Objective", "make_objective", "parameters_in_block"]
+
+_OLD_NAMES = {"reg:linear": "reg:squarederror"}
+
+
+def _find(name: str) -> type[Objective]:
+    found = OBJECTIVES.get(_OLD_NAMES.get(name, name))
+    if found is None:
+        raise XGBoostError(
+            f"Unknown objective function: `{name}`. Choose from {', '.join(sorted(OBJECTIVES))}."
+        )
+    return found
+
+
+def make_objective(params: Params, block: Mapping[str, Any] | None = None) -> Objective:
+    """The objective that `params` names. `block` is an earlier `to_block()`, to carry on from."""
+    objective = _find(params.objective)(params)
+    if block:
+        objective.restore(block)
+    return objective
+
+
+def parameters_in_block(name: str, block: Mapping[str, Any]) -> dict[str, Any]:
+    """The parameters that a model file holds for its objective, not yet checked."""
+    return _find(name).parameters_in(block)

@@ -1,0 +1,131 @@
+"""What every objective offers, and the registry of objectives by name."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from hornbeam.data.targets import Targets
+from hornbeam.errors import XGBoostError
+from hornbeam.objectives.labels import label_columns, require_shape, row_weights
+from hornbeam.objectives.links import EPSILON, Link
+from hornbeam.objectives.sums import mean, total
+from hornbeam.params import PARAMETERS, Params
+from hornbeam.runtime.spans import F32
+from hornbeam.runtime.team import Team
+
+# Called with the round's number, it fills the bound gradients from the bound margins.
+GradientStep = Callable[[Team, int], None]
+
+SMALLEST_HESSIAN = 1e-16
+UNSET = "4294967295"  # how files spell a count that was not given
+
+OBJECTIVES: dict[str, type["Objective"]] = {}
+
+
+class Objective(ABC):
+    """A loss to minimise. A subclass that sets `name` is registered under it."""
+
+    name: ClassVar[str]
+    default_metric: str
+    link: ClassVar[Link] = Link()
+    # The objective's block in a model file, and the parameters that it holds.
+    block_name: ClassVar[str | None] = None
+    block_parameters: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            OBJECTIVES[cls.name] = cls
+
+    def __init__(self, params: Params) -> None:
+        self.params = params
+
+    def n_outputs(self, targets: Targets) -> int:
+        if self.params.num_class > 1:
+            return self.params.num_class
+        n_columns = 1 if targets.labels is None else len(targets.labels)
+        return n_columns if n_columns > 1 else max(self.params.num_target, 1)
+
+    def check(self, targets: Targets) -> None:
+        """Raise unless the objective can be trained on these targets."""
+        self.check_labels(targets)
+        if targets.weights is not None and targets.n_rows and not targets.weights.any():
+            raise XGBoostError(
+                "`weight` is zero everywhere: weights must contain at least one non-zero value."
+            )
+
+    def check_labels(self, targets: Targets) -> None:
+        n_columns, n_outputs = len(label_columns(targets, self.name)), self.n_outputs(targets)
+        if n_columns != n_outputs:
+            raise XGBoostError(
+                f"Invalid shape of labels: {self.name} needs a column of `label` for each output, but there "
+                f"are {n_columns} and `num_class` or `num_target` asks for {n_outputs}."
+            )
+
+    def estimate_base_score(self, targets: Targets, team: Team) -> F32:
+        """The intercept of each output, as a prediction. By default the mean label."""
+        weights = row_weights(targets)
+        return np.array([mean(column, weights) for column in label_columns(targets, self.name)], np.float32)
+
+    def newton_step(self, targets: Targets, team: Team, start: F32) -> F32:
+        """The margins one Newton step away from the constant margins `start`."""
+        margins = np.repeat(start[:, None], targets.n_rows, axis=1)
+        gradients = np.empty((*margins.shape, 2), np.float32)
+        self.bind(targets, margins, gradients)(team, 0)
+        steps = [total(pairs[:, 0]) / (total(pairs[:, 1]) or EPSILON) for pairs in gradients]
+        return (start - np.array(steps)).astype(np.float32)
+
+    def base_score_by_step(self, targets: Targets, team: Team) -> F32:
+        """The prediction one Newton step away from a margin of zero."""
+        start = np.zeros(self.n_outputs(targets), np.float32)
+        return self.transform(self.newton_step(targets, team, start)[None])[0]
+
+    def to_margin(self, base_score: F32) -> F32:
+        return self.link.invert(np.asarray(base_score, np.float32))
+
+    def transform(self, margins: F32, team: Team | None = None) -> F32:
+        """What `predict` returns for margins that are rows by outputs: always two-dimensional.
+
+        `link.apply` differs only where this gives classes and that gives probabilities.
+        """
+        return self.link.apply(margins, team)
+
+    def max_delta_step(self, targets: Targets) -> float:
+        """The bound on leaf weights when the user gave none. Zero is no bound."""
+        return 0.0
+
+    def bind(self, targets: Targets, margins: F32, gradients: F32) -> GradientStep:
+        """Prepare to compute `gradients` (outputs by rows by 2) from `margins` (outputs by rows)."""
+        self.check(targets)
+        shape = (self.n_outputs(targets), targets.n_rows)
+        require_shape(margins, shape, "margins (one for each column of labels)", self.name)
+        require_shape(gradients, (*shape, 2), "gradients", self.name)
+        return self.prepare(targets, margins, gradients)
+
+    @abstractmethod
+    def prepare(self, targets: Targets, margins: F32, gradients: F32) -> GradientStep:
+        """`bind`, after the checks."""
+
+    def to_block(self) -> dict[str, Any]:
+        """The model file's `objective` object, without its name."""
+        return parameter_block(self.block_name, self.block_parameters, self.params)
+
+    def restore(self, block: Mapping[str, Any]) -> None:  # noqa: B027
+        """Take up what `to_block` saved besides parameters. Most objectives have no such state."""
+
+    @classmethod
+    def parameters_in(cls, block: Mapping[str, Any]) -> dict[str, Any]:
+        saved = block.get(cls.block_name or "", {})
+        if not isinstance(saved, Mapping):
+            raise XGBoostError(f"The model's `{cls.block_name}` must be an object.")
+        return {key: saved[key] for key in cls.block_parameters if saved.get(key, UNSET) != UNSET}
+
+
+def parameter_block(name: str | None, parameters: tuple[str, ...], params: Params) -> dict[str, Any]:
+    """Parameters as XGBoost's files hold them: as text, in a named object."""
+    values = {key: getattr(params, key) for key in parameters}
+    texts = {
+        key: UNSET if each is None else PARAMETERS[key].kind.format(each) for key, each in values.items()
+    }
+    return {} if name is None else {name: texts}

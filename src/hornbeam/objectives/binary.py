@@ -1,0 +1,71 @@
+"""Losses for labels between zero and one."""
+
+from collections.abc import Callable
+from typing import ClassVar
+
+import numpy as np
+
+from hornbeam.data.targets import Targets
+from hornbeam.objectives.base import SMALLEST_HESSIAN
+from hornbeam.objectives.labels import label_columns, require_labels
+from hornbeam.objectives.links import Link, Logit
+from hornbeam.objectives.pointwise import PointwiseObjective, PositiveWeighted
+from hornbeam.runtime.compiler import inline
+from hornbeam.runtime.maths import sigmoid
+from hornbeam.runtime.spans import F32
+from hornbeam.runtime.team import Team
+from hornbeam.runtime.vectors import Vector, maximum, where
+
+
+class _UnitLabels(PointwiseObjective):
+    def check_labels(self, targets: Targets) -> None:
+        super().check_labels(targets)
+        labels = label_columns(targets, self.name)
+        require_labels(labels, (labels >= 0) & (labels <= 1), "in [0, 1]", self.name)
+
+
+class Logistic(_UnitLabels, PositiveWeighted):
+    name = "binary:logistic"
+    default_metric = "logloss"
+    link: ClassVar[Link] = Logit()
+
+    @staticmethod
+    @inline
+    def formula(margin: Vector, label: Vector, constants: F32) -> tuple[Vector, Vector]:
+        probability = sigmoid(margin)
+        return probability - label, maximum(probability * (1.0 - probability), SMALLEST_HESSIAN)
+
+
+class LogisticRegression(Logistic):
+    name = "reg:logistic"
+    default_metric = "rmse"
+
+
+class RawLogistic(Logistic):
+    name = "binary:logitraw"
+    link = Link()
+
+
+class Hinge(_UnitLabels):
+    name = "binary:hinge"
+    default_metric = "error"
+
+    class _Step(Link):
+        def apply(self, margins: F32, team: Team | None = None) -> F32:
+            return (margins > 0).astype(np.float32)
+
+        def bind(self, margins: F32) -> tuple[F32, Callable[[Team], object]]:
+            predictions = np.empty_like(margins)
+            return predictions, lambda team: np.greater(margins, 0, out=predictions)
+
+    link = _Step()
+
+    def estimate_base_score(self, targets: Targets, team: Team) -> F32:
+        return self.base_score_by_step(targets, team)
+
+    @staticmethod
+    @inline
+    def formula(margin: Vector, label: Vector, constants: F32) -> tuple[Vector, Vector]:
+        sign = 2.0 * label - 1.0
+        is_inside = margin * sign < 1.0
+        return where(is_inside, -sign, 0.0), where(is_inside, np.float32(1), np.float32(SMALLEST_HESSIAN))

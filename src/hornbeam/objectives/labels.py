@@ -1,0 +1,58 @@
+"""Reading and checking targets, for objectives and metrics alike. `user` is the name that errors give."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.data.targets import Targets
+from hornbeam.errors import XGBoostError
+from hornbeam.runtime.spans import F32
+
+
+def label_columns(targets: Targets, user: str) -> F32:
+    if targets.labels is None and targets.n_rows == 0:
+        return np.zeros((1, 0), np.float32)
+    if targets.labels is None or targets.labels.shape[1:] != (targets.n_rows,):
+        raise XGBoostError(
+            f"Invalid shape of labels: {user} needs a `label` for each of {targets.n_rows} rows."
+        )
+    return targets.labels
+
+
+def single_label(targets: Targets, user: str) -> F32:
+    labels = label_columns(targets, user)
+    if len(labels) != 1:
+        raise XGBoostError(
+            f"Invalid shape of labels: multi-output is not supported by {user}, "
+            f"but `label` has {len(labels)} columns."
+        )
+    return labels[0]
+
+
+def require_labels(labels: F32, valid: NDArray[np.bool_], rule: str, user: str) -> None:
+    if not valid.all():
+        raise XGBoostError(f"label must be {rule} for {user}, but one is {labels[~valid][0]:g}.")
+
+
+def class_labels(targets: Targets, n_classes: int, user: str) -> F32:
+    labels = single_label(targets, user)
+    valid = (labels >= 0) & (labels < n_classes) & (labels == np.floor(labels))
+    require_labels(labels, valid, f"in [0, num_class), as discrete values, with num_class={n_classes},", user)
+    return labels
+
+
+def row_weights(targets: Targets) -> F32 | None:
+    """A weight for each row. A query's weight goes to all its rows."""
+    weights, starts = targets.weights, targets.query_starts
+    is_per_query = weights is not None and starts is not None and len(weights) == len(starts) - 1
+    if weights is None or (len(weights) == targets.n_rows and not is_per_query):
+        return weights
+    targets.check_weight_count()
+    return targets.row_weights()
+
+
+def require_shape(array: NDArray[Any], shape: tuple[int, ...], what: str, user: str) -> None:
+    """The last check before a kernel is trusted with the array."""
+    if array.shape != shape:
+        raise XGBoostError(f"Invalid shape of {what} for {user}: expected {shape}, got {array.shape}.")

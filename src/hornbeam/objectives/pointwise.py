@@ -1,0 +1,198 @@
+"""The drivers that run a formula of one row over all rows: one for gradients and one for means.
+
+A formula is an `@inline` kernel of `(margins, labels, constants)`. The first two are vectors of float32, and
+the third is a span of float32 that belongs to the output. Drivers apply the weights.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from hornbeam.data.targets import Targets
+from hornbeam.objectives.base import GradientStep, Objective
+from hornbeam.objectives.blocks import (
+    BLOCK_ROWS,
+    LANES,
+    block_of,
+    block_scratch,
+    count_blocks,
+    load_rows,
+    store_rows,
+)
+from hornbeam.objectives.labels import label_columns, require_shape, row_weights
+from hornbeam.objectives.sums import ACCUMULATOR_WORDS, accumulate, read_accumulator, total_weight
+from hornbeam.runtime.compiler import Task, inline, task
+from hornbeam.runtime.spans import F32, I64
+from hornbeam.runtime.structs import EMPTY, Struct
+from hornbeam.runtime.team import Team
+from hornbeam.runtime.vectors import convert, store, where, zip_lanes
+
+Formula = Callable[[Any, Any, Any], Any]
+
+
+class RowsJob(Struct):
+    """Arrays are outputs by rows. A stride of zero shares one column among the outputs."""
+
+    n_rows: int
+    n_outputs: int
+    margins: F32
+    labels: F32
+    label_stride: int
+    weights: F32
+    weight_stride: int
+    constants: F32
+    n_constants: int
+    upper_labels: F32 = EMPTY
+    gradients: F32 = EMPTY
+    accumulators: I64 = EMPTY
+
+
+def rows_job(margins: F32, labels: F32, weights: F32 | None, constants: Any, user: str) -> RowsJob:
+    """Labels, weights and constants are each either shared, or have a row for every output."""
+    n_outputs, n_rows = margins.shape
+
+    def stride(array: F32, what: str) -> int:
+        is_shared = array.ndim == 1 or len(array) == 1
+        require_shape(array, (*array.shape[:-1], n_rows) if is_shared else margins.shape, what, user)
+        return 0 if is_shared else n_rows
+
+    constants = np.asarray(constants, np.float32)
+    return RowsJob(
+        n_rows=n_rows,
+        n_outputs=n_outputs,
+        margins=margins,
+        labels=labels,
+        label_stride=stride(labels, "labels"),
+        weights=EMPTY if weights is None else weights,
+        weight_stride=0 if weights is None else stride(weights, "weights"),
+        constants=np.broadcast_to(constants, (n_outputs, constants.shape[-1])).copy(),
+        n_constants=constants.shape[-1],
+    )
+
+
+@inline
+def read_label(labels: F32, upper_labels: F32, row: int) -> Any:
+    return load_rows(labels, row)
+
+
+@inline
+def read_interval(labels: F32, upper_labels: F32, row: int) -> Any:
+    return load_rows(labels, row), load_rows(upper_labels, row)
+
+
+@inline
+def store_gradients(gradients: F32, row: int, weights: F32, gradient: Any, hessian: Any) -> None:
+    """Weight a vector of rows and write their pairs. Empty weights are all one."""
+    if len(weights):
+        weight = load_rows(weights, row)
+        gradient, hessian = gradient * weight, hessian * weight
+    store_rows(gradients, 2 * row, zip_lanes(gradient, hessian))
+
+
+@functools.cache
+def gradient_task(formula: Formula, read: Formula) -> Task:
+    @task
+    def compute_gradients(job: RowsJob, block: int, worker: int) -> None:
+        n_rows = job.n_rows
+        upper_labels = block_of(job.upper_labels, 0, n_rows, block)
+        for output in range(job.n_outputs):
+            margins = block_of(job.margins, output * n_rows, n_rows, block)
+            labels = block_of(job.labels, output * job.label_stride, n_rows, block)
+            weights = block_of(job.weights, output * job.weight_stride, n_rows, block)
+            constants = job.constants[output * job.n_constants :]
+            first = 2 * (output * n_rows + block * BLOCK_ROWS)
+            gradients = job.gradients[first : first + 2 * len(margins)]
+            for row in range(0, len(margins), LANES):
+                gradient, hessian = formula(
+                    load_rows(margins, row), read(labels, upper_labels, row), constants
+                )
+                store_gradients(gradients, row, weights, gradient, hessian)
+
+    return compute_gradients
+
+
+@functools.cache
+def _sum_task(formula: Formula, read: Formula) -> Task:
+    @task
+    def sum_rows(job: RowsJob, block: int, worker: int) -> None:
+        n_rows = job.n_rows
+        terms = block_scratch(np.float64)
+        upper_labels = block_of(job.upper_labels, 0, n_rows, block)
+        weights = block_of(job.weights, 0, n_rows, block)
+        for output in range(job.n_outputs):
+            margins = block_of(job.margins, output * n_rows, n_rows, block)
+            labels = block_of(job.labels, output * job.label_stride, n_rows, block)
+            constants = job.constants[output * job.n_constants :]
+            for row in range(0, len(margins), LANES):
+                value = formula(load_rows(margins, row), read(labels, upper_labels, row), constants)
+                term = convert(value, np.float64)
+                if len(weights):
+                    weight = convert(load_rows(weights, row), np.float64)
+                    term = where(weight == 0.0, 0.0, term * weight)
+                store(terms, row, term)
+            accumulate(job.accumulators[output * ACCUMULATOR_WORDS :], terms[: len(margins)])
+
+    return sum_rows
+
+
+def bind_means(formula: Formula, job: RowsJob, read: Formula = read_label) -> Callable[[Team], list[float]]:
+    """A function that gives each output's weighted mean of the formula, which may return float64."""
+    work, blocks = _sum_task(formula, read), count_blocks(job.n_rows)
+    accumulators = job.accumulators = np.zeros((job.n_outputs, ACCUMULATOR_WORDS), np.int64)
+    weight = total_weight(job.weights, job.n_rows) or math.nan
+
+    def means(team: Team) -> list[float]:
+        accumulators.fill(0)
+        team.run(work, job, blocks)
+        return [read_accumulator(words) / weight for words in accumulators.tolist()]
+
+    return means
+
+
+def gradient_step(work: Task, job: RowsJob, gradients: F32) -> GradientStep:
+    job.gradients = gradients
+    blocks = count_blocks(job.n_rows)
+    return lambda team, round_index: team.run(work, job, blocks)
+
+
+class PointwiseObjective(Objective):
+    """An objective in which a row's gradient and Hessian depend on its own margin and label."""
+
+    formula: ClassVar[Any]  # a static method that gives (gradient, Hessian)
+
+    def constants(self, targets: Targets) -> Sequence[Any]:
+        """The formula's constants: one list for all outputs, or a list for each."""
+        return ()
+
+    def weights(self, targets: Targets) -> F32 | None:
+        return row_weights(targets)
+
+    def make_job(self, targets: Targets, margins: F32) -> RowsJob:
+        labels = label_columns(targets, self.name)
+        return rows_job(margins, labels, self.weights(targets), self.constants(targets), self.name)
+
+    def prepare(self, targets: Targets, margins: F32, gradients: F32) -> GradientStep:
+        work = gradient_task(self.formula, read_label)
+        return gradient_step(work, self.make_job(targets, margins), gradients)
+
+
+class PositiveWeighted(PointwiseObjective):
+    """An objective that takes `scale_pos_weight`."""
+
+    block_name = "reg_loss_param"
+    block_parameters = ("scale_pos_weight",)
+
+    def weights(self, targets: Targets) -> F32 | None:
+        weights, scale = row_weights(targets), np.float32(self.params.scale_pos_weight)
+        if scale == 1:
+            return weights
+        factors = np.where(label_columns(targets, self.name) == 1, scale, np.float32(1))
+        return factors if weights is None else factors * weights
+
+    def estimate_base_score(self, targets: Targets, team: Team) -> F32:
+        if self.params.scale_pos_weight == 1:
+            return super().estimate_base_score(targets, team)
+        return self.base_score_by_step(targets, team)

@@ -1,0 +1,96 @@
+"""Sums whose bits do not depend on the order of the terms, or on how they were grouped.
+
+Kernels cut each term into digits of 32 bits at fixed binary positions, and add the digits as integers. Only
+the top three positions that any term reached count, which keeps at least 64 bits of the largest term.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.objectives.blocks import LANES, load_rows
+from hornbeam.runtime.compiler import kernel
+from hornbeam.runtime.intrinsics import atomic_add, atomic_read, compare_and_swap
+from hornbeam.runtime.spans import F32, F64, I64
+from hornbeam.runtime.vectors import max_lane, maximum, reinterpret, splat, sum_lanes
+
+# An accumulator's words: the top position in use, counts of non-finite sums, then one digit per position.
+_TOP, _POSITIVE_INFINITY, _NEGATIVE_INFINITY, _DIGITS = 0, 1, 2, 3
+ACCUMULATOR_WORDS = 72
+_LARGEST_TERM = 1e280
+_CHUNK = 1 << 15
+
+
+@kernel
+def accumulate(accumulator: I64, terms: F64) -> None:
+    """Add terms to an accumulator, which other threads may be adding to."""
+    largest = plain = splat(0.0, LANES)
+    for start in range(0, len(terms), LANES):
+        term = load_rows(terms, start)
+        largest = maximum(abs(term), largest)
+        plain += term
+    bound, rough = max_lane(largest), sum_lanes(plain)
+    if bound > _LARGEST_TERM or rough != rough:
+        atomic_add(accumulator, _POSITIVE_INFINITY, not rough < 0)
+        atomic_add(accumulator, _NEGATIVE_INFINITY, not rough > 0)
+        return
+    top = maximum(((reinterpret(bound, np.int64) >> 52) + 52) >> 5, 2)
+    # Adding 1.5 times a power of two rounds a term to that position and leaves the digit in the low bits.
+    high_bits = (32 * top + 1) << 52 | 1 << 51
+    middle_bits, low_bits = high_bits - (32 << 52), high_bits - (64 << 52)
+    high, middle = reinterpret(high_bits, np.float64), reinterpret(middle_bits, np.float64)
+    high_sum = middle_sum = low_sum = splat(0, LANES)
+    for start in range(0, len(terms), LANES):
+        term = load_rows(terms, start)
+        high_sum += reinterpret(term + high, np.int64) - high_bits
+        term -= (term + high) - high
+        middle_sum += reinterpret(term + middle, np.int64) - middle_bits
+        term -= (term + middle) - middle
+        low_sum += reinterpret(term + reinterpret(low_bits, np.float64), np.int64) - low_bits
+    atomic_add(accumulator, _DIGITS + top, sum_lanes(high_sum))
+    atomic_add(accumulator, _DIGITS + top - 1, sum_lanes(middle_sum))
+    atomic_add(accumulator, _DIGITS + top - 2, sum_lanes(low_sum))
+    seen = atomic_read(accumulator, _TOP)
+    while seen < top and not compare_and_swap(accumulator, _TOP, seen, top):
+        seen = atomic_read(accumulator, _TOP)
+
+
+def read_accumulator(words: list[int]) -> float:
+    if words[_POSITIVE_INFINITY] or words[_NEGATIVE_INFINITY]:
+        return (math.inf if words[_POSITIVE_INFINITY] else 0) - (math.inf if words[_NEGATIVE_INFINITY] else 0)
+    lowest = max(words[_TOP] - 2, 0)
+    low, middle, high = words[_DIGITS + lowest : _DIGITS + lowest + 3]
+    return math.ldexp((high << 64) + (middle << 32) + low, 32 * lowest - 1074)
+
+
+def total(values: NDArray[Any], weights: F32 | None = None) -> float:
+    """The weighted sum of a flat array, to 47 bits of its largest term. It needs no compiling."""
+
+    def terms(start: int) -> F64:
+        chunk = values[start : start + _CHUNK].astype(np.float64)
+        return chunk if weights is None else np.multiply(chunk, weights[start : start + _CHUNK], out=chunk)
+
+    starts = range(0, len(values), _CHUNK)
+    largest = float(np.max([np.abs(terms(start)).max() for start in starts], initial=0))
+    if not math.isfinite(largest):
+        return sum(float(terms(start).sum()) for start in starts)
+    shift = min(47 - math.frexp(largest)[1], 1000)
+    units = sum(int(np.rint(terms(start) * 2.0**shift).astype(np.int64).sum()) for start in starts)
+    return math.ldexp(units, -shift)
+
+
+def total_weight(weights: F32 | None, n_rows: int) -> float:
+    return float(n_rows) if weights is None else total(weights)
+
+
+def mean(values: NDArray[Any], weights: F32 | None = None) -> float:
+    """The weighted mean, or zero if nothing has weight."""
+    return total(values, weights) / (total_weight(weights, len(values)) or 1.0)
+
+
+def summable(weights: F32) -> F64:
+    """The weights, rounded just enough that any float64 sum of some of them is exact."""
+    unit = 2.0 ** (math.frexp(weights.max(initial=0))[1] + len(weights).bit_length() - 53)
+    return np.rint(weights.astype(np.float64) / unit) * unit
