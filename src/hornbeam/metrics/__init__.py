@@ -1,7 +1,7 @@
 """Scores of predictions. Importing a module of metrics registers them."""
 
 from hornbeam.errors import XGBoostError
-from hornbeam.metrics import multiclass, pointwise  # noqa: F401
+from hornbeam.metrics import curves, multiclass, pointwise, ranking, survival  # noqa: F401
 from hornbeam.metrics.base import METRICS, Metric
 from hornbeam.objectives import Objective
 from hornbeam.params import Params

@@ -9,9 +9,11 @@ import numpy as np
 from hornbeam.data.targets import Targets
 from hornbeam.errors import XGBoostError
 from hornbeam.metrics.base import Evaluation, Metric
-from hornbeam.objectives.labels import label_columns, row_weights
+from hornbeam.objectives.labels import label_columns, row_weights, single_label
 from hornbeam.objectives.links import EPSILON
 from hornbeam.objectives.pointwise import bind_means, rows_job
+from hornbeam.objectives.quantiles import Expectile, Quantile, read_levels
+from hornbeam.objectives.robust import PseudoHuber
 from hornbeam.objectives.sums import mean
 from hornbeam.runtime.compiler import inline
 from hornbeam.runtime.maths import exp, log, log1p
@@ -97,6 +99,7 @@ class MeanAbsolutePercentageError(PointwiseMetric):
 
 class MeanPseudoHuberError(PointwiseMetric):
     family = "mphe"
+    block_owner = PseudoHuber
 
     def configure(self, suffix: str) -> None:
         super().configure(suffix)
@@ -190,3 +193,41 @@ class GammaLoss(PointwiseMetric):
     def formula(prediction: Vector, label: Vector, constants: F32) -> Vector:
         floored = maximum(EPSILON, prediction)
         return label / floored + log(floored)
+
+
+class _LevelledLoss(PointwiseMetric):
+    """One label against an output for each level."""
+
+    def configure(self, suffix: str) -> None:
+        super().configure(suffix)
+        levels = read_levels(self.params, f"{self.family}_alpha", f"The metric {self.name}")
+        self.constants = [(level,) for level in levels]
+
+    def labels(self, targets: Targets, n_outputs: int) -> F32:
+        if n_outputs != len(self.constants):
+            raise XGBoostError(
+                f"`{self.family}_alpha` has {len(self.constants)} levels for {n_outputs} outputs."
+            )
+        return single_label(targets, self.name)[None]
+
+
+class QuantileLoss(_LevelledLoss):
+    family = "quantile"
+    block_owner = Quantile
+
+    @staticmethod
+    @inline
+    def formula(prediction: Vector, label: Vector, constants: F32) -> Vector:
+        error, level = residual(prediction, label), np.float64(constants[0])
+        return error * where(error >= 0.0, 1.0 - level, -level)
+
+
+class ExpectileLoss(_LevelledLoss):
+    family = "expectile"
+    block_owner = Expectile
+
+    @staticmethod
+    @inline
+    def formula(prediction: Vector, label: Vector, constants: F32) -> Vector:
+        error, level = residual(prediction, label), np.float64(constants[0])
+        return error * error * where(error >= 0.0, 1.0 - level, level)

@@ -29,7 +29,7 @@ class Objective(ABC):
 
     name: ClassVar[str]
     default_metric: str
-    link: ClassVar[Link] = Link()
+    link: Link = Link()
     # The objective's block in a model file, and the parameters that it holds.
     block_name: ClassVar[str | None] = None
     block_parameters: ClassVar[tuple[str, ...]] = ()
@@ -109,7 +109,15 @@ class Objective(ABC):
 
     def to_block(self) -> dict[str, Any]:
         """The model file's `objective` object, without its name."""
-        return parameter_block(self.block_name, self.block_parameters, self.params)
+        return self.parameter_block(self.params)
+
+    @classmethod
+    def parameter_block(cls, params: Params) -> dict[str, Any]:
+        values = {key: getattr(params, key) for key in cls.block_parameters}
+        texts = {
+            key: UNSET if each is None else PARAMETERS[key].kind.format(each) for key, each in values.items()
+        }
+        return {} if cls.block_name is None else {cls.block_name: texts}
 
     def restore(self, block: Mapping[str, Any]) -> None:  # noqa: B027
         """Take up what `to_block` saved besides parameters. Most objectives have no such state."""
@@ -120,12 +128,3 @@ class Objective(ABC):
         if not isinstance(saved, Mapping):
             raise XGBoostError(f"The model's `{cls.block_name}` must be an object.")
         return {key: saved[key] for key in cls.block_parameters if saved.get(key, UNSET) != UNSET}
-
-
-def parameter_block(name: str | None, parameters: tuple[str, ...], params: Params) -> dict[str, Any]:
-    """Parameters as XGBoost's files hold them: as text, in a named object."""
-    values = {key: getattr(params, key) for key in parameters}
-    texts = {
-        key: UNSET if each is None else PARAMETERS[key].kind.format(each) for key, each in values.items()
-    }
-    return {} if name is None else {name: texts}

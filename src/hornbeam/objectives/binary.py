@@ -1,7 +1,6 @@
 """Losses for labels between zero and one."""
 
 from collections.abc import Callable
-from typing import ClassVar
 
 import numpy as np
 
@@ -27,7 +26,7 @@ class _UnitLabels(PointwiseObjective):
 class Logistic(_UnitLabels, PositiveWeighted):
     name = "binary:logistic"
     default_metric = "logloss"
-    link: ClassVar[Link] = Logit()
+    link: Link = Logit()
 
     @staticmethod
     @inline

@@ -5,6 +5,7 @@ the top three positions that any term reached count, which keeps at least 64 bit
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -94,3 +95,15 @@ def summable(weights: F32) -> F64:
     """The weights, rounded just enough that any float64 sum of some of them is exact."""
     unit = 2.0 ** (math.frexp(weights.max(initial=0))[1] + len(weights).bit_length() - 53)
     return np.rint(weights.astype(np.float64) / unit) * unit
+
+
+def label_quantiles(labels: F32, weights: F32 | None, levels: Sequence[float]) -> F32:
+    """Without weights, interpolated at level * (n + 1); with them, the first label to reach that share."""
+    if not len(labels):
+        return np.zeros(len(levels), np.float32)
+    if weights is None:
+        return np.quantile(labels.astype(np.float64), levels, method="weibull").astype(np.float32)
+    order = np.argsort(labels)
+    order = order[weights[order] > 0]
+    reached = np.cumsum(summable(weights[order]))
+    return labels[order[np.searchsorted(reached, reached[-1] * np.array(levels))]]

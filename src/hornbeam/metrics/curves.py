@@ -1,0 +1,245 @@
+"""Metrics of the curve that a falling threshold traces: AUC, AUCPR and AMS."""
+
+import math
+import warnings
+
+import numpy as np
+
+from hornbeam.data.targets import Targets
+from hornbeam.errors import XGBoostError
+from hornbeam.metrics.base import Evaluation, Metric
+from hornbeam.objectives.blocks import BLOCK_ROWS, LANES, block_of, count_blocks, load_rows
+from hornbeam.objectives.labels import (
+    class_labels,
+    label_columns,
+    require_labels,
+    require_shape,
+    row_weights,
+    single_label,
+)
+from hornbeam.objectives.queries import ROW_BITS, Queries, places_by_label, rank_query, read_queries, sort_key
+from hornbeam.objectives.sums import total
+from hornbeam.runtime.compiler import inline, kernel, task
+from hornbeam.runtime.intrinsics import count_ones
+from hornbeam.runtime.maths import log1p
+from hornbeam.runtime.spans import F32, F64, I64, view
+from hornbeam.runtime.structs import EMPTY, Struct
+from hornbeam.runtime.team import Team
+from hornbeam.runtime.vectors import mask_to_bits, minimum, where
+
+_EVERY_LABEL = -1
+
+
+class _CurveJob(Struct):
+    scores: F32
+    keys: I64
+    labels: F32 = EMPTY
+    weights: F32 = EMPTY
+    positive_class: int = _EVERY_LABEL  # or else a label is the share of its row that is positive
+    area: float = 0.0
+    positives: float = 0.0
+
+
+@task
+def _make_keys(job: _CurveJob, block: int, worker: int) -> None:
+    scores, keys = block_of(job.scores, 0, len(job.keys), block), block_of(job.keys, 0, len(job.keys), block)
+    for row in range(len(keys)):
+        keys[row] = sort_key(scores[row], block * BLOCK_ROWS + row)
+
+
+def _sort_rows(job: _CurveJob, team: Team) -> None:
+    team.run(_make_keys, job, count_blocks(len(job.keys)))
+    job.keys.sort()
+
+
+@inline
+def _masses(labels: F32, weights: F32, positive_class: int, row: int) -> tuple[float, float]:
+    """The row's weight as a positive and as a negative."""
+    label = np.float64(labels[row])
+    share = label if positive_class == _EVERY_LABEL else np.float64(label == positive_class)
+    weight = np.float64(weights[row]) if len(weights) else 1.0
+    return share * weight, (1.0 - share) * weight
+
+
+@task
+def _roc_area(job: _CurveJob, index: int, worker: int) -> None:
+    keys, labels, weights, positive_class = job.keys, job.labels, job.weights, job.positive_class
+    area = true = false = true_before = false_before = 0.0
+    for rank in range(len(keys)):
+        positive, negative = _masses(labels, weights, positive_class, keys[rank] & ROW_BITS)
+        true, false = true + positive, false + negative
+        ends_tie = rank + 1 == len(keys) or keys[rank + 1] >> 32 != keys[rank] >> 32
+        area += where(ends_tie, (false - false_before) * (true + true_before), 0.0)
+        true_before, false_before = where(ends_tie, true, true_before), where(ends_tie, false, false_before)
+    job.area, job.positives = area / (2.0 * true * false), true
+
+
+@kernel
+def _mean_precision(keys: I64, labels: F32, weights: F32, positive_class: int) -> float:
+    """The integral of precision over recall, with false positives linear in true ones between thresholds."""
+    area = true = false = true_before = false_before = 0.0
+    for rank in range(len(keys)):
+        positive, negative = _masses(labels, weights, positive_class, keys[rank] & ROW_BITS)
+        true, false = true + positive, false + negative
+        if rank + 1 == len(keys) or keys[rank + 1] >> 32 != keys[rank] >> 32:
+            gained, seen = true - true_before, true_before + false_before
+            if gained > 0:
+                step = gained + (false - false_before)
+                precision = gained / step
+                bend = (true_before - precision * seen) * log1p(step / seen) if seen > 0 else 0.0
+                area += precision * (gained + bend)
+            true_before, false_before = true, false
+    return area / true if false > 0 else math.nan
+
+
+@task
+def _precision_area(job: _CurveJob, index: int, worker: int) -> None:
+    job.area = _mean_precision(job.keys, job.labels, job.weights, job.positive_class)
+
+
+class _QueryCurveJob(Struct):
+    queries: Queries
+    scores: F32
+    rows_by_label: I64
+    areas: F64  # NaN for a query that does not count
+
+
+@task
+def _query_concordance(job: _QueryCurveJob, batch: int, worker: int) -> None:
+    queries = job.queries
+    for query in range(queries.batch_starts[batch], queries.batch_starts[batch + 1]):
+        rows = job.rows_by_label[queries.starts[query] : queries.starts[query + 1]]
+        count, halves = len(rows), 0
+        scores = view(queries.keys[2 * queries.room_starts[batch] :], np.float32)[:count]
+        for place in range(count):
+            scores[place] = job.scores[rows[place]]
+        for place in range(count):
+            for later in range(place + 1, count, LANES):
+                others, inside = load_rows(scores, later), (1 << minimum(count - later, LANES)) - 1
+                halves += count_ones(mask_to_bits(others < scores[place]) & inside)
+                halves += count_ones(mask_to_bits(others <= scores[place]) & inside)
+        job.areas[query] = halves / (count * (count - 1)) if count >= 3 else math.nan
+
+
+@task
+def _query_precision(job: _QueryCurveJob, batch: int, worker: int) -> None:
+    queries = job.queries
+    for query in range(queries.batch_starts[batch], queries.batch_starts[batch + 1]):
+        keys, labels = rank_query(queries, batch, query, job.scores), queries.labels[queries.starts[query] :]
+        job.areas[query] = (
+            _mean_precision(keys, labels, labels[:0], _EVERY_LABEL) if len(keys) >= 3 else math.nan
+        )
+
+
+class RocArea(Metric):
+    family = "auc"
+    maximize = True
+    area_task, query_task = _roc_area, _query_concordance
+
+    def prepare(self, targets: Targets, predictions: F32) -> Evaluation:
+        has_queries = targets.query_starts is not None and len(predictions) == 1
+        weighs_rows = targets.weights is not None and len(targets.weights) == targets.n_rows
+        score = (self._by_query if has_queries and not weighs_rows else self._by_output)(targets, predictions)
+
+        def evaluate(team: Team) -> float:
+            area = score(team)
+            if math.isnan(area):
+                warnings.warn(
+                    f"{self.name} is NaN: the dataset is empty, or contains only positive or negative samples.",
+                    UserWarning,
+                    stacklevel=2,
+                )
+            return min(area, 1.0)
+
+        return evaluate
+
+    def check_shares(self, labels: F32) -> None:
+        require_labels(labels, (labels >= 0) & (labels <= 1), "in [0, 1]", self.name)
+
+    def class_weight(self, job: _CurveJob) -> float:
+        return job.positives
+
+    def _by_output(self, targets: Targets, predictions: F32) -> Evaluation:
+        labels, weights = label_columns(targets, self.name), row_weights(targets)
+        is_multiclass = len(predictions) > len(labels)
+        if is_multiclass:
+            class_labels(targets, len(predictions), self.name)
+        else:
+            require_shape(labels, predictions.shape, "labels", self.name)
+            self.check_shares(labels)
+        keys = np.empty(targets.n_rows, np.int64)
+        jobs = [
+            _CurveJob(
+                scores=scores,
+                keys=keys,
+                labels=labels[0 if is_multiclass else output],
+                weights=EMPTY if weights is None else weights,
+                positive_class=output if is_multiclass else _EVERY_LABEL,
+            )
+            for output, scores in enumerate(predictions)
+        ]
+
+        def score(team: Team) -> float:
+            for job in jobs:
+                _sort_rows(job, team)
+                self.area_task(job)
+            shares = [self.class_weight(job) if is_multiclass else 1.0 for job in jobs]
+            return sum(job.area * share for job, share in zip(jobs, shares, strict=True)) / (sum(shares) or 1)
+
+        return score
+
+    def check_query_labels(self, labels: F32) -> None:
+        """Any labels can be put in order."""
+
+    def _by_query(self, targets: Targets, predictions: F32) -> Evaluation:
+        queries = read_queries(targets, self.name)
+        self.check_query_labels(queries.labels)
+        areas = np.empty(len(queries.starts) - 1)
+        rows = queries.rows[places_by_label(queries)]
+        job = _QueryCurveJob(queries=queries, scores=predictions, rows_by_label=rows, areas=areas)
+
+        def score(team: Team) -> float:
+            team.run(self.query_task, job, queries.n_batches)
+            counted = areas[~np.isnan(areas)]
+            return total(counted) / (len(counted) or math.nan)
+
+        return score
+
+
+class PrecisionRecallArea(RocArea):
+    family = "aucpr"
+    area_task, query_task = _precision_area, _query_precision
+
+    def class_weight(self, job: _CurveJob) -> float:
+        return 1.0
+
+    def check_query_labels(self, labels: F32) -> None:
+        self.check_shares(labels)
+
+
+class MedianSignificance(Metric):
+    """The approximate median significance of the top fraction of rows; for a fraction of 0, of the best cut."""
+
+    family = "ams"
+
+    def configure(self, suffix: str) -> None:
+        self.fraction = self.number_in(suffix, "fraction")
+        if not 0 <= self.fraction <= 1:
+            raise XGBoostError(f"eval_metric {self.name}: the fraction must be in [0, 1].")
+
+    def prepare(self, targets: Targets, predictions: F32) -> Evaluation:
+        job = _CurveJob(scores=self.single_output(predictions), keys=np.empty(targets.n_rows, np.int64))
+        is_signal, given = single_label(targets, self.name) > 0.5, row_weights(targets)
+        weights = np.ones(targets.n_rows) if given is None else given.astype(np.float64)
+        n_top = int(np.float32(self.fraction) * np.float32(targets.n_rows)) or targets.n_rows
+
+        def evaluate(team: Team) -> float:
+            _sort_rows(job, team)
+            rows, scores = job.keys[:n_top] & ROW_BITS, job.keys >> 32
+            cuts = np.flatnonzero(scores[1:] != scores[:-1]) if n_top >= targets.n_rows else [-1]
+            signal = np.cumsum(weights[rows] * is_signal[rows])[cuts]
+            background = np.cumsum(weights[rows] * ~is_signal[rows])[cuts] + 10
+            squares = 2 * ((signal + background) * np.log1p(signal / background) - signal)
+            return math.sqrt(squares.max(initial=0))
+
+        return evaluate

@@ -1,0 +1,168 @@
+"""Accelerated failure time: the log of a survival time is the margin plus noise, seen within an interval.
+
+Everything is in float64, because the probability of an interval is a difference of two tails.
+"""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from hornbeam.data.targets import Targets
+from hornbeam.errors import XGBoostError
+from hornbeam.objectives.base import SMALLEST_HESSIAN, GradientStep, Objective
+from hornbeam.objectives.labels import require_shape, row_weights
+from hornbeam.objectives.links import Log
+from hornbeam.objectives.pointwise import (
+    Formula,
+    RowsJob,
+    gradient_step,
+    gradient_task,
+    read_interval,
+    rows_job,
+)
+from hornbeam.params import Params
+from hornbeam.runtime.compiler import inline, kernel
+from hornbeam.runtime.maths import exp, expm1, log, polynomial
+from hornbeam.runtime.spans import F32
+from hornbeam.runtime.team import Team
+from hornbeam.runtime.vectors import Vector, convert, maximum, minimum, where
+
+_LARGEST_DERIVATIVE = 15.0
+_FARTHEST = 700.0  # in units of the noise; its exponential is finite
+
+# (z + 4) times the normal tail over the density, in t = (z - 4) / (z + 4): its Chebyshev interpolant.
+_scaled_mills_ratio = polynomial(
+    [
+        1.89321906330798,
+        -1.52377091081973,
+        0.97040955494954,
+        -0.46754096304071,
+        0.15139176010381,
+        -0.01890044972490,
+        -0.00872227214813,
+        0.00408784393519,
+        0.00033412185235,
+        -0.00057920837251,
+        -0.00000441064789,
+        0.00008791751083,
+        0.00000111230416,
+        -0.00001453518085,
+        -0.00000080541961,
+        0.00000225485170,
+        0.00000015032917,
+        -0.00000022379027,
+    ]
+)
+
+
+# A distribution gives its density, the probabilities below and above, and two derivatives of -log(density).
+@kernel
+def _normal(z: Vector) -> tuple[Vector, ...]:
+    density = exp(-0.5 * z * z) * 0.3989422804014327
+    inverse = 1.0 / (abs(z) + 4.0)
+    tail = density * inverse * _scaled_mills_ratio(1.0 - 8.0 * inverse)
+    return density, where(z < 0.0, tail, 1.0 - tail), where(z < 0.0, 1.0 - tail, tail), z, 0.0 * z + 1.0
+
+
+@kernel
+def _logistic(z: Vector) -> tuple[Vector, ...]:
+    odds = exp(z)
+    above = 1.0 / (1.0 + odds)
+    below = odds * above
+    return below * above, below, above, below - above, 2.0 * below * above
+
+
+@kernel
+def _extreme(z: Vector) -> tuple[Vector, ...]:
+    hazard = exp(z)
+    above = exp(-hazard)
+    return hazard * above, -expm1(-hazard), above, hazard - 1.0, hazard
+
+
+@inline
+def _standardise(time: Vector, margin: Vector, scale: float) -> Vector:
+    z = (log(maximum(convert(time, np.float64), 0.0)) - convert(margin, np.float64)) / scale
+    return minimum(maximum(z, -_FARTHEST), _FARTHEST)
+
+
+@functools.cache
+def formulas(distribution_name: str) -> tuple[Formula, Formula]:
+    """The formulas of the gradients and of the loss. Their one constant is the noise's scale."""
+    distribution = {"normal": _normal, "logistic": _logistic, "extreme": _extreme}[distribution_name]
+
+    @inline
+    def ends(margin: Vector, interval: Any, scale: float) -> tuple[Any, Any, Vector, Vector]:
+        z = _standardise(interval[0], margin, scale)
+        low, high = distribution(z), distribution(_standardise(interval[1], margin, scale))
+        return low, high, z > 0.0, where(z > 0.0, low[2] - high[2], high[1] - low[1])
+
+    @inline
+    def gradients(margin: Vector, interval: Any, constants: F32) -> tuple[Vector, Vector]:
+        scale = np.float64(constants[0])
+        low, high, is_late, mass = ends(margin, interval, scale)
+        gradient = (high[0] - low[0]) / mass
+        hessian = gradient * gradient + (high[0] * high[3] - low[0] * low[3]) / mass
+        # An interval without mass, being a point or far out, acts as its nearer end.
+        is_point = mass < 1e-250
+        gradient = where(is_point, -where(is_late, low[3], high[3]), gradient) / scale
+        hessian = where(is_point, where(is_late, low[4], high[4]), hessian) / (scale * scale)
+        return (
+            convert(minimum(maximum(gradient, -_LARGEST_DERIVATIVE), _LARGEST_DERIVATIVE), np.float32),
+            convert(minimum(maximum(hessian, SMALLEST_HESSIAN), _LARGEST_DERIVATIVE), np.float32),
+        )
+
+    @inline
+    def loss(margin: Vector, interval: Any, constants: F32) -> Vector:
+        scale = np.float64(constants[0])
+        low, _, _, mass = ends(margin, interval, scale)
+        density = low[0] / (scale * convert(interval[0], np.float64))
+        return -log(maximum(where(interval[0] == interval[1], density, mass), 1e-12))
+
+    return gradients, loss
+
+
+def interval_job(targets: Targets, margins: F32, params: Params, user: str) -> RowsJob:
+    lower, upper = read_bounds(targets, user)
+    require_shape(margins, (1, targets.n_rows), "margins", user)
+    job = rows_job(margins, lower, row_weights(targets), (params.aft_loss_distribution_scale,), user)
+    job.upper_labels = upper
+    return job
+
+
+def read_bounds(targets: Targets, user: str) -> tuple[F32, F32]:
+    lower, upper = targets.label_lower_bound, targets.label_upper_bound
+    if lower is None or upper is None:
+        raise XGBoostError(f"{user} needs `label_lower_bound` and `label_upper_bound` for every row.")
+    require_shape(lower, (targets.n_rows,), "label_lower_bound", user)
+    require_shape(upper, (targets.n_rows,), "label_upper_bound", user)
+    valid = (lower <= upper) & (upper > 0) & (lower < math.inf)
+    if not valid.all():
+        row = int(valid.argmin())
+        raise XGBoostError(
+            f"{user} needs label_lower_bound <= label_upper_bound, with the lower finite and the upper "
+            f"positive, but row {row} has {lower[row]:g} and {upper[row]:g}."
+        )
+    return lower, upper
+
+
+class AcceleratedFailureTime(Objective):
+    name = "survival:aft"
+    default_metric = "aft-nloglik"
+    link = Log()
+    block_name = "aft_loss_param"
+    block_parameters = ("aft_loss_distribution", "aft_loss_distribution_scale")
+
+    def n_outputs(self, targets: Targets) -> int:
+        return 1
+
+    def check_labels(self, targets: Targets) -> None:
+        read_bounds(targets, self.name)
+
+    def estimate_base_score(self, targets: Targets, team: Team) -> F32:
+        return np.array([0.5], np.float32)
+
+    def prepare(self, targets: Targets, margins: F32, gradients: F32) -> GradientStep:
+        work = gradient_task(formulas(self.params.aft_loss_distribution)[0], read_interval)
+        return gradient_step(work, interval_job(targets, margins, self.params, self.name), gradients)

@@ -1,0 +1,100 @@
+"""Cox's proportional hazards, with Breslow's ties. A label is a time, negated if the row was censored."""
+
+import numpy as np
+
+from hornbeam.data.targets import Targets
+from hornbeam.objectives.base import GradientStep, Objective
+from hornbeam.objectives.blocks import LANES, load_rows, store_rows
+from hornbeam.objectives.labels import row_weights, single_label
+from hornbeam.objectives.links import Log
+from hornbeam.runtime.compiler import kernel, task
+from hornbeam.runtime.maths import exp
+from hornbeam.runtime.spans import F32, F64, I64
+from hornbeam.runtime.structs import EMPTY, Struct
+from hornbeam.runtime.team import Team
+from hornbeam.runtime.vectors import maximum
+
+
+class RiskSets(Struct):
+    """Rows by time. A tier is a run of rows that starts at an event's time and ends before the next one's."""
+
+    margins: F32
+    labels: F32
+    order: I64
+    tier_starts: I64  # ends with the row count; the first tier precedes all events
+    events: F64  # in each tier
+    hazards: F64  # by time, relative to the largest
+    at_risk: F64  # for each tier, its hazards and all later ones
+    largest: float = 0.0
+    loss: float = 0.0
+    weights: F32 = EMPTY
+    gradients: F32 = EMPTY
+
+
+def risk_sets(labels: F32, margins: F32) -> RiskSets:
+    order = np.argsort(np.abs(labels), kind="stable")
+    event_times, events = np.unique(labels[labels > 0], return_counts=True)
+    starts = np.searchsorted(np.abs(labels[order]), event_times)
+    return RiskSets(
+        margins=margins,
+        labels=labels,
+        order=order,
+        tier_starts=np.concatenate([[0], starts, [len(labels)]]),
+        events=np.concatenate([[0.0], events]),
+        hazards=np.empty(len(labels)),
+        at_risk=np.empty(len(starts) + 1),
+    )
+
+
+@kernel
+def sum_hazards(job: RiskSets) -> None:
+    margins, order, hazards, starts = job.margins, job.order, job.hazards, job.tier_starts
+    largest = -np.inf
+    for place in range(len(order)):
+        hazards[place] = margins[order[place]]
+        largest = maximum(hazards[place], largest)
+    job.largest = largest
+    for place in range(0, len(order), LANES):  # the floor keeps the square of a sum above zero
+        store_rows(hazards, place, exp(maximum(load_rows(hazards, place) - largest, -300.0)))
+    total = 0.0
+    for tier in range(len(job.at_risk) - 1, -1, -1):
+        for place in range(starts[tier], starts[tier + 1]):
+            total += hazards[place]
+        job.at_risk[tier] = total
+
+
+@task
+def _cox_gradients(job: RiskSets, index: int, worker: int) -> None:
+    sum_hazards(job)
+    order, hazards, starts = job.order, job.hazards, job.tier_starts
+    labels, weights, gradients = job.labels, job.weights, job.gradients
+    first = second = 0.0
+    for tier in range(len(job.at_risk)):
+        inverse = 1.0 / job.at_risk[tier]
+        first += job.events[tier] * inverse
+        second += job.events[tier] * inverse * inverse
+        for place in range(starts[tier], starts[tier + 1]):
+            row, hazard = order[place], hazards[place]
+            weight = np.float64(weights[row]) if len(weights) else 1.0
+            gradients[2 * row] = (hazard * first - (labels[row] > 0)) * weight
+            gradients[2 * row + 1] = maximum(hazard * (first - hazard * second), 0.0) * weight
+
+
+class Cox(Objective):
+    name = "survival:cox"
+    default_metric = "cox-nloglik"
+    link = Log()
+
+    def n_outputs(self, targets: Targets) -> int:
+        return 1
+
+    def check_labels(self, targets: Targets) -> None:
+        single_label(targets, self.name)
+
+    def estimate_base_score(self, targets: Targets, team: Team) -> F32:
+        return self.base_score_by_step(targets, team)
+
+    def prepare(self, targets: Targets, margins: F32, gradients: F32) -> GradientStep:
+        job, weights = risk_sets(single_label(targets, self.name), margins), row_weights(targets)
+        job.gradients, job.weights = gradients, EMPTY if weights is None else weights
+        return lambda team, round_index: _cox_gradients(job)

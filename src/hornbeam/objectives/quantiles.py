@@ -1,0 +1,171 @@
+"""Quantile and expectile regression: one label, and an output for each level."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hornbeam.data.targets import Targets
+from hornbeam.errors import XGBoostError
+from hornbeam.objectives.base import GradientStep, Objective
+from hornbeam.objectives.blocks import BLOCK_ROWS, LANES, block_of, block_scratch, load_rows, store_rows
+from hornbeam.objectives.labels import row_weights, single_label
+from hornbeam.objectives.links import EPSILON, CompiledLink, Link, LinkJob
+from hornbeam.objectives.pointwise import RowsJob, gradient_step, rows_job, store_gradients
+from hornbeam.objectives.robust import ResidualScaled
+from hornbeam.objectives.sums import label_quantiles, mean
+from hornbeam.params import Params
+from hornbeam.runtime.compiler import inline, task
+from hornbeam.runtime.maths import sigmoid, softplus, tanh
+from hornbeam.runtime.spans import F32, clear, copy
+from hornbeam.runtime.team import Team
+from hornbeam.runtime.vectors import Vector, maximum, minimum, store, where
+
+
+def read_levels(params: Params, parameter: str, user: str) -> tuple[float, ...]:
+    levels = getattr(params, parameter)
+    if not levels:
+        raise XGBoostError(f"{user} needs the parameter `{parameter}`, which is empty.")
+    if list(levels) != sorted(levels):
+        raise XGBoostError(f"`{parameter}` must be sorted in ascending order, not {list(levels)}.")
+    return levels
+
+
+class _Levelled(Objective):
+    def __init__(self, params: Params) -> None:
+        super().__init__(params)
+        self.levels = read_levels(params, self.block_parameters[0], self.name)
+
+    def n_outputs(self, targets: Targets) -> int:
+        return len(self.levels)
+
+    def check_labels(self, targets: Targets) -> None:
+        single_label(targets, self.name)
+
+
+@task
+def _sort_outputs(job: LinkJob, block: int, worker: int) -> None:
+    n_rows = job.n_rows
+    for output in range(job.n_outputs):
+        newest = block_of(job.predictions, output * n_rows, n_rows, block)
+        copy(block_of(job.margins, output * n_rows, n_rows, block), newest)
+        for earlier in range(output):  # insertion: each earlier place passes on the larger value
+            placed = block_of(job.predictions, earlier * n_rows, n_rows, block)
+            for row in range(0, len(newest), LANES):
+                first, second = load_rows(placed, row), load_rows(newest, row)
+                store_rows(placed, row, minimum(second, first))
+                store_rows(newest, row, maximum(first, second))
+
+
+class _Sorted(CompiledLink):
+    work = _sort_outputs
+
+
+class Quantile(_Levelled, ResidualScaled):
+    name = "reg:quantileerror"
+    default_metric = "quantile"
+    block_name = "quantile_loss_param"
+    block_parameters = ("quantile_alpha",)
+
+    def __init__(self, params: Params) -> None:
+        super().__init__(params)
+        self.link = _Sorted() if len(self.levels) > 1 else Link()
+
+    def constants(self, targets: Targets) -> Sequence[Any]:
+        return [(0.0, 1 - 2 * level) for level in self.levels]
+
+    def estimate_base_score(self, targets: Targets, team: Team) -> F32:
+        return label_quantiles(single_label(targets, self.name), row_weights(targets), self.levels)
+
+    @staticmethod
+    @inline
+    def formula(margin: Vector, label: Vector, constants: F32) -> tuple[Vector, Vector]:
+        scale = constants[0]
+        distance = (margin - label) / (scale * np.float32(0.04))
+        side = tanh(distance)
+        hessian = 12.5 * maximum(where(distance == 0.0, 1.0, side / distance), 3e-4)
+        return where(scale > 0, (side + constants[1]) * (scale / 2), 0.0), where(scale > 0, hessian, 0.0)
+
+
+@inline
+def _next_expectile(previous: Vector, margin: Vector) -> Vector:
+    return previous + (EPSILON + softplus(margin))
+
+
+@task
+def _stack_expectiles(job: LinkJob, block: int, worker: int) -> None:
+    n_rows = job.n_rows
+    previous = block_of(job.predictions, 0, n_rows, block)
+    copy(block_of(job.margins, 0, n_rows, block), previous)
+    for output in range(1, job.n_outputs):
+        margins = block_of(job.margins, output * n_rows, n_rows, block)
+        predictions = block_of(job.predictions, output * n_rows, n_rows, block)
+        for row in range(0, len(margins), LANES):
+            store_rows(predictions, row, _next_expectile(load_rows(previous, row), load_rows(margins, row)))
+        previous = predictions
+
+
+@task
+def _expectile_gradients(job: RowsJob, block: int, worker: int) -> None:
+    n_rows = job.n_rows
+    labels, weights = block_of(job.labels, 0, n_rows, block), block_of(job.weights, 0, n_rows, block)
+    count = len(labels)
+    running, pulls, curvatures = (
+        block_scratch(np.float32),
+        block_scratch(np.float32),
+        block_scratch(np.float32),
+    )
+    # Each output's predictions wait in the second half of its pairs, which is overwritten last.
+    for output in range(job.n_outputs):
+        margins = block_of(job.margins, output * n_rows, n_rows, block)
+        for row in range(0, count, LANES):
+            margin = load_rows(margins, row)
+            store(running, row, _next_expectile(load_rows(running, row), margin) if output else margin)
+        copy(running[:count], job.gradients[2 * (output * n_rows + block * BLOCK_ROWS) + count :])
+    clear(pulls)
+    clear(curvatures)
+    for output in range(job.n_outputs - 1, -1, -1):  # a margin moves its own prediction and all later ones
+        margins, level = block_of(job.margins, output * n_rows, n_rows, block), job.constants[output]
+        first = 2 * (output * n_rows + block * BLOCK_ROWS)
+        gradients = job.gradients[first : first + 2 * count]
+        for row in range(0, count, LANES):
+            residual = load_rows(gradients[count:], row) - load_rows(labels, row)
+            share = where(residual >= 0.0, np.float32(1) - level, level)
+            pull, curvature = load_rows(pulls, row) + share * residual, load_rows(curvatures, row) + share
+            store(pulls, row, pull)
+            store(curvatures, row, curvature)
+            slope = where(output == 0, 1.0, sigmoid(load_rows(margins, row)))
+            store_gradients(gradients, row, weights, slope * pull, slope * slope * curvature)
+
+
+class _Stacked(CompiledLink):
+    """The first margin is a prediction, and each later one sets a positive gap."""
+
+    work = _stack_expectiles
+
+    def invert(self, base_score: F32) -> F32:
+        gaps = np.maximum(np.diff(base_score.astype(np.float64)) - EPSILON, EPSILON)
+        return np.concatenate([base_score[:1], gaps + np.log(-np.expm1(-gaps))]).astype(np.float32)
+
+
+class Expectile(_Levelled):
+    name = "reg:expectileerror"
+    default_metric = "expectile"
+    link = _Stacked()
+    block_name = "expectile_loss_param"
+    block_parameters = ("expectile_alpha",)
+
+    def estimate_base_score(self, targets: Targets, team: Team) -> F32:
+        labels, weights = single_label(targets, self.name), row_weights(targets)
+        centre = mean(labels, weights)
+        residuals = centre - labels.astype(np.float64)
+        scores = []
+        for level in self.levels:
+            shares = np.where(residuals >= 0, 1 - level, level)
+            scores.append(centre - mean(shares * residuals, weights) / (mean(shares, weights) or 1))
+        return np.maximum.accumulate(scores).astype(np.float32)
+
+    def prepare(self, targets: Targets, margins: F32, gradients: F32) -> GradientStep:
+        labels, levels = single_label(targets, self.name), [(level,) for level in self.levels]
+        job = rows_job(margins, labels, row_weights(targets), levels, self.name)
+        return gradient_step(_expectile_gradients, job, gradients)

@@ -1,0 +1,191 @@
+"""Regression losses that discount large residuals."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hornbeam.data.targets import Targets
+from hornbeam.objectives.base import GradientStep
+from hornbeam.objectives.labels import label_columns, require_labels, row_weights
+from hornbeam.objectives.links import EPSILON
+from hornbeam.objectives.pointwise import (
+    PointwiseObjective,
+    bind_means,
+    gradient_step,
+    gradient_task,
+    read_label,
+    rows_job,
+)
+from hornbeam.objectives.sums import label_quantiles, mean
+from hornbeam.runtime.compiler import inline
+from hornbeam.runtime.maths import log, log1p
+from hornbeam.runtime.spans import F32
+from hornbeam.runtime.team import Team
+from hornbeam.runtime.vectors import Vector, maximum, minimum, sqrt, where
+
+# Where Newton's method stops working: a label spread in units of `huber_slope`, and a typical 1 + label.
+_WIDE_SPREAD = 2.0
+_LARGE_LABEL = 5.0
+
+
+@inline
+def _soften(residual: Vector, scale: float) -> tuple[Vector, Vector]:
+    """`residual * c` and `c`, where c = 1 / sqrt(1 + (residual / scale)**2), without overflow."""
+    ratio = minimum(maximum(residual / scale, -1e9), 1e9)
+    damping = 1.0 / sqrt(1.0 + ratio * ratio)
+    return ratio * damping * scale, damping
+
+
+@inline
+def _root_distance(margin: Vector, label: Vector, constants: F32) -> Vector:
+    return sqrt(abs(margin - label))
+
+
+class ResidualScaled(PointwiseObjective):
+    """A loss smoothed over the size of the current residuals, which is its first constant."""
+
+    def prepare(self, targets: Targets, margins: F32, gradients: F32) -> GradientStep:
+        job = self.make_job(targets, margins)
+        mean_roots, step = (
+            bind_means(_root_distance, job),
+            gradient_step(gradient_task(self.formula, read_label), job, gradients),
+        )
+        scales = job.constants[:, 0]
+
+        def compute(team: Team, round_index: int) -> None:
+            scales[:] = [max(root * root, 1e-30) if root > 0 else 0 for root in mean_roots(team)]
+            step(team, round_index)
+
+        return compute
+
+
+class AbsoluteError(ResidualScaled):
+    name = "reg:absoluteerror"
+    default_metric = "mae"
+
+    def constants(self, targets: Targets) -> Sequence[float]:
+        return (0.0,)
+
+    def estimate_base_score(self, targets: Targets, team: Team) -> F32:
+        return self.newton_step(targets, team, super().estimate_base_score(targets, team))
+
+    @staticmethod
+    @inline
+    def formula(margin: Vector, label: Vector, constants: F32) -> tuple[Vector, Vector]:
+        return _soften(margin - label, maximum(constants[0], np.float32(1e-30)))
+
+
+@inline
+def _huber_pull(margin: Vector, label: Vector, constants: F32) -> Vector:
+    return _soften(constants[1] - label, constants[0])[0]
+
+
+class PseudoHuber(PointwiseObjective):
+    """Pseudo-Huber loss.
+
+    Far from the label its Hessian all but vanishes, so Newton steps overshoot or find no split. For labels
+    spread much wider than the slope, the Hessian is therefore that of the parabola which bounds the loss from
+    above, and the loss is scaled to make it about one.
+    """
+
+    name = "reg:pseudohubererror"
+    default_metric = "mphe"
+    block_name = "pseudo_huber_param"
+    block_parameters = ("huber_slope",)
+
+    def constants(self, targets: Targets) -> Sequence[Any]:
+        slope, weights = self.params.huber_slope, row_weights(targets)
+
+        def spread(column: F32) -> float:
+            centre = label_quantiles(column, weights, (0.5,))[0]
+            root = mean(np.sqrt(np.abs(column.astype(np.float64) - centre)), weights)
+            return min(root * root / slope, 1e30)
+
+        return [(slope, spread(column)) for column in label_columns(targets, self.name)]
+
+    def max_delta_step(self, targets: Targets) -> float:
+        labels = label_columns(targets, self.name)
+        extent = float(labels.max()) - float(labels.min()) if labels.size else 0.0
+        return max(extent, self.params.huber_slope)
+
+    def estimate_base_score(self, targets: Targets, team: Team) -> F32:
+        """The constant that minimises the loss, by bisection."""
+        labels, slope = label_columns(targets, self.name), self.params.huber_slope
+        if not labels.size:
+            return np.zeros(len(labels), np.float32)
+        job = rows_job(labels, labels, row_weights(targets), (slope, 0), self.name)
+        pulls, middle = bind_means(_huber_pull, job), job.constants[:, 1]
+        low, high = labels.min(axis=1), labels.max(axis=1)
+        for _ in range(64):
+            middle[:] = low / 2 + high / 2
+            if ((middle == low) | (middle == high)).all():
+                break
+            pull = np.array(pulls(team))
+            low, high = np.where(pull <= 0, middle, low), np.where(pull >= 0, middle, high)
+        return middle.copy()
+
+    @staticmethod
+    @inline
+    def formula(margin: Vector, label: Vector, constants: F32) -> tuple[Vector, Vector]:
+        slope, spread = constants[0], constants[1]
+        if spread > _WIDE_SPREAD:
+            # Narrower smoothing than this could not be told from none in float32.
+            gradient, damping = _soften(margin - label, maximum(slope, slope * spread * np.float32(1e-6)))
+            factor = minimum(spread, np.float32(1e6))
+            return gradient * factor, damping * factor
+        gradient, damping = _soften(margin - label, slope)
+        return gradient, damping * damping * damping
+
+
+class SquaredLogError(PointwiseObjective):
+    """Half the squared difference of log(1 + x).
+
+    Its Hessian falls with the square of the prediction, so for large labels the penalties would swamp it.
+    There the loss is scaled by the square of a large label, and the Hessian is raised to the slope of the line
+    from the gradient to the label, so that a row's step never passes its label.
+    """
+
+    name = "reg:squaredlogerror"
+    default_metric = "rmsle"
+
+    def check_labels(self, targets: Targets) -> None:
+        super().check_labels(targets)
+        labels = label_columns(targets, self.name)
+        require_labels(labels, labels > -1, "greater than -1", self.name)
+
+    def estimate_base_score(self, targets: Targets, team: Team | None = None) -> F32:
+        weights = row_weights(targets)
+        logs = np.log1p(label_columns(targets, self.name), dtype=np.float64).astype(np.float32)
+        return np.array([math.expm1(mean(column, weights)) for column in logs], np.float32)
+
+    def constants(self, targets: Targets) -> Sequence[Any]:
+        """The scale of each output, or zero for none."""
+        weights, labels = row_weights(targets), label_columns(targets, self.name)
+        return [
+            (
+                1 + max(typical, label_quantiles(column, weights, (0.99,))[0])
+                if 1 + typical > _LARGE_LABEL
+                else 0,
+            )
+            for column, typical in zip(labels, self.estimate_base_score(targets), strict=True)
+        ]
+
+    def max_delta_step(self, targets: Targets) -> float:
+        return 1 + float(label_columns(targets, self.name).max(initial=0))
+
+    @staticmethod
+    @inline
+    def formula(margin: Vector, label: Vector, constants: F32) -> tuple[Vector, Vector]:
+        scale = constants[0]
+        prediction = maximum(margin, EPSILON - 1.0)
+        if scale == 0:
+            error, level = log1p(prediction) - log1p(label), 1.0 + prediction
+            return error / level, maximum((1.0 - error) / level / level, EPSILON)
+        # A prediction far below its label counts as only so far, lest its Hessian freeze the whole leaf.
+        level = maximum(1.0 + prediction, (1.0 + label) * 0.01)
+        excess = level / (1.0 + label)
+        error, factor = log(excess), minimum(scale / level, 1e9)
+        secant = where(abs(error) < 1e-3, 1.0, error * excess / (excess - 1.0))
+        return error * factor * scale, secant * factor * factor
