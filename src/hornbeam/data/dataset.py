@@ -42,6 +42,7 @@ class Dataset:
     # The unrounded values of columns too large for float32: a model may need them at another offset.
     exact: Mapping[int, NDArray[Any]] = field(default_factory=dict)
     is_sparse: bool = False
+    with_valid_codes: frozenset[int] = frozenset()  # the features whose codes the door made itself
     may_be_narrow: bool = False  # libsvm text does not say how many columns follow the last one used
     _bins: _Bins = field(default_factory=_Bins)
 
@@ -71,7 +72,7 @@ class Dataset:
             )
         started = time.perf_counter()
         self.targets.check_weight_count()
-        self._check_codes(self.table)
+        self.check_codes(self.table)
         bins = bin_table(self.table, self.schema.categorical, self.targets.row_weights(), max_bin, team)
         self._bins.table, self._bins.seconds = bins, time.perf_counter() - started
         return bins
@@ -92,6 +93,9 @@ class Dataset:
     def only_bins(self, bins: "BinnedTable") -> "Dataset":
         return replace(self, table=None, exact={}, _bins=_Bins(bins, self._bins.seconds))
 
+    def without_bins(self) -> "Dataset":
+        return replace(self, _bins=_Bins())
+
     def conformed(self, schema: Schema, validate_features: bool = True) -> "Dataset":
         """These rows as a model with `schema` reads them; this very dataset if that changes nothing."""
         if schema is self.schema:
@@ -109,7 +113,8 @@ class Dataset:
             return self
         table = translation.apply(self.whole_table(), self.exact)
         exact = {translation.target_of(column): values for column, values in self.exact.items()}
-        return replace(self, schema=schema, table=table, exact=exact, _bins=_Bins())
+        valid = frozenset(map(translation.target_of, self.with_valid_codes))
+        return replace(self, schema=schema, table=table, exact=exact, with_valid_codes=valid, _bins=_Bins())
 
     def blocks(self) -> Iterator[tuple[int, Table]]:
         """The rows and where they start: the raw table at once, or bins decoded a block at a time."""
@@ -167,8 +172,8 @@ class Dataset:
         schema = replace(own, kinds=np.pad(own.kinds, (0, width - own.n_features)), seen=None, names=None)
         return replace(self, schema=schema, table=replace(table, absent=schema.absent), _bins=_Bins())
 
-    def _check_codes(self, table: Table) -> None:
-        given_as_codes = set(np.flatnonzero(self.schema.categorical).tolist()) - set(self.schema.categories)
+    def check_codes(self, table: Table) -> None:
+        given_as_codes = set(np.flatnonzero(self.schema.categorical).tolist()) - self.with_valid_codes
         for feature, (index, _) in cells.locate(table, sorted(given_as_codes)).items():
             codes = np.ascontiguousarray(table.values[index])
             if ((codes < 0) | (codes >= MAX_CATEGORIES) | (codes > np.floor(codes))).any():

@@ -46,10 +46,8 @@ def read_for(
             return DenseTable(data)
         if data.dtype is _FLOAT64 and data.size < _FEW_CELLS:
             return DenseTable(_round(data))
-    if isinstance(data, dict):
-        reading = read_row(data, Request(as_marker(missing), nthread, schema))
-    else:
-        reading = read(data, Request(as_marker(missing), nthread, schema))
+    request = Request(as_marker(missing), nthread, schema)
+    reading = read_row(data, request) if isinstance(data, dict) else read(data, request)
     table = reading.table
     translation = Translation(reading.schema, schema, isinstance(table, SparseTable), validate_features)
     exact = reading.exact([translation.source_of(each) for each in schema.offsets]) if schema.offsets else {}
@@ -109,7 +107,22 @@ def to_dataset(reading: Reading, nthread: int | None) -> Dataset:
         Targets(table.n_rows),
         exact=exact,
         is_sparse=isinstance(table, SparseTable),
+        with_valid_codes=frozenset(schema.categories),
     )
+
+
+def resurveyed(dataset: Dataset, nthread: int | None) -> Dataset:
+    """For some of another dataset's rows, which may lack the zeros or gaps that the whole had."""
+    seen, schema = survey(dataset.whole_table(), nthread)[0], dataset.schema
+    if schema.offsets and schema.seen is not None:
+        seen[list(schema.offsets)] = schema.seen[list(schema.offsets)]
+    return replace(dataset, schema=replace(schema, seen=seen))
+
+
+def detached(reading: Reading, nthread: int | None) -> Reading:
+    """A copied reading that no longer needs its input for exact values."""
+    exact = reading.exact(_affordable(reading.table, survey(reading.table, nthread)[1]))
+    return replace(reading, exact=lambda wanted: {each: exact[each] for each in wanted if each in exact})
 
 
 def _affordable(table: Table, columns: I64) -> list[int]:

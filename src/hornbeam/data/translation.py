@@ -27,7 +27,7 @@ class Translation:
 
     def __init__(self, own: Schema, target: Schema, is_sparse: bool, validate_names: bool) -> None:
         self._own, self._target, self._is_sparse = own, target, is_sparse
-        self._order = _match_columns(own, target, validate_names)
+        self._order = match_columns(own, target, validate_names)
         self._recodings = self._match_categories()
         # Columns of another kind are fine if they are empty, which only the values can tell.
         self._must_be_empty = self._mismatched_kinds()
@@ -152,14 +152,15 @@ class Translation:
         mismatched = []
         if kinds.tobytes() != target.kinds.tobytes():
             differ = kinds != target.kinds
-            if own.feature_types is None or not target.categories:  # plain numbers may be codes
-                differ &= (kinds != NUMBER) | (target.kinds != CATEGORY)
-            mismatched = np.flatnonzero(differ).tolist()
+            may_be_codes = (kinds == NUMBER) & (target.kinds == CATEGORY)
+            if own.feature_types is not None:  # in a frame they might as well be the categories' values
+                may_be_codes[list(target.categories)] = False
+            mismatched = np.flatnonzero(differ & ~may_be_codes).tolist()
         for column, given in own.categories.items():
             known = target.categories.get(feature := self.target_of(column))
             if not given.declared if known is None else known.contradicts(given):
                 mismatched.append(feature)
-        if own.feature_types is None or own.names is None:
+        if target.categories and own.feature_types is None:
             self._warn_of_foreign_codes()
         return mismatched
 
@@ -192,8 +193,8 @@ class Translation:
 
 
 def recode(codes: F32, new_codes: F32) -> F32:
-    """Look up valid codes, or NaN, in the result of `Categories.codes_of`."""
-    return new_codes.take(np.fmax(codes, -1).astype(np.intp), mode="wrap")
+    """Look up codes, or NaN, in the result of `Categories.codes_of`."""
+    return new_codes.take(np.fmin(codes, len(new_codes) - 1).astype(np.intp), mode="clip")
 
 
 def blank(table: Table, marker: float, spare: list[int]) -> None:
@@ -206,7 +207,7 @@ def blank(table: Table, marker: float, spare: list[int]) -> None:
     np.copyto(table.values, _GAP, where=found)
 
 
-def _match_columns(own: Schema, target: Schema, validate_names: bool) -> I64 | None:
+def match_columns(own: Schema, target: Schema, validate_names: bool) -> I64 | None:
     """The own column for each of the target's features, or None if they are in the same order."""
     if own.names and target.names and own.names != target.names:
         lacking = [name for name in target.names if name not in own.positions]
