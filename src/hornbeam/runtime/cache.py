@@ -23,7 +23,7 @@ def _digest(content: bytes) -> bytes:
     return hashlib.sha256(content).digest()[:_DIGEST_SIZE]
 
 
-# Kernels live in subpackages. Hashed at import, so that an upgrade under a running process cannot mislabel code.
+# Kernels live in subpackages. Hashed at import, so that a later upgrade cannot mislabel running code.
 _SOURCES = _digest(
     b"\0".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].glob("*/**/*.py")))
 )

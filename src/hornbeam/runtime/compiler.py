@@ -19,6 +19,7 @@ from numba.core.registry import CPUDispatcher, cpu_target
 
 from hornbeam.config import get_config
 from hornbeam.runtime import cache
+from hornbeam.runtime.spans import widened
 from hornbeam.runtime.structs import StructType
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -45,8 +46,8 @@ def _name_variant(function: Any) -> None:
 
 class _Kernel(CPUDispatcher):
     def get_call_template(self, args: Any, keywords: Any) -> Any:
-        # Numba would compile a copy for each constant argument.
-        return super().get_call_template([types.unliteral(arg) for arg in args], keywords)
+        # Numba would compile a copy for each constant argument and each width of integer.
+        return super().get_call_template([widened(types.unliteral(arg)) for arg in args], keywords)
 
 
 def _helper(function: Function, **options: bool) -> Function:

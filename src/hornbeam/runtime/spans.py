@@ -6,6 +6,8 @@ clamped) and `len(span)`. Integers of any width are read as int64. With `NUMBA_B
 checked.
 """
 
+import contextlib
+import mmap
 import operator
 from typing import Annotated, Any
 
@@ -29,11 +31,23 @@ int64 = ir.IntType(64)
 
 
 def aligned_zeros(length: int, dtype: Any) -> NDArray[Any]:
-    """Zeros that start on a cache line. Large arrays take no memory until they are touched."""
+    """Zeros that start on a cache line."""
     size = length * np.dtype(dtype).itemsize
     raw = np.zeros(size + CACHE_LINE, np.uint8)
     start = -raw.ctypes.data % CACHE_LINE
     return raw[start : start + size].view(dtype)
+
+
+def lazy_zeros(length: int, dtype: Any) -> NDArray[Any]:
+    """`aligned_zeros` for scratch sized for the worst case: only the small pages in use take memory."""
+    size = length * np.dtype(dtype).itemsize
+    if size < 1 << 16:
+        return aligned_zeros(length, dtype)
+    pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    if hasattr(mmap, "MADV_NOHUGEPAGE"):
+        with contextlib.suppress(OSError):  # the kernel has no huge pages
+            pages.madvise(mmap.MADV_NOHUGEPAGE)
+    return np.frombuffer(pages, dtype)
 
 
 class SpanType(types.Type):
@@ -164,3 +178,14 @@ def copy(typing: Any, source: Any, target: Any) -> Any:
         cgutils.raw_memmove(builder, destination, builder.extract_value(args[0], 0), size, 1)
 
     return (types.void(source, target), generate) if source == target else None
+
+
+@intrinsic
+def part(typing: Any, span: Any, index: Any, size: Any) -> Any:
+    """`span[index * size : (index + 1) * size]`: a row of a matrix, or one worker's scratch."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        start = builder.mul(args[1], args[2])
+        return make_span(builder, element_pointer(context, builder, args[0], start, args[2]), args[2])
+
+    return span(span, types.int64, types.int64), generate

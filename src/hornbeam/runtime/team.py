@@ -105,11 +105,17 @@ def _hand_out(board: Board, count: int, worker: int) -> None:
 
 
 @inline
+def call_task(task_address: int, job: Any, index: int, worker: int) -> None:
+    """Run one index of another task here. Calling by address lets it be chosen, and compiled, separately."""
+    call_address(task_address, (address_of(job), index, worker))
+
+
+@inline
 def run_on_team(board: Board, task_address: int, job: Any, count: int) -> None:
     """`Team.run`, for a task started by `Team.lead`."""
     board.signals[_FUNCTION] = task_address
     board.signals[_JOB] = address_of(job)
-    call_address(board.hand_out_address, (address_of(board), count, 0))
+    call_task(board.hand_out_address, board, count, 0)
 
 
 @task

@@ -1,0 +1,104 @@
+"""One round of tree boosting: gradients, then a tree for each output."""
+
+import time
+
+import numpy as np
+
+from hornbeam.boosting.methods import Approx, Exact, Hist, Method, Setting
+from hornbeam.boosting.rules import make_feature_rules, make_rules, rate_of
+from hornbeam.boosting.sampling import reweighted, sampling_chances
+from hornbeam.data.dataset import Dataset
+from hornbeam.errors import XGBoostError
+from hornbeam.model.tree import Tree
+from hornbeam.objectives import Objective
+from hornbeam.objectives.base import GradientStep
+from hornbeam.params import Params
+from hornbeam.runtime.spans import F32, aligned_zeros
+from hornbeam.runtime.team import Team
+from hornbeam.runtime.timer import GRADIENTS, StageTimer
+from hornbeam.stores.order import TreeOrder
+
+MAX_ROWS = 2**31 - 1
+_METHODS: dict[str, type[Method]] = {"auto": Hist, "hist": Hist, "approx": Approx, "exact": Exact}
+_FREE_TO_CHANGE = {"learning_rate", "subsample", "sampling_method", "seed", "verbosity", "eval_metric"}
+
+
+class TreeBooster:
+    """Grows rounds on a dataset, keeping `margins` (outputs by rows) and every follower's up to date."""
+
+    def __init__(
+        self, params: Params, objective: Objective, dataset: Dataset, margins: F32, team: Team
+    ) -> None:
+        if not 0 < dataset.n_rows <= MAX_ROWS or dataset.schema.n_features == 0:
+            raise XGBoostError(
+                f"Training needs from 1 to {MAX_ROWS:,} rows and at least one feature, but the data has "
+                f"{dataset.n_rows:,} rows and {dataset.schema.n_features} features."
+            )
+        self.timer = StageTimer()
+        self._params, self._objective, self._dataset, self._margins = params, objective, dataset, margins
+        self._followers: list[tuple[Dataset, F32]] = []
+        self._step: GradientStep | None = None
+        self._method: Method | None = None
+        self._current_method(team)
+        self._gradients = aligned_zeros(2 * margins.size, np.float32).reshape(*margins.shape, 2)
+
+    def _current_method(self, team: Team) -> Method:
+        if self._method is None or self._n_workers != team.size:
+            params, dataset, self._n_workers = self._params, self._dataset, team.size
+            rules, feature_rules = (
+                make_rules(params, self._objective, dataset),
+                make_feature_rules(params, dataset),
+            )
+            tree_outputs = len(self._margins) if params.multi_strategy == "multi_output_tree" else 1
+            setting = Setting(params, dataset, self._margins, rules, feature_rules, tree_outputs, self.timer)
+            self._method = None  # frees the old one's memory first
+            method = _METHODS[params.tree_method](setting, team)
+            for follower in self._followers:
+                method.follow(*follower, team)
+            self._method = method
+        return self._method
+
+    def follow(self, dataset: Dataset, margins: F32, team: Team) -> None:
+        """Add later trees to the margins of other rows, which must conform to the model's schema."""
+        self._current_method(team).follow(dataset, margins, team)
+        self._followers.append((dataset, margins))
+
+    def retune(self, params: Params) -> None:
+        """Take changed parameters, other than the objective's."""
+        old, self._params = self._params, params
+        names = (old.given | params.given) - _FREE_TO_CHANGE
+        if any(getattr(old, name) != getattr(params, name) for name in names):
+            self._method = None
+        elif self._method is not None:
+            self._method.setting.rules.learning_rate = rate_of(params)
+
+    def _compute_gradients(self, round_index: int, team: Team) -> F32:
+        started = time.perf_counter()
+        if self._step is None:
+            self._step = self._objective.bind(self._dataset.targets, self._margins, self._gradients)
+        self._step(team, round_index)
+        self.timer.direct[GRADIENTS] += time.perf_counter() - started
+        return self._gradients
+
+    def boost(
+        self, round_index: int, team: Team, gradients: F32 | None = None, weight: float = 1.0
+    ) -> list[tuple[Tree, int]]:
+        """The round's trees and their outputs. Their leaves times `weight` are added to all margins."""
+        method, params = self._current_method(team), self._params
+        if gradients is None:
+            gradients = self._compute_gradients(round_index, team)
+        elif gradients.shape != self._gradients.shape:
+            raise XGBoostError(
+                f"Gradients must have the shape {self._gradients.shape}, not {gradients.shape}."
+            )
+        width, trees = method.setting.tree_outputs, []
+        for output in range(0, len(gradients), width):
+            own, start, chances = gradients, output, None
+            if params.sampling_method == "gradient_based" and params.subsample < 1:
+                chances = sampling_chances(gradients[output : output + width], params.subsample)
+                own, start = reweighted(gradients[output : output + width], chances), 0
+            for copy in range(params.num_parallel_tree):
+                name = (params.seed, round_index, output, copy)
+                order = TreeOrder(own, start, output, name, params.subsample, chances, weight)
+                trees.append((method.grow(order, team), output))
+        return trees

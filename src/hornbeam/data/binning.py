@@ -1,0 +1,138 @@
+"""Binning a table: wave by wave, find the cuts and encode the values while they are still in the cache."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.data.balance import Division, balance
+from hornbeam.data.binned import COLUMN, BinnedTable, Codes
+from hornbeam.data.cuts import Cuts, closing_cuts, ragged_positions, starts_of
+from hornbeam.data.encode import BLOCK, Encoding, encode
+from hornbeam.data.quantiles import Findings, QuantileFinder
+from hornbeam.data.table import DenseTable, Table
+from hornbeam.data.waves import Wave, read_waves
+from hornbeam.runtime.spans import F32, I64, lazy_zeros
+from hornbeam.runtime.structs import EMPTY
+from hornbeam.runtime.team import Team
+
+_FULL_COLUMN_SHARE = 0.15  # a sparse column with more of its cells stored gets a code for every row
+
+
+def _padded(sizes: Any) -> Any:
+    """Byte counts rounded up so that the next column's codes are aligned."""
+    return -(-sizes // 4) * 4
+
+
+class _CodeWriter:
+    """Collects the codes of a table's waves."""
+
+    def __init__(self, table: Table, expected_widths: I64, team: Team) -> None:
+        self._table, self._team = table, team
+        self._columns = np.zeros(table.n_columns, COLUMN)
+        is_dense = isinstance(table, DenseTable)
+        self._data = np.zeros(_padded(expected_widths * table.n_rows).sum() if is_dense else 0, np.uint8)
+        self._used = 0
+        self._rows = EMPTY
+        self._scratch = lazy_zeros(team.size * BLOCK, np.int32)
+
+    def _lay_out(self, wave: Wave, n_bins: I64, has_missing: NDArray[np.int32]) -> NDArray[Any]:
+        columns = self._columns[wave.first : wave.first + len(n_bins)]
+        n_codes = n_bins + has_missing
+        columns["n_codes"], columns["has_missing"] = n_codes, has_missing
+        columns["width"] = np.where(n_codes <= 1 << 8, 1, np.where(n_codes <= 1 << 16, 2, 4))
+        columns["count"], columns["row_start"] = wave.n_rows, -1
+        if wave.is_sparse:
+            lengths = np.diff(wave.starts)
+            is_full = (lengths > _FULL_COLUMN_SHARE * wave.n_rows) & np.isnan(wave.absent)
+            is_sparse = ~is_full & (lengths < wave.n_rows)
+            columns["count"][is_sparse] = lengths[is_sparse]
+            columns["row_start"][is_sparse] = starts_of(lengths[is_sparse])[:-1]
+            self._rows = wave.rows[np.repeat(is_sparse, lengths)]
+        offsets = self._used + starts_of(_padded(columns["count"] * columns["width"]))
+        columns["offset"] = offsets[:-1]
+        if offsets[-1] > len(self._data):
+            still_to_come = (len(self._columns) - wave.first - len(columns)) * _padded(wave.n_rows)
+            larger = np.zeros(offsets[-1] + 2 * still_to_come, np.uint8)
+            larger[: self._used] = self._data[: self._used]
+            self._data = larger
+        self._used = offsets[-1]
+        return columns
+
+    def write(self, wave: Wave, division: Division, cuts: Cuts, n_bins: I64, findings: Findings) -> None:
+        """`cuts` covers the wave's columns alone."""
+        columns = self._lay_out(wave, n_bins, findings.columns["has_missing"])
+        job = Encoding(
+            wave=wave,
+            pieces=division.pieces,
+            task_starts=division.task_starts,
+            columns=columns,
+            categorical=cuts.categorical.view(np.uint8),
+            cut_starts=cuts.starts,
+            cuts=cuts.values,
+            data=self._data,
+            scratch=self._scratch,
+            zero=np.zeros(1, np.float32),
+        )
+        self._team.run(encode, job, division.n_tasks)
+
+    def finish(self, cuts: Cuts) -> BinnedTable:
+        table = self._table
+        codes = Codes(n_rows=table.n_rows, columns=self._columns, data=self._data, rows=self._rows)
+        return BinnedTable(cuts, codes, None if isinstance(table, DenseTable) else table.absent)
+
+
+def _complete_cuts(findings: Findings, categorical: NDArray[np.bool_], max_bin: int) -> Cuts:
+    found = findings.columns
+    n_categories = np.maximum(found["maximum"][categorical], 0).astype(np.int64) + 1
+    n_bins = found["n_cuts"].astype(np.int64) + 1
+    n_bins[categorical] = n_categories
+    starts = starts_of(n_bins)
+    values = np.empty(starts[-1], np.float32)
+    values[ragged_positions(starts[:-1], found["n_cuts"])] = findings.inner_cuts
+    values[starts[1:] - 1] = closing_cuts(found["maximum"])
+    code_limits = ragged_positions(np.ones_like(n_categories), n_categories)
+    values[ragged_positions(starts[:-1][categorical], n_categories)] = code_limits
+    return Cuts(starts, values, np.where(categorical, np.float32(0), found["minimum"]), categorical, max_bin)
+
+
+def bin_table(
+    table: Table, categorical: NDArray[np.bool_], weights: F32 | None, max_bin: int, team: Team
+) -> BinnedTable:
+    """Find each column's cuts and bin it. Categorical columns must hold valid codes."""
+    categorical = np.ascontiguousarray(categorical, np.bool_)
+    finder = QuantileFinder(table.n_rows, weights, max_bin, team)
+    writer = _CodeWriter(table, np.where(categorical | (max_bin > 256), 2, 1), team)
+    parts = []
+    for wave in read_waves(table, team):
+        division = balance(np.diff(wave.starts), team.size)
+        is_categorical = categorical[wave.first : wave.first + len(wave.starts) - 1]
+        findings = finder.find(wave, division, ~is_categorical)
+        parts.append(_complete_cuts(findings, is_categorical, max_bin))
+        writer.write(wave, division, parts[-1], parts[-1].bin_counts, findings)
+    starts = starts_of(np.concatenate([each.bin_counts for each in parts]))
+    values = np.concatenate([each.values for each in parts])
+    minima = np.concatenate([each.minima for each in parts])
+    return writer.finish(Cuts(starts, values, minima, categorical, max_bin))
+
+
+def bin_like(table: Table, cuts: Cuts, team: Team) -> BinnedTable:
+    """Bin a table by another's cuts."""
+    finder = QuantileFinder(table.n_rows, None, cuts.max_bin, team)
+    writer = _CodeWriter(table, np.where(cuts.bin_counts > 255, 2, 1), team)
+    for wave in read_waves(table, team):
+        first, last = wave.first, wave.first + len(wave.starts) - 1
+        own = Cuts(
+            cuts.starts[first : last + 1],
+            cuts.values,
+            cuts.minima[first:last],
+            cuts.categorical[first:last],
+            cuts.max_bin,
+        )
+        division = balance(np.diff(wave.starts), team.size)
+        findings = finder.find(wave, division, np.zeros(last - first, np.bool_))
+        found, closing = findings.columns, cuts.values[own.starts[1:] - 1]
+        goes_beyond = (found["maximum"] >= closing) & np.isfinite(closing)
+        goes_beyond |= own.categorical & (found["minimum"] < 0)
+        writer.write(wave, division, own, own.bin_counts + goes_beyond, findings)
+    return writer.finish(cuts)

@@ -1,0 +1,53 @@
+"""The boundaries between each feature's bins."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.runtime.spans import F32, I64
+
+
+@dataclass(frozen=True, eq=False)
+class Cuts:
+    """Bin b of feature f holds the values below `values[starts[f] + b]` that no earlier bin holds.
+
+    Every cut but a feature's last, the closing cut, is a value from the data. A categorical feature has a
+    bin for each code.
+    """
+
+    starts: I64
+    values: F32
+    minima: F32  # per feature, the value that stands for its first bin
+    categorical: NDArray[np.bool_]
+    max_bin: int
+
+    @property
+    def bin_counts(self) -> I64:
+        return np.diff(self.starts)
+
+    def to_xgboost(self) -> tuple[NDArray[np.uint64], F32]:
+        """The layout of `get_quantile_cut`: minus infinity and the cuts, or a categorical feature's codes."""
+        numeric = ~self.categorical
+        values = self.values - np.repeat(self.categorical, self.bin_counts)
+        starts = self.starts + np.concatenate([[0], np.cumsum(numeric)])
+        return starts.astype(np.uint64), np.insert(values, self.starts[:-1][numeric], -np.inf)
+
+
+def closing_cuts(maxima: F32) -> F32:
+    """XGBoost's bound above a feature's largest value. It is infinite if float32 has no room for it."""
+    with np.errstate(over="ignore"):
+        largest = np.maximum(maxima, np.finfo(np.float32).min)
+        return largest + (np.abs(largest) + np.float32(1e-5))
+
+
+def ragged_positions(starts: I64, counts: I64) -> I64:
+    """`range(start, start + count)` for each pair, joined."""
+    return np.repeat(starts - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
+
+
+def starts_of(counts: NDArray[np.integer]) -> I64:
+    """Where each of several runs starts when they are laid end to end, and then the total."""
+    starts = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=starts[1:])
+    return starts

@@ -1,0 +1,208 @@
+"""Finding the cuts of a wave of columns on every thread.
+
+A short column is summarised from start to end by one thread, in that thread's own summary. The pieces of a
+long one are counted apart and merged into a shared summary, pass by pass.
+"""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.data.balance import Division, Pieces
+from hornbeam.data.cuts import ragged_positions, starts_of
+from hornbeam.data.summary import (
+    BLOCK,
+    IGNORED,
+    Summaries,
+    Tallies,
+    add_to_tally,
+    begin_summary,
+    collect_leaves,
+    count_block,
+    empty_tallies,
+    make_summaries,
+    refine_or_cut,
+    value_of,
+)
+from hornbeam.data.waves import Wave
+from hornbeam.runtime.compiler import kernel, task
+from hornbeam.runtime.spans import F32, I64, U32, lazy_zeros, part
+from hornbeam.runtime.structs import EMPTY, Struct
+from hornbeam.runtime.team import Board, Team, call_task, lock, unlock
+from hornbeam.runtime.vectors import maximum, minimum
+
+FINDING = np.dtype(
+    [
+        ("wants_cuts", np.int32),
+        ("n_cuts", np.int32),  # -1 until the column is finished
+        ("has_missing", np.int32),
+        ("minimum", np.float32),  # of the rows with weight
+        ("maximum", np.float32),
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Findings:
+    columns: NDArray[Any]  # of FINDING
+    inner_cuts: F32  # of all columns, end to end
+
+
+class _Search(Struct):
+    board: Board
+    wave: Wave
+    weights: I64  # empty if rows count once each
+    absent_weights: I64  # per sparse column, the weight of its absent cells if they are zeros
+    max_bin: int
+    pieces: Pieces
+    task_starts: I64
+    divided_columns: I64
+    summaries: Summaries  # one for each worker, then one for each divided column
+    locks: I64
+    findings: Annotated[Any, FINDING]
+    cut_starts: I64
+    cuts: F32
+    block_keys: U32
+    block_weights: I64
+    zero: F32
+    advance_address: int
+
+
+@kernel
+def _count(job: _Search, slot: int, column: int, start: int, stop: int, worker: int, out: Tallies) -> None:
+    wave, row_weights = job.wave, job.weights
+    keys, weights = part(job.block_keys, worker, 2 * BLOCK), part(job.block_weights, worker, BLOCK)
+    empty_tallies(out)
+    if len(row_weights) == 0:
+        for i in range(minimum(BLOCK, stop - start)):
+            weights[i] = 1
+    for first in range(start, stop, BLOCK):
+        cell, count = wave.starts[column] + first, minimum(BLOCK, stop - first)
+        if len(row_weights) and wave.is_sparse:
+            for i in range(count):
+                weights[i] = row_weights[wave.rows[cell + i]]
+        elif len(row_weights):
+            weights = row_weights[first:]
+        count_block(job.summaries, slot, wave.values[cell : cell + count], weights, keys, out)
+    if start == 0 and len(job.absent_weights) and job.absent_weights[column] >= 0:
+        count_block(job.summaries, slot, job.zero, job.absent_weights[column:], keys, out)
+
+
+@task
+def _advance(job: _Search, column: int, slot: int) -> None:
+    """Take in a finished pass: record the column's findings, or prepare its summary for another pass."""
+    wave, summaries, finding = job.wave, job.summaries, job.findings[column]
+    tallies = part(summaries.tallies, slot, summaries.capacity)
+    length = wave.starts[column + 1] - wave.starts[column]
+    leaves = collect_leaves(summaries, slot)
+    absent_is_missing = length < wave.n_rows and wave.absent[column] != 0
+    finding.has_missing = tallies[IGNORED].low == 0 or absent_is_missing
+    highest = tallies[IGNORED].high
+    if len(leaves):
+        finding.minimum = value_of(tallies[leaves[0]].low)
+        highest = maximum(highest, tallies[leaves[len(leaves) - 1]].high)
+    if highest:
+        finding.maximum = value_of(highest)
+    if finding.wants_cuts:
+        # One bin less leaves a code for missing values within a byte.
+        n_bins = 255 if job.max_bin == 256 and finding.has_missing else job.max_bin
+        cuts = job.cuts[job.cut_starts[column] : job.cut_starts[column + 1]]
+        finding.n_cuts = refine_or_cut(summaries, slot, job.max_bin, n_bins, cuts)
+    else:
+        finding.n_cuts = 0
+
+
+@task
+def _summarise(job: _Search, index: int, worker: int) -> None:
+    summaries = job.summaries
+    own = part(summaries.tallies, worker, summaries.capacity)
+    for position in range(job.task_starts[index], job.task_starts[index + 1]):
+        piece = job.pieces[position]
+        finding, is_whole = job.findings[piece.column], piece.divided < 0
+        slot = worker if is_whole else job.board.size + piece.divided
+        if is_whole and finding.n_cuts < 0:
+            begin_summary(summaries, slot, piece.stop, job.max_bin)
+        while finding.n_cuts < 0:
+            counted = own[: summaries.states[slot].n_buckets]
+            _count(job, slot, piece.column, piece.start, piece.stop, worker, counted)
+            if is_whole:
+                call_task(job.advance_address, job, piece.column, slot)
+                continue
+            shared = part(summaries.tallies, slot, summaries.capacity)
+            lock(job.board, job.locks, piece.divided)
+            for bucket in range(len(counted)):
+                tally = counted[bucket]
+                add_to_tally(shared[bucket], tally.weight, tally.low, tally.high)
+            unlock(job.locks, piece.divided)
+            break
+
+
+@task
+def _advance_divided(job: _Search, index: int, worker: int) -> None:
+    summaries, slot, column = job.summaries, job.board.size + index, job.divided_columns[index]
+    if summaries.states[slot].n_buckets == 0:
+        begin_summary(summaries, slot, job.wave.starts[column + 1] - job.wave.starts[column], job.max_bin)
+    elif job.findings[column].n_cuts < 0:
+        call_task(job.advance_address, job, column, slot)
+    empty_tallies(part(summaries.tallies, slot, summaries.capacity)[: summaries.states[slot].n_buckets])
+
+
+def _whole_weights(weights: F32) -> I64:
+    """Weights as integers whose total fits, with no positive one rounded to zero."""
+    exponent = 62 - len(weights).bit_length() - int(np.frexp(weights.max(initial=0))[1])
+    scaled = np.multiply(weights, 2.0**exponent, dtype=np.float64)
+    return np.ceil(scaled, out=scaled).astype(np.int64)
+
+
+class QuantileFinder:
+    """Holds the scratch that a table's waves share."""
+
+    def __init__(self, n_rows: int, weights: F32 | None, max_bin: int, team: Team) -> None:
+        self._weights = EMPTY if weights is None else _whole_weights(weights)
+        self._max_bin, self._team = max_bin, team
+        self._summaries = make_summaries(3 * team.size, max_bin, n_rows)
+        self._block_keys = lazy_zeros(team.size * 2 * BLOCK, np.uint32)
+        self._block_weights = lazy_zeros(team.size * BLOCK, np.int64)
+
+    def _absent_weights(self, wave: Wave) -> I64:
+        """Per column, the weight of absent cells that mean zero, or -1 if it has none."""
+        if not wave.is_sparse or np.isnan(wave.absent).all():
+            return EMPTY
+        absent = counts = wave.n_rows - np.diff(wave.starts)
+        if self._weights is not EMPTY:  # the running total may wrap; its differences are still right
+            absent = self._weights.sum() - np.diff(starts_of(self._weights[wave.rows])[wave.starts])
+        return np.where((wave.absent == 0) & (counts > 0), absent, -1)
+
+    def find(self, wave: Wave, division: Division, wants_cuts: NDArray[np.bool_]) -> Findings:
+        """Each column's extent and, where wanted, its cuts apart from the closing one."""
+        team, divided = self._team, division.divided_columns
+        findings = np.zeros(len(wants_cuts), FINDING)
+        findings["wants_cuts"], findings["n_cuts"] = wants_cuts, -1
+        cut_starts = starts_of(np.minimum(np.diff(wave.starts) + 1, self._max_bin) * wants_cuts)
+        self._summaries.states["n_buckets"] = 0
+        job = _Search(
+            board=team.board,
+            wave=wave,
+            weights=self._weights,
+            absent_weights=self._absent_weights(wave),
+            max_bin=self._max_bin,
+            pieces=division.pieces,
+            task_starts=division.task_starts,
+            divided_columns=divided,
+            summaries=self._summaries,
+            locks=np.zeros(len(divided), np.int64),
+            findings=findings,
+            cut_starts=cut_starts,
+            cuts=np.empty(cut_starts[-1], np.float32),
+            block_keys=self._block_keys,
+            block_weights=self._block_weights,
+            zero=np.zeros(1, np.float32),
+            advance_address=_advance.address,
+        )
+        team.run(_advance_divided, job, len(divided))
+        while (findings["n_cuts"] < 0).any():
+            team.run(_summarise, job, division.n_tasks)
+            team.run(_advance_divided, job, len(divided))
+        return Findings(findings, job.cuts[ragged_positions(cut_starts[:-1], findings["n_cuts"])])

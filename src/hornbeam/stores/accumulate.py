@@ -1,0 +1,276 @@
+"""Summing some of a node's rows into one tile's cells.
+
+Rows go in blocks. A block's gradients are rounded to the tree's units and, if their sums are sure to fit,
+added to narrow accumulators, which are emptied into the wide cells before either half can overflow. Any other
+block is added to the wide cells directly. The integers are the same either way, so the result is too.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from hornbeam.runtime.compiler import inline, kernel
+from hornbeam.runtime.intrinsics import prefetch
+from hornbeam.runtime.spans import F32, I64, U32, clear, copy, part, view
+from hornbeam.runtime.structs import EMPTY, Struct
+from hornbeam.runtime.vectors import (
+    Vector,
+    convert,
+    load,
+    maximum,
+    minimum,
+    reinterpret,
+    splat,
+    store,
+    sum_lanes,
+    unzip_lanes,
+    where,
+    zip_lanes,
+)
+from hornbeam.stores.plan import SCRATCH_CELLS
+from hornbeam.stores.routing import Routing, run_of, shard_rows
+from hornbeam.stores.scatter import (
+    BYTES,
+    MOST_BYTES,
+    MOST_WORDS,
+    PASS_CELLS,
+    PASS_OFFSETS,
+    PASS_WORDS,
+    WHOLE_GROUP,
+    WORDS,
+    add_narrow_pass,
+    add_wide_pass,
+)
+from hornbeam.stores.tiles import Tiles
+from hornbeam.tree.fixed_point import whole_units
+from hornbeam.tree.layout import LANES, ROW_WORDS
+
+_BLOCK = 1024
+_CHUNK = 64  # rows between bursts of prefetches
+_NARROW_LIMIT = 0.999 * 2.0**31  # the margin covers rounding in the float32 sums compared with it
+_MOST_PASSES = 32
+
+# A worker's buffers, in words.
+_PAIRS, _VALUES, _ROWS, _PASSES = 0, _BLOCK, 3 * _BLOCK, 4 * _BLOCK
+_NARROW = _PASSES + _MOST_PASSES * PASS_WORDS
+BUFFER_WORDS = _NARROW + SCRATCH_CELLS
+
+
+class Summing(Struct):
+    routing: Routing
+    tiles: Tiles
+    gradients: F32 = EMPTY  # outputs by rows by (g, h)
+    gradient_start: int = 0  # the tree's first output
+    buffers: I64  # `BUFFER_WORDS` for each worker; the narrow accumulators are zero between uses
+
+
+@inline
+def _is_needed(job: Summing, slot: Any) -> bool:
+    """Whether the tree may split on any of a slot's features."""
+    plan, is_needed = job.tiles.plan, False
+    for member in range(slot.first_member, slot.first_member + slot.n_members):
+        feature = plan.layout.features[plan.members[member]]
+        is_needed |= job.routing.growth.tree_lanes[feature.group] >> feature.lane & 1 != 0
+    return is_needed
+
+
+@kernel
+def _plan_passes(job: Summing, tile: Any, passes: I64, pending: I64) -> int:
+    """Fill `passes` for the tile's needed slots, and return how many there are."""
+    slots, n_passes = job.tiles.plan.slots[tile.first_slot : tile.first_slot + tile.n_slots], 0
+    for width in range(1, 3):
+        n_pending = 0
+        for position in range(len(slots)):
+            if slots[position].width == width and _is_needed(job, slots[position]):
+                pending[n_pending] = position
+                n_pending += 1
+                ends_group = width == 1 and slots[position].cell % LANES == LANES - 1
+                if ends_group and n_pending >= LANES and pending[n_pending - LANES] == position - LANES + 1:
+                    n_pending -= LANES
+                    plan, first = part(passes, n_passes, PASS_WORDS), slots[position - LANES + 1]
+                    plan[0], plan[1], plan[PASS_OFFSETS], plan[PASS_CELLS] = (
+                        WHOLE_GROUP,
+                        LANES,
+                        first.offset,
+                        first.cell,
+                    )
+                    n_passes += 1
+        most = MOST_BYTES if width == 1 else MOST_WORDS
+        count = (n_pending + most - 1) // most
+        for turn in range(count):
+            plan, chosen = (
+                part(passes, n_passes, PASS_WORDS),
+                pending[n_pending * turn // count : n_pending * (turn + 1) // count],
+            )
+            plan[0], plan[1] = BYTES if width == 1 else WORDS, len(chosen)
+            for i in range(len(chosen)):
+                plan[PASS_OFFSETS + i], plan[PASS_CELLS + i] = slots[chosen[i]].offset, slots[chosen[i]].cell
+            n_passes += 1
+    return n_passes
+
+
+@kernel
+def _take_rows(routing: Routing, node: int, shard: int, skip: int, out: U32) -> tuple[int, int]:
+    """Fill `out` with the node's rows, from `skip` rows into `shard`. Returns where to go on from."""
+    taken = 0
+    while taken < len(out):
+        run = run_of(routing, shard, node)
+        available = run[1] - run[0] - skip
+        if available > 0:
+            count = minimum(available, len(out) - taken)
+            copy(shard_rows(routing, shard)[run[0] + skip : run[0] + skip + count], out[taken:])
+            taken += count
+            skip += count
+        else:
+            shard, skip = shard + 1, -available
+    return shard, skip
+
+
+@inline
+def _rounded(pairs: F32, word: int, scales: Vector) -> Vector:
+    """Eight (g, h) pairs in the tree's units."""
+    least = zip_lanes(splat(np.float32(0), 8), splat(np.float32(1), 8))
+    return whole_units(load(pairs, word, 16), scales, least)
+
+
+@kernel
+def _round_narrow(pairs: F32, scales: Vector, values: I64) -> float:
+    """Write `g << 32 | h` for each pair. Returns a bound on either half's sums; it is huge if an h is negative."""
+    sizes = lowest = splat(np.float32(0), 16)
+    for word in range(0, len(pairs), 16):
+        rounded = _rounded(pairs, word, scales)
+        sizes += abs(rounded)
+        lowest = minimum(lowest, rounded)
+        both = reinterpret(convert(rounded, np.int32), np.uint64)
+        store(values, word >> 1, reinterpret(both << 32 | both >> 32, np.int64))
+    g_sizes, h_sizes = unzip_lanes(sizes)
+    return maximum(sum_lanes(g_sizes), sum_lanes(where(unzip_lanes(lowest)[1] < 0.0, np.inf, h_sizes)))
+
+
+@kernel
+def _round_wide(pairs: F32, scales: Vector, values: I64) -> None:
+    for word in range(0, len(pairs), 16):
+        store(values, word, convert(_rounded(pairs, word, scales), np.int64))
+
+
+@inline
+def _widened(narrow: Vector) -> Vector:
+    return zip_lanes(narrow >> 32, narrow & 0xFFFFFFFF)
+
+
+@kernel
+def _flush(narrow: I64, wide: I64, is_fresh: bool) -> None:
+    """Move the narrow sums to the wide cells, which hold nothing yet if they are fresh."""
+    for cell in range(0, len(narrow), LANES):
+        sums = _widened(load(narrow, cell, LANES))
+        store(wide, 2 * cell, sums if is_fresh else sums + load(wide, 2 * cell, ROW_WORDS))
+        store(narrow, cell, splat(0, LANES))
+
+
+@kernel
+def _add_slots(
+    job: Summing, tile: Any, passes: I64, rows: U32, coming: U32, pairs: I64, values: I64, cells: I64
+) -> None:
+    """Add a block, and meanwhile fetch the next: below the root, waiting for rows costs as much as adding them."""
+    slot_bytes, stride, is_narrow = (
+        job.tiles.slot_bytes[tile.start :],
+        tile.stride,
+        len(cells) == tile.n_cells,
+    )
+    n_passes, fetched = len(passes) // PASS_WORDS, 0
+    burst = _CHUNK // maximum(n_passes, 1) + 1
+    for turn in range(n_passes):
+        plan = part(passes, turn, PASS_WORDS)
+        for start in range(0, len(rows), _CHUNK):
+            for i in range(fetched, minimum(fetched + burst, len(coming))):
+                prefetch(slot_bytes, coming[i] * stride)
+                prefetch(pairs, coming[i])
+            fetched += burst
+            chunk = rows[start : minimum(start + _CHUNK, len(rows))]
+            if is_narrow:
+                add_narrow_pass(cells, slot_bytes, stride, chunk, values[start:], plan)
+            else:
+                add_wide_pass(cells, slot_bytes, stride, chunk, values[2 * start :], plan)
+
+
+@kernel
+def _add_lists(job: Summing, tile: Any, rows: U32, values: I64, cells: I64) -> None:
+    starts, listed, last = job.tiles.row_starts[tile.start :], job.tiles.listed_cells, len(rows) - 1
+    is_narrow = len(cells) == tile.n_cells
+    for i in range(len(rows)):
+        prefetch(starts, rows[minimum(i + 24, last)])
+        prefetch(listed, starts[rows[minimum(i + 8, last)]])
+        own = listed[starts[rows[i]] : starts[rows[i] + 1]]
+        if is_narrow:
+            value = values[i]
+            for position in range(len(own)):
+                cells[own[position]] += value
+        else:
+            pair = load(values, 2 * i, 2)
+            for position in range(len(own)):
+                store(cells, 2 * own[position], load(cells, 2 * own[position], 2) + pair)
+
+
+@kernel
+def _block_total(values: I64, is_narrow: bool) -> Vector:
+    total = splat(0, LANES)
+    for word in range(0, len(values), LANES):
+        total += load(values, word, LANES)
+    g, h = unzip_lanes(total)
+    if is_narrow:
+        return _widened(splat(sum_lanes(total), 1))
+    return zip_lanes(splat(sum_lanes(g), 1), splat(sum_lanes(h), 1))
+
+
+@kernel
+def sum_rows(
+    job: Summing, tile: Any, node: int, output: int, start: int, stop: int, wide: I64, worker: int
+) -> Vector:
+    """Overwrite `wide` with the sums of the node's rows from the `start`th on. For the root, return their total."""
+    routing, buffers = job.routing, part(job.buffers, worker, BUFFER_WORDS)
+    units, n_rows = routing.growth.units[output], routing.codes.n_rows
+    scales = convert(zip_lanes(splat(1.0 / units.g, 8), splat(1.0 / units.h, 8)), np.float32)
+    all_pairs = part(view(job.gradients, np.int64), job.gradient_start + output, n_rows)
+    gathered, values, passes = buffers[_PAIRS:_VALUES], buffers[_VALUES:_ROWS], buffers[_PASSES:_NARROW]
+    passes = passes[: PASS_WORDS * (_plan_passes(job, tile, passes, values) if tile.stride else 0)]
+    is_worth_flushing = (stop - start) * tile.cost > tile.n_cells
+    may_be_narrow = units.fits_narrow and is_worth_flushing and 0 < tile.n_cells <= SCRATCH_CELLS
+    narrow = buffers[_NARROW : _NARROW + tile.n_cells * may_be_narrow]
+
+    total, held, is_fresh = splat(0, 2), 0.0, True
+    row_buffers, turn = view(buffers[_ROWS:_PASSES], np.uint32), 0
+    coming = row_buffers[: minimum(_BLOCK, stop - start)]
+    shard, skip = _take_rows(routing, node, 0, start, coming)
+    while len(coming):
+        rows, start, turn = coming, start + len(coming), 1 - turn
+        coming = part(row_buffers, turn, _BLOCK)[: minimum(_BLOCK, stop - start)]
+        shard, skip = _take_rows(routing, node, shard, skip, coming)
+        padded = (len(rows) + 7) & -8
+        store(gathered, padded - 8, splat(0, 8))
+        for i in range(len(rows)):
+            gathered[i] = all_pairs[rows[i]]
+        pairs = view(gathered[:padded], np.float32)
+
+        size = _round_narrow(pairs, scales, values) if may_be_narrow else np.inf
+        is_narrow = size < _NARROW_LIMIT
+        if is_narrow:
+            if held + size >= _NARROW_LIMIT:
+                _flush(narrow, wide, is_fresh)
+                held, is_fresh = 0.0, False
+            held += size + 1
+        else:
+            _round_wide(pairs, scales, values)
+            if is_fresh:
+                clear(wide)
+                is_fresh = False
+        if node == 0:
+            total += _block_total(values[: padded if is_narrow else 2 * padded], is_narrow)
+        if tile.stride:
+            _add_slots(job, tile, passes, rows, coming, all_pairs, values, narrow if is_narrow else wide)
+        else:
+            _add_lists(job, tile, rows, values, narrow if is_narrow else wide)
+    if held:
+        _flush(narrow, wide, is_fresh)
+    elif is_fresh:
+        clear(wide)
+    return total

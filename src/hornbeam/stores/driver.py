@@ -1,0 +1,103 @@
+"""Growing a whole tree on rows in memory without returning to Python between its steps."""
+
+from hornbeam.runtime.compiler import kernel, task
+from hornbeam.runtime.intrinsics import read_clock
+from hornbeam.runtime.spans import I64, clear, part
+from hornbeam.runtime.structs import Struct
+from hornbeam.runtime.team import call_task, run_on_team
+from hornbeam.runtime.timer import GRADIENTS, PARTITION, SPLIT_SEARCH
+from hornbeam.stores.histograms import Building, share_out
+from hornbeam.stores.routing import Routing, number_rows, run_of
+from hornbeam.stores.sampling import RowSampling
+from hornbeam.tree.features import FeatureChoice
+from hornbeam.tree.fixed_point import SURVEY_WORDS, choose_units, merge_survey, survey_rows
+from hornbeam.tree.state import charge
+from hornbeam.tree.steps import begin_tree, choose_batch, has_room_for_batch, request_histograms
+
+# `Driver.state`. Python starts a tree from `NEW`, and resumes it from `NEEDS_ROOM` after enlarging the arrays.
+NEW, NEEDS_ROOM, FINISHED, NOT_FINITE = range(4)
+
+
+class Driver(Struct):
+    building: Building
+    sampling: RowSampling
+    choice: FeatureChoice
+    precision: int
+    surveys: I64  # workers by outputs by `SURVEY_WORDS`
+    state: int = NEW
+    # The tasks to run. Those that are 0 are not needed, and so were not compiled.
+    prepare_address: int
+    build_address: int
+    divide_address: int
+    export_address: int
+    add_tree_address: int
+    sample_address: int = 0
+    tree_features_address: int = 0
+    search_features_address: int = 0
+
+
+@task
+def prepare_shard(driver: Driver, shard: int, worker: int) -> None:
+    """Survey a shard's gradients and list the root's rows."""
+    summing, since = driver.building.summing, read_clock()
+    routing, growth = summing.routing, summing.routing.growth
+    start, stop = routing.shard_starts[shard], routing.shard_starts[shard + 1]
+    for output in range(growth.n_outputs):
+        pairs = part(summing.gradients, summing.gradient_start + output, 2 * routing.codes.n_rows)
+        survey = part(driver.surveys, worker * growth.n_outputs + output, SURVEY_WORDS)
+        survey_rows(pairs[2 * start : 2 * stop], start, survey)
+    since = charge(growth, worker, GRADIENTS, since)
+    if driver.sample_address:
+        call_task(driver.sample_address, driver.sampling, shard, worker)
+    else:
+        number_rows(routing, shard)
+        run_of(routing, shard, 0)[1] = stop - start
+    charge(growth, worker, PARTITION, since)
+
+
+@kernel
+def _count_rows(routing: Routing, node: int) -> int:
+    count = 0
+    for shard in range(len(routing.shard_starts) - 1):
+        count += run_of(routing, shard, node)[1] - run_of(routing, shard, node)[0]
+    return count
+
+
+@task
+def grow_tree(driver: Driver, index: int, worker: int) -> None:
+    building, routing = driver.building, driver.building.summing.routing
+    board, growth, n_shards = building.board, routing.growth, len(routing.shard_starts) - 1
+    if driver.state == NEW:
+        clear(driver.surveys)
+        run_on_team(board, driver.prepare_address, driver, n_shards)
+        width = growth.n_outputs * SURVEY_WORDS
+        for other in range(1, board.size):
+            merge_survey(part(driver.surveys, other, width), driver.surveys)
+        if not choose_units(growth, driver.surveys, routing.codes.n_rows, driver.precision):
+            driver.state = NOT_FINITE
+            return
+        if driver.tree_features_address:
+            call_task(driver.tree_features_address, driver.choice, 0, 0)
+        begin_tree(growth, _count_rows(routing, 0))
+
+    while growth.n_requests:
+        if not has_room_for_batch(growth):
+            driver.state = NEEDS_ROOM
+            return
+        if driver.search_features_address:
+            run_on_team(board, driver.search_features_address, driver.choice, 2 * growth.n_requests)
+        run_on_team(board, driver.build_address, building, share_out(building))
+        since = read_clock()
+        choose_batch(growth)
+        charge(growth, 0, SPLIT_SEARCH, since)
+        if growth.n_batch:
+            run_on_team(board, driver.divide_address, routing, n_shards)
+        for position in range(growth.n_batch):
+            parent = growth.nodes[growth.batch[position]]
+            growth.nodes[parent.left].n_rows = _count_rows(routing, parent.left)
+            growth.nodes[parent.left + 1].n_rows = parent.n_rows - growth.nodes[parent.left].n_rows
+        request_histograms(growth)
+
+    call_task(driver.export_address, growth, 0, 0)
+    run_on_team(board, driver.add_tree_address, routing, n_shards)
+    driver.state = FINISHED

@@ -1,0 +1,168 @@
+"""Searching all the nodes of a batch in one walk along each sorted column."""
+
+from typing import Annotated, Any
+
+import numpy as np
+
+from hornbeam.runtime.compiler import inline, kernel, task
+from hornbeam.runtime.intrinsics import prefetch, read_clock
+from hornbeam.runtime.spans import part
+from hornbeam.runtime.structs import EMPTY, Struct
+from hornbeam.runtime.timer import SPLIT_SEARCH
+from hornbeam.runtime.vectors import minimum, where
+from hornbeam.stores.exact.columns import SortedColumns
+from hornbeam.tree.gain import leaf_weight, pair_score, score_at, score_numerator
+from hornbeam.tree.layout import LANES
+from hornbeam.tree.scoring import NO_SCORE, bounded
+from hornbeam.tree.state import Growth, charge, lanes_of, penalty_of, searched_node, sums_of
+
+# Gradients are whole numbers of the tree's units. `search` is -1 for a row in no node being searched.
+ROW = np.dtype([("g", np.float32), ("h", np.float32), ("node", np.int32), ("search", np.int32)])
+# What a walk has passed of one node's rows.
+PROGRESS = np.dtype(
+    [(name, np.int64) for name in ("g", "h", "total_g", "total_h")]
+    + [("best", np.float64), ("last", np.float32), ("node", np.int32)]
+)
+DIRECTIONS = {"learn": 0, "left": 1, "right": 2}
+_LEARN, _LEFT, _RIGHT = DIRECTIONS.values()
+
+
+class Scanning(Struct):
+    growth: Growth
+    sorted: SortedColumns
+    rows: Annotated[Any, ROW]
+    default_direction: int
+    progress: Annotated[Any, PROGRESS] = EMPTY  # workers by (upward, downward) by searches
+
+
+@inline
+def _between(low: Any, high: Any) -> Any:
+    middle = low * np.float32(0.5) + high * np.float32(0.5)
+    return where(middle > low, middle, high)
+
+
+@inline
+def _score(growth: Growth, feature: int, own: Any, is_upward: bool) -> float:
+    """Of splitting the rows passed from the rest."""
+    units, penalty = growth.units[0], penalty_of(growth.rules)
+    g, h = own.g * units.g, own.h * units.h
+    rest_g, rest_h = (own.total_g - own.g) * units.g, (own.total_h - own.h) * units.h
+    if len(growth.bounds) == 0:
+        score = pair_score(
+            score_numerator(g, h, penalty), h, score_numerator(rest_g, rest_h, penalty), rest_h, penalty[0]
+        )
+    else:
+        weight = bounded(growth, own.node, 0, leaf_weight(g, h, penalty))
+        rest_weight = bounded(growth, own.node, 0, leaf_weight(rest_g, rest_h, penalty))
+        score = score_at(weight, g, h, penalty) + score_at(rest_weight, rest_g, rest_h, penalty)
+        if growth.rules.monotone[feature] * where(is_upward, rest_weight - weight, weight - rest_weight) < 0:
+            score = NO_SCORE
+    smaller = minimum(h, rest_h)
+    return where((smaller > 0) & (smaller >= growth.rules.min_child_weight), score, NO_SCORE)
+
+
+@kernel
+def _offer(
+    growth: Growth, index: int, feature: int, own: Any, is_upward: bool, threshold: Any, default_left: bool
+) -> None:
+    candidate, score = growth.candidates[index], _score(growth, feature, own, is_upward)
+    if score > candidate.score:
+        candidate.score, candidate.feature = score, feature
+        candidate.threshold, candidate.default_left = threshold, default_left
+        growth.candidate_sums[2 * index] = own.g if is_upward else own.total_g - own.g
+        growth.candidate_sums[2 * index + 1] = own.h if is_upward else own.total_h - own.h
+    own.best = candidate.score
+
+
+@kernel
+def _walk(
+    job: Scanning, block: int, feature: int, entries: Any, is_upward: bool, default_left: bool, progress: Any
+) -> None:
+    """Try a threshold between each two neighbouring values of each node."""
+    growth, rows, n_blocks = job.growth, job.rows, len(job.growth.layout.block_starts) - 1
+    for search in range(len(progress)):
+        own, node = progress[search], searched_node(growth, search)
+        own.g, own.h, own.last, own.node, own.best = 0, 0, np.nan, -1, np.inf
+        if (
+            node >= 0
+            and growth.nodes[node].is_open
+            and lanes_of(growth, search)[feature // LANES] >> feature % LANES & 1
+        ):
+            own.node, own.total_g, own.total_h = node, sums_of(growth, node)[0], sums_of(growth, node)[1]
+            own.best = growth.candidates[search * n_blocks + block].score
+    first, step = (0, 1) if is_upward else (len(entries) - 1, -1)
+    for turn in range(len(entries)):
+        prefetch(rows, entries[first + step * minimum(turn + 24, len(entries) - 1)].row)
+        entry = entries[first + step * turn]
+        row = rows[entry.row]
+        if row.search < 0:
+            continue
+        own = progress[row.search]
+        if entry.value != own.last and own.node >= 0 and _score(growth, feature, own, is_upward) > own.best:
+            threshold = _between(own.last, entry.value) if is_upward else _between(entry.value, own.last)
+            _offer(growth, row.search * n_blocks + block, feature, own, is_upward, threshold, default_left)
+        own.g += np.int64(row.g)
+        own.h += np.int64(row.h)
+        own.last = entry.value
+
+
+@kernel
+def _search_with_missing(job: Scanning, block: int, feature: int, progress: Any) -> None:
+    """Walk up with missing values on the right, then down with them on the left."""
+    column, n_blocks = job.sorted.columns[feature], len(job.growth.layout.block_starts) - 1
+    entries = job.sorted.entries[column.start : column.stop]
+    varies = entries[0].value != entries[len(entries) - 1].value
+    wants_upward = job.default_direction == _RIGHT or (job.default_direction == _LEARN and varies)
+    for turn in range(0 if wants_upward else 1, 1 if job.default_direction == _RIGHT else 2):
+        is_upward = turn == 0
+        _walk(job, block, feature, entries, is_upward, not is_upward, progress)
+        for search in range(len(progress)):
+            own = progress[search]
+            if own.node >= 0:  # present against missing
+                gap = abs(own.last) + np.float32(1e-6)
+                if is_upward:
+                    beyond = where(own.last + gap > own.last, own.last + gap, np.float32(np.nan))
+                else:
+                    beyond = where(own.last - gap <= own.last, own.last - gap, own.last)
+                _offer(job.growth, search * n_blocks + block, feature, own, is_upward, beyond, not is_upward)
+
+
+@kernel
+def _search_around_usual(job: Scanning, block: int, feature: int, upward: Any, downward: Any) -> None:
+    """Walk in from both ends. The rows that neither walk passes have the usual value."""
+    column, entries, growth = job.sorted.columns[feature], job.sorted.entries, job.growth
+    default_left, n_blocks = job.default_direction != _RIGHT, len(growth.layout.block_starts) - 1
+    _walk(job, block, feature, entries[column.middle : column.stop], False, default_left, downward)
+    _walk(job, block, feature, entries[column.start : column.middle], True, default_left, upward)
+    for search in range(len(upward)):
+        below, above, index = upward[search], downward[search], search * n_blocks + block
+        if below.node < 0:
+            continue
+        has_usual = below.h + above.h != below.total_h or below.g + above.g != below.total_g
+        next_down = column.usual if has_usual else below.last
+        _offer(growth, index, feature, above, False, _between(next_down, above.last), default_left)
+        if has_usual:
+            _offer(growth, index, feature, below, True, _between(below.last, column.usual), default_left)
+
+
+@task
+def search_block(job: Scanning, block: int, worker: int) -> None:
+    """Find each search's best split among one block of features."""
+    growth, starts, since = job.growth, job.growth.layout.block_starts, read_clock()
+    n_searches = 2 * growth.n_requests
+    upward, downward = (
+        part(job.progress, 2 * worker, n_searches),
+        part(job.progress, 2 * worker + 1, n_searches),
+    )
+    for search in range(n_searches):
+        candidate = growth.candidates[search * (len(starts) - 1) + block]
+        candidate.score, candidate.feature, candidate.is_categorical = NO_SCORE, -1, False
+    for feature in range(starts[block], starts[block + 1]):
+        column = job.sorted.columns[feature]
+        if column.start == column.stop or not growth.tree_lanes[feature // LANES] >> feature % LANES & 1:
+            continue
+        if column.has_missing:
+            _search_with_missing(job, block, feature, upward)
+        else:
+            _search_around_usual(job, block, feature, upward, downward)
+    charge(growth, worker, SPLIT_SEARCH, since)

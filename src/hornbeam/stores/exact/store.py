@@ -1,0 +1,194 @@
+"""Growing a tree on sorted columns, a level at a time. The rows stay put, and each notes its node."""
+
+import time
+
+import numpy as np
+
+from hornbeam.data.binned import first_at_least
+from hornbeam.data.table import DenseTable, Table
+from hornbeam.model.tree import Tree
+from hornbeam.runtime.compiler import inline, task
+from hornbeam.runtime.intrinsics import atomic_add, read_clock
+from hornbeam.runtime.spans import F32, I32, I64, clear, lazy_zeros, part
+from hornbeam.runtime.structs import EMPTY, Struct
+from hornbeam.runtime.team import Team
+from hornbeam.runtime.timer import BINNING, PARTITION, StageTimer
+from hornbeam.runtime.vectors import convert, minimum
+from hornbeam.stores.exact.columns import SortedColumns, sort_columns
+from hornbeam.stores.exact.scan import DIRECTIONS, PROGRESS, ROW, Scanning, search_block
+from hornbeam.stores.order import TreeOrder, not_finite
+from hornbeam.stores.sampling import RowSample, is_sampled
+from hornbeam.tree.export import export_tree
+from hornbeam.tree.features import choose_for_search, choose_for_tree
+from hornbeam.tree.fixed_point import DOUBLE, SURVEY_WORDS, choose_units, survey_rows, whole_units
+from hornbeam.tree.grower import FeatureRules, Grower
+from hornbeam.tree.layout import FEATURE, GROUP, LANES, HistogramLayout
+from hornbeam.tree.state import Rules, charge, searched_node, sums_of
+from hornbeam.tree.steps import begin_tree, choose_batch, request_histograms
+
+_TASK_ROWS = 8192
+_MOST_BATCH = 1 << 14
+
+
+class _Moving(Struct):
+    scanning: Scanning
+    sample: RowSample
+    gradients: F32 = EMPTY  # of the tree's output
+    survey: I64
+    is_finite: bool = True
+    node_searches: I32 = EMPTY
+    # The table: dense values with their steps, or compressed rows.
+    values: F32
+    row_step: int = 0
+    column_step: int = 0
+    row_starts: I64 = EMPTY
+    columns: I32 = EMPTY
+    absent: F32 = EMPTY
+
+
+@task
+def _begin(job: _Moving, index: int, worker: int) -> None:
+    growth, n_rows = job.scanning.growth, len(job.scanning.rows)
+    clear(job.survey)
+    survey_rows(job.gradients, 0, job.survey)
+    job.is_finite = choose_units(growth, job.survey, n_rows, DOUBLE)
+    begin_tree(growth, n_rows)
+    clear(sums_of(growth, 0))
+
+
+@task
+def _fill_root(job: _Moving, index: int, worker: int) -> None:
+    growth, rows, total_g, total_h = job.scanning.growth, job.scanning.rows, 0, 0
+    per_g, per_h = convert(1 / growth.units[0].g, np.float32), convert(1 / growth.units[0].h, np.float32)
+    for number in range(index * _TASK_ROWS, minimum((index + 1) * _TASK_ROWS, len(rows))):
+        row, pair = rows[number], part(job.gradients, number, 2)
+        row.node = row.search = -1
+        if is_sampled(job.sample, number):
+            row.g, row.h = (
+                whole_units(pair[0], per_g, np.float32(0)),
+                whole_units(pair[1], per_h, np.float32(1)),
+            )
+            row.node = row.search = 0
+            total_g += np.int64(row.g)
+            total_h += np.int64(row.h)
+    atomic_add(growth.sums, 0, total_g)
+    atomic_add(growth.sums, 1, total_h)
+
+
+@task
+def _choose(job: _Moving, index: int, worker: int) -> None:
+    growth = job.scanning.growth
+    choose_batch(growth)
+    request_histograms(growth)
+    for node in range(growth.n_nodes):
+        job.node_searches[node] = -1
+    for search in range(2 * growth.n_requests):
+        node = searched_node(growth, search)
+        if node >= 0 and growth.nodes[node].is_open:
+            job.node_searches[node] = search
+
+
+@inline
+def _value_at(job: _Moving, row: int, feature: int) -> float:
+    if len(job.row_starts) == 0:
+        return job.values[row * job.row_step + feature * job.column_step]
+    start = job.row_starts[row]
+    columns = job.columns[start : job.row_starts[row + 1]]
+    position = first_at_least(columns, feature)
+    is_stored = position < len(columns) and columns[position] == feature
+    return job.values[start + position] if is_stored else job.absent[feature]
+
+
+@task
+def _move_rows(job: _Moving, index: int, worker: int) -> None:
+    growth, rows, since = job.scanning.growth, job.scanning.rows, read_clock()
+    for number in range(index * _TASK_ROWS, minimum((index + 1) * _TASK_ROWS, len(rows))):
+        row = rows[number]
+        if row.node < 0:
+            continue
+        node = growth.nodes[row.node]
+        if node.is_partitioned:
+            value = _value_at(job, number, node.feature)
+            row.node = node.left + ((value >= node.threshold) | ((value != value) & (node.default_left == 0)))
+        row.search = job.node_searches[row.node]
+    charge(growth, worker, PARTITION, since)
+
+
+def _make_layout(columns: SortedColumns, n_workers: int) -> HistogramLayout:
+    """A layout without cells: features only need lanes to be chosen by, and blocks of equal work."""
+    numbers = np.arange(len(columns.columns))
+    features = np.zeros(len(numbers), FEATURE)
+    features["group"], features["lane"] = divmod(numbers, LANES)
+    groups = np.zeros(-(-len(numbers) // LANES), GROUP)
+    groups["numeric_lanes"] = 0xFF
+    shares = columns.columns["start"] * (8 * n_workers) // max(len(columns.entries), 1)
+    block_starts = np.append(np.flatnonzero(np.diff(shares, prepend=-1)), len(numbers))
+    return HistogramLayout(
+        n_cells=0,
+        features=features,
+        groups=groups,
+        lane_features=EMPTY,
+        lane_omitted=EMPTY,
+        block_starts=block_starts,
+    )
+
+
+class SortedStore:
+    def __init__(
+        self,
+        table: Table,
+        rules: Rules,
+        feature_rules: FeatureRules,
+        default_direction: str,
+        timer: StageTimer,
+        team: Team,
+    ) -> None:
+        with timer.stage(BINNING):
+            columns = sort_columns(table, team)
+        widest_level = min(1 << min(rules.max_depth - 1, 30), table.n_rows, _MOST_BATCH)
+        self._grower = Grower(
+            rules, feature_rules, _make_layout(columns, team.size), 1, team.size, widest_level
+        )
+        self._feature_rules, self._timer, growth = feature_rules, timer, self._grower.growth
+        timer.count_with(growth.ticks)
+        scanning = Scanning(
+            growth=growth,
+            sorted=columns,
+            rows=np.zeros(table.n_rows, ROW),
+            default_direction=DIRECTIONS[default_direction],
+            progress=lazy_zeros(team.size * 4 * len(growth.requests), PROGRESS),
+        )
+        values = table.values.ravel(order="K")
+        self._job = job = _Moving(
+            scanning=scanning, sample=RowSample(), survey=np.zeros(SURVEY_WORDS, np.int64), values=values
+        )
+        if isinstance(table, DenseTable):
+            job.row_step, job.column_step = (
+                (table.n_columns, 1) if table.values.flags.c_contiguous else (1, table.n_rows)
+            )
+        else:
+            job.row_starts, job.columns, job.absent = table.row_starts, table.columns, table.absent
+
+    def grow(self, order: TreeOrder, team: Team) -> Tree:
+        job, grower, started = self._job, self._grower, time.perf_counter()
+        growth, n_row_tasks = grower.growth, -(-len(job.scanning.rows) // _TASK_ROWS)
+        job.gradients = order.gradients[order.gradient_start]
+        job.sample.take(order)
+        grower.name_tree(order.name)
+        _begin(job)
+        if not job.is_finite:
+            raise not_finite()
+        team.run(_fill_root, job, n_row_tasks)
+        if self._feature_rules.tree_share < 1:
+            choose_for_tree(grower.choice)
+        while growth.n_requests:
+            if self._feature_rules.vary_by_node:
+                team.run(choose_for_search, grower.choice, 2 * growth.n_requests)
+            team.run(search_block, job.scanning, len(growth.layout.block_starts) - 1)
+            grower.make_room()
+            job.node_searches = np.empty(len(growth.nodes), np.int32)
+            _choose(job)
+            team.run(_move_rows, job, n_row_tasks if growth.n_requests else 0)
+        export_tree(growth)
+        self._timer.in_trees += time.perf_counter() - started
+        return grower.finished_tree()

@@ -1,0 +1,150 @@
+"""Building a batch's histograms on every thread.
+
+A task sums one tile for one node. A large node's rows are shared between several tasks, which then meet:
+each adds its sums to the node's, and the last to arrive hands the block to the grower.
+"""
+
+from typing import Annotated, Any
+
+import numpy as np
+
+from hornbeam.runtime.compiler import kernel, task
+from hornbeam.runtime.intrinsics import atomic_add, read_clock
+from hornbeam.runtime.spans import I64, clear, copy, part
+from hornbeam.runtime.structs import Struct
+from hornbeam.runtime.team import Board, call_task, lock, unlock
+from hornbeam.runtime.timer import HISTOGRAMS, MERGING
+from hornbeam.runtime.vectors import load, maximum, minimum, splat, store
+from hornbeam.stores.accumulate import Summing, sum_rows
+from hornbeam.stores.plan import SCRATCH_CELLS, Plan
+from hornbeam.tree.layout import LANES, ROW_WORDS
+from hornbeam.tree.state import charge, histogram_of, sums_of
+
+SHARE = np.dtype([(name, np.int32) for name in ("request", "tile", "turn", "n_turns", "meeting")])
+TASKS_PER_WORKER = 4
+STRIPES = 8  # the cells are locked in parts, so that several threads can merge at once
+_LEAST_SHARE_COST = 20_000.0  # in cell updates
+_LEAST_COST_PER_MERGED_CELL = 8.0
+
+
+def meeting_words(n_outputs: int) -> int:
+    """A meeting has a count of arrivals, and for each output a lock and a "written" flag for each stripe."""
+    return LANES + 2 * STRIPES * n_outputs
+
+
+class Building(Struct):
+    board: Board
+    summing: Summing
+    shares: Annotated[Any, SHARE]
+    meetings: I64
+    meeting_words: int
+    root_sums: I64  # tiles by outputs by (g, h)
+    evaluate_address: int
+
+
+@kernel
+def share_out(job: Building) -> int:
+    """List the tasks for the grower's requests, and return how many there are."""
+    growth, tiles, n_workers = job.summing.routing.growth, job.summing.tiles.plan.tiles, job.board.size
+    total_rows, row_cost = 0, 0.0
+    for request in range(growth.n_requests):
+        total_rows += growth.nodes[growth.requests[request].built].n_rows
+    for tile in range(len(tiles)):
+        row_cost += tiles[tile].cost
+    fair_share = maximum(total_rows * row_cost / (TASKS_PER_WORKER * n_workers), _LEAST_SHARE_COST)
+
+    count = n_meetings = 0
+    for tile in range(len(tiles)):
+        least = maximum(fair_share, _LEAST_COST_PER_MERGED_CELL * tiles[tile].n_cells)
+        most_turns = (
+            TASKS_PER_WORKER * n_workers if n_workers > 1 and tiles[tile].n_cells <= SCRATCH_CELLS else 1
+        )
+        for request in range(growth.n_requests):
+            cost = growth.nodes[growth.requests[request].built].n_rows * tiles[tile].cost
+            n_turns = minimum(maximum(int(cost / least + 1e-9), 1), most_turns)
+            if n_turns > n_workers:
+                n_turns -= n_turns % n_workers
+            for turn in range(n_turns):
+                share = job.shares[count + turn]
+                share.request, share.tile, share.turn, share.n_turns, share.meeting = (
+                    request,
+                    tile,
+                    turn,
+                    n_turns,
+                    n_meetings,
+                )
+            count += n_turns
+            n_meetings += n_turns > 1
+    clear(job.meetings[: n_meetings * job.meeting_words])
+    return count
+
+
+@kernel
+def _merge(board: Board, own: I64, shared: I64, flags: I64, first_stripe: int) -> None:
+    for turn in range(STRIPES):
+        stripe, n_rows = (first_stripe + turn) % STRIPES, len(own) // (ROW_WORDS)
+        start, stop = n_rows * stripe // STRIPES * ROW_WORDS, n_rows * (stripe + 1) // STRIPES * ROW_WORDS
+        lock(board, flags, stripe)
+        if flags[STRIPES + stripe]:
+            for word in range(start, stop, LANES):
+                store(shared, word, load(shared, word, LANES) + load(own, word, LANES))
+        else:
+            copy(own[start:stop], shared[start:])
+            flags[STRIPES + stripe] = 1
+        unlock(flags, stripe)
+
+
+@kernel
+def _unpack_bundles(plan: Plan, tile: Any, cells: I64) -> None:
+    """Recover each bundled feature's cells by summing over the others' codes. This uses up the bundle's."""
+    for position in range(tile.first_slot, tile.first_slot + tile.n_slots):
+        slot = plan.slots[position]
+        if slot.n_members == 1:
+            continue
+        joint, size = cells[2 * (tile.first_cell + slot.cell) :], 1
+        members = plan.members[slot.first_member : slot.first_member + slot.n_members]
+        for member in range(len(members)):
+            size *= plan.layout.features[members[member]].n_codes
+        for member in range(len(members)):
+            feature = plan.layout.features[members[member]]
+            size //= feature.n_codes
+            for code in range(feature.n_codes):
+                total = splat(0, 2)
+                for rest in range(size):
+                    cell = load(joint, ROW_WORDS * (code * size + rest), 2)
+                    total += cell
+                    if code:  # fold this member away
+                        store(joint, ROW_WORDS * rest, load(joint, ROW_WORDS * rest, 2) + cell)
+                store(cells, 2 * (feature.first_cell + code * LANES), total)
+
+
+@task
+def build_share(job: Building, index: int, worker: int) -> None:
+    summing, share, since = job.summing, job.shares[index], read_clock()
+    routing, plan = summing.routing, summing.tiles.plan
+    growth, tile = routing.growth, plan.tiles[share.tile]
+    node, is_shared = growth.requests[share.request].built, share.n_turns > 1
+    n_rows, root_sums = growth.nodes[node].n_rows, part(job.root_sums, share.tile, 2 * growth.n_outputs)
+    start, stop = n_rows * share.turn // share.n_turns, n_rows * (share.turn + 1) // share.n_turns
+    meeting = part(job.meetings, share.meeting if is_shared else 0, job.meeting_words)
+    for output in range(growth.n_outputs):
+        cells = histogram_of(growth, node, output)[2 * tile.first_cell : 2 * (tile.first_cell + tile.n_cells)]
+        own = part(routing.scratch, worker, routing.scratch_words)[: len(cells)] if is_shared else cells
+        total = sum_rows(summing, tile, node, output, start, stop, own, worker)
+        if node == 0:
+            atomic_add(root_sums, 2 * output, total[0])
+            atomic_add(root_sums, 2 * output + 1, total[1])
+        since = charge(growth, worker, HISTOGRAMS, since)
+        if is_shared:
+            flags = part(meeting[LANES:], output, 2 * STRIPES)
+            _merge(job.board, own, cells, flags, worker * STRIPES // job.board.size)
+            since = charge(growth, worker, MERGING, since)
+    if is_shared and atomic_add(meeting, 0, 1) < share.n_turns - 1:
+        return
+    if node == 0:  # every tile writes the same sums
+        for word in range(len(root_sums)):
+            sums_of(growth, 0)[word], root_sums[word] = root_sums[word], 0
+    for output in range(growth.n_outputs if tile.stride else 0):
+        _unpack_bundles(plan, tile, histogram_of(growth, node, output))
+    charge(growth, worker, MERGING, since)
+    call_task(job.evaluate_address, growth, share.request * len(plan.tiles) + share.tile, worker)

@@ -1,0 +1,142 @@
+"""Binned rows in this process's memory."""
+
+import time
+
+import numpy as np
+
+from hornbeam.data.binned import BinnedTable
+from hornbeam.model.tree import Tree
+from hornbeam.runtime.spans import F32, I64, aligned_zeros, lazy_zeros
+from hornbeam.runtime.structs import EMPTY
+from hornbeam.runtime.team import Team
+from hornbeam.runtime.timer import BINNING, StageTimer
+from hornbeam.stores import driver
+from hornbeam.stores.accumulate import BUFFER_WORDS, Summing
+from hornbeam.stores.driver import Driver, grow_tree, prepare_shard
+from hornbeam.stores.histograms import SHARE, TASKS_PER_WORKER, Building, build_share, meeting_words
+from hornbeam.stores.order import TreeOrder, not_finite
+from hornbeam.stores.plan import SCRATCH_CELLS
+from hornbeam.stores.routing import MOST_SHARD_ROWS, ROUTING_WORDS, Routing, add_tree, divide_rows
+from hornbeam.stores.sampling import RowSample, RowSampling, sample_rows
+from hornbeam.stores.tiles import tiles_of
+from hornbeam.tree.evaluate import evaluate_block
+from hornbeam.tree.export import export_tree
+from hornbeam.tree.features import choose_for_search, choose_for_tree
+from hornbeam.tree.fixed_point import PRECISIONS, SURVEY_WORDS
+from hornbeam.tree.grower import FeatureRules, Grower
+from hornbeam.tree.state import Growth, Rules
+
+_LEAST_SHARD_ROWS = 2048
+_SCRATCH_WORDS = max(ROUTING_WORDS, 2 * SCRATCH_CELLS)  # routing and merging never run at the same time
+
+
+def _shard_starts(n_rows: int, n_workers: int) -> I64:
+    turns = max(-(-n_rows // (MOST_SHARD_ROWS * n_workers)), 1)
+    count = max(min(turns * n_workers, n_rows // _LEAST_SHARD_ROWS), 1)
+    return np.arange(count + 1) * n_rows // count
+
+
+class MemoryStore:
+    """Grows trees on one table, and adds each to that table's margins and its followers'."""
+
+    def __init__(
+        self,
+        binned: BinnedTable,
+        margins: F32,
+        rules: Rules,
+        feature_rules: FeatureRules,
+        precision: str,
+        n_outputs: int,
+        timer: StageTimer,
+        team: Team,
+    ) -> None:
+        """`n_outputs` is that of one tree."""
+        with timer.stage(BINNING):
+            tiles = tiles_of(binned, team)
+        self.cuts, self.n_workers, self._timer = binned.cuts, team.size, timer
+        self._grower = Grower(rules, feature_rules, tiles.plan.layout, n_outputs, team.size)
+        self.growth: Growth = self._grower.growth
+        timer.count_with(self.growth.ticks)
+        self._scratch = lazy_zeros(team.size * _SCRATCH_WORDS, np.int64)
+        self._marks = lazy_zeros(team.size * MOST_SHARD_ROWS, np.uint8)
+        self._routing = self._make_routing(binned, margins)
+        self._followers: list[Routing] = []
+        self._make_runs()
+
+        self._summing = Summing(
+            routing=self._routing, tiles=tiles, buffers=lazy_zeros(team.size * BUFFER_WORDS, np.int64)
+        )
+        n_tiles, n_extra = len(tiles.plan.tiles), TASKS_PER_WORKER * team.size + 1
+        building = Building(
+            board=team.board,
+            summing=self._summing,
+            shares=np.zeros(len(self.growth.requests) * n_tiles + n_extra, SHARE),
+            meetings=aligned_zeros(n_extra * meeting_words(n_outputs), np.int64),
+            meeting_words=meeting_words(n_outputs),
+            root_sums=np.zeros(n_tiles * 2 * n_outputs, np.int64),
+            evaluate_address=evaluate_block.address,
+        )
+        self._driver = Driver(
+            building=building,
+            sampling=RowSampling(routing=self._routing, sample=RowSample()),
+            choice=self._grower.choice,
+            precision=PRECISIONS[precision],
+            surveys=aligned_zeros(team.size * n_outputs * SURVEY_WORDS, np.int64),
+            prepare_address=prepare_shard.address,
+            build_address=build_share.address,
+            divide_address=divide_rows.address,
+            export_address=export_tree.address,
+            add_tree_address=add_tree.address,
+            tree_features_address=choose_for_tree.address if feature_rules.tree_share < 1 else 0,
+            search_features_address=choose_for_search.address if feature_rules.vary_by_node else 0,
+        )
+
+    def _make_routing(self, binned: BinnedTable, margins: F32) -> Routing:
+        return Routing(
+            growth=self.growth,
+            codes=binned.codes,
+            shard_starts=_shard_starts(binned.n_rows, self.n_workers),
+            rows=aligned_zeros(binned.n_rows, np.uint32),
+            margins=margins,
+            scratch=self._scratch,
+            scratch_words=_SCRATCH_WORDS,
+            marks=self._marks,
+        )
+
+    def _make_runs(self) -> None:
+        routing = self._routing
+        runs = np.zeros((len(routing.shard_starts) - 1, len(self.growth.nodes), 2), np.int32)
+        if routing.runs is not EMPTY:
+            runs[:, : routing.runs.shape[1]] = routing.runs
+        routing.runs = runs
+
+    def follow(self, binned: BinnedTable, margins: F32) -> None:
+        """Add later trees to the margins of other rows, binned by the same cuts."""
+        self._followers.append(self._make_routing(binned, margins))
+
+    def grow(self, order: TreeOrder, team: Team) -> Tree:
+        job, started = self._driver, time.perf_counter()
+        if self._summing.gradients is not order.gradients:
+            self._summing.gradients = order.gradients
+        if job.building.board is not team.board:
+            job.building.board = team.board
+        self._summing.gradient_start = order.gradient_start
+        job.sampling.sample.take(order)
+        job.sample_address = sample_rows.address if order.share < 1 else 0
+        self._grower.name_tree(order.name)
+        for routing in (self._routing, *self._followers):
+            routing.first_output, routing.tree_weight = order.first_output, order.weight
+
+        job.state = driver.NEW
+        team.lead(grow_tree, job)
+        while job.state == driver.NEEDS_ROOM:
+            self._grower.make_room()
+            self._make_runs()
+            team.lead(grow_tree, job)
+        if job.state == driver.NOT_FINITE:
+            raise not_finite()
+        for routing in self._followers:
+            team.run(add_tree, routing, len(routing.shard_starts) - 1)
+        tree = self._grower.finished_tree()
+        self._timer.in_trees += time.perf_counter() - started
+        return tree

@@ -1,0 +1,103 @@
+"""Which features a tree, and each of its nodes, may split on: column sampling and interaction constraints."""
+
+import numpy as np
+
+from hornbeam.runtime.compiler import kernel, task
+from hornbeam.runtime.hashing import derive_key, random_fraction
+from hornbeam.runtime.maths import log
+from hornbeam.runtime.sorting import SORT_SCRATCH, keep_lowest, sort_key
+from hornbeam.runtime.spans import F32, I64, U8, clear, copy, part, view
+from hornbeam.runtime.structs import Struct
+from hornbeam.runtime.vectors import convert
+from hornbeam.tree.state import Growth, searched_node
+
+_FEATURE = 0xFFFFFFFF  # the part of a sort key that names the feature
+
+
+class FeatureChoice(Struct):
+    growth: Growth
+    tree_features: I64  # room for all; the tree's sample comes first
+    tree_count: int
+    level_count: int
+    node_count: int
+    weights: F32  # empty if features are drawn evenly
+    interaction_groups: U8  # groups by features; empty without constraints
+    key: int = 0
+    scratch: I64
+    scratch_words: int  # for each worker
+
+
+def scratch_words(n_features: int) -> int:
+    return SORT_SCRATCH + n_features + n_features // 8 + 1
+
+
+@kernel
+def _draw(choice: FeatureChoice, key: int, features: I64, count: int, scratch: I64) -> I64:
+    """`count` features without replacement: those that come first in a race of exponential times."""
+    if count == len(features):
+        return features
+    for position in range(len(features)):
+        feature = features[position] & _FEATURE
+        time = random_fraction(key, feature)
+        if len(choice.weights):
+            time = -log(convert(time, np.float32)) / choice.weights[feature]
+        features[position] = sort_key(time, feature)
+    return keep_lowest(features, count, scratch)
+
+
+@kernel
+def _mark_lanes(growth: Growth, features: I64, permitted: U8, lanes: U8) -> None:
+    clear(lanes)
+    for position in range(len(features)):
+        number = features[position] & _FEATURE
+        feature = growth.layout.features[number]
+        if feature.group >= 0 and (len(permitted) == 0 or permitted[number]):
+            lanes[feature.group] |= 1 << feature.lane
+
+
+@task
+def choose_for_tree(choice: FeatureChoice, index: int, worker: int) -> None:
+    features = choice.tree_features
+    for feature in range(len(features)):
+        features[feature] = feature
+    drawn = _draw(choice, derive_key(choice.key, 0), features, choice.tree_count, choice.scratch)
+    _mark_lanes(choice.growth, drawn, choice.interaction_groups[:0], choice.growth.tree_lanes)
+
+
+@kernel
+def _permit_interactions(choice: FeatureChoice, node: int, permitted: U8) -> None:
+    """Permit the features on the node's path, and every group that contains the whole path."""
+    nodes, n_features = choice.growth.nodes, len(permitted)
+    clear(permitted)
+    for group in range(len(choice.interaction_groups) // n_features):
+        members, has_path, ancestor = (
+            part(choice.interaction_groups, group, n_features),
+            True,
+            nodes[node].parent,
+        )
+        while ancestor >= 0:
+            permitted[nodes[ancestor].feature] = 1
+            has_path &= members[nodes[ancestor].feature] != 0
+            ancestor = nodes[ancestor].parent
+        for feature in range(n_features if has_path else 0):
+            permitted[feature] |= members[feature]
+
+
+@task
+def choose_for_search(choice: FeatureChoice, search: int, worker: int) -> None:
+    growth, n_features = choice.growth, len(choice.tree_features)
+    node = searched_node(growth, search)
+    if node < 0 or not growth.nodes[node].is_open:
+        return
+    scratch = part(choice.scratch, worker, choice.scratch_words)
+    features = scratch[SORT_SCRATCH : SORT_SCRATCH + choice.tree_count]
+    copy(choice.tree_features[: choice.tree_count], features)
+    features = _draw(
+        choice, derive_key(choice.key, 1 + growth.nodes[node].depth), features, choice.level_count, scratch
+    )
+    features = _draw(choice, derive_key(growth.nodes[node].key, 2), features, choice.node_count, scratch)
+    is_constrained = len(choice.interaction_groups) > 0 and node > 0
+    permitted = view(scratch[SORT_SCRATCH + n_features :], np.uint8)[: n_features * is_constrained]
+    if is_constrained:
+        _permit_interactions(choice, node, permitted)
+    _mark_lanes(growth, features, permitted, part(growth.search_lanes, search, len(growth.tree_lanes)))

@@ -1,0 +1,121 @@
+"""Choosing the integer units in which a tree's gradients are summed.
+
+Integer sums are exact, so a tree does not depend on the order of its rows. *Wide* units are as fine as a
+64-bit total allows. *Narrow* units give a typical gradient about 18 bits, so that a gradient and a Hessian
+can share one 64-bit accumulator for thousands of rows. Either way no total can overflow.
+
+The choice rests on a survey that merges by addition and maximum: for gradients and for Hessians, a count by
+float32 exponent over a fixed sample of the rows, and then the largest magnitude of all, as bits.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from hornbeam.runtime.compiler import inline, kernel
+from hornbeam.runtime.intrinsics import bit_length
+from hornbeam.runtime.spans import F32, I64, part, view
+from hornbeam.runtime.vectors import (
+    load,
+    max_lane,
+    maximum,
+    minimum,
+    reinterpret,
+    rint,
+    splat,
+    unzip_lanes,
+    where,
+)
+from hornbeam.tree.state import Growth
+
+AUTO, SINGLE, DOUBLE = range(3)
+PRECISIONS = {"auto": AUTO, "single": SINGLE, "double": DOUBLE}
+
+_LARGEST = 256
+_HALF = 264
+SURVEY_WORDS = 2 * _HALF
+
+_RUN, _PERIOD = 16, 16 * 13  # the sample is the first rows of each period
+_TYPICAL_BITS = 18
+# `auto` takes narrow units only if all of these hold:
+_LEAST_ROWS = 8192
+_COARSE_BITS, _COARSE_SHARE = 4, 1 / 32  # few rows are left with so few bits
+_OUTLIER_RATIO = 1024.0  # nothing is so far above the mean that it may hide the others' differences
+
+
+@inline
+def whole_units(value: Any, per_unit: Any, least: Any) -> Any:
+    """A float32 rounded to whole units, and to no less than `least` if it is positive: one for a Hessian."""
+    rounded = rint(value * per_unit)
+    return where(value > 0.0, maximum(rounded, least), rounded)
+
+
+@kernel
+def survey_rows(pairs: F32, first_row: int, survey: I64) -> None:
+    """Add the (g, h) pairs of the rows from `first_row` on."""
+    bits, n_rows = view(pairs, np.int32), len(pairs) >> 1
+    largest = splat(np.int32(0), 16)
+    for row in range(0, n_rows - 7, 8):
+        largest = maximum(largest, load(bits, 2 * row, 16) & 0x7FFFFFFF)
+    largest_g, largest_h = unzip_lanes(largest)
+    survey[_LARGEST] = maximum(survey[_LARGEST], max_lane(largest_g))
+    survey[_HALF + _LARGEST] = maximum(survey[_HALF + _LARGEST], max_lane(largest_h))
+    for word in range(2 * (n_rows & ~7), len(bits)):
+        position = (word & 1) * _HALF + _LARGEST
+        survey[position] = maximum(survey[position], bits[word] & 0x7FFFFFFF)
+    for start in range(-(first_row % _PERIOD), n_rows, _PERIOD):
+        for row in range(maximum(start, 0), minimum(start + _RUN, n_rows)):
+            survey[bits[2 * row] >> 23 & 255] += 1
+            survey[_HALF + (bits[2 * row + 1] >> 23 & 255)] += 1
+
+
+@kernel
+def merge_survey(source: I64, target: I64) -> None:
+    for start in range(0, len(source), _HALF):
+        for word in range(start, start + _LARGEST):
+            target[word] += source[word]
+        target[start + _LARGEST] = maximum(target[start + _LARGEST], source[start + _LARGEST])
+
+
+@inline
+def _power_of_two(exponent: int) -> float:
+    return reinterpret((exponent + 1023) << 52, np.float64)
+
+
+@kernel
+def _scales(counts: I64, n_rows: int) -> tuple[int, int, bool]:
+    """The wide and the narrow scale, as exponents, and whether the narrow one is accurate."""
+    top = (counts[_LARGEST] >> 23) - 126  # every magnitude is below 2**top
+    wide = minimum(62 - bit_length(n_rows) - top, 126)
+    total, n_nonzero = 0.0, 0
+    for biased in range(1, minimum(top + 127, 255)):
+        if counts[biased]:
+            total += counts[biased] * 1.44 * _power_of_two(biased - 127)
+            n_nonzero += counts[biased]
+    mean = total / (n_nonzero + counts[0]) if n_nonzero else _power_of_two(top)
+    narrow = maximum(minimum(_TYPICAL_BITS - ((reinterpret(mean, np.int64) >> 52) - 1023), wide), -126)
+    n_coarse = 0
+    for biased in range(1, minimum(127 + _COARSE_BITS - narrow, 255)):
+        n_coarse += counts[biased]
+    is_seen = n_nonzero > 0 or counts[_LARGEST] == 0
+    return (
+        wide,
+        narrow,
+        is_seen & (n_coarse <= _COARSE_SHARE * n_nonzero) & (_power_of_two(top - 1) <= _OUTLIER_RATIO * mean),
+    )
+
+
+@kernel
+def choose_units(growth: Growth, surveys: I64, n_rows: int, precision: int) -> bool:
+    """Set each output's units from its survey, and say whether every gradient is finite."""
+    is_finite = True
+    for output in range(growth.n_outputs):
+        survey, units = part(surveys, output, SURVEY_WORDS), growth.units[output]
+        is_finite &= maximum(survey[_LARGEST], survey[_HALF + _LARGEST]) < 0x7F800000
+        wide_g, narrow_g, is_g_accurate = _scales(survey, n_rows)
+        wide_h, narrow_h, is_h_accurate = _scales(survey[_HALF:], n_rows)
+        is_accurate = is_g_accurate & is_h_accurate & (n_rows >= _LEAST_ROWS)
+        units.fits_narrow = (precision == SINGLE) | ((precision == AUTO) & is_accurate)
+        units.g = _power_of_two(-(narrow_g if units.fits_narrow else wide_g))
+        units.h = _power_of_two(-(narrow_h if units.fits_narrow else wide_h))
+    return is_finite

@@ -1,0 +1,157 @@
+"""The grower's memory, and reading a finished tree out of it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.model.tree import NODE, Tree
+from hornbeam.runtime.hashing import make_key
+from hornbeam.runtime.spans import F32, aligned_zeros, lazy_zeros
+from hornbeam.runtime.structs import EMPTY
+from hornbeam.runtime.timer import TICK_WORDS
+from hornbeam.tree import categorical_splits, features
+from hornbeam.tree.features import FeatureChoice
+from hornbeam.tree.layout import LANES, HistogramLayout
+from hornbeam.tree.numeric_splits import search_general, search_plain
+from hornbeam.tree.state import CANDIDATE, GROWING_NODE, REQUEST, UNITS, Growth, Rules
+from hornbeam.tree.steps import bound_children
+
+POOL_BYTES = 128 << 20
+_BATCH_BYTES_PER_WORKER = 2 << 20  # of histograms: a batch should stay in the last-level cache
+_FIRST_NODES = 512
+
+
+@dataclass(frozen=True)
+class FeatureRules:
+    tree_share: float
+    level_share: float
+    node_share: float
+    weights: F32 | None
+    interaction_groups: tuple[tuple[int, ...], ...]
+
+    @property
+    def vary_by_node(self) -> bool:
+        return self.level_share < 1 or self.node_share < 1 or bool(self.interaction_groups)
+
+
+def _kept(share: float, count: int) -> int:
+    return max(1, int(np.float32(share) * np.float32(count)))
+
+
+def _enlarged(old: NDArray[Any] | None, length: int, dtype: Any) -> NDArray[Any]:
+    new = np.zeros(length, dtype)
+    if old is not None:
+        new[: len(old)] = old
+    return new
+
+
+class Grower:
+    def __init__(
+        self,
+        rules: Rules,
+        feature_rules: FeatureRules,
+        layout: HistogramLayout,
+        n_outputs: int,
+        n_workers: int,
+        most_batch: int = 128,
+    ) -> None:
+        slot_bytes = max(16 * layout.n_cells * n_outputs, 1)
+        batch_bytes = min(_BATCH_BYTES_PER_WORKER * n_workers, POOL_BYTES // 4)
+        n_batch = min(max(batch_bytes // slot_bytes, 1), most_batch)
+        most_alive = min(2 * rules.max_leaves or 1 << 30, 1 << min(rules.max_depth, 16))
+        n_slots = max(min(POOL_BYTES // slot_bytes, most_alive), 2 * n_batch + 1)
+        n_searches, n_blocks = 4 * n_batch, len(layout.block_starts) - 1
+        set_words = (layout.most_categories >> 6) + 2 if layout.most_categories else 0
+        for_categories = categorical_splits.scratch_words(
+            layout.most_categories, rules.max_cat_threshold, rules.max_cat_to_onehot, n_outputs
+        )
+        scratch_words = -(-max(for_categories, LANES * (1 + 2 * n_outputs)) // LANES) * LANES
+        search = search_plain if n_outputs == 1 and rules.monotone is EMPTY else search_general
+
+        all_lanes = layout.groups["numeric_lanes"] | layout.groups["categorical_lanes"]
+        self.growth = Growth(
+            rules=rules,
+            layout=layout,
+            n_outputs=n_outputs,
+            units=np.zeros(n_outputs, UNITS),
+            set_words=set_words,
+            pool=aligned_zeros(n_slots * 2 * layout.n_cells * n_outputs, np.int64),
+            slot_nodes=np.zeros(n_slots, np.int32),
+            free_slots=np.zeros(n_slots, np.int32),
+            batch=np.zeros(n_batch, np.int32),
+            requests=np.zeros(2 * n_batch, REQUEST),
+            tree_lanes=all_lanes,
+            search_lanes=np.zeros(n_searches * len(all_lanes), np.uint8)
+            if feature_rules.vary_by_node
+            else EMPTY,
+            candidates=aligned_zeros(n_searches * n_blocks, CANDIDATE),
+            candidate_sums=np.zeros(n_searches * n_blocks * 2 * n_outputs, np.int64),
+            candidate_sets=lazy_zeros(n_searches * n_blocks * set_words, np.int64),
+            scratch=lazy_zeros(n_workers * scratch_words, np.int64),
+            scratch_words=scratch_words,
+            ticks=aligned_zeros(n_workers * TICK_WORDS, np.int64),
+            numeric_search_address=search.address if layout.n_cells else 0,
+            categorical_search_address=categorical_splits.search_categorical.address if set_words else 0,
+            bound_address=0 if rules.monotone is EMPTY else bound_children.address,
+        )
+        self.choice = self._make_choice(feature_rules, n_workers)
+        self._draws_features = feature_rules.tree_share < 1 or feature_rules.vary_by_node
+        self.make_room()
+
+    def _make_choice(self, rules: FeatureRules, n_workers: int) -> FeatureChoice:
+        n_features = len(self.growth.layout.features)
+        groups = np.zeros((len(rules.interaction_groups), n_features), np.uint8)
+        for members, group in zip(groups, rules.interaction_groups, strict=True):
+            members[list(group)] = 1
+        tree_count = _kept(rules.tree_share, n_features)
+        level_count = _kept(rules.level_share, tree_count)
+        words = features.scratch_words(n_features)
+        return FeatureChoice(
+            growth=self.growth,
+            tree_features=np.arange(n_features),
+            tree_count=tree_count,
+            level_count=level_count,
+            node_count=_kept(rules.node_share, level_count),
+            weights=EMPTY if rules.weights is None else rules.weights,
+            interaction_groups=groups,
+            scratch=lazy_zeros(words * (n_workers if rules.vary_by_node else 1), np.int64),
+            scratch_words=words,
+        )
+
+    def name_tree(self, name: tuple[int, ...]) -> None:
+        """Key the next tree's draws of features."""
+        if self._draws_features:
+            key = make_key(*name)
+            self.choice.key, self.growth.root_key = make_key(key, 1), make_key(key, 2)
+
+    def make_room(self) -> None:
+        """Enlarge whatever the tree in progress has outgrown, keeping its contents."""
+        growth = self.growth
+        searches = 2 * max(growth.n_requests, 1)
+        n_nodes = max(_FIRST_NODES, 2 * (1 + 2 * (growth.n_splits_found + searches)))
+        if growth.nodes is EMPTY or n_nodes > len(growth.nodes):
+            width = 2 * growth.n_outputs
+            growth.nodes = _enlarged(growth.nodes, n_nodes, GROWING_NODE)
+            growth.sums = _enlarged(growth.sums, n_nodes * width, np.int64)
+            growth.left_sums = _enlarged(growth.left_sums, n_nodes * width, np.int64)
+            if growth.bound_address:
+                growth.bounds = _enlarged(growth.bounds, n_nodes * width, np.float64)
+            growth.frontier = _enlarged(growth.frontier, n_nodes, np.int32)
+            growth.waiting = _enlarged(growth.waiting, n_nodes, np.int32)
+            growth.numbered = _enlarged(growth.numbered, n_nodes, np.int32)
+            growth.finished = np.zeros(n_nodes, NODE)
+            growth.outputs = np.zeros(n_nodes * growth.n_outputs, np.float32)
+        n_words = 2 * (growth.sets_used + searches * growth.set_words)
+        if growth.sets is EMPTY or n_words > len(growth.sets):
+            growth.sets = _enlarged(growth.sets, n_words, np.int64)
+            growth.categories = lazy_zeros(64 * n_words, np.int32)
+
+    def finished_tree(self) -> Tree:
+        growth = self.growth
+        count, n_outputs = growth.n_numbered, growth.n_outputs
+        vectors = growth.outputs[: count * n_outputs].reshape(count, -1).copy() if n_outputs > 1 else None
+        # NumPy copies records field by field, and bytes at once.
+        nodes = growth.finished[:count].view(np.uint8).copy().view(NODE)
+        return Tree(nodes, growth.categories[: growth.n_categories].copy(), vectors)

@@ -1,0 +1,164 @@
+"""The best threshold among a block's numeric features.
+
+Each feature is scanned with missing values on the right and, if the node has any, with them on the left. As in
+XGBoost, equal scores go to missing on the right, then to the lowest threshold there and the highest otherwise.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from hornbeam.runtime.compiler import Task, inline, kernel, task
+from hornbeam.runtime.intrinsics import lowest_bit
+from hornbeam.runtime.spans import part, view
+from hornbeam.runtime.vectors import (
+    Vector,
+    bits_to_mask,
+    convert,
+    load,
+    mask_to_bits,
+    maximum,
+    minimum,
+    splat,
+    store,
+    where,
+    zip_lanes,
+)
+from hornbeam.tree.gain import pair_score, score_numerator
+from hornbeam.tree.layout import LANES, ROW_WORDS
+from hornbeam.tree.scoring import NO_SCORE, beats, load_cells, score_splits
+from hornbeam.tree.state import Growth, histogram_of, lanes_of, penalty_of, searched_node, sums_of
+
+
+@inline
+def _sums_before_first_row(cells: Any, group: Any, missing_left: bool) -> tuple[Vector, Vector]:
+    """With missing on the right, what cancels a first row of missing values."""
+    g, h = load_cells(cells, group.first_cell)
+    cancels = bits_to_mask(0 if missing_left else group.missing_lanes, LANES)
+    return where(cancels, -g, 0), where(cancels, -h, 0)
+
+
+@inline
+def _keep_best(score: Vector, row: int, best: Vector, best_row: Vector, missing_left: bool) -> Any:
+    is_better = score >= best if missing_left else score > best
+    return maximum(score, best), where(is_better, row, best_row)
+
+
+@inline
+def _scan_plain(growth: Growth, node: int, index: int, missing_left: bool, worker: int) -> Any:
+    """Each lane's best score and its last row on the left, for one output without constraints.
+
+    This is `score_splits` in the histogram's own units. They are powers of two, so the scores are the same.
+    """
+    rules, units, group = growth.rules, growth.units[0], growth.layout.groups[index]
+    cells, totals = histogram_of(growth, node, 0), sums_of(growth, node)
+    total_g, total_h, per_g, per_h = totals[0], totals[1], 1.0 / units.g, 1.0 / units.h
+    l2, least = rules.l2 * per_h, maximum(rules.min_child_weight * per_h, 1.0)
+    penalty = (l2, rules.l1 * per_g, rules.max_step * units.h * per_g)
+    only_l2 = rules.l1 == 0.0 and rules.max_step == np.inf
+
+    g, h = _sums_before_first_row(cells, group, missing_left)
+    best, best_row = splat(NO_SCORE, LANES), splat(0, LANES)
+    for row in range(group.n_rows):
+        row_g, row_h = load_cells(cells, group.first_cell + row * LANES)
+        g += row_g
+        h += row_h
+        left_g, left_h = convert(g, np.float64), convert(h, np.float64)
+        right_g, right_h = convert(total_g - g, np.float64), convert(total_h - h, np.float64)
+        if only_l2:
+            left, right = left_g * left_g, right_g * right_g
+        else:
+            left, right = score_numerator(left_g, left_h, penalty), score_numerator(right_g, right_h, penalty)
+        score = where(
+            minimum(left_h, right_h) >= least, pair_score(left, left_h, right, right_h, l2), NO_SCORE
+        )
+        best, best_row = _keep_best(score, row, best, best_row, missing_left)
+    return best * (units.g * units.g * per_h), best_row
+
+
+@inline
+def _scan_general(growth: Growth, node: int, index: int, missing_left: bool, worker: int) -> Any:
+    """As `_scan_plain`, for vector leaves and monotone constraints."""
+    rules, group = growth.rules, growth.layout.groups[index]
+    scratch = part(growth.scratch, worker, growth.scratch_words)
+    directions, left_sums = view(scratch[:LANES], np.float64), scratch[LANES:]
+    for lane in range(LANES):
+        feature = growth.layout.lane_features[index * LANES + lane]
+        directions[lane] = rules.monotone[feature] if feature >= 0 and len(rules.monotone) else 0
+    direction, penalty = load(directions, 0, LANES), penalty_of(rules)
+    for output in range(growth.n_outputs):
+        g, h = _sums_before_first_row(histogram_of(growth, node, output), group, missing_left)
+        store(left_sums, ROW_WORDS * output, zip_lanes(g, h))
+
+    best, best_row = splat(NO_SCORE, LANES), splat(0, LANES)
+    for row in range(group.n_rows):
+        for output in range(growth.n_outputs):
+            added = load(histogram_of(growth, node, output), 2 * (group.first_cell + row * LANES), ROW_WORDS)
+            store(left_sums, ROW_WORDS * output, load(left_sums, ROW_WORDS * output, ROW_WORDS) + added)
+        score = score_splits(growth, node, left_sums, LANES, direction, penalty, rules.min_child_weight)
+        best, best_row = _keep_best(score, row, best, best_row, missing_left)
+    return best, best_row
+
+
+@inline
+def _lanes_with_missing_rows(growth: Growth, node: int, group: Any) -> int:
+    lanes = 0
+    for output in range(growth.n_outputs):
+        g, h = load_cells(histogram_of(growth, node, output), group.first_cell)
+        lanes |= mask_to_bits((g | h) != 0)
+    return lanes & group.missing_lanes
+
+
+@kernel
+def _complete_candidate(growth: Growth, node: int, index: int) -> None:
+    """Look up its threshold and sum its left side."""
+    layout, candidate = growth.layout, growth.candidates[index]
+    cuts = layout.cuts[layout.cut_starts[candidate.feature] : layout.cut_starts[candidate.feature + 1]]
+    candidate.threshold = cuts[candidate.last_left_bin] if candidate.last_left_bin >= 0 else -np.inf
+    if candidate.last_left_bin == len(cuts) - 1 and candidate.threshold == np.inf:
+        candidate.threshold = np.nan
+    feature, sums = (
+        growth.layout.features[candidate.feature],
+        part(growth.candidate_sums, index, 2 * growth.n_outputs),
+    )
+    first_code = 0 if candidate.default_left else feature.has_missing
+    for output in range(growth.n_outputs):
+        cells, total = histogram_of(growth, node, output)[2 * feature.first_cell :], splat(0, 2)
+        for code in range(first_code, candidate.last_left_bin + feature.has_missing + 1):
+            total += load(cells, ROW_WORDS * code, 2)
+        store(sums, 2 * output, total)
+
+
+def _make_search(scan: Callable[..., Any]) -> Task:
+    @task
+    def search_numeric(growth: Growth, index: int, worker: int) -> None:
+        """Improve `growth.candidates[index]`."""
+        layout, candidate = growth.layout, growth.candidates[index]
+        search, block = divmod(index, len(layout.block_starts) - 1)
+        node, allowed = searched_node(growth, search), lanes_of(growth, search)
+        for position in range(layout.block_starts[block], layout.block_starts[block + 1]):
+            group = layout.groups[position]
+            lanes, missing_left = allowed[position] & group.numeric_lanes, False
+            while lanes:
+                scores, rows = scan(growth, node, position, missing_left, worker)
+                contenders = lanes & mask_to_bits((scores >= candidate.score) & (scores > NO_SCORE))
+                while contenders:
+                    lane = lowest_bit(contenders)
+                    contenders &= contenders - 1
+                    feature = layout.lane_features[position * LANES + lane]
+                    if beats(scores[lane], feature, candidate):
+                        candidate.score, candidate.feature = scores[lane], feature
+                        candidate.last_left_bin = rows[lane] - (group.missing_lanes >> lane & 1)
+                        candidate.default_left = missing_left
+                if missing_left or group.missing_lanes == 0:
+                    break
+                lanes, missing_left = lanes & _lanes_with_missing_rows(growth, node, group), True
+        if candidate.feature >= 0:
+            _complete_candidate(growth, node, index)
+
+    return search_numeric
+
+
+search_plain = _make_search(_scan_plain)
+search_general = _make_search(_scan_general)

@@ -1,0 +1,104 @@
+"""Scoring candidate splits in full generality: any number of outputs, with or without monotone bounds."""
+
+from typing import Any
+
+import numpy as np
+
+from hornbeam.runtime.compiler import inline, kernel
+from hornbeam.runtime.spans import I64, part
+from hornbeam.runtime.vectors import Vector, convert, load, maximum, minimum, splat, unzip_lanes, where
+from hornbeam.tree.gain import Penalty, leaf_weight, pair_score, score_at, score_numerator
+from hornbeam.tree.layout import LANES, ROW_WORDS
+from hornbeam.tree.state import Growth, penalty_of, sums_of
+
+NO_SCORE = -np.inf
+
+
+@inline
+def load_cells(cells: I64, first: int) -> tuple[Vector, Vector]:
+    """The gradient sums and the Hessian sums of eight cells."""
+    return unzip_lanes(load(cells, 2 * first, ROW_WORDS))
+
+
+@inline
+def bounded(growth: Growth, node: int, output: int, weight: Any) -> Any:
+    if len(growth.bounds):
+        bounds = part(growth.bounds, node * growth.n_outputs + output, 2)
+        return minimum(maximum(weight, bounds[0]), bounds[1])
+    return weight
+
+
+@inline
+def real_sums(growth: Growth, node: int, output: int) -> tuple[float, float]:
+    sums, units = sums_of(growth, node), growth.units[output]
+    return sums[2 * output] * units.g, sums[2 * output + 1] * units.h
+
+
+@kernel
+def node_weight(growth: Growth, node: int, output: int) -> float:
+    g, h = real_sums(growth, node, output)
+    return bounded(growth, node, output, leaf_weight(g, h, penalty_of(growth.rules)))
+
+
+@kernel
+def node_score(growth: Growth, node: int) -> float:
+    score = 0.0
+    for output in range(growth.n_outputs):
+        g, h = real_sums(growth, node, output)
+        score += score_at(node_weight(growth, node, output), g, h, penalty_of(growth.rules))
+    return score
+
+
+@kernel
+def node_cover(growth: Growth, node: int) -> float:
+    cover = 0.0
+    for output in range(growth.n_outputs):
+        cover += real_sums(growth, node, output)[1]
+    return cover
+
+
+@inline
+def pooled_weight(g: Any, h: Any, penalty: Penalty) -> Any:
+    """The weight that two leaves take when they must be equal."""
+    return leaf_weight(g, h, (2.0 * penalty[0], 2.0 * penalty[1], penalty[2]))
+
+
+@inline
+def score_splits(
+    growth: Growth, node: int, left_sums: I64, stride: int, direction: Vector, penalty: Penalty, least: float
+) -> Vector:
+    """The scores of eight splits, or `NO_SCORE` where a child's cover is under `least` or order is broken.
+
+    Each output's eight left sums start `stride` cells after the last's. `direction` is each split's monotone
+    constraint.
+    """
+    totals = sums_of(growth, node)
+    score = left_cover = right_cover = splat(0.0, LANES)
+    for output in range(growth.n_outputs):
+        units, (g, h) = growth.units[output], load_cells(left_sums, output * stride)
+        left_g, left_h = convert(g, np.float64) * units.g, convert(h, np.float64) * units.h
+        right_g = convert(totals[2 * output] - g, np.float64) * units.g
+        right_h = convert(totals[2 * output + 1] - h, np.float64) * units.h
+        left_cover += left_h
+        right_cover += right_h
+        if len(growth.bounds) == 0:
+            left, right = score_numerator(left_g, left_h, penalty), score_numerator(right_g, right_h, penalty)
+            score += pair_score(left, left_h, right, right_h, penalty[0])
+            continue
+        left = bounded(growth, node, output, leaf_weight(left_g, left_h, penalty))
+        right = bounded(growth, node, output, leaf_weight(right_g, right_h, penalty))
+        is_broken = direction * (right - left) < 0.0
+        if growth.n_outputs == 1:
+            score = where(is_broken, NO_SCORE, score)
+        else:
+            shared = bounded(growth, node, output, pooled_weight(left_g + right_g, left_h + right_h, penalty))
+            left, right = where(is_broken, shared, left), where(is_broken, shared, right)
+        score += score_at(left, left_g, left_h, penalty) + score_at(right, right_g, right_h, penalty)
+    smaller = minimum(left_cover, right_cover)
+    return where((smaller > 0.0) & (smaller >= least * growth.n_outputs), score, NO_SCORE)
+
+
+@inline
+def beats(score: float, feature: int, candidate: Any) -> bool:
+    """Equal scores go to the lower feature, whatever order the features are searched in."""
+    return (score > candidate.score) | ((score == candidate.score) & (feature < candidate.feature))
