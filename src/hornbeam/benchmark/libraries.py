@@ -1,0 +1,108 @@
+"""One way to train and score with each library."""
+
+import functools
+import importlib
+import importlib.util
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hornbeam.benchmark.datasets import Rows
+from hornbeam.benchmark.workloads import Workload
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Raw rows to turn into a model."""
+
+    workload: Workload
+    train: Rows
+    test: Rows
+    rounds: int
+    params: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Fitted:
+    booster: Any
+    predict_margins: Callable[[Any], np.ndarray]
+
+
+def _fit_xgboost_interface(module: str, fit: Fit) -> Fitted:
+    library = importlib.import_module(module)
+    matrix_class = library.DMatrix if fit.workload.needs_raw_values else library.QuantileDMatrix
+    matrix = matrix_class(fit.train.features, **fit.train.columns, nthread=fit.params["nthread"])
+    evals = []
+    if fit.workload.watch:
+        evals = [(matrix_class(fit.test.features, **fit.test.columns, ref=matrix), "test")]
+    booster = library.train(fit.params, matrix, fit.rounds, evals=evals, verbose_eval=False)
+    return Fitted(booster, lambda features: booster.predict(library.DMatrix(features), output_margin=True))
+
+
+def _fit_hessboost(fit: Fit) -> Fitted:
+    hessboost = importlib.import_module("hessboost")
+    can_borrow = isinstance(fit.train.features, np.ndarray)
+    features = fit.train.features.view() if can_borrow else fit.train.features
+    if can_borrow:
+        features.flags.writeable = False
+    matrix = hessboost.DMatrix(features, fit.train.label, copy=not can_borrow)
+    booster = hessboost.train(fit.params, matrix, fit.rounds)
+    return Fitted(booster, functools.partial(booster.predict, output_margin=True))
+
+
+_LIGHTGBM_OBJECTIVES = {
+    "binary:logistic": "binary",
+    "count:poisson": "poisson",
+    "multi:softprob": "multiclass",
+    "reg:squarederror": "regression",
+}
+
+
+def _fit_lightgbm(fit: Fit, quantized: bool = False) -> Fitted:
+    lightgbm = importlib.import_module("lightgbm")
+    params = fit.params
+    same_trees = {
+        "objective": _LIGHTGBM_OBJECTIVES[params["objective"]],
+        "num_class": params.get("num_class", 1),
+        "learning_rate": params["eta"],
+        "max_depth": params["max_depth"] or -1,
+        "num_leaves": params.get("max_leaves") or 2 ** params["max_depth"],
+        "lambda_l2": 1,
+        "min_data_in_leaf": 1,
+        "min_sum_hessian_in_leaf": 1,
+        "bagging_fraction": params.get("subsample", 1),
+        "bagging_freq": int("subsample" in params),
+        "feature_fraction": params.get("colsample_bytree", 1),
+        "use_quantized_grad": quantized,
+        "num_threads": params["nthread"],
+        "seed": params["seed"],
+        "verbosity": -1,
+    }
+    booster = lightgbm.train(same_trees, lightgbm.Dataset(fit.train.features, fit.train.label), fit.rounds)
+    return Fitted(booster, functools.partial(booster.predict, raw_score=True))
+
+
+TRAINERS: dict[str, Callable[[Fit], Fitted]] = {
+    "hornbeam": functools.partial(_fit_xgboost_interface, "hornbeam"),
+    "xgboost": functools.partial(_fit_xgboost_interface, "xgboost"),
+    "lightgbm": _fit_lightgbm,
+    "lightgbm-quantized": functools.partial(_fit_lightgbm, quantized=True),
+    "hessboost": _fit_hessboost,
+}
+
+
+def can_train(library: str, workload: Workload) -> bool:
+    """Quantized LightGBM crashes the process when rows are sampled."""
+    return not (library == "lightgbm-quantized" and workload.is_sampled)
+
+
+def judge(workload: Workload, test: Rows, margins: np.ndarray) -> tuple[str, float]:
+    """The objective's default metric and its value, from one judge for all: XGBoost if it is installed."""
+    library = importlib.import_module("xgboost" if importlib.util.find_spec("xgboost") else "hornbeam")
+    # A model without trees predicts its base margin.
+    matrix = library.DMatrix(np.zeros((len(test), 1), np.float32), **test.columns, base_margin=margins)
+    booster = library.train(workload.objective | {"base_score": 0.5}, matrix, 0)
+    metric, _, value = booster.eval(matrix, "test").partition("test-")[2].rpartition(":")
+    return metric, float(value)

@@ -1,0 +1,58 @@
+"""The suites by name."""
+
+import importlib.metadata
+import platform
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+from hornbeam.benchmark import mechanisms, prediction, processes, training, workloads
+from hornbeam.benchmark.libraries import TRAINERS
+from hornbeam.benchmark.scorers import SCORERS
+from hornbeam.benchmark.settings import Settings
+
+
+@dataclass(frozen=True)
+class Suite:
+    run: Callable[[Settings], None]
+    workloads: Collection[str]
+
+
+SUITES = {
+    "training": Suite(training.run_training, [each.name for each in workloads.TRAINING]),
+    "families": Suite(training.run_families, [each.name for each in workloads.FAMILIES]),
+    "mechanisms": Suite(mechanisms.run_mechanisms, mechanisms.TABLES),
+    "memory": Suite(processes.run_memory, processes.MEMORY_SHAPES),
+    "contention": Suite(processes.run_contention, ()),
+    "start-up": Suite(processes.run_start_up, ()),
+    "prediction": Suite(prediction.run, prediction.WORKLOADS),
+}
+
+
+def _check_names(kind: str, names: Iterable[str], known: Iterable[str]) -> None:
+    known = list(dict.fromkeys(known))
+    for name in names:
+        if name not in known:
+            raise ValueError(f"There is no {kind} {name!r} here. Choose from: {', '.join(known)}.")
+
+
+def choose_suites(names: Sequence[str], settings: Settings) -> list[Suite]:
+    """The named suites that have any of the wanted workloads. A name that means nothing is a ValueError."""
+    _check_names("suite", names, [*SUITES, "all"])
+    suites = [SUITES[name] for name in (SUITES if "all" in names else dict.fromkeys(names))]
+    _check_names("workload", settings.workloads, (name for suite in suites for name in suite.workloads))
+    _check_names("library", settings.libraries, [*TRAINERS, *SCORERS])
+    if absent := set(settings.libraries) - set(settings.select_libraries(settings.libraries)):
+        raise ValueError(f"Not installed: {', '.join(sorted(absent))}. The `bench` extra has the peers.")
+    return [suite for suite in suites if not settings.workloads or any(map(settings.wants, suite.workloads))]
+
+
+def run_suites(suites: Iterable[Suite], settings: Settings) -> None:
+    distributions = importlib.metadata.packages_distributions()
+    modules = dict.fromkeys(library.partition("-")[0] for library in settings.select_libraries(TRAINERS))
+    versions = [
+        f"{name} {importlib.metadata.version(distributions.get(name, [name])[0])}" for name in modules
+    ]
+    print(f"{', '.join(versions)}; Python {platform.python_version()} on {platform.machine()}")
+    print(f"{settings.threads} threads, best of {settings.repeats}, scale {settings.scale:g}")
+    for suite in suites:
+        suite.run(settings)

@@ -1,0 +1,1 @@
+"""The parts of the scikit-learn estimators, whose classes are in `hornbeam.sklearn`."""

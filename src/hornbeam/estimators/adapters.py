@@ -1,0 +1,81 @@
+"""Objectives and metrics written for scikit-learn, `function(y_true, y_pred)`, in the form that `train` calls."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from hornbeam.errors import XGBoostError
+from hornbeam.matrix import DMatrix
+from hornbeam.objective import CustomObjective, Objective
+
+Metric = Callable[[np.ndarray, DMatrix], tuple[str, float]]
+
+
+def split_metrics(eval_metric: Any) -> tuple[list[str], Callable[..., float] | None]:
+    """The built-in metrics' names, and the one function if there is one."""
+    if eval_metric is None:
+        return [], None
+    metrics = list(eval_metric) if isinstance(eval_metric, list | tuple) else [eval_metric]
+    for metric in metrics:
+        if not isinstance(metric, str) and not callable(metric):
+            raise TypeError(f"Invalid type for the `eval_metric`: {type(metric)}. Give a name or a function.")
+    functions = [metric for metric in metrics if callable(metric)]
+    if len(functions) > 1:
+        raise NotImplementedError(
+            "`eval_metric` takes one function: multiple custom metrics are not supported."
+        )
+    return [metric for metric in metrics if isinstance(metric, str)], next(iter(functions), None)
+
+
+def _labels(matrix: DMatrix) -> np.ndarray:
+    labels = matrix.get_label()
+    return labels if labels.size == matrix.num_row() else labels.reshape(matrix.num_row(), -1)
+
+
+def _name(function: Any) -> str:
+    while isinstance(function, functools.partial) and not hasattr(function, "__name__"):
+        function = function.func
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def _call_weighted(function: Callable[..., Any], predictions: np.ndarray, matrix: DMatrix) -> Any:
+    weights = matrix.get_weight()
+    if not weights.size:
+        return function(_labels(matrix), predictions)
+    parameters = inspect.signature(function).parameters.values()
+    if not any(each.name == "sample_weight" or each.kind is each.VAR_KEYWORD for each in parameters):
+        raise XGBoostError(
+            f"The rows have weights, but the custom function {_name(function)} doesn't have the "
+            "`sample_weight` parameter to receive them."
+        )
+    return function(_labels(matrix), predictions, sample_weight=weights)
+
+
+def adapt_objective(objective: Any) -> CustomObjective | None:
+    if isinstance(objective, Objective):
+        return objective
+    return functools.partial(_call_weighted, objective) if callable(objective) else None
+
+
+def adapt_metric(function: Callable[..., float]) -> Metric:
+    return lambda predictions, matrix: (_name(function), _call_weighted(function, predictions, matrix))
+
+
+def adapt_ranking_metric(function: Callable[..., float]) -> Metric:
+    """The weighted mean over queries, each given as a one-row table. A query of one document scores 1."""
+
+    def metric(predictions: np.ndarray, matrix: DMatrix) -> tuple[str, float]:
+        boundaries = np.cumsum(matrix.get_group())[:-1]
+        queries = zip(
+            np.split(matrix.get_label(), boundaries), np.split(predictions, boundaries), strict=True
+        )
+        scores = [
+            function(labels[None], ranked[None]) if len(labels) > 1 else 1.0 for labels, ranked in queries
+        ]
+        weights = matrix.get_weight()
+        return _name(function), float(np.average(scores, weights=weights if weights.size else None))
+
+    return metric

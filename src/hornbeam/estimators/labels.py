@@ -1,0 +1,134 @@
+"""Class labels of any type, and the codes 0 to K - 1 that the trees are trained on."""
+
+import contextlib
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from hornbeam.errors import XGBoostError
+from hornbeam.model.model import Model
+
+_PLAIN = (str, int, float)
+_STORED_DTYPES = {"b": "?", "f": "f8", "O": "O", "S": "S", "T": "U", "U": "U"}  # by kind
+
+
+def read_labels(y: Any) -> np.ndarray:
+    """One label per row, or for a multi-label task a row of them. Whole numbers become int64."""
+    if np.ma.is_masked(y):
+        raise XGBoostError("Label contains NaN or a missing value: `y` has masked entries.")
+    labels = np.asarray(y.toarray() if hasattr(y, "toarray") else y)
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    if labels.ndim not in (1, 2) or not labels.size:
+        raise XGBoostError(
+            f"`y` should be a 1d array of labels, or 2d for multi-label. Got shape {labels.shape}."
+        )
+    if labels.dtype == object:
+        labels = _narrow_objects(labels)
+    if labels.dtype.kind in "fmM" and not np.isfinite(labels).all():
+        raise XGBoostError("Label contains NaN, infinity or a missing value. Every row of `y` needs a class.")
+    if labels.dtype.kind == "c" or (labels.dtype.kind == "f" and (labels != np.rint(labels)).any()):
+        raise XGBoostError(
+            "Invalid classes in `y`. Unknown label type: continuous. Use XGBRegressor for a continuous target."
+        )
+    fits_int64 = labels.dtype.kind in "fiu" and max(labels.max().item(), -labels.min().item()) < 2**63
+    return labels.astype(np.int64, copy=False) if fits_int64 else labels
+
+
+def _narrow_objects(labels: np.ndarray) -> np.ndarray:
+    kinds = set(map(type, labels.flat))
+    if all(issubclass(kind, str) for kind in kinds):
+        return labels
+    if all(kind in (bool, int, float) or issubclass(kind, np.number | np.bool) for kind in kinds):
+        return np.array(labels.tolist())
+    if any(issubclass(kind, float) or kind.__name__ in ("NoneType", "NAType", "NaTType") for kind in kinds):
+        raise XGBoostError("Label contains NaN or a missing value, or `y` mixes numbers with other labels.")
+    return labels
+
+
+def find_classes(labels: np.ndarray, num_class: int | None) -> np.ndarray:
+    """The sorted distinct labels, with any codes below `num_class`, or below 2, that no row happens to have."""
+    try:
+        classes = np.unique(labels)
+    except TypeError:
+        raise XGBoostError("The labels in `y` must be of one type that can be sorted.") from None
+    n_codes = max(num_class or 0, 2)
+    if classes.dtype.kind in "ib" and np.isin(classes, np.arange(n_codes)).all():
+        classes = (
+            np.arange(n_codes).astype(classes.dtype) if classes.dtype.kind == "i" else np.array([False, True])
+        )
+    if labels.ndim == 2 and classes.tolist() != [0, 1]:
+        raise XGBoostError("Invalid classes in `y`: a multi-label target must hold only 0 and 1.")
+    if num_class and num_class > 1 and num_class != len(classes):
+        raise XGBoostError(f"`num_class` is {num_class}, but `y` has {len(classes)} classes.")
+    return classes
+
+
+def encode(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    try:
+        codes = np.searchsorted(classes, labels).clip(max=len(classes) - 1)
+        unknown = labels[classes[codes] != labels]
+    except TypeError:
+        unknown = labels.ravel()
+    if len(unknown):
+        raise XGBoostError(
+            f"Invalid classes in `y`: {unknown[:1].tolist()[0]!r} is not among the model's, {classes[:20].tolist()}."
+        )
+    return codes.astype(np.float32)
+
+
+def weigh_classes(
+    class_weight: str | Mapping[Any, float], classes: np.ndarray, codes: np.ndarray, sample_weight: Any
+) -> np.ndarray:
+    """Each row's weight times its class's. `"balanced"` gives every class the same total."""
+    if codes.ndim != 1:
+        raise XGBoostError("`class_weight` does not apply to a multi-label target. Use `sample_weight`.")
+    weights = np.ones(len(codes)) if sample_weight is None else np.asarray(sample_weight, np.float64).ravel()
+    if len(weights) != len(codes):
+        raise XGBoostError(f"`sample_weight` has {len(weights)} values for {len(codes)} rows.")
+    indices = codes.astype(np.intp)
+    if isinstance(class_weight, Mapping):
+        known = classes.tolist()
+        strangers = [label for label in class_weight if label not in known]
+        # A fold of a search may lack a class, so an extra name is a slip only if some class has none.
+        if strangers and any(label not in class_weight for label in known):
+            raise XGBoostError(f"`class_weight` names {strangers}, which `y` does not hold.")
+        factors = np.array([class_weight.get(label, 1) for label in known], np.float64)
+        if not (np.isfinite(factors) & (factors >= 0)).all():
+            raise XGBoostError(f"`class_weight` must be finite and not negative: {class_weight}.")
+    elif isinstance(class_weight, str) and class_weight == "balanced":
+        totals = np.bincount(indices, weights, len(classes))
+        factors = totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1)
+    else:
+        raise XGBoostError(f"`class_weight` must be 'balanced' or a dict by class, not {class_weight!r}.")
+    return weights * factors[indices]
+
+
+def classes_to_json(classes: np.ndarray) -> dict[str, Any] | None:
+    """None for labels that a model file cannot hold."""
+    kind = classes.dtype.kind
+    try:
+        values = (classes.astype(str) if kind in "SM" else classes).tolist()
+    except UnicodeDecodeError:
+        return None
+    if kind == "m" or not all(isinstance(value, _PLAIN) for value in values):
+        return None
+    return {"dtype": _STORED_DTYPES.get(kind, classes.dtype.str[1:]), "values": values}
+
+
+def classes_of(model: Model) -> np.ndarray:
+    """The stored labels, or else the codes themselves."""
+    n_classes = max(model.num_class, 2)
+    if model.classes is None:
+        return np.arange(n_classes)
+    with contextlib.suppress(KeyError, OverflowError, TypeError, ValueError):
+        dtype, values = model.classes["dtype"], model.classes["values"]
+        if re.fullmatch(r"[OSU?]|[iuf]8|M8\[\w+\]", dtype) and all(
+            isinstance(each, _PLAIN) for each in values
+        ):
+            classes = np.array(values, dtype)
+            if classes.shape in ((1,), (n_classes,)) and (classes[1:] > classes[:-1]).all():
+                return classes
+    raise XGBoostError("The model's class labels are damaged, or do not match its outputs.")

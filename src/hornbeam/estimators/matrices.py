@@ -1,0 +1,73 @@
+"""From the arguments of `fit` to the matrices that `train` takes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from hornbeam.errors import XGBoostError
+from hornbeam.matrix import DMatrix, QuantileDMatrix
+
+Rows = dict[str, Any]  # `data`, and per-row arguments of a matrix such as `label`
+
+
+def validation_rows(eval_set: Sequence[tuple[Any, Any]] | None, **extras: tuple[str, Any]) -> list[Rows]:
+    """Each extra is a matrix's keyword, given as the name of `fit`'s argument and a value for each set."""
+    pairs = list(eval_set) if eval_set is not None else []
+    if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
+        raise XGBoostError("`eval_set` must be a list of (X, y) pairs.")
+    sets = [{"data": X, "label": y} for X, y in pairs]
+    for keyword, (argument, values) in extras.items():
+        if values is not None and len(values) != len(sets):
+            raise XGBoostError(
+                f"{argument}'s length does not equal `eval_set`'s length: {len(values)} and {len(sets)}."
+            )
+        for index, rows in enumerate(sets):
+            rows[keyword] = None if values is None else values[index]
+    return sets
+
+
+def _is_same_rows(first: Rows, second: Rows) -> bool:
+    return all(
+        first.get(key) is second.get(key) for key in (first.keys() | second.keys()) - {"feature_weights"}
+    )
+
+
+def take_query_column(X: Any, qid: Any = None) -> tuple[Any, Any]:
+    """A frame without its `qid` column, and that column or else `qid`."""
+    names = getattr(X, "column_names", None) or getattr(X, "columns", ())
+    if not any(isinstance(name, str) and name == "qid" for name in names):
+        return X, qid
+    if qid is not None:
+        raise XGBoostError("Found both input column `qid` in `X` and parameter `qid`. Give one of them.")
+    import narwhals
+
+    frame = narwhals.from_native(X)
+    if isinstance(frame, narwhals.LazyFrame):
+        frame = frame.collect()
+    return frame.drop("qid").to_native(), frame["qid"].to_numpy()
+
+
+def build_matrices(
+    training: Rows,
+    validation: Sequence[Rows],
+    params: Mapping[str, Any],
+    is_continued: bool,
+    **options: Any,
+) -> tuple[DMatrix, list[tuple[DMatrix, str]]]:
+    """The training matrix and `evals`."""
+    # Trees from an earlier fit split between other cuts, so they need the raw values.
+    needs_bins_only = (
+        params.get("tree_method") in (None, "auto", "hist")
+        and params.get("booster") != "gblinear"
+        and params.get("updater") is None
+        and not is_continued
+    )
+    if needs_bins_only:
+        options["max_bin"] = params.get("max_bin")
+    matrix_class = QuantileDMatrix if needs_bins_only else DMatrix
+    matrix: DMatrix = matrix_class(**training, **options)
+    if needs_bins_only:
+        options["ref"] = matrix
+    evals = [
+        matrix if _is_same_rows(rows, training) else matrix_class(**rows, **options) for rows in validation
+    ]
+    return matrix, [(each, f"validation_{index}") for index, each in enumerate(evals)]

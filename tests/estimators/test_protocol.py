@@ -1,0 +1,142 @@
+"""The estimators as scikit-learn uses them."""
+
+import inspect
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.ensemble import StackingRegressor
+from sklearn.feature_selection import RFE
+from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score, cross_validate
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import estimator_checks_generator
+
+import hornbeam as xgb
+
+pytestmark = pytest.mark.filterwarnings("ignore:`XGBRF.*deprecated:FutureWarning")
+
+NAMES = ["XGBModel", "XGBRegressor", "XGBClassifier", "XGBRanker", "XGBRFRegressor", "XGBRFClassifier"]
+SAMPLED_ROWS = "a row and its repeats are sampled separately"
+EXPECTED_FAILURES = {
+    "check_sample_weight_equivalence_on_dense_data": SAMPLED_ROWS,
+    "check_sample_weight_equivalence_on_sparse_data": SAMPLED_ROWS,
+}
+
+
+@pytest.mark.parametrize("name", ["XGBRegressor", "XGBClassifier", "XGBRFRegressor", "XGBRFClassifier"])
+def test_estimator_checks(name):
+    failures = {}
+    for estimator, check in estimator_checks_generator(getattr(xgb, name)(n_estimators=20, n_jobs=1)):
+        if "RF" in name and check.func.__name__ in EXPECTED_FAILURES:
+            continue
+        try:
+            check(estimator)
+        except sklearn.utils._testing.SkipTest:
+            continue
+        except Exception as error:
+            failures[check.func.__name__] = repr(error)[:400]
+    assert not failures, "\n".join(f"{check}: {error}" for check, error in failures.items())
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_signatures_and_parameters_are_xgboosts(name):
+    xgboost = pytest.importorskip("xgboost", minversion="3.4")
+    ours, theirs = getattr(xgb, name), getattr(xgboost, name)
+
+    def outline(function):
+        return [
+            (each.name, each.kind, repr(each.default))
+            for each in inspect.signature(function).parameters.values()
+        ]
+
+    for method in (
+        "__init__",
+        "fit",
+        "predict",
+        "predict_proba",
+        "apply",
+        "score",
+        "save_model",
+        "load_model",
+    ):
+        assert hasattr(ours, method) == hasattr(theirs, method)
+        if hasattr(theirs, method):
+            assert outline(getattr(ours, method)) == outline(getattr(theirs, method))
+    assert repr(sorted(ours().get_params().items())) == repr(sorted(theirs().get_params().items()))
+    assert ours().get_xgb_params() == theirs().get_xgb_params()
+    assert ours().__sklearn_tags__() == theirs().__sklearn_tags__()
+
+
+def test_extra_parameters_survive_cloning_and_reach_the_booster(X, y):
+    model = clone(xgb.XGBRegressor(n_estimators=2, histogram_precision="double").set_params(eta=0.0))
+    assert model.kwargs == {"histogram_precision": "double", "eta": 0.0}
+    assert np.ptp(model.fit(X, y).predict(X)) == 0
+
+
+def test_subclasses_may_fix_or_forward_parameters(X, y):
+    class Stumps(xgb.XGBRegressor):
+        def __init__(self, n_estimators=3):
+            super().__init__(n_estimators=n_estimators, max_depth=1)
+
+    class Slow(xgb.XGBRegressor):
+        def __init__(self, learning_rate=0.01, **kwargs):
+            super().__init__(learning_rate=learning_rate, **kwargs)
+
+    assert clone(Stumps()).fit(X, y).apply(X).max() == 2
+    assert clone(Slow(max_depth=2)).get_params()["max_depth"] == 2
+
+
+def test_search_over_a_pipeline(X, codes):
+    pipeline = make_pipeline(StandardScaler(), xgb.XGBClassifier(n_estimators=10))
+    grid = {"xgbclassifier__max_depth": [1, 4], "xgbclassifier__class_weight": [None, "balanced"]}
+    search = GridSearchCV(pipeline, grid, cv=2, scoring="neg_log_loss", error_score="raise").fit(X, codes)
+    assert search.best_params_["xgbclassifier__max_depth"] == 4
+
+
+def test_calibration_stacking_and_feature_elimination(X, y):
+    labels = np.where(y > 0, "up", "down")
+    assert (
+        CalibratedClassifierCV(xgb.XGBClassifier(n_estimators=10), cv=2).fit(X, labels).score(X, labels) > 0.9
+    )
+    regressor = xgb.XGBRegressor(n_estimators=10)
+    assert StackingRegressor([("trees", regressor)], cv=2).fit(X, y).score(X, y) > 0.9
+    assert RFE(regressor, n_features_to_select=2).fit(X, y).support_.tolist() == [True, True, False, False]
+
+
+def test_metadata_routing(X, y):
+    weights = (y > 0).astype(float)
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = xgb.XGBRegressor(n_estimators=10).set_fit_request(sample_weight=True)
+        model.set_score_request(sample_weight=False)
+        result = cross_validate(model, X, y, params={"sample_weight": weights}, cv=2, return_estimator=True)
+    assert result["estimator"][0].predict(X).min() > -0.5
+
+
+def test_ranker_in_grouped_cross_validation(X, codes):
+    frame = pd.DataFrame(X, columns=list("abcd")).assign(qid=np.arange(len(X)) // 20)
+    scores = cross_val_score(xgb.XGBRanker(n_estimators=10), frame, codes, groups=frame.qid, cv=GroupKFold(2))
+    assert scores.min() > 0.9
+
+
+def test_pickle(X, codes):
+    model = xgb.XGBClassifier(n_estimators=3).fit(X, codes * 5, eval_set=[(X, codes * 5)], verbose=False)
+    copy = pickle.loads(pickle.dumps(model))
+    np.testing.assert_array_equal(copy.predict(X), model.predict(X))
+    assert copy.evals_result() == model.evals_result()
+
+
+def test_imports_stay_light():
+    script = """
+import sys, hornbeam
+assert not {"sklearn", "scipy.sparse", "pandas", "matplotlib", "narwhals"} & set(sys.modules)
+hornbeam.XGBClassifier
+assert not {"sklearn.model_selection", "sklearn.metrics", "sklearn.preprocessing", "xgboost"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
