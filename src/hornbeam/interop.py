@@ -26,7 +26,7 @@ class _Alias(types.ModuleType):
 
 
 def install_as_xgboost() -> None:
-    """Make `import xgboost` give hornbeam for the rest of this process. Call it before anything imports it."""
+    """Make `import xgboost` give hornbeam for the rest of this process. Call it before any such import."""
     present = sys.modules.get("xgboost")
     if isinstance(present, _Alias):
         return

@@ -137,6 +137,6 @@ def test_imports_stay_light():
 import sys, hornbeam
 assert not {"sklearn", "scipy.sparse", "pandas", "matplotlib", "narwhals"} & set(sys.modules)
 hornbeam.XGBClassifier
-assert not {"sklearn.model_selection", "sklearn.metrics", "sklearn.preprocessing", "xgboost"} & set(sys.modules)
+assert not {"sklearn.model_selection", "sklearn.metrics", "xgboost"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -83,7 +83,8 @@ def test_shap(run, route):
         ]:
             for background in (None, X[:20]):
                 explanation = shap.TreeExplainer(hand_over(model), background)(X)
-                np.testing.assert_allclose(explanation.values.sum(1) + explanation.base_values, margins, atol=1e-3)
+                total = explanation.values.sum(axis=1) + explanation.base_values
+                np.testing.assert_allclose(total, margins, atol=1e-3)
         assert shap.TreeExplainer(hand_over(booster)).shap_interaction_values(X).shape == (300, 4, 4)
     """
     run(script, ["shap"], route)
@@ -117,8 +118,9 @@ def test_onnxmltools(run, route):
         from onnxmltools.convert.common.data_types import FloatTensorType
 
         def score(model):
-            graph = onnxmltools.convert_xgboost(hand_over(model), initial_types=[("X", FloatTensorType([None, 4]))])
-            session = onnxruntime.InferenceSession(graph.SerializeToString(), providers=["CPUExecutionProvider"])
+            inputs = [("X", FloatTensorType([None, 4]))]
+            graph = onnxmltools.convert_xgboost(hand_over(model), initial_types=inputs).SerializeToString()
+            session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
             return np.squeeze(session.run(None, {"X": X})[-1])
 
         regressor = xgb.XGBRegressor(n_estimators=5).fit(X, y)

@@ -91,8 +91,8 @@ def _report_times(title: str, outcomes: Iterable[Outcome], libraries: Sequence[s
     report.add("geometric mean", *[""] * len(libraries), *map(format_ratio, means))
     if not all(outcome.is_accurate(library) for outcome in finished for library in libraries):
         print(
-            f"\n* Test loss over {OWN_LOSS_MARGIN:.0%} (hornbeam) or {PEER_LOSS_MARGIN:.0%} (a peer) worse than "
-            "XGBoost's. Such a peer's time does not count."
+            f"\n* Test loss over {OWN_LOSS_MARGIN:.0%} (hornbeam) or {PEER_LOSS_MARGIN:.0%} (a peer) "
+            "worse than XGBoost's. Such a peer's time does not count."
         )
     return finished
 

@@ -43,7 +43,7 @@ def _time_bounds(rows: Rows) -> dict[str, np.ndarray]:
 class Workload:
     """`objective` holds the parameters that define the loss, and `options` the others, in XGBoost's words.
 
-    `targets` picks the per-row arrays to train on. `watch` is a metric of the test rows, computed every round.
+    `targets` picks the per-row arrays to train on. `watch` is a test metric to compute every round.
     """
 
     name: str

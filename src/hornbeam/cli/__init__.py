@@ -42,7 +42,7 @@ def benchmark(
         typer.Option(
             "--suite",
             "-s",
-            help="training (the default), families, mechanisms, memory, contention, start-up, prediction or all.",
+            help="training (default), families, mechanisms, memory, contention, start-up, prediction or all",
         ),
     ] = None,
     workload: Annotated[list[str] | None, typer.Option("--workload", "-w", help="Only these.")] = None,

@@ -1,4 +1,4 @@
-"""Objectives and metrics written for scikit-learn, `function(y_true, y_pred)`, in the form that `train` calls."""
+"""Objectives and metrics written for scikit-learn, `function(y_true, y_pred)`, as `train` calls them."""
 
 import functools
 import inspect

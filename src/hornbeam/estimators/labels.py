@@ -31,7 +31,7 @@ def read_labels(y: Any) -> np.ndarray:
         raise XGBoostError("Label contains NaN, infinity or a missing value. Every row of `y` needs a class.")
     if labels.dtype.kind == "c" or (labels.dtype.kind == "f" and (labels != np.rint(labels)).any()):
         raise XGBoostError(
-            "Invalid classes in `y`. Unknown label type: continuous. Use XGBRegressor for a continuous target."
+            "Invalid classes in `y`. Unknown label type: continuous. XGBRegressor fits such targets."
         )
     fits_int64 = labels.dtype.kind in "fiu" and max(labels.max().item(), -labels.min().item()) < 2**63
     return labels.astype(np.int64, copy=False) if fits_int64 else labels
@@ -49,7 +49,7 @@ def _narrow_objects(labels: np.ndarray) -> np.ndarray:
 
 
 def find_classes(labels: np.ndarray, num_class: int | None) -> np.ndarray:
-    """The sorted distinct labels, with any codes below `num_class`, or below 2, that no row happens to have."""
+    """The sorted distinct labels. Codes below `num_class`, or below 2, count even if no row has them."""
     try:
         classes = np.unique(labels)
     except TypeError:
@@ -74,7 +74,8 @@ def encode(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
         unknown = labels.ravel()
     if len(unknown):
         raise XGBoostError(
-            f"Invalid classes in `y`: {unknown[:1].tolist()[0]!r} is not among the model's, {classes[:20].tolist()}."
+            f"Invalid classes in `y`: {unknown[:1].tolist()[0]!r} is not among the model's, "
+            f"{classes[:20].tolist()}."
         )
     return codes.astype(np.float32)
 

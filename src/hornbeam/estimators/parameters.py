@@ -139,7 +139,7 @@ class ParameterizedEstimator(BaseEstimator):
         return super().get_params(deep) | self._extra_params
 
     def set_params(self, **params: Any) -> Self:
-        """A name that the constructor does not list is kept for the booster, like the constructor's `**kwargs`."""
+        """A name that the constructor does not list is kept for the booster, like its `**kwargs`."""
         named = constructor_defaults(ParameterizedEstimator) | constructor_defaults(type(self))
         for name, value in params.items():
             if name in named:

@@ -1,0 +1,181 @@
+"""What an estimator does once it has a model: scoring, saving and its fitted attributes."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from sklearn.exceptions import NotFittedError
+
+from hornbeam.booster import Booster
+from hornbeam.callback import EvalsLog
+from hornbeam.errors import XGBoostError
+from hornbeam.estimators import saving
+from hornbeam.estimators.parameters import ParameterizedEstimator
+from hornbeam.matrix import DMatrix
+from hornbeam.signatures import keywords_by_position
+
+Rounds: TypeAlias = tuple[int, int] | None
+
+# Changing one of these after a fit must not change what the fitted model's outputs mean.
+_FIXED_BY_FIT = frozenset(
+    {"base_score", "booster", "eval_metric", "multi_strategy", "num_class", "num_parallel_tree", "objective"}
+)
+
+
+class FittedEstimator(ParameterizedEstimator):
+    _Booster: Booster
+    _file_type: str | None = None
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_Booster")
+
+    def get_booster(self) -> Booster:
+        try:
+            return self._Booster
+        except AttributeError:
+            raise NotFittedError("No model yet: you need to call fit or load_model beforehand.") from None
+
+    def set_params(self, **params: Any) -> Self:
+        super().set_params(**params)
+        if self.__sklearn_is_fitted__():
+            changed = params.keys() - _FIXED_BY_FIT - {"random_state"}
+            self._Booster.set_param(
+                {key: value for key, value in self.get_xgb_params().items() if key in changed}
+            )
+        return self
+
+    def _reading(self) -> dict[str, Any]:
+        """How a matrix is to read this estimator's input."""
+        return {
+            "missing": self.missing,
+            "nthread": self.n_jobs if self.n_jobs is not None else self._extra_params.get("nthread"),
+            "enable_categorical": self.enable_categorical,
+            "feature_types": self.feature_types,
+        }
+
+    def _adopt(self, booster: Booster, history: EvalsLog, classes: np.ndarray | None = None) -> None:
+        self._Booster = booster
+        vars(self).pop("evals_result_", None)
+        if history:
+            self.evals_result_ = history
+
+    def _rounds(self, iteration_range: Rounds) -> tuple[int, int]:
+        """The rounds to predict with: by default, up to the best that early stopping saw."""
+        if iteration_range is not None and iteration_range[1] != 0:
+            return iteration_range
+        booster = self.get_booster()
+        best = booster.attr("best_iteration")
+        first = 0 if iteration_range is None else iteration_range[0]
+        return first, 0 if best is None or booster._model.linear else int(best) + 1
+
+    def _predict(
+        self, X: Any, output_margin: bool, validate_features: bool, base_margin: Any, iteration_range: Rounds
+    ) -> np.ndarray:
+        return self.get_booster().inplace_predict(
+            X,
+            iteration_range=self._rounds(iteration_range),
+            predict_type="margin" if output_margin else "value",
+            missing=self.missing,
+            validate_features=validate_features,
+            base_margin=base_margin,
+        )
+
+    @keywords_by_position
+    def predict(
+        self,
+        X: Any,
+        *,
+        output_margin: bool = False,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: Rounds = None,
+    ) -> np.ndarray:
+        return self._predict(X, output_margin, validate_features, base_margin, iteration_range)
+
+    def apply(self, X: Any, iteration_range: Rounds = None) -> np.ndarray:
+        """The leaf that each row reaches in each tree."""
+        rounds = self._rounds(iteration_range)
+        return self.get_booster().predict(
+            DMatrix(X, **self._reading()), pred_leaf=True, iteration_range=rounds
+        )
+
+    def evals_result(self) -> EvalsLog:
+        """Every round's scores, by `validation_0`, `validation_1`, ... and then by metric."""
+        if not hasattr(self, "evals_result_"):
+            raise XGBoostError("No evaluation result: `eval_set` is not used during training.")
+        return self.evals_result_
+
+    def _described_booster(self, params: Mapping[str, Any]) -> Booster:
+        booster = self.get_booster().copy()
+        booster.set_attr(**{saving.ATTRIBUTE: saving.describe(self._file_type, params)})
+        return booster
+
+    def save_model(self, fname: str | os.PathLike[str]) -> None:
+        """Write the model, with this estimator's parameters and classes, as JSON or UBJSON."""
+        self._described_booster(self._all_params()).save_model(fname)
+
+    def load_model(self, fname: str | os.PathLike[str] | bytearray) -> None:
+        """Read a model. Its saved parameters replace those that this estimator has left at their defaults."""
+        booster = Booster(model_file=fname)
+        file_type, params = saving.read_description(booster.attr(saving.ATTRIBUTE))
+        if None not in (file_type, self._file_type) and file_type != self._file_type:
+            raise TypeError(
+                f"Loading an estimator with different type: a {file_type} into a {self._file_type}."
+            )
+        booster.set_attr(**{saving.ATTRIBUTE: None})
+        booster.set_param("nthread", self._reading()["nthread"])
+        model = booster._model
+        if not params:
+            params = {"booster": "gblinear" if model.linear else "gbtree", "objective": model.objective}
+        self._adopt(booster, {})
+        ParameterizedEstimator.set_params(
+            self, **{key: params[key] for key in params if self._is_default(key)}
+        )
+
+    @property
+    def n_features_in_(self) -> int:
+        return self.get_booster().num_features()
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        names = self.get_booster().feature_names
+        if names is None:
+            raise AttributeError("`feature_names_in_` is defined only when `X` has feature names.")
+        return np.array(names, dtype=object)
+
+    @property
+    def best_score(self) -> float:
+        return self.get_booster().best_score
+
+    @property
+    def best_iteration(self) -> int:
+        return self.get_booster().best_iteration
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """By `importance_type`, scaled to sum to 1. The default is gain, or a linear model's weights."""
+        booster = self.get_booster()
+        scores = booster.get_score(
+            importance_type=self.importance_type or ("weight" if booster._model.linear else "gain")
+        )
+        names = booster.feature_names or [f"f{feature}" for feature in range(booster.num_features())]
+        importances = np.array([scores.get(name, 0.0) for name in names], np.float32)
+        return importances / (importances.sum() or np.float32(1))
+
+    @property
+    def coef_(self) -> np.ndarray:
+        """A linear model's weights, as classes by features if there are several outputs."""
+        linear = self.get_booster()._model.linear
+        if linear is None:
+            raise AttributeError(
+                f"Coefficients are not defined for Booster type {self.booster}: only for gblinear."
+            )
+        coefficients = linear.coefficients.T.astype(np.float64)
+        return coefficients[0] if len(coefficients) == 1 else coefficients
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        """A linear model's bias, or the base score that trees add to."""
+        model = self.get_booster()._model
+        return np.array(model.linear.bias if model.linear else model.base_score, np.float32)
