@@ -1,1 +1,77 @@
 """Gradient-boosted trees with XGBoost's interface."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hornbeam import callback, config, core, interpret, objective, training
+    from hornbeam.config import config_context, get_config, set_config
+    from hornbeam.core import Booster, DataIter, DMatrix, ExtMemQuantileDMatrix, QuantileDMatrix, build_info
+    from hornbeam.interop import install_as_xgboost
+    from hornbeam.plotting import plot_importance, plot_tree, to_graphviz
+    from hornbeam.sklearn import (
+        XGBClassifier,
+        XGBModel,
+        XGBRanker,
+        XGBRegressor,
+        XGBRFClassifier,
+        XGBRFRegressor,
+    )
+    from hornbeam.training import cv, train
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Booster",
+    "DMatrix",
+    "DataIter",
+    "ExtMemQuantileDMatrix",
+    "QuantileDMatrix",
+    "XGBClassifier",
+    "XGBModel",
+    "XGBRFClassifier",
+    "XGBRFRegressor",
+    "XGBRanker",
+    "XGBRegressor",
+    "build_info",
+    "callback",
+    "config",
+    "config_context",
+    "core",
+    "cv",
+    "get_config",
+    "install_as_xgboost",
+    "interpret",
+    "objective",
+    "plot_importance",
+    "plot_tree",
+    "set_config",
+    "to_graphviz",
+    "train",
+    "training",
+]
+
+_LAZY_MODULES = {
+    "callback": (),
+    "objective": (),
+    "interop": ("install_as_xgboost",),
+    "training": ("cv", "train"),
+    "config": ("config_context", "get_config", "set_config"),
+    "core": ("Booster", "DataIter", "DMatrix", "ExtMemQuantileDMatrix", "QuantileDMatrix", "build_info"),
+    "interpret": (),
+    "plotting": ("plot_importance", "plot_tree", "to_graphviz"),
+    "sklearn": tuple(name for name in __all__ if name.startswith("XGB")),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module_name, members in _LAZY_MODULES.items():
+        if name == module_name or name in members:
+            module = importlib.import_module(f"{__name__}.{module_name}")
+            globals()[name] = getattr(module, name) if name in members else module
+            return globals()[name]
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__, *_LAZY_MODULES})

@@ -1,6 +1,22 @@
 """Training parameters: one specification, from which checks, errors and the reference page derive."""
 
-from hornbeam.params.parsing import make_params, resolve_constraints, unused_names, updated
+from hornbeam.params.parsing import (
+    RawParams,
+    changed_names,
+    make_params,
+    resolve_constraints,
+    unused_names,
+    updated,
+)
 from hornbeam.params.specification import PARAMETERS, Params
 
-__all__ = ["PARAMETERS", "Params", "make_params", "resolve_constraints", "unused_names", "updated"]
+__all__ = [
+    "PARAMETERS",
+    "Params",
+    "RawParams",
+    "changed_names",
+    "make_params",
+    "resolve_constraints",
+    "unused_names",
+    "updated",
+]

@@ -1,6 +1,6 @@
 """The kinds of value that a parameter can take.
 
-`parse` accepts Python values and the strings of XGBoost's files, and raises ValueError or TypeError otherwise.
+`parse` accepts Python values and the strings of XGBoost's files, and raises on anything else.
 `str(kind)` says what is allowed, for errors and the reference page. `format` writes a value as XGBoost does.
 """
 

@@ -2,11 +2,12 @@
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from hornbeam.errors import XGBoostError
 from hornbeam.params.specification import PARAMETERS, Params
 
+Frozen = TypeVar("Frozen")
 RawParams = Mapping[str, Any] | Iterable[tuple[str, Any]]
 
 CANONICAL_NAMES = {alias: name for name, each in PARAMETERS.items() for alias in (name, *each.aliases)}
@@ -50,11 +51,16 @@ def updated(params: Params, raw: RawParams) -> Params:
     return result
 
 
-def replaced(params: Params, **checked: Any) -> Params:
+def replaced(value: Frozen, **checked: Any) -> Frozen:
     """`dataclasses.replace`, fast enough for every round."""
-    result = object.__new__(Params)
-    vars(result).update(vars(params), **checked)
+    result = object.__new__(type(value))
+    vars(result).update(vars(value), **checked)
     return result
+
+
+def changed_names(before: Params, after: Params) -> set[str]:
+    old, new = vars(before), vars(after)
+    return {name for name in (*before.given, *after.given, "objective") if old[name] != new[name]}
 
 
 def _pairs(raw: RawParams) -> Iterable[tuple[str, Any]]:
@@ -126,7 +132,7 @@ def resolve_constraints(params: Params, names: Sequence[str] | None, n_features:
         by_number = {number_of(name, "monotone_constraints"): sign for name, sign in monotone.items()}
     elif len(monotone) > n_features:
         raise XGBoostError(
-            f"monotone_constraints has {len(monotone)} entries, more than the number of features, {n_features}."
+            f"monotone_constraints has {len(monotone)} entries, but the number of features is {n_features}."
         )
     else:
         by_number = dict(enumerate(monotone))

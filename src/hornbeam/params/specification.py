@@ -1,5 +1,8 @@
 """Every parameter, once."""
 
+# Calling a section returns a dataclass field.
+# ruff: noqa: RUF009
+
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -39,6 +42,7 @@ class Section:
 
     title: str
     booster: str | None = None  # the only booster that reads them
+    has_no_effect: bool = False
 
     def __call__(
         self, default: Any, kind: Kind, help: str, *aliases: str, readers: tuple[str, ...] = ()
@@ -56,7 +60,7 @@ _dropout = Section("Dropout", "gbtree")
 _loss = Section("Objectives")
 _ranking = Section("Ranking")
 _linear = Section("Linear booster", "gblinear")
-_hints = Section("Accepted for compatibility")
+_hints = Section("Accepted for compatibility, with no effect", has_no_effect=True)
 
 _FLAG = Flag()
 _AT_LEAST_ZERO = Real(0)
@@ -171,13 +175,13 @@ class Params:
     tree_method: str = _method(
         "auto",
         Choice("auto", "hist", "approx", "exact"),
-        "`hist` (which `auto` means) bins once, `approx` bins anew by Hessian, and `exact` tries every value.",
+        "`hist` (or `auto`) bins once, `approx` bins anew by Hessian, and `exact` tries every value.",
     )
     max_bin: int = _method(256, Integer(2), "The most bins for a numeric feature.")
     histogram_precision: str = _method(
         "auto",
         Choice("auto", "single", "double"),
-        "The width of histogram sums. `single` halves them and is faster; `auto` does so where that is accurate.",
+        "`single` halves the width of histogram sums, for speed. `auto` does so where that is accurate.",
     )
     single_precision_histogram: bool | None = _method(
         None, _FLAG, "True sets `histogram_precision` to `single`, and false to `double`."

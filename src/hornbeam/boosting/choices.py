@@ -1,0 +1,103 @@
+"""Which method a set of parameters asks for, and whether it can take the data."""
+
+import warnings
+
+from hornbeam.config import get_config
+from hornbeam.data.dataset import Dataset
+from hornbeam.errors import XGBoostError
+from hornbeam.model.model import Model
+from hornbeam.params import Params, resolve_constraints, unused_names
+from hornbeam.params.parsing import replaced, warn_unused
+from hornbeam.params.specification import LINEAR_UPDATERS
+
+_STANDARD_UPDATERS = {
+    "hist": ("grow_quantile_histmaker",),
+    "approx": ("grow_histmaker",),
+    "exact": ("grow_colmaker", "prune"),
+}
+_METHODS = {updaters[0]: method for method, updaters in _STANDARD_UPDATERS.items()}
+
+
+def updaters_of(params: Params) -> tuple[str, ...]:
+    if params.updater or params.booster == "gblinear":
+        return params.updater or LINEAR_UPDATERS[:1]
+    return _STANDARD_UPDATERS["hist" if params.tree_method == "auto" else params.tree_method]
+
+
+def verbosity_of(params: Params) -> int:
+    return get_config()["verbosity"] if params.verbosity is None else params.verbosity
+
+
+def announce(params: Params) -> None:
+    """Say where training will not do what the parameters ask."""
+    if params.validate_parameters and (unused := unused_names(params)):
+        warn_unused(unused)
+    notes = []
+    if params.device != "cpu":
+        _refuse(params.fail_on_invalid_gpu_id, f"device is {params.device!r}, but there is no GPU support.")
+        notes.append("Device is changed from GPU to CPU: hornbeam trains and predicts on the CPU.")
+    if params.updater and params.booster != "gblinear":
+        notes.append("You have manually specified the `updater` parameter, which overrides `tree_method`.")
+    for note in notes if verbosity_of(params) else ():
+        warnings.warn(note, UserWarning, stacklevel=2)
+
+
+def _refuse(condition: object, message: str) -> None:
+    if condition:
+        raise XGBoostError(message)
+
+
+def check_linear(params: Params, dataset: Dataset) -> None:
+    updaters = updaters_of(params)
+    _refuse(
+        len(updaters) > 1 or updaters[0] not in LINEAR_UPDATERS,
+        f"The updater of gblinear is `shotgun` or `coord_descent`, not `{','.join(updaters)}`.",
+    )
+    _refuse(
+        updaters == ("shotgun",) and params.feature_selector not in ("cyclic", "shuffle"),
+        f"Unsupported feature selector for shotgun: `{params.feature_selector}` needs `coord_descent`.",
+    )
+    _refuse(dataset.schema.categorical.any(), "`gblinear` doesn't support categorical features.")
+    _refuse(dataset.table is None, "`gblinear` is not implemented for `QuantileDMatrix`: use a DMatrix.")
+
+
+def check_revising(params: Params) -> None:
+    for updater in updaters_of(params):
+        _refuse(
+            updater not in ("refresh", "prune"),
+            f"The updater `{updater}` can not be used to modify existing trees: with process_type='update', "
+            "`updater` takes `refresh` and `prune`.",
+        )
+
+
+def for_growing(params: Params, model: Model, dataset: Dataset) -> Params:
+    """The parameters as the tree engine takes them: one method by name, and constraints by number."""
+    first, *rest = updaters_of(params)
+    _refuse(
+        first not in _METHODS,
+        f"The updater `{first}` can not be used to create new trees. `refresh` and `prune` need "
+        "process_type='update', and the linear updaters need booster='gblinear'.",
+    )
+    _refuse(set(rest) - {"prune"}, f"In `updater`, only `prune` can follow `{first}`.")
+    method = _METHODS[first]
+    if method != "hist":
+        _refuse(dataset.table is None, "Only the `hist` tree method can use the `QuantileDMatrix`.")
+        _refuse(
+            params.multi_strategy == "multi_output_tree" and model.n_outputs > 1,
+            "Only the hist tree method can grow multi-target trees with vector leaves.",
+        )
+    if method == "exact":
+        _refuse(
+            model.schema.categorical.any(), "The `exact` tree method doesn't support categorical features."
+        )
+        _refuse(
+            params.colsample_bynode < 1,
+            "colsample_bynode: column sample by node is not supported by the exact tree method.",
+        )
+        _refuse(
+            not params.max_depth, "max_depth is 0, but the exact tree method doesn't support unlimited depth."
+        )
+    # Only pruning applies gamma to exact trees. The others never make a split that it would remove.
+    gamma = 0.0 if method == "exact" and not rest else params.gamma
+    resolved = resolve_constraints(params, model.schema.names, model.n_features)
+    return replaced(resolved, tree_method=method, gamma=gamma)

@@ -1,0 +1,43 @@
+"""Gradients that the caller computes."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hornbeam.errors import XGBoostError
+from hornbeam.runtime.spans import F32, aligned_zeros
+
+
+@dataclass(frozen=True, eq=False)
+class Gradients:
+    """Each is outputs by rows by (gradient, Hessian)."""
+
+    pairs: F32
+    for_splits: F32 | None = None  # other outputs, which choose the splits of vector-leaf trees
+
+
+def read_pairs(grad: Any, hess: Any, n_rows: int, n_outputs: int | None) -> F32:
+    """Checked pairs from two arrays of rows by outputs. With `n_outputs` None, there may be any number."""
+    parts = {"grad": np.asarray(grad), "hess": np.asarray(hess)}
+    n_outputs = n_outputs or max(parts["grad"].size // n_rows, 1)
+    pairs = aligned_zeros(n_outputs * n_rows * 2, np.float32).reshape(n_outputs, n_rows, 2)
+    for position, (name, part) in enumerate(parts.items()):
+        if part.size != n_rows * n_outputs or (part.shape[:1] != (n_rows,) and part.size not in part.shape):
+            raise XGBoostError(
+                f"Mismatched size between the gradient and training data: {name} has the shape {part.shape}, "
+                f"but the model needs {(n_rows, n_outputs)}, rows by outputs."
+            )
+        if n_outputs > 1 and part.shape[0] != n_rows:
+            message = (
+                f"The shape of the gradient and hessian should be (n_samples, n_targets): {name} is flat."
+            )
+            warnings.warn(message, FutureWarning, stacklevel=4)
+        with np.errstate(over="ignore"):
+            pairs[..., position] = part.reshape(n_rows, n_outputs).T
+    if not (np.isfinite(pairs.min()) and np.isfinite(pairs.max())):
+        raise XGBoostError(
+            "The custom objective's grad or hess holds NaN, infinity or a value beyond float32."
+        )
+    return pairs

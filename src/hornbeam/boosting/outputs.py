@@ -1,0 +1,68 @@
+"""What `predict` and `inplace_predict` return, in XGBoost's shapes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from hornbeam.boosting.snapshot import Snapshot
+from hornbeam.data.dataset import Dataset
+from hornbeam.data.table import Table
+from hornbeam.errors import XGBoostError
+from hornbeam.runtime.spans import F32
+from hornbeam.runtime.team import Team
+
+_WORTH_A_TEAM = 1 << 17  # values to pass through the link
+
+
+def values(snapshot: Snapshot, margins: F32, output_margin: bool, strict_shape: bool) -> F32:
+    """From margins, rows by outputs, that the caller gives up."""
+    if not output_margin and margins.size < _WORTH_A_TEAM:
+        margins = snapshot.objective.transform(margins)
+    elif not output_margin:
+        with Team(snapshot.params.nthread) as team:
+            margins = snapshot.objective.transform(margins, team)
+    return margins if strict_shape or margins.shape[1] != 1 else margins.ravel()
+
+
+def _by_block(dataset: Dataset, compute: Callable[[Table], F32]) -> F32:
+    parts = [compute(table) for _, table in dataset.blocks()]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def leaves(snapshot: Snapshot, dataset: Dataset, iteration_range: Any, strict_shape: bool) -> F32:
+    model, predictor = snapshot.model, snapshot.predictor(iteration_range)
+    found = _by_block(dataset, lambda table: predictor.leaves(table, snapshot.params.nthread))
+    if not strict_shape:
+        return found.ravel() if found.shape[1] == 1 else found
+    if model.forest.has_vector_leaves:
+        raise XGBoostError(
+            "`strict_shape` with predict leaf is not supported when vector leaf trees are used."
+        )
+    start, stop = snapshot.rounds_in(iteration_range)
+    sizes = np.unique(np.diff(model.forest.round_starts[start : stop + 1]))
+    if len(sizes) > 1:
+        raise XGBoostError("`strict_shape` with pred_leaf needs the same number of trees in every round.")
+    n_parallel = int(sizes[0]) // model.n_outputs if len(sizes) else model.forest.num_parallel_tree
+    return found.reshape(dataset.n_rows, stop - start, model.n_outputs, n_parallel)
+
+
+def explanations(
+    snapshot: Snapshot,
+    dataset: Dataset,
+    iteration_range: Any,
+    pairwise: bool,
+    approximate: bool,
+    strict_shape: bool,
+) -> F32:
+    """Contributions, or interactions if `pairwise`, with the intercept or base margin in the bias."""
+    predictor, threads = snapshot.predictor(iteration_range), snapshot.params.nthread
+    start = snapshot.starting_margins(dataset.n_rows, dataset.targets.base_margin)
+    if pairwise:
+        found = _by_block(dataset, lambda table: predictor.interactions(table, threads, approximate))
+        found[..., -1, -1] += start
+    else:
+        explain = predictor.approximate_contributions if approximate else predictor.contributions
+        found = _by_block(dataset, lambda table: explain(table, threads))
+        found[..., -1] += start
+    return found if strict_shape or found.shape[1] != 1 else found[:, 0]

@@ -1,0 +1,104 @@
+"""Changing existing trees: `refresh` renews statistics and leaves, and `prune` removes weak splits."""
+
+import numpy as np
+
+from hornbeam.boosting.rules import rate_of
+from hornbeam.data.dataset import Dataset
+from hornbeam.model.forest import Forest
+from hornbeam.model.tree import Tree
+from hornbeam.params import Params
+from hornbeam.predict.predictor import Predictor
+from hornbeam.runtime.compiler import task
+from hornbeam.runtime.spans import F32, F64, I64
+from hornbeam.runtime.structs import Struct
+from hornbeam.runtime.team import Team
+from hornbeam.tree.gain import leaf_weight, score_at
+from hornbeam.tree.state import Rules
+
+
+class _Sums(Struct):
+    gradients: F64
+    hessians: F64
+    weights: F64
+    scores: F64
+    rules: Rules
+
+
+@task
+def _weigh(job: _Sums, index: int, worker: int) -> None:
+    penalty = (job.rules.l2, job.rules.l1, job.rules.max_step)
+    for node in range(len(job.weights)):
+        gradient, hessian = job.gradients[node], job.hessians[node]
+        job.weights[node] = leaf_weight(gradient, hessian, penalty)
+        job.scores[node] = score_at(job.weights[node], gradient, hessian, penalty)
+
+
+def _splits_by_depth(tree: Tree) -> list[I64]:
+    left, right = tree.nodes["left"], tree.nodes["right"]
+    levels, level = [], np.zeros(1, np.int64)
+    while len(level := level[left[level] >= 0]):
+        levels.append(level)
+        level = np.concatenate([left[level], right[level]])
+    return levels
+
+
+def refresh(
+    grown: list[tuple[Tree, int]],
+    dataset: Dataset,
+    gradients: F32,
+    params: Params,
+    rules: Rules,
+    team: Team,
+) -> list[tuple[Tree, int]]:
+    """One round's trees with statistics from these gradients. Vector leaves take all of their outputs."""
+    trees = [tree for tree, _ in grown]
+    pairs = [gradients[output : output + 1] if tree.vectors is None else gradients for tree, output in grown]
+    sums = [np.zeros((2, len(each), len(tree.nodes))) for tree, each in zip(trees, pairs, strict=True)]
+    predictor = Predictor(Forest().appended(grown), dataset.schema.n_features)
+    for start, table in dataset.blocks():
+        leaves = predictor.leaves(table, team).T.astype(np.intp, order="C")
+        for nodes, totals, values in zip(leaves, sums, pairs, strict=True):
+            for part, output in np.ndindex(totals.shape[:2]):
+                addends = values[output, start : start + table.n_rows, part].astype(np.float64)
+                np.add.at(totals[part, output], nodes, addends)  # row by row, so blocks change nothing
+    return [
+        (_with_sums(tree, totals, params, rules), output)
+        for (tree, output), totals in zip(grown, sums, strict=True)
+    ]
+
+
+def _with_sums(tree: Tree, sums: F64, params: Params, rules: Rules) -> Tree:
+    """`sums` is (gradient, Hessian) by outputs by nodes, so far only at the leaves."""
+    nodes = tree.nodes.copy()
+    left, right, is_leaf = nodes["left"], nodes["right"], nodes["left"] < 0
+    levels = _splits_by_depth(tree)
+    for level in reversed(levels):
+        sums[..., level] = sums[..., left[level]] + sums[..., right[level]]
+    weights, scores = np.empty_like(sums)
+    _weigh(_Sums(gradients=sums[0], hessians=sums[1], weights=weights, scores=scores, rules=rules))
+    score = scores.sum(axis=0)
+    for level in levels:
+        nodes["gain"][level] = score[left[level]] + score[right[level]] - score[level]
+    nodes["cover"], nodes["base_weight"] = sums[1].sum(axis=0), weights[0]
+    vectors = weights.T.astype(np.float32, order="C")
+    if params.refresh_leaf:
+        vectors[is_leaf] *= rate_of(params)
+        nodes["value"][is_leaf] = vectors[is_leaf, 0]
+    elif tree.vectors is not None:
+        vectors[is_leaf] = tree.vectors[is_leaf]
+    return Tree(nodes, tree.categories, None if tree.vectors is None else vectors)
+
+
+def prune(tree: Tree, params: Params) -> Tree:
+    """From the bottom up, undo splits that gain less than `gamma` or lie below `max_depth`."""
+    nodes, vectors = tree.nodes.copy(), None if tree.vectors is None else tree.vectors.copy()
+    left, right = nodes["left"], nodes["right"]
+    for depth, level in reversed(list(enumerate(_splits_by_depth(tree)))):
+        is_weak = (nodes["gain"][level] < params.gamma) | (0 < params.max_depth <= depth)
+        undone = level[is_weak & (left[left[level]] < 0) & (left[right[level]] < 0)]
+        left[undone] = right[undone] = -1
+        nodes["category_count"][undone] = 0
+        nodes["value"][undone] = nodes["base_weight"][undone] * rate_of(params)
+        if vectors is not None:
+            vectors[undone] *= rate_of(params)
+    return Tree(nodes, tree.categories, vectors)

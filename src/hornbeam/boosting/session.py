@@ -1,0 +1,151 @@
+"""Everything that a booster holds only while it trains: threads, margins, bound metrics and the trainer.
+
+Nothing here is told of changes. Each part records what it was made from, and is checked against the snapshot
+and the matrix of every call. Matrices are held weakly, so what belongs to one goes when it does.
+"""
+
+import weakref
+from collections.abc import Iterable
+from typing import Any, Protocol
+
+from hornbeam.boosting import choices
+from hornbeam.boosting.margins import CachedMargins
+from hornbeam.boosting.settings import started
+from hornbeam.boosting.snapshot import Snapshot
+from hornbeam.boosting.trainers import Descending, Growing, Revising, Trainer
+from hornbeam.data.dataset import Dataset
+from hornbeam.errors import XGBoostError
+from hornbeam.metrics import Metric, make_metric
+from hornbeam.model.forest import Forest
+from hornbeam.params import Params, changed_names
+from hornbeam.runtime.spans import F32
+from hornbeam.runtime.team import Team, thread_count
+
+
+class Matrix(Protocol):
+    @property
+    def _dataset(self) -> Dataset: ...
+
+
+def metrics_of(snapshot: Snapshot) -> list[Metric]:
+    params, objective = snapshot.params, snapshot.objective
+    names = params.eval_metric or (() if params.disable_default_eval_metric else (objective.default_metric,))
+    metrics = [make_metric(name, params, objective) for name in names]
+    return list({metric.name: metric for metric in metrics}.values())
+
+
+class Session:
+    """For one thread at a time. The rows of `watched` matrices follow each new tree as it is grown."""
+
+    def __init__(self, watched: Iterable[Matrix] = ()) -> None:
+        self._watched = [weakref.ref(matrix) for matrix in watched]
+        self._margins: weakref.WeakKeyDictionary[Matrix, CachedMargins] = weakref.WeakKeyDictionary()
+        self._trainers: weakref.WeakKeyDictionary[Matrix, Trainer] = weakref.WeakKeyDictionary()
+        self._metrics: tuple[object, list[Metric]] = (None, [])
+        self._team: Team | None = None
+        self._originals: Forest | None = None  # under process_type="update"
+        self._has_announced = False
+        self.timer: Any = None
+
+    def team(self, params: Params) -> Team:
+        if self._team is None or self._team.size != thread_count(params.nthread):
+            self._team = Team(params.nthread)
+        return self._team
+
+    def share_threads(self, other: "Session", params: Params) -> None:
+        self._team = other.team(params)
+
+    def forget_originals(self) -> None:
+        self._originals = None
+
+    def close(self) -> None:
+        if self._team is not None:
+            self._team.__exit__()
+
+    def _cached(self, snapshot: Snapshot, matrix: Matrix) -> CachedMargins:
+        cached = self._margins.get(matrix)
+        if cached is None or not cached.suits(matrix._dataset, snapshot):
+            cached = self._margins[matrix] = CachedMargins(matrix._dataset, snapshot)
+        return cached
+
+    def margins(self, snapshot: Snapshot, matrix: Matrix) -> F32:
+        """Outputs by rows. The array is the cache itself."""
+        cached = self._cached(snapshot, matrix)
+        if not cached.is_current(snapshot):
+            cached.bring_up_to(snapshot, self.team(snapshot.params))
+        return cached.values
+
+    def knows(self, snapshot: Snapshot, matrix: Matrix) -> bool:
+        cached = self._margins.get(matrix)
+        return cached is not None and cached.suits(matrix._dataset, snapshot)
+
+    def metrics(self, snapshot: Snapshot) -> list[Metric]:
+        if (
+            self._metrics[0] is not snapshot.objective
+        ):  # a new one comes with any change that metrics could see
+            self._metrics = snapshot.objective, metrics_of(snapshot)
+        return self._metrics[1]
+
+    def evaluate(self, snapshot: Snapshot, matrix: Matrix, name: str) -> list[tuple[str, str, float]]:
+        cached, metrics = self._cached(snapshot, matrix), self.metrics(snapshot)
+        team = self._team or self.team(snapshot.params)
+        cached.bring_up_to(snapshot, team)
+        if cached.evaluations[0] is not metrics:
+            targets = cached.dataset.targets
+            cached.evaluations = metrics, [(each.name, each.bind(targets, cached.values)) for each in metrics]
+        return [(name, metric, float(evaluation(team))) for metric, evaluation in cached.evaluations[1]]
+
+    def prepare(self, snapshot: Snapshot, matrix: Matrix, is_custom: bool) -> tuple[Snapshot, Trainer]:
+        """The snapshot that the next round builds on, and the trainer for it."""
+        trainer, params = self._trainers.get(matrix), snapshot.params
+        if (
+            trainer is not None
+            and trainer.objective is snapshot.objective
+            and trainer.margins.suits(matrix._dataset, snapshot)
+        ):
+            if trainer.params is params:
+                return snapshot, trainer
+            if changed_names(trainer.params, params) <= {"learning_rate"}:
+                trainer.set_learning_rate(params)
+                return snapshot, trainer
+        del trainer
+        self._trainers.clear()  # free its memory before the next is made
+        snapshot = self._starting_point(snapshot, matrix._dataset, is_custom)
+        trainer = self._trainers[matrix] = self._make_trainer(snapshot, matrix)
+        return snapshot, trainer
+
+    def _starting_point(self, snapshot: Snapshot, dataset: Dataset, is_custom: bool) -> Snapshot:
+        model, params = snapshot.model, snapshot.params
+        if not self._has_announced:
+            choices.announce(params)
+            self._has_announced = True
+        if not dataset.n_rows:
+            raise XGBoostError("Empty dataset: the training data has no rows.")
+        self.metrics(snapshot)  # a bad name should not wait for the first evaluation
+        if params.process_type != "update" or model.linear is not None:
+            self._originals = None
+        elif self._originals is None:
+            choices.check_revising(params)
+            dataset.conformed(model.schema)  # may refuse, which must come before the trees are set aside
+            self._originals = model.forest
+            return snapshot.changed(forest=Forest(model.forest.num_parallel_tree))
+        if not model.n_rounds and self._originals is None:
+            return started(snapshot, dataset, self.team(params), is_custom)
+        if not is_custom and (found := snapshot.objective.n_outputs(dataset.targets)) != model.n_outputs:
+            raise XGBoostError(
+                f"Invalid shape of labels: they make {found} outputs, not the model's {model.n_outputs}."
+            )
+        return snapshot
+
+    def _make_trainer(self, snapshot: Snapshot, matrix: Matrix) -> Trainer:
+        margins, team = self._cached(snapshot, matrix), self.team(snapshot.params)
+        if snapshot.model.linear is not None:
+            return Descending(snapshot, margins, team)
+        if self._originals is not None:
+            return Revising(snapshot, margins, team, self._originals)
+        others = dict.fromkeys(
+            each for ref in self._watched if (each := ref()) is not None and each is not matrix
+        )
+        trainer = Growing(snapshot, margins, team, [self._cached(snapshot, each) for each in others])
+        self.timer = trainer.engine.timer
+        return trainer

@@ -1,0 +1,174 @@
+"""How parameters shape a model, and which of them a model file keeps."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hornbeam.boosting.snapshot import Snapshot
+from hornbeam.data.dataset import Dataset
+from hornbeam.data.schema import Schema
+from hornbeam.data.targets import Targets
+from hornbeam.errors import XGBoostError
+from hornbeam.model.forest import Forest
+from hornbeam.model.model import LinearWeights, Model
+from hornbeam.objectives import make_objective, parameters_in_block
+from hornbeam.params import PARAMETERS, Params, changed_names, make_params
+from hornbeam.runtime.spans import F32
+from hornbeam.runtime.team import Team
+
+# Fields of the file itself say these.
+_STRUCTURE = {"booster", "objective", "num_class", "num_target", "num_feature", "num_parallel_tree"}
+_STRUCTURE |= {"base_score", "boost_from_average"}
+# These concern one run or one machine. Without them, equal models are equal files.
+_PASSING = {"nthread", "device", "fail_on_invalid_gpu_id", "verbosity", "validate_parameters", "eval_metric"}
+_PASSING |= {"disable_default_eval_metric", "process_type", "refresh_leaf"}
+_PASSING |= {name for name, each in PARAMETERS.items() if each.section.has_no_effect}
+
+_DEFAULT_BASE_SCORE = 0.5
+
+
+def blank(params: Params, schema: Schema, targets: Targets | None = None) -> Snapshot:
+    """A model without rounds. While it has no features, it is only a place for parameters."""
+    objective = make_objective(params)
+    if not schema.n_features:
+        model = Model(schema=schema, base_score=np.full(1, _DEFAULT_BASE_SCORE, np.float32))
+        return Snapshot(model, params, objective)
+    n_outputs = objective.n_outputs(targets or Targets(0))
+    zeros = np.zeros((schema.n_features + 1, n_outputs), np.float32) if params.booster == "gblinear" else None
+    model = Model(
+        schema=schema,
+        base_score=_given_base_score(params, n_outputs),
+        forest=Forest(params.num_parallel_tree),
+        linear=None if zeros is None else LinearWeights(zeros[:-1], zeros[-1]),
+        num_class=params.num_class,
+        num_target=n_outputs if params.num_class <= 1 else 1,
+        boost_from_average=params.boost_from_average and params.base_score is None,
+        objective=objective.name,
+    )
+    return Snapshot(model, params, objective)
+
+
+def _given_base_score(params: Params, n_outputs: int) -> F32:
+    scores = np.array(params.base_score or [_DEFAULT_BASE_SCORE], np.float32)
+    if len(scores) not in (1, n_outputs):
+        raise XGBoostError(f"Invalid `base_score`: it has {len(scores)} values for {n_outputs} outputs.")
+    return np.repeat(scores, n_outputs // len(scores))
+
+
+def _reshaped(snapshot: Snapshot, params: Params, schema: Schema, targets: Targets) -> Snapshot:
+    """`blank`, keeping what a model without rounds may already hold."""
+    before, fresh = snapshot.model, blank(params, schema, targets)
+    if (
+        params.base_score is None
+        and not before.boost_from_average
+        and before.n_outputs == fresh.model.n_outputs
+    ):
+        fresh = fresh.changed(base_score=before.base_score, boost_from_average=False)
+    return fresh.changed(classes=before.classes, parameters=before.parameters)
+
+
+def started(snapshot: Snapshot, dataset: Dataset, team: Team, is_custom: bool) -> Snapshot:
+    """The model that the first round builds on: it has the data's schema, and an intercept."""
+    schema, names, targets = dataset.schema, snapshot.model.schema.names, dataset.targets
+    if not schema.n_features:
+        raise XGBoostError("0 feature is supplied: the training data has no columns.")
+    if snapshot.params.num_feature not in (0, schema.n_features):
+        raise XGBoostError(
+            f"Number of columns does not match: num_feature is {snapshot.params.num_feature}, but the data "
+            f"has {schema.n_features}."
+        )
+    if names and not schema.names and len(names) == schema.n_features:
+        schema = schema.with_names(names)
+    snapshot = _reshaped(snapshot, snapshot.params, schema, targets)
+    model, objective = snapshot.model, snapshot.objective
+    if not is_custom:
+        objective.check(targets)
+    if targets.base_margin is not None and model.boost_from_average:
+        # Rows scored without a margin then start from zero, also where XGBoost reads the file.
+        zeros = np.zeros(model.n_outputs, np.float32)
+        neutral = objective.link.apply(zeros[None])[0] if objective.to_margin(zeros).any() else zeros
+        return snapshot.changed(base_score=neutral, trained_with_base_margin=True)
+    if is_custom or not model.boost_from_average:
+        return snapshot
+    return snapshot.changed(base_score=objective.estimate_base_score(targets, team))
+
+
+def retuned(snapshot: Snapshot, params: Params) -> Snapshot:
+    """The same rounds under other parameters."""
+    model, objective, changed = snapshot.model, snapshot.objective, changed_names(snapshot.params, params)
+    if changed <= {"learning_rate", "nthread", "verbosity"}:
+        return snapshot.with_params(params)
+    if not model.n_rounds:
+        schema = (
+            model.schema
+            if model.n_features or not params.num_feature
+            else Schema.from_xgboost(params.num_feature)
+        )
+        return _reshaped(snapshot, params, schema, Targets(0, np.empty((model.num_target, 0), np.float32)))
+    if (params.booster == "gblinear") != (model.linear is not None):
+        raise XGBoostError(f"booster cannot become {params.booster!r} once the model has been trained.")
+    if "num_class" in changed and max(params.num_class, 1) != model.n_outputs:
+        raise XGBoostError(
+            f"num_class cannot be {params.num_class}: the model has {model.n_outputs} outputs."
+        )
+    objective = make_objective(params, None if "objective" in changed else objective.to_block())
+    model = replace(model, objective=objective.name)
+    if "base_score" in changed:
+        scores = _given_base_score(params, model.n_outputs)
+        model = replace(model, base_score=scores, boost_from_average=False, trained_with_base_margin=False)
+    return Snapshot(
+        model, params, objective, None if changed & {"objective", "base_score"} else snapshot.lineage
+    )
+
+
+def for_saving(snapshot: Snapshot, attributes: dict[str, str]) -> Model:
+    params = snapshot.params
+    left_out = _STRUCTURE | _PASSING | ({"updater"} if params.process_type == "update" else set())
+    kept = {name: value for name, value in params.as_given().items() if name not in left_out}
+    block = snapshot.objective.to_block()
+    return replace(snapshot.model, parameters=kept, objective_block=block, attributes=attributes)
+
+
+def loaded(model: Model, previous: Snapshot) -> Snapshot:
+    """A model from a file, with its parameters. Those set on `previous` win, unless they define the model."""
+    stored, inherited = _stored_parameters(model), _stored_parameters(previous.model)
+    chosen = {
+        name: value
+        for name, value in previous.params.as_given().items()
+        if inherited.get(name) != value and name not in _STRUCTURE and name != "multi_strategy"
+    }
+    in_block = make_params(parameters_in_block(model.objective, model.objective_block)).as_given()
+    values = (
+        {name: value for name, value in in_block.items() if value != PARAMETERS[name].default}
+        | stored  # to full precision, unlike the block
+        | {name: value for name, value in chosen.items() if name not in in_block}
+    )
+    if model.forest.has_vector_leaves:
+        values["multi_strategy"] = "multi_output_tree"
+    params = make_params(
+        values,
+        booster="gbtree" if model.linear is None else "gblinear",
+        objective=model.objective,
+        num_class=model.num_class,
+        num_target=model.num_target,
+        num_parallel_tree=model.forest.num_parallel_tree,
+    )
+    return restored(model, params)
+
+
+def restored(model: Model, params: Params) -> Snapshot:
+    return Snapshot(model, params, make_objective(params, model.objective_block))
+
+
+def detached(snapshot: Snapshot) -> Snapshot:
+    """With an objective of its own, since some learn as they train."""
+    return Snapshot(
+        snapshot.model, snapshot.params, make_objective(snapshot.params, snapshot.objective.to_block())
+    )
+
+
+def _stored_parameters(model: Model) -> dict[str, Any]:
+    """Those that this version knows."""
+    names = model.parameters.keys() & PARAMETERS.keys() - _STRUCTURE - _PASSING
+    return make_params({name: model.parameters[name] for name in names}).as_given()

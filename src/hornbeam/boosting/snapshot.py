@@ -1,0 +1,106 @@
+"""A booster's whole state at one moment. Scoring reads one snapshot, and training swaps in the next."""
+
+import operator
+import warnings
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hornbeam.errors import XGBoostError
+from hornbeam.model.model import Model
+from hornbeam.objectives import Objective
+from hornbeam.params import Params
+from hornbeam.predict.linear import LinearPredictor
+from hornbeam.predict.predictor import Predictor, make_predictor
+from hornbeam.runtime.spans import F32
+
+AnyPredictor = Predictor | LinearPredictor
+
+_MOST_PREDICTORS = 4  # kept for different ranges of rounds
+
+
+class Snapshot:
+    """Never changed, apart from what it derives and keeps.
+
+    Snapshots of one `lineage` differ only by rounds added at the end, so margins computed for one can be
+    brought up to a later one.
+    """
+
+    def __init__(self, model: Model, params: Params, objective: Objective, lineage: object = None) -> None:
+        self.model, self.params, self.objective = model, params, objective
+        self.lineage = lineage or object()
+        self._predictors: dict[tuple[int, int], AnyPredictor] = {}
+
+    def changed(self, **changes: Any) -> "Snapshot":
+        """With other values for fields of the model."""
+        return Snapshot(replace(self.model, **changes), self.params, self.objective)
+
+    def with_params(self, params: Params) -> "Snapshot":
+        """For parameters that neither the model nor the objective depends on."""
+        result = Snapshot(self.model, params, self.objective, self.lineage)
+        result._predictors = self._predictors
+        return result
+
+    def require_features(self) -> Model:
+        if not self.model.n_features:
+            raise XGBoostError(
+                "0 feature is supplied: this booster has neither seen data nor loaded a model."
+            )
+        return self.model
+
+    @cached_property
+    def intercept(self) -> F32:
+        """The margins before any round, as one row."""
+        model = self.require_features()
+        if model.trained_with_base_margin:
+            return np.zeros((1, model.n_outputs), np.float32)
+        return self.objective.to_margin(model.base_score).reshape(1, -1)
+
+    def starting_margins(self, n_rows: int, base_margin: F32 | None) -> F32:
+        """A new array of rows by outputs. `base_margin` is outputs by rows."""
+        intercept = self.intercept
+        if base_margin is None:
+            return intercept.copy() if n_rows == 1 else intercept.repeat(n_rows, axis=0)
+        if base_margin.shape != (intercept.size, n_rows):
+            raise XGBoostError(
+                f"Invalid shape of base_margin. Expected: {(n_rows, intercept.size)}, "
+                f"got {base_margin.T.shape}."
+            )
+        return base_margin.T.copy()
+
+    def rounds_in(self, iteration_range: Any) -> tuple[int, int]:
+        """The first round and the one after the last. An end of 0 means all that follow."""
+        n_rounds = self.model.n_rounds
+        try:
+            start, stop = map(operator.index, (0, 0) if iteration_range is None else iteration_range)
+        except (TypeError, ValueError):
+            raise XGBoostError(f"iteration_range must be two integers, not {iteration_range!r}.") from None
+        stop = stop or n_rounds
+        if not 0 <= start <= stop <= n_rounds:
+            raise XGBoostError(
+                f"Out of range for tree layers: iteration_range {start, stop} of {n_rounds} rounds."
+            )
+        if self.model.linear is not None and (start, stop) != (0, n_rounds):
+            if start:
+                raise XGBoostError(
+                    "iteration_range cannot start late: gblinear keeps only its latest weights."
+                )
+            warnings.warn(
+                "iteration_range is not used: gblinear keeps only its latest weights.", stacklevel=4
+            )
+        return start, stop
+
+    def predictor(self, iteration_range: Any = (0, 0)) -> AnyPredictor:
+        if type(iteration_range) is tuple and (known := self._predictors.get(iteration_range)):
+            return known
+        model, rounds = self.require_features(), self.rounds_in(iteration_range)
+        predictor = self._predictors.get(rounds) or make_predictor(
+            model, model.forest.sliced(*rounds) if model.linear is None else None
+        )
+        # Replaced rather than changed, since other threads may be reading it.
+        spellings = [rounds, (rounds[0], 0)] if rounds[1] == model.n_rounds else [rounds]
+        kept = dict(list(self._predictors.items())[-_MOST_PREDICTORS:])
+        self._predictors = kept | dict.fromkeys(spellings, predictor)
+        return predictor

@@ -1,0 +1,233 @@
+"""Cross-validation: one booster for each fold, trained in step."""
+
+import importlib.util
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from hornbeam.booster import Booster
+from hornbeam.callback import CallbackContainer, TrainingCallback
+from hornbeam.config import config_context
+from hornbeam.errors import XGBoostError
+from hornbeam.history import CustomMetric, Score
+from hornbeam.loop import run_rounds, with_standard_callbacks
+from hornbeam.matrix import DMatrix, QuantileDMatrix
+from hornbeam.objective import CustomObjective
+from hornbeam.params import RawParams
+from hornbeam.signatures import keywords_by_position
+
+Preprocessor = Callable[[DMatrix, DMatrix, Any], tuple[DMatrix, DMatrix, Any]]
+
+
+class CVPack:
+    """One fold: its two matrices and its booster, `bst`, whose methods it passes on."""
+
+    def __init__(self, dtrain: DMatrix, dtest: DMatrix, param: RawParams | None) -> None:
+        self.dtrain, self.dtest = dtrain, dtest
+        self.watchlist = [(dtrain, "train"), (dtest, "test")]
+        self.bst = Booster(param, [dtrain, dtest])
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "bst":  # not yet unpickled
+            raise AttributeError(name)
+        return getattr(self.bst, name)
+
+    def update(self, iteration: int, fobj: CustomObjective | None) -> None:
+        self.bst.update(self.dtrain, iteration, fobj)
+
+    def eval(self, iteration: int, feval: CustomMetric | None, output_margin: bool) -> str:
+        return self.bst.eval_set(self.watchlist, iteration, feval, output_margin)
+
+
+class _PackedBooster:
+    """What callbacks get as their model in `cv`."""
+
+    def __init__(self, cvfolds: list[CVPack]) -> None:
+        self.cvfolds = cvfolds
+        # The folds take turns, and would wait for each other's idle threads if each had its own.
+        for fold in cvfolds[1:]:
+            fold.bst._session.share_threads(cvfolds[0].bst._session, fold.bst._params)
+
+    def update(self, dtrain: None, iteration: int, obj: CustomObjective | None) -> None:
+        for fold in self.cvfolds:
+            fold.update(iteration, obj)
+
+    def eval(self, iteration: int, feval: CustomMetric | None, output_margin: bool) -> list[str]:
+        return [fold.eval(iteration, feval, output_margin) for fold in self.cvfolds]
+
+    def _scores(self, evals: None, metric: CustomMetric | None, output_margin: bool) -> list[Score]:
+        by_fold = [fold.bst._scores(fold.watchlist, metric, output_margin) for fold in self.cvfolds]
+        values = np.array([[value for *_, value in scores] for scores in by_fold])
+        summaries = zip(by_fold[0], values.mean(axis=0), values.std(axis=0), strict=True)
+        return [(data, name, (mean, deviation)) for (data, name, _), mean, deviation in summaries]
+
+    def set_attr(self, **kwargs: Any) -> None:
+        for fold in self.cvfolds:
+            fold.bst.set_attr(**kwargs)
+
+    def attr(self, key: str) -> str | None:
+        return self.cvfolds[0].bst.attr(key)
+
+    def set_param(self, params: RawParams | str, value: Any = None) -> None:
+        for fold in self.cvfolds:
+            fold.bst.set_param(params, value)
+
+    def num_boosted_rounds(self) -> int:
+        return self.cvfolds[0].bst.num_boosted_rounds()
+
+    @property
+    def best_iteration(self) -> int:
+        return self.cvfolds[0].bst.best_iteration
+
+    @property
+    def best_score(self) -> float:
+        return self.cvfolds[0].bst.best_score
+
+
+def _even_parts(count: int, nfold: int, seed: int, shuffle: bool) -> list[tuple[Any, Any]]:
+    if not 2 <= nfold <= count:
+        raise XGBoostError(f"nfold must be from 2 to the number of rows or queries, {count}, not {nfold}.")
+    # The legacy generator gives XGBoost's folds.
+    order = np.random.RandomState(seed).permutation(count) if shuffle else np.arange(count)
+    parts = np.array_split(order, nfold)
+    return [(np.concatenate(parts[:fold] + parts[fold + 1 :]), parts[fold]) for fold in range(nfold)]
+
+
+def _take_queries(matrix: DMatrix, queries: Any) -> DMatrix:
+    targets = matrix._dataset.targets
+    starts = targets.query_starts
+    rows = np.concatenate([np.arange(starts[query], starts[query + 1]) for query in queries])
+    part = matrix.slice(rows if targets.query_rows is None else targets.query_rows[rows], allow_groups=True)
+    part.set_group(np.diff(starts)[queries])
+    if targets.weights is not None:
+        part.set_weight(targets.weights[queries])
+    return part
+
+
+def _split(
+    matrix: DMatrix, nfold: int, seed: int, stratified: bool, folds: Any, shuffle: bool
+) -> list[tuple[DMatrix, DMatrix]]:
+    query_starts = matrix._dataset.targets.query_starts
+    if folds is None and not stratified:
+        if query_starts is not None:
+            parts = _even_parts(len(query_starts) - 1, nfold, seed, shuffle)
+            return [(_take_queries(matrix, kept), _take_queries(matrix, held)) for kept, held in parts]
+        folds = _even_parts(matrix.num_row(), nfold, seed, shuffle)
+    elif folds is None:
+        from sklearn.model_selection import StratifiedKFold
+
+        folds = StratifiedKFold(nfold, shuffle=shuffle, random_state=seed if shuffle else None)
+    if hasattr(folds, "split"):
+        folds = folds.split(X=np.empty(matrix.num_row()), y=matrix.get_label())
+    try:
+        pairs = [(kept, held) for kept, held in folds]
+    except (TypeError, ValueError):
+        pairs = []
+    if not pairs:
+        raise XGBoostError(
+            "folds must be a scikit-learn splitter, or pairs of training and test row numbers."
+        )
+    return [(matrix.slice(kept), matrix.slice(held)) for kept, held in pairs]
+
+
+def mknfold(
+    *,
+    dall: DMatrix,
+    nfold: int,
+    param: RawParams,
+    seed: int,
+    evals: Sequence[str] = (),
+    fpreproc: Preprocessor | None = None,
+    stratified: bool | None = False,
+    folds: Any = None,
+    shuffle: bool = True,
+) -> list[CVPack]:
+    """A `CVPack` for each fold. `evals` are metric names to add to `param`."""
+    packs = []
+    for dtrain, dtest in _split(dall, nfold, seed, bool(stratified), folds, shuffle):
+        own: Any = dict(param)
+        if fpreproc is not None:
+            dtrain, dtest, own = fpreproc(dtrain, dtest, own)
+        packs.append(CVPack(dtrain, dtest, [*own.items(), ("eval_metric", tuple(evals))]))
+    return packs
+
+
+@keywords_by_position
+def cv(
+    params: RawParams,
+    dtrain: DMatrix,
+    num_boost_round: int = 10,
+    *,
+    nfold: int = 3,
+    stratified: bool = False,
+    folds: Any = None,
+    metrics: Sequence[str] = (),
+    obj: CustomObjective | None = None,
+    maximize: bool | None = None,
+    early_stopping_rounds: int | None = None,
+    fpreproc: Preprocessor | None = None,
+    as_pandas: bool = True,
+    verbose_eval: bool | int | None = None,
+    show_stdv: bool = True,
+    seed: int = 0,
+    callbacks: Sequence[TrainingCallback] | None = None,
+    shuffle: bool = True,
+    custom_metric: CustomMetric | None = None,
+) -> Any:
+    """The mean and deviation over folds of each metric, by round, under names such as `test-rmse-mean`.
+
+    The result is a pandas frame if `as_pandas` is set and pandas is installed, and otherwise a dict of lists.
+    Early stopping cuts it after the best round. `folds` is a scikit-learn splitter or a list of (training
+    rows, test rows); without it, queries are kept whole. `metrics` replaces `eval_metric`.
+    `fpreproc(dtrain, dtest, params)` returns the same three, changed for one fold. The rest is as in `train`.
+    """
+    if not isinstance(dtrain, DMatrix):
+        raise TypeError(f"dtrain must be a DMatrix, not {type(dtrain).__name__}.")
+    if isinstance(dtrain, QuantileDMatrix):
+        raise ValueError(
+            "`QuantileDMatrix` is not yet supported by `cv`, which needs the rows: use a DMatrix."
+        )
+    pairs = list(params.items() if isinstance(params, Mapping) else params)
+    named = [metrics] if isinstance(metrics, str) else list(metrics)
+    if not named:
+        listed = [value for name, value in pairs if name == "eval_metric" and value is not None]
+        named = [each for value in listed for each in (value if isinstance(value, list | tuple) else [value])]
+    packs = mknfold(
+        dall=dtrain,
+        nfold=nfold,
+        param={name: value for name, value in pairs if name != "eval_metric"},
+        seed=seed,
+        evals=named,
+        fpreproc=fpreproc,
+        stratified=stratified,
+        folds=folds,
+        shuffle=shuffle,
+    )
+    model = _PackedBooster(packs)
+    container = CallbackContainer(
+        with_standard_callbacks(callbacks, verbose_eval, early_stopping_rounds, maximize, show_stdv),
+        metric=custom_metric,
+        output_margin=callable(obj),
+        is_cv=True,
+    )
+    try:
+        with config_context(verbosity=packs[0].bst._params.verbosity):
+            run_rounds(model, container, num_boost_round, None, None, obj)
+    finally:
+        for pack in packs:
+            pack.bst.reset()
+
+    has_stopped = container.has_stopped and model.attr("best_iteration") is not None
+    kept = slice(model.best_iteration + 1 if has_stopped else None)
+    results = {
+        f"{data}-{name}-{statistic}": [pair[position] for pair in log[kept]]
+        for data, logs in container.history.items()
+        for name, log in logs.items()
+        for position, statistic in enumerate(("mean", "std"))
+    }
+    if as_pandas and importlib.util.find_spec("pandas"):
+        import pandas as pd
+
+        return pd.DataFrame(results)
+    return results

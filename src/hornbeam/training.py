@@ -1,0 +1,73 @@
+"""The training loop."""
+
+import os
+from collections.abc import MutableMapping, Sequence
+from typing import Any
+
+from hornbeam.booster import Booster
+from hornbeam.callback import CallbackContainer, TrainingCallback
+from hornbeam.config import config_context
+from hornbeam.cross_validation import CVPack, cv, mknfold
+from hornbeam.history import CustomMetric
+from hornbeam.loop import run_rounds, with_standard_callbacks
+from hornbeam.matrix import DMatrix
+from hornbeam.objective import CustomObjective
+from hornbeam.params import RawParams
+from hornbeam.signatures import keywords_by_position
+
+__all__ = ["Booster", "CVPack", "cv", "mknfold", "train"]
+
+
+@keywords_by_position
+def train(
+    params: RawParams,
+    dtrain: DMatrix,
+    num_boost_round: int = 10,
+    *,
+    evals: Sequence[tuple[DMatrix, str]] | None = None,
+    obj: CustomObjective | None = None,
+    maximize: bool | None = None,
+    early_stopping_rounds: int | None = None,
+    evals_result: MutableMapping[str, Any] | None = None,
+    verbose_eval: bool | int | None = True,
+    xgb_model: str | os.PathLike[str] | Booster | bytearray | None = None,
+    callbacks: Sequence[TrainingCallback] | None = None,
+    custom_metric: CustomMetric | None = None,
+) -> Booster:
+    """Boost for `num_boost_round` rounds, from nothing or on top of a copy of `xgb_model`.
+
+    `evals` are (matrix, name) pairs, scored after each round into `evals_result` and logged every
+    `verbose_eval` rounds. Training stops once the last metric of the last pair has not improved for
+    `early_stopping_rounds` rounds; every round is kept, and `best_iteration` names the best.
+
+    `obj(margins, dtrain)` returns a gradient and a Hessian. `custom_metric(predictions, matrix)` returns
+    (name, value) or a list of them, and is given margins if `obj` is set.
+    """
+    evals = list(evals or ())
+    _check_evals(evals)
+    booster = Booster(params, [dtrain, *(matrix for matrix, _ in evals)], xgb_model)
+    if num_boost_round > 0:
+        booster.set_attr(best_iteration=None, best_score=None)  # they would hide the new rounds
+    container = CallbackContainer(
+        with_standard_callbacks(callbacks, verbose_eval if evals else False, early_stopping_rounds, maximize),
+        metric=custom_metric,
+        output_margin=callable(obj),
+    )
+    try:
+        with config_context(verbosity=booster._params.verbosity):
+            result = run_rounds(booster, container, num_boost_round, dtrain, evals, obj)
+    finally:
+        booster.reset()
+        if evals_result is not None:
+            evals_result.update(container.history)
+    result.stage_seconds = booster.stage_seconds
+    return result.reset()
+
+
+def _check_evals(evals: Sequence[tuple[DMatrix, str]]) -> None:
+    for pair in evals:
+        if not isinstance(pair, tuple | list) or len(pair) != 2 or not isinstance(pair[0], DMatrix):
+            raise TypeError("Invalid type for the `evals`: it takes pairs of a DMatrix and its name.")
+    names = [name for _, name in evals]
+    if len(set(names)) < len(names):
+        raise ValueError(f"The names in `evals` must differ, or their scores would be mixed up: {names}.")
