@@ -33,7 +33,7 @@ class DataIter(ABC):
 
     @abstractmethod
     def next(self, input_data: Callable[..., None]) -> bool:
-        """Call `input_data(data=..., label=...)` with one batch and return True, or return False at the end."""
+        """Call `input_data(data=..., label=...)` with a batch and return True; at the end, False."""
 
     @cached_property
     def proxy(self) -> Batches:

@@ -296,6 +296,7 @@ class QuantileDMatrix(DMatrix):
     """
 
     _keeps_values = False
+    ref: "weakref.ref[DMatrix] | None" = None
 
     @keywords_by_position
     def __init__(
@@ -364,7 +365,7 @@ def _like_reference(dataset: Dataset, reference: Dataset) -> Dataset:
     own, schema = dataset.schema, reference.schema
     if own.n_features != schema.n_features and not dataset.may_be_narrow:
         raise XGBoostError(
-            f"Invalid ref DMatrix, different number of features: {schema.n_features} there, {own.n_features} here."
+            f"Invalid ref DMatrix, different number of features: {schema.n_features}, not {own.n_features}."
         )
     conformed = dataset.conformed(schema, validate_features=own.names is not None)
     return replace(

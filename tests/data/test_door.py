@@ -328,3 +328,9 @@ def test_offsets_are_used_only_where_needed():
 def test_a_damaged_schema_is_refused(change):
     with pytest.raises(XGBoostError):
         Schema.from_json(schema_of([[1]]).to_json() | change)
+
+
+def test_an_absent_zero_is_shifted_like_any_value():
+    schema = schema_of(np.c_[STEPS, 1_760_000_000 + STEPS])
+    later = np.array([[3, 0], [0, 1_760_000_051]])
+    assert_array_equal(values_of(read_for(schema, sp.csr_matrix(later))), values_of(read_for(schema, later)))

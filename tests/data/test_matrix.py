@@ -303,7 +303,7 @@ def test_libsvm(tmp_path):
 
 
 def test_csv(tmp_path):
-    matrix = read_text(tmp_path, 'a;y;b\n1;2;"3"\n\nNA;5;\n', "csv&label_column=1&delimiter=;")
+    matrix = read_text(tmp_path, 'a;y;b\n1;2;"3"\n\nNA;5;\n;;\n', "csv&label_column=1&delimiter=;")
     assert (matrix.feature_names, matrix.num_nonmissing()) == (["a", "b"], 2)
     assert_array_equal(matrix.get_label(), [2, 5])
 

@@ -25,7 +25,7 @@ def read_array(data: Any, request: Request) -> Reading:
         return _read_records(array, gaps, request)
     if array.ndim != 2:
         raise XGBoostError(
-            f"data has the shape {array.shape}. Please reshape it into a 2-dimensional matrix of rows by columns."
+            f"data has the shape {array.shape}. Please reshape it into a 2-dimensional matrix."
         )
     check_shape(*array.shape)
     if gaps is not None and not gaps.any():

@@ -80,7 +80,8 @@ class Batches:
         for schema in (each.schema for each in self._readings):
             if schema.n_features != first.n_features:
                 raise XGBoostError(
-                    f"Inconsistent number of columns between batches: {first.n_features} and {schema.n_features}."
+                    f"Inconsistent number of columns between batches: {first.n_features}, "
+                    f"then {schema.n_features}."
                 )
             order = match_columns(first, schema, validate_names=True)
             features = np.arange(first.n_features) if order is None else order

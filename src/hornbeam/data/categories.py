@@ -1,6 +1,5 @@
 """The values that a categorical feature's codes stand for."""
 
-import numbers
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +12,7 @@ from hornbeam.runtime.spans import F32
 
 MAX_CATEGORIES = 2**24  # float32 holds every code below this
 INTEGER_TYPES = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
+_NUMBERS = (int, float, np.integer, np.floating, np.bool_)
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,8 @@ class Categories:
 
 def _plain(value: Any) -> int | str:
     """1, 1.0 and True are one category: a gap turns a pandas column of integers into floats."""
-    if isinstance(value, numbers.Real | np.bool_) and float(value).is_integer() and -(2**63) <= value < 2**64:
-        return int(value)  # type: ignore[arg-type]
+    if isinstance(value, _NUMBERS) and float(value).is_integer() and -(2**63) <= int(value) < 2**64:
+        return int(value)
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 

@@ -39,9 +39,9 @@ def count_stored(table: SparseTable) -> I64:
 def from_scipy(matrix: Any, absent: F32 | None = None) -> SparseTable:
     """A table that shares what it can with a valid CSR matrix in canonical form."""
     return SparseTable(
-        np.require(matrix.indptr, np.int64, "CA"),
-        np.require(matrix.indices, np.int32, "CA"),
-        np.require(matrix.data, np.float32, "CA"),
+        np.require(matrix.indptr, np.int64, ["C", "A"]),
+        np.require(matrix.indices, np.int32, ["C", "A"]),
+        np.require(matrix.data, np.float32, ["C", "A"]),
         np.full(matrix.shape[1], np.nan, np.float32) if absent is None else absent,
     )
 
@@ -63,6 +63,17 @@ def without_gaps(table: Table) -> SparseTable:
         row_starts = table.row_starts - np.searchsorted(np.flatnonzero(~present), table.row_starts)
         columns, absent = table.columns, table.absent
     return SparseTable(row_starts.astype(np.int64), columns[present], table.values[present], absent)
+
+
+def with_stored_zeros(table: SparseTable, columns: Sequence[int]) -> SparseTable:
+    """A copy in which these columns have a cell in every row."""
+    from scipy.sparse import coo_matrix
+
+    old = _as_scipy(table).tocoo()
+    rows = np.concatenate([old.row, np.repeat(np.arange(table.n_rows), len(columns))])
+    positions = np.concatenate([old.col, np.tile(columns, table.n_rows)])
+    values = np.pad(old.data, (0, len(rows) - old.nnz))
+    return from_scipy(coo_matrix((values, (rows, positions)), shape=old.shape).tocsr(), table.absent)
 
 
 def to_scipy(table: Table) -> Any:

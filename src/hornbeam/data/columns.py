@@ -144,6 +144,12 @@ def _write(target: F32, column: Column, missing: float) -> None:
         target[column.gaps] = np.nan
 
 
+def _write_small_block(by_column: F32, positions: Any, block: NDArray[Any], missing: float) -> None:
+    rounded = np.empty(block.shape, np.float32)
+    round_into(rounded, block, missing)
+    by_column[positions] = rounded
+
+
 def assemble(
     parts: Sequence[tuple[Any, Column]],
     shape: tuple[int, int],
@@ -164,9 +170,7 @@ def assemble(
         if column.values.ndim == 1:
             steps.append(partial(_write, by_column[position], column, request.missing))
         elif column.values.size < _SMALL_FRAME:
-            block = np.empty(column.values.shape, np.float32)
-            round_into(block, column.values, request.missing)
-            by_column[position] = block
+            steps.append(partial(_write_small_block, by_column, position, column.values, request.missing))
         else:
             steps += _block_steps(by_column, position, column.values, request.missing)
     run_steps(steps, by_column.size, request.nthread)

@@ -188,4 +188,6 @@ def _invalid_codes(schema: Schema, feature: int) -> XGBoostError:
 
 
 def _same_cuts(first: "Cuts", second: "Cuts") -> bool:
-    return first is second or all(map(np.array_equal, first.to_xgboost(), second.to_xgboost()))
+    return first is second or (
+        np.array_equal(first.starts, second.starts) and np.array_equal(first.values, second.values)
+    )

@@ -42,12 +42,13 @@ def read_for(
         and data.shape[1:] == (schema.n_features,)
         and schema.takes_numbers_as_given
     ):
-        if data.dtype is _FLOAT32 and data.flags.carray:
+        if data.dtype is _FLOAT32 and (flags := data.flags).forc and flags.aligned:
             return DenseTable(data)
         if data.dtype is _FLOAT64 and data.size < _FEW_CELLS:
             return DenseTable(_round(data))
     request = Request(as_marker(missing), nthread, schema)
-    reading = read_row(data, request) if isinstance(data, dict) else read(data, request)
+    is_row = isinstance(data, dict) and not is_scipy_sparse(data)  # SciPy's DOK format is a dict too
+    reading = read_row(data, request) if is_row else read(data, request)
     table = reading.table
     translation = Translation(reading.schema, schema, isinstance(table, SparseTable), validate_features)
     exact = reading.exact([translation.source_of(each) for each in schema.offsets]) if schema.offsets else {}
@@ -93,7 +94,7 @@ def to_dataset(reading: Reading, nthread: int | None) -> Dataset:
     table, schema = reading.table, reading.schema
     seen, large = survey(table, nthread)
     exact = reading.exact(_affordable(table, large))
-    offsets = {}
+    offsets: dict[int, float] = {}
     for column, (index, rows) in cells.locate(table, list(exact)).items():
         values, rounded = exact[column][rows], table.values[index]
         if not schema.categorical[column] and (offset := choose_offset(values[~np.isnan(rounded)])):

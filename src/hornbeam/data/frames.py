@@ -67,6 +67,8 @@ def _pandas_arrays(frame: Any) -> Iterator[tuple[Any, Any]]:
     for positions, values in blocks:
         if values.ndim == 1:
             yield int(positions[0]), values
+        elif len(positions) == 1:
+            yield int(positions[0]), values[0]
         elif isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
             yield positions, values
         else:
@@ -93,6 +95,8 @@ def _is_in_order(positions: Any) -> bool:
 
 
 def _pandas_column(array: Any, name: str) -> Column:
+    if type(array) is np.ndarray and array.dtype.kind != "O":
+        return columns.from_numpy(array, name)
     pandas, dtype = sys.modules["pandas"], array.dtype
     if isinstance(dtype, pandas.CategoricalDtype):
         return Column(array.codes, CATEGORY, _once_per_index(dtype.categories, _categories))

@@ -121,8 +121,8 @@ def _check_rounding(exact: NDArray[Any], rounded: F32) -> None:
     is_constant = spread <= 4 * np.spacing(float(np.abs(exact[0])))
     if not is_constant and (rounded - exact.astype(np.float64)).std() > _MOST_ROUNDING * spread:
         raise XGBoostError(
-            f"label varies too little for float32, in which models work: its values lie around {exact[0]:.6g} "
-            f"with a spread of {spread:.3g}. Subtract its mean or rescale it, and undo that on the predictions."
+            f"label varies too little for float32, in which models work: it lies around {exact[0]:.6g} "
+            f"with a spread of {spread:.3g}. Subtract its mean, and add that to the predictions."
         )
 
 

@@ -66,8 +66,8 @@ def recoded(reading: Reading, like: Schema) -> Reading:
         codes = table.values[index]
         if ((codes < 0) | (codes >= len(like.categories[feature].values)) | (codes > np.floor(codes))).any():
             raise XGBoostError(
-                f"Invalid categorical value in feature {target.describe([feature])}: it is not the code of one "
-                "of the categories in feature_types."
+                f"Invalid categorical value in feature {target.describe([feature])}: it is not the code "
+                "of one of the categories in feature_types."
             )
 
     def exact(wanted: Any) -> dict[int, Any]:

@@ -1,4 +1,4 @@
-"""Offsets that keep large, close values apart in float32: timestamps, identifiers, dates written as numbers."""
+"""Offsets that keep large, close values apart in float32: timestamps, identifiers, numeric dates."""
 
 from typing import Any
 

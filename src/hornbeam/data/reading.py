@@ -48,9 +48,7 @@ def is_finer_than_float32(dtype: np.dtype[Any]) -> bool:
     return dtype.itemsize >= (8 if dtype.kind == "f" else 4)
 
 
-@np.errstate(over="ignore")
 def round_into(target: F32, source: NDArray[Any], missing: float) -> None:
-    """Values beyond float32 become infinite, which is an extreme value like any other."""
     target[...] = source
     if missing == missing:
         np.copyto(target, np.float32(np.nan), where=target == np.float32(missing))
@@ -65,21 +63,25 @@ def rounding_steps(target: F32, source: NDArray[Any], missing: float) -> list[Ca
     ]
 
 
+@np.errstate(over="ignore")  # values beyond float32 become infinite, an extreme value like any other
+def _run_in_turn(steps: Sequence[Callable[[], None]]) -> None:
+    for step in steps:
+        step()
+
+
 def run_steps(steps: Sequence[Callable[[], None]], n_cells: int, nthread: int | None) -> None:
     """NumPy's casts know every type and stride and release the GIL, so plain threads can share them."""
     wanted = min(n_cells // _CELLS_PER_THREAD, len(steps))
     if wanted < 2 or (workers := min(wanted, thread_count(nthread))) < 2:
-        for step in steps:
-            step()
+        _run_in_turn(steps)
         return
     from concurrent.futures import ThreadPoolExecutor
 
-    def run_share(worker: int) -> None:
-        for step in steps[len(steps) * worker // workers : len(steps) * (worker + 1) // workers]:
-            step()
-
+    shares = [
+        steps[len(steps) * each // workers : len(steps) * (each + 1) // workers] for each in range(workers)
+    ]
     with ThreadPoolExecutor(workers) as pool:
-        list(pool.map(run_share, range(workers)))
+        list(pool.map(_run_in_turn, shares))
 
 
 def rounded(source: NDArray[Any], request: Request) -> F32:

@@ -154,8 +154,9 @@ class Schema:
         kinds = _from_digits(found.kinds, TIME)
         seen = None if found.seen is None else _from_digits(found.seen, ZEROS | GAPS | ABSENT)
         categories = {
-            feature: Categories(tuple(values), *rest) for feature, values, *rest in found.categories
-        }  # type: ignore[arg-type]
+            feature: Categories(tuple(values), dtype, declared)
+            for feature, values, dtype, declared in found.categories
+        }
         schema = cls.from_xgboost(len(kinds), found.names, found.feature_types, categories)
         if (
             (seen is not None and len(seen) != len(kinds))

@@ -1,5 +1,7 @@
 """One pass over a table, to see which features hold zeros, gaps or values too large for float32."""
 
+from typing import Any
+
 import numpy as np
 
 from hornbeam.data import cells
@@ -27,7 +29,7 @@ class _Scan(Struct):
 
 
 @inline
-def _flags_of(value: float) -> int:
+def _flags_of(value: Any) -> Any:
     return (value == 0) * ZEROS | (value != value) * GAPS | (abs(value) >= np.float32(LARGE)) * _TOO_LARGE
 
 
@@ -73,7 +75,7 @@ def survey(table: Table, nthread: int | None) -> tuple[U8, I64]:
         with Team(min(thread_count(nthread), table.values.size // _CELLS_PER_PART + 1)) as team:
             scan = _survey_rows if table.values.flags.c_contiguous else _survey_columns
             flags = scan(table.values, team)
-    return flags & (ZEROS | GAPS | ABSENT), np.flatnonzero(flags & _TOO_LARGE)
+    return flags & np.uint8(ZEROS | GAPS | ABSENT), np.flatnonzero(flags & _TOO_LARGE)
 
 
 def _survey_rows(values: F32, team: Team) -> U8:

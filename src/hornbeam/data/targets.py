@@ -1,6 +1,7 @@
 """What is known about rows besides their features."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -58,7 +59,7 @@ class Targets:
     def take(self, rows: I64) -> "Targets":
         """The given rows, without queries."""
         arrays = {name: getattr(self, name) for name in ROW_FIELDS} | {"weights": self.row_weights()}
-        taken = {name: each.take(rows, axis=-1) for name, each in arrays.items() if each is not None}
+        taken: dict[str, Any] = {name: a.take(rows, axis=-1) for name, a in arrays.items() if a is not None}
         return Targets(len(rows), **taken)
 
     def in_query_order(self) -> "Targets":

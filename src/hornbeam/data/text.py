@@ -95,11 +95,14 @@ def _read_csv(lines: Iterable[str], options: dict[str, str]) -> tuple[Any, list[
     reader = csv.reader(lines, delimiter=delimiter)
     header, width, values = None, 0, array("d")
     for fields in reader:
-        if len(fields) < 2 and not "".join(fields).strip():
+        # Without a label to give it away, a line of separators may be a row whose values are all missing.
+        if not "".join(fields).strip() and (len(fields) < 2 or "label_column" in options):
             continue
         numbers = [number for number in map(_number, fields) if number is not None]
-        if not width and not numbers and len(fields) > 1:
+        if not width and len(fields) - len(numbers) > 1 and all(map(math.isnan, numbers)):
             header = [each.strip() for each in fields]
+            if "" in header:
+                raise ValueError(f"column {header.index('')} has no name on line {reader.line_num}.")
         elif len(numbers) < len(fields):
             text = next(each for each in fields if _number(each) is None)
             raise ValueError(
@@ -111,7 +114,9 @@ def _read_csv(lines: Iterable[str], options: dict[str, str]) -> tuple[Any, list[
         else:
             values.extend(numbers)
         width = len(fields)
-    table = np.array(values).reshape(len(values) // max(width, 1), width)
+    if not width:
+        raise ValueError("it is empty.")
+    table = np.array(values).reshape(-1, width)
     special = {name: int(options.get(f"{name}_column", -1)) for name in ("label", "weight")}
     special = {name: column for name, column in special.items() if column >= 0}
     if any(column >= width for column in special.values()) or len(set(special.values())) < len(special):

@@ -71,6 +71,8 @@ class Translation:
             table, may_overwrite = cells.take_columns(table, self._order), True
         if isinstance(table, SparseTable):
             table = replace(table, absent=self._absent())
+            if shifted_zeros := [each for each in self._target.offsets if table.absent[each] == 0]:
+                table = cells.with_stored_zeros(table, shifted_zeros)
         if not self._changes_values:
             return table
         if not may_overwrite:
@@ -123,11 +125,7 @@ class Translation:
     def _absent(self) -> F32:
         if self._own.missing == 0:
             return np.full(self._target.n_features, _GAP)
-        absent = self._target.absent
-        if self._target.offsets:
-            absent = absent.copy()
-            absent[list(self._target.offsets)] -= list(self._target.offsets.values())
-        return absent
+        return self._target.absent
 
     def _blank_markers(self, table: Table) -> None:
         if not math.isnan(self._marker):
@@ -188,7 +186,7 @@ class Translation:
         return XGBoostError(
             f"The data type of feature {self._target.describe([feature])} doesn't match the one used in the "
             f"training dataset: it is {describe(self._own, self.source_of(feature))} here and was "
-            f"{describe(self._target, feature)}. Its kind and the index type of its categories must not change."
+            f"{describe(self._target, feature)}. Its kind and category index type must not change."
         )
 
 
