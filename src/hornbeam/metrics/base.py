@@ -25,7 +25,7 @@ class Metric(ABC):
     family: ClassVar[str]
     maximize: ClassVar[bool] = False
     reads_margins: ClassVar[bool] = False
-    block_owner: ClassVar[type[Objective]] = Objective  # the objective whose parameters it reads
+    block_owner: ClassVar[type[Objective] | None] = None  # the objective whose parameters it reads
 
     def __init_subclass__(cls) -> None:
         if "family" in vars(cls):
@@ -79,4 +79,5 @@ class Metric(ABC):
 
     def to_config(self) -> dict[str, Any]:
         """The metric's entry in `save_config`."""
-        return {"name": self.name} | self.block_owner.parameter_block(self.params)
+        block = self.block_owner.parameter_block(self.params) if self.block_owner else {}
+        return {"name": self.name} | block

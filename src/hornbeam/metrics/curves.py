@@ -145,7 +145,7 @@ class RocArea(Metric):
             area = score(team)
             if math.isnan(area):
                 warnings.warn(
-                    f"{self.name} is NaN: the dataset is empty, or contains only positive or negative samples.",
+                    f"{self.name} is NaN: the dataset contains only positive or negative samples.",
                     UserWarning,
                     stacklevel=2,
                 )
@@ -218,7 +218,7 @@ class PrecisionRecallArea(RocArea):
 
 
 class MedianSignificance(Metric):
-    """The approximate median significance of the top fraction of rows; for a fraction of 0, of the best cut."""
+    """The approximate median significance of the top fraction of rows, or for 0 of the best cut."""
 
     family = "ams"
 

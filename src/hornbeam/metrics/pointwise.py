@@ -157,22 +157,27 @@ class PoissonLoss(PointwiseMetric):
         return rate - convert(label, np.float64) * log(rate)
 
 
+@inline
+def _integrate_power(logarithm: Vector, power: float) -> Vector:
+    """The integral of x**(power - 1), given log(x)."""
+    return logarithm if power == 0 else exp(logarithm * power) / power
+
+
 class TweedieLoss(PointwiseMetric):
     family = "tweedie-nloglik"
 
     def configure(self, suffix: str) -> None:
         power = self.number_in(suffix, "rho")
-        if not 1 <= power < 2:
-            raise XGBoostError(f"eval_metric {self.name}: the variance power must be in [1, 2).")
+        if not 1 <= power <= 2:
+            raise XGBoostError(f"eval_metric {self.name}: the variance power must be in [1, 2].")
         self.constants = (1 - power, 2 - power)
 
     @staticmethod
     @inline
     def formula(prediction: Vector, label: Vector, constants: F32) -> Vector:
         margin = log(prediction)
-        # At a power of 1 the first integral is a logarithm: Poisson's loss.
-        integral = margin if constants[0] == 0 else exp(margin * constants[0]) / constants[0]
-        return exp(margin * constants[1]) / constants[1] - where(label == 0.0, 0.0, label * integral)
+        observed = where(label == 0.0, 0.0, label * _integrate_power(margin, constants[0]))
+        return _integrate_power(margin, constants[1]) - observed
 
 
 class GammaDeviance(PointwiseMetric):

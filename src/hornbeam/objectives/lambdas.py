@@ -80,7 +80,7 @@ def _lay_out(job: LambdaJob, keys: I64, start: int, columns: F32, room: int, ran
         ranks[position] = rank
         columns[_SCORE * room + rank], columns[_GAIN * room + rank] = margins[rows[position]], gains[position]
         columns[_IS_TRACKED * room + rank] = position < job.n_tracked
-        falling = rising = np.float64(job.discounts[rank])
+        falling = rising = convert(job.discounts[rank], np.float64)
         if job.measure == AVERAGE_PRECISION:
             share = 1.0 / (rank + 1)
             falling = found * share - precisions
@@ -94,7 +94,7 @@ def _lay_out(job: LambdaJob, keys: I64, start: int, columns: F32, room: int, ran
 def _pair_with_all_below(
     job: LambdaJob, columns: F32, room: int, count: int, upper: int, divides: bool
 ) -> float:
-    """Add the pairs of one rank, except those of two tracked positions. Return the total size of the pulls."""
+    """Add a rank's pairs, except those of two tracked positions. Return the total size of the pulls."""
     score, gain = columns[_SCORE * room + upper], columns[_GAIN * room + upper]
     falling, rising = columns[_WORTH_FALLING * room + upper], columns[_WORTH_RISING * room + upper]
     is_tracked, is_pairwise = columns[_IS_TRACKED * room + upper], job.measure == PAIRWISE

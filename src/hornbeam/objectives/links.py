@@ -2,8 +2,10 @@
 
 import threading
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hornbeam.errors import XGBoostError
 from hornbeam.objectives.blocks import LANES, block_of, count_blocks, load_rows, store_rows
@@ -68,7 +70,7 @@ class CompiledLink(Link):
             values = values.copy()
         else:
             values = np.empty(source.shape, np.float32)
-            job = self._job(np.require(source, np.float32, "CA"), values)
+            job = self._job(np.require(source, np.float32, ["C", "A"]), values)
             (team or Team(1)).run(self.work, job, count_blocks(job.n_rows))
         return values.reshape(margins.shape) if self.is_elementwise else np.ascontiguousarray(values.T)
 
@@ -99,7 +101,7 @@ def _apply_exp(job: LinkJob, block: int, worker: int) -> None:
         store_rows(predictions, row, exp(load_rows(margins, row)))
 
 
-def _logarithm(values: F32) -> F32:
+def _logarithm(values: NDArray[Any]) -> F32:
     # Libraries differ in the last bit of a logarithm, which rounding from float64 removes.
     return np.log(values, dtype=np.float64).astype(np.float32)
 

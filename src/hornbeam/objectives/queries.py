@@ -96,7 +96,7 @@ def places_by_label(queries: Queries) -> I64:
 
 def discounts(queries: Queries) -> F32:
     """1 / log2(rank + 1), for every rank and a vector beyond."""
-    return (1 / np.log2(np.arange(np.diff(queries.starts).max() + LANES) + 2.0)).astype(np.float32)
+    return (1 / np.log2(np.arange(np.diff(queries.starts).max(initial=0) + LANES) + 2.0)).astype(np.float32)
 
 
 def gains_and_ideals(queries: Queries, exponential: bool, cutoff: int) -> tuple[F32, F64]:
@@ -109,7 +109,7 @@ def gains_and_ideals(queries: Queries, exponential: bool, cutoff: int) -> tuple[
 
 
 @inline
-def sort_key(score: Any, row: int) -> int:
+def sort_key(score: Any, row: int) -> Any:
     """An integer that sorts by descending score, then by row. Equal scores have equal high halves."""
     bits = np.int64(reinterpret(score + np.float32(0), np.int32))  # the sum turns -0 into 0
     return ~(bits ^ bits >> 63 & 0x7FFFFFFF) << 32 | row
@@ -117,19 +117,19 @@ def sort_key(score: Any, row: int) -> int:
 
 @kernel
 def _sort_by_counting(keys: I64, out: I64) -> None:
-    """A key's rank is the number of smaller ones. Ties are few, so vectors compare only the scores."""
+    """A key's rank is the number of better scores, plus the number of equal ones already placed."""
     count = len(out)
-    scores = block_scratch(np.int32)
+    scratch = block_scratch(np.int32)
+    scores, ties = scratch[: _MOST_TO_COUNT + LANES], scratch[_MOST_TO_COUNT + LANES :]
     store(scores, count // LANES * LANES, splat(np.int32(0x7FFFFFFF), LANES))
     for place in range(count):
-        scores[place], out[place] = keys[place] >> 32, -1
+        scores[place], ties[place] = keys[place] >> 32, 0
     for place in range(count):
         rank = 0
         for others in range(0, count, LANES):
             rank += count_ones(mask_to_bits(load(scores, others, LANES) < scores[place]))
-        while out[rank] != -1:
-            rank += 1
-        out[rank] = keys[place]
+        out[rank + ties[rank]] = keys[place]
+        ties[rank] += 1
 
 
 @kernel

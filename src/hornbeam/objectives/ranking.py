@@ -72,7 +72,7 @@ class Pairwise(Objective):
     def prepare(self, targets: Targets, margins: F32, gradients: F32) -> GradientStep:
         params, queries = self.params, read_queries(targets, self.name)
         room = queries.room_starts[-1]
-        n_tracked = min(self.bias.shape[1], int(np.diff(queries.starts).max()))
+        n_tracked = min(self.bias.shape[1], int(np.diff(queries.starts).max(initial=0)))
         job = lambdas.LambdaJob(
             queries=queries,
             margins=margins,

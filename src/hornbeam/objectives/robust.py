@@ -143,8 +143,8 @@ class SquaredLogError(PointwiseObjective):
     """Half the squared difference of log(1 + x).
 
     Its Hessian falls with the square of the prediction, so for large labels the penalties would swamp it.
-    There the loss is scaled by the square of a large label, and the Hessian is raised to the slope of the line
-    from the gradient to the label, so that a row's step never passes its label.
+    There the loss is scaled by the square of a large label, and the Hessian becomes the gradient over the
+    residual, so that a row's own step ends at its label.
     """
 
     name = "reg:squaredlogerror"
@@ -163,14 +163,10 @@ class SquaredLogError(PointwiseObjective):
     def constants(self, targets: Targets) -> Sequence[Any]:
         """The scale of each output, or zero for none."""
         weights, labels = row_weights(targets), label_columns(targets, self.name)
-        return [
-            (
-                1 + max(typical, label_quantiles(column, weights, (0.99,))[0])
-                if 1 + typical > _LARGE_LABEL
-                else 0,
-            )
-            for column, typical in zip(labels, self.estimate_base_score(targets), strict=True)
-        ]
+        typical = 1 + self.estimate_base_score(targets)
+        high = 1 + np.array([label_quantiles(column, weights, (0.99,))[0] for column in labels])
+        is_large = (typical > _LARGE_LABEL) | (high > 10 * _LARGE_LABEL)
+        return np.where(is_large, np.maximum(typical, high), 0)[:, None].tolist()
 
     def max_delta_step(self, targets: Targets) -> float:
         return 1 + float(label_columns(targets, self.name).max(initial=0))
