@@ -324,3 +324,11 @@ def test_csv(tmp_path):
 def test_bad_text(tmp_path, text, options, words):
     with pytest.raises(XGBoostError, match=words):
         read_text(tmp_path, text, options)
+
+
+def test_codes_and_values_that_cannot_be_matched_warn():
+    by_code = DMatrix([[0], [1]], feature_types=["c"], feature_names=["c"])._dataset
+    with pytest.warns(UserWarning, match="trained on codes"):
+        DMatrix(FRAME[["c"]])._dataset.conformed(by_code.schema)
+    with pytest.warns(UserWarning, match="no category order"):
+        by_code.conformed(DMatrix(pd.DataFrame({"c": ["z", "a"]}))._dataset.schema)

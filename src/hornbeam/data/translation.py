@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hornbeam.data import cells
+from hornbeam.data.categories import Categories
 from hornbeam.data.offsets import subtract
 from hornbeam.data.schema import CATEGORY, GAPS, KIND_NAMES, NUMBER, ZEROS, Schema, list_briefly
 from hornbeam.data.table import DenseTable, SparseTable, Table
@@ -158,16 +159,27 @@ class Translation:
             known = target.categories.get(feature := self.target_of(column))
             if not given.declared if known is None else known.contradicts(given):
                 mismatched.append(feature)
-        if target.categories and own.feature_types is None:
+            elif known is None and target.seen is not None and target.categorical[feature]:
+                self._warn_of_unknown_values(feature, given)
+        if target.categories and len(own.categories) < len(target.categories):
             self._warn_of_foreign_codes()
         return mismatched
 
+    def _warn_of_unknown_values(self, feature: int, given: Categories) -> None:
+        if given.values != tuple(range(len(given.values))):
+            warnings.warn(
+                f"Feature {self._target.describe([feature])} was trained on codes, so its categories cannot "
+                "be matched by value: the column's own codes are used.",
+                stacklevel=2,
+            )
+
     def _warn_of_foreign_codes(self) -> None:
-        guessed = [
-            feature
-            for feature, known in self._target.categories.items()
-            if not known.declared and self.source_of(feature) not in self._own.categories
-        ]
+        own, guessed = self._own, []
+        for feature, known in self._target.categories.items():
+            column = self.source_of(feature)
+            holds_codes = own.feature_types is None or own.categorical[column]
+            if holds_codes and not known.declared and column not in own.categories:
+                guessed.append(feature)
         if guessed:
             warnings.warn(
                 f"Feature {self._target.describe(guessed)} had no category order of its own in training, so "
