@@ -36,6 +36,8 @@ def install_as_xgboost() -> None:
             "Call `hornbeam.install_as_xgboost()` first, or convert models with `to_xgboost()`."
         )
     alias = sys.modules["xgboost"] = _Alias()
+    # onnxmltools takes XGBoost to be installed only if its C library has this function, which it never calls.
+    alias.core._LIB = types.SimpleNamespace(XGBoosterDumpModelEx=None)
     sys.modules.update({f"xgboost.{name}": getattr(alias, name) for name in _SUBMODULES})
 
 

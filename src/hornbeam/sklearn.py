@@ -25,6 +25,7 @@ from hornbeam.training import train
 __all__ = ["XGBClassifier", "XGBModel", "XGBRFClassifier", "XGBRFRegressor", "XGBRanker", "XGBRegressor"]
 
 DEFAULT_N_ESTIMATORS = 100
+_ONE_TARGET = ("multi:", "reg:expectile", "reg:quantile")  # objectives with several outputs for it
 
 ModelSource: TypeAlias = "Booster | XGBModel | str | os.PathLike[str] | bytearray"
 
@@ -176,6 +177,12 @@ class XGBRegressor(RegressorMixin, XGBModel):
         tags.target_tags.multi_output = True
         return tags
 
+    def _predict(self, X: Any, output_margin: bool, *arguments: Any) -> np.ndarray:
+        predictions = super()._predict(X, output_margin, *arguments)
+        # scikit-learn requires float64 of a regressor with several targets.
+        has_targets = predictions.ndim == 2 and not self._Booster._model.objective.startswith(_ONE_TARGET)
+        return predictions.astype(np.float64) if has_targets and not output_margin else predictions
+
 
 class XGBClassifier(ClassifierMixin, XGBModel):
     """Boosted trees for labels of any type, or for several binary labels a row.
@@ -257,8 +264,6 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         probabilities = self._probabilities(X, validate_features, base_margin, iteration_range)
         if self._Booster._model.num_class > 1:
             return self.classes_.take(probabilities.argmax(axis=1), mode="clip")
-        if probabilities.ndim == 2:
-            return (probabilities > 0.5).astype(np.float64)
         return self.classes_.take((probabilities > 0.5).astype(np.intp), mode="clip")
 
     def predict_proba(
@@ -353,7 +358,7 @@ class XGBRanker(XGBModel):
                 )
         return self._fit(training, validation, verbose, _as_booster(xgb_model), feature_weights)
 
-    def _predict(self, X: Any, *arguments: Any) -> np.ndarray:  # type: ignore[override]
+    def _predict(self, X: Any, *arguments: Any) -> np.ndarray:
         return super()._predict(take_query_column(X)[0], *arguments)
 
     def apply(self, X: Any, iteration_range: Rounds = None) -> np.ndarray:
@@ -385,8 +390,13 @@ class _Forest(XGBModel):
         reg_lambda: float = 1e-5,
         **kwargs: Any,
     ) -> None:
-        forest = {"subsample": subsample, "colsample_bynode": colsample_bynode, "reg_lambda": reg_lambda}
-        super().__init__(learning_rate=learning_rate, **forest, **kwargs)
+        super().__init__(
+            learning_rate=learning_rate,
+            subsample=subsample,
+            colsample_bynode=colsample_bynode,
+            reg_lambda=reg_lambda,
+            **kwargs,
+        )
         name = "XGBRFClassifier" if isinstance(self, ClassifierMixin) else "XGBRFRegressor"
         warnings.warn(
             f"`{name}` is deprecated. Use `{name.replace('RF', '')}` with `n_estimators=1` and "

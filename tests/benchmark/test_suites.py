@@ -33,6 +33,7 @@ def benchmark(folder, *options):
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*gblinear.*deprecated")
 @pytest.mark.parametrize(
     ("options", "expected"),
     [

@@ -1,5 +1,6 @@
 """One way to train and score with each library."""
 
+import contextlib
 import functools
 import importlib
 import importlib.util
@@ -43,12 +44,14 @@ def _fit_xgboost_interface(module: str, fit: Fit) -> Fitted:
 
 def _fit_hessboost(fit: Fit) -> Fitted:
     hessboost = importlib.import_module("hessboost")
-    can_borrow = isinstance(fit.train.features, np.ndarray)
-    features = fit.train.features.view() if can_borrow else fit.train.features
-    if can_borrow:
-        features.flags.writeable = False
-    matrix = hessboost.DMatrix(features, fit.train.label, copy=not can_borrow)
-    booster = hessboost.train(fit.params, matrix, fit.rounds)
+    features = fit.train.features
+    can_borrow = isinstance(features, np.ndarray) and features.flags.owndata
+    with contextlib.ExitStack() as afterwards:
+        if can_borrow:  # hessboost spares itself a copy only of a read-only array
+            features.setflags(write=False)
+            afterwards.callback(features.setflags, write=True)
+        matrix = hessboost.DMatrix(features, fit.train.label, copy=not can_borrow)
+        booster = hessboost.train(fit.params, matrix, fit.rounds)
     return Fitted(booster, functools.partial(booster.predict, output_margin=True))
 
 

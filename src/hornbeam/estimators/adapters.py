@@ -30,11 +30,6 @@ def split_metrics(eval_metric: Any) -> tuple[list[str], Callable[..., float] | N
     return [metric for metric in metrics if isinstance(metric, str)], next(iter(functions), None)
 
 
-def _labels(matrix: DMatrix) -> np.ndarray:
-    labels = matrix.get_label()
-    return labels if labels.size == matrix.num_row() else labels.reshape(matrix.num_row(), -1)
-
-
 def _name(function: Any) -> str:
     while isinstance(function, functools.partial) and not hasattr(function, "__name__"):
         function = function.func
@@ -44,14 +39,14 @@ def _name(function: Any) -> str:
 def _call_weighted(function: Callable[..., Any], predictions: np.ndarray, matrix: DMatrix) -> Any:
     weights = matrix.get_weight()
     if not weights.size:
-        return function(_labels(matrix), predictions)
+        return function(matrix.get_label(), predictions)
     parameters = inspect.signature(function).parameters.values()
     if not any(each.name == "sample_weight" or each.kind is each.VAR_KEYWORD for each in parameters):
         raise XGBoostError(
             f"The rows have weights, but the custom function {_name(function)} doesn't have the "
             "`sample_weight` parameter to receive them."
         )
-    return function(_labels(matrix), predictions, sample_weight=weights)
+    return function(matrix.get_label(), predictions, sample_weight=weights)
 
 
 def adapt_objective(objective: Any) -> CustomObjective | None:
@@ -68,9 +63,11 @@ def adapt_ranking_metric(function: Callable[..., float]) -> Metric:
     """The weighted mean over queries, each given as a one-row table. A query of one document scores 1."""
 
     def metric(predictions: np.ndarray, matrix: DMatrix) -> tuple[str, float]:
+        scattered = matrix._dataset.targets.query_rows
+        order = slice(None) if scattered is None else scattered
         boundaries = np.cumsum(matrix.get_group())[:-1]
         queries = zip(
-            np.split(matrix.get_label(), boundaries), np.split(predictions, boundaries), strict=True
+            *(np.split(each[order], boundaries) for each in (matrix.get_label(), predictions)), strict=True
         )
         scores = [
             function(labels[None], ranked[None]) if len(labels) > 1 else 1.0 for labels, ranked in queries

@@ -56,9 +56,10 @@ class FittedEstimator(ParameterizedEstimator):
 
     def _adopt(self, booster: Booster, history: EvalsLog, classes: np.ndarray | None = None) -> None:
         self._Booster = booster
-        vars(self).pop("evals_result_", None)
         if history:
             self.evals_result_ = history
+        elif hasattr(self, "evals_result_"):
+            del self.evals_result_
 
     def _rounds(self, iteration_range: Rounds) -> tuple[int, int]:
         """The rounds to predict with: by default, up to the best that early stopping saw."""

@@ -27,13 +27,15 @@ _ESTIMATOR_ONLY = frozenset(
 )
 
 
-@functools.cache
 def constructor_defaults(estimator_class: type) -> dict[str, Any]:
     """By name, following `**kwargs` up to the constructors that receive them."""
+    return _defaults_along(estimator_class.__mro__)
+
+
+@functools.cache
+def _defaults_along(classes: tuple[type, ...]) -> dict[str, Any]:
     defaults: dict[str, Any] = {}
-    for constructor in (
-        vars(each)["__init__"] for each in estimator_class.__mro__ if "__init__" in vars(each)
-    ):
+    for constructor in (vars(each)["__init__"] for each in classes if "__init__" in vars(each)):
         parameters = list(inspect.signature(constructor).parameters.values())[1:]
         named = [each for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
         defaults = {each.name: each.default for each in named} | defaults
