@@ -164,7 +164,7 @@ def _as_booster(source: "ModelSource | None") -> Booster | None:
 class XGBRegressor(RegressorMixin, XGBModel):
     """Boosted trees for one numeric target or several."""
 
-    _file_type = "regressor"
+    _estimator_type = "regressor"
 
     @keywords_by_position
     def __init__(
@@ -190,7 +190,7 @@ class XGBClassifier(ClassifierMixin, XGBModel):
     `class_weight`, `"balanced"` or a dict by class, multiplies the training rows' weights.
     """
 
-    _file_type = "classifier"
+    _estimator_type = "classifier"
     _default_objective = "binary:logistic"
 
     @keywords_by_position
@@ -308,7 +308,7 @@ class XGBRanker(XGBModel):
     Queries come from `group` (their sizes), `qid` (an id for each row) or a frame's column named `qid`.
     """
 
-    _file_type = "ranker"
+    _estimator_type = "ranker"
     _default_objective = "rank:ndcg"
     _adapt_metric = staticmethod(adapters.adapt_ranking_metric)
 

@@ -33,7 +33,6 @@ def benchmark(folder, *options):
     )
 
 
-@pytest.mark.filterwarnings("ignore:.*gblinear.*deprecated")
 @pytest.mark.parametrize(
     ("options", "expected"),
     [

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import ctypes
 import functools
 import importlib
 import multiprocessing
@@ -41,6 +42,8 @@ def _extra_peak_bytes(library: str, shape: tuple[int, int], threads: int) -> int
     """How far a fit raises this process's resident memory above the table and the loaded kernels."""
     rows = synthetic(*shape)
     _fit(library, rows.take(np.arange(min(len(rows), 5000))), 2, rounds=2, depth=8)
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)  # or the fit could reuse freed memory unseen
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak to the present size
     before = _resident_bytes("VmRSS")
     _fit(library, rows, threads, rounds=5, depth=8)

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import importlib
 import statistics
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -103,7 +104,7 @@ def _report_scores(outcomes: Sequence[Outcome], libraries: Sequence[str]) -> Non
     for outcome in outcomes:
         scores = [f"{outcome.scores[name]:.5g}" if name in outcome.scores else "" for name in libraries]
         excess = outcome.excess_loss("hornbeam")
-        report.add(outcome.name, outcome.metric, *scores, "" if excess is None else f"{excess:+.2%}")
+        report.add(outcome.name, outcome.metric, *scores, "" if excess is None else f"{excess:+z.2%}")
 
 
 def _report_stages(outcomes: Sequence[Outcome]) -> None:
@@ -131,4 +132,5 @@ def run_training(settings: Settings) -> None:
 
 
 def run_families(settings: Settings) -> None:
+    warnings.filterwarnings("ignore", ".*gblinear.*deprecated")
     _compare("Objectives and methods, binning included", FAMILIES, ["hornbeam", "xgboost"], settings)

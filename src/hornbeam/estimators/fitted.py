@@ -25,7 +25,7 @@ _FIXED_BY_FIT = frozenset(
 
 class FittedEstimator(ParameterizedEstimator):
     _Booster: Booster
-    _file_type: str | None = None
+    _estimator_type: str | None = None
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_Booster")
@@ -109,7 +109,7 @@ class FittedEstimator(ParameterizedEstimator):
 
     def _described_booster(self, params: Mapping[str, Any]) -> Booster:
         booster = self.get_booster().copy()
-        booster.set_attr(**{saving.ATTRIBUTE: saving.describe(self._file_type, params)})
+        booster.set_attr(**{saving.ATTRIBUTE: saving.describe(self._estimator_type, params)})
         return booster
 
     def save_model(self, fname: str | os.PathLike[str]) -> None:
@@ -120,15 +120,15 @@ class FittedEstimator(ParameterizedEstimator):
         """Read a model. Its saved parameters replace those that this estimator has left at their defaults."""
         booster = Booster(model_file=fname)
         file_type, params = saving.read_description(booster.attr(saving.ATTRIBUTE))
-        if None not in (file_type, self._file_type) and file_type != self._file_type:
+        if None not in (file_type, self._estimator_type) and file_type != self._estimator_type:
             raise TypeError(
-                f"Loading an estimator with different type: a {file_type} into a {self._file_type}."
+                f"Loading an estimator with different type: a {file_type} into a {self._estimator_type}."
             )
         booster.set_attr(**{saving.ATTRIBUTE: None})
         booster.set_param("nthread", self._reading()["nthread"])
         model = booster._model
-        if not params:
-            params = {"booster": "gblinear" if model.linear else "gbtree", "objective": model.objective}
+        params = params or {"booster": "gblinear" if model.linear else "gbtree"}
+        params["objective"] = model.objective
         self._adopt(booster, {})
         ParameterizedEstimator.set_params(
             self, **{key: params[key] for key in params if self._is_default(key)}

@@ -18,6 +18,8 @@ def read_labels(y: Any) -> np.ndarray:
     """One label per row, or for a multi-label task a row of them. Whole numbers become int64."""
     if np.ma.is_masked(y):
         raise XGBoostError("Label contains NaN or a missing value: `y` has masked entries.")
+    if hasattr(y, "collect"):  # a lazy frame
+        y = y.collect()
     labels = np.asarray(y.toarray() if hasattr(y, "toarray") else y)
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
