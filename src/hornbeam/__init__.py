@@ -3,11 +3,14 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from hornbeam import callback, config, core, objective, training
+from hornbeam.config import config_context, get_config, set_config
+from hornbeam.core import Booster, DataIter, DMatrix, ExtMemQuantileDMatrix, QuantileDMatrix, build_info
+from hornbeam.interop import install_as_xgboost
+from hornbeam.training import cv, train
+
 if TYPE_CHECKING:
-    from hornbeam import callback, config, core, interpret, objective, training
-    from hornbeam.config import config_context, get_config, set_config
-    from hornbeam.core import Booster, DataIter, DMatrix, ExtMemQuantileDMatrix, QuantileDMatrix, build_info
-    from hornbeam.interop import install_as_xgboost
+    from hornbeam import interpret
     from hornbeam.plotting import plot_importance, plot_tree, to_graphviz
     from hornbeam.sklearn import (
         XGBClassifier,
@@ -17,7 +20,6 @@ if TYPE_CHECKING:
         XGBRFClassifier,
         XGBRFRegressor,
     )
-    from hornbeam.training import cv, train
 
 __version__ = "0.1.0"
 
@@ -51,13 +53,8 @@ __all__ = [
     "training",
 ]
 
+# Imported at first use: scikit-learn alone takes longer to import than all the rest.
 _LAZY_MODULES = {
-    "callback": (),
-    "objective": (),
-    "interop": ("install_as_xgboost",),
-    "training": ("cv", "train"),
-    "config": ("config_context", "get_config", "set_config"),
-    "core": ("Booster", "DataIter", "DMatrix", "ExtMemQuantileDMatrix", "QuantileDMatrix", "build_info"),
     "interpret": (),
     "plotting": ("plot_importance", "plot_tree", "to_graphviz"),
     "sklearn": tuple(name for name in __all__ if name.startswith("XGB")),

@@ -27,7 +27,7 @@ from hornbeam.files import PathLike
 from hornbeam.history import CustomMetric, Score, custom_scores
 from hornbeam.inspection import Inspection
 from hornbeam.matrix import DMatrix
-from hornbeam.model import formats
+from hornbeam.model import formats, ubjson
 from hornbeam.model.model import Model
 from hornbeam.objective import CustomObjective, Objective, TreeObjective
 from hornbeam.params import Params, RawParams, make_params, updated
@@ -71,7 +71,7 @@ class Booster(Inspection):
             self._begin(settings.blank(make_params(params), dataset.schema, dataset.targets), {}, cache)
             return
         else:
-            self._begin(settings.blank(make_params(), Schema.from_xgboost(0)), {}, cache)
+            self._begin(settings.empty(), {}, cache)
             if model_file is not None:
                 self.load_model(model_file)
         self.set_param(params or ())
@@ -381,12 +381,15 @@ class Booster(Inspection):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         others = dict(state)
-        model, params = (
-            formats.from_bytes(others.pop("handle")),
-            make_params(json.loads(others.pop("config"))),
-        )
+        content, config = others.pop("handle"), others.pop("config", None)
+        model = formats.from_bytes(content)
         vars(self).update(others)
-        self._begin(settings.restored(model, params), dict(model.attributes))
+        if config is not None:
+            self._begin(settings.restored(model, make_params(json.loads(config))), dict(model.attributes))
+            return
+        # XGBoost's own pickle, which comes here after `install_as_xgboost`, has both in one document.
+        self._begin(settings.loaded(model, settings.empty()), dict(model.attributes))
+        self.load_config(json.dumps(ubjson.decode(bytes(content))["Config"], default=np.ndarray.tolist))
 
     def _like(self, snapshot: Snapshot, attributes: dict[str, str]) -> Self:
         return object.__new__(type(self))._begin(settings.detached(snapshot), attributes)
@@ -416,6 +419,7 @@ class Booster(Inspection):
 
 
 def _rounds_of(key: Any, n_rounds: int) -> tuple[int, int, int]:
+    parts: tuple[Any, Any, Any]
     if isinstance(key, int | np.integer):
         parts = key, key + 1, 1
     elif isinstance(key, slice) or key is ...:

@@ -97,6 +97,7 @@ def _even_parts(count: int, nfold: int, seed: int, shuffle: bool) -> list[tuple[
 def _take_queries(matrix: DMatrix, queries: Any) -> DMatrix:
     targets = matrix._dataset.targets
     starts = targets.query_starts
+    assert starts is not None
     rows = np.concatenate([np.arange(starts[query], starts[query + 1]) for query in queries])
     part = matrix.slice(rows if targets.query_rows is None else targets.query_rows[rows], allow_groups=True)
     part.set_group(np.diff(starts)[queries])

@@ -1,6 +1,7 @@
 """The training loop."""
 
 import os
+import warnings
 from collections.abc import MutableMapping, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from hornbeam.config import config_context
 from hornbeam.cross_validation import CVPack, cv, mknfold
 from hornbeam.history import CustomMetric
 from hornbeam.loop import run_rounds, with_standard_callbacks
-from hornbeam.matrix import DMatrix
+from hornbeam.matrix import DMatrix, QuantileDMatrix
 from hornbeam.objective import CustomObjective
 from hornbeam.params import RawParams
 from hornbeam.signatures import keywords_by_position
@@ -44,7 +45,7 @@ def train(
     (name, value) or a list of them, and is given margins if `obj` is set.
     """
     evals = list(evals or ())
-    _check_evals(evals)
+    _check_evals(evals, dtrain)
     booster = Booster(params, [dtrain, *(matrix for matrix, _ in evals)], xgb_model)
     if num_boost_round > 0:
         booster.set_attr(best_iteration=None, best_score=None)  # they would hide the new rounds
@@ -64,10 +65,15 @@ def train(
     return result.reset()
 
 
-def _check_evals(evals: Sequence[tuple[DMatrix, str]]) -> None:
+def _check_evals(evals: Sequence[tuple[DMatrix, str]], dtrain: DMatrix) -> None:
     for pair in evals:
         if not isinstance(pair, tuple | list) or len(pair) != 2 or not isinstance(pair[0], DMatrix):
             raise TypeError("Invalid type for the `evals`: it takes pairs of a DMatrix and its name.")
+        if isinstance(pair[0], QuantileDMatrix) and pair[0] is not dtrain and pair[0].ref is None:
+            raise ValueError(
+                "Training dataset should be used as a reference for a `QuantileDMatrix` in `evals`: "
+                "build it with ref=dtrain."
+            )
     names = [name for _, name in evals]
     if len(set(names)) < len(names):
-        raise ValueError(f"The names in `evals` must differ, or their scores would be mixed up: {names}.")
+        warnings.warn(f"Sets in `evals` that share a name share one list of scores: {names}.", stacklevel=4)

@@ -48,7 +48,9 @@ def _as_shown(params: Params) -> Params:
     if is_linear:
         usual["learning_rate"] = 0.5
     unset = {name: value for name, value in usual.items() if name not in params.given}
-    return replaced(params, updater=updaters_of(params), **unset)
+    return replaced(
+        params, booster="gblinear" if is_linear else "gbtree", updater=updaters_of(params), **unset
+    )
 
 
 def _booster_section(snapshot: Snapshot, params: Params) -> dict[str, Any]:
@@ -74,10 +76,16 @@ def _booster_section(snapshot: Snapshot, params: Params) -> dict[str, Any]:
     }
 
 
+def _generator_state(seed: int) -> str:
+    """A freshly seeded Mersenne Twister. Hornbeam has none, but XGBoost needs one to read the rest."""
+    state: Any = np.random.RandomState(seed % 2**32).get_state()
+    return " ".join(map(str, [*state[1].tolist(), state[2]]))
+
+
 def _document(snapshot: Snapshot) -> dict[str, Any]:
     params, objective = _as_shown(snapshot.params), snapshot.objective
     learner = {
-        "generic_param": _block(params, _GENERIC),
+        "generic_param": _block(params, _GENERIC) | {"rng_state": _generator_state(params.seed)},
         "gradient_booster": _booster_section(snapshot, params),
         "learner_model_param": learner_model_param(snapshot.model),
         "learner_train_param": _block(params, _LEARNER),

@@ -142,7 +142,7 @@ class LinearBooster:
         job.order = np.broadcast_to(order, (len(shifts), job.n_updates)).astype(np.int64, order="C")
         team.run(_descend, job, len(shifts))
         after = LinearWeights(job.weights.T.copy(), before.bias + shifts, before.n_rounds + 1)
-        self._largest_change = max(abs(after.coefficients - before.coefficients).max(), abs(shifts).max())
+        self._largest_change = float(abs(np.vstack([after.coefficients - before.coefficients, shifts])).max())
         return after
 
     def _order(self, params: Params, round_index: int, team: Team) -> I64:
@@ -158,4 +158,4 @@ class LinearBooster:
         bits = np.random.PCG64(make_key(params.seed, _PURPOSE, round_index)).random_raw(n_features)
         if params.feature_selector == "shuffle":
             return np.argsort(bits, kind="stable")
-        return (bits % np.uint64(n_features)).astype(np.int64)
+        return np.asarray(bits % np.uint64(n_features), np.int64)

@@ -49,6 +49,10 @@ def blank(params: Params, schema: Schema, targets: Targets | None = None) -> Sna
     return Snapshot(model, params, objective)
 
 
+def empty() -> Snapshot:
+    return blank(make_params(), Schema.from_xgboost(0))
+
+
 def _given_base_score(params: Params, n_outputs: int) -> F32:
     scores = np.array(params.base_score or [_DEFAULT_BASE_SCORE], np.float32)
     if len(scores) not in (1, n_outputs):

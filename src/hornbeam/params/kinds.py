@@ -86,7 +86,8 @@ class Reals(Kind):
         return numbers
 
     def format(self, value: tuple[float, ...]) -> str:
-        return f"[{','.join(map(self.each.format, value))}]"
+        texts = (np.format_float_scientific(np.float32(each), trim="-", exp_digits=1) for each in value)
+        return f"[{','.join(texts)}]".upper().replace("+", "")
 
     def __str__(self) -> str:
         return f"{self.each}, or a list of them"

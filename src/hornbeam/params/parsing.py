@@ -72,7 +72,7 @@ def _parse(name: str, spelling: str, value: Any) -> Any:
     try:
         return kind.parse(value)
     except (ValueError, TypeError, OverflowError, AttributeError, SyntaxError):
-        raise XGBoostError(f"Invalid value {value!r} for parameter {spelling}: expected {kind}.") from None
+        raise XGBoostError(f"Invalid Input: {value!r} for parameter {spelling}: expected {kind}.") from None
 
 
 def _one_slip_apart(first: str, second: str) -> bool:
@@ -123,7 +123,7 @@ def resolve_constraints(params: Params, names: Sequence[str] | None, n_features:
         number = numbers.get(feature, n_features) if isinstance(feature, str) else feature
         if number >= n_features:
             raise XGBoostError(
-                f"Constrained features are not a subset of the training data's feature names and numbers: "
+                f"Constrained features are not a subset of training data feature names or numbers: "
                 f"{parameter} has {feature!r}."
             )
         return number

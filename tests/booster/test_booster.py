@@ -1,0 +1,249 @@
+import copy
+import gc
+import io
+import json
+import pickle
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import hornbeam as hb
+from hornbeam.errors import XGBoostError
+from hornbeam.predict.predictor import Predictor
+
+MODELS = {
+    "regression": ({}, lambda y: y),
+    "forest of classes": ({"num_class": 3, "num_parallel_tree": 2}, lambda y: y.round() % 3),
+    "probabilities": ({"objective": "multi:softprob", "num_class": 3}, lambda y: y.round() % 3),
+    "vectors": ({"multi_strategy": "multi_output_tree"}, lambda y: np.column_stack([y, -y])),
+    "dropout": ({"objective": "binary:logistic", "rate_drop": 0.5}, lambda y: y > 12),
+}
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_every_prediction_has_xgboosts_shape_and_values(kind, table, xgboost):
+    (params, make_labels), (X, y) = MODELS[kind], table
+    ours = hb.train({"max_depth": 3, **params}, hb.DMatrix(X, make_labels(y)), 3)
+    theirs, X = ours.to_xgboost(), X[:9]
+    options = [None, "output_margin", "pred_leaf", "pred_contribs", "pred_interactions"]
+    for strict in (False, True):
+        for rounds in ((0, 0), (0, 1)):
+            common = {"strict_shape": strict, "iteration_range": rounds}
+            for option in options:
+                arguments = common | ({option: True} if option else {})
+                if kind == "vectors" and strict and option == "pred_leaf":
+                    with pytest.raises(XGBoostError, match="strict_shape"):
+                        ours.predict(hb.DMatrix(X), **arguments)
+                    continue
+                expected = theirs.predict(xgboost.DMatrix(X), **arguments)
+                assert_allclose(ours.predict(hb.DMatrix(X), **arguments), expected, atol=2e-5, strict=True)
+            offsets = ours.inplace_predict(X, predict_type="margin")
+            for extra in ({}, {"predict_type": "margin"}, {"base_margin": offsets}):
+                expected = theirs.inplace_predict(X, **common, **extra)
+                assert_allclose(ours.inplace_predict(X, **common, **extra), expected, atol=2e-5, strict=True)
+    assert len(ours.inplace_predict(X[:0])) == len(ours.predict(hb.DMatrix(X[:0]), pred_contribs=True)) == 0
+
+
+def test_slices_and_ranges_agree(dtrain):
+    booster = hb.train({"base_score": 0}, dtrain, 6)
+    booster.set_attr(note=1, best_iteration=2)
+    assert_array_equal(booster[2:5].predict(dtrain), booster.predict(dtrain, iteration_range=(2, 5)))
+    assert booster[1::2].get_dump() == booster.get_dump()[1::2]
+    assert [part.get_dump()[0] for part in booster] == booster[...].get_dump()
+    assert booster[0].attributes() == {"note": "1"}
+    for key, error in [
+        (-1, ValueError),
+        (6, IndexError),
+        (slice(7), IndexError),
+        (slice(2, 2), ValueError),
+        (slice(3, 2), ValueError),
+        (slice(0, 2, 0), ValueError),
+        ("a", TypeError),
+        (slice(1.0, 2), TypeError),
+    ]:
+        with pytest.raises(error):
+            booster[key]
+    for rounds in [(0, 7), (3, 2), (-1, 0), (1,), (0, 1.5)]:
+        with pytest.raises(XGBoostError, match="iteration_range"):
+            booster.predict(dtrain, iteration_range=rounds)
+
+
+@pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))])
+def test_a_copy_is_whole_and_independent(clone, dtrain):
+    booster = hb.train(
+        {"eta": 0.1, "eval_metric": ["mae"], "monotone_constraints": (1,), "nthread": 1}, dtrain, 2
+    )
+    booster.best_score = 0.5
+    other = clone(booster)
+    assert (other.save_raw(), other.save_config()) == (booster.save_raw(), booster.save_config())
+    other.update(dtrain, 2)
+    other.set_attr(best_score=None)
+    assert (booster.num_boosted_rounds(), booster.best_score) == (2, 0.5)
+    with pytest.raises(AttributeError, match="early stopping"):
+        _ = other.best_score
+
+
+def test_a_pickle_holds_only_plain_data(dtrain):
+    assert {type(value) for value in hb.train({}, dtrain, 1).__getstate__().values()} == {bytearray, str}
+
+
+def test_the_state_in_xgboosts_pickles_is_understood(table, dtrain, xgboost):
+    theirs = xgboost.train({"eta": 0.1, "max_depth": 2}, xgboost.DMatrix(*table), 2)
+    ours = hb.Booster.__new__(hb.Booster)
+    ours.__setstate__(theirs.__getstate__())
+    assert (ours._params.learning_rate, ours._params.max_depth) == (0.1, 2)
+    assert_allclose(ours.inplace_predict(table[0]), theirs.inplace_predict(table[0]), rtol=1e-6)
+
+
+def test_a_file_keeps_parameters_and_gives_the_same_bytes_again(dtrain, tmp_path):
+    booster = hb.train({"eta": 0.1, "objective": "reg:pseudohubererror", "huber_slope": 0.7}, dtrain, 2)
+    booster.save_model(tmp_path / "model.json")
+    loaded = hb.Booster(model_file=tmp_path / "model.json")
+    assert (loaded.save_raw(), loaded.save_config()) == (booster.save_raw(), booster.save_config())
+    plain = hb.train({}, dtrain, 1)
+    loaded.load_model(plain.save_raw())
+    assert loaded.save_config() == plain.save_config()
+
+
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"eta": 0.1, "monotone_constraints": (1, 0), "interaction_constraints": "[[0,1]]", "seed": 3},
+        {"objective": "count:poisson", "tree_method": "approx", "eval_metric": ["mae", "mphe"]},
+        {"booster": "gblinear", "updater": "coord_descent"},
+    ],
+)
+def test_the_configuration_has_xgboosts_layout(params, table, xgboost):
+    X, y = table[0], abs(table[1])
+    ours, theirs = (library.train(params, library.DMatrix(X, y), 1) for library in (hb, xgboost))
+    mine, expected = (json.loads(each.save_config()) for each in (ours, theirs))
+    for config in (mine, expected):
+        del config["learner"]["generic_param"]["rng_state"]
+        booster = config["learner"]["gradient_booster"]
+        if booster["name"] == "gbtree":
+            del booster["tree_train_param"]["sparse_threshold"], booster["updater"][0]["hist_train_param"]
+    assert mine == expected
+    for source in (ours, theirs):
+        blank = hb.Booster(cache=[hb.DMatrix(X, y)])
+        blank.load_config(source.save_config())
+        blank.update(hb.DMatrix(X, y), 0)
+        assert blank.get_dump() == ours.get_dump()
+    theirs.load_config(ours.save_config())
+
+
+def test_cached_margins_never_outlive_their_source(dtrain, dvalid, table):
+    booster = hb.Booster({"max_depth": 2}, [dtrain, dvalid])
+    other = hb.train({}, dvalid, 9).save_raw()
+    changes = [
+        lambda: None,
+        lambda: dvalid.set_label(table[1][:200]),
+        lambda: dvalid.set_base_margin(table[1][:200]),
+        lambda: dtrain.set_weight(np.linspace(1, 2, 400)),
+        lambda: booster.set_param("base_score", 3),
+        lambda: booster.set_param({"max_depth": 4, "eval_metric": "mae"}),
+        lambda: booster.set_param("eta", 0.05),
+        lambda: booster.set_param("rate_drop", 0.5),
+        lambda: booster.set_param({"rate_drop": 0, "objective": "reg:pseudohubererror"}),
+        lambda: booster.load_model(other),
+        lambda: booster.update(dvalid, 0),
+    ]
+    for change in changes:
+        change()
+        fresh = booster.copy()
+        for each in (booster, fresh):
+            each.update(dtrain, 0)
+        assert booster.save_raw() == fresh.save_raw()
+        assert booster.eval(dvalid) == booster.copy().eval(dvalid)
+        for matrix in (dtrain, dvalid):
+            assert_array_equal(booster.predict(matrix), booster.copy().predict(matrix))
+
+
+def test_training_never_predicts(dtrain, dvalid, monkeypatch):
+    monkeypatch.delattr(Predictor, "add_margins")
+    hb.train({"subsample": 0.5}, dtrain, 3, evals=[(dtrain, "a"), (dvalid, "b")], verbose_eval=False)
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_a_booster_does_not_keep_its_data_alive(by_hand, table):
+    matrix = hb.DMatrix(*table)
+    stopping = hb.callback.EarlyStopping(rounds=2)
+    booster = hb.train({}, matrix, 2, evals=[(matrix, "a")], callbacks=[stopping], verbose_eval=False)
+    if by_hand:
+        booster.update(matrix, 2)
+    references = [weakref.ref(each) for each in (matrix, matrix._dataset, matrix._dataset.latest_bins)]
+    del matrix
+    gc.collect()
+    assert [each() for each in references] == [None] * 3
+
+
+def test_threads_see_whole_models_while_another_trains(dtrain, table):
+    X, params = table[0][:400], {"max_depth": 3, "nthread": 2}
+    final = hb.train(params, dtrain, 40)
+    allowed = {final.inplace_predict(X, iteration_range=(0, n)).tobytes() for n in range(1, 41)}
+    booster, is_done = hb.train(params, dtrain, 1), threading.Event()
+
+    def score():
+        seen = set()
+        while not (seen and is_done.is_set()):
+            seen |= {booster.inplace_predict(X).tobytes(), booster.predict(dtrain).tobytes()}
+        return seen
+
+    with ThreadPoolExecutor(4) as pool:
+        results = [pool.submit(score) for _ in range(4)]
+        try:
+            for index in range(1, 40):
+                booster.update(dtrain, index)
+        finally:
+            is_done.set()
+    assert all(result.result() <= allowed for result in results)
+    assert booster.save_raw() == final.save_raw()
+
+
+def test_evaluation_lines(dtrain):
+    booster = hb.train({"eval_metric": "mae", "base_score": 0}, dtrain, 0)
+    matrix = hb.DMatrix(np.zeros((2, 4)), [1, 2])
+    line = booster.eval_set([(matrix, "a")], 3, lambda *_: [("m", 0.1234567)])
+    assert line == "[3]\ta-mae:1.50000000000000000\ta-m:0.123457"
+
+
+def test_names_and_dumps(dtrain, tmp_path):
+    booster = hb.train({"max_depth": 1}, dtrain, 2)
+    booster.feature_names = list("abcd")
+    assert booster.get_fscore() == {"a": 2}
+    booster.dump_model(tmp_path / "dump.json", dump_format="json")
+    assert len(json.loads((tmp_path / "dump.json").read_text())) == 2
+    booster.dump_model(stream := io.StringIO())
+    assert stream.getvalue().startswith("booster[0]:\n0:[a<")
+    with pytest.raises(ValueError, match="feature names"):
+        booster.predict(dtrain)
+    booster.predict(dtrain, validate_features=False)
+
+
+def test_misuse_is_refused(dtrain, table):
+    booster, (X, y) = hb.train({}, dtrain, 1), table
+    for call, error, words in [
+        (lambda: booster.predict(X), TypeError, "DMatrix"),
+        (lambda: booster.update(X, 0), TypeError, "Invalid training matrix"),
+        (lambda: booster.predict(dtrain, pred_leaf=True, output_margin=True), ValueError, "One type"),
+        (lambda: booster.inplace_predict(X, predict_type="leaf"), ValueError, "predict_type"),
+        (lambda: booster.inplace_predict(X, base_margin=X), ValueError, "base_margin"),
+        (lambda: booster.update(hb.DMatrix(X[:, :3], y), 0), ValueError, "[Nn]umber of columns|shape"),
+        (lambda: booster.update(hb.DMatrix(X, X), 0), ValueError, "labels"),
+        (lambda: booster.boost(dtrain, 0, grad=y, hess=y), ValueError, "grad"),
+        (lambda: booster.boost(dtrain, 0, grad=y[:400] * np.nan, hess=y[:400]), ValueError, "NaN"),
+        (lambda: booster.set_param("booster", "gblinear"), ValueError, "booster"),
+        (lambda: booster.set_param("num_class", 3), ValueError, "num_class"),
+        (lambda: booster.set_param("base_score", [1, 2]), ValueError, "base_score"),
+        (lambda: booster.load_config("[]"), ValueError, "config"),
+        (lambda: booster.save_raw("xml"), ValueError, "Unknown model format"),
+        (lambda: hb.Booster(model_file=1), TypeError, "Unknown"),
+        (lambda: hb.Booster().predict(dtrain), ValueError, "0 feature"),
+    ]:
+        with pytest.raises(error, match=words):
+            call()
+    assert booster.save_raw() == hb.train({}, dtrain, 1).save_raw()
