@@ -23,7 +23,7 @@ def mostly_constant(n_rows, seed=0):
 def sparse(n_rows, seed=0):
     rng = np.random.default_rng(seed)
     counts = rng.integers(1, 6, (n_rows, 300)) * (rng.random((n_rows, 300)) < 0.7 / np.arange(1, 301))
-    return scipy.sparse.csr_array(counts.astype(np.float32))
+    return scipy.sparse.csr_matrix(counts.astype(np.float32))
 
 
 def categorical(n_rows, seed=0):

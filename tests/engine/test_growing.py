@@ -189,5 +189,13 @@ def test_a_noise_category_with_many_levels_does_little_harm():
     rng = np.random.default_rng(0)
     X = np.column_stack([rng.normal(size=6000), rng.integers(500, size=6000)])
     y = X[:, 0] + rng.normal(size=6000)
-    booster = hornbeam.train({}, hornbeam.DMatrix(X[:2000], y[:2000], feature_types=["q", "c"]), 10)
+    booster = hornbeam.train({}, hornbeam.DMatrix(X[:2000], y[:2000], feature_types=["q", "c"]), 100)
     assert 1 - np.mean((booster.inplace_predict(X[2000:]) - y[2000:]) ** 2) / y[2000:].var() > 0.4
+
+
+def test_a_category_with_many_rare_levels_is_still_learnt():
+    rng = np.random.default_rng(0)
+    X = rng.integers(400, size=(4000, 1))
+    y = rng.normal(size=400)[X[:, 0]] + 0.1 * rng.normal(size=4000)
+    booster = hornbeam.train({}, hornbeam.DMatrix(X[:2000], y[:2000], feature_types=["c"]), 100)
+    assert 1 - np.mean((booster.inplace_predict(X[2000:]) - y[2000:]) ** 2) / y[2000:].var() > 0.95

@@ -46,7 +46,7 @@ def test_auto_is_as_accurate_as_double_on_light_rows_beside_heavy_ones(heavy_sha
 
 
 def test_saturated_logistic_rounds_keep_learning():
-    X, y = plain(20_000)
+    X, _ = plain(20_000)
     labels = X[:, 0].round(1) > 0
     params = {"objective": "binary:logistic", "lambda": 0, "min_child_weight": 0, "eta": 1}
     margins = [

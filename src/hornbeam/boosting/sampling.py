@@ -8,7 +8,7 @@ _HESSIAN_SHARE = np.float32(0.1)
 
 
 def sampling_chances(gradients: F32, share: float) -> F32:
-    """`min(1, size / threshold)` for each row, with the threshold that keeps `share` of the rows on average."""
+    """`min(1, size / threshold)` for each row, with the threshold that keeps about `share` of them."""
     squares = (
         gradients[..., 0].astype(np.float64) ** 2 + _HESSIAN_SHARE * gradients[..., 1].astype(np.float64) ** 2
     )

@@ -23,7 +23,7 @@ def make_key(*parts: int) -> int:
 
 @inline
 def _scramble(bits: Any) -> Any:
-    """MurmurHash3's 32-bit finaliser. The masks keep scalars, which are 64 bits wide, in step with vectors."""
+    """MurmurHash3's 32-bit finaliser. The masks keep 64-bit scalars in step with vectors."""
     bits = (bits ^ bits >> 16) * 0x85EBCA6B & _LOW_32
     bits = (bits ^ bits >> 13) * 0xC2B2AE35 & _LOW_32
     return bits ^ bits >> 16

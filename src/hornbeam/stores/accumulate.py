@@ -135,7 +135,7 @@ def _rounded(pairs: F32, word: int, scales: Vector) -> Vector:
 
 @kernel
 def _round_narrow(pairs: F32, scales: Vector, values: I64) -> float:
-    """Write `g << 32 | h` for each pair. Returns a bound on either half's sums; it is huge if an h is negative."""
+    """Write `g << 32 | h` for each pair. Returns a bound on either half's sums, infinite if any h < 0."""
     sizes = lowest = splat(np.float32(0), 16)
     for word in range(0, len(pairs), 16):
         rounded = _rounded(pairs, word, scales)
@@ -171,7 +171,7 @@ def _flush(narrow: I64, wide: I64, is_fresh: bool) -> None:
 def _add_slots(
     job: Summing, tile: Any, passes: I64, rows: U32, coming: U32, pairs: I64, values: I64, cells: I64
 ) -> None:
-    """Add a block, and meanwhile fetch the next: below the root, waiting for rows costs as much as adding them."""
+    """Add a block and meanwhile fetch the next: below the root, waiting costs as much as adding."""
     slot_bytes, stride, is_narrow = (
         job.tiles.slot_bytes[tile.start :],
         tile.stride,
@@ -226,7 +226,7 @@ def _block_total(values: I64, is_narrow: bool) -> Vector:
 def sum_rows(
     job: Summing, tile: Any, node: int, output: int, start: int, stop: int, wide: I64, worker: int
 ) -> Vector:
-    """Overwrite `wide` with the sums of the node's rows from the `start`th on. For the root, return their total."""
+    """Overwrite `wide` with the sums of a range of the node's rows. For the root, return their total."""
     routing, buffers = job.routing, part(job.buffers, worker, BUFFER_WORDS)
     units, n_rows = routing.growth.units[output], routing.codes.n_rows
     scales = convert(zip_lanes(splat(1.0 / units.g, 8), splat(1.0 / units.h, 8)), np.float32)

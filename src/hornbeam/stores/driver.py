@@ -1,7 +1,7 @@
 """Growing a whole tree on rows in memory without returning to Python between its steps."""
 
 from hornbeam.runtime.compiler import kernel, task
-from hornbeam.runtime.intrinsics import read_clock
+from hornbeam.runtime.intrinsics import atomic_add, bit_length, read_clock
 from hornbeam.runtime.spans import I64, clear, part
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.team import call_task, run_on_team
@@ -14,7 +14,7 @@ from hornbeam.tree.fixed_point import SURVEY_WORDS, choose_units, merge_survey, 
 from hornbeam.tree.state import charge
 from hornbeam.tree.steps import begin_tree, choose_batch, has_room_for_batch, request_histograms
 
-# `Driver.state`. Python starts a tree from `NEW`, and resumes it from `NEEDS_ROOM` after enlarging the arrays.
+# `Driver.state`. Python starts a tree from `NEW`, and resumes it from `NEEDS_ROOM` with larger arrays.
 NEW, NEEDS_ROOM, FINISHED, NOT_FINITE = range(4)
 
 
@@ -31,6 +31,7 @@ class Driver(Struct):
     divide_address: int
     export_address: int
     add_tree_address: int
+    noise_address: int = 0
     sample_address: int = 0
     tree_features_address: int = 0
     search_features_address: int = 0
@@ -55,6 +56,21 @@ def prepare_shard(driver: Driver, shard: int, worker: int) -> None:
     charge(growth, worker, PARTITION, since)
 
 
+@task
+def measure_noise(driver: Driver, shard: int, worker: int) -> None:
+    """Add a shard's squared gradients and its Hessians, as integers, to the first words of the surveys."""
+    summing, routing = driver.building.summing, driver.building.summing.routing
+    for output in range(routing.growth.n_outputs):
+        pairs = part(summing.gradients, summing.gradient_start + output, 2 * routing.codes.n_rows)
+        units, steps = routing.growth.units[output], float((1 << 62) >> bit_length(routing.codes.n_rows))
+        per_square, per_h, squares, cover = steps / units.largest_g**2, steps / units.largest_h, 0, 0
+        for row in range(routing.shard_starts[shard], routing.shard_starts[shard + 1]):
+            squares += int(per_square * pairs[2 * row] * pairs[2 * row])
+            cover += int(per_h * abs(pairs[2 * row + 1]))
+        atomic_add(driver.surveys, 2 * output, squares)
+        atomic_add(driver.surveys, 2 * output + 1, cover)
+
+
 @kernel
 def _count_rows(routing: Routing, node: int) -> int:
     count = 0
@@ -76,6 +92,12 @@ def grow_tree(driver: Driver, index: int, worker: int) -> None:
         if not choose_units(growth, driver.surveys, routing.codes.n_rows, driver.precision):
             driver.state = NOT_FINITE
             return
+        if driver.noise_address:
+            clear(driver.surveys[: 2 * growth.n_outputs])
+            run_on_team(board, driver.noise_address, driver, n_shards)
+            for output in range(growth.n_outputs):
+                units, sums = growth.units[output], part(driver.surveys, output, 2)
+                units.noise = (sums[0] + 1) * units.largest_g**2 / ((sums[1] + 1) * units.largest_h)
         if driver.tree_features_address:
             call_task(driver.tree_features_address, driver.choice, 0, 0)
         begin_tree(growth, _count_rows(routing, 0))

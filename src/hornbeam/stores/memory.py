@@ -12,13 +12,14 @@ from hornbeam.runtime.team import Team
 from hornbeam.runtime.timer import BINNING, StageTimer
 from hornbeam.stores import driver
 from hornbeam.stores.accumulate import BUFFER_WORDS, Summing
-from hornbeam.stores.driver import Driver, grow_tree, prepare_shard
+from hornbeam.stores.driver import Driver, grow_tree, measure_noise, prepare_shard
 from hornbeam.stores.histograms import SHARE, TASKS_PER_WORKER, Building, build_share, meeting_words
 from hornbeam.stores.order import TreeOrder, not_finite
 from hornbeam.stores.plan import SCRATCH_CELLS
 from hornbeam.stores.routing import MOST_SHARD_ROWS, ROUTING_WORDS, Routing, add_tree, divide_rows
 from hornbeam.stores.sampling import RowSample, RowSampling, sample_rows
 from hornbeam.stores.tiles import tiles_of
+from hornbeam.tree.categorical_splits import MANY_LEVELS
 from hornbeam.tree.evaluate import evaluate_block
 from hornbeam.tree.export import export_tree
 from hornbeam.tree.features import choose_for_search, choose_for_tree
@@ -87,6 +88,7 @@ class MemoryStore:
             divide_address=divide_rows.address,
             export_address=export_tree.address,
             add_tree_address=add_tree.address,
+            noise_address=measure_noise.address if tiles.plan.layout.most_categories > MANY_LEVELS else 0,
             tree_features_address=choose_for_tree.address if feature_rules.tree_share < 1 else 0,
             search_features_address=choose_for_search.address if feature_rules.vary_by_node else 0,
         )

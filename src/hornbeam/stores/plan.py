@@ -19,6 +19,7 @@ from hornbeam.runtime.compiler import task
 from hornbeam.runtime.spans import CACHE_LINE, F64, I32, I64
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.vectors import maximum, where
+from hornbeam.tree.categorical_splits import MANY_LEVELS
 from hornbeam.tree.layout import FEATURE, GROUP, LANES, HistogramLayout
 
 TILE = np.dtype(
@@ -121,7 +122,7 @@ class _Planner:
         self.n_rows, self.categorical = binned.n_rows, binned.cuts.categorical
         self.cuts = binned.cuts
         self.n_codes = columns["n_codes"].astype(np.int64)
-        self.is_alone = self.categorical & (self.n_codes > 256)
+        self.is_alone = self.categorical & (self.n_codes > MANY_LEVELS)
         self.features = np.zeros(len(columns), FEATURE)
         self.features["n_codes"], self.features["has_missing"] = self.n_codes, columns["has_missing"]
         self.features["group"] = self.features["omitted_code"] = -1
@@ -153,7 +154,7 @@ class _Planner:
     def make_packs(self, features: NDArray[np.int64]) -> list[_Pack]:
         n_codes = self.n_codes.tolist()
         large = features[(self.n_codes[features] > 256) & ~self.is_alone[features]].tolist()
-        small = features[self.n_codes[features] <= 256].tolist()
+        small = features[(self.n_codes[features] <= 256) & ~self.is_alone[features]].tolist()
         bundles = _bundle(small, n_codes, min(self.n_rows // _ROWS_PER_BUNDLE_CODE, 256))
         sizes = {bundle[0]: math.prod(n_codes[member] for member in bundle) for bundle in bundles}
         bundles.sort(key=lambda bundle: -sizes[bundle[0]])

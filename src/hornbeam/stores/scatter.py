@@ -17,7 +17,7 @@ from hornbeam.tree.layout import LANES
 # A pass adds a few slots for a run of rows: few enough that their cells stay in the first-level cache.
 WHOLE_GROUP, BYTES, WORDS = range(3)
 MOST_SLOTS = {WHOLE_GROUP: LANES, BYTES: 7, WORDS: 4}  # bounded by the registers that their addresses take
-# A pass is `PASS_WORDS` integers: its kind, its number of slots, their offsets in a row, and their first cells.
+# A pass is `PASS_WORDS` integers: its kind, how many slots, their offsets in a row, and their first cells.
 PASS_OFFSETS, PASS_CELLS, PASS_WORDS = 2, 2 + LANES, 2 + 2 * LANES
 MOST_BYTES, MOST_WORDS = MOST_SLOTS[BYTES], MOST_SLOTS[WORDS]
 

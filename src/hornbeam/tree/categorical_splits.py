@@ -1,17 +1,24 @@
 """The best set of categories among a block's categorical features.
 
 A feature with very few levels tries each alone. Otherwise levels are sorted by their leaf weight, and runs
-from either end are tried. Up to `MANY_LEVELS` this is XGBoost's search. Beyond it, sorting by such noisy
-weights finds gain in pure noise, so rare levels are left out and the rest are smoothed.
+from either end are tried. Up to `MANY_LEVELS` this is XGBoost's search.
+
+Beyond that, sorting finds gain in pure noise. So the levels' differences are first compared with what noise
+would give them. That says how much Hessian a level needs before half of its difference can be believed: the
+*smoothing*. Levels far short of it are left out, and the others' differences are shrunk to match.
 """
 
 from typing import Any
 
+import numpy as np
+
 from hornbeam.runtime.compiler import inline, kernel, task
-from hornbeam.runtime.intrinsics import lowest_bit
+from hornbeam.runtime.intrinsics import count_ones, lowest_bit
 from hornbeam.runtime.sorting import SORT_SCRATCH, sort_ends, sort_key
 from hornbeam.runtime.spans import I64, clear, part
 from hornbeam.runtime.vectors import (
+    Vector,
+    convert,
     lane_numbers,
     load,
     mask_to_bits,
@@ -19,19 +26,21 @@ from hornbeam.runtime.vectors import (
     maximum,
     minimum,
     splat,
+    sqrt,
     store,
+    sum_lanes,
     where,
+    zip_lanes,
 )
 from hornbeam.tree.gain import leaf_weight
 from hornbeam.tree.layout import LANES
-from hornbeam.tree.scoring import NO_SCORE, beats, load_cells, node_cover, node_weight, score_splits
+from hornbeam.tree.scoring import NO_SCORE, beats, load_cells, node_weight, score_splits
 from hornbeam.tree.state import Growth, histogram_of, lanes_of, penalty_of, searched_node, sums_of
 
 MANY_LEVELS = 64
-# For features with many levels, in rows of average Hessian:
-LEAST_LEVEL_ROWS = 10.0  # to be listed in a split
-SMOOTHING_ROWS = 10.0  # added to a level's Hessian when sorting
-LEAST_SIDE_ROWS = 50.0  # on each side of a split
+_SIGNIFICANCE = 1.0  # standard deviations by which the levels' spread must exceed that of noise
+# The Hessian that a level needs to be listed, as shares of the smoothing and of `min_child_weight`.
+_LEAST_SUPPORT, _LEAST_WEIGHT = 0.1, 0.25
 
 _LEVEL = 0xFFFFFFFF  # the part of a sort key that names the level
 
@@ -44,22 +53,54 @@ def scratch_words(
 
 
 @inline
-def _cell(cells: I64, feature: Any, code: int) -> Any:
+def _cell(cells: I64, feature: Any, code: int) -> Vector:
     return load(cells, 2 * (feature.first_cell + code * feature.step), 2)
 
 
+@inline
+def _believed_cell(
+    growth: Growth, node: int, output: int, feature: Any, key: int, smoothing: float
+) -> Vector:
+    """A level's sums, with its gradient drawn towards what the node's average would give it."""
+    cell = _cell(histogram_of(growth, node, output), feature, (key & _LEVEL) + feature.has_missing)
+    if smoothing == 0:
+        return cell
+    totals, cover = sums_of(growth, node), cell[1] * growth.units[output].h
+    expected = cell[1] * (totals[2 * output] / maximum(totals[2 * output + 1], 1))
+    believed = expected + (cell[0] - expected) * (cover / (abs(cover) + smoothing))
+    return zip_lanes(splat(int(believed), 1), splat(cell[1], 1))
+
+
 @kernel
-def _frequent_levels(growth: Growth, node: int, feature: Any, least_cover: float, levels: I64) -> int:
-    """List the levels whose Hessian for the first output is at least `least_cover`, and count them."""
-    cells, least = histogram_of(growth, node, 0), maximum(int(least_cover / growth.units[0].h), 1)
-    count, stride = 0, 1 if feature.step == LANES else LANES
-    for code in range(0, feature.n_codes, stride):
-        if stride == 1:
-            found = int(_cell(cells, feature, code)[1] >= least)
-        else:
-            found = mask_to_bits(load_cells(cells, feature.first_cell + code)[1] >= least)
-        if code == 0:
-            found &= ~feature.has_missing
+def _estimate_smoothing(growth: Growth, node: int, feature: Any) -> float:
+    """By the method of moments. It is infinite if noise could explain the differences between levels."""
+    spread, n_terms, cover, totals = splat(0.0, LANES), 0, 0.0, sums_of(growth, node)
+    for output in range(growth.n_outputs):
+        cells, units = histogram_of(growth, node, output), growth.units[output]
+        average, squares = totals[2 * output] / maximum(totals[2 * output + 1], 1), splat(0.0, LANES)
+        for code in range(0, feature.n_codes, LANES):
+            g, h = load_cells(cells, feature.first_cell + code)
+            difference = convert(g, np.float64) - convert(h, np.float64) * average
+            squares += where(h > 0, difference * difference / convert(h, np.float64), 0.0)
+            n_terms += count_ones(mask_to_bits(h > 0))
+        spread += squares * (units.g * units.g / (units.h * units.noise))
+        cover += totals[2 * output + 1] * units.h
+    n_free = maximum(n_terms - growth.n_outputs, 1)
+    excess = sum_lanes(spread) - n_free - _SIGNIFICANCE * sqrt(2.0 * n_free)
+    return cover / excess if excess > 0 else np.inf
+
+
+@kernel
+def _supported_levels(growth: Growth, node: int, feature: Any, least_cover: float, levels: I64) -> int:
+    """List the levels with at least this Hessian in an average output, and count them."""
+    count = 0
+    for code in range(0, feature.n_codes, LANES):
+        cover = splat(0.0, LANES)
+        for output in range(growth.n_outputs):
+            h = load_cells(histogram_of(growth, node, output), feature.first_cell + code)[1]
+            cover += convert(h, np.float64) * growth.units[output].h
+        found = mask_to_bits((cover > 0.0) & (cover >= least_cover * growth.n_outputs))
+        found &= ~feature.has_missing if code == 0 else ~0
         while found:
             levels[count] = code + lowest_bit(found) - feature.has_missing
             found &= found - 1
@@ -71,48 +112,51 @@ def _frequent_levels(growth: Growth, node: int, feature: Any, least_cover: float
 def _attach_weights(growth: Growth, node: int, feature: Any, smoothing: float, levels: I64) -> None:
     """Turn levels into sort keys. Several outputs' weights are projected on the node's own."""
     l2, l1, max_step = penalty_of(growth.rules)
+    penalty = (l2, l1, max_step) if smoothing == 0 else (0.0, 0.0, np.inf)
     for position in range(len(levels)):
         order = 0.0
         for output in range(growth.n_outputs):
             units = growth.units[output]
-            cell = _cell(histogram_of(growth, node, output), feature, levels[position] + feature.has_missing)
-            weight = leaf_weight(cell[0] * units.g, cell[1] * units.h, (l2 + smoothing, l1, max_step))
+            cell = _believed_cell(growth, node, output, feature, levels[position], smoothing)
+            weight = leaf_weight(cell[0] * units.g, cell[1] * units.h, penalty)
             order += weight if growth.n_outputs == 1 else weight * node_weight(growth, node, output)
         levels[position] = sort_key(order, levels[position])
 
 
 @kernel
-def _list_tries(
-    growth: Growth, node: int, feature: Any, keys: I64, n_runs: int, tries: I64, stride: int
-) -> None:
-    """Write the left side's sums for each try. `n_runs` of 0 asks for each level alone."""
+def _list_single_levels(growth: Growth, node: int, feature: Any, tries: I64, count: int) -> None:
+    """Write the left side's sums when each level goes right: with missing on the left, then on the right."""
     for output in range(growth.n_outputs):
-        cells, left = histogram_of(growth, node, output), tries[2 * output * stride :]
-        total = load(sums_of(growth, node), 2 * output, 2)
-        if n_runs == 0:  # the level goes right, with missing left and then right
-            missing = _cell(cells, feature, 0) * feature.has_missing
-            for level in range(len(keys)):
-                others = total - _cell(cells, feature, level + feature.has_missing)
-                store(left, 4 * level, others)
-                store(left, 4 * level + 2, others - missing)
-        low = high = splat(0, 2)
-        for run in range(n_runs):  # the lowest go right; then the highest go left
-            low += _cell(cells, feature, (keys[run] & _LEVEL) + feature.has_missing)
-            high += _cell(cells, feature, (keys[len(keys) - 1 - run] & _LEVEL) + feature.has_missing)
-            store(left, 2 * run, total - low)
-            store(left, 2 * (n_runs + run), high)
+        cells, left = histogram_of(growth, node, output), part(tries, output, 2 * (count + LANES))
+        for level in range(count >> 1):
+            others = load(sums_of(growth, node), 2 * output, 2) - _cell(
+                cells, feature, level + feature.has_missing
+            )
+            store(left, 4 * level, others)
+            store(left, 4 * level + 2, others - _cell(cells, feature, 0) * feature.has_missing)
 
 
 @kernel
-def _best_try(
-    growth: Growth, node: int, index: int, tries: I64, count: int, least: float
-) -> tuple[float, int]:
+def _list_runs(
+    growth: Growth, node: int, feature: Any, keys: I64, smoothing: float, tries: I64, count: int
+) -> None:
+    """Write the left side's sums when the lowest levels go right, and then when the highest go left."""
+    for output in range(growth.n_outputs):
+        left = part(tries, output, 2 * (count + LANES))
+        rest, highest = load(sums_of(growth, node), 2 * output, 2), splat(0, 2)
+        for run in range(count >> 1):
+            rest -= _believed_cell(growth, node, output, feature, keys[run], smoothing)
+            highest += _believed_cell(growth, node, output, feature, keys[len(keys) - 1 - run], smoothing)
+            store(left, 2 * run, rest)
+            store(left, count + 2 * run, highest)
+
+
+@kernel
+def _best_try(growth: Growth, node: int, number: int, tries: I64, count: int) -> tuple[float, int]:
     rules, best, best_try = growth.rules, NO_SCORE, 0
-    direction = splat(float(rules.monotone[index]) if len(rules.monotone) else 0.0, LANES)
+    direction = splat(float(rules.monotone[number]) if len(rules.monotone) else 0.0, LANES)
     for first in range(0, count, LANES):
-        scores = score_splits(
-            growth, node, tries[2 * first :], count + LANES, direction, penalty_of(rules), least
-        )
+        scores = score_splits(growth, node, tries[2 * first :], count + LANES, direction)
         scores = where((lane_numbers(LANES) < count - first) & (scores == scores), scores, NO_SCORE)
         top = max_lane(scores)
         if top > best:
@@ -145,37 +189,35 @@ def _search_feature(growth: Growth, node: int, index: int, number: int, scratch:
     rules, feature, candidate = growth.rules, growth.layout.features[number], growth.candidates[index]
     n_levels = feature.n_codes - feature.has_missing
     keys, tries = scratch[SORT_SCRATCH : SORT_SCRATCH + n_levels], scratch[SORT_SCRATCH + n_levels :]
-    each_alone = n_levels < rules.max_cat_to_onehot
-    is_smoothed = n_levels > MANY_LEVELS and not each_alone
-    least, smoothing, n_runs = rules.min_child_weight, 0.0, minimum(n_levels, rules.max_cat_threshold) - 1
-    if is_smoothed:
-        row_cover = node_cover(growth, 0) / (growth.n_outputs * growth.nodes[0].n_rows)
-        least, smoothing = maximum(least, LEAST_SIDE_ROWS * row_cover), SMOOTHING_ROWS * row_cover
-        keys = keys[: _frequent_levels(growth, node, feature, LEAST_LEVEL_ROWS * row_cover, keys)]
-        n_runs = minimum(n_runs, len(keys))
+    each_alone, smoothing = n_levels < rules.max_cat_to_onehot, 0.0
+    n_tries = n_levels if each_alone else minimum(n_levels, rules.max_cat_threshold) - 1
+    if n_levels > MANY_LEVELS and not each_alone:
+        smoothing = _estimate_smoothing(growth, node, feature)
+        if smoothing == np.inf:
+            return
+        least_cover = maximum(_LEAST_SUPPORT * smoothing, _LEAST_WEIGHT * rules.min_child_weight)
+        keys = keys[: _supported_levels(growth, node, feature, least_cover, keys)]
+        n_tries = minimum(n_tries, len(keys))
     else:
         for level in range(n_levels):
             keys[level] = level
     if each_alone:
-        n_runs = 0
-    elif n_runs > 0:
+        _list_single_levels(growth, node, feature, tries, 2 * n_tries)
+    elif n_tries:
         _attach_weights(growth, node, feature, smoothing, keys)
-        sort_ends(keys, n_runs, scratch)
-    else:
-        return
+        sort_ends(keys, n_tries, scratch)
+        _list_runs(growth, node, feature, keys, smoothing, tries, 2 * n_tries)
 
-    count = 2 * (n_levels if each_alone else n_runs)
-    _list_tries(growth, node, feature, keys, n_runs, tries, count + LANES)
-    score, best = _best_try(growth, node, number, tries, count, least)
+    score, best = _best_try(growth, node, number, tries, 2 * n_tries)
     if score == NO_SCORE or not beats(score, number, candidate):
         return
     candidate.score, candidate.feature = score, number
-    n_highest = best - n_runs + 1
+    n_highest = best - n_tries + 1
     if each_alone:
         right, default_left = keys[best >> 1 : (best >> 1) + 1], best & 1 == 0
     elif n_highest <= 0:
         right, default_left = keys[: best + 1], True
-    elif is_smoothed:  # mirrored, so that the short side is the one listed
+    elif n_levels > MANY_LEVELS:  # mirrored, so that the short side is the one listed
         right, default_left = keys[len(keys) - n_highest :], True
     else:
         right, default_left = keys[: n_levels - n_highest], False

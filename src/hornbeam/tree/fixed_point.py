@@ -82,10 +82,16 @@ def _power_of_two(exponent: int) -> float:
     return reinterpret((exponent + 1023) << 52, np.float64)
 
 
+@inline
+def _top(counts: I64) -> int:
+    """Every magnitude is below two to this power."""
+    return (counts[_LARGEST] >> 23) - 126
+
+
 @kernel
 def _scales(counts: I64, n_rows: int) -> tuple[int, int, bool]:
     """The wide and the narrow scale, as exponents, and whether the narrow one is accurate."""
-    top = (counts[_LARGEST] >> 23) - 126  # every magnitude is below 2**top
+    top = _top(counts)
     wide = minimum(62 - bit_length(n_rows) - top, 126)
     total, n_nonzero = 0.0, 0
     for biased in range(1, minimum(top + 127, 255)):
@@ -116,6 +122,7 @@ def choose_units(growth: Growth, surveys: I64, n_rows: int, precision: int) -> b
         wide_h, narrow_h, is_h_accurate = _scales(survey[_HALF:], n_rows)
         is_accurate = is_g_accurate & is_h_accurate & (n_rows >= _LEAST_ROWS)
         units.fits_narrow = (precision == SINGLE) | ((precision == AUTO) & is_accurate)
+        units.largest_g, units.largest_h = _power_of_two(_top(survey)), _power_of_two(_top(survey[_HALF:]))
         units.g = _power_of_two(-(narrow_g if units.fits_narrow else wide_g))
         units.h = _power_of_two(-(narrow_h if units.fits_narrow else wide_h))
     return is_finite

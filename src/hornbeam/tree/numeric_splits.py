@@ -1,7 +1,8 @@
 """The best threshold among a block's numeric features.
 
-Each feature is scanned with missing values on the right and, if the node has any, with them on the left. As in
-XGBoost, equal scores go to missing on the right, then to the lowest threshold there and the highest otherwise.
+Each feature is scanned with missing values on the right and, if the node has any, with them on the left. As
+in XGBoost, equal scores go to missing on the right, and then to the lowest threshold with missing on the
+right or the highest with it on the left.
 """
 
 from collections.abc import Callable
@@ -28,7 +29,7 @@ from hornbeam.runtime.vectors import (
 from hornbeam.tree.gain import pair_score, score_numerator
 from hornbeam.tree.layout import LANES, ROW_WORDS
 from hornbeam.tree.scoring import NO_SCORE, beats, load_cells, score_splits
-from hornbeam.tree.state import Growth, histogram_of, lanes_of, penalty_of, searched_node, sums_of
+from hornbeam.tree.state import Growth, histogram_of, lanes_of, searched_node, sums_of
 
 
 @inline
@@ -86,7 +87,7 @@ def _scan_general(growth: Growth, node: int, index: int, missing_left: bool, wor
     for lane in range(LANES):
         feature = growth.layout.lane_features[index * LANES + lane]
         directions[lane] = rules.monotone[feature] if feature >= 0 and len(rules.monotone) else 0
-    direction, penalty = load(directions, 0, LANES), penalty_of(rules)
+    direction = load(directions, 0, LANES)
     for output in range(growth.n_outputs):
         g, h = _sums_before_first_row(histogram_of(growth, node, output), group, missing_left)
         store(left_sums, ROW_WORDS * output, zip_lanes(g, h))
@@ -96,7 +97,7 @@ def _scan_general(growth: Growth, node: int, index: int, missing_left: bool, wor
         for output in range(growth.n_outputs):
             added = load(histogram_of(growth, node, output), 2 * (group.first_cell + row * LANES), ROW_WORDS)
             store(left_sums, ROW_WORDS * output, load(left_sums, ROW_WORDS * output, ROW_WORDS) + added)
-        score = score_splits(growth, node, left_sums, LANES, direction, penalty, rules.min_child_weight)
+        score = score_splits(growth, node, left_sums, LANES, direction)
         best, best_row = _keep_best(score, row, best, best_row, missing_left)
     return best, best_row
 

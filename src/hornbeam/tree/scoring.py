@@ -64,15 +64,13 @@ def pooled_weight(g: Any, h: Any, penalty: Penalty) -> Any:
 
 
 @inline
-def score_splits(
-    growth: Growth, node: int, left_sums: I64, stride: int, direction: Vector, penalty: Penalty, least: float
-) -> Vector:
-    """The scores of eight splits, or `NO_SCORE` where a child's cover is under `least` or order is broken.
+def score_splits(growth: Growth, node: int, left_sums: I64, stride: int, direction: Vector) -> Vector:
+    """The scores of eight splits, or `NO_SCORE` where a child's cover is too small or order is broken.
 
     Each output's eight left sums start `stride` cells after the last's. `direction` is each split's monotone
     constraint.
     """
-    totals = sums_of(growth, node)
+    totals, penalty, least = sums_of(growth, node), penalty_of(growth.rules), growth.rules.min_child_weight
     score = left_cover = right_cover = splat(0.0, LANES)
     for output in range(growth.n_outputs):
         units, (g, h) = growth.units[output], load_cells(left_sums, output * stride)

@@ -50,7 +50,19 @@ CANDIDATE = np.dtype(
 # The store builds the histogram of `built`. If there is a `derived`, its slot holds their parent's.
 REQUEST = np.dtype([("built", np.int32), ("derived", np.int32)])
 # What one integer step of an output's sums is worth. Both are powers of two.
-UNITS = np.dtype([("g", np.float64), ("h", np.float64), ("fits_narrow", np.int64)])
+UNITS = np.dtype(
+    [
+        ("g", np.float64),
+        ("h", np.float64),
+        ("fits_narrow", np.int64),
+        ("largest_g", np.float64),  # powers of two above every row's magnitude
+        ("largest_h", np.float64),
+        (
+            "noise",
+            np.float64,
+        ),  # squared gradient per unit of Hessian; measured only for many-level categories
+    ]
+)
 
 
 class Rules(Struct):
