@@ -39,6 +39,7 @@ class TreeBooster:
         self._followers: list[tuple[Dataset, F32]] = []
         self._step: GradientStep | None = None
         self._method: Method | None = None
+        self._n_workers = team.size
         self._current_method(team)
         self._gradients = aligned_zeros(2 * margins.size, np.float32).reshape(*margins.shape, 2)
 

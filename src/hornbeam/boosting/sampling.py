@@ -26,4 +26,4 @@ def sampling_chances(gradients: F32, share: float) -> F32:
 
 
 def reweighted(gradients: F32, chances: F32) -> F32:
-    return gradients / np.where(chances > 0, chances, np.float32(1))[:, None]
+    return np.divide(gradients, np.where(chances > 0, chances, 1)[:, None], dtype=np.float32)

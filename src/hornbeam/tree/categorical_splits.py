@@ -38,7 +38,7 @@ from hornbeam.tree.scoring import NO_SCORE, beats, load_cells, node_weight, scor
 from hornbeam.tree.state import Growth, histogram_of, lanes_of, penalty_of, searched_node, sums_of
 
 MANY_LEVELS = 64
-_SIGNIFICANCE = 1.0  # standard deviations by which the levels' spread must exceed that of noise
+_SIGNIFICANCE = 2.0  # standard deviations by which the levels' spread must exceed that of noise
 # The Hessian that a level needs to be listed, as shares of the smoothing and of `min_child_weight`.
 _LEAST_SUPPORT, _LEAST_WEIGHT = 0.1, 0.25
 

@@ -69,8 +69,8 @@ def _fill_root(job: _Moving, index: int, worker: int) -> None:
                 whole_units(pair[1], per_h, np.float32(1)),
             )
             row.node = row.search = 0
-            total_g += np.int64(row.g)
-            total_h += np.int64(row.h)
+            total_g += int(row.g)
+            total_h += int(row.h)
     atomic_add(growth.sums, 0, total_g)
     atomic_add(growth.sums, 1, total_h)
 
