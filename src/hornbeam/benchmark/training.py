@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import importlib
 import statistics
+import sys
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -56,14 +57,26 @@ def measure(workload: Workload, libraries: Sequence[str], settings: Settings) ->
     if "hornbeam" in models:
         TRAINERS["hornbeam"](fit)  # compiles the kernels
 
-    def train_next(library: str) -> Fitted:
+    failed = set()
+
+    def train_next(library: str) -> Fitted | None:
         params = workload.params(settings.threads, seed=len(models[library]))
-        models[library].append(TRAINERS[library](dataclasses.replace(fit, params=params)))
+        try:
+            models[library].append(TRAINERS[library](dataclasses.replace(fit, params=params)))
+        except Exception as error:
+            if library == "hornbeam":
+                raise
+            if library not in failed:
+                print(f"{library} failed on {workload.name}: {str(error).strip()}", file=sys.stderr)
+            failed.add(library)
+            return None
         return models[library][-1]
 
     if workload.is_sampled and settings.repeats > 1:
         settings = dataclasses.replace(settings, repeats=max(settings.repeats, _FEWEST_SEEDS))
     timings = race({library: functools.partial(train_next, library) for library in models}, settings)
+    for library in failed:
+        del models[library], timings[library]
     metric, scores = "", {}
     for library, fitted in models.items():
         distinct = fitted if workload.is_sampled else fitted[:1]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from hornbeam.runtime.compiler import inline, kernel
-from hornbeam.runtime.intrinsics import prefetch
+from hornbeam.runtime.intrinsics import count_ones, lowest_bit, prefetch
 from hornbeam.runtime.spans import F32, I64, U32, clear, copy, part, view
 from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.vectors import (
@@ -31,12 +31,11 @@ from hornbeam.stores.plan import SCRATCH_CELLS
 from hornbeam.stores.routing import Routing, run_of, shard_rows
 from hornbeam.stores.scatter import (
     BYTES,
-    MOST_BYTES,
-    MOST_WORDS,
+    MOST_ASSORTED,
+    NEIGHBOURS,
     PASS_CELLS,
     PASS_OFFSETS,
     PASS_WORDS,
-    WHOLE_GROUP,
     WORDS,
     add_narrow_pass,
     add_wide_pass,
@@ -46,12 +45,13 @@ from hornbeam.tree.fixed_point import whole_units
 from hornbeam.tree.layout import LANES, ROW_WORDS
 
 _BLOCK = 1024
-_CHUNK = 64  # rows between bursts of prefetches
+_BURST = 12  # rows prefetched at a time
+_CLOSE_BYTES = 24  # rows this close on average are fetched by the processor itself
 _NARROW_LIMIT = 0.999 * 2.0**31  # the margin covers rounding in the float32 sums compared with it
 _MOST_PASSES = 32
 
 # A worker's buffers, in words.
-_PAIRS, _VALUES, _ROWS, _PASSES = 0, _BLOCK, 3 * _BLOCK, 4 * _BLOCK
+_PAIRS, _VALUES, _OFFSETS, _ROWS, _PASSES = 0, _BLOCK, 3 * _BLOCK, 4 * _BLOCK, 5 * _BLOCK
 _NARROW = _PASSES + _MOST_PASSES * PASS_WORDS
 BUFFER_WORDS = _NARROW + SCRATCH_CELLS
 
@@ -75,38 +75,33 @@ def _is_needed(job: Summing, slot: Any) -> bool:
 
 
 @kernel
-def _plan_passes(job: Summing, tile: Any, passes: I64, pending: I64) -> int:
-    """Fill `passes` for the tile's needed slots, and return how many there are."""
-    slots, n_passes = job.tiles.plan.slots[tile.first_slot : tile.first_slot + tile.n_slots], 0
-    for width in range(1, 3):
-        n_pending = 0
-        for position in range(len(slots)):
-            if slots[position].width == width and _is_needed(job, slots[position]):
-                pending[n_pending] = position
-                n_pending += 1
-                ends_group = width == 1 and slots[position].cell % LANES == LANES - 1
-                if ends_group and n_pending >= LANES and pending[n_pending - LANES] == position - LANES + 1:
-                    n_pending -= LANES
-                    plan, first = part(passes, n_passes, PASS_WORDS), slots[position - LANES + 1]
-                    plan[0], plan[1], plan[PASS_OFFSETS], plan[PASS_CELLS] = (
-                        WHOLE_GROUP,
-                        LANES,
-                        first.offset,
-                        first.cell,
-                    )
-                    n_passes += 1
-        most = MOST_BYTES if width == 1 else MOST_WORDS
-        count = (n_pending + most - 1) // most
-        for turn in range(count):
-            plan, chosen = (
-                part(passes, n_passes, PASS_WORDS),
-                pending[n_pending * turn // count : n_pending * (turn + 1) // count],
-            )
-            plan[0], plan[1] = BYTES if width == 1 else WORDS, len(chosen)
-            for i in range(len(chosen)):
-                plan[PASS_OFFSETS + i], plan[PASS_CELLS + i] = slots[chosen[i]].offset, slots[chosen[i]].cell
-            n_passes += 1
-    return n_passes
+def _plan_passes(job: Summing, tile: Any, passes: I64) -> int:
+    """Fill `passes` for the tile's needed slots, and return how many words that took."""
+    slots, n_words, start = job.tiles.plan.slots[tile.first_slot : tile.first_slot + tile.n_slots], 0, 0
+    unfilled = passes[:0]  # a pass of assorted slots that has room for more
+    while start < len(slots):
+        stop, needed = start, 0
+        while stop < len(slots) and slots[stop].cell == slots[start].cell + stop - start and stop < start + LANES:
+            needed |= _is_needed(job, slots[stop]) << (stop - start)
+            stop += 1
+        kind = WORDS if slots[start].width == 2 else BYTES
+        if kind == BYTES and count_ones(needed) > 0.7 * (stop - start):
+            kind, needed = NEIGHBOURS, 1
+        while needed:
+            if kind == NEIGHBOURS or len(unfilled) == 0 or unfilled[0] != kind or unfilled[1] == MOST_ASSORTED:
+                plan = passes[n_words : n_words + PASS_WORDS]
+                plan[0], plan[1] = kind, 0
+                n_words += PASS_WORDS
+                unfilled = unfilled if kind == NEIGHBOURS else plan
+            else:
+                plan = unfilled
+            slot = slots[start + lowest_bit(needed)]
+            plan[PASS_OFFSETS + plan[1]] = slot.offset
+            plan[PASS_CELLS + plan[1]] = 0 if kind == WORDS else slot.cell
+            plan[1] += stop - start if kind == NEIGHBOURS else 1
+            needed &= needed - 1
+        start = stop
+    return n_words
 
 
 @kernel
@@ -169,28 +164,25 @@ def _flush(narrow: I64, wide: I64, is_fresh: bool) -> None:
 
 @kernel
 def _add_slots(
-    job: Summing, tile: Any, passes: I64, rows: U32, coming: U32, pairs: I64, values: I64, cells: I64
+    job: Summing, tile: Any, passes: I64, offsets: I64, coming: U32, pairs: I64, values: I64, cells: I64
 ) -> None:
     """Add a block and meanwhile fetch the next: below the root, waiting costs as much as adding."""
-    slot_bytes, stride, is_narrow = (
-        job.tiles.slot_bytes[tile.start :],
-        tile.stride,
-        len(cells) == tile.n_cells,
-    )
+    slot_bytes, stride, is_narrow = job.tiles.slot_bytes[tile.start :], tile.stride, len(cells) == tile.n_cells
     n_passes, fetched = len(passes) // PASS_WORDS, 0
-    burst = _CHUNK // maximum(n_passes, 1) + 1
+    chunk_rows = _BURST * n_passes if len(coming) else _BLOCK
     for turn in range(n_passes):
         plan = part(passes, turn, PASS_WORDS)
-        for start in range(0, len(rows), _CHUNK):
-            for i in range(fetched, minimum(fetched + burst, len(coming))):
+        for start in range(0, len(offsets), chunk_rows):
+            chunk = offsets[start : minimum(start + chunk_rows, len(offsets))]
+            stop = (turn * len(offsets) + start + len(chunk)) // n_passes
+            for i in range(fetched, minimum(stop, len(coming))):
                 prefetch(slot_bytes, coming[i] * stride)
                 prefetch(pairs, coming[i])
-            fetched += burst
-            chunk = rows[start : minimum(start + _CHUNK, len(rows))]
+            fetched = stop
             if is_narrow:
-                add_narrow_pass(cells, slot_bytes, stride, chunk, values[start:], plan)
+                add_narrow_pass(cells, slot_bytes, chunk, values[start:], plan)
             else:
-                add_wide_pass(cells, slot_bytes, stride, chunk, values[2 * start :], plan)
+                add_wide_pass(cells, slot_bytes, chunk, values[2 * start :], plan)
 
 
 @kernel
@@ -231,8 +223,8 @@ def sum_rows(
     units, n_rows = routing.growth.units[output], routing.codes.n_rows
     scales = convert(zip_lanes(splat(1.0 / units.g, 8), splat(1.0 / units.h, 8)), np.float32)
     all_pairs = part(view(job.gradients, np.int64), job.gradient_start + output, n_rows)
-    gathered, values, passes = buffers[_PAIRS:_VALUES], buffers[_VALUES:_ROWS], buffers[_PASSES:_NARROW]
-    passes = passes[: PASS_WORDS * (_plan_passes(job, tile, passes, values) if tile.stride else 0)]
+    gathered, values, passes = buffers[_PAIRS:_VALUES], buffers[_VALUES:_OFFSETS], buffers[_PASSES:_NARROW]
+    passes = passes[: _plan_passes(job, tile, passes) if tile.stride else 0]
     is_worth_flushing = (stop - start) * tile.cost > tile.n_cells
     may_be_narrow = units.fits_narrow and is_worth_flushing and 0 < tile.n_cells <= SCRATCH_CELLS
     narrow = buffers[_NARROW : _NARROW + tile.n_cells * may_be_narrow]
@@ -266,7 +258,11 @@ def sum_rows(
         if node == 0:
             total += _block_total(values[: padded if is_narrow else 2 * padded], is_narrow)
         if tile.stride:
-            _add_slots(job, tile, passes, rows, coming, all_pairs, values, narrow if is_narrow else wide)
+            offsets, stride = buffers[_OFFSETS : _OFFSETS + len(rows)], tile.stride
+            for i in range(len(rows)):
+                offsets[i] = rows[i] * (stride & 0xFF)
+            is_close = len(coming) > 0 and (coming[len(coming) - 1] - coming[0]) * stride < _CLOSE_BYTES * len(coming)
+            _add_slots(job, tile, passes, offsets, coming[:0] if is_close else coming, all_pairs, values, narrow if is_narrow else wide)
         else:
             _add_lists(job, tile, rows, values, narrow if is_narrow else wide)
     if held:

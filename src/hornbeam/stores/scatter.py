@@ -1,6 +1,8 @@
 """The innermost loop of training: adding each row's gradients to the cells that its slots name.
 
-It is generated as LLVM IR because it must be unrolled over the slots, for each number of them.
+A *pass* adds a few slots for a run of rows: few enough that their cells stay in the first-level cache. It is
+generated as LLVM IR, unrolled over the slots for each number of them. Each variant is a function of its own,
+because inlined they compete for registers. Passes are the one thing that bounds checking does not see into.
 """
 
 from collections.abc import Callable
@@ -11,77 +13,79 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from hornbeam.runtime.spans import element_pointer, int64
+from hornbeam.runtime.spans import int64
+from hornbeam.runtime.vectors import call_llvm, int32
 from hornbeam.tree.layout import LANES
 
-# A pass adds a few slots for a run of rows: few enough that their cells stay in the first-level cache.
-WHOLE_GROUP, BYTES, WORDS = range(3)
-MOST_SLOTS = {WHOLE_GROUP: LANES, BYTES: 7, WORDS: 4}  # bounded by the registers that their addresses take
+# Kinds of pass: neighbouring one-byte slots of one group, any one-byte slots, and any two-byte slots.
+NEIGHBOURS, BYTES, WORDS = range(3)
+MOST_ASSORTED = 4  # bounded by the registers that their addresses take
+_MOST_SLOTS = {NEIGHBOURS: LANES, BYTES: MOST_ASSORTED, WORDS: MOST_ASSORTED}
 # A pass is `PASS_WORDS` integers: its kind, how many slots, their offsets in a row, and their first cells.
-PASS_OFFSETS, PASS_CELLS, PASS_WORDS = 2, 2 + LANES, 2 + 2 * LANES
-MOST_BYTES, MOST_WORDS = MOST_SLOTS[BYTES], MOST_SLOTS[WORDS]
+PASS_OFFSETS, PASS_CELLS, PASS_WORDS = 2, 6, 10
+_AHEAD = 16  # rows: so many offsets past a run's end must be readable
+
+_byte = ir.IntType(8)
+_VARIANTS = [(kind, count) for kind, most in _MOST_SLOTS.items() for count in range(1, most + 1)]
 
 
-def _addressing(context: Any, builder: Any, kind: int, count: int, plan: Any) -> list[tuple[Any, Any]]:
-    """Each slot's offset in the row and its first cell."""
-
-    def read(word: int) -> Any:
-        return builder.load(element_pointer(context, builder, plan, int64(word)))
-
-    if kind == WHOLE_GROUP:
-        offset, cell = read(PASS_OFFSETS), read(PASS_CELLS)
-        return [(builder.add(offset, int64(lane)), builder.add(cell, int64(lane))) for lane in range(count)]
-    return [
-        (read(PASS_OFFSETS + slot), read(PASS_CELLS + slot) if kind == BYTES else int64(0))
-        for slot in range(count)
-    ]
-
-
-def _emit_pass(context: Any, builder: Any, kind: int, count: int, words: int, args: Any) -> None:
-    cells, slot_bytes, stride, rows, values, plan = args
+def _define_variant(module: Any, kind: int, count: int, words: int) -> Any:
+    name = f"hornbeam_pass_{kind}_{count}_{words}"
+    if name in module.globals:
+        return module.globals[name]
+    arguments = [int64.as_pointer(), _byte.as_pointer(), *[int64.as_pointer()] * 3, int64]
+    function = ir.Function(module, ir.FunctionType(ir.VoidType(), arguments), name)
+    function.linkage = "internal"
+    function.attributes.add("noinline")
+    function.attributes.add("optsize")
+    builder = ir.IRBuilder(function.append_basic_block())
+    cells, slot_bytes, offsets, values, plan, n_rows = function.args
     value_type = int64 if words == 1 else ir.VectorType(int64, words)
-    code_type, step = (ir.IntType(16), 1) if kind == WORDS else (ir.IntType(8), LANES)
+    cells, values = (builder.bitcast(each, value_type.as_pointer()) for each in (cells, values))
+    code_type, step = (ir.IntType(16), 1) if kind == WORDS else (_byte, LANES)
 
-    def pointer(span: Any, index: Any, to: Any, length: int) -> Any:
-        return builder.bitcast(element_pointer(context, builder, span, index, int64(length)), to.as_pointer())
+    def planned(base: Any, word: int) -> Any:
+        return builder.gep(base, [builder.load(builder.gep(plan, [int64(word)]))])
 
-    slots = _addressing(context, builder, kind, count, plan)
-    with cgutils.for_range(builder, builder.extract_value(rows, 1)) as loop:
-        row = builder.zext(builder.load(element_pointer(context, builder, rows, loop.index)), int64)
-        row_start = builder.mul(row, stride)
-        value = builder.load(
-            pointer(values, builder.mul(loop.index, int64(words)), value_type, words), align=8
-        )
-        for offset, first_cell in slots:
-            code = builder.load(
-                pointer(slot_bytes, builder.add(row_start, offset), code_type, code_type.width // 8), align=1
-            )
-            cell = builder.add(first_cell, builder.mul(builder.zext(code, int64), int64(step)))
-            target = pointer(cells, builder.mul(cell, int64(words)), value_type, words)
-            builder.store(builder.add(builder.load(target, align=8), value), target, align=8)
+    # For each slot: where its codes and its cells start, and a constant to add to both.
+    slots = [
+        (planned(slot_bytes, PASS_OFFSETS + own), planned(cells, PASS_CELLS + own), int64(slot - own))
+        for slot in range(count)
+        for own in [0 if kind == NEIGHBOURS else slot]
+    ]
+    with cgutils.for_range(builder, n_rows) as loop:
+        later = builder.load(builder.gep(offsets, [builder.add(loop.index, int64(_AHEAD))]))
+        into_first_level = [builder.gep(slots[0][0], [later]), int32(0), int32(3), int32(1)]
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), into_first_level)
+        offset = builder.load(builder.gep(offsets, [loop.index]))
+        value = builder.load(builder.gep(values, [loop.index]), align=8)
+        for codes, first_cell, lane in slots:
+            place = builder.bitcast(builder.gep(builder.gep(codes, [offset]), [lane]), code_type.as_pointer())
+            code = builder.zext(builder.load(place, align=1), int64)
+            cell = builder.gep(builder.gep(first_cell, [builder.mul(code, int64(step))]), [lane])
+            builder.store(builder.add(builder.load(cell, align=8), value), cell, align=8)
+    builder.ret_void()
+    return function
 
 
 def _make_pass(words: int) -> Callable[..., None]:
     @intrinsic
-    def add_pass(
-        typing: Any, cells: Any, slot_bytes: Any, stride: Any, rows: Any, values: Any, plan: Any
-    ) -> Any:
+    def add_pass(typing: Any, cells: Any, slot_bytes: Any, offsets: Any, values: Any, plan: Any) -> Any:
+        """`offsets` says where each row starts in `slot_bytes`."""
+
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-            kind, count = (
-                builder.load(element_pointer(context, builder, args[-1], int64(word))) for word in (0, 1)
-            )
+            arguments = [*(builder.extract_value(span, 0) for span in args), builder.extract_value(args[2], 1)]
+            kind, count = (builder.load(builder.gep(arguments[4], [int64(word)])) for word in (0, 1))
             done = builder.append_basic_block()
-            choice = builder.switch(builder.add(builder.mul(kind, int64(16)), count), done)
-            for each_kind, most in MOST_SLOTS.items():
-                for each_count in [most] if each_kind == WHOLE_GROUP else range(1, most + 1):
-                    case = builder.append_basic_block()
-                    choice.add_case(int64(16 * each_kind + each_count), case)
-                    builder.position_at_end(case)
-                    _emit_pass(context, builder, each_kind, each_count, words, args)
-                    builder.branch(done)
+            choice = builder.switch(builder.add(builder.mul(kind, int64(LANES)), count), done)
+            for each_kind, each_count in _VARIANTS:
+                builder.position_at_end(builder.append_basic_block())
+                choice.add_case(int64(each_kind * LANES + each_count), builder.block)
+                builder.call(_define_variant(builder.module, each_kind, each_count, words), arguments)
+                builder.branch(done)
             builder.position_at_end(done)
 
-        return types.void(cells, slot_bytes, types.int64, rows, values, plan), generate
+        return types.void(cells, slot_bytes, offsets, values, plan), generate
 
     return add_pass
 
