@@ -6,7 +6,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from hornbeam.runtime.compiler import has_cpu_feature
+from hornbeam.runtime.machine_code import has_cpu_feature
 from hornbeam.runtime.spans import element_pointer, int64
 from hornbeam.runtime.vectors import VectorType, call_llvm, int32, shuffle_lanes, vector_pointer
 

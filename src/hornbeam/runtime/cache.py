@@ -14,7 +14,8 @@ from pathlib import Path
 
 import llvmlite
 import numba
-from numba.core.registry import cpu_target
+
+from hornbeam.runtime.machine_code import target
 
 _DIGEST_SIZE = 16
 
@@ -31,8 +32,7 @@ _SOURCES = _digest(
 
 @functools.cache
 def cache_folder() -> Path:
-    target = cpu_target.target_context.codegen().magic_tuple()
-    setting = (sys.version, numba.__version__, llvmlite.__version__, target, numba.config.BOUNDSCHECK)
+    setting = (sys.version, numba.__version__, llvmlite.__version__, target(), numba.config.BOUNDSCHECK)
     root = os.environ.get("HORNBEAM_CACHE_DIR")
     if not root:
         import platformdirs

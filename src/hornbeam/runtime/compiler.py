@@ -7,30 +7,24 @@ kernels call. Neither can allocate, and neither uses fast-math, so results are t
 
 import ctypes
 import functools
-import pickle
+import hashlib
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from numba import types
-from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import CPUDispatcher, cpu_target
+from numba.core.typing.templates import AbstractTemplate
+from numba.core.registry import cpu_target
 
 from hornbeam.config import get_config
-from hornbeam.runtime import cache
+from hornbeam.runtime import cache, machine_code
 from hornbeam.runtime.spans import widened
 from hornbeam.runtime.structs import StructType
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_OPTIONS = {"nopython": True, "_nrt": False, "error_model": "numpy"}
 _ENTRY_POINT = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
-
-
-def has_cpu_feature(name: str) -> bool:
-    """Whether the compiler's target has an LLVM feature such as `avx512f`."""
-    return f"+{name}" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 
 
 def _name_variant(function: Any) -> None:
@@ -44,26 +38,45 @@ def _name_variant(function: Any) -> None:
         function.__qualname__ += f"[{','.join(names)}]"
 
 
-class _Kernel(CPUDispatcher):
-    def get_call_template(self, args: Any, keywords: Any) -> Any:
-        # Numba would compile a copy for each constant argument and each width of integer.
-        return super().get_call_template([widened(types.unliteral(arg)) for arg in args], keywords)
+class _Kernel:
+    """What Numba sees of a helper: a function type that lowers the helper for each call's argument types."""
 
+    def __init__(self, function: Callable[..., Any], always_inline: bool) -> None:
+        _name_variant(function)
+        functools.update_wrapper(self, function)
+        self._function, self._always_inline = function, always_inline
+        self._lowered: dict[tuple[Any, ...], Any] = {}
 
-def _helper(function: Function, **options: bool) -> Function:
-    _name_variant(function)
-    wrapperless = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, _Kernel(function, targetoptions={**_OPTIONS, **wrapperless, **options}))
+    def __call__(self, *args: Any) -> Any:
+        raise TypeError(f"{self._function.__qualname__} can only be called from a task or a kernel")
+
+    def _signature_for(self, arguments: tuple[Any, ...]) -> Any:
+        # One copy serves every constant and every width of integer.
+        arguments = tuple(widened(types.unliteral(each)) for each in arguments)
+        if arguments not in self._lowered:
+            self._lowered[arguments] = machine_code.lower(self._function, arguments, None, self._always_inline)
+        return self._lowered[arguments].signature
+
+    def _emit_call(self, context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lowered = self._lowered[signature.args]
+        context.add_linking_libs([lowered.library])
+        return context.call_internal(builder, lowered.fndesc, signature, args)
+
+    @functools.cached_property
+    def _numba_type_(self) -> Any:
+        members = {"key": self, "generic": lambda _, arguments, keywords: self._signature_for(arguments)}
+        cpu_target.target_context.insert_func_defn([(self._emit_call, self, (types.VarArg(types.Any),))])
+        return types.Function(type("KernelTemplate", (AbstractTemplate,), members))
 
 
 def kernel(function: Function) -> Function:
     """A helper for tasks, compiled once for each set of argument types. Python cannot call it."""
-    return _helper(function)
+    return cast(Function, _Kernel(function, always_inline=False))
 
 
 def inline(function: Function) -> Function:
     """A `kernel` that is always inlined: for formulas and the bodies of hot loops."""
-    return _helper(function, forceinline=True)
+    return cast(Function, _Kernel(function, always_inline=True))
 
 
 @functools.cache
@@ -83,16 +96,20 @@ class Task:
         self.function = function
         self.name = f"{function.__module__}.{function.__qualname__}"
         self.job_class = function.__annotations__[function.__code__.co_varnames[0]]
-        self._library: Any = None  # owns the machine code
 
     @functools.cached_property
     def address(self) -> int:
         """Where the machine code starts. The first use compiles or loads it."""
         with global_compiler_lock:
-            if self._library is None:
+            if "address" not in vars(self):  # another thread may have been first
                 is_hashed = self.function.__module__.count(".") > 1 and self.name.startswith("hornbeam.")
-                self._symbol, self._library = self._load_or_compile() if is_hashed else self._compile()
-            return self._library.get_pointer_to_function(self._symbol)
+                code = self._load_or_compile() if is_hashed else self._compile()
+                vars(self)["address"] = machine_code.link(code, self._symbol)
+            return vars(self)["address"]
+
+    @property
+    def _symbol(self) -> str:
+        return "hornbeam_" + hashlib.sha256(self.name.encode()).hexdigest()[:32]
 
     @functools.cached_property
     def _entry_point(self) -> Any:
@@ -107,28 +124,25 @@ class Task:
         if type(job) is not self.job_class:
             raise TypeError(f"{self.name} takes a {self.job_class.__name__}, not a {type(job).__name__}")
 
-    def _compile(self) -> tuple[str, Any]:
-        arguments = (StructType(self.job_class), types.int64, types.int64)
-        callback = CFunc(self.function, (arguments, types.void), locals={}, options=dict(_OPTIONS))
-        cpu_target.target_context.refresh()
-        result = callback._compile_uncached()
-        result.library.finalize()
-        return result.fndesc.llvm_cfunc_wrapper_name, result.library
+    def llvm_module(self) -> Any:
+        """The optimised IR."""
+        with global_compiler_lock:
+            arguments = (StructType(self.job_class), types.int64, types.int64)
+            return machine_code.optimise(machine_code.lower(self.function, arguments, types.void), self._symbol)
 
-    def _load_or_compile(self) -> tuple[str, Any]:
-        entry = cache.read_entry(self.name)
-        if entry is None:
+    def _compile(self) -> bytes:
+        return machine_code.assemble(self.llvm_module())
+
+    def _load_or_compile(self) -> bytes:
+        code = cache.read_entry(self.name)
+        if code is None:
             _announce_compilation()
             with cache.entry_lock(self.name):
-                entry = cache.read_entry(self.name)
-                if entry is None:
-                    symbol, library = self._compile()
-                    cache.write_entry(
-                        self.name, pickle.dumps((symbol, library.serialize_using_object_code()))
-                    )
-                    return symbol, library
-        symbol, state = pickle.loads(entry)
-        return symbol, cpu_target.target_context.codegen().unserialize_library(state)
+                code = cache.read_entry(self.name)
+                if code is None:
+                    code = self._compile()
+                    cache.write_entry(self.name, code)
+        return code
 
 
 def task(function: Callable[[Any, int, int], None]) -> Task:
