@@ -24,6 +24,7 @@ COLUMN = np.dtype(
         ("absent_code", np.int32),  # of the rows that a sparse column leaves out
     ]
 )
+DATA_PADDING = 64  # bytes after the last column, so that any code can start a vector
 
 
 class Codes(Struct):

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hornbeam.data.balance import Division, balance
-from hornbeam.data.binned import COLUMN, BinnedTable, Codes
+from hornbeam.data.binned import COLUMN, DATA_PADDING, BinnedTable, Codes
 from hornbeam.data.cuts import Cuts, closing_cuts, ragged_positions, starts_of
-from hornbeam.data.encode import BLOCK, Encoding, encode
+from hornbeam.data.encode import SCRATCH_LENGTH, Encoding, encode
 from hornbeam.data.quantiles import Findings, QuantileFinder
 from hornbeam.data.table import DenseTable, Table
 from hornbeam.data.waves import Wave, read_waves
@@ -30,11 +30,11 @@ class _CodeWriter:
     def __init__(self, table: Table, expected_widths: I64, team: Team) -> None:
         self._table, self._team = table, team
         self._columns = np.zeros(table.n_columns, COLUMN)
-        is_dense = isinstance(table, DenseTable)
-        self._data = np.zeros(_padded(expected_widths * table.n_rows).sum() if is_dense else 0, np.uint8)
+        size = _padded(expected_widths * table.n_rows).sum() if isinstance(table, DenseTable) else 0
+        self._data = np.zeros(size + DATA_PADDING, np.uint8)
         self._used = 0
         self._rows = EMPTY
-        self._scratch = lazy_zeros(team.size * BLOCK, np.int32)
+        self._scratch = lazy_zeros(team.size * SCRATCH_LENGTH, np.int32)
 
     def _lay_out(self, wave: Wave, n_bins: I64, has_missing: NDArray[np.int32]) -> NDArray[Any]:
         columns = self._columns[wave.first : wave.first + len(n_bins)]
@@ -51,9 +51,9 @@ class _CodeWriter:
             self._rows = wave.rows[np.repeat(is_sparse, lengths)]
         offsets = self._used + starts_of(_padded(columns["count"] * columns["width"]))
         columns["offset"] = offsets[:-1]
-        if offsets[-1] > len(self._data):
+        if offsets[-1] + DATA_PADDING > len(self._data):
             still_to_come = (len(self._columns) - wave.first - len(columns)) * _padded(wave.n_rows)
-            larger = np.zeros(offsets[-1] + 2 * still_to_come, np.uint8)
+            larger = np.zeros(offsets[-1] + 2 * still_to_come + DATA_PADDING, np.uint8)
             larger[: self._used] = self._data[: self._used]
             self._data = larger
         self._used = offsets[-1]

@@ -8,11 +8,17 @@ from hornbeam.data.balance import Pieces
 from hornbeam.data.binned import COLUMN
 from hornbeam.data.waves import Wave
 from hornbeam.runtime.compiler import inline, kernel, task
-from hornbeam.runtime.spans import F32, I32, I64, U8, part, view
+from hornbeam.runtime.intrinsics import bit_length
+from hornbeam.runtime.lookups import look_up
+from hornbeam.runtime.spans import F32, I32, I64, U8, copy, part, view
 from hornbeam.runtime.structs import Struct
-from hornbeam.runtime.vectors import minimum, where
+from hornbeam.runtime.vectors import load, maximum, minimum, reinterpret, splat, store, where
 
-BLOCK = 512
+_BLOCK = 1024
+_STRIP = 64
+_TREE_LEVELS = 9
+# A worker's scratch: a block's codes, its values if they need padding, and the search tree.
+SCRATCH_LENGTH = 2 * _BLOCK + (2 << _TREE_LEVELS)
 
 
 class Encoding(Struct):
@@ -29,31 +35,55 @@ class Encoding(Struct):
 
 
 @kernel
-def _find_bins(cuts: F32, values: F32, bins: I32) -> None:
-    """Count the cuts at or below each value. The searches advance in step, so no branch is mispredicted."""
-    for i in range(len(values)):
-        bins[i] = 0
-    remaining = len(cuts) + 1
-    while remaining > 1:
-        half = remaining >> 1
-        for i in range(len(values)):
-            bins[i] += where(cuts[bins[i] + half - 1] <= values[i], half, 0)
-        remaining -= half
+def _plant_tree(cuts: F32, tree: F32) -> None:
+    """Lay out the top of a binary search over `cuts` level by level."""
+    levels = bit_length(len(cuts))
+    for level in range(minimum(levels, _TREE_LEVELS)):
+        for node in range(1 << level):
+            rank = ((2 * node + 1) << (levels - level - 1)) - 1
+            tree[(1 << level) + node] = cuts[rank] if rank < len(cuts) else np.nan
 
 
 @kernel
-def _find_codes(job: Encoding, index: int, values: F32, codes: I32) -> None:
-    column = job.columns[index]
-    first_code = column.has_missing
-    last_bin = column.n_codes - first_code - 1
+def _find_bins(cuts: F32, tree: F32, strips: F32, count: int, bins: I32) -> None:
+    """Count the cuts at or below each value. All searches advance in step, the first levels in registers."""
+    levels = bit_length(len(cuts))
+    for start in range(0, count, _STRIP):
+        strip, nodes = load(strips, start, _STRIP), splat(np.int32(0), _STRIP)
+        for level in range(minimum(levels, _TREE_LEVELS)):
+            cut = reinterpret(look_up(view(tree, np.int32), 1 << level, level, nodes), np.float32)
+            nodes = where(strip >= cut, nodes + nodes + 1, nodes + nodes)
+        store(bins, start, nodes << maximum(levels - _TREE_LEVELS, 0))
+    for level in range(_TREE_LEVELS, levels):
+        half = 1 << (levels - level - 1)
+        for i in range(count):
+            rank = minimum(bins[i] + half, len(cuts))
+            bins[i] = where(cuts[rank - 1] <= strips[i], rank, bins[i])
+
+
+@kernel
+def _find_codes(job: Encoding, index: int, cuts: F32, values: F32, scratch: I32) -> I32:
+    """The codes of at most `_BLOCK` values."""
+    first_code, codes = job.columns[index].has_missing, scratch[: len(values)]
     if job.categorical[index]:
+        last_bin = job.columns[index].n_codes - first_code - 1
         for i in range(len(values)):
             codes[i] = where((values[i] >= 0) & (values[i] < last_bin), np.int32(values[i]), last_bin)
     else:
-        _find_bins(job.cuts[job.cut_starts[index] : job.cut_starts[index] + last_bin], values, codes)
+        floats = view(scratch, np.float32)
+        if len(values) % _STRIP:  # whole strips are read
+            copy(values, floats[_BLOCK:])
+        _find_bins(
+            cuts,
+            floats[2 * _BLOCK :],
+            floats[_BLOCK:] if len(values) % _STRIP else values,
+            len(values),
+            scratch,
+        )
     if first_code:
         for i in range(len(values)):
             codes[i] = where(values[i] == values[i], codes[i] + 1, 0)
+    return codes
 
 
 @inline
@@ -68,17 +98,20 @@ def _write(target: Any, start: int, rows: I32, codes: I32) -> None:
 
 @task
 def encode(job: Encoding, index: int, worker: int) -> None:
-    wave, scratch = job.wave, part(job.scratch, worker, BLOCK)
+    wave, scratch = job.wave, part(job.scratch, worker, SCRATCH_LENGTH)
     for position in range(job.task_starts[index], job.task_starts[index + 1]):
         piece = job.pieces[position]
         column = job.columns[piece.column]
         target = job.data[column.offset :]
+        n_cuts = 0 if job.categorical[piece.column] else column.n_codes - column.has_missing - 1
+        cuts = job.cuts[job.cut_starts[piece.column] : job.cut_starts[piece.column] + n_cuts]
+        _plant_tree(cuts, view(scratch, np.float32)[2 * _BLOCK :])
         if piece.start == 0 and column.row_start >= 0 and wave.absent[piece.column] == 0:
-            _find_codes(job, piece.column, job.zero, scratch)
-            column.absent_code = scratch[0]
-        for start in range(piece.start, piece.stop, BLOCK):
-            cell, codes = wave.starts[piece.column] + start, scratch[: minimum(BLOCK, piece.stop - start)]
-            _find_codes(job, piece.column, wave.values[cell : cell + len(codes)], codes)
+            column.absent_code = _find_codes(job, piece.column, cuts, job.zero, scratch)[0]
+        for start in range(piece.start, piece.stop, _BLOCK):
+            cell = wave.starts[piece.column] + start
+            values = wave.values[cell : cell + minimum(_BLOCK, piece.stop - start)]
+            codes = _find_codes(job, piece.column, cuts, values, scratch)
             # A sparse column that is stored in full is spread over its rows.
             rows = wave.rows[cell:] if wave.is_sparse and column.row_start < 0 else wave.rows[:0]
             if column.width == 1:

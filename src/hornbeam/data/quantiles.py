@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from hornbeam.data.balance import Division, Pieces
 from hornbeam.data.cuts import ragged_positions, starts_of
 from hornbeam.data.summary import (
-    BLOCK,
     IGNORED,
     Summaries,
     Tallies,
@@ -22,17 +21,29 @@ from hornbeam.data.summary import (
     collect_leaves,
     count_block,
     empty_tallies,
+    key_of,
     make_summaries,
     refine_or_cut,
     value_of,
 )
 from hornbeam.data.waves import Wave
 from hornbeam.runtime.compiler import kernel, task
+from hornbeam.runtime.intrinsics import count_ones
 from hornbeam.runtime.spans import F32, I64, U32, lazy_zeros, part
 from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.team import Board, Team, call_task, lock, unlock
-from hornbeam.runtime.vectors import maximum, minimum
+from hornbeam.runtime.vectors import (
+    bits_to_mask,
+    compress,
+    load,
+    mask_to_bits,
+    maximum,
+    minimum,
+    store,
+    where,
+)
 
+_BLOCK = 512
 FINDING = np.dtype(
     [
         ("wants_cuts", np.int32),
@@ -66,28 +77,66 @@ class _Search(Struct):
     cuts: F32
     block_keys: U32
     block_weights: I64
-    zero: F32
     advance_address: int
 
 
 @kernel
+def _frequent_key(values: F32) -> int:
+    """The majority of a small sample, if there is one."""
+    leader, lead = 0, 0
+    for i in range(0, len(values), len(values) // 16 + 1):
+        key = int(key_of(values[i]))
+        leader = where(lead == 0, key, leader)
+        lead += where(key == leader, 1, -1)
+    return leader
+
+
+@kernel
+def _keys_except(values: F32, left_out: int, keys: U32) -> U32:
+    """The values' keys, without those equal to `left_out` unless that is negative."""
+    count, n_whole = 0, len(values) & -16
+    for i in range(0, n_whole, 16):
+        strip = key_of(load(values, i, 16))
+        kept = mask_to_bits(strip != left_out) if left_out >= 0 else 0xFFFF
+        store(keys, count, compress(strip, bits_to_mask(kept, 16)))
+        count += count_ones(kept)
+    for i in range(n_whole, len(values)):
+        keys[count] = key_of(values[i])
+        count += keys[count] != left_out
+    return keys[:count]
+
+
+@kernel
 def _count(job: _Search, slot: int, column: int, start: int, stop: int, worker: int, out: Tallies) -> None:
-    wave, row_weights = job.wave, job.weights
-    keys, weights = part(job.block_keys, worker, 2 * BLOCK), part(job.block_weights, worker, BLOCK)
+    wave, summaries, row_weights = job.wave, job.summaries, job.weights
+    scratch, weights = part(job.block_keys, worker, 2 * _BLOCK), part(job.block_weights, worker, _BLOCK)
+    values, buckets = wave.values[wave.starts[column] :], scratch[_BLOCK:]
     empty_tallies(out)
-    if len(row_weights) == 0:
-        for i in range(minimum(BLOCK, stop - start)):
-            weights[i] = 1
-    for first in range(start, stop, BLOCK):
-        cell, count = wave.starts[column] + first, minimum(BLOCK, stop - first)
+    # Adding to one tally again and again is slow, so without weights a frequent value is only counted.
+    frequent, n_frequent = -1 if len(row_weights) else _frequent_key(values[start:stop]), 0
+    for i in range(minimum(_BLOCK, stop - start)):
+        weights[i] = 1
+    for first in range(start, stop, _BLOCK):
+        block = values[first : minimum(first + _BLOCK, stop)]
         if len(row_weights) and wave.is_sparse:
-            for i in range(count):
-                weights[i] = row_weights[wave.rows[cell + i]]
-        elif len(row_weights):
-            weights = row_weights[first:]
-        count_block(job.summaries, slot, wave.values[cell : cell + count], weights, keys, out)
+            for i in range(len(block)):
+                weights[i] = row_weights[wave.rows[wave.starts[column] + first + i]]
+        keys = _keys_except(block, frequent, scratch)
+        n_frequent += len(block) - len(keys)
+        count_block(
+            summaries,
+            slot,
+            keys,
+            row_weights[first:] if len(row_weights) and not wave.is_sparse else weights,
+            buckets,
+            out,
+        )
+    if n_frequent:
+        scratch[0], weights[0] = frequent, n_frequent
+        count_block(summaries, slot, scratch[:1], weights, buckets, out)
     if start == 0 and len(job.absent_weights) and job.absent_weights[column] >= 0:
-        count_block(job.summaries, slot, job.zero, job.absent_weights[column:], keys, out)
+        scratch[0] = key_of(np.float32(0))
+        count_block(summaries, slot, scratch[:1], job.absent_weights[column:], buckets, out)
 
 
 @task
@@ -163,8 +212,8 @@ class QuantileFinder:
         self._weights = EMPTY if weights is None else _whole_weights(weights)
         self._max_bin, self._team = max_bin, team
         self._summaries = make_summaries(3 * team.size, max_bin, n_rows)
-        self._block_keys = lazy_zeros(team.size * 2 * BLOCK, np.uint32)
-        self._block_weights = lazy_zeros(team.size * BLOCK, np.int64)
+        self._block_keys = lazy_zeros(team.size * 2 * _BLOCK, np.uint32)
+        self._block_weights = lazy_zeros(team.size * _BLOCK, np.int64)
 
     def _absent_weights(self, wave: Wave) -> I64:
         """Per column, the weight of absent cells that mean zero, or -1 if it has none."""
@@ -198,7 +247,6 @@ class QuantileFinder:
             cuts=np.empty(cut_starts[-1], np.float32),
             block_keys=self._block_keys,
             block_weights=self._block_weights,
-            zero=np.zeros(1, np.float32),
             advance_address=_advance.address,
         )
         team.run(_advance_divided, job, len(divided))

@@ -25,7 +25,6 @@ Tallies = Annotated[Any, TALLY]
 
 IGNORED = 0  # the bucket of missing values, whose key is 0, and of rows without weight
 ROOT = 1
-BLOCK = 512
 RANK_TOLERANCE = 0.2  # of a bin
 _ROOT_BITS = 12
 _LARGEST_KEY = 0xFFFFFFFF
@@ -56,9 +55,10 @@ def make_summaries(count: int, max_bin: int, longest_column: int) -> Summaries:
 
 
 @inline
-def key_of(value: Any) -> int:
+def key_of(value: Any) -> Any:
+    """A uint32 in the order of the float32, or 0 for NaN. Also for vectors."""
     bits = reinterpret(value + np.float32(0), np.int32)  # the sum turns -0 into 0
-    return (bits ^ (bits >> 31 | 0x80000000)) & _LARGEST_KEY
+    return convert(where(value == value, bits ^ (bits >> 31 | 0x80000000), 0), np.uint32)
 
 
 @inline
@@ -107,22 +107,17 @@ def begin_summary(summaries: Summaries, slot: int, length: int, max_bin: int) ->
 
 
 @kernel
-def count_block(
-    summaries: Summaries, slot: int, values: F32, weights: I64, scratch: U32, out: Tallies
-) -> None:
-    """Add at most `BLOCK` values to `out`, which has a tally for each of the summary's buckets."""
+def count_block(summaries: Summaries, slot: int, keys: U32, weights: I64, buckets: U32, out: Tallies) -> None:
+    """Add keys to `out`, which has a tally for each of the summary's buckets. `buckets` is scratch."""
     state, links = summaries.states[slot], part(summaries.links, slot, summaries.capacity)
-    keys, buckets, root_shift = scratch[:BLOCK], scratch[BLOCK:], state.root_shift
-    for i in range(len(values)):
-        is_present = values[i] == values[i]
-        key = where(is_present, key_of(values[i]), 0)
-        keys[i] = key
-        buckets[i] = where(is_present & (weights[i] > 0), ROOT + 1 + (key >> root_shift), IGNORED)
+    root_shift = state.root_shift
+    for i in range(len(keys)):
+        buckets[i] = where((keys[i] > 0) & (weights[i] > 0), ROOT + 1 + (keys[i] >> root_shift), IGNORED)
     for _ in range(state.depth):
-        for i in range(len(values)):
+        for i in range(len(keys)):
             link = links[buckets[i]]
             buckets[i] = link.child + ((keys[i] - link.low) >> link.shift)
-    for i in range(len(values)):
+    for i in range(len(keys)):
         add_to_tally(out[buckets[i]], weights[i], keys[i], keys[i])
 
 

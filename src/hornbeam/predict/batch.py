@@ -7,12 +7,12 @@ import numpy as np
 
 from hornbeam.data.table import DenseTable, Table
 from hornbeam.predict.crowns import Crowns, divide_trees
-from hornbeam.predict.lookups import look_up, pick_bytes
 from hornbeam.predict.rows import Rows, dense_rows, rows_of
 from hornbeam.predict.sharing import Scratch, Threads, count_threads, run_blocks, scratch_of
 from hornbeam.predict.splits import Splits, walk
 from hornbeam.predict.tiles import I8, STRIP, TILE, TilePlan, fill_tile, plan_tiles
 from hornbeam.runtime.compiler import inline, kernel, task
+from hornbeam.runtime.lookups import look_up, pick_bytes
 from hornbeam.runtime.spans import F32, I32, view
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.vectors import Vector, convert, load, maximum, minimum, reinterpret, splat, store, where

@@ -10,7 +10,6 @@ from typing import Annotated, Any
 import numpy as np
 
 from hornbeam.model.forest import owners_of, starts_of
-from hornbeam.predict.lookups import REGISTER_BYTES, TABLE_PADDING, look_up
 from hornbeam.predict.rows import Rows
 from hornbeam.predict.splits import (
     HIGHEST_KEY,
@@ -24,6 +23,7 @@ from hornbeam.predict.splits import (
     number_key,
 )
 from hornbeam.runtime.compiler import inline, kernel
+from hornbeam.runtime.lookups import REGISTER_BYTES, TABLE_PADDING, look_up
 from hornbeam.runtime.spans import F32, I32, view
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.vectors import convert, load, minimum, splat, store, where

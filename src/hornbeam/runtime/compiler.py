@@ -14,8 +14,8 @@ from typing import Any, TypeVar, cast
 
 from numba import types
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.typing.templates import AbstractTemplate
 from numba.core.registry import cpu_target
+from numba.core.typing.templates import AbstractTemplate
 
 from hornbeam.config import get_config
 from hornbeam.runtime import cache, machine_code
@@ -54,7 +54,9 @@ class _Kernel:
         # One copy serves every constant and every width of integer.
         arguments = tuple(widened(types.unliteral(each)) for each in arguments)
         if arguments not in self._lowered:
-            self._lowered[arguments] = machine_code.lower(self._function, arguments, None, self._always_inline)
+            self._lowered[arguments] = machine_code.lower(
+                self._function, arguments, None, self._always_inline
+            )
         return self._lowered[arguments].signature
 
     def _emit_call(self, context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -128,7 +130,9 @@ class Task:
         """The optimised IR."""
         with global_compiler_lock:
             arguments = (StructType(self.job_class), types.int64, types.int64)
-            return machine_code.optimise(machine_code.lower(self.function, arguments, types.void), self._symbol)
+            return machine_code.optimise(
+                machine_code.lower(self.function, arguments, types.void), self._symbol
+            )
 
     def _compile(self) -> bytes:
         return machine_code.assemble(self.llvm_module())

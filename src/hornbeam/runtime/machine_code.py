@@ -51,7 +51,9 @@ class _Unassembled(codegen.CPUCodeLibrary):
         self._finalized = True
 
 
-def lower(function: Callable[..., Any], arguments: Any, result: Any = None, always_inline: bool = False) -> Any:
+def lower(
+    function: Callable[..., Any], arguments: Any, result: Any = None, always_inline: bool = False
+) -> Any:
     """Numba's `CompileResult`, as IR. Given a `result` type, it includes an entry point that C can call."""
     flags = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_rewrites = True

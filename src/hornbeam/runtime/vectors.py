@@ -378,3 +378,14 @@ def unzip_lanes(typing: Any, vector: Any) -> Any:
         return context.make_tuple(builder, halves, parts)
 
     return halves(vector), generate
+
+
+@intrinsic
+def compress(typing: Any, vector: Any, mask: Any) -> Any:
+    """The chosen lanes, moved to the front. The others are undefined."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        rest = ir.Constant(args[0].type, ir.Undefined)
+        return call_llvm(builder, "llvm.experimental.vector.compress.{}", args[0].type, [*args, rest])
+
+    return vector(vector, mask), generate

@@ -11,6 +11,7 @@ import numpy as np
 
 from hornbeam.runtime.compiler import inline, kernel
 from hornbeam.runtime.intrinsics import count_ones, lowest_bit, prefetch
+from hornbeam.runtime.lookups import gather
 from hornbeam.runtime.spans import F32, I64, U32, clear, copy, part, view
 from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.vectors import (
@@ -40,7 +41,7 @@ from hornbeam.stores.scatter import (
     add_narrow_pass,
     add_wide_pass,
 )
-from hornbeam.stores.tiles import Tiles
+from hornbeam.stores.tiles import LIST_PADDING, Tiles
 from hornbeam.tree.fixed_point import whole_units
 from hornbeam.tree.layout import LANES, ROW_WORDS
 
@@ -81,14 +82,23 @@ def _plan_passes(job: Summing, tile: Any, passes: I64) -> int:
     unfilled = passes[:0]  # a pass of assorted slots that has room for more
     while start < len(slots):
         stop, needed = start, 0
-        while stop < len(slots) and slots[stop].cell == slots[start].cell + stop - start and stop < start + LANES:
+        while (
+            stop < len(slots)
+            and slots[stop].cell == slots[start].cell + stop - start
+            and stop < start + LANES
+        ):
             needed |= _is_needed(job, slots[stop]) << (stop - start)
             stop += 1
         kind = WORDS if slots[start].width == 2 else BYTES
         if kind == BYTES and count_ones(needed) > 0.7 * (stop - start):
             kind, needed = NEIGHBOURS, 1
         while needed:
-            if kind == NEIGHBOURS or len(unfilled) == 0 or unfilled[0] != kind or unfilled[1] == MOST_ASSORTED:
+            if (
+                kind == NEIGHBOURS
+                or len(unfilled) == 0
+                or unfilled[0] != kind
+                or unfilled[1] == MOST_ASSORTED
+            ):
                 plan = passes[n_words : n_words + PASS_WORDS]
                 plan[0], plan[1] = kind, 0
                 n_words += PASS_WORDS
@@ -119,6 +129,17 @@ def _take_rows(routing: Routing, node: int, shard: int, skip: int, out: U32) -> 
         else:
             shard, skip = shard + 1, -available
     return shard, skip
+
+
+@inline
+def _gather_pairs(pairs: I64, rows: U32, out: I64) -> None:
+    """Fill `out` with the rows' pairs and then zeros."""
+    is_unbroken = rows[len(rows) - 1] - rows[0] == len(rows) - 1
+    store(out, len(out) - 8, splat(0, 8))
+    for i in range(0, len(rows) - 7, 8):
+        store(out, i, load(pairs, rows[i], 8) if is_unbroken else gather(pairs, rows, i, 8))
+    for i in range(len(rows) & -8, len(rows)):
+        out[i] = pairs[rows[i]]
 
 
 @inline
@@ -167,7 +188,11 @@ def _add_slots(
     job: Summing, tile: Any, passes: I64, offsets: I64, coming: U32, pairs: I64, values: I64, cells: I64
 ) -> None:
     """Add a block and meanwhile fetch the next: below the root, waiting costs as much as adding."""
-    slot_bytes, stride, is_narrow = job.tiles.slot_bytes[tile.start :], tile.stride, len(cells) == tile.n_cells
+    slot_bytes, stride, is_narrow = (
+        job.tiles.slot_bytes[tile.start :],
+        tile.stride,
+        len(cells) == tile.n_cells,
+    )
     n_passes, fetched = len(passes) // PASS_WORDS, 0
     chunk_rows = _BURST * n_passes if len(coming) else _BLOCK
     for turn in range(n_passes):
@@ -186,21 +211,35 @@ def _add_slots(
 
 
 @kernel
-def _add_lists(job: Summing, tile: Any, rows: U32, values: I64, cells: I64) -> None:
+def _add_listed(cells: I64, is_narrow: bool, places: U32, owners: U32, values: I64) -> None:
+    if is_narrow:
+        for i in range(len(places)):
+            cells[places[i]] += values[owners[i]]
+    else:
+        for i in range(len(places)):
+            store(cells, 2 * places[i], load(cells, 2 * places[i], 2) + load(values, 2 * owners[i], 2))
+
+
+@kernel
+def _add_lists(job: Summing, tile: Any, rows: U32, values: I64, cells: I64, scratch: U32) -> None:
+    """Rows' lists are first joined by vector copies: a loop over each would be mispredicted at every end."""
     starts, listed, last = job.tiles.row_starts[tile.start :], job.tiles.listed_cells, len(rows) - 1
-    is_narrow = len(cells) == tile.n_cells
+    places, owners, count, is_narrow = scratch[:_BLOCK], scratch[_BLOCK:], 0, len(cells) == tile.n_cells
     for i in range(len(rows)):
-        prefetch(starts, rows[minimum(i + 24, last)])
-        prefetch(listed, starts[rows[minimum(i + 8, last)]])
-        own = listed[starts[rows[i]] : starts[rows[i] + 1]]
-        if is_narrow:
-            value = values[i]
-            for position in range(len(own)):
-                cells[own[position]] += value
-        else:
-            pair = load(values, 2 * i, 2)
-            for position in range(len(own)):
-                store(cells, 2 * own[position], load(cells, 2 * own[position], 2) + pair)
+        prefetch(starts, rows[minimum(i + 32, last)])
+        prefetch(listed, starts[rows[minimum(i + 16, last)]])
+        start, stop = starts[rows[i]], starts[rows[i] + 1]
+        while True:
+            store(places, count, load(listed, start, LIST_PADDING))
+            store(owners, count, splat(np.uint32(i), LIST_PADDING))
+            count += minimum(stop - start, LIST_PADDING)
+            start += LIST_PADDING
+            if count > _BLOCK - LIST_PADDING:
+                _add_listed(cells, is_narrow, places[:count], owners, values)
+                count = 0
+            if start >= stop:
+                break
+    _add_listed(cells, is_narrow, places[:count], owners, values)
 
 
 @kernel
@@ -221,7 +260,7 @@ def sum_rows(
     """Overwrite `wide` with the sums of a range of the node's rows. For the root, return their total."""
     routing, buffers = job.routing, part(job.buffers, worker, BUFFER_WORDS)
     units, n_rows = routing.growth.units[output], routing.codes.n_rows
-    scales = convert(zip_lanes(splat(1.0 / units.g, 8), splat(1.0 / units.h, 8)), np.float32)
+    scales = convert(zip_lanes(splat(units.per_g, 8), splat(units.per_h, 8)), np.float32)
     all_pairs = part(view(job.gradients, np.int64), job.gradient_start + output, n_rows)
     gathered, values, passes = buffers[_PAIRS:_VALUES], buffers[_VALUES:_OFFSETS], buffers[_PASSES:_NARROW]
     passes = passes[: _plan_passes(job, tile, passes) if tile.stride else 0]
@@ -238,9 +277,7 @@ def sum_rows(
         coming = part(row_buffers, turn, _BLOCK)[: minimum(_BLOCK, stop - start)]
         shard, skip = _take_rows(routing, node, shard, skip, coming)
         padded = (len(rows) + 7) & -8
-        store(gathered, padded - 8, splat(0, 8))
-        for i in range(len(rows)):
-            gathered[i] = all_pairs[rows[i]]
+        _gather_pairs(all_pairs, rows, gathered[:padded])
         pairs = view(gathered[:padded], np.float32)
 
         size = _round_narrow(pairs, scales, values) if may_be_narrow else np.inf
@@ -261,10 +298,28 @@ def sum_rows(
             offsets, stride = buffers[_OFFSETS : _OFFSETS + len(rows)], tile.stride
             for i in range(len(rows)):
                 offsets[i] = rows[i] * (stride & 0xFF)
-            is_close = len(coming) > 0 and (coming[len(coming) - 1] - coming[0]) * stride < _CLOSE_BYTES * len(coming)
-            _add_slots(job, tile, passes, offsets, coming[:0] if is_close else coming, all_pairs, values, narrow if is_narrow else wide)
+            is_close = len(coming) > 0 and (
+                coming[len(coming) - 1] - coming[0]
+            ) * stride < _CLOSE_BYTES * len(coming)
+            _add_slots(
+                job,
+                tile,
+                passes,
+                offsets,
+                coming[:0] if is_close else coming,
+                all_pairs,
+                values,
+                narrow if is_narrow else wide,
+            )
         else:
-            _add_lists(job, tile, rows, values, narrow if is_narrow else wide)
+            _add_lists(
+                job,
+                tile,
+                rows,
+                values,
+                narrow if is_narrow else wide,
+                view(buffers[_OFFSETS:_ROWS], np.uint32),
+            )
     if held:
         _flush(narrow, wide, is_fresh)
     elif is_fresh:

@@ -51,17 +51,20 @@ def share_out(job: Building) -> int:
         total_rows += growth.nodes[growth.requests[request].built].n_rows
     for tile in range(len(tiles)):
         row_cost += tiles[tile].cost
-    fair_share = maximum(total_rows * row_cost / (TASKS_PER_WORKER * n_workers), _LEAST_SHARE_COST)
+    worker_cost = total_rows * row_cost / n_workers
 
     count = n_meetings = 0
     for tile in range(len(tiles)):
-        least = maximum(fair_share, _LEAST_COST_PER_MERGED_CELL * tiles[tile].n_cells)
+        least = maximum(_LEAST_SHARE_COST, _LEAST_COST_PER_MERGED_CELL * tiles[tile].n_cells)
+        coarse, fine = maximum(worker_cost / 2, least), maximum(worker_cost / TASKS_PER_WORKER, 10 * least)
         most_turns = (
             TASKS_PER_WORKER * n_workers if n_workers > 1 and tiles[tile].n_cells <= SCRATCH_CELLS else 1
         )
         for request in range(growth.n_requests):
             cost = growth.nodes[growth.requests[request].built].n_rows * tiles[tile].cost
-            n_turns = minimum(maximum(int(cost / least + 1e-9), 1), most_turns)
+            # Every share costs a merge, so there are more than workers only if they are long.
+            n_turns = maximum(minimum(int(cost / coarse), n_workers), int(cost / fine + 1e-9))
+            n_turns = minimum(maximum(n_turns, 1), most_turns)
             if n_turns > n_workers:
                 n_turns -= n_turns % n_workers
             for turn in range(n_turns):

@@ -15,8 +15,9 @@ from hornbeam.stores.accumulate import BUFFER_WORDS, Summing
 from hornbeam.stores.driver import Driver, grow_tree, measure_noise, prepare_shard
 from hornbeam.stores.histograms import SHARE, TASKS_PER_WORKER, Building, build_share, meeting_words
 from hornbeam.stores.order import TreeOrder, not_finite
+from hornbeam.stores.partition import MOST_SHARD_ROWS
 from hornbeam.stores.plan import SCRATCH_CELLS
-from hornbeam.stores.routing import MOST_SHARD_ROWS, ROUTING_WORDS, Routing, add_tree, divide_rows
+from hornbeam.stores.routing import ROUTING_WORDS, Routing, add_tree, divide_rows
 from hornbeam.stores.sampling import RowSample, RowSampling, sample_rows
 from hornbeam.stores.tiles import tiles_of
 from hornbeam.tree.categorical_splits import MANY_LEVELS
@@ -59,7 +60,6 @@ class MemoryStore:
         self.growth: Growth = self._grower.growth
         timer.count_with(self.growth.ticks)
         self._scratch = lazy_zeros(team.size * _SCRATCH_WORDS, np.int64)
-        self._marks = lazy_zeros(team.size * MOST_SHARD_ROWS, np.uint8)
         self._routing = self._make_routing(binned, margins)
         self._followers: list[Routing] = []
         self._make_runs()
@@ -102,7 +102,6 @@ class MemoryStore:
             margins=margins,
             scratch=self._scratch,
             scratch_words=_SCRATCH_WORDS,
-            marks=self._marks,
         )
 
     def _make_runs(self) -> None:

@@ -7,23 +7,19 @@ every node's rows are one run, with the rows that the tree did not sample after 
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba.extending import intrinsic
 
-from hornbeam.data.binned import Codes, cells_between, code_at
+from hornbeam.data.binned import Codes
 from hornbeam.runtime.compiler import inline, kernel, task
-from hornbeam.runtime.intrinsics import count_ones, read_clock
-from hornbeam.runtime.spans import F32, I32, I64, U8, U32, copy, part, view
+from hornbeam.runtime.intrinsics import read_clock
+from hornbeam.runtime.spans import F32, I32, I64, U32, part
 from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.timer import MARGINS, PARTITION
-from hornbeam.runtime.vectors import Vector, call_llvm, convert, load, mask_to_bits, minimum, store, where
+from hornbeam.runtime.vectors import convert, where
+from hornbeam.stores.partition import PARTITION_WORDS, partition
 from hornbeam.tree.state import Growth, charge
 
-MOST_SHARD_ROWS = 65536
-ROUTING_WORDS = (MOST_SHARD_ROWS + 2048) // 2  # of scratch, for each worker
-_BLOCK = 1024
-_STACK = 64
-_VECTOR = 16
+_STACK_WORDS = 3 * 24
+ROUTING_WORDS = _STACK_WORDS + PARTITION_WORDS  # of scratch, for each worker
 
 
 class Routing(Struct):
@@ -37,18 +33,6 @@ class Routing(Struct):
     tree_weight: float = 1.0
     scratch: I64
     scratch_words: int
-    marks: U8  # a zero for each row of a shard, for each worker
-
-
-@intrinsic
-def compress(typing: Any, vector: Any, mask: Any) -> Any:
-    """The chosen lanes, moved to the front."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        rest = ir.Constant(args[0].type, ir.Undefined)
-        return call_llvm(builder, "llvm.experimental.vector.compress.{}", args[0].type, [*args, rest])
-
-    return vector(vector, mask), generate
 
 
 @inline
@@ -62,98 +46,9 @@ def shard_rows(routing: Routing, shard: int) -> U32:
 
 
 @inline
-def place_vector(numbers: Vector, goes_left: Vector, left: U32, n_left: int, right: U32, n_right: int) -> int:
-    """Append sixteen row numbers to the two sides, and return how many went left."""
-    store(left, n_left, compress(numbers, goes_left))
-    store(right, n_right, compress(numbers, ~goes_left))
-    return count_ones(mask_to_bits(goes_left))
-
-
-@inline
-def _gather(source: Any, first_row: int, rows: U32, codes: U32) -> None:
-    for i in range(len(rows)):
-        codes[i] = source[rows[i] - first_row]
-
-
-@inline
-def _left_codes(node: Any, column: Any) -> tuple[int, int]:
-    """The first code that a numeric split sends left, and how many."""
-    first = 0 if node.default_left else column.has_missing
-    return first, node.last_left_bin + 1 + column.has_missing - first
-
-
-@inline
-def _set_bit(bits: I64, position: int) -> int:
-    return bits[position >> 6] >> (position & 63) & 1
-
-
-@kernel
-def _goes_right(growth: Growth, node: Any, column: Any, code: int) -> int:
-    if node.set_start >= 0:
-        return _set_bit(growth.sets[node.set_start :], code + 1 - column.has_missing)
-    first, count = _left_codes(node, column)
-    return int((code < first) | (code >= first + count))
-
-
-@kernel
-def _toggle_marks(routing: Routing, node: Any, shard: int, marks: U8) -> None:
-    """Flip the mark of each row that a split on a sparse column sends the other way than the absent ones."""
-    codes, growth, first_row = routing.codes, routing.growth, routing.shard_starts[shard]
-    column = codes.columns[node.feature]
-    data, rows = codes.data[column.offset :], codes.rows[column.row_start :]
-    usual = _goes_right(growth, node, column, column.absent_code)
-    first, last = cells_between(codes, column, first_row, routing.shard_starts[shard + 1])
-    for position in range(first, last):
-        marks[rows[position] - first_row] ^= usual ^ _goes_right(
-            growth, node, column, code_at(data, column.width, position)
-        )
-
-
-@kernel
-def _divide(routing: Routing, node: Any, shard: int, rows: U32, worker: int) -> int:
-    """Reorder `rows` so that those going left come first, keeping their order, and return how many do."""
-    scratch = view(part(routing.scratch, worker, routing.scratch_words)[3 * _STACK :], np.uint32)
-    codes, right = scratch[:_BLOCK], scratch[_BLOCK:]
-    column, marks = routing.codes.columns[node.feature], part(routing.marks, worker, MOST_SHARD_ROWS)
-    data, width, first_row = routing.codes.data[column.offset :], column.width, 0
-    first, count = _left_codes(node, column)
-    is_sparse, is_set = column.row_start >= 0, node.set_start >= 0
-    if is_sparse:
-        _toggle_marks(routing, node, shard, marks)
-        data, width, first_row, is_set = marks, 1, routing.shard_starts[shard], False
-        first, count = _goes_right(routing.growth, node, column, column.absent_code), 1
-    elif is_set:
-        first, count = 0, 1
-
-    n_left = n_right = 0
-    for start in range(0, len(rows), _BLOCK):
-        block = rows[start : minimum(start + _BLOCK, len(rows))]
-        if width == 1:
-            _gather(data, first_row, block, codes)
-        elif width == 2:
-            _gather(view(data, np.uint16), 0, block, codes)
-        else:
-            _gather(view(data, np.uint32), 0, block, codes)
-        if is_set:
-            bits, shift = routing.growth.sets[node.set_start :], 1 - column.has_missing
-            for i in range(len(block)):
-                codes[i] = _set_bit(bits, codes[i] + shift)
-        # The left side is written in place: it never overtakes the rows being read.
-        n_whole = len(block) & -_VECTOR
-        for i in range(0, n_whole, _VECTOR):
-            goes_left = load(codes, i, _VECTOR) - first < count
-            added = place_vector(load(block, i, _VECTOR), goes_left, rows, n_left, right, n_right)
-            n_left += added
-            n_right += _VECTOR - added
-        for i in range(n_whole, len(block)):
-            rows[n_left] = right[n_right] = block[i]
-            added = int((codes[i] >= first) & (codes[i] < first + count))
-            n_left += added
-            n_right += 1 - added
-    copy(right[:n_right], rows[n_left:])
-    if is_sparse:
-        _toggle_marks(routing, node, shard, marks)
-    return n_left
+def _divide(routing: Routing, node: Any, rows: U32, worker: int) -> int:
+    scratch = part(routing.scratch, worker, routing.scratch_words)[_STACK_WORDS:]
+    return partition(routing.codes, node, routing.growth.sets, rows, scratch)
 
 
 @task
@@ -165,7 +60,7 @@ def divide_rows(routing: Routing, shard: int, worker: int) -> None:
         left, right = run_of(routing, shard, node.left), run_of(routing, shard, node.left + 1)
         middle = run[0]
         if run[0] < run[1]:
-            middle += _divide(routing, node, shard, rows[run[0] : run[1]], worker)
+            middle += _divide(routing, node, rows[run[0] : run[1]], worker)
         left[0], left[1], right[0], right[1] = run[0], middle, middle, run[1]
     charge(growth, worker, PARTITION, since)
 
@@ -191,7 +86,7 @@ def _descend(routing: Routing, shard: int, start: int, stop: int, are_sampled: b
             if are_sampled and node.is_partitioned:
                 middle = run_of(routing, shard, node.left)[1]
             else:
-                middle = start + _divide(routing, node, shard, rows[start:stop], worker)
+                middle = start + _divide(routing, node, rows[start:stop], worker)
             # Going on with the shorter run keeps the stack short.
             left_first = middle - start < stop - middle
             stack[3 * depth] = node.left + left_first

@@ -10,9 +10,8 @@ from hornbeam.runtime.spans import F32, copy, part, view
 from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.vectors import convert, lane_numbers, load
 from hornbeam.stores.order import TreeOrder
-from hornbeam.stores.routing import Routing, place_vector, run_of, shard_rows
-
-_VECTOR = 16
+from hornbeam.stores.partition import VECTOR, place_vector
+from hornbeam.stores.routing import Routing, run_of, shard_rows
 
 
 class RowSample(Struct):
@@ -50,11 +49,11 @@ def sample_rows(job: RowSampling, shard: int, worker: int) -> None:
     routing, chances, key, share = job.routing, job.sample.chances, job.sample.key, job.sample.share
     rows, first_row = shard_rows(routing, shard), routing.shard_starts[shard]
     others = view(part(routing.scratch, worker, routing.scratch_words), np.uint32)
-    n_kept, n_whole = 0, len(rows) & -_VECTOR
-    for i in range(0, n_whole, _VECTOR):
-        numbers = convert(lane_numbers(_VECTOR), np.uint32) + (first_row + i)
+    n_kept, n_whole = 0, len(rows) & -VECTOR
+    for i in range(0, n_whole, VECTOR):
+        numbers = convert(lane_numbers(VECTOR), np.uint32) + (first_row + i)
         draws = _draw(key, numbers)
-        is_kept = draws < load(chances, first_row + i, _VECTOR) if len(chances) else draws < share
+        is_kept = draws < load(chances, first_row + i, VECTOR) if len(chances) else draws < share
         n_kept += place_vector(numbers, is_kept, rows, n_kept, others, i - n_kept)
     for i in range(n_whole, len(rows)):
         rows[n_kept] = others[i - n_kept] = first_row + i

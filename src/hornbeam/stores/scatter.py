@@ -74,7 +74,10 @@ def _make_pass(words: int) -> Callable[..., None]:
         """`offsets` says where each row starts in `slot_bytes`."""
 
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-            arguments = [*(builder.extract_value(span, 0) for span in args), builder.extract_value(args[2], 1)]
+            arguments = [
+                *(builder.extract_value(span, 0) for span in args),
+                builder.extract_value(args[2], 1),
+            ]
             kind, count = (builder.load(builder.gep(arguments[4], [int64(word)])) for word in (0, 1))
             done = builder.append_basic_block()
             choice = builder.switch(builder.add(builder.mul(kind, int64(LANES)), count), done)

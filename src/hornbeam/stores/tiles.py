@@ -12,6 +12,7 @@ from hornbeam.runtime.team import Team
 from hornbeam.runtime.vectors import minimum
 from hornbeam.stores.plan import Plan, make_plan
 
+LIST_PADDING = 32  # cells after the last list, so that any list can be read as a vector
 _BLOCK_ROWS = 512
 _TASK_ROWS = 4096
 
@@ -133,7 +134,7 @@ def _build(binned: BinnedTable, team: Team) -> Tiles:
         team.run(_fill_lists, job, n_listed * job.n_row_tasks)
         counts = tiles.row_starts
         tiles.row_starts = np.cumsum(counts)
-        tiles.listed_cells = np.empty(tiles.row_starts[-1], np.uint32)
+        tiles.listed_cells = np.empty(tiles.row_starts[-1] + LIST_PADDING, np.uint32)
         tiles.row_starts -= counts
         team.run(_fill_lists, job, n_listed * job.n_row_tasks)
     return tiles

@@ -125,4 +125,5 @@ def choose_units(growth: Growth, surveys: I64, n_rows: int, precision: int) -> b
         units.largest_g, units.largest_h = _power_of_two(_top(survey)), _power_of_two(_top(survey[_HALF:]))
         units.g = _power_of_two(-(narrow_g if units.fits_narrow else wide_g))
         units.h = _power_of_two(-(narrow_h if units.fits_narrow else wide_h))
+        units.per_g, units.per_h = 1 / units.g, 1 / units.h
     return is_finite

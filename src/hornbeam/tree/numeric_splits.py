@@ -54,14 +54,16 @@ def _scan_plain(growth: Growth, node: int, index: int, missing_left: bool, worke
     """
     rules, units, group = growth.rules, growth.units[0], growth.layout.groups[index]
     cells, totals = histogram_of(growth, node, 0), sums_of(growth, node)
-    total_g, total_h, per_g, per_h = totals[0], totals[1], 1.0 / units.g, 1.0 / units.h
+    total_g, total_h, per_g, per_h = totals[0], totals[1], units.per_g, units.per_h
     l2, least = rules.l2 * per_h, maximum(rules.min_child_weight * per_h, 1.0)
     penalty = (l2, rules.l1 * per_g, rules.max_step * units.h * per_g)
     only_l2 = rules.l1 == 0.0 and rules.max_step == np.inf
 
     g, h = _sums_before_first_row(cells, group, missing_left)
     best, best_row = splat(NO_SCORE, LANES), splat(0, LANES)
-    for row in range(group.n_rows):
+    # In sparse data, most features leave too little outside their first cell to fill a child.
+    beyond_first = convert(total_h - load_cells(cells, group.first_cell)[1], np.float64)
+    for row in range(group.n_rows if mask_to_bits(beyond_first >= least) else 0):
         row_g, row_h = load_cells(cells, group.first_cell + row * LANES)
         g += row_g
         h += row_h
@@ -152,7 +154,7 @@ def _make_search(scan: Callable[..., Any]) -> Task:
                         candidate.score, candidate.feature = scores[lane], feature
                         candidate.last_left_bin = rows[lane] - (group.missing_lanes >> lane & 1)
                         candidate.default_left = missing_left
-                if missing_left or group.missing_lanes == 0:
+                if missing_left or group.missing_lanes == 0 or group.n_rows == 2:
                     break
                 lanes, missing_left = lanes & _lanes_with_missing_rows(growth, node, group), True
         if candidate.feature >= 0:

@@ -54,6 +54,8 @@ UNITS = np.dtype(
     [
         ("g", np.float64),
         ("h", np.float64),
+        ("per_g", np.float64),  # their reciprocals
+        ("per_h", np.float64),
         ("fits_narrow", np.int64),
         ("largest_g", np.float64),  # powers of two above every row's magnitude
         ("largest_h", np.float64),

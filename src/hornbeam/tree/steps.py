@@ -158,8 +158,10 @@ def choose_batch(growth: Growth) -> None:
         if growth.rules.max_leaves == 0:
             # Every split will be taken, so go deep first: that keeps the fewest histograms alive.
             while growth.n_waiting and growth.n_batch < len(growth.batch):
-                growth.n_waiting -= 1
-                _expand(growth, growth.waiting[growth.n_waiting])
+                count = minimum(growth.n_waiting, len(growth.batch) - growth.n_batch)
+                growth.n_waiting -= count
+                for position in range(count):  # in order, so that a subtree tends to stay with its thread
+                    _expand(growth, growth.waiting[growth.n_waiting + position])
         else:
             # Run ahead only with splits so near the front that they are unlikely to be overtaken.
             likely = maximum(splits_left(growth) // 3, 1)

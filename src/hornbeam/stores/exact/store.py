@@ -59,7 +59,7 @@ def _begin(job: _Moving, index: int, worker: int) -> None:
 @task
 def _fill_root(job: _Moving, index: int, worker: int) -> None:
     growth, rows, total_g, total_h = job.scanning.growth, job.scanning.rows, 0, 0
-    per_g, per_h = convert(1 / growth.units[0].g, np.float32), convert(1 / growth.units[0].h, np.float32)
+    per_g, per_h = convert(growth.units[0].per_g, np.float32), convert(growth.units[0].per_h, np.float32)
     for number in range(index * _TASK_ROWS, minimum((index + 1) * _TASK_ROWS, len(rows))):
         row, pair = rows[number], part(job.gradients, number, 2)
         row.node = row.search = -1

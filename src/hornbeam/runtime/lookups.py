@@ -116,3 +116,21 @@ def pick_bytes(typing: Any, table: Any, start: Any, indices: Any) -> Any:
         return picked
 
     return indices(table, types.int64, indices), generate
+
+
+@intrinsic(prefer_literal=True)
+def gather(typing: Any, table: Any, indices: Any, start: Any, lanes: Any) -> Any:
+    """`table[indices[start : start + lanes]]`, by plain loads: gather instructions are no faster."""
+    result = VectorType(table.dtype, lanes.literal_value)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        found = ir.Constant(context.get_value_type(result), ir.Undefined)
+        for lane in range(result.lanes):
+            index = builder.load(
+                element_pointer(context, builder, args[1], builder.add(args[2], int64(lane)))
+            )
+            pointer = element_pointer(context, builder, args[0], builder.zext(index, int64))
+            found = builder.insert_element(found, builder.load(pointer), int32(lane))
+        return found
+
+    return result(table, indices, types.int64, lanes), generate

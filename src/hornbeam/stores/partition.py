@@ -1,0 +1,151 @@
+"""Reordering a run of a shard's rows so that those which a split sends left come first.
+
+Sixteen rows at a time are compressed to the two sides. Their directions are found in one of two ways. If the
+run is dense, or the column is sparse, those of all rows within its span are first
+written as a bitmap, and sixteen neighbours are then looked up in one stretch of it. Otherwise each row's code is fetched.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from hornbeam.data.binned import Codes, cells_between, code_at
+from hornbeam.runtime.compiler import inline, kernel
+from hornbeam.runtime.intrinsics import count_ones
+from hornbeam.runtime.lookups import REGISTER_BYTES, gather, look_up, pick_bytes
+from hornbeam.runtime.spans import I32, I64, U32, copy, view
+from hornbeam.runtime.vectors import (
+    Vector,
+    bits_to_mask,
+    compress,
+    convert,
+    load,
+    mask_to_bits,
+    reinterpret,
+    store,
+)
+
+MOST_SHARD_ROWS = 65536
+VECTOR = 16
+_WINDOW_BITS = 5  # the bitmap is read through a window of 2**5 words
+_WINDOW_ROWS = 32 << _WINDOW_BITS
+_BITMAP_WORDS = (MOST_SHARD_ROWS + 2 * _WINDOW_ROWS) // 64
+PARTITION_WORDS = _BITMAP_WORDS + (MOST_SHARD_ROWS + VECTOR) // 2  # of scratch
+_BITMAP_SHARE = 3 * REGISTER_BYTES // 5  # a run of over one in this many rows pays for a bitmap
+
+
+@inline
+def place_vector(numbers: Vector, goes_left: Vector, left: U32, n_left: int, right: U32, n_right: int) -> int:
+    """Append sixteen row numbers to the two sides, and return how many went left."""
+    store(left, n_left, compress(numbers, goes_left))
+    store(right, n_right, compress(numbers, ~goes_left))
+    return count_ones(mask_to_bits(goes_left))
+
+
+@inline
+def _left_codes(node: Any, column: Any) -> tuple[int, int]:
+    """The first code that a numeric split sends left, and how many."""
+    first = 0 if node.default_left else column.has_missing
+    return first, node.last_left_bin + 1 + column.has_missing - first
+
+
+@inline
+def _bit(bits: I64, position: int) -> int:
+    return bits[position >> 6] >> (position & 63) & 1
+
+
+@inline
+def _goes_right(node: Any, sets: I64, column: Any, code: int) -> int:
+    if node.set_start >= 0:
+        return _bit(sets[node.set_start :], code + 1 - column.has_missing)
+    first, count = _left_codes(node, column)
+    return int((code < first) | (code >= first + count))
+
+
+@kernel
+def _map_sparse(codes: Codes, node: Any, sets: I64, start: int, stop: int, bitmap: I64) -> None:
+    column = codes.columns[node.feature]
+    data, rows = codes.data[column.offset :], codes.rows[column.row_start :]
+    usual = _goes_right(node, sets, column, column.absent_code)
+    for word in range((stop - start + 63) >> 6):
+        bitmap[word] = -usual
+    first, last = cells_between(codes, column, start, stop)
+    for position in range(first, last):
+        differs = usual ^ _goes_right(node, sets, column, code_at(data, column.width, position))
+        bitmap[(rows[position] - start) >> 6] ^= differs << ((rows[position] - start) & 63)
+
+
+@kernel
+def _map_bytes(codes: Codes, node: Any, sets: I64, start: int, stop: int, bitmap: I64) -> None:
+    """For one-byte codes, and sets of under 128 of them. Reading on past the column's end is harmless."""
+    column = codes.columns[node.feature]
+    data, n_words = codes.data[column.offset + start :], (stop - start + 63) >> 6
+    if node.set_start < 0:
+        first, count = _left_codes(node, column)
+        for word in range(n_words):
+            bitmap[word] = mask_to_bits(load(data, 64 * word, 64) - first > count - 1) if count else -1
+        return
+    powers = view(bitmap[n_words:], np.int32)
+    powers[0], powers[1] = 0x08040201, 0x80402010
+    for word in range(n_words):
+        positions = load(data, 64 * word, 64) + (1 - column.has_missing)
+        set_bytes = pick_bytes(view(sets, np.int32), 2 * node.set_start, positions >> 3 & 15)
+        bitmap[word] = mask_to_bits(set_bytes & pick_bytes(powers, 0, positions & 7) != 0)
+
+
+@inline
+def _left_by_bitmap(bitmap: I32, first_row: int, rows: U32, start: int) -> Vector:
+    corner = (rows[start] - first_row) & -32
+    if rows[start + VECTOR - 1] - first_row - corner < _WINDOW_ROWS:
+        positions = reinterpret(load(rows, start, VECTOR), np.int32) - (first_row + corner)
+        return look_up(bitmap, corner >> 5, _WINDOW_BITS, positions >> 5) >> (positions & 31) & 1 == 0
+    bits = 0
+    for lane in range(VECTOR):
+        bits |= _bit(view(bitmap, np.int64), rows[start + lane] - first_row) << lane
+    return bits_to_mask(~bits, VECTOR)
+
+
+@inline
+def _left_by_codes(data: Any, node: Any, sets: I64, column: Any, rows: U32, start: int) -> Vector:
+    if node.set_start < 0 and column.width <= 2:
+        first, count = _left_codes(node, column)
+        if column.width == 1:
+            return convert(gather(data, rows, start, VECTOR), np.uint32) - first < count
+        return convert(gather(view(data, np.uint16), rows, start, VECTOR), np.uint32) - first < count
+    bits = 0
+    for lane in range(VECTOR):
+        bits |= _goes_right(node, sets, column, code_at(data, column.width, rows[start + lane])) << lane
+    return bits_to_mask(~bits, VECTOR)
+
+
+@kernel
+def partition(codes: Codes, node: Any, sets: I64, rows: U32, scratch: I64) -> int:
+    """Reorder some of a shard's rows, which ascend, keeping their order on each side. Count the left."""
+    bitmap, right = scratch[:_BITMAP_WORDS], view(scratch[_BITMAP_WORDS:], np.uint32)
+    column = codes.columns[node.feature]
+    data, is_mapped = codes.data[column.offset :], True
+    start, stop = rows[0], rows[len(rows) - 1] + 1
+    is_mappable = column.width == 1 and (node.set_start < 0 or column.n_codes < 128)
+    if column.row_start >= 0:
+        _map_sparse(codes, node, sets, start, stop, bitmap)
+    elif is_mappable and len(rows) * _BITMAP_SHARE > stop - start:
+        _map_bytes(codes, node, sets, start, stop, bitmap)
+    else:
+        is_mapped = False
+
+    # The left side is written in place: it never overtakes the rows being read.
+    n_left, n_whole = 0, len(rows) & -VECTOR
+    for i in range(0, n_whole if is_mapped else 0, VECTOR):
+        goes_left = _left_by_bitmap(view(bitmap, np.int32), start, rows, i)
+        n_left += place_vector(load(rows, i, VECTOR), goes_left, rows, n_left, right, i - n_left)
+    for i in range(0, 0 if is_mapped else n_whole, VECTOR):
+        goes_left = _left_by_codes(data, node, sets, column, rows, i)
+        n_left += place_vector(load(rows, i, VECTOR), goes_left, rows, n_left, right, i - n_left)
+    for i in range(n_whole, len(rows)):
+        rows[n_left] = right[i - n_left] = row = rows[i]
+        if is_mapped:
+            n_left += 1 - _bit(bitmap, row - start)
+        else:
+            n_left += 1 - _goes_right(node, sets, column, code_at(data, column.width, row))
+    copy(right[: len(rows) - n_left], rows[n_left:])
+    return n_left
