@@ -25,9 +25,11 @@ def has_cpu_feature(name: str) -> bool:
     return f"+{name}" in target()[2].split(",")
 
 
-def _make_machine() -> Any:
+def _make_machine(is_tuned: bool = True) -> Any:
     options: dict[str, Any] = {"opt": 2}
     cpu_target.target_context.codegen()._customize_tm_options(options)
+    if not is_tuned and target()[0].startswith("x86_64"):
+        options["cpu"] = "x86-64"
     return llvm.Target.from_triple(target()[0]).create_target_machine(**options)
 
 
@@ -71,9 +73,9 @@ def optimise(lowered: Any, symbol: str) -> Any:
     entry = module.get_function(lowered.fndesc.llvm_cfunc_wrapper_name)
     entry.name, entry.linkage = symbol, "external"
     options = llvm.create_pipeline_tuning_options(speed_level=3)
-    # Loops that matter are written as vectors or vectorise. Unrolling the rest only costs compile time.
-    options.loop_vectorization, options.slp_vectorization, options.loop_unrolling = True, False, False
-    builder = llvm.create_pass_builder(_machine(), options)
+    # Tuned for some processors, LLVM unrolls loops so far that compiling takes much longer, for no gain.
+    options.loop_vectorization, options.slp_vectorization = True, False
+    builder = llvm.create_pass_builder(_make_machine(is_tuned=False), options)
     builder.getModulePassManager().run(module, builder)
     for each in (*module.functions, *module.global_variables):
         if not each.is_declaration and each.name != symbol and each.linkage != llvm.Linkage.private:
