@@ -19,7 +19,6 @@ from hornbeam.boosting.margins import add_margins
 from hornbeam.boosting.session import Session
 from hornbeam.boosting.snapshot import Snapshot
 from hornbeam.data.door import read_for
-from hornbeam.data.information import read_base_margin
 from hornbeam.data.labelling import FeatureCategories
 from hornbeam.data.schema import Schema
 from hornbeam.errors import XGBoostError
@@ -333,12 +332,7 @@ class Booster(Inspection):
         snapshot = self._snapshot
         predictor, nthread = snapshot.predictor(iteration_range), snapshot.params.nthread
         table = read_for(snapshot.model.schema, data, missing, validate_features, nthread)
-        n_rows = table.n_rows
-        margins = snapshot.starting_margins(
-            n_rows, None if base_margin is None else read_base_margin(base_margin, n_rows)
-        )
-        predictor.add_margins(table, margins, nthread)
-        return outputs.values(snapshot, margins, predict_type == "margin", strict_shape)
+        return outputs.scores(snapshot, predictor, table, base_margin, predict_type == "margin", strict_shape)
 
     # Saving, copying and slicing
 

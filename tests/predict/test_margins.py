@@ -13,7 +13,7 @@ from hornbeam.predict.batch import BatchEngine
 from hornbeam.predict.linear import LinearPredictor
 from hornbeam.predict.predictor import Predictor
 from hornbeam.predict.splits import child_shares, flatten_splits
-from hornbeam.predict.walker import walk_table
+from hornbeam.predict.walker import Walker
 from hornbeam.runtime.team import Team
 from tests.predict.forests import naive_leaves, naive_margins, random_forest, random_values, tables_of
 
@@ -35,11 +35,12 @@ SHAPES = {
 def assert_engines_match(forest, values, n_outputs, thread_counts=(1,)):
     start = np.random.default_rng(0).normal(size=(len(values), n_outputs)).astype(np.float32)
     expected, splits = naive_margins(forest, values, start), flatten_splits(forest, values.shape[1])
-    batch = BatchEngine(splits, child_shares(forest))
+    batch = BatchEngine(splits, child_shares(forest), values.shape[1], n_outputs)
+    walker = Walker(splits, values.shape[1], n_outputs)
     for table, order in zip(tables_of(values), "CFC", strict=True):
         for threads in thread_counts:
             walked, batched = start.copy(order), start.copy(order)
-            walk_table(splits, table, walked, threads)
+            walker.add_margins(table, walked, threads)
             batch.add_margins(table, batched, threads)
             np.testing.assert_array_equal(walked, expected)
             np.testing.assert_array_equal(batched, expected)

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.boosting.snapshot import Snapshot
+from hornbeam.boosting.snapshot import AnyPredictor, Snapshot
 from hornbeam.data.dataset import Dataset
-from hornbeam.data.table import Table
+from hornbeam.data.information import read_base_margin
+from hornbeam.data.table import DenseTable, Table
 from hornbeam.errors import XGBoostError
+from hornbeam.predict.predictor import Predictor
 from hornbeam.runtime.spans import F32
-from hornbeam.runtime.team import Team
+from hornbeam.runtime.team import brief_team
 
 _WORTH_A_TEAM = 1 << 17  # values to pass through the link
 
@@ -20,9 +22,34 @@ def values(snapshot: Snapshot, margins: F32, output_margin: bool, strict_shape: 
     if not output_margin and margins.size < _WORTH_A_TEAM:
         margins = snapshot.objective.transform(margins)
     elif not output_margin:
-        with Team(snapshot.params.nthread) as team:
-            margins = snapshot.objective.transform(margins, team)
+        margins = snapshot.objective.transform(margins, brief_team(snapshot.params.nthread))
     return margins if strict_shape or margins.shape[1] != 1 else margins.ravel()
+
+
+def scores(
+    snapshot: Snapshot,
+    predictor: AnyPredictor,
+    table: Table,
+    base_margin: Any,
+    output_margin: bool,
+    strict_shape: bool,
+) -> F32:
+    """`values` for a table that has passed the door."""
+    is_one_dense_row = type(table) is DenseTable and len(table.values) == 1
+    if (
+        is_one_dense_row
+        and base_margin is None
+        and type(predictor) is Predictor
+        and predictor.walker.desk_rows
+    ):
+        found = snapshot.score_row(predictor, table.values, output_margin)
+        return found if strict_shape or found.size != 1 else found[0]
+    n_rows = table.n_rows
+    margins = snapshot.starting_margins(
+        n_rows, None if base_margin is None else read_base_margin(base_margin, n_rows)
+    )
+    predictor.add_margins(table, margins, snapshot.params.nthread)
+    return values(snapshot, margins, output_margin, strict_shape)
 
 
 def _by_block(dataset: Dataset, compute: Callable[[Table], F32]) -> F32:

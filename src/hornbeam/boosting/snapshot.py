@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from hornbeam.boosting.one_row import RowScorer
 from hornbeam.errors import XGBoostError
 from hornbeam.model.model import Model
 from hornbeam.objectives import Objective
@@ -32,6 +33,7 @@ class Snapshot:
         self.model, self.params, self.objective = model, params, objective
         self.lineage = lineage or object()
         self._predictors: dict[tuple[int, int], AnyPredictor] = {}
+        self._row_scorers: tuple[object, list[RowScorer]] = (None, [])  # a predictor, and its idle ones
 
     def changed(self, **changes: Any) -> "Snapshot":
         """With other values for fields of the model."""
@@ -104,3 +106,15 @@ class Snapshot:
         kept = dict(list(self._predictors.items())[-_MOST_PREDICTORS:])
         self._predictors = kept | dict.fromkeys(spellings, predictor)
         return predictor
+
+    def score_row(self, predictor: Predictor, row: F32, output_margin: bool) -> F32:
+        owner, idle = self._row_scorers
+        if owner is not predictor:
+            self._row_scorers = _, idle = predictor, []
+        try:
+            scorer = idle.pop()
+        except IndexError:
+            scorer = RowScorer(predictor, self.objective, self.intercept)
+        scores = scorer.score(row, output_margin)
+        idle.append(scorer)
+        return scores

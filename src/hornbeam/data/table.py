@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from hornbeam.runtime.spans import F32, I32, I64
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)  # not frozen, which would triple the cost of making one
 class DenseTable:
     """Rows by columns, contiguous in C or Fortran order. It may be the caller's own array."""
 

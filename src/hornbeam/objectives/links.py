@@ -70,17 +70,17 @@ class CompiledLink(Link):
             values = values.copy()
         else:
             values = np.empty(source.shape, np.float32)
-            job = self._job(np.require(source, np.float32, ["C", "A"]), values)
+            job = self.make_job(np.require(source, np.float32, ["C", "A"]), values)
             (team or Team(1)).run(self.work, job, count_blocks(job.n_rows))
         return values.reshape(margins.shape) if self.is_elementwise else np.ascontiguousarray(values.T)
 
     def bind(self, margins: F32) -> tuple[F32, Callable[[Team], object]]:
         predictions = np.empty_like(margins)
-        job = self._job(margins, predictions)
+        job = self.make_job(margins, predictions)
         blocks = count_blocks(job.n_rows)
         return predictions, lambda team: team.run(self.work, job, blocks)
 
-    def _job(self, margins: F32, predictions: F32) -> LinkJob:
+    def make_job(self, margins: F32, predictions: F32) -> LinkJob:
         n_outputs, n_rows = (1, margins.size) if self.is_elementwise else margins.shape
         return LinkJob(margins=margins, predictions=predictions, n_outputs=n_outputs, n_rows=n_rows)
 

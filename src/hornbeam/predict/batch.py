@@ -1,15 +1,15 @@
 """The batch engine: bin a tile of rows to bytes, then take each tree's crown for all of them at once."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from hornbeam.data.table import DenseTable, Table
 from hornbeam.predict.crowns import Crowns, divide_trees
-from hornbeam.predict.rows import Rows, dense_rows, rows_of
-from hornbeam.predict.sharing import Scratch, Threads, count_threads, run_blocks, scratch_of
-from hornbeam.predict.splits import Splits, walk
+from hornbeam.predict.engine import Engine
+from hornbeam.predict.rows import Rows
+from hornbeam.predict.sharing import Scratch, Threads, count_threads, scratch_of
+from hornbeam.predict.splits import WALK_PADDING, Splits, walk
 from hornbeam.predict.tiles import I8, STRIP, TILE, TilePlan, fill_tile, plan_tiles
 from hornbeam.runtime.compiler import inline, kernel, task
 from hornbeam.runtime.lookups import look_up, pick_bytes
@@ -23,7 +23,8 @@ _MOST_BYTES = 1 << 24  # of a tile; a model that needs more is walked
 # Tails are read at random, so several tiles pass through a tree while it is in the cache.
 _DEEP_TAILS_PER_TREE, _DEEP_TILES, _DEEP_BYTES = 64, 8, 1 << 19
 _BLOCK_TESTS = 4000  # a block has at least about this many tests of a tile, to be worth handing to a thread
-_TESTS_TO_SHARE_TILE = 40_000  # with more, one tile is enough work for several threads
+_TESTS_PER_TAIL = 150
+_TESTS_TO_SHARE_TILE = 12_000  # with more, one tile is enough work for several threads
 _SPARSE_FEATURES_PER_TREE = 40  # with more in use, binning absent cells costs more than walking
 _TILE_WORDS, _HALF = TILE // 4, TILE // 2
 
@@ -156,7 +157,7 @@ def _exchange_margins(margins: Rows, start: int, count: int, sums: F32, is_done:
 
 
 # Scratch, in words: a group's exits, the lanes of a walk, then each tile with its sums, then staged values.
-_SPARE, _TILES = _GROUP * _TILE_WORDS, _GROUP * _TILE_WORDS + 2 * TILE
+_SPARE, _TILES = _GROUP * _TILE_WORDS, _GROUP * _TILE_WORDS + 3 * TILE + 2 * WALK_PADDING
 
 
 @task
@@ -193,44 +194,56 @@ def _score_block(job: _Scoring, block: int, worker: int) -> None:
                     _exchange_margins(job.margins, row, count, sums, True)
 
 
-class BatchEngine:
-    def __init__(self, splits: Splits, shares: F32) -> None:
+class BatchEngine(Engine):
+    work = _score_block
+
+    def __init__(self, splits: Splits, shares: F32, n_features: int, n_outputs: int) -> None:
+        super().__init__(n_features, n_outputs)
         self._splits, self._plan = splits, plan_tiles(splits)
-        self._crowns = divide_trees(splits, self._plan, shares) if self._plan.size <= _MOST_BYTES else None
+        self._pitch = self._plan.size + 4 * TILE * n_outputs
+        self._fits = self._plan.size <= _MOST_BYTES
+        if self._fits:
+            self._crowns = divide_trees(splits, self._plan, shares)
+            # In tests of a tile, counting a walk down a tail as several.
+            n_with_tails = int(np.count_nonzero(self._crowns.crowns["has_tails"]))
+            self._cost = len(self._crowns.tests) + _TESTS_PER_TAIL * n_with_tails + 100
+            is_deep = len(self._crowns.tails) > _DEEP_TAILS_PER_TREE * len(splits.roots)
+            self._most_at_once = max(min(_DEEP_TILES, _DEEP_BYTES // self._pitch), 1) if is_deep else 1
         self._plan.steps = np.empty(0, np.int32)  # the crowns and tails have replaced them
 
     def suits(self, table: Table) -> bool:
         """Whether this engine beats walking for a large table of this kind."""
-        is_narrow = len(self._splits.features) <= _SPARSE_FEATURES_PER_TREE * len(self._splits.roots)
-        return self._crowns is not None and (is_narrow or isinstance(table, DenseTable))
-
-    def add_margins(self, table: Table, margins: F32, threads: Threads) -> None:
-        splits, crowns = self._splits, self._crowns
-        assert crowns is not None
-        pitch = self._plan.size + 4 * TILE * margins.shape[1]
-        at_once, block_rows = self._divide_rows(crowns, table.n_rows, pitch, threads)
-        job = partial(
-            _Scoring,
-            splits=splits,
-            plan=self._plan,
-            crowns=crowns,
-            rows=rows_of(table),
-            margins=dense_rows(margins),
-            tiles_at_once=at_once,
-            block_rows=block_rows,
+        splits = self._splits
+        return self._fits and (
+            isinstance(table, DenseTable)
+            or len(splits.features) <= _SPARSE_FEATURES_PER_TREE * len(splits.roots)
         )
-        words = _TILES + at_once * pitch // 4 + STRIP * len(splits.features)
-        run_blocks(_score_block, job, -(-table.n_rows // block_rows), words, threads)
 
-    @staticmethod
-    def _divide_rows(crowns: Crowns, n_rows: int, pitch: int, threads: Threads) -> tuple[int, int]:
-        """How many tiles a thread holds at once, and how many rows make a block."""
-        n_tests, at_once = len(crowns.tests), 1
-        if n_rows > STRIP and n_tests > _TESTS_TO_SHARE_TILE:
-            strips = -(-n_rows // (STRIP * count_threads(threads)))
-            if strips * STRIP < TILE:
-                return 1, strips * STRIP
-        if n_rows > TILE and len(crowns.tails) > _DEEP_TAILS_PER_TREE * len(crowns.crowns):
-            tiles_each = n_rows // (TILE * count_threads(threads))
-            at_once = max(min(_DEEP_TILES, _DEEP_BYTES // pitch, tiles_each), 1)
-        return at_once, TILE * at_once * max(_BLOCK_TESTS // (at_once * (n_tests + 100)), 1)
+    def block_rows(self, n_rows: int, threads: Threads) -> int:
+        if n_rows <= STRIP and self._most_at_once == 1:
+            return TILE
+        each = -(-n_rows // count_threads(threads))
+        if each < TILE and self._cost > _TESTS_TO_SHARE_TILE:
+            return each
+        at_once = max(min(self._most_at_once, each // TILE), 1)
+        return TILE * at_once * max(_BLOCK_TESTS // (at_once * self._cost), 1)
+
+    def _tiles_at_once(self, block_rows: int) -> int:
+        return max(min(self._most_at_once, block_rows // TILE), 1)
+
+    def scratch_words(self, block_rows: int) -> int:
+        return (
+            _TILES + self._tiles_at_once(block_rows) * self._pitch // 4 + STRIP * len(self._splits.features)
+        )
+
+    def make_job(self, rows: Rows, margins: Rows, block_rows: int, scratch: Scratch) -> _Scoring:
+        return _Scoring(
+            splits=self._splits,
+            plan=self._plan,
+            crowns=self._crowns,
+            rows=rows,
+            margins=margins,
+            tiles_at_once=self._tiles_at_once(block_rows),
+            block_rows=block_rows,
+            scratch=scratch,
+        )

@@ -15,7 +15,7 @@ from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.vectors import minimum
 
 _MOST_WIDTH = 256  # rows explained together
-_PATH_BYTES = 36 << 10  # what a path's products and sums may take, to stay in the first-level cache
+_PATH_BYTES = 64 << 10  # for a path's products and sums, whose busy end should stay in the first-level cache
 _SCRATCH_WORDS = 1 << 21
 _PATH_BLOCK_ROWS = 256
 

@@ -4,14 +4,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hornbeam.data.table import DenseTable, Table
+from hornbeam.data.table import Table
 from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import Forest
 from hornbeam.predict.linear import LinearPredictor
 from hornbeam.predict.shapes import check_background, check_margins, check_width, on_diagonal
 from hornbeam.predict.sharing import Threads
 from hornbeam.predict.splits import child_shares, flatten_splits
-from hornbeam.predict.walker import Desk, desk_capacity, walk_table
+from hornbeam.predict.walker import Walker
 from hornbeam.runtime.spans import F32
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from hornbeam.predict.explainer import Explainer
 
 # The batch engine takes a call of at least this many rows, plus one for every so many splits in a tree.
-_BATCH_MIN_ROWS, _SPLITS_PER_ROW, _MOST_MIN_ROWS = 12, 10, 48
+_BATCH_MIN_ROWS, _SPLITS_PER_ROW, _MOST_MIN_ROWS = 6, 16, 32
 # It is prepared once walking has cost about as much as preparing would, counted in walks of a row through a
 # tree. So a script that scores a few rows never compiles or loads it.
 _PREPARATION_WALKS, _PREPARATION_WALKS_PER_SPLIT = 200_000, 20
@@ -44,8 +44,7 @@ class Predictor:
         extra_rows = n_splits // (_SPLITS_PER_ROW * max(forest.n_trees, 1))
         self._batch_min_rows = min(_BATCH_MIN_ROWS + extra_rows, _MOST_MIN_ROWS)
         self._walks_until_batch = _PREPARATION_WALKS + _PREPARATION_WALKS_PER_SPLIT * n_splits
-        self._desk_rows = desk_capacity(splits, n_features)
-        self._free_desks: list[Desk] = []
+        self.walker = Walker(splits, n_features, self.n_outputs)
         self._batch: BatchEngine | None = None
         self._explainer: Explainer | None = None
 
@@ -54,26 +53,12 @@ class Predictor:
         n_rows = check_width(table, self.n_features)
         check_margins(margins, n_rows, self.n_outputs)
         batch = self._batch_engine(table) if n_rows >= self._batch_min_rows else None
-        if batch is None and n_rows <= self._desk_rows and isinstance(table, DenseTable):
-            try:
-                desk = self._free_desks.pop()
-            except IndexError:
-                desk = Desk(self._splits, self.n_features, self.n_outputs)
-            desk.add_margins(table.values, margins)
-            self._free_desks.append(desk)
-            return
-        work = margins if margins.flags.forc else margins.copy()
-        if batch is None:
-            walk_table(self._splits, table, work, threads)
-        else:
-            batch.add_margins(table, work, threads)
-        if work is not margins:
-            margins[...] = work
+        (batch or self.walker).add_margins(table, margins, threads)
 
     def leaves(self, table: Table, threads: Threads = None) -> F32:
         """Rows by trees: the id of the node that each row ends in, as float32."""
         out = np.empty((check_width(table, self.n_features), self.forest.n_trees), np.float32)
-        walk_table(self._splits, table, out, threads, self.forest.flat.node_starts)
+        self.walker.write_leaves(table, out, self.forest.flat.node_starts, threads)
         return out
 
     def contributions(self, table: Table, threads: Threads = None, background: Table | None = None) -> F32:
@@ -110,7 +95,9 @@ class Predictor:
                 return None
             from hornbeam.predict.batch import BatchEngine
 
-            self._batch = BatchEngine(self._splits, child_shares(self.forest))
+            self._batch = BatchEngine(
+                self._splits, child_shares(self.forest), self.n_features, self.n_outputs
+            )
         return self._batch if self._batch.suits(table) else None
 
     def _explain(self) -> "Explainer":

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from hornbeam.runtime.compiler import Task, inline
-from hornbeam.runtime.spans import CACHE_LINE, I32, aligned_zeros
+from hornbeam.runtime.spans import CACHE_LINE, I32, aligned_zeros, lazy_zeros
 from hornbeam.runtime.structs import Struct
-from hornbeam.runtime.team import Team, thread_count
+from hornbeam.runtime.team import Team, brief_team, thread_count
 
 Threads = Team | int | None  # a team, or an `nthread`
 
 _LINE_WORDS = CACHE_LINE // 4
+_FEW_WORKERS = 8
 
 
 class Scratch(Struct):
@@ -22,7 +23,8 @@ class Scratch(Struct):
 
 def make_scratch(words: int, workers: int) -> Scratch:
     per_worker = -(-words // _LINE_WORDS) * _LINE_WORDS
-    return Scratch(words=aligned_zeros(per_worker * workers, np.int32), per_worker=per_worker)
+    allocate = lazy_zeros if workers > _FEW_WORKERS else aligned_zeros  # many may never get a block
+    return Scratch(words=allocate(per_worker * workers, np.int32), per_worker=per_worker)
 
 
 @inline
@@ -34,16 +36,13 @@ def count_threads(threads: Threads) -> int:
     return threads.size if isinstance(threads, Team) else thread_count(threads)
 
 
+def team_of(threads: Threads) -> Team:
+    return threads if isinstance(threads, Team) else brief_team(threads)
+
+
 def run_blocks(
     work: Task, make_job: Callable[..., Any], n_blocks: int, scratch_words: int, threads: Threads
 ) -> None:
     """Run `work` on `make_job(scratch=...)` for every block."""
-    if n_blocks > 1 and isinstance(threads, Team):
-        threads.run(work, make_job(scratch=make_scratch(scratch_words, threads.size)), n_blocks)
-    elif n_blocks > 1 and count_threads(threads) > 1:
-        with Team(min(count_threads(threads), n_blocks)) as team:
-            run_blocks(work, make_job, n_blocks, scratch_words, team)
-    else:
-        job = make_job(scratch=make_scratch(scratch_words, 1))
-        for block in range(n_blocks):
-            work(job, block)
+    team = team_of(threads)
+    team.run(work, make_job(scratch=make_scratch(scratch_words, team.size if n_blocks > 1 else 1)), n_blocks)

@@ -13,9 +13,21 @@ import numpy as np
 from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import FlatTrees, Forest, owners_of, starts_of
 from hornbeam.runtime.compiler import inline
+from hornbeam.runtime.intrinsics import count_ones
 from hornbeam.runtime.spans import F32, I32
 from hornbeam.runtime.structs import Struct
-from hornbeam.runtime.vectors import convert, maximum, minimum, reinterpret, where
+from hornbeam.runtime.vectors import (
+    compress,
+    convert,
+    load,
+    mask_to_bits,
+    maximum,
+    minimum,
+    reinterpret,
+    splat,
+    store,
+    where,
+)
 
 # The keys of a feature. The slot of one is `KEYS * place + kind`, where `place` counts the features in use.
 MISSING_RIGHT, MISSING_LEFT, CATEGORY, KEYS = 0, 1, 2, 3
@@ -28,6 +40,7 @@ SLOT, THRESHOLD, LEFT, WORDS = 0, 1, 2, 4
 # and then the size is negated.
 PAGE_BITS, PAGE_WORDS, MAX_PAGES = 128, 4, 64
 _CODE_LIMIT = 2.0**24
+WALK_PADDING = 16
 
 
 class Splits(Struct):
@@ -102,36 +115,43 @@ def place_of(steps: I32, split: int) -> int:
 
 
 @inline
-def _step(steps: I32, links: I32, lane: int, side: int, walking: I32, kept: int) -> int:
-    link = steps[WORDS * links[lane] + LEFT + side]
-    links[lane], walking[kept] = link, lane
-    return kept + 1 + (link >> 63)
+def _drop_arrived(lanes: I32, heads: I32, count: int) -> int:
+    """Close up the first `count` lanes and their links over those that have reached a leaf."""
+    kept = 0
+    store(heads, count, splat(np.int32(-1), WALK_PADDING))
+    for turn in range(0, count, WALK_PADDING):
+        links = load(heads, turn, WALK_PADDING)
+        n_walking = count_ones(mask_to_bits(links >= 0))
+        if kept + n_walking < turn + WALK_PADDING and n_walking:
+            store(lanes, kept, compress(load(lanes, turn, WALK_PADDING), links >= 0))
+            store(heads, kept, compress(links, links >= 0))
+        kept += n_walking
+    return kept
 
 
 @inline
-def walk(steps: I32, sets: I32, numbers: Any, codes: I32, stride: int, links: I32, walking: I32) -> None:
+def walk(steps: I32, sets: I32, numbers: Any, codes: I32, stride: int, links: I32, scratch: I32) -> None:
     """Follow each of `links` down to a leaf. Lane `i` finds its keys `i * stride` past their slots.
 
-    Lanes take turns, one step each, so that their loads overlap. No branch depends on the way taken: a lane
-    that has arrived is overwritten in `walking`.
+    Lanes take turns, one step each, so that their loads overlap. No branch or address of a store depends on
+    the way taken. `scratch` has two words for each lane and for `WALK_PADDING` more.
     """
-    count = 0
+    lanes, heads = scratch, scratch[len(links) + WALK_PADDING :]
     for lane in range(len(links)):
-        walking[count] = lane
-        count += 1 + (links[lane] >> 63)
+        lanes[lane], heads[lane] = lane, links[lane]
+    count = _drop_arrived(lanes, heads, len(links))
     while count:
-        kept = 0
         if len(sets):
             for turn in range(count):
-                lane = walking[turn]
-                side = _side_without_branch(steps, sets, links[lane], numbers, codes, lane * stride)
-                kept = _step(steps, links, lane, side, walking, kept)
+                lane, split = lanes[turn], heads[turn]
+                side = _side_without_branch(steps, sets, split, numbers, codes, lane * stride)
+                links[lane] = heads[turn] = steps[WORDS * split + LEFT + side]
         else:
             for turn in range(count):
-                lane = walking[turn]
-                side = _numeric_side(steps, links[lane], numbers, lane * stride)
-                kept = _step(steps, links, lane, side, walking, kept)
-        count = kept
+                lane, split = lanes[turn], heads[turn]
+                side = _numeric_side(steps, split, numbers, lane * stride)
+                links[lane] = heads[turn] = steps[WORDS * split + LEFT + side]
+        count = _drop_arrived(lanes, heads, count)
 
 
 def flatten_splits(forest: Forest, n_features: int) -> Splits:

@@ -2,20 +2,19 @@
 
 from functools import partial
 
-import numpy as np
-
 from hornbeam.data.table import Table
+from hornbeam.predict.engine import Engine
 from hornbeam.predict.rows import Rows, dense_rows, load_keys, rows_of
-from hornbeam.predict.sharing import Scratch, Threads, make_scratch, run_blocks, scratch_of
-from hornbeam.predict.splits import KEYS, Splits, walk
+from hornbeam.predict.sharing import Scratch, Threads, run_blocks, scratch_of
+from hornbeam.predict.splits import KEYS, WALK_PADDING, Splits, walk
 from hornbeam.runtime.compiler import task
 from hornbeam.runtime.spans import F32, I64, copy
 from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.vectors import minimum
 
 _LANES = 128  # trees walked together
-_BLOCK_WALKS = 40_000  # rows times trees in a block: enough to pay for waking a thread
-_DESK_CELLS = 8192
+_KEYS_START = 3 * _LANES + 2 * WALK_PADDING  # in scratch, after the lanes' links and the walk's own
+_BLOCK_WALKS = 2500  # rows times trees in a block: enough to pay for handing it to a thread
 
 
 class _Walk(Struct):
@@ -31,7 +30,7 @@ class _Walk(Struct):
 def _walk_block(job: _Walk, block: int, worker: int) -> None:
     splits, node_starts, scratch = job.splits, job.node_starts, scratch_of(job.scratch, worker)
     roots, outputs, values, width = splits.roots, splits.outputs, splits.leaf_values, splits.leaf_width
-    walking, keys = scratch[_LANES : 2 * _LANES], scratch[2 * _LANES :]
+    walking, keys = scratch[_LANES:_KEYS_START], scratch[_KEYS_START:]
     step, start = job.out.column_stride, block * job.block_rows
     for row in range(start, minimum(start + job.block_rows, job.rows.n_rows)):
         load_keys(job.rows, row, row - 1 if row > start else -1, splits, keys, 1)
@@ -55,58 +54,35 @@ def _walk_block(job: _Walk, block: int, worker: int) -> None:
                         out[(outputs[first + lane] + each) * step] += values[~links[lane] * width + each]
 
 
-def _scratch_words(splits: Splits) -> int:
-    return 2 * _LANES + KEYS * len(splits.features)
-
-
-def _block_rows(splits: Splits) -> int:
-    return max(_BLOCK_WALKS // (len(splits.roots) + len(splits.features) // 4 + 1), 1)
-
-
-def walk_table(splits: Splits, table: Table, out: F32, threads: Threads, node_starts: I64 = EMPTY) -> None:
-    """Add every tree's leaf to the margins in `out` or, given `node_starts`, write its id there."""
-    block_rows = _block_rows(splits)
-    job = partial(
-        _Walk,
-        splits=splits,
-        rows=rows_of(table),
-        out=dense_rows(out),
-        node_starts=node_starts,
-        block_rows=block_rows,
-    )
-    run_blocks(_walk_block, job, -(-table.n_rows // block_rows), _scratch_words(splits), threads)
-
-
-def desk_capacity(splits: Splits, n_features: int) -> int:
-    """How many dense rows a `Desk` takes."""
-    return min(_DESK_CELLS // max(n_features, 1), _block_rows(splits), 64)
-
-
-class Desk:
-    """A ready job for a few dense rows: copying them in costs far less than describing them to a kernel.
-
-    It serves one call at a time.
-    """
+class Walker(Engine):
+    work = _walk_block
 
     def __init__(self, splits: Splits, n_features: int, n_outputs: int) -> None:
-        capacity = desk_capacity(splits, n_features)
-        self._all_values = np.empty((capacity, n_features), np.float32)
-        self._all_margins = np.empty((capacity, n_outputs), np.float32)
-        self._job = _Walk(
-            splits=splits,
-            rows=dense_rows(self._all_values),
-            out=dense_rows(self._all_margins),
-            block_rows=capacity,
-            scratch=make_scratch(_scratch_words(splits), 1),
-        )
-        self._values, self._margins = self._all_values, self._all_margins
+        super().__init__(n_features, n_outputs)
+        self._splits = splits
+        self._block_rows = max(_BLOCK_WALKS // (len(splits.roots) + len(splits.features) // 4 + 1), 1)
 
-    def add_margins(self, values: F32, margins: F32) -> None:
-        n_rows = len(values)
-        if n_rows != len(self._values):
-            self._values, self._margins = self._all_values[:n_rows], self._all_margins[:n_rows]
-            self._job.block_rows = n_rows
-        self._values[...] = values
-        self._margins[...] = margins
-        _walk_block(self._job)
-        margins[...] = self._margins
+    def block_rows(self, n_rows: int, threads: Threads) -> int:
+        return self._block_rows
+
+    def scratch_words(self, block_rows: int) -> int:
+        return _KEYS_START + KEYS * len(self._splits.features)
+
+    def make_job(
+        self, rows: Rows, margins: Rows, block_rows: int, scratch: Scratch, node_starts: I64 = EMPTY
+    ) -> _Walk:
+        return _Walk(
+            splits=self._splits,
+            rows=rows,
+            out=margins,
+            node_starts=node_starts,
+            block_rows=block_rows,
+            scratch=scratch,
+        )
+
+    def write_leaves(self, table: Table, out: F32, node_starts: I64, threads: Threads) -> None:
+        """Rows by trees: the id of each leaf."""
+        job = partial(
+            self.make_job, rows_of(table), dense_rows(out), self._block_rows, node_starts=node_starts
+        )
+        run_blocks(self.work, job, -(-table.n_rows // self._block_rows), self.scratch_words(0), threads)

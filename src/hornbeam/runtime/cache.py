@@ -17,6 +17,17 @@ import numba
 
 from hornbeam.runtime.machine_code import target
 
+KERNEL_PACKAGES = (
+    "boosting",
+    "data",
+    "metrics",
+    "objectives",
+    "predict",
+    "runtime",
+    "stores",
+    "tree",
+    "model",
+)
 _DIGEST_SIZE = 16
 
 
@@ -24,10 +35,13 @@ def _digest(content: bytes) -> bytes:
     return hashlib.sha256(content).digest()[:_DIGEST_SIZE]
 
 
-# Kernels live in subpackages. Hashed at import, so that a later upgrade cannot mislabel running code.
-_SOURCES = _digest(
-    b"\0".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].glob("*/**/*.py")))
-)
+def _kernel_sources() -> list[Path]:
+    root = Path(__file__).parents[1]
+    return sorted(path for package in KERNEL_PACKAGES for path in (root / package).rglob("*.py"))
+
+
+# Hashed at import, so that a later upgrade cannot mislabel running code.
+_SOURCES = _digest(b"\0".join(path.read_bytes() for path in _kernel_sources()))
 
 
 @functools.cache

@@ -104,7 +104,7 @@ class Task:
         """Where the machine code starts. The first use compiles or loads it."""
         with global_compiler_lock:
             if "address" not in vars(self):  # another thread may have been first
-                is_hashed = self.function.__module__.count(".") > 1 and self.name.startswith("hornbeam.")
+                is_hashed = self.name.startswith(tuple(f"hornbeam.{each}." for each in cache.KERNEL_PACKAGES))
                 code = self._load_or_compile() if is_hashed else self._compile()
                 vars(self)["address"] = machine_code.link(code, self._symbol)
             return vars(self)["address"]
@@ -121,6 +121,12 @@ class Task:
         """Run one index on this thread."""
         self.check_job(job)
         self._entry_point(job.address, index, worker)
+
+    def bound_to(self, job: Any) -> Callable[[], None]:
+        """The quickest way to run index 0 again and again. The caller must keep `job` alive."""
+        self.check_job(job)
+        arguments = ctypes.c_void_p(job.address), ctypes.c_int64(0), ctypes.c_int64(0)
+        return functools.partial(ctypes.CFUNCTYPE(None)(self.address), *arguments)
 
     def check_job(self, job: Any) -> None:
         if type(job) is not self.job_class:

@@ -36,7 +36,8 @@ _STEP, _FUNCTION, _JOB, _IN_USE, _CLOSED, _UNFINISHED, _SHARES = 0, 1, 2, 3, 4, 
 _LINE = 8
 
 _SPINS_BEFORE_YIELD = 2000
-_SPINS_BEFORE_LEAVING = 6000
+# How long an idle helper stays: milliseconds between a fit's steps, a tenth of one between unrelated calls.
+_PATIENT_SPINS, _BRIEF_SPINS = 6000, 2200
 
 
 class Board(Struct):
@@ -46,6 +47,7 @@ class Board(Struct):
     signals: I64
     yield_address: int
     hand_out_address: int = 0
+    patience: int = _PATIENT_SPINS
 
 
 @inline
@@ -127,7 +129,7 @@ def _serve(board: Board, index: int, worker: int) -> None:
         if step != seen:
             seen, spins = step, 0
             _work(board, worker)
-        elif spins > _SPINS_BEFORE_LEAVING and not atomic_read(signals, _IN_USE):
+        elif spins > board.patience and not atomic_read(signals, _IN_USE):
             return
         _back_off(board, spins)
         spins += 1
@@ -234,3 +236,18 @@ class Team:
             work(job, index)
         finally:
             self._signals[_IN_USE] = 0
+
+
+class _KeptTeam(threading.local):
+    team: Team | None = None
+
+
+_kept = _KeptTeam()
+
+
+def brief_team(nthread: int | None) -> Team:
+    """This thread's team for short calls. Calls in quick succession find its helpers still awake."""
+    if _kept.team is None or _kept.team.size != thread_count(nthread):
+        _kept.team = Team(nthread)
+        _kept.team.board.patience = _BRIEF_SPINS
+    return _kept.team

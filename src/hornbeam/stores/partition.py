@@ -1,8 +1,8 @@
 """Reordering a run of a shard's rows so that those which a split sends left come first.
 
 Sixteen rows at a time are compressed to the two sides. Their directions are found in one of two ways. If the
-run is dense, or the column is sparse, those of all rows within its span are first
-written as a bitmap, and sixteen neighbours are then looked up in one stretch of it. Otherwise each row's code is fetched.
+run is dense or the column sparse, the directions of all rows in the run's span are first written as a bitmap,
+and sixteen neighbours are then looked up in one stretch of it. Otherwise each row's code is fetched.
 """
 
 from typing import Any
