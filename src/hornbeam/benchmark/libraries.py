@@ -72,6 +72,7 @@ def _fit_lightgbm(fit: Fit, quantized: bool = False) -> Fitted:
         "learning_rate": params["eta"],
         "max_depth": params["max_depth"] or -1,
         "num_leaves": params.get("max_leaves") or 2 ** params["max_depth"],
+        "max_bin": params.get("max_bin", 256) - 1,
         "lambda_l2": 1,
         "min_data_in_leaf": 1,
         "min_sum_hessian_in_leaf": 1,

@@ -1,7 +1,4 @@
-"""Scoring and explaining one model with every library, from raw input.
-
-Also runs by itself: `python -m hornbeam.benchmark.prediction --help`.
-"""
+"""Scoring and explaining one model with every library, from raw input."""
 
 import functools
 import importlib
@@ -10,7 +7,7 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 
@@ -175,7 +172,7 @@ def _speed_up(seconds: dict[str, float], peers: list[str]) -> float | None:
     return min(times) / seconds["hornbeam"] if times and "hornbeam" in seconds else None
 
 
-def run(settings: Settings, model_folder: Path | None = None) -> None:
+def run(settings: Settings) -> None:
     """A workload is a case, such as `batch-d6x500`, or a whole group, such as `batch`."""
     libraries = settings.select_libraries(SCORERS)
     peers = [library for library in libraries if library != "hornbeam"]
@@ -188,40 +185,9 @@ def run(settings: Settings, model_folder: Path | None = None) -> None:
                 continue
             report, ratios = Report(title, headings), []
             for case in cases:
-                seconds = _measure(case, settings, model_folder or Path(temporary))
+                seconds = _measure(case, settings, settings.model_folder or Path(temporary))
                 ratios.append((_speed_up(seconds, ["xgboost"]), _speed_up(seconds, peers)))
                 times = [format_seconds(seconds.get(library)) for library in libraries]
                 report.add(case.name, *times, *map(format_ratio, ratios[-1]))
             means = [format_ratio(geometric_mean(column)) for column in zip(*ratios, strict=True)]
             report.add("geometric mean", *[""] * len(libraries), *means)
-
-
-def main() -> None:
-    import typer
-
-    def command(
-        cases: Annotated[
-            list[str] | None, typer.Argument(help=f"By default all of: {', '.join(WORKLOADS)}.")
-        ] = None,
-        library: Annotated[list[str] | None, typer.Option("--library", "-l", help="Only these.")] = None,
-        models: Annotated[
-            Path | None, typer.Option(help="Keep the trained models here for later runs.")
-        ] = None,
-        threads: Annotated[int, typer.Option(min=1)] = 2,
-        repeats: Annotated[int, typer.Option(min=1)] = 3,
-        rest: Annotated[float, typer.Option(min=0, help="Seconds between turns.")] = 0.1,
-        scale: Annotated[float, typer.Option(min=0, max=1, help="Shrinks rows and trees.")] = 1.0,
-    ) -> None:
-        """Time prediction beside XGBoost, hessboost and oneDAL, as far as they are installed."""
-        unknown = {*(cases or ()), *(library or ())} - {*WORKLOADS, *SCORERS}
-        if unknown:
-            raise typer.BadParameter(f"Unknown cases or libraries: {', '.join(sorted(unknown))}.")
-        if models is not None:
-            models.mkdir(parents=True, exist_ok=True)
-        run(Settings(Path(), tuple(cases or ()), tuple(library or ()), threads, repeats, rest, scale), models)
-
-    typer.run(command)
-
-
-if __name__ == "__main__":
-    main()

@@ -17,6 +17,8 @@ class Settings:
     repeats: int = 2
     rest: float = 0.5
     scale: float = 1.0
+    seed: int = 0  # of the random grid
+    model_folder: Path | None = None  # where the models to score are kept between runs
 
     def wants(self, workload: str) -> bool:
         return not self.workloads or workload in self.workloads

@@ -19,6 +19,7 @@ class Suite:
 
 SUITES = {
     "training": Suite(training.run_training, [each.name for each in workloads.TRAINING]),
+    "grid": Suite(training.run_grid, ()),
     "families": Suite(training.run_families, [each.name for each in workloads.FAMILIES]),
     "mechanisms": Suite(mechanisms.run_mechanisms, mechanisms.TABLES),
     "memory": Suite(processes.run_memory, processes.MEMORY_SHAPES),

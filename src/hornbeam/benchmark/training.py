@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from hornbeam.benchmark.grid import draw_grid
 from hornbeam.benchmark.libraries import TRAINERS, Fit, Fitted, can_train, judge
 from hornbeam.benchmark.report import Report, format_ratio, format_seconds, geometric_mean
 from hornbeam.benchmark.settings import Settings
@@ -147,3 +148,7 @@ def run_training(settings: Settings) -> None:
 def run_families(settings: Settings) -> None:
     warnings.filterwarnings("ignore", ".*gblinear.*deprecated")
     _compare("Objectives and methods, binning included", FAMILIES, ["hornbeam", "xgboost"], settings)
+
+
+def run_grid(settings: Settings) -> None:
+    _compare("Random shapes and settings, binning included", draw_grid(settings), TRAINERS, settings)

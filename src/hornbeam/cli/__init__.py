@@ -42,7 +42,7 @@ def benchmark(
         typer.Option(
             "--suite",
             "-s",
-            help="training (default), families, mechanisms, memory, contention, start-up, prediction or all",
+            help="training, grid, families, mechanisms, memory, contention, start-up, prediction or all",
         ),
     ] = None,
     workload: Annotated[list[str] | None, typer.Option("--workload", "-w", help="Only these.")] = None,
@@ -51,12 +51,19 @@ def benchmark(
     repeats: Annotated[int, typer.Option(min=1, help="Turns each library gets. Its best counts.")] = 2,
     rest: Annotated[float, typer.Option(min=0, help="Seconds between turns.")] = 0.5,
     scale: Annotated[float, typer.Option(min=0, max=1, help="Shrinks rows and rounds, for a trial.")] = 1.0,
+    seed: Annotated[int, typer.Option(min=0, help="Draws another grid.")] = 0,
+    models: Annotated[
+        Path | None,
+        typer.Option(exists=True, file_okay=False, help="Keeps the models to score between runs."),
+    ] = None,
 ) -> None:
     """Time hornbeam beside its peers. Repeat -s, -w and -l, or give them lists with commas."""
     from hornbeam.benchmark.settings import Settings
     from hornbeam.benchmark.suites import choose_suites, run_suites
 
-    settings = Settings(data_folder, _names(workload), _names(library), threads, repeats, rest, scale)
+    settings = Settings(
+        data_folder, _names(workload), _names(library), threads, repeats, rest, scale, seed, models
+    )
     try:
         suites = choose_suites(_names(suite) or ["training"], settings)
     except ValueError as error:
