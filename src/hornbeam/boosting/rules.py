@@ -4,6 +4,7 @@ import numpy as np
 
 from hornbeam.data.dataset import Dataset
 from hornbeam.data.targets import Targets
+from hornbeam.model.limits import MAX_DEPTH
 from hornbeam.objectives import Objective
 from hornbeam.params import Params
 from hornbeam.runtime.structs import EMPTY
@@ -39,7 +40,8 @@ def _gain_floor(targets: Targets, mean_weight: float) -> float:
 
 def make_rules(params: Params, objective: Objective, dataset: Dataset) -> Rules:
     targets, mean_weight = dataset.targets, _mean_weight(dataset.targets)
-    unit = mean_weight if mean_weight < _TINY_WEIGHTS else 1.0
+    label_unit = objective.hessian_unit(targets)
+    unit = min(mean_weight * label_unit, 1.0) if mean_weight < _TINY_WEIGHTS or label_unit < 1 else 1.0
     max_step = objective.max_delta_step(targets) if params.max_delta_step is None else params.max_delta_step
     monotone = np.zeros(dataset.schema.n_features, np.int32)
     monotone[: len(params.monotone_constraints)] = params.monotone_constraints
@@ -51,7 +53,7 @@ def make_rules(params: Params, objective: Objective, dataset: Dataset) -> Rules:
         min_child_weight=unit if params.min_child_weight is None else _single(params.min_child_weight),
         gamma=_single(params.gamma),
         gain_floor=_gain_floor(targets, mean_weight),
-        max_depth=min(params.max_depth or _NO_LIMIT, _NO_LIMIT),
+        max_depth=min(params.max_depth or MAX_DEPTH, MAX_DEPTH),
         max_leaves=min(params.max_leaves, _NO_LIMIT),
         by_gain=params.grow_policy == "lossguide",
         max_cat_to_onehot=min(params.max_cat_to_onehot, _NO_LIMIT),

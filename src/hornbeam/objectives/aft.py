@@ -22,6 +22,7 @@ from hornbeam.objectives.pointwise import (
     read_interval,
     rows_job,
 )
+from hornbeam.objectives.sums import mean
 from hornbeam.params import Params
 from hornbeam.runtime.compiler import inline, kernel
 from hornbeam.runtime.maths import exp, expm1, log, polynomial
@@ -31,6 +32,10 @@ from hornbeam.runtime.vectors import Vector, convert, maximum, minimum, where
 
 _LARGEST_DERIVATIVE = 15.0
 _FARTHEST = 700.0  # in units of the noise; its exponential is finite
+_USUAL_START = 0.5
+# In log time. From farther away the metric is flat for the first rounds, and early stopping would end there.
+_REACH = {"normal": 10.0, "logistic": 10.0, "extreme": 6.0}
+_WIDEST_EXTENT = 10.0
 
 # (z + 4) times the normal tail over the density, in t = (z - 4) / (z + 4): its Chebyshev interpolant.
 _scaled_mills_ratio = polynomial(
@@ -117,8 +122,10 @@ def formulas(distribution_name: str) -> tuple[Formula, Formula]:
     def loss(margin: Vector, interval: Any, constants: F32) -> Vector:
         scale = np.float64(constants[0])
         low, _, _, mass = ends(margin, interval, scale)
-        density = low[0] / (scale * convert(interval[0], np.float64))
-        return -log(maximum(where(interval[0] == interval[1], density, mass), 1e-12))
+        time = convert(interval[0], np.float64)
+        # A density is per unit of time, so for huge times its floor must fall too.
+        density = maximum(low[0] / (scale * time), minimum(1e-6 / time, 1e-12))
+        return -log(where(interval[0] == interval[1], density, maximum(mass, 1e-12)))
 
     return gradients, loss
 
@@ -161,7 +168,25 @@ class AcceleratedFailureTime(Objective):
         read_bounds(targets, self.name)
 
     def estimate_base_score(self, targets: Targets, team: Team) -> F32:
-        return np.array([0.5], np.float32)
+        """XGBoost's constant, unless the times are out of its reach: then their geometric mean."""
+        logs, weights = self._log_times(targets)
+        typical = mean(logs, weights)
+        is_far = abs(typical - math.log(_USUAL_START)) > _REACH[self.params.aft_loss_distribution]
+        return np.array([math.exp(typical) if is_far else _USUAL_START], np.float32)
+
+    def max_delta_step(self, targets: Targets) -> float:
+        """No step need cross all the times. In a tail without curvature, Newton's would, and never return."""
+        logs, _ = self._log_times(targets)
+        extent = min(float(np.ptp(np.append(logs, math.log(_USUAL_START)))), _WIDEST_EXTENT)
+        return extent + 4 * self.params.aft_loss_distribution_scale
+
+    def _log_times(self, targets: Targets) -> tuple[F32, F32 | None]:
+        """A finite end of each interval that has one, and its weight."""
+        lower, upper = read_bounds(targets, self.name)
+        times, weights = np.where(upper < math.inf, upper, lower), row_weights(targets)
+        is_known = times > 0
+        logs = np.log(times[is_known], dtype=np.float64).astype(np.float32)
+        return logs, None if weights is None else weights[is_known]
 
     def prepare(self, targets: Targets, margins: F32, gradients: F32) -> GradientStep:
         work = gradient_task(formulas(self.params.aft_loss_distribution)[0], read_interval)

@@ -23,6 +23,13 @@ UNSET = "4294967295"  # how files spell a count that was not given
 
 OBJECTIVES: dict[str, type["Objective"]] = {}
 
+_HEAVY_WEIGHT, _HEAVY_STEP = 10.0, 2.0
+
+
+def step_under_heavy_weights(targets: Targets) -> float:
+    """The bound on leaves for a loss whose steps only `lambda` keeps finite, until large weights swamp it."""
+    return _HEAVY_STEP if targets.weights is not None and mean(targets.weights) > _HEAVY_WEIGHT else 0.0
+
 
 class Objective(ABC):
     """A loss to minimise. A subclass that sets `name` is registered under it."""
@@ -68,18 +75,13 @@ class Objective(ABC):
         weights = row_weights(targets)
         return np.array([mean(column, weights) for column in label_columns(targets, self.name)], np.float32)
 
-    def newton_step(self, targets: Targets, team: Team, start: F32) -> F32:
-        """The margins one Newton step away from the constant margins `start`."""
-        margins = np.repeat(start[:, None], targets.n_rows, axis=1)
+    def base_score_by_step(self, targets: Targets, team: Team) -> F32:
+        """The prediction one Newton step away from a margin of zero."""
+        margins = np.zeros((self.n_outputs(targets), targets.n_rows), np.float32)
         gradients = np.empty((*margins.shape, 2), np.float32)
         self.bind(targets, margins, gradients)(team, 0)
         steps = [total(pairs[:, 0]) / (total(pairs[:, 1]) or EPSILON) for pairs in gradients]
-        return (start - np.array(steps)).astype(np.float32)
-
-    def base_score_by_step(self, targets: Targets, team: Team) -> F32:
-        """The prediction one Newton step away from a margin of zero."""
-        start = np.zeros(self.n_outputs(targets), np.float32)
-        return self.transform(self.newton_step(targets, team, start)[None])[0]
+        return self.transform(0 - np.array([steps], np.float32))[0]
 
     def to_margin(self, base_score: F32) -> F32:
         return self.link.invert(np.asarray(base_score, np.float32))
@@ -94,6 +96,10 @@ class Objective(ABC):
     def max_delta_step(self, targets: Targets) -> float:
         """The bound on leaf weights when the user gave none. Zero is no bound."""
         return 0.0
+
+    def hessian_unit(self, targets: Targets) -> float:
+        """Below 1 if tiny labels shrink the Hessians. An unset `lambda` and `min_child_weight` follow it."""
+        return 1.0
 
     def bind(self, targets: Targets, margins: F32, gradients: F32) -> GradientStep:
         """Prepare to compute `gradients` (outputs by rows by 2) from `margins` (outputs by rows)."""

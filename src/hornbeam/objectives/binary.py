@@ -6,9 +6,9 @@ import numpy as np
 
 from hornbeam.data.targets import Targets
 from hornbeam.objectives.base import SMALLEST_HESSIAN
-from hornbeam.objectives.labels import label_columns, require_labels
+from hornbeam.objectives.labels import label_columns, require_labels, tiny_label_unit
 from hornbeam.objectives.links import Link, Logit
-from hornbeam.objectives.pointwise import PointwiseObjective, PositiveWeighted
+from hornbeam.objectives.pointwise import PointwiseObjective, PositiveWeighted, shortened
 from hornbeam.runtime.compiler import inline
 from hornbeam.runtime.maths import sigmoid
 from hornbeam.runtime.spans import F32
@@ -28,11 +28,15 @@ class Logistic(_UnitLabels, PositiveWeighted):
     default_metric = "logloss"
     link: Link = Logit()
 
+    def hessian_unit(self, targets: Targets) -> float:
+        return tiny_label_unit(targets)
+
     @staticmethod
     @inline
     def formula(margin: Vector, label: Vector, constants: F32) -> tuple[Vector, Vector]:
         probability = sigmoid(margin)
-        return probability - label, maximum(probability * (1.0 - probability), SMALLEST_HESSIAN)
+        hessian = maximum(probability * (1.0 - probability), SMALLEST_HESSIAN)
+        return shortened(probability - label), shortened(hessian)
 
 
 class LogisticRegression(Logistic):

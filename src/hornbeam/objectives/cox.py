@@ -3,7 +3,7 @@
 import numpy as np
 
 from hornbeam.data.targets import Targets
-from hornbeam.objectives.base import GradientStep, Objective
+from hornbeam.objectives.base import GradientStep, Objective, step_under_heavy_weights
 from hornbeam.objectives.blocks import LANES, load_rows, store_rows
 from hornbeam.objectives.labels import row_weights, single_label
 from hornbeam.objectives.links import Log
@@ -93,6 +93,9 @@ class Cox(Objective):
 
     def estimate_base_score(self, targets: Targets, team: Team) -> F32:
         return self.base_score_by_step(targets, team)
+
+    def max_delta_step(self, targets: Targets) -> float:
+        return step_under_heavy_weights(targets)
 
     def prepare(self, targets: Targets, margins: F32, gradients: F32) -> GradientStep:
         job, weights = risk_sets(single_label(targets, self.name), margins), row_weights(targets)

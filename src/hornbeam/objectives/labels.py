@@ -7,7 +7,10 @@ from numpy.typing import NDArray
 
 from hornbeam.data.targets import Targets
 from hornbeam.errors import XGBoostError
+from hornbeam.objectives.sums import total
 from hornbeam.runtime.spans import F32
+
+_TINY_LABEL = 0.01
 
 
 def label_columns(targets: Targets, user: str) -> F32:
@@ -50,6 +53,15 @@ def row_weights(targets: Targets) -> F32 | None:
         return weights
     targets.check_weight_count()
     return targets.row_weights()
+
+
+def tiny_label_unit(targets: Targets) -> float:
+    """The mean positive label of the smallest column if that is tiny, or else 1. Rare events are not tiny."""
+    columns = () if targets.labels is None else targets.labels
+    # Checking the largest first spares ordinary labels the sum.
+    small = [column for column in columns if 0 < column.max(initial=0) < 1]
+    unit = min((total(column) / np.count_nonzero(column) for column in small), default=1.0)
+    return unit if 0 < unit < _TINY_LABEL else 1.0
 
 
 def require_shape(array: NDArray[Any], shape: tuple[int, ...], what: str, user: str) -> None:

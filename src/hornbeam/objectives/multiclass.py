@@ -8,7 +8,7 @@ from hornbeam.objectives.base import SMALLEST_HESSIAN, GradientStep, Objective
 from hornbeam.objectives.blocks import BLOCK_ROWS, LANES, block_scratch, load_rows, store_rows
 from hornbeam.objectives.labels import class_labels, row_weights, single_label
 from hornbeam.objectives.links import EPSILON, CompiledLink, LinkJob
-from hornbeam.objectives.pointwise import RowsJob, gradient_step, rows_job, store_gradients
+from hornbeam.objectives.pointwise import RowsJob, gradient_step, rows_job, shortened, store_gradients
 from hornbeam.objectives.sums import mean, summable
 from hornbeam.runtime.compiler import kernel, task
 from hornbeam.runtime.maths import exp
@@ -70,7 +70,7 @@ def _softmax_gradients(job: RowsJob, block: int, worker: int) -> None:
                 probability = load_rows(gradients[count:], row) / load_rows(sums, row)
                 gradient = where(load_rows(labels, row) == each, probability - 1.0, probability)
                 hessian = maximum(2.0 * probability * (1.0 - probability), SMALLEST_HESSIAN)
-                store_gradients(gradients, row, weights, gradient, hessian)
+                store_gradients(gradients, row, weights, shortened(gradient), shortened(hessian))
 
 
 class _SoftmaxLink(CompiledLink):

@@ -28,7 +28,7 @@ from hornbeam.runtime.compiler import Task, inline, task
 from hornbeam.runtime.spans import F32, I64
 from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.team import Team
-from hornbeam.runtime.vectors import convert, store, where, zip_lanes
+from hornbeam.runtime.vectors import convert, reinterpret, store, where, zip_lanes
 
 Formula = Callable[[Any, Any, Any], Any]
 
@@ -81,6 +81,12 @@ def read_label(labels: F32, upper_labels: F32, row: int) -> Any:
 @inline
 def read_interval(labels: F32, upper_labels: F32, row: int) -> Any:
     return load_rows(labels, row), load_rows(upper_labels, row)
+
+
+@inline
+def shortened(value: Any) -> Any:
+    """Rounded to 21 bits, so that a small whole weight multiplies it exactly, as repeating the row would."""
+    return reinterpret((reinterpret(value, np.int32) + np.int32(4)) & np.int32(-8), np.float32)
 
 
 @inline

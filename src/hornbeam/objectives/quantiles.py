@@ -1,5 +1,6 @@
 """Quantile and expectile regression: one label, and an output for each level."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,6 +21,8 @@ from hornbeam.runtime.maths import sigmoid, softplus, tanh
 from hornbeam.runtime.spans import F32, clear, copy
 from hornbeam.runtime.team import Team
 from hornbeam.runtime.vectors import Vector, maximum, minimum, store, where
+
+_SMALL_SPREAD = 0.1  # of the labels; below it the gaps between expectiles could not be learned
 
 
 def read_levels(params: Params, parameter: str, user: str) -> tuple[float, ...]:
@@ -125,7 +128,8 @@ def _expectile_gradients(job: RowsJob, block: int, worker: int) -> None:
     clear(pulls)
     clear(curvatures)
     for output in range(job.n_outputs - 1, -1, -1):  # a margin moves its own prediction and all later ones
-        margins, level = block_of(job.margins, output * n_rows, n_rows, block), job.constants[output]
+        margins = block_of(job.margins, output * n_rows, n_rows, block)
+        level, per_unit = job.constants[2 * output], job.constants[2 * output + 1]
         first = 2 * (output * n_rows + block * BLOCK_ROWS)
         gradients = job.gradients[first : first + 2 * count]
         for row in range(0, count, LANES):
@@ -134,8 +138,8 @@ def _expectile_gradients(job: RowsJob, block: int, worker: int) -> None:
             pull, curvature = load_rows(pulls, row) + share * residual, load_rows(curvatures, row) + share
             store(pulls, row, pull)
             store(curvatures, row, curvature)
-            slope = where(output == 0, 1.0, sigmoid(load_rows(margins, row)))
-            store_gradients(gradients, row, weights, slope * pull, slope * slope * curvature)
+            slope = where(output == 0, 1.0, sigmoid(load_rows(margins, row))) * per_unit
+            store_gradients(gradients, row, weights, slope * pull * per_unit, slope * slope * curvature)
 
 
 class _Stacked(CompiledLink):
@@ -149,11 +153,35 @@ class _Stacked(CompiledLink):
 
 
 class Expectile(_Levelled):
+    """Expectile regression.
+
+    A small gap is the exponential of its margin, so its Hessian is its square. For small labels the gaps'
+    loss is therefore measured in units of the labels' spread, and their steps are bounded.
+    """
+
     name = "reg:expectileerror"
     default_metric = "expectile"
     link = _Stacked()
     block_name = "expectile_loss_param"
     block_parameters = ("expectile_alpha",)
+
+    def _gap_unit(self, targets: Targets) -> float:
+        if len(self.levels) == 1:
+            return 1.0
+        labels, weights = single_label(targets, self.name).astype(np.float64), row_weights(targets)
+        spread = math.sqrt(mean((labels - mean(labels, weights)) ** 2, weights))
+        return spread if 0 < spread < _SMALL_SPREAD and np.ptp(labels) else 1.0
+
+    def check_labels(self, targets: Targets) -> None:
+        super().check_labels(targets)
+        if (spread := self._gap_unit(targets)) < EPSILON:
+            raise XGBoostError(
+                f"{self.name} keeps its levels at least {EPSILON:g} apart, but `label` has a spread of only "
+                f"{spread:.3g}. Scale it up, or fit each `expectile_alpha` by itself."
+            )
+
+    def max_delta_step(self, targets: Targets) -> float:
+        return 1.0 if self._gap_unit(targets) < 1 else 0.0
 
     def estimate_base_score(self, targets: Targets, team: Team) -> F32:
         labels, weights = single_label(targets, self.name), row_weights(targets)
@@ -166,6 +194,7 @@ class Expectile(_Levelled):
         return np.maximum.accumulate(scores).astype(np.float32)
 
     def prepare(self, targets: Targets, margins: F32, gradients: F32) -> GradientStep:
-        labels, levels = single_label(targets, self.name), [(level,) for level in self.levels]
-        job = rows_job(margins, labels, row_weights(targets), levels, self.name)
+        per_unit = 1 / self._gap_unit(targets)
+        constants = [(level, per_unit if output else 1.0) for output, level in enumerate(self.levels)]
+        job = rows_job(margins, single_label(targets, self.name), row_weights(targets), constants, self.name)
         return gradient_step(_expectile_gradients, job, gradients)

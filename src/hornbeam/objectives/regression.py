@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from hornbeam.data.targets import Targets
+from hornbeam.objectives.base import step_under_heavy_weights
 from hornbeam.objectives.blocks import LANES
-from hornbeam.objectives.labels import label_columns, require_labels
+from hornbeam.objectives.labels import label_columns, require_labels, tiny_label_unit
 from hornbeam.objectives.links import EPSILON, Log
 from hornbeam.objectives.pointwise import PointwiseObjective, PositiveWeighted
 from hornbeam.params import Params, updated
@@ -36,6 +37,9 @@ class Gamma(PositiveWeighted):
         super().check_labels(targets)
         labels = label_columns(targets, self.name)
         require_labels(labels, labels > 0, "positive", self.name)
+
+    def max_delta_step(self, targets: Targets) -> float:
+        return step_under_heavy_weights(targets)
 
     @staticmethod
     @inline
@@ -70,6 +74,9 @@ class Poisson(_NonNegative):
     def max_delta_step(self, targets: Targets) -> float:
         return self._step
 
+    def hessian_unit(self, targets: Targets) -> float:
+        return tiny_label_unit(targets)
+
     def constants(self, targets: Targets) -> Sequence[float]:
         return (self._step,)
 
@@ -88,6 +95,9 @@ class Tweedie(_NonNegative):
     def __init__(self, params: Params) -> None:
         super().__init__(params)
         self.default_metric = f"tweedie-nloglik@{params.tweedie_variance_power:g}"
+
+    def hessian_unit(self, targets: Targets) -> float:
+        return float(np.float32(tiny_label_unit(targets) ** (2 - self.params.tweedie_variance_power)))
 
     def constants(self, targets: Targets) -> Sequence[float]:
         power = self.params.tweedie_variance_power

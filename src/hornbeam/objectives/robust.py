@@ -69,7 +69,17 @@ class AbsoluteError(ResidualScaled):
         return (0.0,)
 
     def estimate_base_score(self, targets: Targets, team: Team) -> F32:
-        return self.newton_step(targets, team, super().estimate_base_score(targets, team))
+        """One Newton step from the mean, in float64 because the gradients all but cancel."""
+        weights = row_weights(targets)
+
+        def stepped(column: F32) -> float:
+            centre = mean(column, weights)
+            residuals = centre - column.astype(np.float64)
+            scale = max(mean(np.sqrt(np.abs(residuals)), weights) ** 2, 1e-30)
+            damping = 1 / np.sqrt(1 + (residuals / scale) ** 2)
+            return centre - mean(residuals * damping, weights) / (mean(damping, weights) or 1)
+
+        return np.array([stepped(column) for column in label_columns(targets, self.name)], np.float32)
 
     @staticmethod
     @inline
