@@ -9,22 +9,24 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 from hornbeam.booster import Booster
-from hornbeam.callback import EvalsLog
 from hornbeam.config import config_context
 from hornbeam.errors import XGBoostError
 from hornbeam.estimators import adapters, labels
+from hornbeam.estimators.classifying import FittedClassifier
 from hornbeam.estimators.fitted import FittedEstimator, Rounds
+from hornbeam.estimators.forests import RandomForest
 from hornbeam.estimators.matrices import Rows, build_matrices, take_query_column, validation_rows
+from hornbeam.estimators.parameters import DEFAULT_N_ESTIMATORS as DEFAULT_N_ESTIMATORS
 from hornbeam.estimators.parameters import constructor_defaults
 from hornbeam.estimators.progress import Progress
 from hornbeam.interop import import_xgboost
 from hornbeam.matrix import DMatrix
+from hornbeam.metrics import make_metric
 from hornbeam.signatures import keywords_by_position
 from hornbeam.training import train
 
 __all__ = ["XGBClassifier", "XGBModel", "XGBRFClassifier", "XGBRFRegressor", "XGBRanker", "XGBRegressor"]
 
-DEFAULT_N_ESTIMATORS = 100
 _ONE_TARGET = ("multi:", "reg:expectile", "reg:quantile")  # objectives with several outputs for it
 
 ModelSource: TypeAlias = "Booster | XGBModel | str | os.PathLike[str] | bytearray"
@@ -33,7 +35,6 @@ ModelSource: TypeAlias = "Booster | XGBModel | str | os.PathLike[str] | bytearra
 class XGBModel(FittedEstimator):
     """What the estimators share. A parameter left at None takes the booster's default."""
 
-    _default_objective = "reg:squarederror"
     _adapt_metric = staticmethod(adapters.adapt_metric)
 
     def __sklearn_tags__(self) -> Any:
@@ -42,15 +43,6 @@ class XGBModel(FittedEstimator):
         inputs = tags.input_tags
         inputs.allow_nan = inputs.sparse = inputs.categorical = inputs.string = True
         return tags
-
-    def get_xgb_params(self) -> dict[str, Any]:
-        params = super().get_xgb_params()
-        if isinstance(params.get("eval_metric"), list | tuple):
-            params["eval_metric"] = adapters.split_metrics(params["eval_metric"])[0]
-        return params
-
-    def get_num_boosting_rounds(self) -> int:
-        return DEFAULT_N_ESTIMATORS if self.n_estimators is None else self.n_estimators
 
     @keywords_by_position
     def fit(
@@ -88,10 +80,6 @@ class XGBModel(FittedEstimator):
         feature_weights: Any,
     ) -> Self:
         return self._train(self._booster_params(), training, validation, verbose, start, feature_weights)
-
-    def _booster_params(self) -> dict[str, Any]:
-        params = {name: value for name, value in self.get_xgb_params().items() if value is not None}
-        return {"objective": self._default_objective} | params
 
     def _train(
         self,
@@ -183,8 +171,14 @@ class XGBRegressor(RegressorMixin, XGBModel):
         has_targets = predictions.ndim == 2 and not self._Booster._model.objective.startswith(_ONE_TARGET)
         return predictions.astype(np.float64) if has_targets and not output_margin else predictions
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², in float64: given float32 predictions, scikit-learn would square large labels into infinity."""
+        from sklearn.metrics import r2_score
 
-class XGBClassifier(ClassifierMixin, XGBModel):
+        return r2_score(y, self.predict(X).astype(np.float64), sample_weight=sample_weight)
+
+
+class XGBClassifier(ClassifierMixin, FittedClassifier, XGBModel):
     """Boosted trees for labels of any type, or for several binary labels a row.
 
     `class_weight`, `"balanced"` or a dict by class, multiplies the training rows' weights.
@@ -239,62 +233,6 @@ class XGBClassifier(ClassifierMixin, XGBModel):
             training["weight"] = labels.weigh_classes(class_weight, classes, codes, training["weight"])
         return self._train(params, training, validation, verbose, start, feature_weights, classes)
 
-    def _adopt(self, booster: Booster, history: EvalsLog, classes: np.ndarray | None = None) -> None:
-        self._classes = labels.classes_of(booster._model) if classes is None else classes
-        self.n_classes_ = len(self._classes)
-        super()._adopt(booster, history)
-
-    @property
-    def classes_(self) -> np.ndarray:
-        # Some callers assign `_Booster` rather than fit or load.
-        return self._classes if hasattr(self, "_classes") else labels.classes_of(self.get_booster()._model)
-
-    @keywords_by_position
-    def predict(
-        self,
-        X: Any,
-        *,
-        output_margin: bool = False,
-        validate_features: bool = True,
-        base_margin: Any = None,
-        iteration_range: Rounds = None,
-    ) -> np.ndarray:
-        if output_margin:
-            return self._predict(X, True, validate_features, base_margin, iteration_range)
-        probabilities = self._probabilities(X, validate_features, base_margin, iteration_range)
-        if self._Booster._model.num_class > 1:
-            return self.classes_.take(probabilities.argmax(axis=1), mode="clip")
-        return self.classes_.take((probabilities > 0.5).astype(np.intp), mode="clip")
-
-    def predict_proba(
-        self, X: Any, validate_features: bool = True, base_margin: Any = None, iteration_range: Rounds = None
-    ) -> np.ndarray:
-        """Rows by `classes_`, or for a multi-label model rows by labels."""
-        probabilities = self._probabilities(X, validate_features, base_margin, iteration_range)
-        if len(self.classes_) == 1:
-            return np.ones((len(probabilities), 1), np.float32)
-        if probabilities.ndim == 2:
-            return probabilities
-        both = np.empty((len(probabilities), 2), np.float32)
-        both[:, 0] = 1 - probabilities
-        both[:, 1] = probabilities
-        return both
-
-    def _probabilities(self, X: Any, validate_features: bool, base_margin: Any, rounds: Rounds) -> np.ndarray:
-        objective = self.get_booster()._model.objective
-        if objective not in ("multi:softmax", "binary:logitraw"):
-            return self._predict(X, False, validate_features, base_margin, rounds)
-        from scipy.special import expit, softmax
-
-        margins = self._predict(X, True, validate_features, base_margin, rounds)
-        return softmax(margins, axis=1) if objective == "multi:softmax" else expit(margins)
-
-    def save_model(self, fname: str | os.PathLike[str]) -> None:
-        if labels.classes_to_json(self.classes_) is None:
-            message = "A file cannot hold these labels, so it will predict their positions in `classes_`."
-            warnings.warn(message, UserWarning, stacklevel=2)
-        super().save_model(fname)
-
     def to_xgboost(self) -> Any:
         if self.classes_.tolist() != list(range(len(self.classes_))):
             message = "XGBoost has no class labels, so its model will predict their positions in `classes_`."
@@ -315,6 +253,15 @@ class XGBRanker(XGBModel):
     @keywords_by_position
     def __init__(self, *, objective: str = "rank:ndcg", **kwargs: Any) -> None:
         super().__init__(objective=objective, **kwargs)
+        self._check_objective()
+
+    def _check_objective(self) -> None:
+        if callable(self.objective):
+            raise XGBoostError("A custom objective function not supported by XGBRanker can go to `train`.")
+        if not (self.objective or "rank:").startswith("rank:"):
+            raise XGBoostError(
+                f"Use XGBRanker for ranking tasks only: {self.objective!r} is not a `rank:` objective."
+            )
 
     @keywords_by_position
     def fit(
@@ -336,10 +283,7 @@ class XGBRanker(XGBModel):
         feature_weights: Any = None,
     ) -> Self:
         """As `XGBModel.fit`, but weights are given for each query rather than each row."""
-        if callable(self.objective) or not (self.objective or "rank:").startswith("rank:"):
-            raise XGBoostError(
-                f"XGBRanker needs a `rank:` objective, and no custom objective: {self.objective!r}."
-            )
+        self._check_objective()
         training = {"data": X, "label": y, "weight": sample_weight, "base_margin": base_margin}
         training |= {"group": group, "qid": qid}
         validation = validation_rows(
@@ -373,60 +317,17 @@ class XGBRanker(XGBModel):
         booster = self.get_booster()[:stop] if stop else self.get_booster().copy()
         if metric is not None:
             return self._adapt_metric(metric)(booster.predict(matrix), matrix)[1]
-        booster.set_param("eval_metric", names or None)
-        return booster._scores([(matrix, "score")])[-1][2]
+        objective = booster._snapshot.objective
+        wanted = make_metric(
+            names[-1] if names else objective.default_metric, objective.params, objective
+        ).name
+        booster.set_param("eval_metric", wanted)  # it joins any earlier ones
+        return next(value for _, name, value in booster._scores([(matrix, "score")]) if name == wanted)
 
 
-class _Forest(XGBModel):
-    """One round of `n_estimators` trees, each on its own sample of rows and columns."""
-
-    @keywords_by_position
-    def __init__(
-        self,
-        *,
-        learning_rate: float = 1.0,
-        subsample: float = 0.8,
-        colsample_bynode: float = 0.8,
-        reg_lambda: float = 1e-5,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(
-            learning_rate=learning_rate,
-            subsample=subsample,
-            colsample_bynode=colsample_bynode,
-            reg_lambda=reg_lambda,
-            **kwargs,
-        )
-        name = "XGBRFClassifier" if isinstance(self, ClassifierMixin) else "XGBRFRegressor"
-        warnings.warn(
-            f"`{name}` is deprecated. Use `{name.replace('RF', '')}` with `n_estimators=1` and "
-            "`num_parallel_tree`.",
-            FutureWarning,
-            stacklevel=3,
-        )
-        self._refuse_callbacks()
-
-    def _refuse_callbacks(self) -> None:
-        if self.early_stopping_rounds is not None or self.callbacks is not None:
-            raise NotImplementedError(
-                "`early_stopping_rounds` and `callbacks` are not implemented for a random forest, "
-                "which is grown in one round."
-            )
-
-    def get_xgb_params(self) -> dict[str, Any]:
-        return super().get_xgb_params() | {"num_parallel_tree": super().get_num_boosting_rounds()}
-
-    def get_num_boosting_rounds(self) -> int:
-        return 1
-
-    def _booster_params(self) -> dict[str, Any]:
-        self._refuse_callbacks()
-        return super()._booster_params()
-
-
-class XGBRFRegressor(_Forest, XGBRegressor):
+class XGBRFRegressor(RandomForest, XGBRegressor):
     """A random forest for regression."""
 
 
-class XGBRFClassifier(_Forest, XGBClassifier):
+class XGBRFClassifier(RandomForest, XGBClassifier):
     """A random forest for classification."""

@@ -1,10 +1,12 @@
+import re
+
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
 from sklearn.exceptions import NotFittedError
-from sklearn.metrics import mean_absolute_error, ndcg_score, r2_score
+from sklearn.metrics import mean_absolute_error, r2_score, roc_auc_score
 
 import hornbeam as xgb
 
@@ -126,8 +128,9 @@ def test_file_keeps_parameters_and_missing_marker(X, y, tmp_path):
     assert loaded.get_params() == model.get_params() | {"n_jobs": 1}
     assert loaded.get_booster().attributes() == {}
     np.testing.assert_array_equal(loaded.predict(frame), model.predict(frame))
-    with pytest.raises(TypeError, match="different type"):
-        xgb.XGBClassifier().load_model(tmp_path / "model.ubj")
+    for other in (xgb.XGBClassifier(), xgb.XGBModel()):
+        with pytest.raises(TypeError, match="different type"):
+            other.load_model(tmp_path / "model.ubj")
 
 
 def test_loads_xgboosts_classifier(X, codes, tmp_path):
@@ -164,11 +167,57 @@ def test_ranker_takes_queries_three_ways(make_frame, X, codes):
 
 
 def test_ranker_metric_function_is_averaged_over_queries(X, codes):
-    qid = np.arange(len(X)) % 20
-    model = xgb.XGBRanker(n_estimators=2, eval_metric=ndcg_score)
-    model.fit(X, codes, qid=qid, eval_set=[(X, codes)], eval_qid=[qid], verbose=False)
-    expected = ndcg_score(codes.reshape(-1, 20).T, model.predict(X).reshape(-1, 20).T)
-    assert model.evals_result()["validation_0"]["ndcg_score"][-1] == pytest.approx(expected)
+    qid, labels = np.arange(len(X)) % 20, codes > 1
+    model = xgb.XGBRanker(n_estimators=2, max_depth=1, eval_metric=roc_auc_score)
+    model.fit(X, labels, qid=qid, eval_set=[(X, labels)], eval_qid=[qid], verbose=False)
+    expected = np.mean(
+        [roc_auc_score(labels[qid == each], model.predict(X[qid == each])) for each in range(20)]
+    )
+    assert model.evals_result()["validation_0"]["roc_auc_score"][-1] == pytest.approx(expected)
+
+
+def test_ranker_scores_with_its_current_metric(X, codes):
+    frame, labels = pd.DataFrame(X, columns=list("abcd")).assign(qid=np.arange(len(X)) // 20), codes > 1
+    model = xgb.XGBRanker(n_estimators=1, eval_metric=["pre@20", "ndcg"]).fit(frame, labels)
+    assert model.set_params(eval_metric="pre@20").score(frame, labels) == pytest.approx(labels.mean())
+
+
+def test_set_params_reaches_the_booster_but_keeps_its_outputs(X, y):
+    model = xgb.XGBRegressor(n_estimators=20, objective="reg:quantileerror", quantile_alpha=[0.49, 0.51])
+    before = model.fit(X, y).predict(X)
+    report = model.set_params(eval_metric="quantile", random_state=7).get_booster().save_config()
+    assert '"seed":"7"' in report.replace(" ", "")
+    np.testing.assert_array_equal(model.set_params(quantile_alpha=0.5).predict(X), before)
+
+
+def test_a_metric_set_after_the_fit_joins_the_default(X, y):
+    booster = xgb.XGBRegressor(n_estimators=1).fit(X, y).set_params(eval_metric="mae").get_booster()
+    assert re.findall(r"eval-(\w+)", booster.eval(xgb.DMatrix(X, y))) == ["rmse", "mae"]
+
+
+def test_set_params_leaves_refusing_to_the_next_fit(X, y):
+    model = xgb.XGBRegressor(n_estimators=1).fit(X, y).set_params(max_depth=-1)
+    with pytest.raises(ValueError, match="max_depth"):
+        model.fit(X, y)
+
+
+def test_a_second_file_replaces_the_parameters_of_the_first(X, y, tmp_path):
+    X = np.round(X)
+    xgb.XGBRegressor(n_estimators=2, missing=0, eta=0.5, max_depth=2).fit(X, y).save_model(tmp_path / "a.ubj")
+    second = xgb.XGBRegressor(n_estimators=3).fit(X, y)
+    second.save_model(tmp_path / "b.ubj")
+    loaded = xgb.XGBRegressor()
+    loaded.load_model(tmp_path / "a.ubj")
+    loaded.set_params(max_depth=4).load_model(tmp_path / "b.ubj")
+    np.testing.assert_array_equal(loaded.predict(X), second.predict(X))
+    assert (loaded.n_estimators, loaded.max_depth, loaded.kwargs) == (3, 4, {})
+
+
+def test_a_loaded_model_continues_without_a_validation_set(X, y, tmp_path):
+    early_stopped(X, y).save_model(tmp_path / "model.ubj")
+    loaded = xgb.XGBRegressor(n_estimators=1)
+    loaded.load_model(tmp_path / "model.ubj")
+    assert loaded.fit(X, y, xgb_model=loaded).score(X, y) > 0.9
 
 
 @pytest.mark.parametrize(
@@ -188,7 +237,8 @@ def test_ranker_metric_function_is_averaged_over_queries(X, codes):
         (lambda X, y: xgb.XGBRegressor().fit(X, y, base_margin_eval_set=[y]), ValueError, "length"),
         (lambda X, y: xgb.XGBRegressor(early_stopping_rounds=1).fit(X, y), ValueError, "validation"),
         (lambda X, y: xgb.XGBRanker().fit(X, y > 0), ValueError, "qid"),
-        (lambda X, y: xgb.XGBRanker(objective="reg:logistic").fit(X, y > 0), ValueError, "rank:"),
+        (lambda X, y: xgb.XGBRanker(objective="reg:logistic"), ValueError, "rank:"),
+        (lambda X, y: xgb.XGBRanker().set_params(objective=len).fit(X, y > 0), ValueError, "custom"),
     ],
 )
 def test_refusals(call, error, message, X, y):

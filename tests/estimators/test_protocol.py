@@ -30,8 +30,8 @@ NAMES = ["XGBModel", "XGBRegressor", "XGBClassifier", "XGBRanker", "XGBRFRegress
 def test_estimator_checks(name):
     failures = {}
     for estimator, check in estimator_checks_generator(getattr(xgb, name)(n_estimators=20, n_jobs=1)):
-        # A forest samples a row's repeats separately. For the classifier, see the next test.
-        if name != "XGBRegressor" and "sample_weight_equivalence" in check.func.__name__:
+        # A forest samples a row's repeats separately.
+        if "RF" in name and "sample_weight_equivalence" in check.func.__name__:
             continue
         try:
             check(estimator)
@@ -40,15 +40,6 @@ def test_estimator_checks(name):
         except Exception as error:
             failures[check.func.__name__] = repr(error)[:400]
     assert not failures, "\n".join(f"{check}: {error}" for check, error in failures.items())
-
-
-def test_weights_equal_repeated_rows_to_float32_rounding(X, codes):
-    """scikit-learn's own check allows less than one unit in the last place of a float32."""
-    X, counts = np.round(X * 3), np.arange(len(X)) % 4
-    model = xgb.XGBClassifier(n_estimators=5, max_depth=2)
-    weighted = model.fit(X, codes, sample_weight=counts).predict_proba(X)
-    repeated = model.fit(X.repeat(counts, axis=0), codes.repeat(counts)).predict_proba(X)
-    np.testing.assert_allclose(weighted, repeated, rtol=1e-5)
 
 
 @pytest.mark.parametrize("name", NAMES)

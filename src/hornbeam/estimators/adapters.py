@@ -60,7 +60,7 @@ def adapt_metric(function: Callable[..., float]) -> Metric:
 
 
 def adapt_ranking_metric(function: Callable[..., float]) -> Metric:
-    """The weighted mean over queries, each given as a one-row table. A query of one document scores 1."""
+    """The weighted mean over queries. A query of one document scores 1."""
 
     def metric(predictions: np.ndarray, matrix: DMatrix) -> tuple[str, float]:
         scattered = matrix._dataset.targets.query_rows
@@ -69,9 +69,7 @@ def adapt_ranking_metric(function: Callable[..., float]) -> Metric:
         queries = zip(
             *(np.split(each[order], boundaries) for each in (matrix.get_label(), predictions)), strict=True
         )
-        scores = [
-            function(labels[None], ranked[None]) if len(labels) > 1 else 1.0 for labels, ranked in queries
-        ]
+        scores = [function(labels, ranked) if len(labels) > 1 else 1.0 for labels, ranked in queries]
         weights = matrix.get_weight()
         return _name(function), float(np.average(scores, weights=weights if weights.size else None))
 

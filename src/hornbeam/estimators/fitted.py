@@ -1,5 +1,6 @@
 """What an estimator does once it has a model: scoring, saving and its fitted attributes."""
 
+import contextlib
 import os
 from collections.abc import Mapping
 from typing import Any, Self, TypeAlias
@@ -8,9 +9,11 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 
 from hornbeam.booster import Booster
+from hornbeam.boosting.session import metrics_of
 from hornbeam.callback import EvalsLog
 from hornbeam.errors import XGBoostError
 from hornbeam.estimators import saving
+from hornbeam.estimators.adapters import split_metrics
 from hornbeam.estimators.parameters import ParameterizedEstimator
 from hornbeam.matrix import DMatrix
 from hornbeam.signatures import keywords_by_position
@@ -19,8 +22,8 @@ Rounds: TypeAlias = tuple[int, int] | None
 
 # Changing one of these after a fit must not change what the fitted model's outputs mean.
 _FIXED_BY_FIT = frozenset(
-    {"base_score", "booster", "eval_metric", "multi_strategy", "num_class", "num_parallel_tree", "objective"}
-)
+    {"base_score", "booster", "multi_strategy", "num_class", "num_parallel_tree", "num_target", "objective"}
+) | {"quantile_alpha", "expectile_alpha"}
 
 
 class FittedEstimator(ParameterizedEstimator):
@@ -39,11 +42,23 @@ class FittedEstimator(ParameterizedEstimator):
     def set_params(self, **params: Any) -> Self:
         super().set_params(**params)
         if self.__sklearn_is_fitted__():
-            changed = params.keys() - _FIXED_BY_FIT - {"random_state"}
-            self._Booster.set_param(
-                {key: value for key, value in self.get_xgb_params().items() if key in changed}
+            self._pass_on(
+                {key: params[key] for key in params.keys() - _FIXED_BY_FIT - self._wrapper_params()}
             )
         return self
+
+    def _pass_on(self, params: dict[str, Any]) -> None:
+        """Give changed parameters to the booster, where metrics join those that it already reports."""
+        if not isinstance(params.get("random_state"), int):
+            params.pop("random_state", None)  # only a fit may draw from a generator
+        # A value that the booster refuses may be put right by the next call, and if not, `fit` raises.
+        with contextlib.suppress(XGBoostError, NotImplementedError, TypeError):
+            if names := split_metrics(params.pop("eval_metric", None))[0]:
+                params["eval_metric"] = [each.name for each in metrics_of(self._Booster._snapshot)] + names
+            self._Booster.set_param({key: value for key, value in params.items() if "__" not in key})
+
+    def _get_type(self) -> str | None:
+        return self._estimator_type
 
     def _reading(self) -> dict[str, Any]:
         """How a matrix is to read this estimator's input."""
@@ -120,19 +135,16 @@ class FittedEstimator(ParameterizedEstimator):
         """Read a model. Its saved parameters replace those that this estimator has left at their defaults."""
         booster = Booster(model_file=fname)
         file_type, params = saving.read_description(booster.attr(saving.ATTRIBUTE))
-        if None not in (file_type, self._estimator_type) and file_type != self._estimator_type:
+        if file_type not in (None, self._estimator_type):
             raise TypeError(
-                f"Loading an estimator with different type: a {file_type} into a {self._estimator_type}."
+                f"Loading an estimator with different type: a {file_type} into {type(self).__name__}."
             )
         booster.set_attr(**{saving.ATTRIBUTE: None})
         booster.set_param("nthread", self._reading()["nthread"])
         model = booster._model
         params = params or {"booster": "gblinear" if model.linear else "gbtree"}
-        params["objective"] = model.objective
         self._adopt(booster, {})
-        ParameterizedEstimator.set_params(
-            self, **{key: params[key] for key in params if self._is_default(key)}
-        )
+        self._take_saved_params(params | {"objective": model.objective})
 
     @property
     def n_features_in_(self) -> int:

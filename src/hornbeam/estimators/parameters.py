@@ -10,7 +10,10 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from hornbeam.callback import TrainingCallback
+from hornbeam.estimators.adapters import split_metrics
 from hornbeam.signatures import keywords_by_position
+
+DEFAULT_N_ESTIMATORS = 100
 
 # What the estimator acts on itself. Every other parameter goes to the booster.
 _ESTIMATOR_ONLY = frozenset(
@@ -46,6 +49,8 @@ def _defaults_along(classes: tuple[type, ...]) -> dict[str, Any]:
 
 class ParameterizedEstimator(BaseEstimator):
     """Holds parameters as they were given. `fit` checks them."""
+
+    _default_objective = "reg:squarederror"
 
     # The parameters that the estimators read by name.
     objective: Any
@@ -134,6 +139,19 @@ class ParameterizedEstimator(BaseEstimator):
             return math.isnan(value)
         return type(value) is type(default) and value == default
 
+    def _take_saved_params(self, saved: Mapping[str, Any]) -> None:
+        """Fill what the user has left at its default, first undoing what an earlier file filled."""
+        defaults, current = constructor_defaults(type(self)), self._all_params()
+        for name, value in getattr(self, "_saved_params", {}).items():
+            if repr(current.get(name)) != repr(value):  # the user has changed it since
+                continue
+            if name in self._extra_params:
+                self.kwargs = {key: each for key, each in self._extra_params.items() if key != name}
+            else:
+                setattr(self, name, defaults.get(name))
+        self._saved_params = {name: value for name, value in saved.items() if self._is_default(name)}
+        ParameterizedEstimator.set_params(self, **self._saved_params)
+
     def _wrapper_params(self) -> set[str]:
         return set(_ESTIMATOR_ONLY)
 
@@ -163,4 +181,13 @@ class ParameterizedEstimator(BaseEstimator):
         generator = params["random_state"]
         if isinstance(generator, np.random.RandomState | np.random.Generator):
             params["random_state"] = int.from_bytes(generator.bytes(4), "little") >> 1
+        if isinstance(params.get("eval_metric"), list | tuple):
+            params["eval_metric"] = split_metrics(params["eval_metric"])[0]
         return params
+
+    def _booster_params(self) -> dict[str, Any]:
+        params = {name: value for name, value in self.get_xgb_params().items() if value is not None}
+        return {"objective": self._default_objective} | params
+
+    def get_num_boosting_rounds(self) -> int:
+        return DEFAULT_N_ESTIMATORS if self.n_estimators is None else self.n_estimators
