@@ -1,7 +1,6 @@
 """Compiling every kernel ahead of its first use."""
 
 import importlib
-import os
 import pkgutil
 import sys
 import time
@@ -14,7 +13,7 @@ import numpy as np
 import hornbeam
 from hornbeam.metrics import METRICS
 from hornbeam.objectives import OBJECTIVES
-from hornbeam.runtime.cache import cache_folder
+from hornbeam.runtime.cache import cache_folder, make_folder
 from hornbeam.runtime.compiler import Task
 
 _ROWS = 24
@@ -77,13 +76,8 @@ def compile_everything() -> None:
 
 def run_warmup() -> bool:
     """Whether the kernels could be kept."""
-    start, folder = time.perf_counter(), cache_folder()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        is_writable = os.access(folder, os.W_OK)
-    except OSError:
-        is_writable = False
-    if not is_writable:
+    start, folder = time.perf_counter(), cache_folder() or "a home folder"
+    if not make_folder():
         print(
             f"Cannot write to {folder}. Set HORNBEAM_CACHE_DIR to a folder that allows it.", file=sys.stderr
         )

@@ -1,16 +1,20 @@
 """Compiled kernels on disk.
 
 The folder is named by a hash of everything that machine code depends on, so an entry is never stale.
+Only the folders used most recently are kept.
 """
 
 import contextlib
 import functools
 import hashlib
 import os
+import shutil
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 import llvmlite
 import numba
@@ -28,7 +32,10 @@ KERNEL_PACKAGES = (
     "tree",
     "model",
 )
+KEPT_FOLDERS = 16
 _DIGEST_SIZE = 16
+_FOLDER_PREFIX = "kernels-"
+_LOCK_SECONDS = 60  # after which its holder is taken to be stuck
 
 
 def _digest(content: bytes) -> bytes:
@@ -45,18 +52,41 @@ _SOURCES = _digest(b"\0".join(path.read_bytes() for path in _kernel_sources()))
 
 
 @functools.cache
-def cache_folder() -> Path:
+def cache_folder() -> Path | None:
+    """None for a user without a home folder."""
     setting = (sys.version, numba.__version__, llvmlite.__version__, target(), numba.config.BOUNDSCHECK)
     root = os.environ.get("HORNBEAM_CACHE_DIR")
     if not root:
         import platformdirs
 
-        root = platformdirs.user_cache_dir("hornbeam")
-    return Path(root) / _digest(_SOURCES + repr(setting).encode()).hex()
+        with contextlib.suppress(RuntimeError, KeyError):
+            root = platformdirs.user_cache_dir("hornbeam")
+        if not root or not os.path.isabs(root):
+            return None
+    folder = Path(root).absolute() / (_FOLDER_PREFIX + _digest(_SOURCES + repr(setting).encode()).hex())
+    with contextlib.suppress(OSError):
+        os.utime(folder)
+    return folder
+
+
+def make_folder() -> bool:
+    """Create the folder, in place of those longest unused, and say whether it can be written to."""
+    folder = cache_folder()
+    if folder is None:
+        return False
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True)
+        folders = folder.parent.glob(_FOLDER_PREFIX + "[0-9a-f]" * 2 * _DIGEST_SIZE)
+        for stale in sorted(folders, key=os.path.getmtime)[:-KEPT_FOLDERS]:
+            shutil.rmtree(stale, ignore_errors=True)
+    return os.access(folder, os.W_OK)
 
 
 def _path(name: str) -> Path:
-    return cache_folder() / _digest(name.encode()).hex()
+    folder = cache_folder()
+    if folder is None:
+        raise FileNotFoundError(name)
+    return folder / _digest(name.encode()).hex()
 
 
 def read_entry(name: str) -> bytes | None:
@@ -71,19 +101,28 @@ def read_entry(name: str) -> bytes | None:
 
 def write_entry(name: str, content: bytes) -> None:
     """Store the entry if the folder can be written to."""
-    with contextlib.suppress(OSError), tempfile.TemporaryDirectory(dir=cache_folder()) as staging:
+    with contextlib.suppress(OSError), tempfile.TemporaryDirectory(dir=_path(name).parent) as staging:
         draft = Path(staging) / "entry"
         draft.write_bytes(_digest(content) + content)
         draft.replace(_path(name))
 
 
+def _wait_for_lock(file: IO[bytes]) -> None:
+    """Not by `filelock`, whose own preparation for a fork can deadlock with the wait for a compilation."""
+    import fcntl
+
+    deadline = time.monotonic() + _LOCK_SECONDS
+    while time.monotonic() < deadline:
+        with contextlib.suppress(BlockingIOError):
+            return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(0.02)
+
+
 @contextlib.contextmanager
 def entry_lock(name: str) -> Iterator[None]:
-    """Make processes that start together share one compilation. Without a writable folder, do nothing."""
-    from filelock import FileLock
-
+    """Make processes that start together share one compilation. Where locks fail, each does its own."""
     with contextlib.ExitStack() as held:
-        with contextlib.suppress(OSError, NotImplementedError):
-            cache_folder().mkdir(parents=True, exist_ok=True)
-            held.enter_context(FileLock(_path(name).with_suffix(".lock"), timeout=120))
+        with contextlib.suppress(OSError, ImportError):
+            if make_folder():
+                _wait_for_lock(held.enter_context(_path(name).with_suffix(".lock").open("ab")))
         yield

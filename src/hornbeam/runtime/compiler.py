@@ -13,12 +13,12 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from numba import types
-from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate
 
 from hornbeam.config import get_config
 from hornbeam.runtime import cache, machine_code
+from hornbeam.runtime.forking import cached_property, setup_lock
 from hornbeam.runtime.spans import widened
 from hornbeam.runtime.structs import StructType
 
@@ -64,7 +64,7 @@ class _Kernel:
         context.add_linking_libs([lowered.library])
         return context.call_internal(builder, lowered.fndesc, signature, args)
 
-    @functools.cached_property
+    @cached_property
     def _numba_type_(self) -> Any:
         members = {"key": self, "generic": lambda _, arguments, keywords: self._signature_for(arguments)}
         cpu_target.target_context.insert_func_defn([(self._emit_call, self, (types.VarArg(types.Any),))])
@@ -84,10 +84,12 @@ def inline(function: Function) -> Function:
 @functools.cache
 def _announce_compilation() -> None:
     if get_config()["verbosity"] > 0:
-        print(
-            "hornbeam: compiling kernels for this machine. They are cached, so this wait happens once.",
-            file=sys.stderr,
+        outlook = (
+            "They are cached, so this wait happens once."
+            if cache.make_folder()
+            else "To cache them, set HORNBEAM_CACHE_DIR to a writable folder."
         )
+        print(f"hornbeam: compiling kernels for this machine. {outlook}", file=sys.stderr)
 
 
 class Task:
@@ -99,10 +101,10 @@ class Task:
         self.name = f"{function.__module__}.{function.__qualname__}"
         self.job_class = function.__annotations__[function.__code__.co_varnames[0]]
 
-    @functools.cached_property
+    @cached_property
     def address(self) -> int:
         """Where the machine code starts. The first use compiles or loads it."""
-        with global_compiler_lock:
+        with setup_lock:
             if "address" not in vars(self):  # another thread may have been first
                 is_hashed = self.name.startswith(tuple(f"hornbeam.{each}." for each in cache.KERNEL_PACKAGES))
                 code = self._load_or_compile() if is_hashed else self._compile()
@@ -113,7 +115,7 @@ class Task:
     def _symbol(self) -> str:
         return "hornbeam_" + hashlib.sha256(self.name.encode()).hexdigest()[:32]
 
-    @functools.cached_property
+    @cached_property
     def _entry_point(self) -> Any:
         return _ENTRY_POINT(self.address)
 
@@ -134,7 +136,7 @@ class Task:
 
     def llvm_module(self) -> Any:
         """The optimised IR."""
-        with global_compiler_lock:
+        with setup_lock:
             arguments = (StructType(self.job_class), types.int64, types.int64)
             return machine_code.optimise(
                 machine_code.lower(self.function, arguments, types.void), self._symbol

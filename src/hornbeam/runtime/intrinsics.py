@@ -10,6 +10,9 @@ from numba.extending import intrinsic
 from hornbeam.runtime.spans import element_pointer, int64
 from hornbeam.runtime.vectors import call_llvm, int32
 
+_IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
+TENTH_OF_A_SECOND = 1 << (28 if _IS_X86 else 23)  # very roughly, in ticks of `read_clock`
+
 
 @intrinsic
 def atomic_read(typing: Any, span: Any, index: Any) -> Any:
@@ -65,7 +68,7 @@ def pause(typing: Any) -> Any:
     """Tell the core that this is a waiting loop."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        if platform.machine().lower() in ("x86_64", "amd64"):
+        if _IS_X86:
             call_llvm(builder, "llvm.x86.sse2.pause", ir.VoidType(), [])
 
     return types.void(), generate

@@ -4,12 +4,13 @@ Numba types and lowers each function to LLVM IR. Left to itself it would also op
 helper, and again inside each of its callers. Here that happens once, for a whole task.
 """
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import llvmlite.binding as llvm
-from numba.core import codegen, compiler
+from numba.core import codegen, compiler, config
 from numba.core.registry import cpu_target
 
 _SIMPLE_PASSES = ("sroa", "simplify_cfg")
@@ -53,6 +54,17 @@ class _Unassembled(codegen.CPUCodeLibrary):
         self._finalized = True
 
 
+@contextlib.contextmanager
+def _jit_enabled() -> Iterator[None]:
+    """`NUMBA_DISABLE_JIT` is for debugging the user's own functions. Kernels cannot run as Python."""
+    config.reload_config()
+    setting, config.DISABLE_JIT = config.DISABLE_JIT, 0
+    try:
+        yield
+    finally:
+        config.DISABLE_JIT = setting
+
+
 def lower(
     function: Callable[..., Any], arguments: Any, result: Any = None, always_inline: bool = False
 ) -> Any:
@@ -62,9 +74,10 @@ def lower(
     flags.no_cfunc_wrapper, flags.forceinline, flags.error_model = result is None, always_inline, "numpy"
     context = cpu_target.target_context
     library = _Unassembled(context.codegen(), function.__qualname__)
-    return compiler.compile_extra(
-        cpu_target.typing_context, context, function, arguments, result, flags, {}, library
-    )
+    with _jit_enabled():
+        return compiler.compile_extra(
+            cpu_target.typing_context, context, function, arguments, result, flags, {}, library
+        )
 
 
 def optimise(lowered: Any, symbol: str) -> Any:

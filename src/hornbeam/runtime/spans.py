@@ -9,6 +9,8 @@ checked.
 import contextlib
 import mmap
 import operator
+import os
+import sys
 from typing import Annotated, Any
 
 import numpy as np
@@ -27,6 +29,8 @@ F32 = Annotated[NDArray[np.float32], np.dtype(np.float32)]
 F64 = Annotated[NDArray[np.float64], np.dtype(np.float64)]
 
 CACHE_LINE = 64
+# Without it, Linux refuses a mapping larger than memory, however little of it will be touched.
+_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
 int64 = ir.IntType(64)
 
 
@@ -43,7 +47,12 @@ def lazy_zeros(length: int, dtype: Any) -> NDArray[Any]:
     size = length * np.dtype(dtype).itemsize
     if size < 1 << 16:
         return aligned_zeros(length, dtype)
-    pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    try:
+        pages = (
+            mmap.mmap(-1, size, mmap.MAP_PRIVATE | _NO_RESERVE) if os.name == "posix" else mmap.mmap(-1, size)
+        )
+    except OSError as error:
+        raise MemoryError(f"Unable to reserve {size:,} bytes of working space.") from error
     if hasattr(mmap, "MADV_NOHUGEPAGE"):
         with contextlib.suppress(OSError):  # the kernel has no huge pages
             pages.madvise(mmap.MADV_NOHUGEPAGE)

@@ -18,6 +18,7 @@ import numpy as np
 
 from hornbeam.config import get_config
 from hornbeam.runtime.compiler import Task, inline, kernel, task
+from hornbeam.runtime.forking import setup_lock
 from hornbeam.runtime.intrinsics import (
     atomic_add,
     atomic_read,
@@ -149,7 +150,10 @@ class _Pool:
     def send_helper(self, team: "Team", worker: int) -> None:
         with self._growing:
             while self._threads < worker:
-                threading.Thread(target=self._help, name="hornbeam", daemon=True).start()
+                try:
+                    threading.Thread(target=self._help, name="hornbeam", daemon=True).start()
+                except RuntimeError:  # the system allows no more; the other workers take this one's share
+                    return
                 self._threads += 1
         self._requests.put((team, worker))
 
@@ -167,9 +171,10 @@ if hasattr(os, "register_at_fork"):
 
 @functools.cache
 def _physical_cores() -> int:
-    import joblib
+    with setup_lock:
+        import joblib
 
-    return joblib.cpu_count(only_physical_cores=True)
+        return joblib.cpu_count(only_physical_cores=True)
 
 
 @functools.cache
