@@ -8,6 +8,7 @@ from hornbeam.boosting.methods import Approx, Exact, Hist, Method, Setting
 from hornbeam.boosting.rules import make_feature_rules, make_rules, rate_of
 from hornbeam.boosting.sampling import reweighted, sampling_chances
 from hornbeam.data.dataset import Dataset
+from hornbeam.data.reading import MAX_ROWS
 from hornbeam.errors import XGBoostError
 from hornbeam.model.tree import Tree
 from hornbeam.objectives import Objective
@@ -18,7 +19,6 @@ from hornbeam.runtime.team import Team
 from hornbeam.runtime.timer import GRADIENTS, StageTimer
 from hornbeam.stores.order import TreeOrder
 
-MAX_ROWS = 2**31 - 1
 _METHODS: dict[str, type[Method]] = {"auto": Hist, "hist": Hist, "approx": Approx, "exact": Exact}
 _FREE_TO_CHANGE = {"learning_rate", "subsample", "sampling_method", "seed", "verbosity", "eval_metric"}
 

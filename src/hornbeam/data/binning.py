@@ -118,7 +118,7 @@ def bin_table(
 
 def bin_like(table: Table, cuts: Cuts, team: Team) -> BinnedTable:
     """Bin a table by another's cuts."""
-    finder = QuantileFinder(table.n_rows, None, cuts.max_bin, team)
+    finder = QuantileFinder(table.n_rows, None, min(cuts.max_bin, 256), team)  # only for the extents
     writer = _CodeWriter(table, np.where(cuts.bin_counts > 255, 2, 1), team)
     for wave in read_waves(table, team):
         first, last = wave.first, wave.first + len(wave.starts) - 1

@@ -14,6 +14,7 @@ from hornbeam.data.balance import Division, Pieces
 from hornbeam.data.cuts import ragged_positions, starts_of
 from hornbeam.data.summary import (
     IGNORED,
+    MAX_BINS,
     Summaries,
     Tallies,
     add_to_tally,
@@ -27,6 +28,7 @@ from hornbeam.data.summary import (
     value_of,
 )
 from hornbeam.data.waves import Wave
+from hornbeam.errors import XGBoostError
 from hornbeam.runtime.compiler import kernel, task
 from hornbeam.runtime.intrinsics import count_ones
 from hornbeam.runtime.spans import F32, I64, U32, lazy_zeros, part
@@ -209,9 +211,12 @@ class QuantileFinder:
     """Holds the scratch that a table's waves share."""
 
     def __init__(self, n_rows: int, weights: F32 | None, max_bin: int, team: Team) -> None:
+        if min(max_bin, n_rows) > MAX_BINS:
+            raise XGBoostError(f"With more than {MAX_BINS:,} rows, `max_bin` may be at most that number.")
         self._weights = EMPTY if weights is None else _whole_weights(weights)
-        self._max_bin, self._team = max_bin, team
-        self._summaries = make_summaries(3 * team.size, max_bin, n_rows)
+        # Room for more bins than rows would change no cut, and summaries grow with it.
+        self._max_bin, self._team = min(max_bin, max(n_rows + 1, 256)), team
+        self._summaries = make_summaries(3 * team.size, self._max_bin)
         self._block_keys = lazy_zeros(team.size * 2 * _BLOCK, np.uint32)
         self._block_weights = lazy_zeros(team.size * _BLOCK, np.int64)
 

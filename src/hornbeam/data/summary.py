@@ -25,6 +25,7 @@ Tallies = Annotated[Any, TALLY]
 
 IGNORED = 0  # the bucket of missing values, whose key is 0, and of rows without weight
 ROOT = 1
+MAX_BINS = 2**22  # so that buckets can be numbered in 32 bits
 RANK_TOLERANCE = 0.2  # of a bin
 _ROOT_BITS = 12
 _LARGEST_KEY = 0xFFFFFFFF
@@ -41,9 +42,9 @@ class Summaries(Struct):
     spare_leaves: I32
 
 
-def make_summaries(count: int, max_bin: int, longest_column: int) -> Summaries:
+def make_summaries(count: int, max_bin: int) -> Summaries:
     # A pass adds at most 28 buckets a bin, and a key is used up after 11 levels.
-    capacity = (2 << _ROOT_BITS) + 28 * 16 * min(max_bin, 8 * longest_column)
+    capacity = (2 << _ROOT_BITS) + 28 * 16 * max_bin
     return Summaries(
         capacity=capacity,
         states=lazy_zeros(count, STATE),

@@ -13,6 +13,7 @@ from hornbeam.runtime.team import Team
 from hornbeam.runtime.vectors import minimum
 
 _CACHED_CELLS = 1 << 21  # a wave of this size is still in the last-level cache when it is read
+_INTERRUPTIBLE_CELLS = 1 << 25  # Ctrl-C is noticed between waves
 _LINE_CELLS = 16
 _BLOCK_ROWS = 256
 _TASK_CELLS = 1 << 15
@@ -57,7 +58,12 @@ def _transpose(job: _Transposition, index: int, worker: int) -> None:
 def _dense_waves(table: DenseTable, team: Team) -> Iterator[Wave]:
     n_rows, n_columns = table.values.shape
     if table.values.flags.f_contiguous:
-        yield Wave(first=0, n_rows=n_rows, starts=np.arange(n_columns + 1) * n_rows, values=table.values.T)
+        width = max(_INTERRUPTIBLE_CELLS // max(n_rows, 1), 1)
+        for first in range(0, max(n_columns, 1), width):
+            columns = table.values.T[first : first + width]
+            yield Wave(
+                first=first, n_rows=n_rows, starts=np.arange(len(columns) + 1) * n_rows, values=columns
+            )
         return
     # A whole cache line of each row where possible, but under a third of a large table.
     most = max(_CACHED_CELLS // n_rows, min(_LINE_CELLS, n_columns * 3 // 10), 1)

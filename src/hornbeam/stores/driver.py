@@ -1,7 +1,7 @@
 """Growing a whole tree on rows in memory without returning to Python between its steps."""
 
 from hornbeam.runtime.compiler import kernel, task
-from hornbeam.runtime.intrinsics import atomic_add, bit_length, read_clock
+from hornbeam.runtime.intrinsics import TENTH_OF_A_SECOND, atomic_add, bit_length, read_clock
 from hornbeam.runtime.spans import I64, clear, part
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.team import call_task, run_on_team
@@ -14,8 +14,9 @@ from hornbeam.tree.fixed_point import SURVEY_WORDS, choose_units, merge_survey, 
 from hornbeam.tree.state import charge
 from hornbeam.tree.steps import begin_tree, choose_batch, has_room_for_batch, request_histograms
 
-# `Driver.state`. Python starts a tree from `NEW`, and resumes it from `NEEDS_ROOM` with larger arrays.
-NEW, NEEDS_ROOM, FINISHED, NOT_FINITE = range(4)
+# `Driver.state`. Python starts a tree from `NEW`, and resumes it from `PAUSED`, with larger arrays if
+# it needs them. A long tree also pauses about every tenth of a second, so that Python can notice Ctrl-C.
+NEW, PAUSED, FINISHED, NOT_FINITE = range(4)
 
 
 class Driver(Struct):
@@ -25,6 +26,7 @@ class Driver(Struct):
     precision: int
     surveys: I64  # workers by outputs by `SURVEY_WORDS`
     state: int = NEW
+    pause_ticks: int = TENTH_OF_A_SECOND
     # The tasks to run. Those that are 0 are not needed, and so were not compiled.
     prepare_address: int
     build_address: int
@@ -83,6 +85,7 @@ def _count_rows(routing: Routing, node: int) -> int:
 def grow_tree(driver: Driver, index: int, worker: int) -> None:
     building, routing = driver.building, driver.building.summing.routing
     board, growth, n_shards = building.board, routing.growth, len(routing.shard_starts) - 1
+    started = read_clock()
     if driver.state == NEW:
         clear(driver.surveys)
         run_on_team(board, driver.prepare_address, driver, n_shards)
@@ -103,8 +106,8 @@ def grow_tree(driver: Driver, index: int, worker: int) -> None:
         begin_tree(growth, _count_rows(routing, 0))
 
     while growth.n_requests:
-        if not has_room_for_batch(growth):
-            driver.state = NEEDS_ROOM
+        if not has_room_for_batch(growth) or read_clock() - started > driver.pause_ticks:
+            driver.state = PAUSED
             return
         if driver.search_features_address:
             run_on_team(board, driver.search_features_address, driver.choice, 2 * growth.n_requests)

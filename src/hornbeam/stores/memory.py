@@ -105,8 +105,10 @@ class MemoryStore:
         )
 
     def _make_runs(self) -> None:
-        routing = self._routing
-        runs = np.zeros((len(routing.shard_starts) - 1, len(self.growth.nodes), 2), np.int32)
+        routing, n_nodes = self._routing, len(self.growth.nodes)
+        if routing.runs is not EMPTY and routing.runs.shape[1] == n_nodes:
+            return
+        runs = np.zeros((len(routing.shard_starts) - 1, n_nodes, 2), np.int32)
         if routing.runs is not EMPTY:
             runs[:, : routing.runs.shape[1]] = routing.runs
         routing.runs = runs
@@ -130,7 +132,7 @@ class MemoryStore:
 
         job.state = driver.NEW
         team.lead(grow_tree, job)
-        while job.state == driver.NEEDS_ROOM:
+        while job.state == driver.PAUSED:
             self._grower.make_room()
             self._make_runs()
             team.lead(grow_tree, job)

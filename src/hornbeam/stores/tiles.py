@@ -15,6 +15,7 @@ from hornbeam.stores.plan import Plan, make_plan
 LIST_PADDING = 32  # cells after the last list, so that any list can be read as a vector
 _BLOCK_ROWS = 512
 _TASK_ROWS = 4096
+_INTERRUPTIBLE_ROWS = 1 << 22  # of all tiles filled between chances to notice Ctrl-C
 
 
 class Tiles(Struct):
@@ -123,7 +124,9 @@ def _build(binned: BinnedTable, team: Team) -> Tiles:
         n_row_tasks=-(-n_rows // _TASK_ROWS),
         scratch=lazy_zeros(team.size * _BLOCK_ROWS, np.uint16),
     )
-    team.run(_fill_slots, job, len(slotted) * job.n_row_tasks)
+    at_once = max(_INTERRUPTIBLE_ROWS // n_rows, 1)
+    for job.first_tile in range(0, len(slotted), at_once):
+        team.run(_fill_slots, job, min(at_once, len(slotted) - job.first_tile) * job.n_row_tasks)
     if n_listed:
         # Every task visits every column, so tables with very many get fewer tasks.
         job.first_tile, job.task_rows = (

@@ -37,7 +37,7 @@ class FeatureRules:
 
 
 def _kept(share: float, count: int) -> int:
-    return max(1, int(np.float32(share) * np.float32(count)))
+    return min(max(1, int(np.float32(share) * np.float32(count))), count)
 
 
 def _enlarged(old: NDArray[Any] | None, length: int, dtype: Any) -> NDArray[Any]:
@@ -130,9 +130,9 @@ class Grower:
         """Enlarge whatever the tree in progress has outgrown, keeping its contents."""
         growth = self.growth
         searches = 2 * max(growth.n_requests, 1)
-        n_nodes = max(_FIRST_NODES, 2 * (1 + 2 * (growth.n_splits_found + searches)))
+        n_nodes = 1 + 2 * (growth.n_splits_found + searches)
         if growth.nodes is EMPTY or n_nodes > len(growth.nodes):
-            width = 2 * growth.n_outputs
+            n_nodes, width = max(2 * n_nodes, _FIRST_NODES), 2 * growth.n_outputs
             growth.nodes = _enlarged(growth.nodes, n_nodes, GROWING_NODE)
             growth.sums = _enlarged(growth.sums, n_nodes * width, np.int64)
             growth.left_sums = _enlarged(growth.left_sums, n_nodes * width, np.int64)
@@ -143,10 +143,10 @@ class Grower:
             growth.numbered = _enlarged(growth.numbered, n_nodes, np.int32)
             growth.finished = np.zeros(n_nodes, NODE)
             growth.outputs = np.zeros(n_nodes * growth.n_outputs, np.float32)
-        n_words = 2 * (growth.sets_used + searches * growth.set_words)
+        n_words = growth.sets_used + searches * growth.set_words
         if growth.sets is EMPTY or n_words > len(growth.sets):
-            growth.sets = _enlarged(growth.sets, n_words, np.int64)
-            growth.categories = lazy_zeros(64 * n_words, np.int32)
+            growth.sets = _enlarged(growth.sets, 2 * n_words, np.int64)
+            growth.categories = lazy_zeros(64 * len(growth.sets), np.int32)
 
     def finished_tree(self) -> Tree:
         growth = self.growth

@@ -1,7 +1,10 @@
 """The slots that hold histograms. There is a fixed number, and an evicted histogram is simply built again."""
 
 from hornbeam.runtime.compiler import kernel
+from hornbeam.runtime.vectors import where
 from hornbeam.tree.state import Growth
+
+_MOST_COMPARED = 256
 
 
 @kernel
@@ -23,13 +26,17 @@ def release_slot(growth: Growth, node: int) -> None:
 
 @kernel
 def take_slot(growth: Growth, node: int) -> None:
-    """If none is free, take that of the waiting node with the fewest rows."""
+    """If none is free, take that of the waiting node with the fewest rows, among the next few in turn."""
     if growth.n_free_slots == 0:
-        victim, fewest = -1, 1 << 62
-        for slot in range(len(growth.slot_nodes)):
-            holder = growth.nodes[growth.slot_nodes[slot]]
+        victim, fewest, count = -1, 1 << 62, len(growth.slot_nodes)
+        for turn in range(count):
+            if turn >= _MOST_COMPARED and victim >= 0:
+                break
+            growth.last_compared = where(growth.last_compared + 1 < count, growth.last_compared + 1, 0)
+            index = growth.slot_nodes[growth.last_compared]
+            holder = growth.nodes[index]
             if holder.gain > 0 and holder.left == 0 and holder.n_rows < fewest:
-                victim, fewest = growth.slot_nodes[slot], holder.n_rows
+                victim, fewest = index, holder.n_rows
         release_slot(growth, victim)
     growth.n_free_slots -= 1
     slot = growth.free_slots[growth.n_free_slots]

@@ -81,6 +81,9 @@ def score_splits(growth: Growth, node: int, left_sums: I64, stride: int, directi
         right_cover += right_h
         if len(growth.bounds) == 0:
             left, right = score_numerator(left_g, left_h, penalty), score_numerator(right_g, right_h, penalty)
+            if penalty[0] == 0:  # an output may have no Hessian on one side, which then scores nothing
+                left, left_h = where(left_h > 0.0, left, 0.0), where(left_h > 0.0, left_h, 1.0)
+                right, right_h = where(right_h > 0.0, right, 0.0), where(right_h > 0.0, right_h, 1.0)
             score += pair_score(left, left_h, right, right_h, penalty[0])
             continue
         left = bounded(growth, node, output, leaf_weight(left_g, left_h, penalty))

@@ -120,6 +120,7 @@ class Growth(Struct):
     slot_nodes: I32
     free_slots: I32
     n_free_slots: int = 0
+    last_compared: int = 0  # the slot where the search for one to evict goes on
 
     batch: I32  # the nodes whose rows the store is to divide
     n_batch: int = 0
