@@ -2,11 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 from hornbeam.data.batches import Batches
 from hornbeam.data.reading import Reading, Request
+from hornbeam.runtime.forking import cached_property
 
 
 class DataIter(ABC):

@@ -3,7 +3,6 @@
 import operator
 import warnings
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from hornbeam.objectives import Objective
 from hornbeam.params import Params
 from hornbeam.predict.linear import LinearPredictor
 from hornbeam.predict.predictor import Predictor, make_predictor
+from hornbeam.runtime.forking import cached_property
 from hornbeam.runtime.spans import F32
 
 AnyPredictor = Predictor | LinearPredictor

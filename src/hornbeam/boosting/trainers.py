@@ -6,7 +6,6 @@ truthful: either they follow the round, or they are left to be scored when next 
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
@@ -23,6 +22,7 @@ from hornbeam.model.tree import Tree
 from hornbeam.objectives.base import GradientStep
 from hornbeam.params import Params
 from hornbeam.params.parsing import replaced
+from hornbeam.runtime.forking import cached_property
 from hornbeam.runtime.spans import F32
 from hornbeam.runtime.team import Team
 from hornbeam.tree.state import Rules

@@ -7,7 +7,6 @@ which holds each field of all the trees together, so that nothing has to be done
 import reprlib
 from array import array
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 
 from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import starts_of
+from hornbeam.runtime.forking import cached_property
 from hornbeam.runtime.spans import I64
 
 Kind = TypeVar("Kind")

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 
 from hornbeam.errors import XGBoostError
 from hornbeam.model.tree import NODE, Nodes, Tree
+from hornbeam.runtime.forking import cached_property
 from hornbeam.runtime.spans import F32, I32, I64
 
 
