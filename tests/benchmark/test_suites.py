@@ -38,11 +38,12 @@ def benchmark(folder, *options):
     [
         (["-w", "tall-leafwise,wide-sampled,adult", "-w", "reviews"], ["reviews", "logloss", "histograms"]),
         (["-s", "families", "-w", "ndcg-every-round,gblinear"], ["ndcg@32", "geometric mean"]),
+        (["-s", "grid", "-l", "hornbeam"], ["sparse", "categories", "geometric mean"]),
         (["-s", "mechanisms", "-w", "tall"], ["double / single", "subsample=0.5"]),
         (["-s", "memory", "-w", "tall", "-l", "hornbeam"], ["memory"]),
         (["-s", "contention", "-l", "hornbeam"], ["crowded"]),
     ],
-    ids=["training", "families", "mechanisms", "memory", "contention"],
+    ids=["training", "families", "grid", "mechanisms", "memory", "contention"],
 )
 def test_suite_runs(options, expected, folder):
     result = benchmark(folder, *options)
