@@ -152,7 +152,7 @@ def place_cuts(tallies: Tallies, leaves: I32, step: float, n_steps: int, out: F3
         is_cut = (this_bin != last_bin) & (position > 0)
         if len(out) == 0:
             steps_inside = int((before + tally.weight) * per_weight) - int(before * per_weight)
-            count += where(tally.low < tally.high, steps_inside, is_cut)
+            count += int(is_cut) + where(tally.low < tally.high, maximum(steps_inside - 1, 0), 0)
         elif is_cut:
             out[count] = value_of(tally.low)
             count += 1
