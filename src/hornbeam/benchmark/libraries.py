@@ -33,7 +33,8 @@ class Fitted:
 
 def _fit_xgboost_interface(module: str, fit: Fit) -> Fitted:
     library = importlib.import_module(module)
-    matrix_class = library.DMatrix if fit.workload.needs_raw_values else library.QuantileDMatrix
+    binned = functools.partial(library.QuantileDMatrix, max_bin=fit.params.get("max_bin", 256))
+    matrix_class = library.DMatrix if fit.workload.needs_raw_values else binned
     matrix = matrix_class(fit.train.features, **fit.train.columns, nthread=fit.params["nthread"])
     evals = []
     if fit.workload.watch:
