@@ -6,6 +6,7 @@ from typing import Any
 
 from hornbeam.data.batches import Batches
 from hornbeam.data.reading import Reading, Request
+from hornbeam.errors import XGBoostError
 from hornbeam.runtime.forking import cached_property
 
 
@@ -43,7 +44,14 @@ class DataIter(ABC):
     def get_callbacks(self, enable_categorical: bool) -> tuple[Callable[[], None], Callable[[], bool]]:
         """Functions that rewind, and that hand the next batch to `proxy`."""
         self.proxy.enable_categorical = enable_categorical
-        return self.reset, lambda: bool(self.next(self.proxy))
+        return self.reset, self.__advance
+
+    def __advance(self) -> bool:
+        before = self.proxy.count
+        has_more = self.next(self.proxy)
+        if has_more is None and self.proxy.count > before:
+            raise XGBoostError("A DataIter's `next` must return True after calling input_data, not None.")
+        return bool(has_more)
 
     def reraise(self) -> None:  # noqa: B027
         """There is never an exception in waiting: those from `reset` and `next` reach the caller at once."""

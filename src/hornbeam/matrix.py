@@ -35,7 +35,7 @@ def _read_dataset(
         path = os.fspath(data)
         is_text = "?" in path and not os.path.exists(path)
         dataset = read_text(path, request) if is_text else binary.load(path)
-        return with_information(_relabelled(dataset, names, types), information)
+        return with_information(dataset.relabelled(names, types), information)
     if isinstance(data, DataIter):
         if any(value is not None for value in information.values()):
             raise XGBoostError(
@@ -46,11 +46,6 @@ def _read_dataset(
         reading = door.read(data, request)
     dataset = door.to_dataset(labelled(reading, names, types, enable_categorical), request.nthread)
     return with_information(dataset, information)
-
-
-def _relabelled(dataset: Dataset, names: Any, types: Any) -> Dataset:
-    schema = dataset.schema if names is None else dataset.schema.with_names(names)
-    return dataset.with_schema(schema if types is None else schema.with_feature_types(types))
 
 
 def _check_split_mode(data_split_mode: int) -> None:
@@ -106,6 +101,7 @@ class DMatrix:
         self._contents = _read_dataset(
             data, request, feature_names, feature_types, enable_categorical, information
         )
+        self._contents.targets.check_row_count()
 
     def _keep_settings(self, missing: float | None, nthread: int | None, silent: bool) -> None:
         if not (nthread is None or isinstance(nthread, numbers.Integral)):
@@ -115,7 +111,7 @@ class DMatrix:
     @property
     def _dataset(self) -> Dataset:
         """The contents, ready for use. Every change to the matrix makes a new one."""
-        self._contents.targets.check_weight_count()
+        self._contents.targets.check_sizes()
         return self._contents
 
     @keywords_by_position
@@ -135,7 +131,7 @@ class DMatrix:
     ) -> None:
         """Set the fields that are given; an empty sequence clears one. After an error, none has changed."""
         self._contents = with_information(
-            _relabelled(self._contents, feature_names, feature_types),
+            self._contents.relabelled(feature_names, feature_types),
             {
                 "label": label,
                 "weight": weight,
@@ -208,12 +204,12 @@ class DMatrix:
 
     def get_quantile_cut(self) -> tuple[NDArray[np.uint64], F32]:
         """Where each feature's cuts start, and the cuts."""
-        bins = self._contents.latest_bins
-        if bins is None:
+        latest = self._contents.latest_cuts
+        if latest is None:
             raise XGBoostError(
                 "The quantile cut hasn't been generated yet: train on this matrix, or use a QuantileDMatrix."
             )
-        starts, cuts = bins.cuts.to_xgboost()
+        starts, cuts = latest.to_xgboost()
         for feature, offset in self._contents.schema.offsets.items():
             cuts[starts[feature] : starts[feature + 1]] += np.float64(offset)
         return starts, cuts
@@ -273,6 +269,7 @@ class DMatrix:
             raise XGBoostError(
                 f"Binary saving is only supported by a plain DMatrix, not a {type(self).__name__}."
             )
+        self._contents.targets.check_row_count()
         binary.save(self._contents, fname)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -350,7 +347,7 @@ class QuantileDMatrix(DMatrix):
             if ref is None:
                 self._contents = self._contents.only_bins(self._contents.binned(self.max_bin, team))
             else:
-                dataset = _like_reference(self._contents, ref._contents)
+                dataset = self._contents.like(ref._contents.schema)
                 cuts = ref._contents.binned(self.max_bin, team).cuts
                 self._contents = dataset.only_bins(dataset.binned_like(cuts, team))
 
@@ -359,18 +356,6 @@ def _choose_max_bin(max_bin: int | None, ref: DMatrix | None) -> int:
     if max_bin is None and ref is not None and (bins := ref._contents.latest_bins):
         return bins.max_bin
     return make_params(max_bin=max_bin).max_bin
-
-
-def _like_reference(dataset: Dataset, reference: Dataset) -> Dataset:
-    own, schema = dataset.schema, reference.schema
-    if own.n_features != schema.n_features and not dataset.may_be_narrow:
-        raise XGBoostError(
-            f"Invalid ref DMatrix, different number of features: {schema.n_features}, not {own.n_features}."
-        )
-    conformed = dataset.conformed(schema, validate_features=own.names is not None)
-    return replace(
-        conformed, schema=schema if schema.names or not own.names else schema.with_names(own.names)
-    )
 
 
 class ExtMemQuantileDMatrix(QuantileDMatrix):

@@ -14,7 +14,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from hornbeam.data.door import read_for, read_training
+from hornbeam.data import door, frames
+from hornbeam.data.door import read_for
+from hornbeam.data.reading import Request
 from hornbeam.data.schema import ABSENT, GAPS, TIME, ZEROS, Schema
 from hornbeam.data.table import DenseTable
 from hornbeam.errors import XGBoostError
@@ -34,6 +36,11 @@ def values_of(table):
         assert (np.diff(table.columns[cells]) > 0).all()
         dense[row, table.columns[cells]] = table.values[cells]
     return dense
+
+
+def read_training(data, missing=NAN, nthread=None):
+    dataset = door.to_dataset(door.read(data, Request(missing, nthread)), nthread)
+    return dataset.table, dataset.schema
 
 
 def read(data, **options):
@@ -217,6 +224,7 @@ def test_frames_agree(make):
     assert read_for(schema, make({name: [] for name in MIXED})).n_rows == 0
 
 
+@pytest.mark.filterwarnings("ignore:Sparse arrays from pandas")
 def test_pandas_specialities():
     frame = pd.DataFrame(
         {
@@ -334,3 +342,86 @@ def test_an_absent_zero_is_shifted_like_any_value():
     schema = schema_of(np.c_[STEPS, 1_760_000_000 + STEPS])
     later = np.array([[3, 0], [0, 1_760_000_051]])
     assert_array_equal(values_of(read_for(schema, sp.csr_matrix(later))), values_of(read_for(schema, later)))
+
+
+@pytest.mark.parametrize(
+    ("column", "expected"),
+    [
+        (pa.array([1_500_000_001, None], pa.time64("ns")), [1.5, NAN]),
+        (
+            pa.chunked_array([pa.array([1, None, 3])[1:], pa.array([], "int64"), pa.array([7, 8])[1:]]),
+            [NAN, 3, 8],
+        ),
+        (pa.chunked_array([pa.array([each, None]).dictionary_encode() for each in "ba"]), [1, NAN, 0, NAN]),
+        (pa.DictionaryArray.from_arrays([1, 0, 2], [5.0, NAN, 5.0]), [NAN, 0, 0]),
+        (pa.chunked_array([], pa.dictionary(pa.int8(), pa.string())), []),
+        (pd.Series([10**400, 1], dtype=object), [np.inf, 1]),
+    ],
+)
+def test_unusual_columns(column, expected):
+    assert_array_equal(read(column)[:, 0], np.float32(expected))
+
+
+@pytest.mark.parametrize("make", [pa.array, pl.Series, pd.Series])
+def test_decimal_identifiers_stay_apart(make):
+    values = read(make([*(decimal.Decimal(10**17 + each) for each in range(3)), None]))[:, 0]
+    assert_array_equal(np.diff(values), [1, 1, NAN])
+
+
+def test_the_pandas_index_in_an_arrow_table_is_no_feature():
+    frame = pd.DataFrame({"a": [1, 2, 3]}, index=[5, 2, 9])
+    assert schema_of(pa.Table.from_pandas(frame)).names == ("a",)
+    trained_on_it = Schema.from_xgboost(2, ["a", "__index_level_0__"])
+    assert_array_equal(read_for(trained_on_it, pa.Table.from_pandas(frame)).values[:, 1], [5, 2, 9])
+
+
+def test_pandas_is_read_alike_without_its_private_blocks(monkeypatch):
+    frame = pd.DataFrame(X, columns=list("abc")).assign(
+        real=[0.5, NAN, 1, 2],
+        flag=[True, False, True, True],
+        nullable=pd.array([1, None, 2**40, 3], "Int64"),
+        arrow=pd.array([1, None, 2, 3], "int8[pyarrow]"),
+        category=pd.Categorical(list("baba"), list("ba")),
+        text=["x", None, "y", "x"],
+        objects=pd.Series(["x", None, "y", "x"], dtype=object),
+        time=pd.date_range("2026-01-01", periods=4, freq="s"),
+        zoned=pd.date_range("2026-01-01", periods=4, freq="s", tz="UTC"),
+        elapsed=pd.to_timedelta([1, None, 2, 3], unit="s"),
+    )
+    values, schema = read(frame), schema_of(frame).to_json()
+    monkeypatch.setattr(frames, "_private_blocks", lambda frame: frame.no_such_attribute)
+    assert_array_equal(read(frame), values)
+    assert schema_of(frame).to_json() == schema
+
+
+def test_columns_renamed_in_place():
+    frame = pd.DataFrame(X, columns=pd.Index(list("abc"), dtype=object))
+    schema_of(frame)
+    names = np.asarray(frame.columns)
+    (names if names.base is None else names.base)[0] = "z"
+    assert schema_of(frame).names == ("z", "b", "c")
+
+
+def test_dates_are_the_same_categories_in_every_form():
+    days = pd.date_range("2026-01-01", periods=3)
+    schema = schema_of(pd.Series(days, dtype="category"))
+    for form in (days.date, days.tz_localize("UTC").tz_convert("Asia/Tokyo")):
+        assert_array_equal(read_for(schema, pd.Series(form[::-1], dtype="category")).values[:, 0], [2, 1, 0])
+
+
+def test_the_marker_spares_times_in_scoring_as_in_training():
+    frame = pd.DataFrame({"elapsed": pd.to_timedelta([0, 1], unit="s"), "n": [0, 1]})
+    assert_array_equal(read_for(schema_of(frame, missing=0), frame).values, [[0, NAN], [1, 1]])
+
+
+def test_rounding_noise_and_ordinary_columns_get_no_offset():
+    noise = np.random.default_rng(0).normal(size=20_000)
+    columns = [1 + 1e-15 * noise, 1e5 + 1e3 * noise, 47 + noise / 100, noise > -2, np.exp(8 * noise)]
+    assert not schema_of(np.column_stack(columns)).offsets
+
+
+def test_values_that_merge_at_infinity_warn():
+    with pytest.warns(UserWarning, match="Feature 0 .* float32"):
+        read([[1e50], [2e50]])
+    with warnings.catch_warnings(action="error"):
+        read([[1e300], [np.inf], [1e300], [-1e300], [1.0]])

@@ -1,5 +1,8 @@
 """Awkward input, from the door to predictions and through a model file."""
 
+import warnings
+import weakref
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -8,6 +11,8 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hornbeam as xgb
+from hornbeam.data.batches import Batches
+from hornbeam.data.reading import Request
 
 MATRICES = [xgb.DMatrix, xgb.QuantileDMatrix]
 
@@ -83,3 +88,133 @@ def test_unsorted_queries_train_like_sorted_ones():
         for rows in (slice(None), order)
     )
     assert_array_equal(predict(scattered, X), predict(grouped, X))
+
+
+def with_stored_zeros(X):
+    matrix = sp.csr_matrix(X + 9)
+    matrix.data -= 9
+    return matrix
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", MATRICES)
+@pytest.mark.parametrize("container", [sp.csr_matrix, with_stored_zeros])
+def test_stored_and_absent_zeros_predict_alike(kind, container, tmp_path):
+    X = np.random.default_rng(0).integers(-1, 2, (400, 4))
+    y = 5 * (X[:, 0] == 0) + X[:, 1]
+    booster = fit(kind(container(X), y))
+    for data in (X, sp.csr_matrix(X), with_stored_zeros(X)):
+        assert_allclose(predict(booster, data), y, atol=0.05)
+        xgb.DMatrix(data).save_binary(tmp_path / "matrix")
+        assert_allclose(booster.predict(xgb.DMatrix(tmp_path / "matrix")), y, atol=0.05)
+
+
+@pytest.mark.filterwarnings("ignore:This model has float64 offsets")
+@pytest.mark.parametrize("kind", MATRICES)
+@pytest.mark.parametrize("container", [np.asarray, sp.csr_matrix])
+@pytest.mark.parametrize(
+    ("start", "step", "n_markers"),
+    [(1, 1e-10, 0), (47.6, 1e-7, 5), (2_460_000.5, 1e-4, 0), (-1e7, 0.01, 0), (1_760_000_000, 1, 200)],
+)
+def test_close_values_stay_apart_at_any_size(kind, container, start, step, n_markers):
+    X = np.append(start + step * np.arange(100), [-1] * n_markers)[:, None]
+    X, y = container(X), np.arange(len(X)) >= 50
+    booster = fit(kind(X, y))
+    assert_allclose(predict(booster, X), y, atol=0.01)
+    assert_allclose([predict(booster, X[row : row + 1])[0] for row in (49, 50)], [0, 1], atol=0.01)
+
+
+@pytest.mark.parametrize("values", [[1, 2, 3], ["10", "20", "30"]])
+def test_category_values_given_as_codes_warn(values):
+    frame = pd.DataFrame({"c": pd.Categorical(values * 20)})
+    booster = fit(xgb.DMatrix(frame, np.arange(60) % 3), 1)
+    for dtype in (np.int64, np.float32, np.float64):
+        with pytest.warns(UserWarning, match="'c' seems to hold the values"):
+            booster.inplace_predict(frame.to_numpy().astype(dtype))
+    with pytest.warns(UserWarning, match="'c' seems to hold the values"):
+        booster.predict(xgb.DMatrix(frame.to_numpy(), feature_names=["c"]))
+    with warnings.catch_warnings(action="error"):
+        assert_array_equal(booster.inplace_predict(frame["c"].cat.codes.to_numpy()), predict(booster, frame))
+
+
+@pytest.mark.parametrize("n_levels", [2, 3, 30, 100])
+def test_the_declared_order_does_not_change_the_fit(n_levels):
+    rng = np.random.default_rng(0)
+    levels, codes = np.arange(n_levels).astype(str), rng.integers(0, n_levels, 1000)
+    x = rng.normal(size=1000)
+    y = rng.normal(size=n_levels)[codes] + x
+    forms = [pd.Categorical(levels[codes], order) for order in (levels, levels[::-1])]
+    frames = [pd.DataFrame({"c": form, "x": x}) for form in (levels[codes], *forms)]
+    boosters = [fit(xgb.DMatrix(frame, y), 10) for frame in frames]
+    for booster in boosters:
+        for frame in frames:
+            assert_allclose(predict(booster, frame), predict(boosters[0], frames[0]), atol=1e-5)
+
+
+def test_text_cannot_be_declared_numeric():
+    with pytest.raises(ValueError, match="must be 'c' for feature 'c'"):
+        xgb.DMatrix(pd.DataFrame({"c": ["a", "b"]}), feature_types=["q"])
+
+
+def test_labels_for_twice_the_rows_warn():
+    with pytest.warns(UserWarning, match="2 targets"):
+        xgb.DMatrix(np.eye(3), np.arange(6))
+
+
+@pytest.mark.parametrize(("name", "value"), [("group", [2, 3]), ("base_margin", np.ones((2, 4)))])
+def test_a_setter_that_misfits_the_rows_is_reported_on_use(name, value, tmp_path):
+    matrix = xgb.DMatrix(np.eye(4), np.eye(4, 2))
+    booster = fit(matrix, 1)
+    matrix.set_info(**{name: value})
+    assert_array_equal(getattr(matrix, f"get_{name}")().ravel(), np.ravel(value))
+    for use in (fit, booster.predict, booster.eval, lambda each: each.save_binary(tmp_path / "matrix")):
+        with pytest.raises(ValueError, match=name):
+            use(matrix)
+    with pytest.raises(ValueError, match=name):
+        xgb.DMatrix(np.eye(4), **{name: value})
+    matrix.set_info(**{name: []})
+    fit(matrix, 1)
+
+
+def test_feature_weights_follow_reordered_columns():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 2)), columns=["a", "b"])
+    reordered = xgb.DMatrix(frame[["b", "a"]], feature_weights=[1, 9])._dataset
+    assert_array_equal(reordered.conformed(xgb.DMatrix(frame)._dataset.schema).feature_weights, [9, 1])
+
+
+def test_approx_leaves_its_cuts_on_the_matrix():
+    X = np.arange(40.0)[:, None]
+    matrix = xgb.DMatrix(X, X)
+    for method, max_bin in [("hist", 8), ("approx", 4), ("hist", 8)]:
+        fit(matrix, 1, tree_method=method, max_bin=max_bin)
+        assert_array_equal(matrix.get_quantile_cut()[0], [0, max_bin + 1])
+
+
+def test_batches_are_freed_once_joined():
+    batches = Batches(Request(), enable_categorical=True)
+    for _ in range(3):
+        batches(data=np.ones((5, 2)))
+    held = [weakref.ref(each.table.values) for each in batches._readings]
+    reading, _ = batches.join()
+    assert reading.table.n_rows == 15
+    assert all(each() is None for each in held)
+
+
+def test_an_iterator_that_forgets_to_return_true():
+    class Forgetful(xgb.DataIter):
+        def reset(self):
+            pass
+
+        def next(self, input_data):
+            input_data(data=np.eye(2))
+
+    with pytest.raises(ValueError, match="must return True"):
+        xgb.QuantileDMatrix(Forgetful())
+
+
+def test_continuing_on_new_categories_warns():
+    old, new = (xgb.DMatrix(pd.DataFrame({"c": list(text)}), [0, 1, 2]) for text in ("abb", "abc"))
+    with warnings.catch_warnings(action="error"):
+        booster = xgb.train({}, old, 1, evals=[(new, "new")], verbose_eval=False)
+    with pytest.warns(UserWarning, match="'c' has categories that the model lacks"):
+        xgb.train({}, new, 1, xgb_model=booster)

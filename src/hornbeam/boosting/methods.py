@@ -108,6 +108,7 @@ class Approx(_OnRawValues):
                 binned = bin_table(
                     self._table, own.dataset.schema.categorical, hessians, own.params.max_bin, team
                 )
+            own.dataset.note_cuts(binned.cuts)
             self._store, self._hessians = self._make_store(binned, team), hessians
         tree = self._store.grow(order, team)
         self._add_to_followers(tree, order, team)

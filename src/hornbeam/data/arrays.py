@@ -19,13 +19,15 @@ _PLAIN_NUMBERS = {float, int, bool, np.float64, np.float32, np.int64, np.int32}
 
 
 def read_array(data: Any, request: Request) -> Reading:
-    gaps = np.ma.getmask(data) if isinstance(data, np.ndarray) and hasattr(data, "mask") else None
+    gaps = np.ma.getmaskarray(data) if isinstance(data, np.ndarray) and hasattr(data, "mask") else None
     array = _as_array(data)
     if array.dtype.names and array.ndim == 1:
         return _read_records(array, gaps, request)
+    if array.ndim == 1 and request.model is not None and request.model.n_features == 1:
+        array, gaps = array[:, None], None if gaps is None else gaps.reshape(-1, 1)
     if array.ndim != 2:
         raise XGBoostError(
-            f"data has the shape {array.shape}. Please reshape it into a 2-dimensional matrix."
+            f"data has the shape {array.shape}. Please reshape the input data into a 2-dimensional matrix."
         )
     check_shape(*array.shape)
     if gaps is not None and not gaps.any():

@@ -42,8 +42,16 @@ class Batches:
         )
         self._readings.append(door.detached(reading, self._request.nthread))
         self._information.append(
-            {name: as_array(value, name).copy() for name, value in fields.items() if value is not None}
+            {
+                name: np.array(as_array(value, name), ndmin=1)
+                for name, value in fields.items()
+                if value is not None
+            }
         )
+
+    @property
+    def count(self) -> int:
+        return len(self._readings)
 
     def join(self) -> tuple[Reading, dict[str, Any]]:
         """All the rows, and their labels, weights and so on."""
@@ -51,13 +59,20 @@ class Batches:
             raise XGBoostError("A data iterator must have at least 1 batch.")
         schema = self._common_schema()
         check_shape(sum(each.table.n_rows for each in self._readings), schema.n_features)
-        readings = [recoded(each, schema) for each in self._readings]
+        try:
+            readings = [recoded(each, schema) for each in self._readings]
+        except XGBoostError as error:
+            raise XGBoostError(
+                f"Inconsistent feature types. Inconsistent number of categories between batches: {error}"
+            ) from None
         information = {name: self._joined(name) for name in FIELDS}
         self._readings, self._information = [], []
         if len(readings) == 1:
             return readings[0], information
-        table = cells.stack([each.table for each in readings])
         parts = [(each.table.n_rows, each.exact) for each in readings]
+        tables = [each.table for each in readings]
+        del readings
+        table = cells.stack(tables)
 
         def exact(wanted: Sequence[int]) -> dict[int, NDArray[Any]]:
             known = [find(wanted) for _, find in parts]

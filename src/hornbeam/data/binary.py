@@ -151,7 +151,6 @@ def _table(arrays: dict[str, NDArray[Any]], n_rows: int, schema: Schema) -> Tabl
     )
     check_compressed(starts, columns, len(values), n_rows, schema.n_features)
     _require(starts[-1] == len(values) and is_ascending(starts, columns), "Its columns are out of order.")
-    _require(np.isnan(schema.absent).all(), "Its schema is that of a dense table.")
     return SparseTable(starts, columns, values, schema.absent)
 
 

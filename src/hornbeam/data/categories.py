@@ -1,5 +1,6 @@
 """The values that a categorical feature's codes stand for."""
 
+import datetime
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -50,6 +51,16 @@ class Categories:
     def _codes(self) -> dict[str, int]:
         return {str(value): code for code, value in enumerate(self.values)}
 
+    @cached_property
+    def beyond_codes(self) -> frozenset[float]:
+        """The values that are numbers and that no code equals, as float32 has them."""
+        try:
+            with np.errstate(over="ignore"):
+                numbers = np.array([float(value) for value in self.values]).astype(np.float32)
+        except ValueError:
+            return frozenset()
+        return frozenset(numbers.tolist()).difference(range(len(numbers)))
+
     def codes_of(self, values: Iterable[Any]) -> F32:
         """The code of each value, or NaN. One more NaN at the end serves the code -1."""
         find = self._codes.get
@@ -71,9 +82,16 @@ class Categories:
 
 
 def _plain(value: Any) -> int | str:
-    """1, 1.0 and True are one category: a gap turns a pandas column of integers into floats."""
+    """1, 1.0 and True are one category: a gap turns a pandas column of integers into floats.
+
+    So are the forms that one instant takes in different libraries and time zones.
+    """
     if isinstance(value, _NUMBERS) and float(value).is_integer() and -(2**63) <= int(value) < 2**64:
         return int(value)
+    if isinstance(value, datetime.datetime):
+        value = value.astimezone(datetime.UTC).replace(tzinfo=None) if value.tzinfo else value
+    elif isinstance(value, datetime.date):
+        value = datetime.datetime.combine(value, datetime.time())
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from hornbeam.data.cuts import ragged_positions, starts_of
 from hornbeam.data.table import DenseTable, SparseTable, Table
 from hornbeam.runtime.spans import F32, I64
 
@@ -56,7 +57,7 @@ def without_gaps(table: Table) -> SparseTable:
     """A copy that stores the cells that are present, and no others."""
     present = ~np.isnan(table.values)
     if isinstance(table, DenseTable):
-        row_starts = np.concatenate([[0], np.cumsum(present.sum(axis=1))])
+        row_starts = starts_of(present.sum(axis=1))
         columns = np.broadcast_to(np.arange(table.n_columns, dtype=np.int32), present.shape)
         absent = np.full(table.n_columns, np.nan, np.float32)
     else:
@@ -87,17 +88,35 @@ def take_rows(table: Table, rows: I64) -> Table:
     return from_scipy(_as_scipy(table)[rows], table.absent)
 
 
+def sample_rows(table: Table, step: int) -> tuple[F32, I64]:
+    """Every `step`-th row, dense and with 0 for absent cells, and the columns in which they store any."""
+    if isinstance(table, DenseTable):
+        return table.values[::step], np.arange(table.n_columns)
+    starts = table.row_starts[:-1:step]
+    counts = table.row_starts[1::step] - starts
+    positions = ragged_positions(starts, counts)
+    columns, places = np.unique(table.columns[positions], return_inverse=True)
+    sample = np.zeros((len(starts), len(columns)), np.float32)
+    sample[np.repeat(np.arange(len(starts)), counts), places] = table.values[positions]
+    return sample, columns.astype(np.int64)
+
+
 def take_columns(table: Table, columns: I64) -> Table:
     if isinstance(table, DenseTable):
         return DenseTable(np.asfortranarray(table.values[:, columns]))
     return from_scipy(_as_scipy(table)[:, columns].sorted_indices(), table.absent[columns])
 
 
-def stack(tables: Sequence[Table]) -> Table:
-    """One table under another: sparse if any is."""
+def stack(tables: list[Table]) -> Table:
+    """One table under another: sparse if any is. Dense ones leave the list, and so are freed in turn."""
     if all(isinstance(table, DenseTable) for table in tables):
-        values = np.empty((sum(table.n_rows for table in tables), tables[0].n_columns), np.float32)
-        return DenseTable(np.concatenate([table.values for table in tables], out=values))
+        stop = sum(table.n_rows for table in tables)
+        values = np.empty((stop, tables[0].n_columns), np.float32)
+        while tables:
+            last = tables.pop()
+            values[stop - last.n_rows : stop] = last.values
+            stop -= last.n_rows
+        return DenseTable(values)
     from scipy.sparse import vstack
 
     return from_scipy(vstack([to_scipy(table) for table in tables], format="csr"))

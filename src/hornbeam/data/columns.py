@@ -79,7 +79,18 @@ def from_objects(values: list[Any], name: Any) -> Column:
     gaps = np.array([type(value) not in types for value in values], bool)
     filled = [value if type(value) in types else False for value in values] if gaps.any() else values
     array = np.array(filled)
-    return Column(array.astype(np.float64) if array.dtype.kind == "O" else array, gaps=gaps)
+    if array.dtype.kind == "O":  # decimals, fractions, or integers beyond 64 bits
+        array = np.array([_nearest_number(value) for value in filled])
+    return Column(array, gaps=gaps)
+
+
+def _nearest_number(value: Any) -> int | float:
+    """An integer if int64 holds the value, since identifiers often come as decimals."""
+    try:
+        number = float(value)
+    except OverflowError:
+        return math.inf if value > 0 else -math.inf
+    return int(value) if abs(number) < 2**63 and value == int(value) else number
 
 
 def from_labels(values: list[Any]) -> Column:
@@ -183,7 +194,7 @@ def assemble(
                 found.update({feature: values.copy() for feature, values in each if feature in chosen})
         return found
 
-    schema = Schema(kinds, names, tuple(labels.tolist()), categories, missing=request.missing)
+    schema = Schema(kinds, names, tuple(labels.tolist()) or None, categories, missing=request.missing)
     return Reading(DenseTable(by_column.T), check_names(schema, request), True, exact)
 
 

@@ -1,6 +1,7 @@
 """Rows with everything known about them: what a `DMatrix` holds."""
 
 import time
+import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
@@ -31,6 +32,7 @@ class _Bins:
 
     table: "BinnedTable | None" = None
     seconds: float = 0.0
+    cuts: "Cuts | None" = None  # those last trained with, which under `approx` are not the table's
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,10 +41,11 @@ class Dataset:
     table: Table | None  # None once only bins are kept
     targets: Targets
     feature_weights: F32 | None = None
-    # The unrounded values of columns too large for float32: a model may need them at another offset.
+    # The unrounded values of columns that float32 may blur: a model may need them at another offset.
     exact: Mapping[int, NDArray[Any]] = field(default_factory=dict)
     is_sparse: bool = False
     with_valid_codes: frozenset[int] = frozenset()  # the features whose codes the door made itself
+    with_unseen_categories: tuple[int, ...] = ()  # the features in which conforming made some missing
     may_be_narrow: bool = False  # libsvm text does not say how many columns follow the last one used
     _bins: _Bins = field(default_factory=_Bins)
 
@@ -58,10 +61,19 @@ class Dataset:
     def latest_bins(self) -> "BinnedTable | None":
         return self._bins.table
 
+    @property
+    def latest_cuts(self) -> "Cuts | None":
+        bins = self._bins
+        return bins.cuts or (bins.table.cuts if bins.table else None)
+
+    def note_cuts(self, cuts: "Cuts | None") -> None:
+        self._bins.cuts = cuts
+
     def binned(self, max_bin: int, team: Team) -> "BinnedTable":
         """The rows binned by their own quantiles, or by those that a quantile matrix was built with."""
         from hornbeam.data.binning import bin_table
 
+        self.note_cuts(None)
         bins = self._bins.table
         if bins is not None and bins.max_bin == max_bin:
             return bins
@@ -71,7 +83,7 @@ class Dataset:
                 f"{self._kept_bins().max_bin}. Give the same max_bin to the booster and to every matrix."
             )
         started = time.perf_counter()
-        self.targets.check_weight_count()
+        self.targets.check_sizes()
         self.check_codes(self.table)
         bins = bin_table(self.table, self.schema.categorical, self.targets.row_weights(), max_bin, team)
         self._bins.table, self._bins.seconds = bins, time.perf_counter() - started
@@ -112,9 +124,34 @@ class Dataset:
             translation.warn_if_unclear(self.table)
             return self
         table = translation.apply(self.whole_table(), self.exact)
-        exact = {translation.target_of(column): values for column, values in self.exact.items()}
-        valid = frozenset(map(translation.target_of, self.with_valid_codes))
-        return replace(self, schema=schema, table=table, exact=exact, with_valid_codes=valid, _bins=_Bins())
+        weights = self.feature_weights
+        return replace(
+            self,
+            schema=schema,
+            table=table,
+            feature_weights=None
+            if weights is None
+            else weights[[*map(translation.source_of, range(len(weights)))]],
+            exact={translation.target_of(column): values for column, values in self.exact.items()},
+            with_valid_codes=frozenset(map(translation.target_of, self.with_valid_codes)),
+            with_unseen_categories=translation.with_unseen_categories,
+            _bins=_Bins(),
+        )
+
+    def like(self, reference: Schema) -> "Dataset":
+        """These rows under a reference matrix's schema. If that has no names, they keep their own."""
+        names, width = self.schema.names, self.schema.n_features
+        if width != reference.n_features and not self.may_be_narrow:
+            raise XGBoostError(
+                f"Invalid ref DMatrix, different number of features: {reference.n_features}, not {width}."
+            )
+        schema = reference if reference.names or not names else reference.with_names(names)
+        return replace(self.conformed(reference, validate_features=names is not None), schema=schema)
+
+    def relabelled(self, names: Any, feature_types: Any) -> "Dataset":
+        """None leaves the names, or the types, as they are."""
+        schema = self.schema if names is None else self.schema.with_names(names)
+        return self.with_schema(schema if feature_types is None else schema.with_feature_types(feature_types))
 
     def blocks(self) -> Iterator[tuple[int, Table]]:
         """The rows and where they start: the raw table at once, or bins decoded a block at a time."""
@@ -170,9 +207,20 @@ class Dataset:
         table, own = self.whole_table(), self.schema
         assert isinstance(table, SparseTable)
         schema = replace(own, kinds=np.pad(own.kinds, (0, width - own.n_features)), seen=None, names=None)
+        if self.feature_weights is not None:
+            raise XGBoostError(
+                f"feature_weights has {own.n_features} entries, and the model has {width} features."
+            )
         return replace(self, schema=schema, table=replace(table, absent=schema.absent), _bins=_Bins())
 
     def check_codes(self, table: Table) -> None:
+        """Whether the categories are fit to train on."""
+        if self.with_unseen_categories:
+            warnings.warn(
+                f"Feature {self.schema.describe(self.with_unseen_categories)} has categories that the model "
+                "lacks, so training reads them as missing. Declare every category in the first fit.",
+                stacklevel=2,
+            )
         given_as_codes = set(np.flatnonzero(self.schema.categorical).tolist()) - self.with_valid_codes
         for feature, (index, _) in cells.locate(table, sorted(given_as_codes)).items():
             codes = np.ascontiguousarray(table.values[index])

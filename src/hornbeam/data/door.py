@@ -1,25 +1,27 @@
 """The one way in for feature values: any supported input becomes a `Table`."""
 
 import math
+import warnings
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hornbeam.data import cells
 from hornbeam.data.arrays import read_array, read_row
 from hornbeam.data.dataset import Dataset
 from hornbeam.data.frames import read_frame
-from hornbeam.data.offsets import choose_offset, subtract
+from hornbeam.data.offsets import choose_offset, huddled_columns, subtract
 from hornbeam.data.reading import Reading, Request
 from hornbeam.data.schema import Schema
 from hornbeam.data.sparse import is_scipy_sparse, read_sparse
 from hornbeam.data.survey import survey
 from hornbeam.data.table import DenseTable, SparseTable, Table
 from hornbeam.data.targets import Targets
-from hornbeam.data.translation import Translation
+from hornbeam.data.translation import Translation, warn_of_values_for_codes
 from hornbeam.errors import XGBoostError
-from hornbeam.runtime.spans import I64
+from hornbeam.runtime.spans import F32, I64
 
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _FEW_CELLS = 2**16
@@ -42,10 +44,12 @@ def read_for(
         and data.shape[1:] == (schema.n_features,)
         and schema.takes_numbers_as_given
     ):
-        if data.dtype is _FLOAT32 and (flags := data.flags).forc and flags.aligned:
-            return DenseTable(data)
         if data.dtype is _FLOAT64 and data.size < _FEW_CELLS:
-            return DenseTable(_round(data))
+            data = _round(data)
+        if data.dtype is _FLOAT32 and (flags := data.flags).forc and flags.aligned:
+            if schema.confusable_codes:
+                warn_of_values_for_codes(schema, data, schema.confusable_codes)
+            return DenseTable(data)
     request = Request(as_marker(missing), nthread, schema)
     is_row = isinstance(data, dict) and not is_scipy_sparse(data)  # SciPy's DOK format is a dict too
     reading = read_row(data, request) if is_row else read(data, request)
@@ -58,14 +62,6 @@ def read_for(
 @np.errstate(over="ignore")
 def _round(data: Any) -> Any:
     return data.astype(_FLOAT32)
-
-
-def read_training(
-    data: Any, missing: float | None = None, nthread: int | None = None
-) -> tuple[Table, Schema]:
-    """`data` with the schema that a model trained on it gets. The table may share the caller's memory."""
-    dataset = to_dataset(read(data, Request(as_marker(missing), nthread)), nthread)
-    return dataset.whole_table(), dataset.schema
 
 
 def as_marker(missing: float | None) -> float:
@@ -93,15 +89,21 @@ def to_dataset(reading: Reading, nthread: int | None) -> Dataset:
     """Complete the schema from the values: what each feature holds, and which need an offset."""
     table, schema = reading.table, reading.schema
     seen, large = survey(table, nthread)
-    exact = reading.exact(_affordable(table, large))
+    exact = _exact_where_needed(reading, large)
     offsets: dict[int, float] = {}
-    for column, (index, rows) in cells.locate(table, list(exact)).items():
+    for column, (index, rows) in cells.locate(table, list(exact) if table.n_rows > 1 else []).items():
         values, rounded = exact[column][rows], table.values[index]
         if not schema.categorical[column] and (offset := choose_offset(values[~np.isnan(rounded)])):
             if not (reading.is_copy or offsets):
                 table = replace(table, values=table.values.copy(order="K"))
             table.values[index] = subtract(values, offset, like=rounded)
             offsets[column] = offset
+        elif _merges_at_infinity(values, rounded):
+            warnings.warn(
+                f"Feature {schema.describe([column])} holds different values beyond the range of float32, "
+                "which all become infinite. Scale it down, or take its logarithm.",
+                stacklevel=2,
+            )
     return Dataset(
         replace(schema, seen=seen, offsets=offsets),
         table,
@@ -110,6 +112,12 @@ def to_dataset(reading: Reading, nthread: int | None) -> Dataset:
         is_sparse=isinstance(table, SparseTable),
         with_valid_codes=frozenset(schema.categories),
     )
+
+
+def _merges_at_infinity(exact: NDArray[Any], rounded: F32) -> bool:
+    beyond = np.abs(exact[np.isinf(rounded)])
+    beyond = beyond[np.isfinite(beyond)]
+    return bool((beyond != beyond[:1]).any())
 
 
 def resurveyed(dataset: Dataset, nthread: int | None) -> Dataset:
@@ -122,13 +130,22 @@ def resurveyed(dataset: Dataset, nthread: int | None) -> Dataset:
 
 def detached(reading: Reading, nthread: int | None) -> Reading:
     """A copied reading that no longer needs its input for exact values."""
-    exact = reading.exact(_affordable(reading.table, survey(reading.table, nthread)[1]))
+    exact = _exact_where_needed(reading, survey(reading.table, nthread)[1])
     return replace(reading, exact=lambda wanted: {each: exact[each] for each in wanted if each in exact})
 
 
-def _affordable(table: Table, columns: I64) -> list[int]:
-    """Exact values are kept for every row, which a sparse table can afford for its fullest columns only."""
-    if isinstance(table, SparseTable) and len(columns):
+def _exact_where_needed(reading: Reading, large: I64) -> dict[int, NDArray[Any]]:
+    """The unrounded values of the columns that may need an offset, here or in a model that scores them."""
+    table = reading.table
+    if isinstance(table, SparseTable) and len(large):
+        # They are kept for every row, which a sparse table can afford for its fullest columns only.
         most = (2 * len(table.values) + _FEW_CELLS) // table.n_rows + 1
-        columns = columns[np.argsort(-cells.count_stored(table)[columns], kind="stable")[:most]]
-    return columns.tolist()
+        large = large[np.argsort(-cells.count_stored(table)[large], kind="stable")[:most]]
+    exact = reading.exact(large.tolist())
+    if reading.is_copy:
+        huddled = reading.exact([each for each in huddled_columns(table).tolist() if each not in exact])
+        for column, (index, rows) in cells.locate(table, list(huddled)).items():
+            values, rounded = huddled[column][rows], table.values[index]
+            if table.n_rows == 1 or ((values < rounded) | (values > rounded)).any():
+                exact[column] = huddled[column]
+    return exact

@@ -1,6 +1,9 @@
 """Reading data frames. Each library is used through the caller's objects, so none is imported for nothing."""
 
+import contextlib
+import re
 import sys
+import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -16,6 +19,7 @@ from hornbeam.data.reading import Reading, Request
 from hornbeam.data.schema import CATEGORY
 from hornbeam.errors import XGBoostError
 
+_UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
 _by_index: dict[tuple[int, Any], tuple[Any, Any]] = {}
 
 
@@ -35,10 +39,18 @@ def read_frame(data: Any, request: Request) -> Reading | None:
 
         is_column = isinstance(data, pyarrow.Array | pyarrow.ChunkedArray)
         table = pyarrow.table({"0": data} if is_column else data)
+        table = _without_pandas_index(table, request)
         names = tuple(table.column_names)
         parts = list(enumerate(map(_arrow_column, table.columns, names)))
         return columns.assemble(parts, table.shape, names, request)
     return None
+
+
+def _without_pandas_index(table: Any, request: Request) -> Any:
+    """Arrow stores the row labels of a shuffled or filtered frame as a column, which is no feature."""
+    wanted = request.model.positions if request.model else {}
+    names = [name for name in table.column_names if _UNNAMED_INDEX.fullmatch(name) and name not in wanted]
+    return table.drop_columns(names) if names else table
 
 
 def _once_per_index(index: Any, derive: Callable[[Any], Any]) -> Any:
@@ -58,10 +70,14 @@ def _categories(index: Any) -> Any:
     return make_categories(index.tolist(), str(index.dtype).lower())
 
 
+def _private_blocks(frame: Any) -> list[tuple[Any, Any]]:
+    return [(block.mgr_locs.as_array, block.values) for block in frame._mgr.blocks]
+
+
 def _pandas_arrays(frame: Any) -> Iterator[tuple[Any, Any]]:
     """Positions and arrays. Taking whole blocks saves some 20 microseconds a column, but they are private."""
     try:
-        blocks = [(block.mgr_locs.as_array, block.values) for block in frame._mgr.blocks]
+        blocks = _private_blocks(frame)
     except AttributeError:
         blocks = [(np.array([position]), each.array) for position, (_, each) in enumerate(frame.items())]
     for positions, values in blocks:
@@ -76,7 +92,8 @@ def _pandas_arrays(frame: Any) -> Iterator[tuple[Any, Any]]:
 
 
 def _read_pandas(frame: Any, request: Request) -> Reading:
-    names = _once_per_index(frame.columns, _names)
+    # People do rename columns through `columns.values`, so only scoring, where time counts, remembers them.
+    names = _once_per_index(frame.columns, _names) if request.model else _names(frame.columns)
     parts = [
         (position, Column(values) if values.ndim == 2 else _pandas_column(values, names[position]))
         for position, values in _pandas_arrays(frame)
@@ -109,6 +126,11 @@ def _pandas_column(array: Any, name: str) -> Column:
         array = array.tz_convert(None)
     elif isinstance(dtype, pandas.PeriodDtype):
         array = array.to_timestamp()
+    elif isinstance(dtype, pandas.SparseDtype):
+        warnings.warn(
+            "Sparse arrays from pandas are converted into dense ones. To save memory, pass a SciPy matrix.",
+            stacklevel=2,
+        )
     elif isinstance(dtype, pandas.IntervalDtype):
         return columns.from_labels(array.tolist())
     elif dtype.kind in "biu" and hasattr(dtype, "numpy_dtype"):
@@ -136,8 +158,10 @@ def _polars_column(series: Any) -> Column:
     if dtype.is_nested():
         raise columns.unsupported(series.name, dtype)
     if dtype.is_decimal() or isinstance(dtype, polars.Null) or str(dtype).endswith("Int128"):
-        series = series.cast(polars.Float64)
-    elif series.null_count() and (dtype.is_integer() or isinstance(dtype, polars.Boolean)):
+        integers = None if getattr(dtype, "scale", 0) else series.cast(polars.Int64, strict=False)
+        fits = integers is not None and integers.null_count() == series.null_count() < len(series)
+        return _polars_column(integers if fits else series.cast(polars.Float64))
+    if series.null_count() and (dtype.is_integer() or isinstance(dtype, polars.Boolean)):
         return Column(series.fill_null(strategy="zero").to_numpy(), gaps=series.is_null().to_numpy())
     return columns.from_numpy(series.to_numpy(), series.name)
 
@@ -156,8 +180,13 @@ def _arrow_column(chunks: Any, name: str) -> Column:
         return columns.from_unordered_codes(_arrow_codes(encoded), encoded.dictionary.to_pylist())
     if types.is_nested(dtype):
         raise columns.unsupported(name, dtype)
+    if types.is_decimal(dtype) and dtype.scale == 0:  # as databases hand over identifiers
+        with contextlib.suppress(pyarrow.ArrowInvalid):
+            return _arrow_column(chunks.cast(pyarrow.int64()), name)
     if types.is_decimal(dtype) or types.is_null(dtype):
         chunks = chunks.cast(pyarrow.float64())
+    elif types.is_time64(dtype):
+        chunks = chunks.cast(pyarrow.int64()).cast(pyarrow.duration(dtype.unit))
     elif chunks.null_count and (types.is_integer(dtype) or types.is_boolean(dtype)):
         filled = chunks.fill_null(pyarrow.scalar(False).cast(dtype))
         return Column(filled.to_numpy(), gaps=chunks.is_null().to_numpy())
@@ -165,17 +194,25 @@ def _arrow_column(chunks: Any, name: str) -> Column:
 
 
 def _arrow_dictionary(chunks: Any) -> Column:
-    dictionaries = [chunk.dictionary for chunk in chunks.chunks]
-    if dictionaries and all(each.equals(dictionaries[0]) for each in dictionaries):
-        values = dictionaries[0].to_pylist()
-        if len(set(values) - {None}) == len(values):
-            codes = np.concatenate([_arrow_codes(chunk) for chunk in chunks.chunks])
-            if codes.size and not -1 <= codes.min() <= codes.max() < len(values):
-                raise XGBoostError("data holds an Arrow dictionary column with an index out of range.")
-            return columns.from_codes(codes, values, str(chunks.type.value_type))
-    # Each chunk has codes of its own, or the dictionary holds repeats or nulls.
-    encoded = chunks.cast(chunks.type.value_type).combine_chunks().dictionary_encode()
-    return columns.from_unordered_codes(_arrow_codes(encoded), encoded.dictionary.to_pylist())
+    parts: list[tuple[Any, Any]] = []  # dictionaries, with the codes of the chunks that share them
+    for chunk in chunks.chunks:
+        if not (parts and chunk.dictionary.equals(parts[-1][0])):
+            parts.append((chunk.dictionary, []))
+        codes = _arrow_codes(chunk)
+        if codes.size and not -1 <= codes.min() <= codes.max() < len(chunk.dictionary):
+            raise XGBoostError("data holds an Arrow dictionary column with an index out of range.")
+        parts[-1][1].append(codes)
+    values = [value for dictionary, _ in parts for value in dictionary.to_pylist()]
+    if len(parts) == 1 and len({value for value in values if value == value} - {None}) == len(values):
+        return columns.from_codes(np.concatenate(parts[0][1]), values, str(chunks.type.value_type))
+    # Each chunk has codes of its own, or the dictionary holds repeats or gaps.
+    merged = columns.from_labels(values)
+    lookups = np.split(merged.values, np.cumsum([len(dictionary) for dictionary, _ in parts[:-1]], dtype=int))
+    recoded = [
+        np.append(lookup, -1)[np.concatenate(codes)]
+        for lookup, (_, codes) in zip(lookups, parts, strict=False)
+    ]
+    return replace(merged, values=np.concatenate(recoded or lookups))
 
 
 def _arrow_codes(encoded: Any) -> Any:

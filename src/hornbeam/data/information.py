@@ -1,5 +1,6 @@
 """Checking labels, weights, margins and queries as users give them."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -7,7 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hornbeam.data.cuts import starts_of
 from hornbeam.data.dataset import Dataset
+from hornbeam.data.reading import MAX_ROWS
 from hornbeam.data.sparse import is_scipy_sparse
 from hornbeam.data.targets import Targets
 from hornbeam.errors import XGBoostError
@@ -34,6 +37,12 @@ def with_information(dataset: Dataset, given: Mapping[str, Any]) -> Dataset:
             weights = _read_feature_weights(array, dataset.schema.n_features) if array.size else None
             dataset = replace(dataset, feature_weights=weights)
         else:
+            if name == "base_margin":
+                is_transposed = array.ndim == 2 and 1 < len(array) != n_rows == array.shape[1]
+                array, changes["margin_is_transposed"] = (
+                    array.ravel() if is_transposed else array,
+                    is_transposed,
+                )
             field, read_field = _ROW_FIELDS[name]
             changes[field] = None if is_cleared else read_field(array, name, n_rows)
     return dataset.with_targets(replace(dataset.targets, **changes)) if changes else dataset
@@ -91,6 +100,8 @@ def _by_row(array: NDArray[Any], name: str, n_rows: int) -> NDArray[Any]:
         return array.reshape(n_rows, 1)
     if array.ndim == 1 and n_rows and array.size % n_rows == 0:
         return array.reshape(n_rows, -1)
+    if array.ndim > 2:
+        raise XGBoostError(f"Invalid shape: {array.shape} for {name}, which may have two dimensions.")
     if array.ndim != 2 or len(array) != n_rows:
         raise XGBoostError(
             f"Invalid size for `{name}`: its shape is {array.shape}, and data has {n_rows} rows."
@@ -100,6 +111,12 @@ def _by_row(array: NDArray[Any], name: str, n_rows: int) -> NDArray[Any]:
 
 def _read_labels(array: NDArray[Any], name: str, n_rows: int) -> F32:
     exact = _by_row(array, name, n_rows).T
+    if array.ndim == 1 and len(exact) > 1:
+        warnings.warn(
+            f"label has {array.size} entries for {n_rows} rows, so it is read as {len(exact)} targets for "
+            "each row. If that is meant, give it two dimensions.",
+            stacklevel=2,
+        )
     labels = _float32_copy(exact)
     if not np.isfinite(labels).all():
         row = np.flatnonzero(~np.isfinite(labels).all(axis=0))[0]
@@ -164,12 +181,9 @@ def _read_feature_weights(array: NDArray[Any], n_features: int) -> F32:
 
 def _read_groups(array: NDArray[Any], n_rows: int) -> tuple[I64, I64 | None]:
     sizes = _vector(array, "group").astype(np.float64)
-    if not ((sizes >= 0) & (sizes == np.floor(sizes))).all() or sizes.sum() != n_rows:
-        raise XGBoostError(
-            f"Invalid group structure: group must hold whole, non-negative sizes that add up to the {n_rows} "
-            f"rows of data, and they add up to {sizes.sum():.0f}."
-        )
-    return np.concatenate([[0], np.cumsum(sizes)]).astype(np.int64), None
+    if not ((sizes >= 0) & (sizes <= MAX_ROWS) & (sizes == np.floor(sizes))).all():
+        raise XGBoostError("Invalid group structure: group must hold whole, non-negative sizes.")
+    return starts_of(sizes.astype(np.int64)), None
 
 
 def _read_query_ids(array: NDArray[Any], n_rows: int) -> tuple[I64, I64 | None]:
@@ -185,8 +199,7 @@ def _read_query_ids(array: NDArray[Any], n_rows: int) -> tuple[I64, I64 | None]:
     if len(first_runs) == len(id_of_run):
         return run_starts.astype(np.int64), None
     queries = np.repeat(np.argsort(np.argsort(first_runs))[id_of_run], np.diff(run_starts))
-    starts = np.concatenate([[0], np.cumsum(np.bincount(queries))])
-    return starts.astype(np.int64), np.argsort(queries, kind="stable").astype(np.int64)
+    return starts_of(np.bincount(queries)), np.argsort(queries, kind="stable").astype(np.int64)
 
 
 _ROW_FIELDS = {

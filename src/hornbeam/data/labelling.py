@@ -25,7 +25,7 @@ class FeatureCategories:
     def to_arrow(self) -> list[tuple[str, Any]]:
         """Each feature's name with its categories in order of code, or with None if it has none."""
         if not self._export_to_arrow:
-            raise XGBoostError("to_arrow needs get_categories(export_to_arrow=True).")
+            raise XGBoostError("to_arrow needs the `export_to_arrow` option of get_categories.")
         import pyarrow
 
         arrays = {
@@ -70,10 +70,10 @@ def recoded(reading: Reading, like: Schema) -> Reading:
                 "of one of the categories in feature_types."
             )
 
+    find = reading.exact  # the reading itself would keep its table alive
+
     def exact(wanted: Any) -> dict[int, Any]:
-        found = reading.exact(
-            [translation.source_of(each) for each in wanted if like.kinds[each] != CATEGORY]
-        )
+        found = find([translation.source_of(each) for each in wanted if like.kinds[each] != CATEGORY])
         return {translation.target_of(column): values for column, values in found.items()}
 
     return Reading(table, target, reading.is_copy, exact)

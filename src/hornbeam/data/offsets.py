@@ -1,14 +1,24 @@
-"""Offsets that keep large, close values apart in float32: timestamps, identifiers, numeric dates."""
+"""Offsets that keep close values apart in float32: timestamps, identifiers, numeric dates, coordinates."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.runtime.spans import F32
+from hornbeam.data import cells
+from hornbeam.data.table import Table
+from hornbeam.runtime.spans import F32, I64
 
 LARGE = 2.0**24  # from here on float32 skips integers
-_LEAST_GAIN = 8  # how many times finer a typical value must become
+
+# Interquartile ranges, as fractions of the median.
+_WIDEST_IF_LARGE = 2.0**-3
+_WIDEST = 2.0**-15  # about as many float32 values as a feature has bins
+_NARROWEST = 2.0**-40  # anything less is the rounding error of float64 arithmetic
+_WIDEST_IN_SAMPLE = 2.0**-10  # generous, so that later rows of a feature with an offset qualify too
+
+_SAMPLED_ROWS = 64
+_LEAST_SAMPLED = 4
 
 
 def subtract(exact: NDArray[Any], offset: float, like: F32 | None = None) -> F32:
@@ -24,20 +34,47 @@ def subtract(exact: NDArray[Any], offset: float, like: F32 | None = None) -> F32
     return shifted
 
 
+def huddled_columns(table: Table) -> I64:
+    """The columns that may have lost their differences to rounding, judged by a few rows."""
+    step = -(-table.n_rows // _SAMPLED_ROWS) | 1  # odd, to keep out of step with alternating rows
+    sample, columns = cells.sample_rows(table, step)
+    if len(sample) < 2:
+        return columns[(np.abs(sample) > 0).any(axis=0)]
+    ordered = np.sort(sample, axis=0)
+    counts = np.count_nonzero(ordered == ordered, axis=0)
+    lower, upper = (ordered[counts * quarter // 4, np.arange(len(counts))] for quarter in (1, 3))
+    with np.errstate(all="ignore"):
+        is_narrow = upper - lower < np.abs(upper) * _WIDEST_IN_SAMPLE
+    return columns[is_narrow & ((counts >= _LEAST_SAMPLED) | (step == 1))]
+
+
 def choose_offset(exact: NDArray[Any]) -> float:
-    """The median of a column's present values, if taking it away keeps more of them distinct; else 0.
+    """The middle of a column's present values, if taking it away keeps more of them distinct; else 0.
 
     XGBoost cannot apply an offset, so a column gets one only if its values huddle far from zero.
     """
     exact = exact[np.isfinite(exact)]
-    if np.count_nonzero(np.abs(exact.astype(np.float64)) >= LARGE) * 2 < max(len(exact), 2):
+    is_large = np.abs(exact.astype(np.float64)) >= LARGE
+    middle = _middle(exact[is_large], 0.0, _WIDEST_IF_LARGE)
+    # A minority sets the offset only if the rest are markers, such as -1 for "never", that stay apart.
+    is_minority = 2 * np.count_nonzero(is_large) < len(exact)
+    if is_minority and not (middle and _steps_gained(exact[~is_large], middle) >= 0):
+        middle = _middle(exact, _NARROWEST, _WIDEST)
+    return middle if middle and _steps_gained(exact, middle) > 0 else 0.0
+
+
+def _middle(exact: NDArray[Any], narrowest: float, widest: float) -> float:
+    """The median, if the interquartile range is within these fractions of it; else 0."""
+    if len(exact) < 2:
         return 0.0
+    quartiles = [len(exact) * quarter // 4 for quarter in (1, 2, 3)]
+    lower, median, upper = map(float, np.sort(exact)[quartiles])
+    return median if narrowest * abs(median) <= upper - lower <= widest * abs(median) else 0.0
+
+
+def _steps_gained(exact: NDArray[Any], offset: float) -> int:
     ordered = np.sort(exact)
-    large = ordered[np.abs(ordered.astype(np.float64)) >= LARGE]
-    lower, median, upper = (float(large[len(large) * quarter // 4]) for quarter in (1, 2, 3))
-    if (upper - lower) * _LEAST_GAIN > abs(median):
-        return 0.0
-    return median if _count_steps(subtract(ordered, median)) > _count_steps(subtract(ordered, 0.0)) else 0.0
+    return _count_steps(subtract(ordered, offset)) - _count_steps(subtract(ordered, 0.0))
 
 
 def _count_steps(ordered: F32) -> int:

@@ -21,7 +21,7 @@ FEATURE_TYPES = ("int", "float", "i", "q", "c")
 NUMBER, CATEGORY, TIME = 0, 1, 2
 KIND_NAMES = ("numeric", "categorical", "a date or duration")
 
-# What training saw of a feature. With `ABSENT` the input was sparse, so its zeros were left out as missing.
+# What training saw of a feature. With `ABSENT` the input was sparse, and may have left zeros out as missing.
 ZEROS, GAPS, ABSENT = 1, 2, 4
 
 
@@ -90,6 +90,11 @@ class Schema:
         return self._features_that_saw(ZEROS | GAPS | ABSENT, without=0)
 
     @cached_property
+    def confusable_codes(self) -> dict[int, frozenset[float]]:
+        """For features whose categories are numbers, those that give an array away as holding no codes."""
+        return {feature: each.beyond_codes for feature, each in self.categories.items() if each.beyond_codes}
+
+    @cached_property
     def takes_numbers_as_given(self) -> bool:
         """Whether a dense array of the right width needs nothing but rounding to float32."""
         has_rules = self.offsets or len(self.zero_is_missing) or len(self.unclear_when_zero)
@@ -109,7 +114,9 @@ class Schema:
         checked = _per_feature(names, self.n_features, "feature_names")
         if checked and len(set(checked)) < len(checked):
             repeated = list_briefly([repr(name) for name, count in Counter(checked).items() if count > 1])
-            raise XGBoostError(f"feature_names must be unique. Duplicates found: {repeated}.")
+            raise XGBoostError(
+                f"Duplicate column names: feature_names must be unique. Duplicates found: {repeated}."
+            )
         return replace(self, names=checked)
 
     def with_feature_types(self, feature_types: Iterable[str] | str | None) -> "Schema":
@@ -122,6 +129,11 @@ class Schema:
         if unknown := set(checked) - set(FEATURE_TYPES):
             raise XGBoostError(f"All feature_types must be one of {FEATURE_TYPES}, not {min(unknown)!r}.")
         is_category = np.array(checked) == "c"
+        if text := [at for at, each in self.categories.items() if not (each.declared or is_category[at])]:
+            raise XGBoostError(
+                f"feature_types must be 'c' for feature {self.describe(text)}, which holds text: its codes "
+                "would mean something else in every table."
+            )
         kinds = np.where(is_category, CATEGORY, np.where(self.kinds == TIME, TIME, NUMBER)).astype(np.uint8)
         categories = {feature: each for feature, each in self.categories.items() if is_category[feature]}
         return replace(self, kinds=kinds, feature_types=checked, categories=categories)
@@ -190,8 +202,8 @@ def _per_feature(strings: Iterable[str] | None, count: int, argument: str) -> tu
     given = tuple(strings)
     if given and len(given) != count:
         raise XGBoostError(
-            f"{argument}: {argument.replace('_', ' ')} must have the same length as the number of data "
-            f"columns, expected {count}, got {len(given)}."
+            f"The {argument.replace('_', ' ')} must have the same length as the number of data columns, "
+            f"expected {count}, got {len(given)}: see {argument}."
         )
     if not all(isinstance(each, str) for each in given):
         raise XGBoostError(f"{argument} must be strings.")

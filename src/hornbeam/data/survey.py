@@ -105,5 +105,8 @@ def _survey_sparse(table: SparseTable) -> U8:
     flags[table.columns[values == 0]] |= ZEROS
     flags[table.columns[(values >= LARGE) | (values <= -LARGE)]] |= _TOO_LARGE
     if (flags & ZEROS).any():  # only then does it matter whether a cell was really left out
-        flags[cells.count_stored(table) < table.n_rows] |= GAPS
+        is_full = cells.count_stored(table) == table.n_rows
+        flags[is_full & (flags & ZEROS > 0)] ^= ABSENT  # such a column is dense in all but name
+        flags[~is_full] |= GAPS
+        flags[table.columns[np.isnan(values)]] |= GAPS
     return flags

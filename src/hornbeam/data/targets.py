@@ -28,18 +28,32 @@ class Targets:
     label_upper_bound: F32 | None = None
     base_margin: F32 | None = None  # outputs by rows
     query_rows: I64 | None = None
+    margin_is_transposed: bool = False  # it was given with a column for each row
 
-    def check_weight_count(self) -> None:
-        """Weights and queries may be set in either order, so this check waits until the rows are used."""
+    def check_row_count(self) -> None:
+        if self.query_starts is not None and self.query_starts[-1] != self.n_rows:
+            raise XGBoostError(
+                f"Invalid group structure: the sizes in group add up to {self.query_starts[-1]}, and "
+                f"data has {self.n_rows} rows."
+            )
+        if self.margin_is_transposed:
+            raise XGBoostError(
+                f"Invalid shape of base_margin: it needs a row for each of the {self.n_rows} rows of data, "
+                "and has a column for each. Transpose it."
+            )
+
+    def check_sizes(self) -> None:
+        """Fields may be set one at a time and in any order, so this check waits until the rows are used."""
+        self.check_row_count()
         if self.weights is None:
             return
         found = len(self.weights)
         if self.query_starts is None and found != self.n_rows:
-            raise XGBoostError(f"Size of weight must equal the number of rows, {self.n_rows}, not {found}.")
+            raise XGBoostError(f"Size of weights must equal the number of rows, {self.n_rows}, not {found}.")
         if self.query_starts is not None and found != len(self.query_starts) - 1:
             raise XGBoostError(
-                f"Size of weight must equal the number of query groups, {len(self.query_starts) - 1}, not "
-                f"{found}: with group or qid, a weight belongs to a whole query."
+                f"Size of weight must equal to the number of query groups, {len(self.query_starts) - 1}, "
+                f"not {found}: with group or qid, a weight belongs to a whole query."
             )
 
     def query_of_rows(self) -> I64:

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 from hornbeam.data import cells
 from hornbeam.data.categories import Categories
 from hornbeam.data.offsets import subtract
-from hornbeam.data.schema import CATEGORY, GAPS, KIND_NAMES, NUMBER, ZEROS, Schema, list_briefly
+from hornbeam.data.schema import CATEGORY, GAPS, KIND_NAMES, NUMBER, TIME, ZEROS, Schema, list_briefly
 from hornbeam.data.table import DenseTable, SparseTable, Table
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.spans import F32, I64
 
 _GAP = np.float32(np.nan)
+_ROWS_INSPECTED = 32
 
 
 class Translation:
@@ -56,6 +57,10 @@ class Translation:
     @property
     def _changes_absent(self) -> bool:
         return self._is_sparse and not np.array_equal(self._own.absent, self._absent(), equal_nan=True)
+
+    @property
+    def with_unseen_categories(self) -> tuple[int, ...]:
+        return tuple(feature for feature, codes in self._recodings.items() if np.isnan(codes[:-1]).any())
 
     def target_of(self, column: int) -> int:
         if self._order is None or self._own.names is None:
@@ -100,6 +105,9 @@ class Translation:
 
     def warn_if_unclear(self, table: Table | None) -> None:
         target = self._target
+        if target.confusable_codes and self._order is None and isinstance(table, DenseTable):
+            as_codes = target.confusable_codes.keys() - {*self._own.categories, *self._must_be_empty}
+            warn_of_values_for_codes(target, table.values, sorted(as_codes))
         unclear = target.unclear_when_absent if self._is_sparse else target.unclear_when_zero
         if not len(unclear) or self._own.missing == 0:
             return
@@ -130,7 +138,8 @@ class Translation:
 
     def _blank_markers(self, table: Table) -> None:
         if not math.isnan(self._marker):
-            blank(table, self._marker, spare=[self.target_of(column) for column in self._own.categories])
+            spare = [*self._own.categories, *np.flatnonzero(self._own.kinds == TIME).tolist()]
+            blank(table, self._marker, spare=list(map(self.target_of, spare)))
         if len(self._zero_is_missing):
             mask = cells.column_mask(table, self._zero_is_missing)
             where = mask[table.columns] if isinstance(table, SparseTable) else mask
@@ -196,9 +205,20 @@ class Translation:
             return f"categorical ({categories.dtype if categories else 'codes'})"
 
         return XGBoostError(
-            f"The data type of feature {self._target.describe([feature])} doesn't match the one used in the "
-            f"training dataset: it is {describe(self._own, self.source_of(feature))} here and was "
-            f"{describe(self._target, feature)}. Its kind and category index type must not change."
+            f"The data type doesn't match the one used in the training dataset: feature "
+            f"{self._target.describe([feature])} is {describe(self._own, self.source_of(feature))} here and "
+            f"was {describe(self._target, feature)}. Its kind and its categories' index type must match."
+        )
+
+
+def warn_of_values_for_codes(schema: Schema, values: F32, features: Iterable[int]) -> None:
+    """`frame.to_numpy()` holds a categorical column's values, which pass for codes if they are numbers."""
+    columns, telling = values[:_ROWS_INSPECTED].T, schema.confusable_codes
+    if found := [each for each in features if not telling[each].isdisjoint(columns[each].tolist())]:
+        warnings.warn(
+            f"Feature {schema.describe(found)} seems to hold the values of its categories, but numbers in an "
+            "array are read as codes. Pass a data frame with categorical columns, or the training codes.",
+            stacklevel=2,
         )
 
 
@@ -208,7 +228,7 @@ def recode(codes: F32, new_codes: F32) -> F32:
 
 
 def blank(table: Table, marker: float, spare: list[int]) -> None:
-    """Overwrite the marker with NaN, except in the `spare` columns, whose codes the caller never saw."""
+    """Overwrite the marker with NaN, except in the `spare` columns, whose numbers the caller never saw."""
     with np.errstate(over="ignore"):
         found = table.values == np.float32(marker)
     if spare:

@@ -51,7 +51,7 @@ def row_weights(targets: Targets) -> F32 | None:
     is_per_query = weights is not None and starts is not None and len(weights) == len(starts) - 1
     if weights is None or (len(weights) == targets.n_rows and not is_per_query):
         return weights
-    targets.check_weight_count()
+    targets.check_sizes()
     return targets.row_weights()
 
 
