@@ -199,3 +199,21 @@ def test_a_category_with_many_rare_levels_is_still_learnt():
     y = rng.normal(size=400)[X[:, 0]] + 0.1 * rng.normal(size=4000)
     booster = hornbeam.train({}, hornbeam.DMatrix(X[:2000], y[:2000], feature_types=["c"]), 100)
     assert 1 - np.mean((booster.inplace_predict(X[2000:]) - y[2000:]) ** 2) / y[2000:].var() > 0.95
+
+
+def test_an_output_without_hessian_does_not_block_splits_of_vector_leaves():
+    X = np.arange(100.0)[:, None]
+    g, h = np.column_stack([X < 50, 0 * X]), np.column_stack([1 + 0 * X, 0 * X])
+    params = {"multi_strategy": "multi_output_tree", "lambda": 0, "eta": 1, "base_score": 0}
+    booster = hornbeam.train(params, hornbeam.DMatrix(X, g), 1, obj=lambda *_: (g, h))
+    np.testing.assert_array_equal(booster.inplace_predict(X), -g)
+
+
+@pytest.mark.parametrize("kind", "qc")
+def test_training_rows_may_lie_beyond_the_cuts_of_their_reference(kind):
+    X = np.tile([[0, 0], [1, 0], [9, 0], [np.nan, 0]], (10, 1))
+    types, y = [kind, "q"], np.isnan(X[:, 0])
+    ref = hornbeam.QuantileDMatrix(X[:2], feature_types=types)
+    matrix = hornbeam.QuantileDMatrix(X, y, ref=ref, feature_types=types)
+    booster = hornbeam.train({"eta": 1, "lambda": 0}, matrix, 1)
+    np.testing.assert_allclose(booster.inplace_predict(X), y, atol=1e-6)

@@ -145,7 +145,7 @@ SAVING = """
     import resource
 
     folder, booster = sys.argv[1], fit(20)
-    checkpoints = [hornbeam.callback.TrainingCheckPoint(folder, as_pickle=each, interval=1) for each in (0, 1)]
+    checkpoints = [hornbeam.callback.TrainingCheckPoint(folder, "model", pickled, 1) for pickled in (0, 1)]
 
     def save():
         booster.save_model(f"{folder}/model.json")
@@ -189,7 +189,8 @@ def test_running_out_of_disk_raises_and_leaves_good_files(tmp_path):
     resource.setrlimit(resource.RLIMIT_FSIZE, (999, 999))
     for callbacks in ([], checkpoints[:1], checkpoints[1:]):
         try:
-            hornbeam.train({}, hornbeam.DMatrix(X, y), 3, callbacks=callbacks).save_model(f"{folder}/model.json")
+            booster = hornbeam.train({}, hornbeam.DMatrix(X, y), 3, callbacks=callbacks)
+            booster.save_model(f"{folder}/model.json")
         except (OSError, ValueError) as error:
             print(error)
     """

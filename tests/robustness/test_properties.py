@@ -26,7 +26,8 @@ COLUMNS = {
     "c9": lambda rng, n: rng.integers(9, size=n),
     "c64": lambda rng, n: rng.integers(rng.choice([63, 64, 65, 127, 128, 256]), size=n),
     "c rare": lambda rng, n: rng.integers(300, size=n) * (rng.random(n) < 0.05),
-    "c spread": lambda rng, n: rng.choice([0, 5, 255, 256, 70_000], n),
+    "c spread": lambda rng, n: rng.choice([0, 5, 255, 256, 9000], n),
+    "c huge": lambda rng, n: rng.choice([*rng.integers(2**24, size=rng.choice([2, 90])), 0, 2**24 - 1], n),
 }
 CHOICES = {
     "max_depth": [0, 1, 3, 40],
@@ -60,9 +61,14 @@ class Problem:
     weights: np.ndarray | None
     g: np.ndarray
     h: np.ndarray
+    borrows_cuts: bool
 
     def matrix(self, X, weights=None):
         labels = np.zeros((len(X), self.g.shape[1]))
+        if X is self.X and self.borrows_cuts:
+            common = {"feature_types": self.types, "max_bin": self.params.get("max_bin", 256)}
+            ref = hornbeam.QuantileDMatrix(self.container(X[:5]), **common)
+            return hornbeam.QuantileDMatrix(self.container(X), labels, weight=weights, ref=ref, **common)
         return hornbeam.DMatrix(self.container(X), labels, weight=weights, feature_types=self.types)
 
 
@@ -117,7 +123,8 @@ def problems(draw):
     h = rng.choice(pick([1], [0.1, 1, 3], [0.1, 1, 3], [0, 1], [-0.5, 1, 2], [0]), g.shape)
     weights = pick(None, None, rng.choice([0, 1, 7], n_rows) + np.eye(1, n_rows)[0])
     container = pick(np.asarray, np.asfortranarray, zeros_absent, gaps_absent)
-    return Problem(params, types, container, X, other_X, weights, g.astype(np.float32), h.astype(np.float32))
+    g, h, borrows_cuts = g.astype(np.float32), h.astype(np.float32), method == "hist" and rng.random() < 0.2
+    return Problem(params, types, container, X, other_X, weights, g, h, borrows_cuts)
 
 
 def fit(problem, nthread):

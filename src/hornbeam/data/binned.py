@@ -45,7 +45,7 @@ def code_at(data: U8, width: int, position: int) -> int:
 
 
 @kernel
-def first_at_least(ascending: I32, wanted: int) -> int:
+def first_at_least(ascending: Any, wanted: int) -> int:
     low, high = 0, len(ascending)
     while low < high:
         middle = (low + high) >> 1
@@ -75,6 +75,7 @@ class _Decoding(Struct):
     cut_starts: I64
     cuts: F32
     minima: F32
+    categorical: U8
     start: int
     stop: int
     counts: I64  # per column, of its cells among these rows
@@ -86,13 +87,15 @@ class _Decoding(Struct):
 def _decode(job: _Decoding, index: int, worker: int) -> None:
     codes, values, rows, written = job.codes, job.values, job.rows, 0
     for feature in range(len(codes.columns)):
-        column, cuts = codes.columns[feature], job.cuts[job.cut_starts[feature] :]
+        column, cuts = codes.columns[feature], job.cuts[job.cut_starts[feature] : job.cut_starts[feature + 1]]
         first, last = cells_between(codes, column, job.start, job.stop)
         job.counts[feature] = last - first
         for position in range(first, last if len(values) else first):
             bin_number = code_at(codes.data[column.offset :], column.width, position) - column.has_missing
             lowest = job.minima[feature] if bin_number == 0 else np.float32(np.nan)
             values[written] = cuts[bin_number - 1] if bin_number > 0 else lowest
+            if job.categorical[feature] and 0 <= bin_number < len(cuts):
+                values[written] = cuts[bin_number] - 1
             if len(rows):
                 rows[written] = row_at(codes, column, position) - job.start
             written += 1
@@ -138,6 +141,7 @@ class BinnedTable:
             cut_starts=cuts.starts,
             cuts=cuts.values,
             minima=cuts.minima,
+            categorical=cuts.categorical.view(np.uint8),
             start=start,
             stop=stop,
             counts=counts,

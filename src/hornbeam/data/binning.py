@@ -17,6 +17,7 @@ from hornbeam.runtime.structs import EMPTY
 from hornbeam.runtime.team import Team
 
 _FULL_COLUMN_SHARE = 0.15  # a sparse column with more of its cells stored gets a code for every row
+_MOST_IDLE_CODES = 1 << 16
 
 
 def _padded(sizes: Any) -> Any:
@@ -82,17 +83,29 @@ class _CodeWriter:
         return BinnedTable(cuts, codes, None if isinstance(table, DenseTable) else table.absent)
 
 
-def _complete_cuts(findings: Findings, categorical: NDArray[np.bool_], max_bin: int) -> Cuts:
-    found = findings.columns
-    n_categories = np.maximum(found["maximum"][categorical], 0).astype(np.int64) + 1
+def _codes_with_bins(wave: Wave, column: int, n_codes: int) -> I64:
+    """All `n_codes` of a column, unless they are so many, and so few occur, that bins would be wasted."""
+    if n_codes > _MOST_IDLE_CODES:
+        values = wave.values.reshape(-1)[wave.starts[column] : wave.starts[column + 1]]
+        occurs = np.zeros(n_codes, np.bool_)
+        occurs[values[values == values].astype(np.int32)] = True
+        occurs[0] |= len(values) < wave.n_rows and wave.absent[column] == 0
+        if 2 * np.count_nonzero(occurs) < n_codes:
+            return np.flatnonzero(occurs)
+    return np.arange(n_codes)
+
+
+def _complete_cuts(wave: Wave, findings: Findings, categorical: NDArray[np.bool_], max_bin: int) -> Cuts:
+    found, columns = findings.columns, np.flatnonzero(categorical)
+    codes = [_codes_with_bins(wave, each, int(max(found["maximum"][each], 0)) + 1) for each in columns]
     n_bins = found["n_cuts"].astype(np.int64) + 1
-    n_bins[categorical] = n_categories
+    n_bins[columns] = [len(each) for each in codes]
     starts = starts_of(n_bins)
     values = np.empty(starts[-1], np.float32)
     values[ragged_positions(starts[:-1], found["n_cuts"])] = findings.inner_cuts
     values[starts[1:] - 1] = closing_cuts(found["maximum"])
-    code_limits = ragged_positions(np.ones_like(n_categories), n_categories)
-    values[ragged_positions(starts[:-1][categorical], n_categories)] = code_limits
+    if codes:
+        values[ragged_positions(starts[columns], n_bins[columns])] = np.concatenate(codes) + 1
     return Cuts(starts, values, np.where(categorical, np.float32(0), found["minimum"]), categorical, max_bin)
 
 
@@ -108,7 +121,7 @@ def bin_table(
         division = balance(np.diff(wave.starts), team.size)
         is_categorical = categorical[wave.first : wave.first + len(wave.starts) - 1]
         findings = finder.find(wave, division, ~is_categorical)
-        parts.append(_complete_cuts(findings, is_categorical, max_bin))
+        parts.append(_complete_cuts(wave, findings, is_categorical, max_bin))
         writer.write(wave, division, parts[-1], parts[-1].bin_counts, findings)
     starts = starts_of(np.concatenate([each.bin_counts for each in parts]))
     values = np.concatenate([each.values for each in parts])
@@ -133,6 +146,6 @@ def bin_like(table: Table, cuts: Cuts, team: Team) -> BinnedTable:
         findings = finder.find(wave, division, np.zeros(last - first, np.bool_))
         found, closing = findings.columns, cuts.values[own.starts[1:] - 1]
         goes_beyond = (found["maximum"] >= closing) & np.isfinite(closing)
-        goes_beyond |= own.categorical & (found["minimum"] < 0)
+        goes_beyond |= own.categorical & ((found["minimum"] < 0) | (closing > own.bin_counts))
         writer.write(wave, division, own, own.bin_counts + goes_beyond, findings)
     return writer.finish(cuts)

@@ -13,7 +13,8 @@ class Cuts:
     """Bin b of feature f holds the values below `values[starts[f] + b]` that no earlier bin holds.
 
     Every cut but a feature's last, the closing cut, is a value from the data. A categorical feature has a
-    bin for each code.
+    bin for each code, whose cut is that code plus one. If its codes are large and far apart, only those in
+    the data have bins.
     """
 
     starts: I64

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from hornbeam.data.balance import Pieces
-from hornbeam.data.binned import COLUMN
+from hornbeam.data.binned import COLUMN, first_at_least
 from hornbeam.data.waves import Wave
 from hornbeam.runtime.compiler import inline, kernel, task
 from hornbeam.runtime.intrinsics import bit_length
@@ -62,13 +62,27 @@ def _find_bins(cuts: F32, tree: F32, strips: F32, count: int, bins: I32) -> None
 
 
 @kernel
+def _find_scattered_codes(limits: F32, other_bin: int, values: F32, bins: I32) -> None:
+    """For a categorical feature where only some codes have bins."""
+    last = len(limits) - 1
+    for i in range(len(values)):
+        limit = where((values[i] >= 0) & (values[i] < limits[last]), int(values[i]) + 1, 0)
+        position = first_at_least(limits, limit)
+        bins[i] = where(limits[position] == limit, position, other_bin)
+
+
+@kernel
 def _find_codes(job: Encoding, index: int, cuts: F32, values: F32, scratch: I32) -> I32:
     """The codes of at most `_BLOCK` values."""
     first_code, codes = job.columns[index].has_missing, scratch[: len(values)]
     if job.categorical[index]:
         last_bin = job.columns[index].n_codes - first_code - 1
-        for i in range(len(values)):
-            codes[i] = where((values[i] >= 0) & (values[i] < last_bin), np.int32(values[i]), last_bin)
+        limits = job.cuts[job.cut_starts[index] : job.cut_starts[index + 1]]
+        if limits[len(limits) - 1] > len(limits):
+            _find_scattered_codes(limits, last_bin, values, codes)
+        else:
+            for i in range(len(values)):
+                codes[i] = where((values[i] >= 0) & (values[i] < last_bin), np.int32(values[i]), last_bin)
     else:
         floats = view(scratch, np.float32)
         if len(values) % _STRIP:  # whole strips are read

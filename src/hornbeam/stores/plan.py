@@ -125,6 +125,7 @@ class _Planner:
         self.is_alone = self.categorical & (self.n_codes > MANY_LEVELS)
         self.features = np.zeros(len(columns), FEATURE)
         self.features["n_codes"], self.features["has_missing"] = self.n_codes, columns["has_missing"]
+        self.features["n_bins"] = self.cuts.bin_counts
         self.features["group"] = self.features["omitted_code"] = -1
         self.lanes: list[NDArray[np.int64]] = []
         self.group_rows: list[NDArray[np.int64]] = []

@@ -102,9 +102,11 @@ def _supported_levels(growth: Growth, node: int, feature: Any, least_cover: floa
         found = mask_to_bits((cover > 0.0) & (cover >= least_cover * growth.n_outputs))
         found &= ~feature.has_missing if code == 0 else ~0
         while found:
-            levels[count] = code + lowest_bit(found) - feature.has_missing
+            level = code + lowest_bit(found) - feature.has_missing
             found &= found - 1
-            count += 1
+            if level < feature.n_bins:
+                levels[count] = level
+                count += 1
     return count
 
 
@@ -144,6 +146,9 @@ def _list_runs(
     for output in range(growth.n_outputs):
         left = part(tries, output, 2 * (count + LANES))
         rest, highest = load(sums_of(growth, node), 2 * output, 2), splat(0, 2)
+        unknown = feature.n_bins + feature.has_missing
+        if unknown < feature.n_codes and feature.n_bins <= MANY_LEVELS:  # never listed, so always left
+            highest = _cell(histogram_of(growth, node, output), feature, unknown)
         for run in range(count >> 1):
             rest -= _believed_cell(growth, node, output, feature, keys[run], smoothing)
             highest += _believed_cell(growth, node, output, feature, keys[len(keys) - 1 - run], smoothing)
@@ -187,7 +192,7 @@ def _record(growth: Growth, node: int, index: int, feature: Any, right: I64, def
 @kernel
 def _search_feature(growth: Growth, node: int, index: int, number: int, scratch: I64) -> None:
     rules, feature, candidate = growth.rules, growth.layout.features[number], growth.candidates[index]
-    n_levels = feature.n_codes - feature.has_missing
+    n_levels = feature.n_bins
     keys, tries = scratch[SORT_SCRATCH : SORT_SCRATCH + n_levels], scratch[SORT_SCRATCH + n_levels :]
     each_alone, smoothing = n_levels < rules.max_cat_to_onehot, 0.0
     n_tries = n_levels if each_alone else minimum(n_levels, rules.max_cat_threshold) - 1

@@ -20,10 +20,11 @@ def _statistic(value: float) -> Any:
 
 @kernel
 def _list_categories(growth: Growth, node: Any) -> None:
+    limits = growth.layout.cuts[growth.layout.cut_starts[node.feature] :]
     for word in range((growth.layout.features[node.feature].n_codes >> 6) + 2):
         bits = growth.sets[node.set_start + word] & (~1 if word == 0 else ~0)
         while bits:
-            growth.categories[growth.n_categories] = 64 * word + lowest_bit(bits) - 1
+            growth.categories[growth.n_categories] = int(limits[64 * word + lowest_bit(bits) - 1]) - 1
             growth.n_categories += 1
             bits &= bits - 1
 

@@ -23,6 +23,7 @@ FEATURE = np.dtype(
         ("lane", np.int32),
         ("step", np.int32),  # from one code's cell to the next
         ("n_codes", np.int32),
+        ("n_bins", np.int32),  # with cuts; rows binned by another table's cuts can have one more
         ("has_missing", np.int32),
         ("omitted_code", np.int32),  # the store leaves this cell empty, to be found by subtraction; or -1
     ]

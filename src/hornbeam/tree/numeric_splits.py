@@ -118,17 +118,17 @@ def _complete_candidate(growth: Growth, node: int, index: int) -> None:
     """Look up its threshold and sum its left side."""
     layout, candidate = growth.layout, growth.candidates[index]
     cuts = layout.cuts[layout.cut_starts[candidate.feature] : layout.cut_starts[candidate.feature + 1]]
-    candidate.threshold = cuts[candidate.last_left_bin] if candidate.last_left_bin >= 0 else -np.inf
-    if candidate.last_left_bin == len(cuts) - 1 and candidate.threshold == np.inf:
+    last = candidate.last_left_bin
+    if last == len(cuts) or (last == len(cuts) - 1 and cuts[last] == np.inf):
         candidate.threshold = np.nan
-    feature, sums = (
-        growth.layout.features[candidate.feature],
-        part(growth.candidate_sums, index, 2 * growth.n_outputs),
-    )
+    else:
+        candidate.threshold = cuts[last] if last >= 0 else -np.inf
+    feature = layout.features[candidate.feature]
+    sums = part(growth.candidate_sums, index, 2 * growth.n_outputs)
     first_code = 0 if candidate.default_left else feature.has_missing
     for output in range(growth.n_outputs):
         cells, total = histogram_of(growth, node, output)[2 * feature.first_cell :], splat(0, 2)
-        for code in range(first_code, candidate.last_left_bin + feature.has_missing + 1):
+        for code in range(first_code, last + feature.has_missing + 1):
             total += load(cells, ROW_WORDS * code, 2)
         store(sums, 2 * output, total)
 
