@@ -10,6 +10,7 @@ import numpy as np
 
 from hornbeam.runtime.compiler import inline, kernel
 from hornbeam.runtime.intrinsics import bit_length
+from hornbeam.runtime.sorting import ordered_bits
 from hornbeam.runtime.spans import F32, I32, I64, U32, copy, lazy_zeros, part
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.vectors import convert, maximum, minimum, reinterpret, where
@@ -58,8 +59,7 @@ def make_summaries(count: int, max_bin: int) -> Summaries:
 @inline
 def key_of(value: Any) -> Any:
     """A uint32 in the order of the float32, or 0 for NaN. Also for vectors."""
-    bits = reinterpret(value + np.float32(0), np.int32)  # the sum turns -0 into 0
-    return convert(where(value == value, bits ^ (bits >> 31 | 0x80000000), 0), np.uint32)
+    return convert(where(value == value, ordered_bits(value) ^ 0x80000000, 0), np.uint32)
 
 
 @inline

@@ -9,7 +9,7 @@ from hornbeam.model.offsets import absolute_values
 from hornbeam.model.private import PRIVATE_ATTRIBUTE, make_private_entry
 from hornbeam.model.recoder import write_recoder
 from hornbeam.model.tree_writing import write_trees
-from hornbeam.runtime.spans import F32
+from hornbeam.params.kinds import Reals
 
 FORMAT_VERSION = (3, 4, 1)
 
@@ -28,17 +28,12 @@ def write_model(model: Model) -> dict[str, Any]:
 
 def learner_model_param(model: Model) -> dict[str, str]:
     return {
-        "base_score": _list_as_text(model.base_score),
+        "base_score": Reals().format(model.base_score),
         "boost_from_average": str(int(model.boost_from_average)),
         "num_class": str(model.num_class),
         "num_feature": str(model.n_features),
         "num_target": str(model.num_target),
     }
-
-
-def _list_as_text(values: F32) -> str:
-    texts = (np.format_float_scientific(value, trim="-", exp_digits=1) for value in values.astype(np.float32))
-    return "[" + ",".join(texts).replace("e", "E").replace("+", "") + "]"
 
 
 def _write_booster(model: Model) -> dict[str, Any]:

@@ -85,7 +85,7 @@ class Reals(Kind):
             raise ValueError(value)
         return numbers
 
-    def format(self, value: tuple[float, ...]) -> str:
+    def format(self, value: Iterable[float]) -> str:
         texts = (np.format_float_scientific(np.float32(each), trim="-", exp_digits=1) for each in value)
         return f"[{','.join(texts)}]".upper().replace("+", "")
 

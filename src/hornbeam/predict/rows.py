@@ -12,9 +12,9 @@ from hornbeam.predict.splits import (
     MISSING_RIGHT,
     Splits,
     category_key,
-    number_key,
 )
 from hornbeam.runtime.compiler import inline, kernel
+from hornbeam.runtime.sorting import ordered_bits
 from hornbeam.runtime.spans import F32, I32, I64
 from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.vectors import where
@@ -56,7 +56,7 @@ def rows_of(table: Table) -> Rows:
 
 @inline
 def _put_keys(keys: I32, place: int, stride: int, value: np.float32) -> None:
-    key, is_present = number_key(value), value == value
+    key, is_present = ordered_bits(value), value == value
     keys[(KEYS * place + MISSING_RIGHT) * stride] = where(is_present, key, HIGHEST_KEY)
     keys[(KEYS * place + MISSING_LEFT) * stride] = where(is_present, key, LOWEST_KEY)
     keys[(KEYS * place + CATEGORY) * stride] = category_key(value)

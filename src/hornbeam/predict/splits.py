@@ -23,7 +23,6 @@ from hornbeam.runtime.vectors import (
     mask_to_bits,
     maximum,
     minimum,
-    reinterpret,
     splat,
     store,
     where,
@@ -54,13 +53,6 @@ class Splits(Struct):
     leaf_width: int
     features: I32  # those in use, ascending
     places: I32  # per feature up to the last in use, its position in `features`, or -1
-
-
-@inline
-def number_key(value: Any) -> Any:
-    """An integer that orders as the float does, with both zeros equal. For scalars and vectors."""
-    bits = reinterpret(value + np.float32(0), np.int32)
-    return bits ^ ((bits >> 31) & HIGHEST_KEY)
 
 
 @inline
@@ -174,7 +166,7 @@ def flatten_splits(forest: Forest, n_features: int) -> Splits:
     steps[:, SLOT] = KEYS * places[feature] + (chosen["default_left"] != 0)
     # No value is below a NaN threshold, nor below minus infinity.
     bits = (np.fmax(chosen["value"], np.float32(-np.inf)) + np.float32(0)).view(np.int32)
-    steps[:, THRESHOLD] = bits ^ ((bits >> 31) & HIGHEST_KEY)
+    steps[:, THRESHOLD] = bits ^ ((bits >> 31) & HIGHEST_KEY)  # `ordered_bits`, which only kernels can call
     first_nodes = flat.node_starts[trees]
     steps[:, LEFT] = links[first_nodes + chosen["left"]]
     steps[:, LEFT + 1] = links[first_nodes + chosen["right"]]

@@ -20,10 +20,10 @@ from hornbeam.predict.splits import (
     THRESHOLD,
     Splits,
     category_key,
-    number_key,
 )
 from hornbeam.runtime.compiler import inline, kernel
 from hornbeam.runtime.lookups import REGISTER_BYTES, TABLE_PADDING, look_up
+from hornbeam.runtime.sorting import ordered_bits
 from hornbeam.runtime.spans import F32, I32, view
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.vectors import convert, load, minimum, splat, store, where
@@ -132,7 +132,7 @@ def _bin_numbers(plan: TilePlan, staged: F32, strip: I8) -> None:
     for index in range(len(pages)):
         page = pages[index]
         values = load(staged, page.place * STRIP, STRIP)
-        keys, bins = number_key(values), splat(np.int32(0), STRIP)
+        keys, bins = ordered_bits(values), splat(np.int32(0), STRIP)
         for level in range(page.levels):
             is_above = keys >= look_up(tables, page.table + (1 << level), level, bins)
             bins = where(is_above, bins + bins + 1, bins + bins)

@@ -1,5 +1,7 @@
 """Sorting inside kernels."""
 
+from typing import Any
+
 import numpy as np
 
 from hornbeam.runtime.compiler import inline, kernel
@@ -14,10 +16,16 @@ _LARGEST = 2**63 - 1
 
 
 @inline
+def ordered_bits(value: Any) -> Any:
+    """An int32 that orders as the float32 does, with both zeros equal. For scalars and vectors."""
+    bits = reinterpret(value + np.float32(0), np.int32)  # the sum turns -0 into 0
+    return bits ^ (bits >> 31 & 0x7FFFFFFF)
+
+
+@inline
 def sort_key(value: float, number: int) -> int:
     """An integer that orders by `value` as a float32 and then by `number`, which is its low 32 bits."""
-    bits = reinterpret(convert(value, np.float32) + np.float32(0), np.int32)
-    return (bits ^ (bits >> 31 & 0x7FFFFFFF)) << 32 | number
+    return ordered_bits(convert(value, np.float32)) << 32 | number
 
 
 @kernel
