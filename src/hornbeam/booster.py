@@ -1,5 +1,6 @@
 """`Booster`: XGBoost's interface over an immutable snapshot and a training session."""
 
+import copy
 import json
 import math
 import operator
@@ -175,9 +176,17 @@ class Booster(Inspection):
             self.boost(dtrain, iteration, fobj=fobj)
             return
         _require_matrix(dtrain, "training matrix")
+        self._add_round(dtrain, None)
+
+    def _add_round(self, dtrain: DMatrix, gradients: Gradients | None) -> None:
+        """All or nothing, whatever interrupts it."""
         with self._lock:
-            self._snapshot, trainer = self._session.prepare(self._snapshot, dtrain, False)
-            self._snapshot = trainer.boost(self._snapshot, None)
+            try:
+                before, trainer = self._session.prepare(self._snapshot, dtrain, gradients is not None)
+                self._snapshot = trainer.boost(before, gradients)
+            except BaseException:
+                self._session.forget_progress()
+                raise
 
     def boost(
         self,
@@ -206,9 +215,7 @@ class Booster(Inspection):
             pairs = read_pairs(grad, hess, n_rows, n_outputs)
             reduced = fobj.split_grad(iteration, grad, hess) if isinstance(fobj, TreeObjective) else None
             gradients = Gradients(pairs, None if reduced is None else read_pairs(*reduced, n_rows, None))
-            # The objective may have changed the matrix or the parameters.
-            self._snapshot, trainer = self._session.prepare(self._snapshot, dtrain, True)
-            self._snapshot = trainer.boost(self._snapshot, gradients)
+            self._add_round(dtrain, gradients)  # prepares again: the objective may have changed anything
 
     def _scores(
         self, evals: Evals, metric: CustomMetric | None = None, output_margin: bool = True
@@ -367,11 +374,14 @@ class Booster(Inspection):
 
         return import_xgboost().Booster(model_file=self.save_raw())
 
+    def _callers_fields(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in _OWN_FIELDS}
+
     def __getstate__(self) -> dict[str, Any]:
         snapshot = self._snapshot
         content = formats.to_bytes(settings.for_saving(snapshot, self._attributes), warn=False)
-        others = {name: value for name, value in vars(self).items() if name not in _OWN_FIELDS}
-        return others | {"handle": bytearray(content), "config": json.dumps(snapshot.params.as_given())}
+        config = json.dumps(snapshot.params.as_given())
+        return self._callers_fields() | {"handle": bytearray(content), "config": config}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         others = dict(state)
@@ -386,7 +396,9 @@ class Booster(Inspection):
         self.load_config(json.dumps(ubjson.decode(bytes(content))["Config"], default=np.ndarray.tolist))
 
     def _like(self, snapshot: Snapshot, attributes: dict[str, str]) -> Self:
-        return object.__new__(type(self))._begin(settings.detached(snapshot), attributes)
+        other = object.__new__(type(self))
+        vars(other).update(self._callers_fields())
+        return other._begin(settings.detached(snapshot), attributes)
 
     def copy(self) -> Self:
         """An independent booster. The trees never change, so they are shared."""
@@ -395,8 +407,10 @@ class Booster(Inspection):
     def __copy__(self) -> Self:
         return self.copy()
 
-    def __deepcopy__(self, _: Any) -> Self:
-        return self.copy()
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        other = memo[id(self)] = self.copy()
+        vars(other).update(copy.deepcopy(self._callers_fields(), memo))
+        return other
 
     def __getitem__(self, val: Any) -> Self:
         """A booster of one round, or of a slice of them."""
@@ -418,15 +432,17 @@ def _rounds_of(key: Any, n_rounds: int) -> tuple[int, int, int]:
         parts = key, key + 1, 1
     elif isinstance(key, slice) or key is ...:
         parts = (None, None, None) if key is ... else (key.start, key.stop, key.step)
+    elif isinstance(key, tuple):
+        raise XGBoostError(f"Invalid slice {key}: a booster only supports slicing through 1 dimension.")
     else:
         raise TypeError(f"Expecting <class 'int'> or <class 'slice'> to pick rounds. Got {type(key)}.")
     start, stop, step = (
         default if part is None or part is ... else operator.index(part)
-        for part, default in zip(parts, (0, 0, 1), strict=True)
+        for part, default in zip(parts, (0, n_rounds, 1), strict=True)
     )
     if start < 0 or stop < 0 or step < 1:
         raise XGBoostError(f"Invalid slice {key}: begin >= 0, end >= 0 and step >= 1 are required.")
-    if 0 < stop < start:
+    if stop < start and parts[1] not in (None, ...):
         raise XGBoostError(f"Invalid slice {key}: it ends before it begins.")
     stop = stop or n_rounds  # as in `iteration_range`
     if stop > n_rounds or start > stop:

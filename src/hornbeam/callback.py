@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from hornbeam.errors import XGBoostError
 from hornbeam.files import write_atomically
 from hornbeam.history import CustomMetric, EvalsLog, History, Score, is_maximised, prefers_higher
+from hornbeam.signatures import keywords_by_position
 
 __all__ = [
     "CallbackContainer",
@@ -76,7 +77,6 @@ class CallbackContainer:
         return self._pass_along("before_training", model)
 
     def after_training(self, model: Any) -> Any:
-        self.history.probe = None  # it holds the data
         return self._pass_along("after_training", model)
 
     def _pass_along(self, hook: str, model: Any) -> Any:
@@ -145,6 +145,7 @@ class EarlyStopping(TrainingCallback):
     drops the rounds after the best. Each training run starts afresh.
     """
 
+    @keywords_by_position
     def __init__(
         self,
         *,
@@ -165,9 +166,7 @@ class EarlyStopping(TrainingCallback):
         self.starting_round, self.current_rounds = starting_round, 0
         self.stopping_history: EvalsLog = {}
         self.best_scores: EvalsLog = {}
-        self._watched: tuple[str, str, int] | None = (
-            None  # data, metric, and 1 if higher is better or else -1
-        )
+        self._watched: tuple[str, str, int] | None = None  # data, metric, and 1 or -1 for the better way
         self._best = math.nan
 
     def before_training(self, model: Any) -> Any:

@@ -21,6 +21,8 @@ _current = _Current()
 def _checked(name: str, value: Any) -> Any:
     if name not in _DEFAULTS:
         raise XGBoostError(f"Unknown global parameters: {{ {name} }}. There are {', '.join(_DEFAULTS)}.")
+    if isinstance(_DEFAULTS[name], bool) and isinstance(value, str):
+        value = {"true": 1, "false": 0}.get(value.lower(), value)
     try:
         number = int(value) if isinstance(value, str) else operator.index(value)
     except (TypeError, ValueError):

@@ -45,6 +45,7 @@ class _PackedBooster:
 
     def __init__(self, cvfolds: list[CVPack]) -> None:
         self.cvfolds = cvfolds
+        self.score_names: list[tuple[str, str]] = []  # of data and metric, in the order of an evaluation line
         # The folds take turns, and would wait for each other's idle threads if each had its own.
         for fold in cvfolds[1:]:
             fold.bst._session.share_threads(cvfolds[0].bst._session, fold.bst._params)
@@ -58,9 +59,10 @@ class _PackedBooster:
 
     def _scores(self, evals: None, metric: CustomMetric | None, output_margin: bool) -> list[Score]:
         by_fold = [fold.bst._scores(fold.watchlist, metric, output_margin) for fold in self.cvfolds]
+        self.score_names = [(data, name) for data, name, _ in by_fold[0]]
         values = np.array([[value for *_, value in scores] for scores in by_fold])
-        summaries = zip(by_fold[0], values.mean(axis=0), values.std(axis=0), strict=True)
-        return [(data, name, (mean, deviation)) for (data, name, _), mean, deviation in summaries]
+        summaries = zip(self.score_names, values.mean(axis=0), values.std(axis=0), strict=True)
+        return [(data, name, (mean, deviation)) for (data, name), mean, deviation in summaries]
 
     def set_attr(self, **kwargs: Any) -> None:
         for fold in self.cvfolds:
@@ -80,9 +82,17 @@ class _PackedBooster:
     def best_iteration(self) -> int:
         return self.cvfolds[0].bst.best_iteration
 
+    @best_iteration.setter
+    def best_iteration(self, iteration: int) -> None:
+        self.set_attr(best_iteration=iteration)
+
     @property
     def best_score(self) -> float:
         return self.cvfolds[0].bst.best_score
+
+    @best_score.setter
+    def best_score(self, score: float) -> None:
+        self.set_attr(best_score=score)
 
 
 def _even_parts(count: int, nfold: int, seed: int, shuffle: bool) -> list[tuple[Any, Any]]:
@@ -222,9 +232,8 @@ def cv(
     has_stopped = container.has_stopped and model.attr("best_iteration") is not None
     kept = slice(model.best_iteration + 1 if has_stopped else None)
     results = {
-        f"{data}-{name}-{statistic}": [pair[position] for pair in log[kept]]
-        for data, logs in container.history.items()
-        for name, log in logs.items()
+        f"{data}-{name}-{statistic}": [pair[position] for pair in container.history[data][name][kept]]
+        for data, name in model.score_names
         for position, statistic in enumerate(("mean", "std"))
     }
     if as_pandas and importlib.util.find_spec("pandas"):

@@ -31,10 +31,13 @@ def run_rounds(
         raise XGBoostError(f"num_boost_round cannot be negative, but is {num_boost_round}.")
     model = container.before_training(model)
     is_watched = bool(container.callbacks or evals or container.is_cv)
-    for epoch in range(num_boost_round):
-        if is_watched and container.before_iteration(model, epoch, dtrain, evals):
-            break
-        model.update(dtrain, epoch, obj)
-        if is_watched and container.after_iteration(model, epoch, dtrain, evals):
-            break
+    try:
+        for epoch in range(num_boost_round):
+            if is_watched and container.before_iteration(model, epoch, dtrain, evals):
+                break
+            model.update(dtrain, epoch, obj)
+            if is_watched and container.after_iteration(model, epoch, dtrain, evals):
+                break
+    finally:
+        container.history.probe = None  # it holds the data, and a callback may keep the history
     return container.after_training(model)

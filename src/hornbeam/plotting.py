@@ -8,6 +8,7 @@ from typing import Any
 
 from hornbeam.errors import XGBoostError
 from hornbeam.files import PathLike
+from hornbeam.signatures import keywords_by_position
 
 
 def _optional(module: str) -> Any:
@@ -24,6 +25,7 @@ def _booster_of(model: Any) -> Any:
     return booster
 
 
+@keywords_by_position
 def plot_importance(
     booster: Any,
     *,
@@ -77,6 +79,7 @@ def plot_importance(
     return ax
 
 
+@keywords_by_position
 def to_graphviz(
     booster: Any,
     *,
@@ -94,7 +97,7 @@ def to_graphviz(
     """Tree number `tree_idx` as a `graphviz.Source`. `kwargs` are attributes of the graph."""
     graphviz = _optional("graphviz")
     if num_trees is not None:
-        warnings.warn("The `num_trees` parameter is deprecated: use `tree_idx`.", FutureWarning, stacklevel=2)
+        warnings.warn("The `num_trees` parameter is deprecated: use `tree_idx`.", FutureWarning, stacklevel=3)
         if tree_idx not in (0, num_trees):
             raise XGBoostError("Both `num_trees` and `tree_idx` are given, and differ. Use `tree_idx` alone.")
         tree_idx = num_trees
@@ -117,6 +120,7 @@ def to_graphviz(
     return graphviz.Source(dumps[tree_idx])
 
 
+@keywords_by_position
 def plot_tree(
     booster: Any,
     *,

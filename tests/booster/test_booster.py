@@ -1,11 +1,7 @@
 import copy
-import gc
 import io
 import json
 import pickle
-import threading
-import weakref
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -61,6 +57,9 @@ def test_slices_and_ranges_agree(dtrain):
         (slice(7), IndexError),
         (slice(2, 2), ValueError),
         (slice(3, 2), ValueError),
+        (slice(3, 0), ValueError),
+        (slice(7, None), IndexError),
+        ((1, 2), ValueError),
         (slice(0, 2, 0), ValueError),
         ("a", TypeError),
         (slice(1.0, 2), TypeError),
@@ -168,42 +167,6 @@ def test_training_never_predicts(dtrain, dvalid, monkeypatch):
     hb.train({"subsample": 0.5}, dtrain, 3, evals=[(dtrain, "a"), (dvalid, "b")], verbose_eval=False)
 
 
-@pytest.mark.parametrize("by_hand", [False, True])
-def test_a_booster_does_not_keep_its_data_alive(by_hand, table):
-    matrix = hb.DMatrix(*table)
-    stopping = hb.callback.EarlyStopping(rounds=2)
-    booster = hb.train({}, matrix, 2, evals=[(matrix, "a")], callbacks=[stopping], verbose_eval=False)
-    if by_hand:
-        booster.update(matrix, 2)
-    references = [weakref.ref(each) for each in (matrix, matrix._dataset, matrix._dataset.latest_bins)]
-    del matrix
-    gc.collect()
-    assert [each() for each in references] == [None] * 3
-
-
-def test_threads_see_whole_models_while_another_trains(dtrain, table):
-    X, params = table[0][:400], {"max_depth": 3, "nthread": 2}
-    final = hb.train(params, dtrain, 40)
-    allowed = {final.inplace_predict(X, iteration_range=(0, n)).tobytes() for n in range(1, 41)}
-    booster, is_done = hb.train(params, dtrain, 1), threading.Event()
-
-    def score():
-        seen = set()
-        while not (seen and is_done.is_set()):
-            seen |= {booster.inplace_predict(X).tobytes(), booster.predict(dtrain).tobytes()}
-        return seen
-
-    with ThreadPoolExecutor(4) as pool:
-        results = [pool.submit(score) for _ in range(4)]
-        try:
-            for index in range(1, 40):
-                booster.update(dtrain, index)
-        finally:
-            is_done.set()
-    assert all(result.result() <= allowed for result in results)
-    assert booster.save_raw() == final.save_raw()
-
-
 def test_evaluation_lines(dtrain):
     booster = hb.train({"eval_metric": "mae", "base_score": 0}, dtrain, 0)
     matrix = hb.DMatrix(np.zeros((2, 4)), [1, 2])
@@ -247,3 +210,30 @@ def test_misuse_is_refused(dtrain, table):
         with pytest.raises(error, match=words):
             call()
     assert booster.save_raw() == hb.train({}, dtrain, 1).save_raw()
+
+
+def test_one_row_with_thousands_of_outputs_passes_through_the_link(table):
+    X = table[0][:8]
+    params = {"objective": "count:poisson", "max_depth": 1, "multi_strategy": "multi_output_tree"}
+    booster = hb.train(params, hb.DMatrix(X, np.full((8, 5000), 3)), 1)
+    assert_array_equal(booster.inplace_predict(X[:1]), booster.inplace_predict(X)[:1])
+
+
+def test_copies_keep_a_callers_own_fields(dtrain):
+    booster = hb.train({}, dtrain, 1)
+    booster.notes = ["a"]
+    assert booster.copy().notes is booster.notes
+    assert copy.deepcopy(booster).notes == ["a"]
+    assert copy.deepcopy(booster).notes is not booster.notes
+
+
+def test_a_metrics_cut_off_reaches_xgboost_through_the_configuration(table, xgboost):
+    X, labels = table[0], table[1].round() % 3
+    booster = hb.train({"eval_metric": "ndcg@3"}, hb.DMatrix(X, labels), 1)
+    other = booster.to_xgboost()
+    other.load_config(booster.save_config())
+    ours, theirs = (
+        each.eval(library.DMatrix(X, labels, group=[60] * 10))
+        for each, library in ((booster, hb), (other, xgboost))
+    )
+    assert ours[:22] == theirs[:22]

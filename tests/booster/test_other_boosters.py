@@ -1,4 +1,5 @@
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -104,3 +105,45 @@ def test_random_orders_reach_least_squares(selector, table):
     design = np.column_stack([X, np.ones(len(X))])
     expected = design @ np.linalg.lstsq(design, y)[0]
     assert_allclose(hb.train(params, hb.DMatrix(X, y), 60).inplace_predict(X), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("updater", ["grow_colmaker,refresh", "grow_colmaker,prune,refresh"])
+def test_revisers_can_follow_a_grower(updater, table, xgboost):
+    ours, theirs = (
+        library.train({"updater": updater, "gamma": 50, "max_depth": 4}, library.DMatrix(*table), 4)
+        for library in (hb, xgboost)
+    )
+    assert_allclose(ours.inplace_predict(table[0]), theirs.inplace_predict(table[0]), atol=1e-4)
+
+
+def test_refreshing_a_sampled_tree_counts_every_row(dtrain, dvalid):
+    params, log = {"updater": "grow_quantile_histmaker,refresh", "subsample": 0.5}, {}
+    booster = hb.train(params, dtrain, 3, evals=[(dvalid, "v")], evals_result=log, verbose_eval=False)
+    assert [tree["sum_hessian"][0] for tree in trees_of(booster)["trees"]] == [400] * 3
+    assert log["v"]["rmse"][-1] == pytest.approx(float(booster.eval(dvalid).partition(":")[2]))
+
+
+def test_a_revised_model_goes_on_by_adding_trees(dtrain):
+    params = {"process_type": "update", "updater": "refresh"}
+    revised = hb.train(params, dtrain, 3, xgb_model=hb.train({}, dtrain, 3))
+    for start in (revised, revised.save_raw(), pickle.loads(pickle.dumps(revised))):
+        assert hb.train({}, dtrain, 2, xgb_model=start).num_boosted_rounds() == 5
+
+
+@pytest.mark.parametrize("container", [np.asarray, scipy.sparse.csr_array])
+def test_the_linear_booster_does_not_depend_on_the_units_of_features(container, table):
+    X, y = table
+    plain, small = (
+        hb.train({"booster": "gblinear"}, matrix, 5).predict(matrix)
+        for matrix in (hb.DMatrix(container(X * unit), y) for unit in (1, 1e-7))
+    )
+    assert_allclose(small, plain, atol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_the_linear_booster_never_ends_with_weights_that_are_not_finite(table):
+    X, y = table
+    with pytest.raises(ValueError, match="inf, which feature 0"):
+        hb.train({"booster": "gblinear"}, hb.DMatrix(np.where(X == 3, np.inf, X), y))
+    with pytest.raises(ValueError, match="learning_rate"):
+        hb.train({"booster": "gblinear", "eta": 1e4}, hb.DMatrix(X, y))

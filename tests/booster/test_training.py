@@ -242,3 +242,46 @@ def test_cross_validation_logs_deviations_and_has_no_best_model(dtrain, capsys):
     assert capsys.readouterr().out == line.format(*(log[0] for log in result.values()))
     with pytest.raises(ValueError, match="save_best"):
         hb.cv({}, dtrain, callbacks=[EarlyStopping(rounds=1, save_best=True)])
+
+
+def test_cross_validation_orders_its_columns_as_xgboost_does(table, xgboost):
+    ours, theirs = (
+        library.cv({}, library.DMatrix(*table), 1, custom_metric=lambda *_: ("own", 1.0))
+        for library in (hb, xgboost)
+    )
+    assert list(ours) == list(theirs)
+
+
+def test_a_callback_can_name_the_best_round_of_cross_validation(dtrain):
+    class Stop(TrainingCallback):
+        def after_iteration(self, model, epoch, evals_log):
+            model.best_iteration, model.best_score = 1, 0.5
+            return epoch == 3
+
+    assert len(hb.cv({}, dtrain, 9, callbacks=[Stop()])) == 2
+
+
+def test_continuing_takes_up_feature_names_if_the_model_had_none(dtrain, table):
+    frame = pd.DataFrame(table[0], columns=list("abcd"))
+    booster = hb.train({}, hb.DMatrix(frame, table[1]), 1, xgb_model=hb.train({}, dtrain, 1))
+    assert_array_equal(booster.inplace_predict(frame[list("dcba")]), booster.inplace_predict(frame))
+
+
+@pytest.mark.parametrize(
+    "params", [{}, {"booster": "gblinear"}, {"tree_method": "exact", "num_parallel_tree": 2}]
+)
+def test_a_matrix_without_rows_warns_and_teaches_nothing(params, dtrain):
+    empty, log = hb.DMatrix(np.empty((0, 4)), np.empty(0)), {}
+    start = hb.train(params, dtrain, 1)
+    with pytest.warns(UserWarning, match="Empty dataset"):
+        hb.train(params, empty, 2, evals=[(empty, "train")], evals_result=log, verbose_eval=False)
+    with pytest.warns(UserWarning, match="Empty dataset"):
+        booster = hb.Booster(model_file=hb.train(params, empty, 2, xgb_model=start).save_raw())
+    assert log == {"train": {"rmse": [0, 0]}}
+    assert booster.num_boosted_rounds() == 3
+    assert_array_equal(booster.predict(dtrain), start.predict(dtrain))
+
+
+def test_early_stopping_takes_its_rounds_by_position_with_a_warning():
+    with pytest.warns(FutureWarning, match="rounds"):
+        assert EarlyStopping(2).rounds == 2

@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import hornbeam as hb
 from hornbeam.data.categories import INTEGER_TYPES, Categories
 from hornbeam.data.schema import Schema
 from hornbeam.errors import XGBoostError
@@ -190,3 +191,22 @@ def test_categories_that_xgboost_garbled_are_dropped_with_a_warning():
         schema = from_bytes(json.dumps(root).encode()).schema
     assert schema.categorical[2]
     assert not schema.categories
+
+
+def test_statistics_that_an_old_file_lacks_are_not_made_up():
+    booster = hb.Booster(model_file=FIXTURES / "xgboost-3.1.2" / "vector.ubj")
+    rows = np.random.default_rng(0).normal(size=(50, 3))
+    matrix = hb.DMatrix(rows, rows[:, :2])
+    for call in (
+        lambda: booster.predict(matrix, pred_contribs=True),
+        lambda: booster.predict(matrix, pred_contribs=True, approx_contribs=True),
+        lambda: booster.predict(matrix, pred_interactions=True),
+        lambda: booster.get_score(importance_type="gain"),
+    ):
+        with pytest.raises(ValueError, match="no cover or gain"):
+            call()
+    values, bias = hb.interpret.shap_values(booster, rows, X_background=rows[:5])
+    np.testing.assert_allclose(values.sum(axis=-1) + bias, booster.predict(matrix), atol=1e-5)
+    params = {"process_type": "update", "updater": "refresh", "refresh_leaf": False, "verbosity": 0}
+    contributions = hb.train(params, matrix, 2, xgb_model=booster).predict(matrix, pred_contribs=True)
+    np.testing.assert_allclose(contributions.sum(axis=-1), booster.predict(matrix), atol=1e-5)

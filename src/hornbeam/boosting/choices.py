@@ -15,6 +15,7 @@ _STANDARD_UPDATERS = {
     "approx": ("grow_histmaker",),
     "exact": ("grow_colmaker", "prune"),
 }
+_REVISERS = ("refresh", "prune")
 _METHODS = {updaters[0]: method for method, updaters in _STANDARD_UPDATERS.items()}
 
 
@@ -61,10 +62,11 @@ def check_linear(params: Params, dataset: Dataset) -> None:
     _refuse(dataset.table is None, "`gblinear` is not implemented for `QuantileDMatrix`: use a DMatrix.")
 
 
-def check_revising(params: Params) -> None:
+def check_revising(params: Params, dataset: Dataset) -> None:
+    _refuse(not dataset.n_rows, "Empty dataset: process_type='update' needs at least one row.")
     for updater in updaters_of(params):
         _refuse(
-            updater not in ("refresh", "prune"),
+            updater not in _REVISERS,
             f"The updater `{updater}` can not be used to modify existing trees: with process_type='update', "
             "`updater` takes `refresh` and `prune`.",
         )
@@ -78,7 +80,7 @@ def for_growing(params: Params, model: Model, dataset: Dataset) -> Params:
         f"The updater `{first}` can not be used to create new trees. `refresh` and `prune` need "
         "process_type='update', and the linear updaters need booster='gblinear'.",
     )
-    _refuse(set(rest) - {"prune"}, f"In `updater`, only `prune` can follow `{first}`.")
+    _refuse(set(rest) - set(_REVISERS), f"In `updater`, only `refresh` and `prune` can follow `{first}`.")
     method = _METHODS[first]
     if method != "hist":
         _refuse(dataset.table is None, "Only the `hist` tree method can use the `QuantileDMatrix`.")
@@ -98,6 +100,6 @@ def for_growing(params: Params, model: Model, dataset: Dataset) -> Params:
             not params.max_depth, "max_depth is 0, but the exact tree method doesn't support unlimited depth."
         )
     # Only pruning applies gamma to exact trees. The others never make a split that it would remove.
-    gamma = 0.0 if method == "exact" and not rest else params.gamma
+    gamma = 0.0 if method == "exact" and rest[:1] != ["prune"] else params.gamma
     resolved = resolve_constraints(params, model.schema.names, model.n_features)
     return replaced(resolved, tree_method=method, gamma=gamma)

@@ -36,7 +36,7 @@ def read_pairs(grad: Any, hess: Any, n_rows: int, n_outputs: int | None) -> F32:
             warnings.warn(message, FutureWarning, stacklevel=4)
         with np.errstate(over="ignore"):
             pairs[..., position] = part.reshape(n_rows, n_outputs).T
-    if not (np.isfinite(pairs.min()) and np.isfinite(pairs.max())):
+    if not (np.isfinite(pairs.min(initial=0)) and np.isfinite(pairs.max(initial=0))):
         raise XGBoostError(
             "The custom objective's grad or hess holds NaN, infinity or a value beyond float32."
         )

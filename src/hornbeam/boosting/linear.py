@@ -7,12 +7,13 @@ are independent, and run side by side.
 import numpy as np
 
 from hornbeam.data.table import DenseTable, Table
+from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import owners_of, starts_of
 from hornbeam.model.model import LinearWeights
 from hornbeam.params import Params
 from hornbeam.runtime.compiler import kernel, task
 from hornbeam.runtime.hashing import make_key
-from hornbeam.runtime.spans import F32, I32, I64
+from hornbeam.runtime.spans import F32, F64, I32, I64
 from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.team import Team
 from hornbeam.runtime.vectors import convert, load, maximum, minimum, splat, sum_lanes
@@ -31,7 +32,7 @@ class _Descent(Struct):
     l1: float = 0.0
     l2: float = 0.0
     rate: float = 0.0
-    least_curvature: float = 0.0
+    least_curvatures: F64 = EMPTY  # by feature
     gradients: F32 = EMPTY  # outputs by rows, like the Hessians
     hessians: F32 = EMPTY
     weights: F32 = EMPTY  # outputs by features, like the steps
@@ -56,7 +57,7 @@ def _best_step(job: _Descent, output: int, feature: int) -> float:
         row, value = rows[cell] if len(rows) else cell, np.float64(values[cell])
         slope += gradients[row] * value
         curvature += hessians[row] * value * value
-    if curvature <= job.least_curvature:
+    if curvature <= job.least_curvatures[feature]:
         return 0.0
     weight = np.float64(job.weights[output * (len(job.starts) - 1) + feature])
     slope, curvature = slope + job.l2 * weight, curvature + job.l2
@@ -113,14 +114,21 @@ def _by_column(table: Table) -> _Descent:
         starts = starts_of(np.bincount(table.columns, minlength=table.n_columns))
         rows, values = owners_of(table.row_starts)[order].astype(np.int32), table.values[order]
     values[np.isnan(values)] = 0
-    return _Descent(n_rows=table.n_rows, starts=starts, rows=rows, values=values)
+    if isinstance(table, DenseTable):
+        squares = np.einsum("ij,ij->i", values, values, dtype=np.float64)
+    else:
+        squares = np.bincount(owners_of(starts), np.square(values, dtype=np.float64), table.n_columns)
+    if np.isinf(squares).any():
+        raise XGBoostError(f"`gblinear` cannot weigh inf, which feature {np.isinf(squares).argmax()} holds.")
+    least = _LEAST_CURVATURE * np.minimum(squares, 1.0)  # so that a feature in small units still counts
+    return _Descent(n_rows=table.n_rows, starts=starts, rows=rows, values=values, least_curvatures=least)
 
 
 class LinearBooster:
     def __init__(self, table: Table, row_weights: F32 | None) -> None:
         self._job = _by_column(table)
         self._total_weight = table.n_rows if row_weights is None else float(row_weights.sum(dtype=np.float64))
-        self._job.least_curvature = _LEAST_CURVATURE * min(self._total_weight / table.n_rows, 1.0)
+        self._job.least_curvatures *= min(self._total_weight / table.n_rows, 1.0)
         self._largest_change = np.inf
 
     def boost(self, params: Params, before: LinearWeights, gradients: F32, team: Team) -> LinearWeights:
@@ -143,6 +151,8 @@ class LinearBooster:
         team.run(_descend, job, len(shifts))
         after = LinearWeights(job.weights.T.copy(), before.bias + shifts, before.n_rounds + 1)
         self._largest_change = float(abs(np.vstack([after.coefficients - before.coefficients, shifts])).max())
+        if not np.isfinite(self._largest_change):
+            raise XGBoostError("The weights of `gblinear` are no longer finite. Lower learning_rate.")
         return after
 
     def _order(self, params: Params, round_index: int, team: Team) -> I64:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from hornbeam.objectives import Objective
+from hornbeam.objectives.blocks import count_blocks
 from hornbeam.objectives.links import CompiledLink
 from hornbeam.predict.engine import Desk
 from hornbeam.predict.predictor import Predictor
@@ -20,7 +21,8 @@ class RowScorer:
         link = objective.link
         if isinstance(link, CompiledLink) and type(objective).transform is Objective.transform:
             self._link_job = link.make_job(desk.margins.T, desk.margins.T)
-            self._apply_link = link.work.bound_to(self._link_job)
+            if count_blocks(self._link_job.n_rows) == 1:  # a bound task runs only the first
+                self._apply_link = link.work.bound_to(self._link_job)
 
     def score(self, row: F32, output_margin: bool) -> F32:
         """One row by outputs."""

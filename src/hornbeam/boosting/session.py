@@ -4,6 +4,7 @@ Nothing here is told of changes. Each part records what it was made from, and is
 and the matrix of every call. Matrices are held weakly, so what belongs to one goes when it does.
 """
 
+import warnings
 import weakref
 from collections.abc import Iterable
 from typing import Any, Protocol
@@ -12,7 +13,7 @@ from hornbeam.boosting import choices
 from hornbeam.boosting.margins import CachedMargins
 from hornbeam.boosting.settings import started
 from hornbeam.boosting.snapshot import Snapshot
-from hornbeam.boosting.trainers import Descending, Growing, Revising, Trainer
+from hornbeam.boosting.trainers import Descending, Growing, Idling, Revising, Trainer
 from hornbeam.data.dataset import Dataset
 from hornbeam.errors import XGBoostError
 from hornbeam.metrics import Metric, make_metric
@@ -57,6 +58,11 @@ class Session:
 
     def forget_originals(self) -> None:
         self._originals = None
+        self._trainers.clear()
+
+    def forget_progress(self) -> None:
+        """After a round that was cut short, at whatever point: nothing that it touched is trusted again."""
+        self._trainers, self._margins = weakref.WeakKeyDictionary(), weakref.WeakKeyDictionary()
 
     def close(self) -> None:
         if self._team is not None:
@@ -80,14 +86,15 @@ class Session:
         return cached is not None and cached.suits(matrix._dataset, snapshot)
 
     def metrics(self, snapshot: Snapshot) -> list[Metric]:
-        if (
-            self._metrics[0] is not snapshot.objective
-        ):  # a new one comes with any change that metrics could see
+        # A new objective comes with any change that metrics could see.
+        if self._metrics[0] is not snapshot.objective:
             self._metrics = snapshot.objective, metrics_of(snapshot)
         return self._metrics[1]
 
     def evaluate(self, snapshot: Snapshot, matrix: Matrix, name: str) -> list[tuple[str, str, float]]:
         cached, metrics = self._cached(snapshot, matrix), self.metrics(snapshot)
+        if not cached.dataset.n_rows and matrix in self._trainers:  # nothing to learn, and so no loss
+            return [(name, each.name, 0.0) for each in metrics]
         team = self._team or self.team(snapshot.params)
         cached.bring_up_to(snapshot, team)
         if cached.evaluations[0] is not metrics:
@@ -102,6 +109,7 @@ class Session:
             trainer is not None
             and trainer.objective is snapshot.objective
             and trainer.margins.suits(matrix._dataset, snapshot)
+            and snapshot.model.forest is not self._originals
         ):
             if trainer.params is params:
                 return snapshot, trainer
@@ -120,12 +128,15 @@ class Session:
             choices.announce(params)
             self._has_announced = True
         if not dataset.n_rows:
-            raise XGBoostError("Empty dataset: the training data has no rows.")
+            warnings.warn("Empty dataset: the training data has no rows, so nothing is learnt.", stacklevel=2)
+        elif model.n_rounds and dataset.schema.names and not model.schema.names:
+            dataset.conformed(model.schema)
+            snapshot = snapshot.changed(schema=model.schema.with_names(dataset.schema.names))
         self.metrics(snapshot)  # a bad name should not wait for the first evaluation
         if params.process_type != "update" or model.linear is not None:
             self._originals = None
-        elif self._originals is None:
-            choices.check_revising(params)
+        elif self._originals in (None, model.forest):  # the latter after a first round that failed
+            choices.check_revising(params, dataset)
             dataset.conformed(model.schema)  # may refuse, which must come before the trees are set aside
             self._originals = model.forest
             return snapshot.changed(forest=Forest(model.forest.num_parallel_tree))
@@ -139,10 +150,12 @@ class Session:
 
     def _make_trainer(self, snapshot: Snapshot, matrix: Matrix) -> Trainer:
         margins, team = self._cached(snapshot, matrix), self.team(snapshot.params)
-        if snapshot.model.linear is not None:
-            return Descending(snapshot, margins, team)
         if self._originals is not None:
             return Revising(snapshot, margins, team, self._originals)
+        if not margins.dataset.n_rows:
+            return Idling(snapshot, margins, team)
+        if snapshot.model.linear is not None:
+            return Descending(snapshot, margins, team)
         others = dict.fromkeys(
             each for ref in self._watched if (each := ref()) is not None and each is not matrix
         )

@@ -14,6 +14,7 @@ from hornbeam.model.forest import Forest
 from hornbeam.model.model import LinearWeights, Model
 from hornbeam.objectives import make_objective, parameters_in_block
 from hornbeam.params import PARAMETERS, Params, changed_names, make_params
+from hornbeam.params.parsing import replaced
 from hornbeam.runtime.spans import F32
 from hornbeam.runtime.team import Team
 
@@ -86,6 +87,8 @@ def started(snapshot: Snapshot, dataset: Dataset, team: Team, is_custom: bool) -
         schema = schema.with_names(names)
     snapshot = _reshaped(snapshot, snapshot.params, schema, targets)
     model, objective = snapshot.model, snapshot.objective
+    if not dataset.n_rows:
+        return snapshot
     if not is_custom:
         objective.check(targets)
     if targets.base_margin is not None and model.boost_from_average:
@@ -126,10 +129,18 @@ def retuned(snapshot: Snapshot, params: Params) -> Snapshot:
     )
 
 
+def _for_growing_again(params: Params) -> Params:
+    """Revising is one run's work. A copy of its result goes on by adding trees."""
+    if params.process_type != "update":
+        return params
+    return replaced(
+        params, process_type="default", updater=(), given=params.given - {"process_type", "updater"}
+    )
+
+
 def for_saving(snapshot: Snapshot, attributes: dict[str, str]) -> Model:
-    params = snapshot.params
-    left_out = _STRUCTURE | _PASSING | ({"updater"} if params.process_type == "update" else set())
-    kept = {name: value for name, value in params.as_given().items() if name not in left_out}
+    given, left_out = _for_growing_again(snapshot.params).as_given(), _STRUCTURE | _PASSING
+    kept = {name: value for name, value in given.items() if name not in left_out}
     block = snapshot.objective.to_block()
     return replace(snapshot.model, parameters=kept, objective_block=block, attributes=attributes)
 
@@ -162,14 +173,13 @@ def loaded(model: Model, previous: Snapshot) -> Snapshot:
 
 
 def restored(model: Model, params: Params) -> Snapshot:
-    return Snapshot(model, params, make_objective(params, model.objective_block))
+    return Snapshot(model, _for_growing_again(params), make_objective(params, model.objective_block))
 
 
 def detached(snapshot: Snapshot) -> Snapshot:
     """With an objective of its own, since some learn as they train."""
-    return Snapshot(
-        snapshot.model, snapshot.params, make_objective(snapshot.params, snapshot.objective.to_block())
-    )
+    params = _for_growing_again(snapshot.params)
+    return Snapshot(snapshot.model, params, make_objective(params, snapshot.objective.to_block()))
 
 
 def _stored_parameters(model: Model) -> dict[str, Any]:

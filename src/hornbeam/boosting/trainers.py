@@ -18,7 +18,7 @@ from hornbeam.boosting.rules import make_rules
 from hornbeam.boosting.snapshot import Snapshot
 from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import Forest
-from hornbeam.model.tree import Tree
+from hornbeam.model.tree import NODE, Tree
 from hornbeam.objectives.base import GradientStep
 from hornbeam.params import Params
 from hornbeam.params.parsing import replaced
@@ -27,15 +27,13 @@ from hornbeam.runtime.spans import F32
 from hornbeam.runtime.team import Team
 from hornbeam.tree.state import Rules
 
+Round = list[tuple[Tree, int]]  # each tree and its output
+
 
 class Trainer:
     def __init__(self, snapshot: Snapshot, margins: CachedMargins, team: Team) -> None:
-        self.params, self.objective, self.margins, self.team = (
-            snapshot.params,
-            snapshot.objective,
-            margins,
-            team,
-        )
+        self.params, self.objective = snapshot.params, snapshot.objective
+        self.margins, self.team = margins, team
 
     def set_learning_rate(self, params: Params) -> None:
         self.params = params
@@ -66,6 +64,19 @@ class Trainer:
             replaced(self.params, monotone_constraints=()), self.objective, self.margins.dataset
         )
 
+    def _revised(
+        self, grown: Round, updaters: Sequence[str], snapshot: Snapshot, gradients: Gradients | None
+    ) -> Round:
+        from hornbeam.boosting.revising import prune, refresh
+
+        for updater in updaters:
+            if updater == "prune":
+                grown = [(prune(tree, self.params), output) for tree, output in grown]
+            else:
+                pairs = self._pairs(snapshot, gradients)
+                grown = refresh(grown, self.margins.dataset, pairs, self.params, self._rules, self.team)
+        return grown
+
     def _extended(self, snapshot: Snapshot, forest: Forest) -> Snapshot:
         return Snapshot(
             replaced(snapshot.model, forest=forest), self.params, self.objective, snapshot.lineage
@@ -83,12 +94,13 @@ class Growing(Trainer):
             self.engine.follow(follower.dataset, follower.values, team)
         self._tracked = [margins, *followers]
         self._has_dropout = bool(self.params.rate_drop or self.params.one_drop)
-        self._splitter: tuple[int, TreeBooster] | None = None
+        self._revisers = self.params.updater[1:] if "refresh" in self.params.updater else ()
+        self._side_engine: tuple[int, TreeBooster] | None = None
 
     def set_learning_rate(self, params: Params) -> None:
-        self.params, self._splitter = params, None
         self._engine_params = replaced(self._engine_params, learning_rate=params.learning_rate)
         self.engine.retune(self._engine_params)
+        self.params, self._side_engine = params, None
 
     def score(self, snapshot: Snapshot) -> None:
         drop = draw_drop(self.params, snapshot.model.forest)
@@ -100,9 +112,10 @@ class Growing(Trainer):
     def boost(self, snapshot: Snapshot, gradients: Gradients | None) -> Snapshot:
         forest, team = snapshot.model.forest, self.team
         drop = draw_drop(self.params, forest) if self._has_dropout else None
-        if gradients is not None and gradients.for_splits is not None:
-            grown = self._grow_by_other_gradients(forest.n_rounds, gradients.pairs, gradients.for_splits)
-            return self._with_round(snapshot, grown, drop)
+        if self._revisers or (gradients is not None and gradients.for_splits is not None):
+            gradients = gradients or Gradients(self._pairs(snapshot, None))
+            grown = self._grow_aside(forest.n_rounds, gradients)
+            return self._with_round(snapshot, self._revised(grown, self._revisers, snapshot, gradients), drop)
 
         tracked, pairs = self._tracked, None if gradients is None else gradients.pairs
         if drop is None:
@@ -118,29 +131,31 @@ class Growing(Trainer):
                 margins.lineage, margins.n_rounds = after.lineage, forest.n_rounds + 1
         return after
 
-    def _with_round(self, snapshot: Snapshot, grown: list[tuple[Tree, int]], drop: Drop | None) -> Snapshot:
+    def _with_round(self, snapshot: Snapshot, grown: Round, drop: Drop | None) -> Snapshot:
         n_parallel = self.params.num_parallel_tree
         if drop is None:
             return self._extended(snapshot, snapshot.model.forest.appended(grown, 1.0, n_parallel))
         return snapshot.changed(forest=drop.rescaled().appended(grown, drop.new_weight, n_parallel))
 
-    def _grow_by_other_gradients(
-        self, round_index: int, pairs: F32, for_splits: F32
-    ) -> list[tuple[Tree, int]]:
+    def _grow_aside(self, round_index: int, gradients: Gradients) -> Round:
+        """Trees whose leaves are yet to change, and so must not be added to the margins."""
         from hornbeam.boosting.revising import refresh
 
-        params, dataset = self._engine_params, self.margins.dataset
-        if params.multi_strategy != "multi_output_tree" or len(pairs) == 1 or params.monotone_constraints:
+        params, dataset, pairs = self._engine_params, self.margins.dataset, gradients.pairs
+        guide = pairs if gradients.for_splits is None else gradients.for_splits
+        has_vectors = params.multi_strategy == "multi_output_tree" and len(pairs) > 1
+        if guide is not pairs and (not has_vectors or params.monotone_constraints):
             raise XGBoostError("split_grad needs vector leaves (multi_strategy) and no monotone constraints.")
-        if self._splitter is None or self._splitter[0] != len(for_splits):
-            unused_margins = np.zeros(for_splits.shape[:2], np.float32)
-            self._splitter = (
-                len(for_splits),
-                TreeBooster(params, self.objective, dataset, unused_margins, self.team),
-            )
+        if self._side_engine is None or self._side_engine[0] != len(guide):
+            unused_margins = np.zeros(guide.shape[:2], np.float32)
+            engine = TreeBooster(params, self.objective, dataset, unused_margins, self.team)
+            self._side_engine = len(guide), engine
+        grown = self._side_engine[1].boost(round_index, self.team, guide)
+        if guide is pairs:
+            return grown
         grown = [
             (replace(tree, vectors=np.zeros((len(tree.nodes), len(pairs)), np.float32)), 0)
-            for tree, _ in self._splitter[1].boost(round_index, self.team, for_splits)
+            for tree, _ in grown
         ]
         return refresh(grown, dataset, pairs, replaced(params, refresh_leaf=True), self._rules, self.team)
 
@@ -153,8 +168,6 @@ class Revising(Trainer):
         self._originals = originals
 
     def boost(self, snapshot: Snapshot, gradients: Gradients | None) -> Snapshot:
-        from hornbeam.boosting.revising import prune, refresh
-
         forest, originals = snapshot.model.forest, self._originals
         if forest.n_rounds >= originals.n_rounds:
             raise XGBoostError(
@@ -163,16 +176,28 @@ class Revising(Trainer):
             )
         part = originals.sliced(forest.n_rounds, forest.n_rounds + 1)
         grown = list(zip(part.trees, part.outputs.tolist(), strict=True))
-        for updater in self.params.updater:
-            if updater == "prune":
-                grown = [(prune(tree, self.params), output) for tree, output in grown]
-            else:
-                pairs = self._pairs(snapshot, gradients)
-                grown = refresh(grown, self.margins.dataset, pairs, self.params, self._rules, self.team)
-        forest = forest.appended(grown)
+        forest = forest.appended(self._revised(grown, self.params.updater, snapshot, gradients))
         if originals.is_weighted:
             forest = forest.reweighted(originals.weights[: forest.n_trees])
         return self._extended(snapshot, forest)
+
+
+class Idling(Trainer):
+    """For a matrix without rows: rounds that change no prediction."""
+
+    def boost(self, snapshot: Snapshot, gradients: Gradients | None) -> Snapshot:
+        model, n_parallel = snapshot.model, self.params.num_parallel_tree
+        if model.linear is not None:
+            return snapshot.changed(linear=replace(model.linear, n_rounds=model.n_rounds + 1))
+        leaf = np.zeros(1, NODE)
+        leaf["left"] = leaf["right"] = leaf["parent"] = -1
+        has_vectors = self.params.multi_strategy == "multi_output_tree" and model.n_outputs > 1
+        tree = Tree(
+            leaf, np.empty(0, np.int32), np.zeros((1, model.n_outputs), np.float32) if has_vectors else None
+        )
+        outputs = range(1 if has_vectors else model.n_outputs)
+        grown = [(tree, output) for output in outputs for _ in range(n_parallel)]
+        return self._extended(snapshot, model.forest.appended(grown, 1.0, n_parallel))
 
 
 class Descending(Trainer):

@@ -3,7 +3,7 @@
 import math
 import re
 from abc import abstractmethod
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -82,6 +82,12 @@ class _TopMetric(Metric):
         # XGBoost gives this one metric the objective's settings, under which drawn pairs have no cut-off.
         if not self.params.eval_metric and self.name == self.objective.default_metric == "ndcg":
             self.cutoff = 2**32
+
+    def to_config(self) -> dict[str, Any]:
+        config = super().to_config()
+        if "@" in self.name:  # XGBoost keeps the cut-off in this parameter
+            config["lambdarank_param"]["lambdarank_num_pair_per_sample"] = str(self.cutoff)
+        return config
 
     @abstractmethod
     def terms(self, queries: Queries) -> tuple[F32, F64, F64]:

@@ -70,6 +70,15 @@ class FlatTrees:
         """The nodes that split."""
         return np.flatnonzero(self.is_reachable & (self.nodes["left"] >= 0))
 
+    def require_statistics(self, purpose: str) -> None:
+        roots = self.nodes[self.node_starts[:-1]]
+        if ((roots["left"] >= 0) & (roots["cover"] == 0)).any():
+            raise XGBoostError(
+                f"{purpose} cannot be computed: some trees have no cover or gain, which XGBoost 3.1 and "
+                "earlier did not save for vector leaves. Training with process_type='update', "
+                "updater='refresh' and refresh_leaf=False fills them in."
+            )
+
 
 def starts_of(sizes: Any) -> I64:
     """Where each of several runs starts when they are laid end to end, and where the last one ends."""

@@ -39,6 +39,7 @@ def get_score(model: Model, fmap: PathLike = "", importance_type: str = "weight"
             flat.nodes["feature"][flat.splits], return_inverse=True, return_counts=True
         )
         if importance_type != "weight":
+            flat.require_statistics(f"Importance by {importance_type}")
             totals = np.bincount(positions, flat.nodes[importance_type.removeprefix("total_")][flat.splits])
             scores = totals if importance_type.startswith("total_") else totals / scores
     names = [label.name for label in label_features(model, fmap).values()]

@@ -262,7 +262,7 @@ class Params:
 
     seed_per_iteration: bool = _hints(False, _FLAG, "Draws always depend on the seed and the round alone.")
     sparse_threshold: float = _hints(0.2, _FRACTION, "Storage is chosen from the data.")
-    max_cached_hist_node: int = _hints(65536, _SIZE, "Histogram memory is bounded in bytes.")
+    max_cached_hist_node: int = _hints(2**64 - 1, _SIZE, "Histogram memory is bounded in bytes.")
     opt_dense_col: float = _hints(1.0, _FRACTION, "`exact` scans as XGBoost does at the default.")
     max_row_perbatch: int = _hints(2**64 - 1, _SIZE, "The linear booster takes all rows at once.")
     debug_synchronize: bool = _hints(False, _FLAG, "There are no workers to compare.")

@@ -47,6 +47,7 @@ class Predictor:
         self.walker = Walker(splits, n_features, self.n_outputs)
         self._batch: BatchEngine | None = None
         self._explainer: Explainer | None = None
+        self._has_covers = False  # known to
 
     def add_margins(self, table: Table, margins: F32, threads: Threads = None) -> None:
         """Add the trees' outputs, one tree after another, to float32 `margins` of rows by outputs."""
@@ -68,7 +69,7 @@ class Predictor:
         """
         check_width(table, self.n_features)
         if background is None:
-            return self._explain().contributions(table, threads)
+            return self._explain_by_cover().contributions(table, threads)
         check_background(background, self.n_features)
         margins = np.zeros((background.n_rows, self.n_outputs), np.float32)
         self.add_margins(background, margins, threads)
@@ -79,14 +80,14 @@ class Predictor:
     def approximate_contributions(self, table: Table, threads: Threads = None) -> F32:
         """Like `contributions`, but each split on a row's path is credited with the change in mean output."""
         check_width(table, self.n_features)
-        return self._explain().approximate_contributions(table, threads)
+        return self._explain_by_cover().approximate_contributions(table, threads)
 
     def interactions(self, table: Table, threads: Threads = None, approximate: bool = False) -> F32:
         """Shapley interaction values, as rows by outputs by features + 1 by features + 1."""
         if approximate:
             return on_diagonal(self.approximate_contributions(table, threads))
         check_width(table, self.n_features)
-        return self._explain().interactions(table, threads)
+        return self._explain_by_cover().interactions(table, threads)
 
     def _batch_engine(self, table: Table) -> "BatchEngine | None":
         if self._batch is None:
@@ -99,6 +100,12 @@ class Predictor:
                 self._splits, child_shares(self.forest), self.n_features, self.n_outputs
             )
         return self._batch if self._batch.suits(table) else None
+
+    def _explain_by_cover(self) -> "Explainer":
+        if not self._has_covers:
+            self.forest.flat.require_statistics("SHAP values without `X_background`")
+            self._has_covers = True
+        return self._explain()
 
     def _explain(self) -> "Explainer":
         if self._explainer is None:
