@@ -97,7 +97,9 @@ def _codes_with_bins(wave: Wave, column: int, n_codes: int) -> I64:
 
 def _complete_cuts(wave: Wave, findings: Findings, categorical: NDArray[np.bool_], max_bin: int) -> Cuts:
     found, columns = findings.columns, np.flatnonzero(categorical)
-    codes = [_codes_with_bins(wave, each, int(max(found["maximum"][each], 0)) + 1) for each in columns]
+    codes = [
+        _codes_with_bins(wave, each, int(max(found["maximum"][each], 0)) + 1) for each in columns.tolist()
+    ]
     n_bins = found["n_cuts"].astype(np.int64) + 1
     n_bins[columns] = [len(each) for each in codes]
     starts = starts_of(n_bins)

@@ -3,12 +3,12 @@
 import datetime
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from hornbeam.errors import XGBoostError
+from hornbeam.runtime.forking import cached_property
 from hornbeam.runtime.spans import F32
 
 MAX_CATEGORIES = 2**24  # float32 holds every code below this

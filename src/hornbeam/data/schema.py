@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 
 from hornbeam.data.categories import Categories
 from hornbeam.errors import XGBoostError
+from hornbeam.runtime.forking import cached_property
 from hornbeam.runtime.spans import F32, I64, U8
 
 MAX_FEATURES = 2**28
