@@ -1,10 +1,19 @@
 """Memory and threads stay in proportion to the job."""
 
+import textwrap
+
 import pytest
 
 from tests.robustness.support import linux_only, run
 
 pytestmark = linux_only
+
+
+def peak(code, *arguments):
+    """The most MB that a process holds, when it has nothing to compile."""
+    code = textwrap.dedent(code) + "print(status('VmHWM'))"
+    output, errors = run(code, *arguments)
+    return float(run(code, *arguments)[0] if "compiling" in errors else output)
 
 
 def test_many_fits_and_predictions_grow_neither_memory_nor_threads():
@@ -28,12 +37,8 @@ def test_a_tree_of_depth_30_needs_under_300_mb():
     code = """
         X, y = rng.normal(size=(4000, 80)), rng.normal(size=4000)
         fit(1, max_depth=30, reg_lambda=0)
-        print(status("VmHWM"))
     """
-    peak, errors = run(code)
-    if "compiling" in errors:  # the compiler's memory does not count
-        peak, _ = run(code)
-    assert float(peak) < 300
+    assert peak(code) < 300
 
 
 TABLES = {
@@ -50,15 +55,7 @@ def test_each_of_112_threads_adds_at_most_a_megabyte(table):
     code = f"""
 {TABLES[table]}
 y = np.sin(X @ np.ones(X.shape[1], np.float32)) + rng.normal(size=X.shape[0])
-
-def peak(nthread):
-    hornbeam.set_config(nthread=nthread)
-    hornbeam.train({{}}, hornbeam.DMatrix(X, y, feature_types=types), 2)
-    return status("VmHWM")
-
-few = peak(2)
-added = peak(112) - few
-print(added)
-assert added < 110, added
+hornbeam.set_config(nthread=int(sys.argv[1]))
+hornbeam.train({{}}, hornbeam.DMatrix(X, y, feature_types=types), 2)
 """
-    run(code)
+    assert peak(code, 112) - peak(code, 2) < 110
