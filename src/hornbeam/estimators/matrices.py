@@ -65,6 +65,8 @@ def build_matrices(
         options["max_bin"] = params.get("max_bin")
     matrix_class = QuantileDMatrix if needs_bins_only else DMatrix
     matrix: DMatrix = matrix_class(**training, **options)
+    if not matrix.num_row():
+        raise XGBoostError("Empty dataset: X has 0 samples, but fitting needs at least one.")
     if needs_bins_only:
         options["ref"] = matrix
     evals = [
