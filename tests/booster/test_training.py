@@ -54,10 +54,12 @@ def test_a_run_logs_and_learns_as_xgboost_does(arguments, table, xgboost, capsys
         {"rate_drop": 0.3, "sample_type": "weighted"},
         {"num_parallel_tree": 2, "subsample": 0.5, "base_score": 1},
         {"objective": "reg:quantileerror", "quantile_alpha": [0.1, 0.7]},
+        {"objective": "count:poisson"},
         {"booster": "gblinear", "feature_selector": "shuffle", "lambda": 0.1},
     ],
 )
 def test_resuming_from_a_file_equals_one_run(params, dtrain, tmp_path):
+    dtrain.set_label(abs(dtrain.get_label()))
     whole = hb.train(params, dtrain, 9, callbacks=[TrainingCheckPoint(tmp_path, interval=4)])
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model_4.ubj", "model_8.ubj"]
     for again in (params | {"nthread": 1}, {}):
@@ -280,6 +282,11 @@ def test_a_matrix_without_rows_warns_and_teaches_nothing(params, dtrain):
     assert log == {"train": {"rmse": [0, 0]}}
     assert booster.num_boosted_rounds() == 3
     assert_array_equal(booster.predict(dtrain), start.predict(dtrain))
+
+
+def test_an_estimator_refuses_a_table_without_rows():
+    with pytest.raises(ValueError, match="0 samples"):
+        hb.XGBRegressor().fit(np.empty((0, 4)), np.empty(0))
 
 
 def test_early_stopping_takes_its_rounds_by_position_with_a_warning():

@@ -8,6 +8,7 @@ import numpy as np
 
 from hornbeam.boosting.choices import updaters_of
 from hornbeam.boosting.session import metrics_of
+from hornbeam.boosting.settings import usual_values
 from hornbeam.boosting.snapshot import Snapshot
 from hornbeam.errors import XGBoostError
 from hornbeam.model.writing import FORMAT_VERSION, learner_model_param
@@ -42,11 +43,7 @@ def _block(params: Params, spellings: str) -> dict[str, str]:
 def _as_shown(params: Params) -> Params:
     """With the usual values in place of unset ones."""
     is_linear = params.booster == "gblinear"
-    usual = {"reg_lambda": float(not is_linear), "min_child_weight": 1.0, "max_delta_step": 0.0}
-    if params.objective == "count:poisson":
-        usual["max_delta_step"] = 0.7
-    if is_linear:
-        usual["learning_rate"] = 0.5
+    usual = usual_values(params.objective, is_linear)
     unset = {name: value for name, value in usual.items() if name not in params.given}
     return replaced(
         params, booster="gblinear" if is_linear else "gbtree", updater=updaters_of(params), **unset

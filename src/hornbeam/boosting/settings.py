@@ -145,6 +145,13 @@ def for_saving(snapshot: Snapshot, attributes: dict[str, str]) -> Model:
     return replace(snapshot.model, parameters=kept, objective_block=block, attributes=attributes)
 
 
+def usual_values(objective: str, is_linear: bool) -> dict[str, float]:
+    """What XGBoost writes for the parameters whose default depends on others."""
+    usual = {"reg_lambda": float(not is_linear), "min_child_weight": 1.0}
+    usual["max_delta_step"] = 0.7 if objective == "count:poisson" else 0.0
+    return usual | {"learning_rate": 0.5} if is_linear else usual
+
+
 def loaded(model: Model, previous: Snapshot) -> Snapshot:
     """A model from a file, with its parameters. Those set on `previous` win, unless they define the model."""
     stored, inherited = _stored_parameters(model), _stored_parameters(previous.model)
@@ -154,8 +161,15 @@ def loaded(model: Model, previous: Snapshot) -> Snapshot:
         if inherited.get(name) != value and name not in _STRUCTURE and name != "multi_strategy"
     }
     in_block = make_params(parameters_in_block(model.objective, model.objective_block)).as_given()
+    usual = usual_values(model.objective, model.linear is not None)
+
+    def is_default(name: str, value: Any) -> bool:
+        if name in usual:
+            return bool(np.float32(value) == np.float32(usual[name]))
+        return bool(value == PARAMETERS[name].default)
+
     values = (
-        {name: value for name, value in in_block.items() if value != PARAMETERS[name].default}
+        {name: value for name, value in in_block.items() if not is_default(name, value)}
         | stored  # to full precision, unlike the block
         | {name: value for name, value in chosen.items() if name not in in_block}
     )
