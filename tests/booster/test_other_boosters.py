@@ -147,3 +147,28 @@ def test_the_linear_booster_never_ends_with_weights_that_are_not_finite(table):
         hb.train({"booster": "gblinear"}, hb.DMatrix(np.where(X == 3, np.inf, X), y))
     with pytest.raises(ValueError, match="learning_rate"):
         hb.train({"booster": "gblinear", "eta": 1e4}, hb.DMatrix(X, y))
+
+
+@pytest.mark.parametrize("raw_format", ["json", "ubj"])
+@pytest.mark.parametrize("more", [{}, {"rate_drop": 1}])
+def test_rounds_of_vector_and_scalar_leaves_can_alternate(more, raw_format, table, xgboost):
+    X, labels = table[0], np.column_stack([table[1], table[0][:, 3] - table[1], table[1] / 2])
+
+    def train(library):
+        matrix = library.DMatrix(X, labels)
+        booster = library.Booster({"max_depth": 2, **more}, [matrix])
+        for index, strategy in enumerate(["one_output_per_tree", "multi_output_tree"] * 2):
+            booster.set_param("multi_strategy", strategy)
+            booster.update(matrix, index)
+        return booster
+
+    ours, theirs = train(hb), train(xgboost)
+    loaded = hb.Booster(model_file=theirs.save_raw(raw_format))
+    exported = xgboost.Booster(model_file=ours.save_raw(raw_format))
+    for kind in ("output_margin", "pred_leaf", "pred_contribs"):
+        expected = theirs.predict(xgboost.DMatrix(X), **{kind: True})
+        for booster, library in ((ours, hb), (loaded, hb), (exported, xgboost)):
+            assert_allclose(booster.predict(library.DMatrix(X), **{kind: True}), expected, atol=1e-4)
+    assert loaded.get_dump(with_stats=True) == theirs.get_dump(with_stats=True)
+    assert hb.Booster(model_file=ours.save_raw(raw_format)).save_raw() == ours.save_raw()
+    assert_array_equal(ours.inplace_predict(np.tile(X, (99, 1)))[:1], ours.inplace_predict(X[:1]))

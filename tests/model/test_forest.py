@@ -3,7 +3,6 @@ import pickle
 import numpy as np
 import pytest
 
-from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import Forest
 from hornbeam.model.tree import NODE, Tree
 
@@ -42,6 +41,9 @@ def test_slices_take_whole_rounds_and_can_be_pickled():
         forest.sliced(0, 6)
 
 
-def test_leaf_shapes_cannot_be_mixed():
-    with pytest.raises(XGBoostError, match="multi_strategy"):
-        Forest().appended([(leaf(1), 0)]).appended([(leaf(0, np.ones((1, 2), np.float32)), 0)])
+def test_each_tree_keeps_its_leaf_shape_when_flattened():
+    forest = Forest().appended([(leaf(1), 0)]).appended([(leaf(0, np.ones((1, 2), np.float32)), 0)])
+    scalar, vector = forest.flat.split()
+    assert forest.has_vector_leaves
+    assert scalar.vectors is None
+    assert vector.vectors.tolist() == [[1, 1]]

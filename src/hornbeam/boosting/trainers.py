@@ -144,8 +144,10 @@ class Growing(Trainer):
         params, dataset, pairs = self._engine_params, self.margins.dataset, gradients.pairs
         guide = pairs if gradients.for_splits is None else gradients.for_splits
         has_vectors = params.multi_strategy == "multi_output_tree" and len(pairs) > 1
-        if guide is not pairs and (not has_vectors or params.monotone_constraints):
-            raise XGBoostError("split_grad needs vector leaves (multi_strategy) and no monotone constraints.")
+        if guide is not pairs and not has_vectors:
+            raise XGBoostError("split_grad needs vector leaves: set multi_strategy='multi_output_tree'.")
+        if guide is not pairs and params.monotone_constraints:
+            raise XGBoostError("Monotonic constraints are not supported with reduced gradients (split_grad).")
         if self._side_engine is None or self._side_engine[0] != len(guide):
             unused_margins = np.zeros(guide.shape[:2], np.float32)
             engine = TreeBooster(params, self.objective, dataset, unused_margins, self.team)

@@ -41,13 +41,16 @@ class Records:
     fields: dict[str, Any]
 
     @classmethod
-    def of(cls, objects: Any, name: str) -> "Records":
+    def of(cls, objects: Any, name: str, optional: str | None = None) -> "Records":
+        """`optional` names an array that is taken as empty where only some objects have it."""
         if isinstance(objects, Records):
             return objects
         require(
             isinstance(objects, list) and all(isinstance(each, dict) for each in objects),
             f"{name} must be a list of objects",
         )
+        if any(optional in each for each in objects):
+            objects = [{optional: [], **each} for each in objects]
         keys = objects[0].keys() if objects else ()
         require(all(each.keys() == keys for each in objects), f"the fields of {name} differ between trees")
         return cls(len(objects), {key: [each[key] for each in objects] for key in keys})

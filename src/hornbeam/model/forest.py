@@ -23,29 +23,35 @@ class FlatTrees:
     node_starts: I64  # one more than there are trees
     categories: I32
     category_starts: I64  # likewise
-    vectors: F32 | None  # with vector leaves, all nodes by outputs
+    vectors: F32 | None  # if any tree has vector leaves, all nodes by outputs, with zeros for the other trees
+    has_vectors: NDArray[np.bool_]  # by tree
 
     @classmethod
     def join(cls, trees: Sequence[Tree]) -> "FlatTrees":
-        vectors = [tree.vectors for tree in trees if tree.vectors is not None]
+        widths = [0 if tree.vectors is None else tree.vectors.shape[1] for tree in trees]
+        width, vectors = max(widths, default=0), None
+        if width:
+            parts = [np.zeros((len(t.nodes), width)) if t.vectors is None else t.vectors for t in trees]
+            vectors = np.concatenate(parts, dtype=np.float32)
         return cls(
             # Far quicker than np.concatenate, which copies records field by field.
             np.frombuffer(b"".join([tree.nodes.tobytes() for tree in trees]), NODE),
             starts_of([len(tree.nodes) for tree in trees]),
             np.concatenate([np.empty(0, np.int32), *(tree.categories for tree in trees)], dtype=np.int32),
             starts_of([len(tree.categories) for tree in trees]),
-            np.concatenate(vectors, dtype=np.float32) if vectors else None,
+            vectors,
+            np.array(widths, np.bool_),
         )
 
     def split(self) -> list[Tree]:
         """Each tree as a view."""
-        nodes, categories, vectors = self.nodes, self.categories, self.vectors
-        bounds = zip(
-            pairwise(self.node_starts.tolist()), pairwise(self.category_starts.tolist()), strict=True
-        )
+        nodes, categories = self.nodes, self.categories
+        vectors: Any = self.vectors
+        node_bounds, set_bounds = pairwise(self.node_starts.tolist()), pairwise(self.category_starts.tolist())
+        bounds = zip(node_bounds, set_bounds, self.has_vectors.tolist(), strict=True)
         return [
-            Tree(nodes[start:stop], categories[first:last], None if vectors is None else vectors[start:stop])
-            for (start, stop), (first, last) in bounds
+            Tree(nodes[start:stop], categories[first:last], vectors[start:stop] if has_vectors else None)
+            for (start, stop), (first, last), has_vectors in bounds
         ]
 
     @cached_property
@@ -107,7 +113,7 @@ class Forest:
     """An immutable sequence of trees. `Forest()` is empty.
 
     Tree `t` adds `weights[t]` times its leaf to output `outputs[t]`, or to every output if it has vector
-    leaves. Either all trees have vector leaves or none has.
+    leaves.
     """
 
     def __init__(self, num_parallel_tree: int = 1) -> None:
@@ -167,7 +173,8 @@ class Forest:
 
     @property
     def has_vector_leaves(self) -> bool:
-        return self.n_trees > 0 and self._ledger.trees[0].vectors is not None
+        """In any tree."""
+        return any(tree.vectors is not None for tree in self.trees)
 
     @cached_property
     def is_weighted(self) -> bool:
@@ -177,10 +184,6 @@ class Forest:
         self, grown: Sequence[tuple[Tree, int]], weight: float = 1.0, num_parallel_tree: int | None = None
     ) -> "Forest":
         """This forest and one more round of (tree, output) pairs, in time independent of its size."""
-        if grown and self.n_trees and (grown[0][0].vectors is not None) != self.has_vector_leaves:
-            raise XGBoostError(
-                "multi_strategy cannot change: a model has vector leaves in all trees or none."
-            )
         ledger = self._ledger
         with ledger.lock:
             if len(ledger.round_starts) != self.n_rounds + 1:  # another forest has taken the next place

@@ -93,14 +93,15 @@ def _read_linear(body: Object, n_features: int, n_outputs: int) -> LinearWeights
 def _read_forest(body: Object, weights: Any, n_features: int, n_outputs: int) -> Forest:
     shape = member(body, "gbtree_model_param", dict)
     n_parallel = integer(shape, "num_parallel_tree", 1, MAX_PARALLEL_TREES, 1)
-    trees = Records.of(body.get("trees"), "trees")
+    trees = Records.of(body.get("trees"), "trees", optional="leaf_weights")
     integer(shape, "num_trees", trees.count, trees.count)
     flat = read_trees(trees, n_features, n_outputs)
     n_groups = n_outputs if flat.vectors is None else 1
 
     outputs = numbers(body.get("tree_info"), "tree_info", np.int32)
     require(len(outputs) == trees.count, "tree_info must have an entry for each tree")
-    require(((outputs >= 0) & (outputs < n_groups)).all(), "tree_info has an output out of range")
+    in_range = (outputs >= 0) & (outputs < np.where(flat.has_vectors, 1, n_outputs))
+    require(in_range.all(), "tree_info has an output out of range")
     if "iteration_indptr" in body:
         starts = numbers(body["iteration_indptr"], "iteration_indptr", np.int32)
     else:

@@ -31,10 +31,14 @@ class _TreeReader:
         self.starts = starts_of(self.sizes)
         require(self.starts[-1] <= MAX_NODES, f"there are more than {MAX_NODES} nodes")
 
-        widths = np.maximum(self.settings.integers("size_leaf_vector"), 1)
-        self.width = int(widths[0])
-        self.check_trees(widths == self.width, "size_leaf_vector differs from the first tree's")
-        require(self.width in (1, n_outputs), "size_leaf_vector is not the number of outputs")
+        self.widths = np.maximum(self.settings.integers("size_leaf_vector"), 1)
+        self.check_trees(
+            np.isin(self.widths, (1, n_outputs)), "size_leaf_vector is not the number of outputs"
+        )
+        self.width = int(self.widths.max())
+        if self.width > 1:  # scalar trees are held at full width too, beyond what the file's size bounds
+            padding = int(self.sizes[self.widths == 1].sum()) * self.width
+            require(padding <= MAX_NODES, "there are too many scalar leaves beside vector leaves")
 
     def check_trees(self, is_fine: Mask, problem: str, owners: I64 | None = None) -> None:
         """`is_fine` has an entry for each tree, or else for items whose trees `owners` gives."""
@@ -56,6 +60,8 @@ class _TreeReader:
     def read(self) -> FlatTrees:
         left, right = self.array("left_children", np.int32), self.array("right_children", np.int32)
         is_split = left != -1
+        is_wide = np.repeat(self.widths > 1, self.sizes)
+        self.check_nodes(is_split | is_wide | (right == -1), "there is a right child but no left one")
         parents, is_used = self.link(left, right, is_split)
 
         features = self.array("split_indices", np.int32) * is_split
@@ -71,16 +77,20 @@ class _TreeReader:
         for field, name in (("gain", "loss_changes"), ("cover", "sum_hessian")):
             if self.width == 1 or name in self.trees.fields:  # early vector-leaf trees have no statistics
                 nodes[field] = self.array(name, np.float32)
-        vectors = None
+        weights, vectors = self.array("base_weights", np.float32, self.sizes * self.widths), None
         if self.width == 1:
-            nodes["base_weight"] = self.array("base_weights", np.float32)
+            nodes["base_weight"] = weights
         else:
-            vectors = self.read_vectors(right, is_used & ~is_split)
-            nodes["value"][~is_split] = 0
+            in_vector = np.repeat(self.widths > 1, self.sizes * self.widths)
+            nodes["base_weight"][~is_wide] = weights[~in_vector]
+            vectors = np.zeros((len(nodes), self.width), np.float32)
+            vectors[is_wide] = weights[in_vector].reshape(-1, self.width)
+            self.read_vector_leaves(vectors, right, is_used & ~is_split & is_wide)
+            nodes["value"][~is_split & is_wide] = 0
         nodes["value"][~is_used] = nodes["cover"][~is_used] = 0
         categories = self.read_categories(nodes, is_split)
         nodes.flags.writeable = False
-        return FlatTrees(nodes, self.starts, categories.values, categories.starts, vectors)
+        return FlatTrees(nodes, self.starts, categories.values, categories.starts, vectors, self.widths > 1)
 
     def link(self, left: I32, right: I32, is_split: Mask) -> tuple[I32, Mask]:
         """Check that the nodes form trees. Return each node's parent, and whether a root leads to it."""
@@ -92,8 +102,6 @@ class _TreeReader:
         self.check_nodes(in_range, "a child index is out of range", splits)
         self.check_nodes(children > own_ids, "a child precedes its parent, which allows a cycle", splits)
         self.check_nodes(right[splits] == children + 1, "the right child does not follow the left", splits)
-        if self.width == 1:
-            self.check_nodes(is_split | (right == -1), "there is a right child but no left one")
 
         children += roots
         parents = np.full(len(left), -1, np.int32)
@@ -123,8 +131,7 @@ class _TreeReader:
             ancestors = ancestors[ancestors]
         self.check_nodes(depths <= MAX_DEPTH, f"the depth exceeds the limit of {MAX_DEPTH}")
 
-    def read_vectors(self, right: I32, is_leaf: Mask) -> F32:
-        vectors = self.array("base_weights", np.float32, self.sizes * self.width).reshape(-1, self.width)
+    def read_vector_leaves(self, vectors: F32, right: I32, is_leaf: Mask) -> None:
         if "leaf_weights" in self.trees.fields:  # before that field existed, base_weights held the leaves
             weights = self.trees.ragged("leaf_weights", np.float32)
             self.check_trees(weights.sizes % self.width == 0, "leaf_weights has a wrong size")
@@ -137,7 +144,6 @@ class _TreeReader:
             ]
         else:
             self.check_nodes(~is_leaf | (right == -1), "a leaf refers to leaf_weights, which is absent")
-        return vectors
 
     def read_categories(self, nodes: Nodes, is_split: Mask) -> Ragged:
         """Point categorical splits at their sets, and return each tree's sets."""

@@ -22,7 +22,7 @@ def write_trees(flat: FlatTrees, values: F32, n_features: int) -> Records:
     roots = starts[flat.tree_of_node[splits]]
     parents = np.zeros(len(nodes), np.int32)
     parents[roots + nodes["left"][splits]] = parents[roots + nodes["right"][splits]] = splits - roots
-    parents[starts[:-1]] = _NONE if flat.vectors is None else -1
+    parents[starts[:-1]] = np.where(flat.has_vectors, -1, _NONE)
 
     per_node = {
         "base_weights": nodes["base_weight"],
@@ -37,15 +37,17 @@ def write_trees(flat: FlatTrees, values: F32, n_features: int) -> Records:
         "sum_hessian": nodes["cover"],
     }
     fields: dict[str, Any] = {name: Ragged(column, sizes) for name, column in per_node.items()}
-    width = 1
+    widths = np.ones(len(sizes), np.int64)
     if flat.vectors is not None:
-        width = flat.vectors.shape[1]
-        leaves = np.flatnonzero(~is_split)
+        widths[flat.has_vectors] = width = flat.vectors.shape[1]
+        is_wide = flat.has_vectors[flat.tree_of_node]
+        leaves = np.flatnonzero(~is_split & is_wide)
         firsts = np.searchsorted(leaves, starts)
         per_node["right_children"][leaves] = np.arange(len(leaves)) - firsts[flat.tree_of_node[leaves]]
         per_node["split_conditions"][leaves] = _UNUSED_THRESHOLD
         fields["leaf_weights"] = Ragged(flat.vectors[leaves].ravel(), np.diff(firsts) * width)
-        fields["base_weights"] = Ragged(flat.vectors.ravel(), sizes * width)
+        weights = np.where(is_wide[:, None], flat.vectors, nodes["base_weight"][:, None])
+        fields["base_weights"] = Ragged(weights[is_wide[:, None] | (np.arange(width) == 0)], sizes * widths)
 
     count = len(sizes)
     n_pruned = np.diff(np.searchsorted(np.flatnonzero(~is_used), starts))
@@ -53,7 +55,7 @@ def write_trees(flat: FlatTrees, values: F32, n_features: int) -> Records:
         "num_deleted": list(map(str, n_pruned.tolist())),
         "num_feature": [str(n_features)] * count,
         "num_nodes": list(map(str, sizes.tolist())),
-        "size_leaf_vector": [str(width)] * count,
+        "size_leaf_vector": list(map(str, widths.tolist())),
     }
     fields |= _category_fields(flat, np.flatnonzero(is_categorical))
     return Records(count, {**fields, "id": list(range(count)), "tree_param": Records(count, settings)})

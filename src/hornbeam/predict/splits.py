@@ -177,7 +177,7 @@ def flatten_splits(forest: Forest, n_features: int) -> Splits:
         steps[categorical, SLOT] = ~(KEYS * places[feature[categorical]] + CATEGORY)
         sets, steps[categorical, THRESHOLD] = _encode_sets(flat, chosen[categorical], trees[categorical])
 
-    values = nodes["value"][:, None] if flat.vectors is None else flat.vectors
+    values = _leaf_values(forest)
     if forest.is_weighted:
         values = values * forest.weights[flat.tree_of_node, None]
     return Splits(
@@ -190,6 +190,19 @@ def flatten_splits(forest: Forest, n_features: int) -> Splits:
         features=features,
         places=places,
     )
+
+
+def _leaf_values(forest: Forest) -> F32:
+    """Nodes by leaf width. Beside vector leaves, a scalar one becomes a vector that is 0 at other outputs."""
+    flat = forest.flat
+    if flat.vectors is None:
+        return flat.nodes["value"][:, None]
+    scalars = np.flatnonzero(~flat.has_vectors[flat.tree_of_node])
+    if not len(scalars):
+        return flat.vectors
+    values = flat.vectors.copy()
+    values[scalars, forest.outputs[flat.tree_of_node[scalars]]] = flat.nodes["value"][scalars]
+    return values
 
 
 def _encode_sets(flat: FlatTrees, nodes: Any, trees: Any) -> tuple[I32, Any]:
