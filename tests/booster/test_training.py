@@ -292,3 +292,16 @@ def test_an_estimator_refuses_a_table_without_rows():
 def test_early_stopping_takes_its_rounds_by_position_with_a_warning():
     with pytest.warns(FutureWarning, match="rounds"):
         assert EarlyStopping(2).rounds == 2
+
+
+def test_choosing_splits_by_the_same_gradients_changes_no_bit(table):
+    class Same(hb.objective.TreeObjective):
+        def __call__(self, iteration, margins, dtrain):
+            return margins - dtrain.get_label(), np.ones_like(margins)
+
+        def split_grad(self, iteration, grad, hess):
+            return grad.copy(), hess.copy()
+
+    matrix = hb.DMatrix(table[0], np.column_stack([table[1], -table[1] / 3]))
+    params = {"multi_strategy": "multi_output_tree", "base_score": 0}
+    assert hb.train(params, matrix, 3, obj=Same()).get_dump() == hb.train(params, matrix, 3).get_dump()

@@ -153,7 +153,7 @@ class Growing(Trainer):
             engine = TreeBooster(params, self.objective, dataset, unused_margins, self.team)
             self._side_engine = len(guide), engine
         grown = self._side_engine[1].boost(round_index, self.team, guide)
-        if guide is pairs:
+        if guide is pairs or np.array_equal(guide, pairs):  # the leaves are right already
             return grown
         grown = [
             (replace(tree, vectors=np.zeros((len(tree.nodes), len(pairs)), np.float32)), 0)
