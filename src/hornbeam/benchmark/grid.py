@@ -11,6 +11,7 @@ from hornbeam.benchmark.workloads import Workload
 
 GRID_SIZE = 24
 _MOST_CELLS = 20_000_000
+_MOST_PEER_BINS = 1e8  # XGBoost keeps every node's histogram, and runs out of memory
 _WORK = 4e8  # cells times trees, roughly, so that every workload takes the peers a few seconds
 _KINDS = ("float32", "float64", "gaps", "counts", "sparse", "categories")
 
@@ -68,6 +69,7 @@ def draw(seed: int) -> DrawnWorkload:
     if n_classes > 2:
         objective = {"objective": "multi:softprob", "num_class": n_classes}
     depth, max_bin = int(random.integers(3, 13)), int(random.choice([16, 64, 256, 256, 256, 1024]))
+    depth = min(depth, int(np.log2(_MOST_PEER_BINS / (n_columns * max_bin))))
     options: dict[str, Any] = {"max_depth": depth, "max_bin": max_bin}
     options |= [{}, {}, {"subsample": 0.7}, {"colsample_bytree": 0.3}][random.integers(4)]
     cost = n_columns * (n_rows + 4 * max_bin * min(2**depth, n_rows / 8)) * objective.get("num_class", 1)
