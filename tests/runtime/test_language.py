@@ -8,6 +8,7 @@ import pytest
 
 from hornbeam.runtime import vectors as simd
 from hornbeam.runtime.compiler import inline, task
+from hornbeam.runtime.lookups import store_chosen
 from hornbeam.runtime.spans import F32, F64, I64, U8, clear, copy, view
 from hornbeam.runtime.structs import EMPTY, Struct
 
@@ -100,3 +101,21 @@ def test_kernels_compile_once_and_survive_a_damaged_or_unusable_cache(tmp_path):
     assert [compiles(tmp_path), compiles(tmp_path)] == [1, 0]
     (tmp_path / "file").touch()
     assert compiles(tmp_path / "file" / "below") == 1
+
+
+@task
+def choose_and_convert(job: Sample, index: int, worker: int):
+    for start in range(0, len(job.whole), 16):
+        integers = simd.load(job.whole, start, 16)
+        simd.store(job.out, start, simd.convert(integers, np.float64))
+        store_chosen(view(job.floats, np.int32), job.count, simd.convert(integers, np.int32), integers > 0)
+        job.count += simd.sum_lanes(simd.where(integers > 0, 1, 0))
+
+
+def test_conversions_and_compression_that_some_processors_emulate():
+    rng = np.random.default_rng(0)
+    whole = rng.integers(-(2**63), 2**63, 4096) >> rng.integers(64, size=4096)
+    job = Sample(floats=np.zeros(4096, np.float32), out=np.zeros(4096), whole=whole)
+    choose_and_convert(job)
+    np.testing.assert_array_equal(job.out, whole.astype(np.float64))
+    np.testing.assert_array_equal(job.floats.view(np.int32)[: job.count], whole[whole > 0].astype(np.int32))

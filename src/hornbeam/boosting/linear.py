@@ -6,9 +6,10 @@ are independent, and run side by side.
 
 import numpy as np
 
+from hornbeam.data.cuts import starts_of
 from hornbeam.data.table import DenseTable, Table
 from hornbeam.errors import XGBoostError
-from hornbeam.model.forest import owners_of, starts_of
+from hornbeam.model.forest import owners_of
 from hornbeam.model.model import LinearWeights
 from hornbeam.params import Params
 from hornbeam.runtime.compiler import kernel, task

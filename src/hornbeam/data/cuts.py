@@ -1,6 +1,7 @@
 """The boundaries between each feature's bins."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,8 +48,8 @@ def ragged_positions(starts: I64, counts: I64) -> I64:
     return np.repeat(starts - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
 
 
-def starts_of(counts: NDArray[np.integer]) -> I64:
+def starts_of(counts: Any) -> I64:
     """Where each of several runs starts when they are laid end to end, and then the total."""
     starts = np.zeros(len(counts) + 1, np.int64)
-    np.cumsum(counts, out=starts[1:])
+    np.cumsum(counts, dtype=np.int64, out=starts[1:])
     return starts

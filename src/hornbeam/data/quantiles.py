@@ -31,17 +31,16 @@ from hornbeam.data.waves import Wave
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.compiler import kernel, task
 from hornbeam.runtime.intrinsics import count_ones
+from hornbeam.runtime.lookups import store_chosen
 from hornbeam.runtime.spans import F32, I64, U32, lazy_zeros, part
 from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.team import Board, Team, call_task, lock, unlock
 from hornbeam.runtime.vectors import (
     bits_to_mask,
-    compress,
     load,
     mask_to_bits,
     maximum,
     minimum,
-    store,
     where,
 )
 
@@ -100,7 +99,7 @@ def _keys_except(values: F32, left_out: int, keys: U32) -> U32:
     for i in range(0, n_whole, 16):
         strip = key_of(load(values, i, 16))
         kept = mask_to_bits(strip != left_out) if left_out >= 0 else 0xFFFF
-        store(keys, count, compress(strip, bits_to_mask(kept, 16)))
+        store_chosen(keys, count, strip, bits_to_mask(kept, 16))
         count += count_ones(kept)
     for i in range(n_whole, len(values)):
         keys[count] = key_of(values[i])

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hornbeam.data.cuts import starts_of
 from hornbeam.errors import XGBoostError
 from hornbeam.model.tree import NODE, Nodes, Tree
 from hornbeam.runtime.forking import cached_property
@@ -84,13 +85,6 @@ class FlatTrees:
                 "earlier did not save for vector leaves. Training with process_type='update', "
                 "updater='refresh' and refresh_leaf=False fills them in."
             )
-
-
-def starts_of(sizes: Any) -> I64:
-    """Where each of several runs starts when they are laid end to end, and where the last one ends."""
-    starts = np.zeros(len(sizes) + 1, np.int64)
-    np.cumsum(sizes, dtype=np.int64, out=starts[1:])
-    return starts
 
 
 def owners_of(starts: I64) -> I64:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from hornbeam.data.categories import INTEGER_TYPES, Categories
+from hornbeam.data.cuts import starts_of
 from hornbeam.model.document import integer, member, numbers, require
-from hornbeam.model.forest import starts_of
 
 _FIRST_INTEGER_TYPE = 9  # the number of the first of `INTEGER_TYPES`
 _AS_SIGNED = bytes(byte ^ 0x80 for byte in range(256))  # XGBoost orders strings by their signed bytes

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hornbeam.data.categories import MAX_CATEGORIES
+from hornbeam.data.cuts import starts_of
 from hornbeam.model.document import Ragged, Records, invalid, require
-from hornbeam.model.forest import FlatTrees, owners_of, starts_of
+from hornbeam.model.forest import FlatTrees, owners_of
 from hornbeam.model.limits import MAX_DEPTH, MAX_NODES
 from hornbeam.model.tree import NODE, Nodes
 from hornbeam.runtime.spans import F32, I32, I64

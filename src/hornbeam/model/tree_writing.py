@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from hornbeam.data.cuts import starts_of
 from hornbeam.model.document import Ragged, Records
-from hornbeam.model.forest import FlatTrees, starts_of
+from hornbeam.model.forest import FlatTrees
 from hornbeam.runtime.spans import F32, I64
 
 _NONE = 2**31 - 1  # the parent of a scalar tree's root, and the feature of a pruned node

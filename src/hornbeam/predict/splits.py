@@ -10,14 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from hornbeam.data.cuts import starts_of
 from hornbeam.errors import XGBoostError
-from hornbeam.model.forest import FlatTrees, Forest, owners_of, starts_of
+from hornbeam.model.forest import FlatTrees, Forest, owners_of
 from hornbeam.runtime.compiler import inline
 from hornbeam.runtime.intrinsics import count_ones
+from hornbeam.runtime.lookups import store_chosen
 from hornbeam.runtime.spans import F32, I32
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.vectors import (
-    compress,
     convert,
     load,
     mask_to_bits,
@@ -115,8 +116,8 @@ def _drop_arrived(lanes: I32, heads: I32, count: int) -> int:
         links = load(heads, turn, WALK_PADDING)
         n_walking = count_ones(mask_to_bits(links >= 0))
         if kept + n_walking < turn + WALK_PADDING and n_walking:
-            store(lanes, kept, compress(load(lanes, turn, WALK_PADDING), links >= 0))
-            store(heads, kept, compress(links, links >= 0))
+            store_chosen(lanes, kept, load(lanes, turn, WALK_PADDING), links >= 0)
+            store_chosen(heads, kept, links, links >= 0)
         kept += n_walking
     return kept
 

@@ -9,7 +9,8 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from hornbeam.model.forest import owners_of, starts_of
+from hornbeam.data.cuts import starts_of
+from hornbeam.model.forest import owners_of
 from hornbeam.predict.rows import Rows
 from hornbeam.predict.splits import (
     HIGHEST_KEY,

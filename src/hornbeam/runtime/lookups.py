@@ -1,4 +1,4 @@
-"""Table look-ups for every lane of a vector, by register permutes where the processor has them."""
+"""Look-ups and compression across the lanes of a vector, by register permutes where the processor has them."""
 
 from typing import Any
 
@@ -134,3 +134,40 @@ def gather(typing: Any, table: Any, indices: Any, start: Any, lanes: Any) -> Any
         return found
 
     return result(table, indices, types.int64, lanes), generate
+
+
+def _chosen_lanes_table(module: Any) -> Any:
+    """For each mask of eight lanes, the numbers of the chosen ones as bytes."""
+    name = "hornbeam_chosen_lanes"
+    if name not in module.globals:
+        orders = [bytes(lane for lane in range(8) if mask >> lane & 1).ljust(8, b"\0") for mask in range(256)]
+        content = ir.Constant(ir.ArrayType(ir.IntType(8), 2048), bytearray(b"".join(orders)))
+        table = ir.GlobalVariable(module, content.type, name)
+        table.initializer, table.global_constant, table.linkage = content, True, "linkonce_odr"
+    return module.globals[name]
+
+
+@intrinsic
+def store_chosen(typing: Any, span: Any, index: Any, vector: Any, mask: Any) -> Any:
+    """Write the chosen 32-bit lanes from `index` on. The rest of a vector's length is overwritten."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        target, position, values, chosen = args
+        if REGISTER_BYTES != 32:  # LLVM's own way is good except on AVX2
+            operands = [values, chosen, ir.Constant(values.type, ir.Undefined)]
+            packed = call_llvm(builder, "llvm.experimental.vector.compress.{}", values.type, operands)
+            builder.store(packed, vector_pointer(context, builder, target, position, vector), align=1)
+            return
+        table = builder.bitcast(
+            _chosen_lanes_table(builder.module), ir.VectorType(ir.IntType(8), 8).as_pointer()
+        )
+        all_bits = builder.zext(builder.bitcast(chosen, ir.IntType(vector.lanes)), int64)
+        for start in range(0, vector.lanes, 8):
+            bits = builder.and_(builder.lshr(all_bits, int64(start)), int64(0xFF))
+            eight = shuffle_lanes(builder, values, values, range(start, start + 8))
+            order = builder.zext(builder.load(builder.gep(table, [bits]), align=1), eight.type)
+            pointer = vector_pointer(context, builder, target, position, VectorType(vector.dtype, 8))
+            builder.store(_permute(builder, [eight], order), pointer, align=1)
+            position = builder.add(position, builder.ctpop(bits))
+
+    return types.void(span, types.int64, vector, mask), generate

@@ -14,6 +14,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from hornbeam.runtime.machine_code import has_cpu_feature
 from hornbeam.runtime.spans import element_pointer, int64, widened
 
 Vector = Any  # for annotations in kernels
@@ -262,12 +263,27 @@ def _conversion(source: Any, target: Any) -> str:
     return ("sext" if signed else "zext") if grows else "trunc"
 
 
+def _lacks_conversion(value: Any) -> bool:
+    return isinstance(value, VectorType) and has_cpu_feature("avx2") and not has_cpu_feature("avx512dq")
+
+
+def _integers_to_doubles(builder: Any, integers: Any) -> Any:
+    """Each half of an int64 is planted in the mantissa of a power of two. Only their final sum rounds."""
+    words, doubles = integers.type, ir.VectorType(ir.DoubleType(), integers.type.count)
+    low = builder.or_(builder.and_(integers, words(0xFFFFFFFF)), words((1023 + 52) << 52))
+    high = builder.xor(builder.lshr(integers, words(32)), words((1023 + 84) << 52 | 1 << 31))
+    excess = doubles(2.0**84 + 2.0**63 + 2.0**52)
+    return builder.fadd(builder.fsub(builder.bitcast(high, doubles), excess), builder.bitcast(low, doubles))
+
+
 @intrinsic
 def convert(typing: Any, value: Any, dtype: Any) -> Any:
     """Cast each lane to `dtype`, a class such as `np.float64`. Also for scalars."""
     result = _like(value, dtype.instance_type)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if (_element(value), _element(result)) == (types.int64, types.float64) and _lacks_conversion(value):
+            return _integers_to_doubles(builder, args[0])
         cast = getattr(builder, _conversion(_element(value), _element(result)))
         return cast(args[0], context.get_value_type(result))
 
@@ -378,14 +394,3 @@ def unzip_lanes(typing: Any, vector: Any) -> Any:
         return context.make_tuple(builder, halves, parts)
 
     return halves(vector), generate
-
-
-@intrinsic
-def compress(typing: Any, vector: Any, mask: Any) -> Any:
-    """The chosen lanes, moved to the front. The others are undefined."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        rest = ir.Constant(args[0].type, ir.Undefined)
-        return call_llvm(builder, "llvm.experimental.vector.compress.{}", args[0].type, [*args, rest])
-
-    return vector(vector, mask), generate

@@ -15,9 +15,8 @@ from hornbeam.stores.accumulate import BUFFER_WORDS, Summing
 from hornbeam.stores.driver import Driver, grow_tree, measure_noise, prepare_shard
 from hornbeam.stores.histograms import SHARE, TASKS_PER_WORKER, Building, build_share, meeting_words
 from hornbeam.stores.order import TreeOrder, not_finite
-from hornbeam.stores.partition import MOST_SHARD_ROWS
 from hornbeam.stores.plan import SCRATCH_CELLS
-from hornbeam.stores.routing import ROUTING_WORDS, Routing, add_tree, divide_rows
+from hornbeam.stores.routing import Routing, add_tree, divide_rows, routing_words
 from hornbeam.stores.sampling import RowSample, RowSampling, sample_rows
 from hornbeam.stores.tiles import tiles_of
 from hornbeam.tree.categorical_splits import MANY_LEVELS
@@ -28,12 +27,18 @@ from hornbeam.tree.fixed_point import PRECISIONS, SURVEY_WORDS
 from hornbeam.tree.grower import FeatureRules, Grower
 from hornbeam.tree.state import Growth, Rules
 
-_LEAST_SHARD_ROWS = 2048
-_SCRATCH_WORDS = max(ROUTING_WORDS, 2 * SCRATCH_CELLS)  # routing and merging never run at the same time
+_LEAST_SHARD_ROWS, _CACHED_SHARD_ROWS = 2048, 65536
+_SHARD_ROWS_PER_LEAF = 32
 
 
-def _shard_starts(n_rows: int, n_workers: int) -> I64:
-    turns = max(-(-n_rows // (MOST_SHARD_ROWS * n_workers)), 1)
+def _most_shard_rows(n_rows: int, rules: Rules, n_workers: int) -> int:
+    """Every node has a run in every shard, so trees that may have very many get fewer, longer shards."""
+    most_leaves = min(rules.max_leaves or n_rows, 1 << min(rules.max_depth, 31))
+    return max(_CACHED_SHARD_ROWS, min(_SHARD_ROWS_PER_LEAF * most_leaves, n_rows // (2 * n_workers) + 1))
+
+
+def _shard_starts(n_rows: int, most_rows: int, n_workers: int) -> I64:
+    turns = max(-(-n_rows // (most_rows * n_workers)), 1)
     count = max(min(turns * n_workers, n_rows // _LEAST_SHARD_ROWS), 1)
     return np.arange(count + 1) * n_rows // count
 
@@ -59,7 +64,10 @@ class MemoryStore:
         self._grower = Grower(rules, feature_rules, tiles.plan.layout, n_outputs, team.size)
         self.growth: Growth = self._grower.growth
         timer.count_with(self.growth.ticks)
-        self._scratch = lazy_zeros(team.size * _SCRATCH_WORDS, np.int64)
+        self._shard_rows = _most_shard_rows(binned.n_rows, rules, team.size)
+        # Routing and merging never run at the same time, so they share this.
+        words = -(-max(routing_words(self._shard_rows), 2 * SCRATCH_CELLS) // 8) * 8
+        self._scratch = lazy_zeros(team.size * words, np.int64)
         self._routing = self._make_routing(binned, margins)
         self._followers: list[Routing] = []
         self._make_runs()
@@ -97,11 +105,11 @@ class MemoryStore:
         return Routing(
             growth=self.growth,
             codes=binned.codes,
-            shard_starts=_shard_starts(binned.n_rows, self.n_workers),
+            shard_starts=_shard_starts(binned.n_rows, self._shard_rows, self.n_workers),
             rows=aligned_zeros(binned.n_rows, np.uint32),
             margins=margins,
             scratch=self._scratch,
-            scratch_words=_SCRATCH_WORDS,
+            scratch_words=len(self._scratch) // self.n_workers,
         )
 
     def _make_runs(self) -> None:

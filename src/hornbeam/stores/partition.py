@@ -12,33 +12,33 @@ import numpy as np
 from hornbeam.data.binned import Codes, cells_between, code_at
 from hornbeam.runtime.compiler import inline, kernel
 from hornbeam.runtime.intrinsics import count_ones
-from hornbeam.runtime.lookups import REGISTER_BYTES, gather, look_up, pick_bytes
+from hornbeam.runtime.lookups import REGISTER_BYTES, gather, look_up, pick_bytes, store_chosen
 from hornbeam.runtime.spans import I32, I64, U32, copy, view
 from hornbeam.runtime.vectors import (
     Vector,
     bits_to_mask,
-    compress,
     convert,
     load,
     mask_to_bits,
     reinterpret,
-    store,
 )
 
-MOST_SHARD_ROWS = 65536
 VECTOR = 16
 _WINDOW_BITS = 5  # the bitmap is read through a window of 2**5 words
 _WINDOW_ROWS = 32 << _WINDOW_BITS
-_BITMAP_WORDS = (MOST_SHARD_ROWS + 2 * _WINDOW_ROWS) // 64
-PARTITION_WORDS = _BITMAP_WORDS + (MOST_SHARD_ROWS + VECTOR) // 2  # of scratch
 _BITMAP_SHARE = 3 * REGISTER_BYTES // 5  # a run of over one in this many rows pays for a bitmap
+
+
+def partition_words(shard_rows: int) -> int:
+    """The scratch needed: a bitmap that any window fits in, and room for the right side."""
+    return (shard_rows + 2 * _WINDOW_ROWS) // 64 + shard_rows // 2 + VECTOR
 
 
 @inline
 def place_vector(numbers: Vector, goes_left: Vector, left: U32, n_left: int, right: U32, n_right: int) -> int:
     """Append sixteen row numbers to the two sides, and return how many went left."""
-    store(left, n_left, compress(numbers, goes_left))
-    store(right, n_right, compress(numbers, ~goes_left))
+    store_chosen(left, n_left, numbers, goes_left)
+    store_chosen(right, n_right, numbers, ~goes_left)
     return count_ones(mask_to_bits(goes_left))
 
 
@@ -121,10 +121,11 @@ def _left_by_codes(data: Any, node: Any, sets: I64, column: Any, rows: U32, star
 @kernel
 def partition(codes: Codes, node: Any, sets: I64, rows: U32, scratch: I64) -> int:
     """Reorder some of a shard's rows, which ascend, keeping their order on each side. Count the left."""
-    bitmap, right = scratch[:_BITMAP_WORDS], view(scratch[_BITMAP_WORDS:], np.uint32)
     column = codes.columns[node.feature]
     data, is_mapped = codes.data[column.offset :], True
     start, stop = rows[0], rows[len(rows) - 1] + 1
+    n_words = (stop - start + 2 * _WINDOW_ROWS) // 64
+    bitmap, right = scratch[:n_words], view(scratch[n_words:], np.uint32)
     is_mappable = column.width == 1 and (node.set_start < 0 or column.n_codes < 128)
     if column.row_start >= 0:
         _map_sparse(codes, node, sets, start, stop, bitmap)

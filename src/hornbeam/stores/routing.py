@@ -15,11 +15,15 @@ from hornbeam.runtime.spans import F32, I32, I64, U32, part
 from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.timer import MARGINS, PARTITION
 from hornbeam.runtime.vectors import convert, where
-from hornbeam.stores.partition import PARTITION_WORDS, partition
+from hornbeam.stores.partition import partition, partition_words
 from hornbeam.tree.state import Growth, charge
 
-_STACK_WORDS = 3 * 24
-ROUTING_WORDS = _STACK_WORDS + PARTITION_WORDS  # of scratch, for each worker
+_STACK_WORDS = 3 * 32
+
+
+def routing_words(shard_rows: int) -> int:
+    """The scratch that a worker needs."""
+    return _STACK_WORDS + partition_words(shard_rows)
 
 
 class Routing(Struct):

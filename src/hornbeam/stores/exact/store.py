@@ -5,8 +5,9 @@ import time
 import numpy as np
 
 from hornbeam.data.binned import first_at_least
-from hornbeam.data.table import DenseTable, Table
+from hornbeam.data.table import Table
 from hornbeam.model.tree import Tree
+from hornbeam.predict.rows import Rows, rows_of
 from hornbeam.runtime.compiler import inline, task
 from hornbeam.runtime.intrinsics import atomic_add, read_clock
 from hornbeam.runtime.spans import F32, I32, I64, clear, lazy_zeros, part
@@ -37,13 +38,7 @@ class _Moving(Struct):
     survey: I64
     is_finite: bool = True
     node_searches: I32 = EMPTY
-    # The table: dense values with their steps, or compressed rows.
-    values: F32
-    row_step: int = 0
-    column_step: int = 0
-    row_starts: I64 = EMPTY
-    columns: I32 = EMPTY
-    absent: F32 = EMPTY
+    table: Rows
 
 
 @task
@@ -89,14 +84,14 @@ def _choose(job: _Moving, index: int, worker: int) -> None:
 
 
 @inline
-def _value_at(job: _Moving, row: int, feature: int) -> float:
-    if len(job.row_starts) == 0:
-        return job.values[row * job.row_step + feature * job.column_step]
-    start = job.row_starts[row]
-    columns = job.columns[start : job.row_starts[row + 1]]
+def _value_at(table: Rows, row: int, feature: int) -> float:
+    if len(table.row_starts) == 0:
+        return table.values[row * table.row_stride + feature * table.column_stride]
+    start = table.row_starts[row]
+    columns = table.columns[start : table.row_starts[row + 1]]
     position = first_at_least(columns, feature)
     is_stored = position < len(columns) and columns[position] == feature
-    return job.values[start + position] if is_stored else job.absent[feature]
+    return table.values[start + position] if is_stored else table.absent[feature]
 
 
 @task
@@ -108,7 +103,7 @@ def _move_rows(job: _Moving, index: int, worker: int) -> None:
             continue
         node = growth.nodes[row.node]
         if node.is_partitioned:
-            value = _value_at(job, number, node.feature)
+            value = _value_at(job.table, number, node.feature)
             row.node = node.left + ((value >= node.threshold) | ((value != value) & (node.default_left == 0)))
         row.search = job.node_searches[row.node]
     charge(growth, worker, PARTITION, since)
@@ -158,16 +153,8 @@ class SortedStore:
             default_direction=DIRECTIONS[default_direction],
             progress=lazy_zeros(team.size * 4 * len(growth.requests), PROGRESS),
         )
-        values = table.values.ravel(order="K")
-        self._job = job = _Moving(
-            scanning=scanning, sample=RowSample(), survey=np.zeros(SURVEY_WORDS, np.int64), values=values
-        )
-        if isinstance(table, DenseTable):
-            job.row_step, job.column_step = (
-                (table.n_columns, 1) if table.values.flags.c_contiguous else (1, table.n_rows)
-            )
-        else:
-            job.row_starts, job.columns, job.absent = table.row_starts, table.columns, table.absent
+        survey = np.zeros(SURVEY_WORDS, np.int64)
+        self._job = _Moving(scanning=scanning, sample=RowSample(), survey=survey, table=rows_of(table))
 
     def grow(self, order: TreeOrder, team: Team) -> Tree:
         job, grower, started = self._job, self._grower, time.perf_counter()
