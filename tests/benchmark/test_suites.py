@@ -41,9 +41,10 @@ def benchmark(folder, *options):
         (["-s", "grid", "-l", "hornbeam"], ["sparse", "categories", "geometric mean"]),
         (["-s", "mechanisms", "-w", "tall"], ["double / single", "subsample=0.5"]),
         (["-s", "memory", "-w", "tall", "-l", "hornbeam"], ["memory"]),
+        (["-s", "scaling"], ["20,000", "over one thread"]),
         (["-s", "contention", "-l", "hornbeam"], ["crowded"]),
     ],
-    ids=["training", "families", "grid", "mechanisms", "memory", "contention"],
+    ids=["training", "families", "grid", "mechanisms", "memory", "scaling", "contention"],
 )
 def test_suite_runs(options, expected, folder):
     result = benchmark(folder, *options)

@@ -78,6 +78,30 @@ def run_memory(settings: Settings) -> None:
             )
 
 
+def run_scaling(settings: Settings) -> None:
+    """Hornbeam alone, on 28 columns at depth 8."""
+    title = "Cost per row as rows grow. Target: within 1.3x"
+    report = Report(title, ["rows", "time a row and round", "bytes a row", "over one thread"])
+    for n_rows in (settings.scaled(1_000_000, 2000), settings.scaled(10_000_000, 20_000)):
+        rows, rounds = synthetic(n_rows, 28), settings.scaled(20, 2)
+        fits = {
+            str(threads): functools.partial(_fit, "hornbeam", rows, threads, rounds, depth=8)
+            for threads in (1, settings.threads)
+        }
+        fits[str(settings.threads)]()
+        seconds = {threads: timing.seconds for threads, timing in race(fits, settings).items()}
+        own = seconds[str(settings.threads)]
+        peak = (
+            _in_new_process("hornbeam", (n_rows, 28), settings.threads) if sys.platform == "linux" else np.nan
+        )
+        cells = (
+            f"{own / n_rows / rounds * 1e9:.1f} ns",
+            f"{peak / n_rows:.0f}",
+            format_ratio(seconds["1"] / own),
+        )
+        report.add(f"{n_rows:,}", *cells)
+
+
 @contextlib.contextmanager
 def _busy_processes(count: int) -> Iterator[None]:
     # Each stops by itself if this process is killed.

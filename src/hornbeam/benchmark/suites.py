@@ -23,6 +23,7 @@ SUITES = {
     "families": Suite(training.run_families, [each.name for each in workloads.FAMILIES]),
     "mechanisms": Suite(mechanisms.run_mechanisms, mechanisms.TABLES),
     "memory": Suite(processes.run_memory, processes.MEMORY_SHAPES),
+    "scaling": Suite(processes.run_scaling, ()),
     "contention": Suite(processes.run_contention, ()),
     "start-up": Suite(processes.run_start_up, ()),
     "prediction": Suite(prediction.run, prediction.WORKLOADS),

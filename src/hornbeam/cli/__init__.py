@@ -42,7 +42,8 @@ def benchmark(
         typer.Option(
             "--suite",
             "-s",
-            help="training, grid, families, mechanisms, memory, contention, start-up, prediction or all",
+            help="training (default), grid, families, prediction, mechanisms, memory, scaling, contention, "
+            "start-up or all",
         ),
     ] = None,
     workload: Annotated[list[str] | None, typer.Option("--workload", "-w", help="Only these.")] = None,

@@ -1,4 +1,4 @@
-"""Look-ups and compression across the lanes of a vector, by register permutes where the processor has them."""
+"""Look-ups and compression across a vector's lanes, by register permutes where the processor has them."""
 
 from typing import Any
 
