@@ -34,11 +34,12 @@ from hornbeam.runtime.vectors import (
 )
 from hornbeam.tree.gain import leaf_weight
 from hornbeam.tree.layout import LANES
-from hornbeam.tree.scoring import NO_SCORE, beats, load_cells, node_weight, score_splits
+from hornbeam.tree.scoring import NO_SCORE, beats, load_cells, node_cover, node_weight, score_splits
 from hornbeam.tree.state import Growth, histogram_of, lanes_of, penalty_of, searched_node, sums_of
 
 MANY_LEVELS = 64
-_SIGNIFICANCE = 2.0  # standard deviations by which the levels' spread must exceed that of noise
+_MOST_SMOOTHING_ROWS = 200.0  # of average Hessian
+_SIGNIFICANCE = 3.0  # standard deviations by which the levels' spread must exceed that of noise
 # The Hessian that a level needs to be listed, as shares of the smoothing and of `min_child_weight`.
 _LEAST_SUPPORT, _LEAST_WEIGHT = 0.1, 0.25
 
@@ -73,7 +74,7 @@ def _believed_cell(
 
 @kernel
 def _estimate_smoothing(growth: Growth, node: int, feature: Any) -> float:
-    """By the method of moments. It is infinite if noise could explain the differences between levels."""
+    """By the method of moments, with a cap: among many rare levels, a few frequent ones may still matter."""
     spread, n_terms, cover, totals = splat(0.0, LANES), 0, 0.0, sums_of(growth, node)
     for output in range(growth.n_outputs):
         cells, units = histogram_of(growth, node, output), growth.units[output]
@@ -87,7 +88,8 @@ def _estimate_smoothing(growth: Growth, node: int, feature: Any) -> float:
         cover += totals[2 * output + 1] * units.h
     n_free = maximum(n_terms - growth.n_outputs, 1)
     excess = sum_lanes(spread) - n_free - _SIGNIFICANCE * sqrt(2.0 * n_free)
-    return cover / excess if excess > 0 else np.inf
+    most = _MOST_SMOOTHING_ROWS * abs(node_cover(growth, 0)) / (growth.n_outputs * growth.nodes[0].n_rows)
+    return minimum(cover / excess, most) if excess > 0 else most
 
 
 @kernel
@@ -198,8 +200,6 @@ def _search_feature(growth: Growth, node: int, index: int, number: int, scratch:
     n_tries = n_levels if each_alone else minimum(n_levels, rules.max_cat_threshold) - 1
     if n_levels > MANY_LEVELS and not each_alone:
         smoothing = _estimate_smoothing(growth, node, feature)
-        if smoothing == np.inf:
-            return
         least_cover = maximum(_LEAST_SUPPORT * smoothing, _LEAST_WEIGHT * rules.min_child_weight)
         keys = keys[: _supported_levels(growth, node, feature, least_cover, keys)]
         n_tries = minimum(n_tries, len(keys))
