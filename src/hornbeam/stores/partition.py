@@ -11,7 +11,7 @@ import numpy as np
 
 from hornbeam.data.binned import Codes, cells_between, code_at
 from hornbeam.runtime.compiler import inline, kernel
-from hornbeam.runtime.intrinsics import count_ones
+from hornbeam.runtime.intrinsics import bit_length, count_ones
 from hornbeam.runtime.lookups import REGISTER_BYTES, gather, look_up, pick_bytes, store_chosen
 from hornbeam.runtime.spans import I32, I64, U32, copy, view
 from hornbeam.runtime.vectors import (
@@ -22,6 +22,7 @@ from hornbeam.runtime.vectors import (
     mask_to_bits,
     reinterpret,
 )
+from hornbeam.tree.state import SET_PADDING
 
 VECTOR = 16
 _WINDOW_BITS = 5  # the bitmap is read through a window of 2**5 words
@@ -107,11 +108,19 @@ def _left_by_bitmap(bitmap: I32, first_row: int, rows: U32, start: int) -> Vecto
 
 @inline
 def _left_by_codes(data: Any, node: Any, sets: I64, column: Any, rows: U32, start: int) -> Vector:
-    if node.set_start < 0 and column.width <= 2:
-        first, count = _left_codes(node, column)
+    if column.width <= 2 and (node.set_start < 0 or column.n_codes < 64 * SET_PADDING):
         if column.width == 1:
-            return convert(gather(data, rows, start, VECTOR), np.uint32) - first < count
-        return convert(gather(view(data, np.uint16), rows, start, VECTOR), np.uint32) - first < count
+            codes = convert(gather(data, rows, start, VECTOR), np.uint32)
+        else:
+            codes = convert(gather(view(data, np.uint16), rows, start, VECTOR), np.uint32)
+        if node.set_start < 0:
+            first, count = _left_codes(node, column)
+            return codes - first < count
+        positions = reinterpret(codes, np.int32) + (1 - column.has_missing)
+        words = look_up(
+            view(sets, np.int32), 2 * node.set_start, bit_length(column.n_codes >> 5), positions >> 5
+        )
+        return words >> (positions & 31) & 1 == 0
     bits = 0
     for lane in range(VECTOR):
         bits |= _goes_right(node, sets, column, code_at(data, column.width, rows[start + lane])) << lane

@@ -15,7 +15,7 @@ from hornbeam.tree import categorical_splits, features
 from hornbeam.tree.features import FeatureChoice
 from hornbeam.tree.layout import LANES, HistogramLayout
 from hornbeam.tree.numeric_splits import search_general, search_plain
-from hornbeam.tree.state import CANDIDATE, GROWING_NODE, REQUEST, UNITS, Growth, Rules
+from hornbeam.tree.state import CANDIDATE, GROWING_NODE, REQUEST, SET_PADDING, UNITS, Growth, Rules
 from hornbeam.tree.steps import bound_children
 
 POOL_BYTES = 128 << 20
@@ -143,7 +143,7 @@ class Grower:
             growth.numbered = _enlarged(growth.numbered, n_nodes, np.int32)
             growth.finished = np.zeros(n_nodes, NODE)
             growth.outputs = np.zeros(n_nodes * growth.n_outputs, np.float32)
-        n_words = growth.sets_used + searches * growth.set_words
+        n_words = growth.sets_used + searches * growth.set_words + SET_PADDING
         if growth.sets is EMPTY or n_words > len(growth.sets):
             growth.sets = _enlarged(growth.sets, 2 * n_words, np.int64)
             growth.categories = lazy_zeros(64 * len(growth.sets), np.int32)

@@ -65,6 +65,7 @@ UNITS = np.dtype(
         ),  # squared gradient per unit of Hessian; measured only for many-level categories
     ]
 )
+SET_PADDING = 128  # words past the last category set, so that any set can be read as a table of this size
 
 
 class Rules(Struct):

@@ -25,7 +25,7 @@ from hornbeam.tree.scoring import (
     pooled_weight,
     real_sums,
 )
-from hornbeam.tree.state import Growth, penalty_of, searched_node, sums_of
+from hornbeam.tree.state import SET_PADDING, Growth, penalty_of, searched_node, sums_of
 
 _ROUNDING_NOISE = 2.0**-49  # a gain this far below its score is an artefact of the subtraction
 
@@ -140,7 +140,7 @@ def has_room_for_batch(growth: Growth) -> bool:
     """Whether the arrays hold what `choose_batch` may add: at most two nodes and a set for each search."""
     searches = 2 * growth.n_requests
     enough_nodes = 1 + 2 * (growth.n_splits_found + searches) <= len(growth.nodes)
-    return enough_nodes and growth.sets_used + searches * growth.set_words <= len(growth.sets)
+    return enough_nodes and growth.sets_used + searches * growth.set_words + SET_PADDING <= len(growth.sets)
 
 
 @kernel
