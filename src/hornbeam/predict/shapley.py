@@ -30,6 +30,8 @@ from hornbeam.predict.splits import (
     side_taken,
 )
 from hornbeam.runtime.compiler import inline, kernel, task
+from hornbeam.runtime.intrinsics import bit_length
+from hornbeam.runtime.lookups import look_up
 from hornbeam.runtime.spans import F32, I32, I64, U16, clear, view
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.vectors import Vector, bits_to_mask, load, mask_to_bits, minimum, splat, store, where
@@ -86,6 +88,13 @@ def _going_right(splits: Splits, split: int, keys: I32, width: int, row: int) ->
     slot, threshold = splits.steps[WORDS * split + SLOT], splits.steps[WORDS * split + THRESHOLD]
     if slot >= 0:
         return mask_to_bits(load(keys, slot * width + row, LANES) >= threshold)
+    size = splits.sets[threshold]
+    if size > 0:
+        codes = load(keys, ~slot * width + row, LANES)
+        words = look_up(
+            splits.sets, threshold + 1, bit_length((size - 1) >> 5), minimum(codes, size - 1) >> 5
+        )
+        return mask_to_bits((words >> (codes & 31) & 1 != 0) & (codes < size))
     bits = 0
     for lane in range(LANES):
         bits |= is_in_set(splits.sets, threshold, keys[~slot * width + row + lane]) << lane

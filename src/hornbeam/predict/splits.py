@@ -220,7 +220,7 @@ def _encode_sets(flat: FlatTrees, nodes: Any, trees: Any) -> tuple[I32, Any]:
     has_bits = pages <= MAX_PAGES
     starts = starts_of(1 + np.where(has_bits, pages * PAGE_WORDS, counts))
     bodies, as_bit = starts[owners] + 1, has_bits[owners]
-    bits = np.zeros(32 * starts[-1], bool)
+    bits = np.zeros(32 * starts[-1] + MAX_PAGES * PAGE_BITS, bool)  # a look-up may read past the last set
     bits[(32 * bodies + keys)[as_bit & (keys >= 0)]] = True
     sets = np.packbits(bits, bitorder="little").view(np.int32)
     sets[(bodies + ranks)[~as_bit]] = keys[~as_bit]
