@@ -35,7 +35,8 @@ def _gain_floor(targets: Targets, mean_weight: float) -> float:
     if targets.labels is not None:
         spreads = targets.labels.max(axis=1).astype(np.float64) - targets.labels.min(axis=1)
         spread = spreads[spreads > 0].min(initial=1.0)
-    return _GAIN_FLOOR * spread**2 * min(mean_weight, 1.0)
+    # A range is many typical deviations wide. The extra factor allows for that, and fades out towards 1.
+    return _GAIN_FLOOR * spread**2 * max(spread, 1 / 256) * min(mean_weight, 1.0)
 
 
 def make_rules(params: Params, objective: Objective, dataset: Dataset) -> Rules:
