@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hornbeam.boosting.margins import add_margins
 from hornbeam.boosting.revising import prune
 from hornbeam.data.binned import BinnedTable
 from hornbeam.data.binning import bin_table
@@ -84,11 +85,10 @@ class _OnRawValues(Method):
         if not self._followers:
             return
         with self.setting.timer.stage(MARGINS):
-            forest = Forest().appended([(tree, order.first_output)], order.weight)
+            forest = Forest().appended([(tree, order.first_output)])
             predictor = Predictor(forest, self._table.n_columns, len(self.setting.margins))
             for dataset, margins in self._followers:
-                for start, table in dataset.blocks():
-                    predictor.add_margins(table, margins.T[start : start + table.n_rows], team)
+                add_margins(predictor, dataset, margins.T, team)
 
 
 class Approx(_OnRawValues):

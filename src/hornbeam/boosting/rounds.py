@@ -19,12 +19,14 @@ from hornbeam.runtime.team import Team
 from hornbeam.runtime.timer import GRADIENTS, StageTimer
 from hornbeam.stores.order import TreeOrder
 
-_METHODS: dict[str, type[Method]] = {"auto": Hist, "hist": Hist, "approx": Approx, "exact": Exact}
-_FREE_TO_CHANGE = {"learning_rate", "subsample", "sampling_method", "seed", "verbosity", "eval_metric"}
+_METHODS: dict[str, type[Method]] = {"hist": Hist, "approx": Approx, "exact": Exact}
 
 
 class TreeBooster:
-    """Grows rounds on a dataset, keeping `margins` (outputs by rows) and every follower's up to date."""
+    """Grows rounds on a dataset, keeping `margins` (outputs by rows) and every follower's up to date.
+
+    Its scratch is sized for `team`, which every later call must pass.
+    """
 
     def __init__(
         self, params: Params, objective: Objective, dataset: Dataset, margins: F32, team: Team
@@ -36,42 +38,20 @@ class TreeBooster:
             )
         self.timer = StageTimer()
         self._params, self._objective, self._dataset, self._margins = params, objective, dataset, margins
-        self._followers: list[tuple[Dataset, F32]] = []
         self._step: GradientStep | None = None
-        self._method: Method | None = None
-        self._n_workers = team.size
-        self._current_method(team)
+        rules, feature_rules = make_rules(params, objective, dataset), make_feature_rules(params, dataset)
+        tree_outputs = len(margins) if params.multi_strategy == "multi_output_tree" else 1
+        setting = Setting(params, dataset, margins, rules, feature_rules, tree_outputs, self.timer)
+        self._method = _METHODS[params.tree_method](setting, team)
         self._gradients = aligned_zeros(2 * margins.size, np.float32).reshape(*margins.shape, 2)
-
-    def _current_method(self, team: Team) -> Method:
-        if self._method is None or self._n_workers != team.size:
-            params, dataset, self._n_workers = self._params, self._dataset, team.size
-            rules, feature_rules = (
-                make_rules(params, self._objective, dataset),
-                make_feature_rules(params, dataset),
-            )
-            tree_outputs = len(self._margins) if params.multi_strategy == "multi_output_tree" else 1
-            setting = Setting(params, dataset, self._margins, rules, feature_rules, tree_outputs, self.timer)
-            self._method = None  # frees the old one's memory first
-            method = _METHODS[params.tree_method](setting, team)
-            for follower in self._followers:
-                method.follow(*follower, team)
-            self._method = method
-        return self._method
 
     def follow(self, dataset: Dataset, margins: F32, team: Team) -> None:
         """Add later trees to the margins of other rows, which must conform to the model's schema."""
-        self._current_method(team).follow(dataset, margins, team)
-        self._followers.append((dataset, margins))
+        self._method.follow(dataset, margins, team)
 
-    def retune(self, params: Params) -> None:
-        """Take changed parameters, other than the objective's."""
-        old, self._params = self._params, params
-        names = (old.given | params.given) - _FREE_TO_CHANGE
-        if any(getattr(old, name) != getattr(params, name) for name in names):
-            self._method = None
-        elif self._method is not None:
-            self._method.setting.rules.learning_rate = rate_of(params)
+    def set_learning_rate(self, params: Params) -> None:
+        """Any other change of parameters needs a new booster."""
+        self._method.setting.rules.learning_rate = rate_of(params)
 
     def _compute_gradients(self, round_index: int, team: Team) -> F32:
         started = time.perf_counter()
@@ -81,11 +61,9 @@ class TreeBooster:
         self.timer.direct[GRADIENTS] += time.perf_counter() - started
         return self._gradients
 
-    def boost(
-        self, round_index: int, team: Team, gradients: F32 | None = None, weight: float = 1.0
-    ) -> list[tuple[Tree, int]]:
-        """The round's trees and their outputs. Their leaves times `weight` are added to all margins."""
-        method, params = self._current_method(team), self._params
+    def boost(self, round_index: int, team: Team, gradients: F32 | None = None) -> list[tuple[Tree, int]]:
+        """The round's trees and their outputs. Their leaves are added to all margins."""
+        method, params = self._method, self._params
         if gradients is None:
             gradients = self._compute_gradients(round_index, team)
         elif gradients.shape != self._gradients.shape:
@@ -100,6 +78,6 @@ class TreeBooster:
                 own, start = reweighted(gradients[output : output + width], chances), 0
             for copy in range(params.num_parallel_tree):
                 name = (params.seed, round_index, output, copy)
-                order = TreeOrder(own, start, output, name, params.subsample, chances, weight)
+                order = TreeOrder(own, start, output, name, params.subsample, chances)
                 trees.append((method.grow(order, team), output))
         return trees

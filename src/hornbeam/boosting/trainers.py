@@ -99,7 +99,7 @@ class Growing(Trainer):
 
     def set_learning_rate(self, params: Params) -> None:
         self._engine_params = replaced(self._engine_params, learning_rate=params.learning_rate)
-        self.engine.retune(self._engine_params)
+        self.engine.set_learning_rate(self._engine_params)
         self.params, self._side_engine = params, None
 
     def score(self, snapshot: Snapshot) -> None:

@@ -136,7 +136,7 @@ class MemoryStore:
         job.sample_address = sample_rows.address if order.share < 1 else 0
         self._grower.name_tree(order.name)
         for routing in (self._routing, *self._followers):
-            routing.first_output, routing.tree_weight = order.first_output, order.weight
+            routing.first_output = order.first_output
 
         job.state = driver.NEW
         team.lead(grow_tree, job)

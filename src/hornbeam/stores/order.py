@@ -13,7 +13,6 @@ class TreeOrder(NamedTuple):
     name: tuple[int, ...]  # keys its random draws
     share: float  # of the rows to sample
     chances: F32 | None  # each row's own, in place of `share`
-    weight: float  # on its leaves, as they are added to margins
 
 
 def not_finite() -> XGBoostError:

@@ -6,15 +6,13 @@ every node's rows are one run, with the rows that the tree did not sample after 
 
 from typing import Any
 
-import numpy as np
-
 from hornbeam.data.binned import Codes
 from hornbeam.runtime.compiler import inline, kernel, task
 from hornbeam.runtime.intrinsics import read_clock
 from hornbeam.runtime.spans import F32, I32, I64, U32, part
 from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.timer import MARGINS, PARTITION
-from hornbeam.runtime.vectors import convert, where
+from hornbeam.runtime.vectors import where
 from hornbeam.stores.partition import partition, partition_words
 from hornbeam.tree.state import Growth, charge
 
@@ -34,7 +32,6 @@ class Routing(Struct):
     runs: I32 = EMPTY  # shards by nodes by (start, stop) within the shard; empty if no rows are sampled
     margins: F32 = EMPTY  # outputs by rows
     first_output: int = 0
-    tree_weight: float = 1.0
     scratch: I64
     scratch_words: int
 
@@ -74,7 +71,7 @@ def _add_leaf(routing: Routing, number: int, rows: U32) -> None:
     growth = routing.growth
     for output in range(growth.n_outputs):
         margins = part(routing.margins, routing.first_output + output, routing.codes.n_rows)
-        value = growth.outputs[number * growth.n_outputs + output] * convert(routing.tree_weight, np.float32)
+        value = growth.outputs[number * growth.n_outputs + output]
         for i in range(len(rows)):
             margins[rows[i]] += value
 
