@@ -11,6 +11,8 @@ from hornbeam.training import cv, train
 
 if TYPE_CHECKING:
     from hornbeam import interpret
+    from hornbeam.auto import AutoClassifier, AutoRegressor
+    from hornbeam.loading import load_estimator
     from hornbeam.plotting import plot_importance, plot_tree, to_graphviz
     from hornbeam.sklearn import (
         XGBClassifier,
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "AutoClassifier",
+    "AutoRegressor",
     "Booster",
     "DMatrix",
     "DataIter",
@@ -44,6 +48,7 @@ __all__ = [
     "get_config",
     "install_as_xgboost",
     "interpret",
+    "load_estimator",
     "objective",
     "plot_importance",
     "plot_tree",
@@ -55,7 +60,9 @@ __all__ = [
 
 # Imported at first use: scikit-learn alone takes longer to import than all the rest.
 _LAZY_MODULES = {
+    "auto": ("AutoClassifier", "AutoRegressor"),
     "interpret": (),
+    "loading": ("load_estimator",),
     "plotting": ("plot_importance", "plot_tree", "to_graphviz"),
     "sklearn": tuple(name for name in __all__ if name.startswith("XGB")),
 }

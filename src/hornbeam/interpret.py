@@ -29,6 +29,10 @@ def shap_values(
     takes its value from each of those rows in turn. An estimator supplies its own `missing` and, after early
     stopping, its best rounds.
     """
+    if hasattr(model, "shap_values"):  # an Auto estimator, whose trees also read derived features
+        if iteration_range is not None or missing is not None or not validate_features:
+            raise ValueError(f"An {type(model).__name__} is explained by `X` and `X_background` alone.")
+        return model.shap_values(X, X_background)
     booster = model.get_booster() if hasattr(model, "get_booster") else model
     if not isinstance(booster, Booster):
         raise TypeError(

@@ -1,0 +1,27 @@
+"""Opening a model file without knowing which estimator saved it."""
+
+import os
+
+from hornbeam.auto import AutoClassifier, AutoRegressor
+from hornbeam.auto.estimators import AutoEstimator
+from hornbeam.booster import Booster
+from hornbeam.estimators import saving
+from hornbeam.sklearn import XGBClassifier, XGBModel, XGBRanker, XGBRegressor
+
+_PLAIN = {"classifier": XGBClassifier, "ranker": XGBRanker}
+_AUTOMATIC = {each._saved_type: each for each in (AutoClassifier, AutoRegressor)}
+_TYPE_BY_OBJECTIVE = {"binary": "classifier", "multi": "classifier", "rank": "ranker"}
+
+
+def load_estimator(fname: str | os.PathLike[str] | bytearray) -> AutoEstimator | XGBModel:
+    """The fitted estimator in a model file. A booster's file gives the one that suits its objective."""
+    booster = Booster(model_file=fname)
+    saved_type, _ = saving.read_description(booster.attr(saving.ATTRIBUTE))
+    if saved_type in _AUTOMATIC:
+        automatic = _AUTOMATIC[saved_type]()
+        automatic._adopt(booster)
+        return automatic
+    saved_type = saved_type or _TYPE_BY_OBJECTIVE.get(booster._model.objective.partition(":")[0], "")
+    plain = _PLAIN.get(saved_type, XGBRegressor)()
+    plain.load_model(fname)
+    return plain
