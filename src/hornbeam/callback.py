@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from hornbeam.errors import XGBoostError
 from hornbeam.files import write_atomically
 from hornbeam.history import CustomMetric, EvalsLog, History, Score, is_maximised, prefers_higher
+from hornbeam.pacing import Deadline, ProgressLine
 from hornbeam.signatures import keywords_by_position
 
 __all__ = [
@@ -16,6 +17,8 @@ __all__ = [
     "EarlyStopping",
     "EvaluationMonitor",
     "LearningRateScheduler",
+    "ProgressBar",
+    "TimeLimit",
     "TrainingCallback",
     "TrainingCheckPoint",
 ]
@@ -171,7 +174,9 @@ class EarlyStopping(TrainingCallback):
 
     def before_training(self, model: Any) -> Any:
         if self.save_best and hasattr(model, "cvfolds"):
-            raise ValueError("`save_best` is not applicable to the `cv` function, which returns no model.")
+            raise ValueError(
+                "`save_best` is not applicable to the `cv` function, whose early stopping cuts every fold."
+            )
         self._start(model.num_boosted_rounds())
         return model
 
@@ -191,7 +196,7 @@ class EarlyStopping(TrainingCallback):
     def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
         data, metric, sign = self._watched = self._watched or self._choose(evals_log)
         score = evals_log[data][metric][-1]
-        value = score[0] if isinstance(score, tuple) else score
+        value = _mean(score)
         if math.isnan(value):
             raise XGBoostError(
                 f"Early stopping cannot compare rounds: {data}-{metric} is NaN in round {epoch}."
@@ -216,6 +221,80 @@ class EarlyStopping(TrainingCallback):
         return best
 
 
+class TimeLimit(TrainingCallback):
+    """Start no round once `seconds` have passed since training began. The first round always runs."""
+
+    def __init__(self, seconds: float | Deadline) -> None:
+        self.seconds = seconds
+        self._deadline = self._start()  # a bad limit is refused here
+
+    def _start(self) -> Deadline:
+        return self.seconds if isinstance(self.seconds, Deadline) else Deadline(self.seconds)
+
+    def before_training(self, model: Any) -> Any:
+        self._deadline = self._start()
+        return model
+
+    def before_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
+        return epoch > 0 and not self._deadline.remaining
+
+
+class ProgressBar(TrainingCallback):
+    """Show the round out of `rounds`, the latest score and the time left, on a terminal or in a notebook.
+
+    List it first: it makes room for what later callbacks print, unless `makes_room` is off. Without
+    validation sets it shows the metric of `training`, if given. `close` takes the bar away after an error.
+    """
+
+    def __init__(
+        self, rounds: int, deadline: Deadline | None = None, training: Any = None, makes_room: bool = True
+    ) -> None:
+        self.rounds, self._deadline, self._training, self._makes_room = rounds, deadline, training, makes_room
+        self._line = ProgressLine(enabled=False)
+
+    def close(self) -> None:
+        self._line.close()
+
+    def before_training(self, model: Any) -> Any:
+        self._line = ProgressLine(deadline=self._deadline)
+        return model
+
+    def before_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
+        if epoch == 1:
+            self._line.note(1 / self.rounds)  # the first round also prepares the data
+        if epoch and self._line.is_due:
+            self._line.update(epoch / self.rounds, f"{epoch}/{self.rounds}{self._score(model, evals_log)}")
+        elif self._makes_room:
+            self._line.restore()
+        return False
+
+    def _score(self, model: Any, evals_log: EvalsLog) -> str:
+        scores = _latest_scores(evals_log)
+        if not scores and self._training is not None:
+            try:
+                scores = model._scores([(self._training, "train")])
+            except XGBoostError:  # some objectives take labels that their metric refuses
+                self._training = None
+        return "".join(f"  {data}-{name} {_mean(score):.5g}" for data, name, score in scores[-1:])
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
+        if self._makes_room:
+            self._line.hide()
+        return False
+
+    def after_training(self, model: Any) -> Any:
+        self.close()
+        return model
+
+
+def _latest_scores(evals_log: EvalsLog) -> list[Score]:
+    return [(data, name, log[-1]) for data, logs in evals_log.items() for name, log in logs.items()]
+
+
+def _mean(score: Any) -> float:
+    return score[0] if isinstance(score, tuple) else score
+
+
 def _print_line(message: str) -> None:
     print(message.strip(), flush=True)
 
@@ -237,8 +316,7 @@ class EvaluationMonitor(TrainingCallback):
 
     def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
         if evals_log and self.printer_rank == 0:
-            latest = [(data, name, log[-1]) for data, logs in evals_log.items() for name, log in logs.items()]
-            self._unlogged = epoch, latest
+            self._unlogged = epoch, _latest_scores(evals_log)
             if epoch % self.period == 0:
                 self._flush()
         return False

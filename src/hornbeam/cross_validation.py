@@ -2,11 +2,12 @@
 
 import importlib.util
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hornbeam.booster import Booster
+from hornbeam.boosting import outputs
 from hornbeam.callback import CallbackContainer, TrainingCallback
 from hornbeam.config import config_context
 from hornbeam.errors import XGBoostError
@@ -15,13 +16,24 @@ from hornbeam.loop import run_rounds, with_standard_callbacks
 from hornbeam.matrix import DMatrix, QuantileDMatrix
 from hornbeam.objective import CustomObjective
 from hornbeam.params import RawParams
+from hornbeam.runtime.spans import F32
 from hornbeam.signatures import keywords_by_position
 
 Preprocessor = Callable[[DMatrix, DMatrix, Any], tuple[DMatrix, DMatrix, Any]]
 
 
+class CVResult(NamedTuple):
+    """What `cv` returns with `return_models`."""
+
+    scores: Any
+    models: list[Booster]
+    predictions: F32  # for each row, from the model that did not train on it
+
+
 class CVPack:
     """One fold: its two matrices and its booster, `bst`, whose methods it passes on."""
+
+    test_rows: Any  # where `mknfold` found the rows of `dtest`
 
     def __init__(self, dtrain: DMatrix, dtest: DMatrix, param: RawParams | None) -> None:
         self.dtrain, self.dtest = dtrain, dtest
@@ -104,13 +116,18 @@ def _even_parts(count: int, nfold: int, seed: int, shuffle: bool) -> list[tuple[
     return [(np.concatenate(parts[:fold] + parts[fold + 1 :]), parts[fold]) for fold in range(nfold)]
 
 
-def _take_queries(matrix: DMatrix, queries: Any) -> DMatrix:
+def _rows_of_queries(matrix: DMatrix, queries: Any) -> Any:
     targets = matrix._dataset.targets
     starts = targets.query_starts
     assert starts is not None
     rows = np.concatenate([np.arange(starts[query], starts[query + 1]) for query in queries])
-    part = matrix.slice(rows if targets.query_rows is None else targets.query_rows[rows], allow_groups=True)
-    part.set_group(np.diff(starts)[queries])
+    return rows if targets.query_rows is None else targets.query_rows[rows]
+
+
+def take_queries(matrix: DMatrix, queries: Any) -> DMatrix:
+    targets = matrix._dataset.targets
+    part = matrix.slice(_rows_of_queries(matrix, queries), allow_groups=True)
+    part.set_group(matrix.get_group()[queries])
     if targets.weights is not None:
         part.set_weight(targets.weights[queries])
     return part
@@ -118,12 +135,16 @@ def _take_queries(matrix: DMatrix, queries: Any) -> DMatrix:
 
 def _split(
     matrix: DMatrix, nfold: int, seed: int, stratified: bool, folds: Any, shuffle: bool
-) -> list[tuple[DMatrix, DMatrix]]:
+) -> list[tuple[DMatrix, DMatrix, Any]]:
+    """Each fold's training matrix, test matrix and test row numbers."""
     query_starts = matrix._dataset.targets.query_starts
     if folds is None and not stratified:
         if query_starts is not None:
             parts = _even_parts(len(query_starts) - 1, nfold, seed, shuffle)
-            return [(_take_queries(matrix, kept), _take_queries(matrix, held)) for kept, held in parts]
+            return [
+                (take_queries(matrix, kept), take_queries(matrix, held), _rows_of_queries(matrix, held))
+                for kept, held in parts
+            ]
         folds = _even_parts(matrix.num_row(), nfold, seed, shuffle)
     elif folds is None:
         from sklearn.model_selection import StratifiedKFold
@@ -139,7 +160,7 @@ def _split(
         raise XGBoostError(
             "folds must be a scikit-learn splitter, or pairs of training and test row numbers."
         )
-    return [(matrix.slice(kept), matrix.slice(held)) for kept, held in pairs]
+    return [(matrix.slice(kept), matrix.slice(held), held) for kept, held in pairs]
 
 
 def mknfold(
@@ -156,12 +177,25 @@ def mknfold(
 ) -> list[CVPack]:
     """A `CVPack` for each fold. `evals` are metric names to add to `param`."""
     packs = []
-    for dtrain, dtest in _split(dall, nfold, seed, bool(stratified), folds, shuffle):
+    for dtrain, dtest, test_rows in _split(dall, nfold, seed, bool(stratified), folds, shuffle):
         own: Any = dict(param)
         if fpreproc is not None:
             dtrain, dtest, own = fpreproc(dtrain, dtest, own)
         packs.append(CVPack(dtrain, dtest, [*own.items(), ("eval_metric", tuple(evals))]))
+        packs[-1].test_rows = np.asarray(test_rows, np.int64)
     return packs
+
+
+def _out_of_fold(packs: list[CVPack], models: list[Booster], n_rows: int) -> F32:
+    """A row in several test folds gets the mean of its margins, and a row in none gets NaN."""
+    snapshot = models[0]._snapshot
+    totals, counts = np.zeros((n_rows, snapshot.model.n_outputs)), np.zeros((n_rows, 1))
+    for pack, model in zip(packs, models, strict=True):
+        np.add.at(totals, pack.test_rows, model.predict(pack.dtest, output_margin=True, strict_shape=True))
+        np.add.at(counts, pack.test_rows, 1)
+    predictions = outputs.values(snapshot, (totals / counts.clip(1)).astype(np.float32), False, False)
+    predictions[counts[:, 0] == 0] = np.nan
+    return predictions
 
 
 @keywords_by_position
@@ -185,6 +219,7 @@ def cv(
     callbacks: Sequence[TrainingCallback] | None = None,
     shuffle: bool = True,
     custom_metric: CustomMetric | None = None,
+    return_models: bool = False,
 ) -> Any:
     """The mean and deviation over folds of each metric, by round, under names such as `test-rmse-mean`.
 
@@ -192,6 +227,9 @@ def cv(
     Early stopping cuts it after the best round. `folds` is a scikit-learn splitter or a list of (training
     rows, test rows); without it, queries are kept whole. `metrics` replaces `eval_metric`.
     `fpreproc(dtrain, dtest, params)` returns the same three, changed for one fold. The rest is as in `train`.
+
+    With `return_models` the result is (scores, models, predictions): the table, each fold's booster as of the
+    table's last round, and the out-of-fold predictions in the order of `dtrain`.
     """
     if not isinstance(dtrain, DMatrix):
         raise TypeError(f"dtrain must be a DMatrix, not {type(dtrain).__name__}.")
@@ -215,6 +253,8 @@ def cv(
         folds=folds,
         shuffle=shuffle,
     )
+    if return_models and any(pack.dtest.num_row() != len(pack.test_rows) for pack in packs):
+        raise XGBoostError("Out-of-fold predictions need an `fpreproc` that keeps every test row.")
     model = _PackedBooster(packs)
     container = CallbackContainer(
         with_standard_callbacks(callbacks, verbose_eval, early_stopping_rounds, maximize, show_stdv),
@@ -231,7 +271,7 @@ def cv(
 
     has_stopped = container.has_stopped and model.attr("best_iteration") is not None
     kept = slice(model.best_iteration + 1 if has_stopped else None)
-    results = {
+    results: Any = {
         f"{data}-{name}-{statistic}": [pair[position] for pair in container.history[data][name][kept]]
         for data, name in model.score_names
         for position, statistic in enumerate(("mean", "std"))
@@ -239,5 +279,8 @@ def cv(
     if as_pandas and importlib.util.find_spec("pandas"):
         import pandas as pd
 
-        return pd.DataFrame(results)
-    return results
+        results = pd.DataFrame(results)
+    if not return_models:
+        return results
+    models = [pack.bst[kept] if has_stopped and not pack.bst._model.linear else pack.bst for pack in packs]
+    return CVResult(results, models, _out_of_fold(packs, models, dtrain.num_row()))

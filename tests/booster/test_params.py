@@ -129,8 +129,11 @@ def test_signatures_are_xgboosts(xgboost):
         parameters = inspect.signature(function).parameters.values()
         return [(p.name, p.kind, callable(p.default) or repr(p.default)) for p in parameters]
 
-    pairs = [(hb.train, xgboost.train), (hb.cv, xgboost.cv), (hb.training.mknfold, xgboost.training.mknfold)]
-    classes = [(getattr(hb.callback, name), getattr(xgboost.callback, name)) for name in hb.callback.__all__]
+    *shared, added = outline(hb.cv)
+    assert (shared, added[0]) == (outline(xgboost.cv), "return_models")
+    pairs = [(hb.train, xgboost.train), (hb.training.mknfold, xgboost.training.mknfold)]
+    callbacks = set(hb.callback.__all__) - {"ProgressBar", "TimeLimit"}
+    classes = [(getattr(hb.callback, name), getattr(xgboost.callback, name)) for name in callbacks]
     for ours, theirs in [(hb.Booster, xgboost.Booster), *classes]:
         names = [name for name, each in vars(theirs).items() if inspect.isfunction(each) and name[0] != "_"]
         pairs += [(getattr(ours, name), getattr(theirs, name)) for name in ["__init__", *names]]

@@ -44,6 +44,9 @@ class RandomForest(FittedEstimator):
                 "`early_stopping_rounds` and `callbacks` are not implemented for a random forest, "
                 "which is grown in one round."
             )
+        for name in ("time_limit", "validation_fraction"):
+            if self._option(name) is not None:
+                raise NotImplementedError(f"`{name}` cannot stop a random forest, which has only one round.")
 
     def get_xgb_params(self) -> dict[str, Any]:
         return super().get_xgb_params() | {"num_parallel_tree": super().get_num_boosting_rounds()}

@@ -1,6 +1,6 @@
 """From the arguments of `fit` to the matrices that `train` takes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from hornbeam.errors import XGBoostError
@@ -51,15 +51,17 @@ def build_matrices(
     validation: Sequence[Rows],
     params: Mapping[str, Any],
     is_continued: bool,
+    split: Callable[[DMatrix], tuple[DMatrix, DMatrix]] | None = None,
     **options: Any,
 ) -> tuple[DMatrix, list[tuple[DMatrix, str]]]:
-    """The training matrix and `evals`."""
+    """The training matrix and `evals`, the last of which is what `split` holds out of the training rows."""
     # Trees from an earlier fit split between other cuts, so they need the raw values.
     needs_bins_only = (
         params.get("tree_method") in (None, "auto", "hist")
         and params.get("booster") != "gblinear"
         and params.get("updater") is None
         and not is_continued
+        and split is None
     )
     if needs_bins_only:
         options["max_bin"] = params.get("max_bin")
@@ -72,4 +74,7 @@ def build_matrices(
     evals = [
         matrix if _is_same_rows(rows, training) else matrix_class(**rows, **options) for rows in validation
     ]
+    if split is not None:
+        matrix, held_out = split(matrix)
+        evals.append(held_out)
     return matrix, [(each, f"validation_{index}") for index, each in enumerate(evals)]

@@ -26,6 +26,9 @@ _ESTIMATOR_ONLY = frozenset(
         "importance_type",
         "missing",
         "n_estimators",
+        "progress_bar",
+        "time_limit",
+        "validation_fraction",
     }
 )
 
@@ -132,6 +135,10 @@ class ParameterizedEstimator(BaseEstimator):
         return {name: getattr(self, name) for name in constructor_defaults(ParameterizedEstimator)} | (
             self.get_params(deep=False)
         )
+
+    def _option(self, name: str) -> Any:
+        """A parameter that XGBoost's constructors lack, and that comes as a further keyword."""
+        return self._extra_params.get(name, getattr(self, name, None))
 
     def _is_default(self, name: str) -> bool:
         value, default = self._all_params().get(name), constructor_defaults(type(self)).get(name)

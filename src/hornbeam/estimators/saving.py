@@ -11,7 +11,10 @@ from hornbeam.errors import XGBoostError
 ATTRIBUTE = "scikit_learn"
 
 # These describe a machine or a session rather than the model.
-_NOT_SAVED = frozenset({"device", "early_stopping_rounds", "n_jobs", "nthread", "verbosity"})
+_NOT_SAVED = frozenset(
+    {"device", "n_jobs", "nthread", "progress_bar", "verbosity"}
+    | {"early_stopping_rounds", "time_limit", "validation_fraction"}
+)
 _TUPLES = ("monotone_constraints",)
 
 

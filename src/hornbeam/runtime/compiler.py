@@ -9,6 +9,7 @@ import ctypes
 import functools
 import hashlib
 import sys
+import time
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -95,6 +96,8 @@ def _announce_compilation() -> None:
 class Task:
     """A compiled entry point, made by `@task`."""
 
+    seconds_compiling = 0.0  # in this process, over all tasks
+
     def __init__(self, function: Callable[[Any, int, int], None]) -> None:
         _name_variant(function)
         self.function = function
@@ -107,7 +110,9 @@ class Task:
         with setup_lock:
             if "address" not in vars(self):  # another thread may have been first
                 is_hashed = self.name.startswith(tuple(f"hornbeam.{each}." for each in cache.KERNEL_PACKAGES))
+                started = time.perf_counter()
                 code = self._load_or_compile() if is_hashed else self._compile()
+                Task.seconds_compiling += time.perf_counter() - started
                 vars(self)["address"] = machine_code.link(code, self._symbol)
             return vars(self)["address"]
 

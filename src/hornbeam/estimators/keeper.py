@@ -6,7 +6,7 @@ from hornbeam.booster import Booster
 from hornbeam.callback import EvalsLog, TrainingCallback
 
 
-class Progress(TrainingCallback):
+class BoosterKeeper(TrainingCallback):
     """Lets an interrupted fit keep its rounds, and gives the model its classes before any checkpoint."""
 
     booster: Booster
