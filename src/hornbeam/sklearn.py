@@ -262,11 +262,7 @@ class XGBClassifier(ClassifierMixin, FittedClassifier, XGBModel):
             classes = labels.find_classes(observed, params.get("num_class"))
         else:
             classes = labels.classes_of(start._model)
-        params.pop("num_class", None)
-        if len(classes) > 2 and not params["objective"].startswith("multi:"):
-            params["objective"] = "multi:softprob"
-        if params["objective"].startswith("multi:"):
-            params["num_class"] = max(len(classes), 2)
+        labels.fit_objective(params, len(classes))
 
         codes = labels.encode(observed, classes)
         for rows in validation:

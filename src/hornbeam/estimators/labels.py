@@ -68,6 +68,15 @@ def find_classes(labels: np.ndarray, num_class: int | None) -> np.ndarray:
     return classes
 
 
+def fit_objective(params: dict[str, Any], n_classes: int) -> None:
+    """Give `params` an objective and a `num_class` that suit this many classes."""
+    params.pop("num_class", None)
+    if n_classes > 2 and not params["objective"].startswith("multi:"):
+        params["objective"] = "multi:softprob"
+    if params["objective"].startswith("multi:"):
+        params["num_class"] = max(n_classes, 2)
+
+
 def encode(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
     try:
         codes = np.searchsorted(classes, labels).clip(max=len(classes) - 1)

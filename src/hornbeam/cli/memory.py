@@ -1,0 +1,49 @@
+"""How much of a table `train` can hold in memory."""
+
+import contextlib
+import math
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from hornbeam.errors import XGBoostError
+
+_BYTES_PER_CELL = 32  # as read, in single precision, in the parts of a validation split, and binned
+_BYTES_FOR_PYTHON = 400 * 2**20
+_SIZE = re.compile(r"(\d+\.?\d*) *([kmgt])i?b?", re.IGNORECASE)
+
+
+def most_cells(memory: str | None) -> int:
+    """`memory` is a size such as 8GB. By default it is the least of this machine's and process's limits."""
+    if memory is None:
+        limit = min(_limits(), default=2**63)
+    elif size := _SIZE.fullmatch(memory.strip()):
+        limit = math.floor(float(size[1]) * 1024 ** (1 + "kmgt".index(size[2].lower())))
+    else:
+        raise XGBoostError(f"--memory must be a size such as 500MB or 8GB, not {memory!r}.")
+    return max(limit - _BYTES_FOR_PYTHON, limit // 8) // _BYTES_PER_CELL
+
+
+def _limits() -> Iterator[int]:
+    if os.name != "posix":
+        return
+    import resource
+
+    yield os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA):
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            yield limit
+    for path in _control_group_files():
+        with contextlib.suppress(OSError, ValueError):  # absent, or "max"
+            yield int(path.read_text())
+
+
+def _control_group_files() -> Iterator[Path]:
+    """A container's limit is at the root of what it sees, and a service's is further down."""
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            group = Path(line.split(":", 2)[2].lstrip("/"))
+            for folder in (group, *group.parents):
+                yield Path("/sys/fs/cgroup", folder, "memory.max")
+                yield Path("/sys/fs/cgroup/memory", folder, "memory.limit_in_bytes")

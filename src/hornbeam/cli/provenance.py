@@ -1,0 +1,38 @@
+"""What `train` records in a model about its file, so that the other commands read theirs alike."""
+
+from dataclasses import dataclass, field
+
+import msgspec
+
+from hornbeam.booster import Booster
+from hornbeam.errors import XGBoostError
+from hornbeam.tables.options import DateOrder
+
+_ATTRIBUTE = "hornbeam_files"
+_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """A model from Python has the defaults."""
+
+    target: str | None = None
+    weight: str | None = None
+    na: tuple[str, ...] = ()
+    numeric: tuple[str, ...] = ()
+    date_orders: dict[str, DateOrder] = field(default_factory=dict)
+    separator_with_decimal_comma: str | None = None
+    version: int = _VERSION
+
+    def store_in(self, booster: Booster) -> None:
+        booster.set_attr(**{_ATTRIBUTE: msgspec.json.encode(self).decode()})
+
+    @classmethod
+    def of(cls, booster: Booster) -> "Provenance":
+        try:
+            found = msgspec.json.decode(booster.attr(_ATTRIBUTE) or "{}", type=cls)
+        except msgspec.DecodeError as error:
+            raise XGBoostError(f"The model's `{_ATTRIBUTE}` attribute is damaged: {error}.") from None
+        if found.version > _VERSION:
+            raise XGBoostError("This model was saved by a newer hornbeam. Upgrade to use it.")
+        return found

@@ -1,0 +1,98 @@
+"""Inferring the task from the target column, and turning that column into labels."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hornbeam.cli.options import Task
+from hornbeam.errors import XGBoostError
+from hornbeam.tables.columns import Column, Kind
+from hornbeam.tables.spelling import show, show_all
+
+_MOST_NUMBERED_CLASSES = 20
+_ROWS_PER_NUMBERED_CLASS = 5
+_MOST_CLASSES = 1000
+
+
+@dataclass(frozen=True)
+class Target:
+    """`classes` are sorted, and None for regression."""
+
+    classes: np.ndarray | None
+    n_rows: int  # that have a value
+    reason: str
+
+    def describe(self) -> str:
+        if self.classes is None:
+            return f"regression ({self.reason})"
+        return f"classification into {show_all(map(str, self.classes))} ({self.reason})"
+
+    def labels(self, column: pa.ChunkedArray) -> np.ndarray:
+        return as_labels(column, None if self.classes is None else self.classes.dtype)
+
+
+def as_labels(column: pa.ChunkedArray, dtype: np.dtype | None) -> np.ndarray:
+    """For a column without gaps."""
+    values = column.combine_chunks()
+    if pa.types.is_dictionary(values.type):
+        return np.array(values.dictionary.to_pylist(), dtype)[values.indices.to_numpy()]
+    return values.to_numpy().astype(dtype or np.float64)
+
+
+def has_value(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.invert(column.is_null(nan_is_null=True))
+
+
+def infer_target(
+    column: Column, holds_truths: bool, parts: Iterable[pa.ChunkedArray], task: Task | None
+) -> Target:
+    name = show(column.name)
+    if column.kind is Kind.DATE:
+        raise XGBoostError(
+            f"The target {name} holds dates. Predict a number instead, such as a count of days."
+        )
+    values, n_rows = _distinct_values(parts)
+    are_whole = column.kind is Kind.NUMBER and bool((np.isfinite(values) & (values == np.rint(values))).all())
+    if len(values) < 2:
+        raise XGBoostError(
+            f"The target {name} has fewer than two different values, so there is nothing to learn."
+        )
+    if column.kind is Kind.CATEGORY:
+        inferred, reason = Task.CLASSIFICATION, "holds text"
+    elif not are_whole:
+        inferred, reason = Task.REGRESSION, "holds fractions"
+    elif len(values) <= max(2, min(_MOST_NUMBERED_CLASSES, n_rows // _ROWS_PER_NUMBERED_CLASS)):
+        inferred, reason = Task.CLASSIFICATION, f"has only {len(values)} values"
+    else:
+        inferred, reason = Task.REGRESSION, "has many different numbers"
+    reason = "as asked" if task else f"inferred, as {name} {reason}; see --task"
+    if (task or inferred) is Task.REGRESSION:
+        if column.kind is Kind.CATEGORY:
+            raise XGBoostError(f"Regression needs numbers, but the target {name} has {show_all(values, 3)}.")
+        return Target(None, n_rows, reason)
+    if len(values) > _MOST_CLASSES:
+        raise XGBoostError(
+            f"The target {name} has more than {_MOST_CLASSES:,} different values: too many classes."
+        )
+    if column.kind is Kind.NUMBER:
+        if not are_whole:
+            raise XGBoostError(
+                f"The target {name} holds fractions. To take them as classes, name it in --categorical."
+            )
+        values = values.astype(bool if holds_truths else np.int64)
+    return Target(values, n_rows, reason)
+
+
+def _distinct_values(parts: Iterable[pa.ChunkedArray]) -> tuple[np.ndarray, int]:
+    """All of them sorted, or else more than there may be classes; and the number of cells with a value."""
+    found: set[float | str] = set()
+    n_rows = 0
+    for part in parts:
+        part = part.filter(has_value(part))
+        n_rows += len(part)
+        if len(found) <= _MOST_CLASSES:
+            found.update(part.unique()[: _MOST_CLASSES + 1].to_pylist())
+    return np.array(sorted(found)), n_rows

@@ -1,0 +1,157 @@
+"""`hornbeam train`."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hornbeam.cli import memory, paths
+from hornbeam.cli.disk import fit_on_disk
+from hornbeam.cli.fitting import Fit, fit_in_memory, held_out_scores
+from hornbeam.cli.messages import count, printable, say_all
+from hornbeam.cli.options import Task
+from hornbeam.cli.provenance import Provenance
+from hornbeam.cli.task import infer_target
+from hornbeam.errors import XGBoostError
+from hornbeam.runtime.team import thread_count
+from hornbeam.tables.columns import ColumnReader, Kind
+from hornbeam.tables.examination import Examination
+from hornbeam.tables.opening import open_table
+from hornbeam.tables.options import DecimalMark, FileOptions
+from hornbeam.tables.source import Source
+from hornbeam.tables.spelling import show, show_all
+from hornbeam.tables.survey import Role
+
+
+@dataclass(frozen=True)
+class ColumnChoices:
+    """The columns that the user named, as they typed them."""
+
+    target: str
+    weight: str | None
+    ignored: Sequence[str]
+    categorical: Sequence[str]
+    numeric: Sequence[str]
+    keep_case: Sequence[str]
+
+
+def parse_params(settings: Iterable[str]) -> dict[str, Any]:
+    """From `name=value`. A value is JSON, or else text."""
+    params = {}
+    for setting in settings:
+        name, _, value = map(str.strip, setting.partition("="))
+        if not (name and value):
+            raise XGBoostError(f"--param takes name=value, such as max_depth=4, not {setting!r}.")
+        try:
+            params[name] = json.loads(value.lower() if value in ("True", "False") else value)
+        except ValueError:
+            params[name] = value
+    return params
+
+
+def run_train(
+    file: Path,
+    output: Path,
+    options: FileOptions,
+    choices: ColumnChoices,
+    task: Task | None,
+    params: dict[str, Any],
+    memory_limit: str | None,
+) -> None:
+    paths.check_output(output, file)
+    paths.check_suffix(output, ".json", ".ubj")
+    task = task or _task_of(params.get("objective"))
+    source = open_table(file, options, [choices.target])
+    (target_name,) = source.require([choices.target], "for --target")
+    (weight_name,) = source.require([choices.weight], "for --weight") if choices.weight else (None,)
+    roles, ignored = _resolve(source, choices, target_name, weight_name)
+    threads = thread_count(params["n_jobs"])
+    examination = Examination(source, roles, ignored, memory.most_cells(memory_limit), threads)
+    reader = examination.reader
+    _check_columns(reader, target_name, weight_name)
+
+    table = examination.whole_table() if examination.is_in_memory else None
+    column = reader.columns[target_name]
+    parts = ColumnReader(source, [column], [target_name]).tables() if table is None else [table]
+    holds_truths = examination.surveys[target_name].holds_truths
+    target = infer_target(column, holds_truths, (part[target_name] for part in parts), task)
+    fit = Fit(target, target_name, weight_name, params)
+    say_all(source.notes.values())
+    _describe(examination, fit)
+
+    estimator = (
+        fit_on_disk(fit, reader, output.resolve().parent) if table is None else fit_in_memory(fit, table)
+    )
+    for metric, score in held_out_scores(estimator).items():
+        print(f"Held-out {metric}: {score:.6g}")
+    has_decimal_commas = options.decimal is DecimalMark.COMMA and source.separator != ","
+    Provenance(
+        target_name,
+        weight_name,
+        options.na,
+        tuple(name for name, role in roles.items() if role.is_numeric),
+        reader.date_orders,
+        source.separator if has_decimal_commas else None,
+    ).store_in(estimator.get_booster())
+    estimator.save_model(output)
+    print(printable(f"Saved {output}"))
+
+
+def _task_of(objective: Any) -> Task | None:
+    if objective is None:
+        return None
+    family = str(objective).partition(":")[0]
+    if family == "rank" or objective == "survival:aft":
+        raise XGBoostError(f"{objective} needs more than one target column. Train it in Python.")
+    return Task.CLASSIFICATION if family in ("binary", "multi") else Task.REGRESSION
+
+
+def _resolve(
+    source: Source, choices: ColumnChoices, target: str, weight: str | None
+) -> tuple[dict[str, Role], list[str]]:
+    """Each named column's role, and the ignored ones, by the file's own names."""
+    ignored = source.require(choices.ignored, "to ignore")
+    categorical = source.require(choices.categorical, "for --categorical")
+    numeric = source.require(choices.numeric, "for --numeric")
+    keep_case = source.require(choices.keep_case, "for --keep-case")
+    if (
+        both := {target, weight}.intersection(ignored)
+        | ({target} & {weight})
+        | set(categorical) & set(numeric)
+    ):
+        raise XGBoostError(f"The options contradict each other about column {show_all(map(str, both))}.")
+    roles = {
+        name: Role(name == target, name in categorical, name in numeric, name in keep_case)
+        for name in (target, *categorical, *numeric, *keep_case)
+    }
+    return roles, ignored
+
+
+def _check_columns(reader: ColumnReader, target: str, weight: str | None) -> None:
+    columns, source = reader.columns, reader.source
+    if target not in columns:
+        raise source.error(f"The target {show(target)} has no values.")
+    if weight and (weight not in columns or columns[weight].kind is not Kind.NUMBER):
+        raise source.error(f"The weights in {show(weight)} must be numbers.")
+    if not columns.keys() - {target, weight}:
+        raise source.error(
+            "No column is left to learn from: the others are ignored, empty or never repeat a value."
+        )
+
+
+def _describe(examination: Examination, fit: Fit) -> None:
+    by_kind = defaultdict(list)
+    for name, column in examination.reader.columns.items():
+        if name not in (fit.target_name, fit.weight_name):
+            by_kind[column.kind].append(name)
+    n_lacking = examination.n_rows - fit.target.n_rows
+    lines = [
+        f"Rows: {fit.target.n_rows:,}"
+        + f", leaving out {count(n_lacking, 'row')} with no target" * (n_lacking > 0),
+        f"Task: {fit.target.describe()}",
+        *(f"{kind.value.title()}: {show_all(by_kind[kind])}" for kind in Kind if kind in by_kind),
+        *(f"Left out ({reason}): {show_all(names)}" for reason, names in examination.left_out.items()),
+    ]
+    print("\n".join(lines), flush=True)

@@ -1,0 +1,1 @@
+"""Tables in files, as people save them: CSV, TSV, Parquet and JSON Lines, read and written with PyArrow."""

@@ -1,0 +1,151 @@
+"""CSV and TSV."""
+
+import itertools
+import re
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from hornbeam.tables import source
+from hornbeam.tables.layout import SEPARATORS, find_layout
+from hornbeam.tables.options import FileOptions
+from hornbeam.tables.source import Batch, Source
+from hornbeam.tables.spelling import fold, show, tidy
+
+_LINES_INSPECTED = 200
+_CHARACTERS_INSPECTED = 2**20
+_LONGEST_CELL = 2**25
+_TOTAL = re.compile(r"((grand|overall) )?(totals?|sum):?")
+
+
+class DelimitedText(Source):
+    def __init__(self, path: Path, options: FileOptions, expected: Collection[str]) -> None:
+        super().__init__(path, options)
+        skipped = options.skip_lines or 0
+        with self.open_text() as text:
+            all(itertools.islice(text, skipped))
+            lines = [text.readline(), *text.readlines(_CHARACTERS_INSPECTED)[:_LINES_INSPECTED]]
+        if lines[0].count("\0") > len(lines[0]) // 4:
+            raise self.error("This is not text, or it needs a flag such as --encoding utf-16-le.")
+        lines = source.without_byte_order_mark(lines)
+        layout = find_layout(lines, options.separator or SEPARATORS, expected, options.skip_lines is None)
+        if layout is None:
+            raise self.error("The file is empty.")
+        self.names, self._lines_before_data = layout.names, skipped + layout.lines_before_data
+        self.separator = self._separator = layout.separator
+        self._is_spaced = layout.is_spaced
+        if any(map(str.strip, lines[: layout.lines_above])):
+            self.notes["title"] = f"Took line {layout.lines_above + 1} as the header (see --skip-lines)."
+        # Everything up to a quote that opens a cell and is never closed. Elsewhere a quote is a character.
+        edge = re.escape(self._separator) + "\n"
+        self._closed = re.compile(f'(?:[^"]++|(?<=[^{edge}])"|"(?:[^"]++|"")*+")*+')
+
+    def batches(self, columns: Sequence[str] | None = None) -> Iterator[Batch]:
+        start, held = 0, None  # each table waits for the next, since only the last can end in totals
+        for first_line, block in self._blocks():
+            if table := self._without_empty_rows(self._parse(block, first_line)):
+                if held:
+                    yield self._batch(start, held)
+                    start += len(held)
+                held = table
+        if held := held and self._without_total(held):
+            yield self._batch(start, held)
+
+    def _batch(self, start: int, table: pa.Table) -> Batch:
+        cells = (each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for each in table.columns)
+        return Batch(start, len(table), dict(zip(self.names, cells, strict=True)))
+
+    def _blocks(self) -> Iterator[tuple[int, str]]:
+        """Runs of whole rows, each with the number of its first line."""
+        with self.open_text() as text:
+            all(itertools.islice(text, self._lines_before_data))
+            line, block = self._lines_before_data + 1, ""
+            while more := text.read(source.BATCH_BYTES) + text.readline():
+                block += (
+                    more.replace(f'{self._separator} "', f'{self._separator}"') if self._is_spaced else more
+                )
+                if self._open_quote(block) is None:
+                    yield line, block
+                    line, block = line + block.count("\n"), ""
+                elif len(block) > _LONGEST_CELL:
+                    break
+        if block:
+            line += block.count("\n", 0, self._open_quote(block))
+            raise self.error(f"Line {line:,} opens a quote that is never closed.")
+
+    def _open_quote(self, block: str) -> int | None:
+        if '"' not in block or block.count('"') % 2 == 0:
+            return None
+        closed = self._closed.match(block)
+        return closed.end() if closed and closed.end() < len(block) else None
+
+    def _parse(self, block: str, first_line: int) -> pa.Table:
+        ragged = []
+
+        def skip_if_blank(row: Any) -> str:
+            if row.text.replace(self._separator, "").strip().strip('"\x1a'):
+                ragged.append(row)
+                return "error"
+            return "skip"
+
+        content, positions = block.encode(), list(map(str, range(len(self.names))))
+        try:
+            return pyarrow.csv.read_csv(
+                pa.BufferReader(b"\n" + content),  # so that a block of one unfinished line is not empty
+                pyarrow.csv.ReadOptions(
+                    use_threads=False, block_size=len(content) + 2, column_names=positions
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self._separator, newlines_in_values=True, invalid_row_handler=skip_if_blank
+                ),
+                pyarrow.csv.ConvertOptions(
+                    check_utf8=False,
+                    column_types=dict.fromkeys(positions, pa.string()),
+                    null_values=[""],
+                    strings_can_be_null=True,
+                ),
+            )
+        except pa.ArrowInvalid:
+            if not ragged:
+                raise
+        row = ragged[0]
+        line = first_line + block.count("\n", 0, f"\n{block}\n".find(f"\n{row.text}\n"))
+        raise self.error(
+            f"Line {line:,} should have {row.expected_columns} cells, but has {row.actual_columns}: "
+            f"{show(row.text)}. Mend that line, or see --separator and --skip-lines."
+        )
+
+    def _without_empty_rows(self, table: pa.Table) -> pa.Table:
+        """Rows of bare separators, and repeats of the header. With one column, an empty cell is a row."""
+        if table.num_columns == 1:
+            return table
+        for topic, cells in (("empty rows", [""] * len(self.names)), ("repeats of the header", self.names)):
+            matches = None
+            for column, cell in zip(table.columns, cells, strict=True):
+                same = pc.equal(pc.utf8_trim(column, " \t\ufeff").fill_null(""), cell)
+                matches = same if matches is None else pc.and_(matches, same)
+                if not pc.any(matches).as_py():
+                    break
+            else:
+                self.notes[topic] = f"Skipped {topic}."
+                table = table.filter(pc.invert(matches))
+        return table
+
+    def _without_total(self, table: pa.Table) -> pa.Table:
+        cells = [tidy(column[-1].as_py() or "") for column in table.columns]
+        at = next((at for at, cell in enumerate(cells) if cell), 0)
+        if self.options.drop_total is False or not _TOTAL.fullmatch(fold(cells[at])):
+            return table
+        if self.options.drop_total:
+            return table[:-1]
+        is_common = pc.any(pc.equal(table.column(at)[:-1], table.column(at)[-1])).as_py()
+        if is_common or any(cell.isalpha() for cell in cells[at + 1 :]):
+            return table
+        raise self.error(
+            f"The last row begins with {show(cells[at])}, so it seems to be a row of totals. "
+            "Pass --drop-total, or --keep-total if it is data."
+        )

@@ -1,0 +1,34 @@
+"""Choosing a file's format."""
+
+import codecs
+from collections.abc import Collection
+from pathlib import Path
+
+from hornbeam.errors import XGBoostError
+from hornbeam.tables.delimited import DelimitedText
+from hornbeam.tables.json_lines import JsonLines
+from hornbeam.tables.options import FileOptions
+from hornbeam.tables.source import Source
+
+PARQUET_SUFFIXES = (".parquet", ".pq")
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+UNREAD_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods", ".zip", ".bz2", ".xz", ".zst", ".feather", ".ubj")
+
+
+def open_table(path: Path, options: FileOptions, expected: Collection[str] = ()) -> Source:
+    """Names that the header is `expected` to hold help to tell it from titles."""
+    if not path.is_file():
+        path.stat()
+        raise XGBoostError(f"{path}: This is a folder or a pipe. Give one file, which may be read twice.")
+    try:
+        codecs.lookup(options.encoding)
+    except LookupError:
+        raise XGBoostError(f"--encoding: There is no encoding named {options.encoding!r}.") from None
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix in UNREAD_SUFFIXES:
+        raise XGBoostError(f"{path}: Cannot read {suffix} files. Save it as CSV, TSV, Parquet or JSON Lines.")
+    if suffix in PARQUET_SUFFIXES:
+        from hornbeam.tables.parquet import Parquet
+
+        return Parquet(path, options)
+    return JsonLines(path, options) if suffix in JSON_SUFFIXES else DelimitedText(path, options, expected)

@@ -1,0 +1,108 @@
+"""What every file format offers: column names, and rows in batches of bounded size."""
+
+import contextlib
+import difflib
+import gzip
+import zlib
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TextIO
+
+import pyarrow as pa
+
+from hornbeam.errors import XGBoostError
+from hornbeam.tables.options import FileOptions
+from hornbeam.tables.spelling import fold_name, show, show_all
+
+BATCH_BYTES = 2**23
+
+
+@dataclass(frozen=True)
+class Batch:
+    """`start` is the number of data rows before it."""
+
+    start: int
+    n_rows: int
+    columns: dict[str, pa.Array]
+
+    def __getitem__(self, name: str) -> pa.Array:
+        """A JSON key that none of these records has is a column of gaps."""
+        return self.columns[name] if name in self.columns else pa.nulls(self.n_rows)
+
+
+class Source(ABC):
+    """A file that can be read any number of times. Text comes as it is written: nothing is guessed here."""
+
+    names: list[str]
+    separator: str | None = None
+
+    def __init__(self, path: Path, options: FileOptions) -> None:
+        self.path, self.options = path, options
+        self.notes: dict[str, str] = {}  # for the user, by topic, so that a second pass repeats none
+
+    @abstractmethod
+    def batches(self, columns: Sequence[str] | None = None) -> Iterator[Batch]:
+        """At least these columns, or all. No batch is empty."""
+
+    def find(self, wanted: Sequence[str]) -> dict[str, str]:
+        """The file's own name for each wanted column that it has."""
+        alike = defaultdict(list)
+        for name in self.names:
+            alike[fold_name(name)].append(name)
+        found, taken = {}, set(wanted)
+        for name in wanted:
+            candidates = alike[fold_name(name)]
+            candidates = [each for each in candidates if each == name] or [
+                each for each in candidates if each not in taken
+            ]
+            if len(candidates) > 1:
+                raise self.error(
+                    f"Several columns could be {show(name)}: {show_all(candidates)}. Rename one."
+                )
+            if candidates:
+                found[name] = candidates[0]
+        return found
+
+    def require(self, wanted: Sequence[str], purpose: str) -> list[str]:
+        found = self.find(wanted)
+        if lacking := [name for name in wanted if name not in found]:
+            close = difflib.get_close_matches(lacking[0], set(self.names) - set(found.values()), 1)
+            hint = f"Is it {show(close[0])}?" if close else f"Its columns are {show_all(self.names)}."
+            raise self.error(f"There is no column {show_all(lacking)} {purpose}. {hint}")
+        return [found[name] for name in wanted]
+
+    def error(self, message: str) -> XGBoostError:
+        return XGBoostError(f"{self.path}: {message}")
+
+    @contextlib.contextmanager
+    def open_text(self) -> Iterator[TextIO]:
+        encoding = self.options.encoding
+        opener = gzip.open if self.path.suffix.lower() == ".gz" else open
+        try:
+            with opener(self.path, "rt", encoding=encoding) as text:
+                yield text
+        except UnicodeError:
+            raise self.error(
+                f"This is not {encoding} text. Name its encoding, such as --encoding cp1252 for Western "
+                "Windows, or --encoding utf-16 for Excel's Unicode text."
+            ) from None
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise self.error(f"The compressed file is damaged: {error}.") from None
+
+
+def read_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """Another thread parses the next batch while the caller works on this one."""
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = reader.submit(next, batches, None)
+            yield batch
+
+
+def without_byte_order_mark(lines: Iterable[str]) -> list[str]:
+    """Files that were joined have one at the start of each part."""
+    return [line.removeprefix("\ufeff") for line in lines]
