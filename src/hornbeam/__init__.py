@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from hornbeam.auto import AutoClassifier, AutoRegressor
     from hornbeam.loading import load_estimator
     from hornbeam.plotting import plot_importance, plot_tree, to_graphviz
+    from hornbeam.report import evaluate, explain, make_report
     from hornbeam.sklearn import (
         XGBClassifier,
         XGBModel,
@@ -45,10 +46,13 @@ __all__ = [
     "config_context",
     "core",
     "cv",
+    "evaluate",
+    "explain",
     "get_config",
     "install_as_xgboost",
     "interpret",
     "load_estimator",
+    "make_report",
     "objective",
     "plot_importance",
     "plot_tree",
@@ -64,6 +68,7 @@ _LAZY_MODULES = {
     "interpret": (),
     "loading": ("load_estimator",),
     "plotting": ("plot_importance", "plot_tree", "to_graphviz"),
+    "report": ("evaluate", "explain", "make_report"),
     "sklearn": tuple(name for name in __all__ if name.startswith("XGB")),
 }
 

@@ -47,9 +47,9 @@ def shap_values(
 
     snapshot = booster._snapshot
     predictor = snapshot.predictor(iteration_range)
-    table, base_margin = _read(snapshot, X, missing, validate_features)
+    table, base_margin = read_rows(snapshot, X, missing, validate_features)
     background = (
-        None if X_background is None else _read(snapshot, X_background, missing, validate_features)[0]
+        None if X_background is None else read_rows(snapshot, X_background, missing, validate_features)[0]
     )
     found = predictor.contributions(table, snapshot.params.nthread, background)
     found[..., -1] += snapshot.starting_margins(table.n_rows, base_margin)
@@ -58,7 +58,7 @@ def shap_values(
     return found[..., :-1], found[..., -1]
 
 
-def _read(
+def read_rows(
     snapshot: Snapshot, data: Any, missing: float | None, validate_features: bool
 ) -> tuple[Table, F32 | None]:
     """The rows as the model reads them, and their base margin."""

@@ -1,0 +1,64 @@
+"""Learning curves: the scores that training recorded, and those of the held-out rows round by round."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from hornbeam.data.targets import Targets
+from hornbeam.predict.predictor import make_predictor
+from hornbeam.report.axes import Axis
+from hornbeam.report.charts import Plot
+from hornbeam.report.subjects import BoosterSubject, Subject
+
+_STYLES = ("first", "second", "third", "fourth")
+_MOST_POINTS = 400
+_MOST_STAGES, _FEWEST_STAGES, _MARGINS_SCORED = 60, 6, 2**27
+
+
+def learning_curves(subject: Subject, X: Any, targets: Targets) -> list[Plot]:
+    plots = [_recorded(subject)] if subject.history else []
+    if isinstance(subject, BoosterSubject) and subject.booster._model.forest.n_rounds:
+        plots.append(_staged(subject, X, targets))
+    return plots
+
+
+def _recorded(subject: Subject) -> Plot:
+    metric = [*[*subject.history.values()][-1]][-1]  # the one that early stopping watches
+    logs = [(name, log[metric]) for name, log in subject.history.items() if metric in log][-len(_STYLES) :]
+    rounds = _spread(len(logs[-1][1]), _MOST_POINTS)
+    curves = {name: np.take(scores, rounds - 1, mode="clip") for name, scores in logs}
+    return _plot("Learning curve, during training", metric, rounds, curves)
+
+
+def _staged(subject: BoosterSubject, X: Any, targets: Targets) -> Plot:
+    snapshot, table = subject.booster._snapshot, subject.table(X)
+    model, margins = snapshot.model, snapshot.starting_margins(table.n_rows, targets.base_margin)
+    rounds = _spread(model.n_rounds, min(max(_MARGINS_SCORED // margins.size, _FEWEST_STAGES), _MOST_STAGES))
+    rounds = np.union1d(rounds, [subject.rounds_used])
+    scores = []
+    for start, stop in zip([0, *rounds.tolist()], rounds.tolist(), strict=False):
+        stage = make_predictor(model, model.forest.sliced(start, stop))
+        stage.add_margins(table, margins, snapshot.params.nthread)
+        metric, score = subject.score(snapshot.objective.default_metric, margins, targets)
+        scores.append(score)
+    plot = _plot("Learning curve, on the held-out rows", metric, rounds, {"": scores})
+    if subject.rounds_used < model.n_rounds:
+        plot.upright(subject.rounds_used, f"the model predicts with {subject.rounds_used:,} rounds")
+    return plot
+
+
+def _spread(n_rounds: int, most: int) -> Any:
+    """Counts of rounds, closer together at the start, where a curve bends most."""
+    if n_rounds <= most:
+        return np.arange(1, n_rounds + 1)
+    return np.unique(np.rint(np.linspace(1, np.sqrt(n_rounds), most) ** 2).astype(np.int64))
+
+
+def _plot(title: str, metric: str, rounds: Any, curves: Mapping[str, Any]) -> Plot:
+    plot = Plot(title, Axis.around(rounds, "rounds"), Axis.around([*curves.values()], metric))
+    for (name, scores), style in zip(curves.items(), _STYLES, strict=False):
+        plot.line(rounds, scores, style, name)
+        if len(rounds) == 1:
+            plot.dots(rounds, scores, f"{style} large")
+    return plot

@@ -1,0 +1,98 @@
+"""The report: one HTML page that needs no other file, no network and no script."""
+
+import functools
+import html
+from dataclasses import dataclass, field
+from typing import Any
+
+from hornbeam.files import PathLike, write_atomically
+from hornbeam.report import diagnostics
+from hornbeam.report.axes import SIZE
+from hornbeam.report.effects import effects_on
+from hornbeam.report.evaluation import Evaluation, evaluate
+from hornbeam.report.explanation import Explanation, explain
+from hornbeam.report.learning import learning_curves
+from hornbeam.report.subjects import subject_of
+
+_MOST_OUTPUTS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Report:
+    """The page as `html`, and the numbers behind it. A notebook shows it as a cell's result."""
+
+    evaluation: Evaluation
+    explanation: Explanation = field(repr=False)
+    html: str = field(repr=False)
+
+    def save(self, path: PathLike) -> None:
+        """A failure leaves the old file intact."""
+        write_atomically(path, self.html.encode())
+
+    def _repr_html_(self) -> str:
+        # A frame keeps the notebook's styles, and its typesetting of $...$, away from the page.
+        return (
+            f'<iframe sandbox srcdoc="{html.escape(self.html)}" title="Model report" '
+            'style="width: 100%; height: 900px; border: 0"></iframe>'
+        )
+
+
+def make_report(
+    model: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    sample_weight: Any = None,
+    base_margin: Any = None,
+    qid: Any = None,
+    title: str = "Model report",
+    max_rows: int | None = None,
+) -> Report:
+    """Report on a fitted estimator or booster, from rows that it was not trained on.
+
+    The metrics use every row, as in `evaluate`. SHAP values are for a sample, as in `explain`.
+    """
+    subject = subject_of(model)
+    X, qid = subject.without_queries(X, qid)
+    evaluation = evaluate(model, X, y, sample_weight=sample_weight, base_margin=base_margin, qid=qid)
+    explanation = explain(model, X, max_rows=max_rows)
+    outputs, confusion = range(len(explanation.outputs))[:_MOST_OUTPUTS], None
+    if subject.classes is not None and evaluation.task != "multilabel":
+        confusion = diagnostics.confusion(evaluation, subject.classes)
+    if evaluation.task == "multiclass":
+        outputs = diagnostics.commonest_classes(evaluation, len(explanation.outputs), _MOST_OUTPUTS)
+    page = _template().render(
+        title=title,
+        kind=type(model).__name__,
+        model=subject.booster._model,
+        n_columns=subject.schema.n_features,
+        evaluation=evaluation,
+        explanation=explanation,
+        curves=learning_curves(subject, X, evaluation.targets),
+        diagnostics=diagnostics.diagnostic_charts(evaluation, explanation.outputs),
+        confusion=confusion,
+        effects=effects_on(outputs, subject, X, explanation),
+    )
+    # Half a surrogate pair, as a file name can hold, has no encoding.
+    return Report(evaluation, explanation, page.encode(errors="backslashreplace").decode())
+
+
+def _figure(number: float) -> str:
+    """Four significant digits, but every whole one of a number that is easily read in full."""
+    return f"{number:,.0f}" if 1000 <= abs(number) < 1e9 else f"{number:.4g}"
+
+
+@functools.cache
+def _template() -> Any:
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals["SIZE"] = SIZE
+    environment.filters |= {"figure": _figure, "commas": "{:,}".format}
+    return environment.get_template("page.html")
