@@ -7,9 +7,11 @@ import numpy as np
 from hornbeam.errors import XGBoostError
 from hornbeam.files import PathLike
 from hornbeam.model.dumps import split_branches, split_categories, walk
+from hornbeam.model.forest import Forest
 from hornbeam.model.jsontext import shortest_decimals
 from hornbeam.model.labels import label_features
 from hornbeam.model.model import Model
+from hornbeam.runtime.spans import F64
 
 _IMPORTANCE_TYPES = ("weight", "gain", "cover", "total_gain", "total_cover")
 _COLUMNS = {
@@ -44,6 +46,11 @@ def get_score(model: Model, fmap: PathLike = "", importance_type: str = "weight"
             scores = totals if importance_type.startswith("total_") else totals / scores
     names = [label.name for label in label_features(model, fmap).values()]
     return dict(zip(names, scores.astype(np.float32).tolist(), strict=True))
+
+
+def total_gains(forest: Forest, n_features: int) -> F64:
+    splits = forest.flat.nodes[forest.flat.splits]
+    return np.bincount(splits["feature"], splits["gain"], n_features).astype(np.float64)
 
 
 def trees_to_dataframe(model: Model, fmap: PathLike = "") -> Any:

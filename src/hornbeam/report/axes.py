@@ -12,7 +12,8 @@ SIZE = 1000  # of a chart, in both directions
 _MARGIN = 0.04
 _MOST_STEPS = 5
 _CHARACTERS_ACROSS = 32  # that fit under the narrowest chart
-_DATE_UNITS = (("Y", 31_556_952), ("M", 2_629_746), ("D", 86_400), ("m", 60), ("s", 1))  # and their seconds
+_DAY = 86_400
+_DATE_UNITS = (("Y", 31_556_952), ("M", 2_629_746), ("D", _DAY), ("m", 60), ("s", 1))  # and their seconds
 _FURTHEST_DATE = 1e12
 
 
@@ -31,7 +32,9 @@ class Axis:
         values = np.asarray(values, np.float64)
         values = values[np.isfinite(values)]
         low, high = (float(values.min()), float(values.max())) if values.size else (0.0, 1.0)
-        margin = _MARGIN * (high - low) or abs(low) / 100 or 1.0
+        margin = _MARGIN * (high - low) or (
+            _DAY if is_date and abs(low) < _FURTHEST_DATE else abs(low) / 100 or 1.0
+        )
         return cls(low - margin, high + margin, title, is_date, is_whole=not (values % 1).any())
 
     def place(self, values: Any) -> F64:
@@ -41,7 +44,7 @@ class Axis:
     @property
     def ticks(self) -> list[tuple[float, str]]:
         """Places and labels."""
-        is_date = self.is_date and max(-self.low, self.high) < _FURTHEST_DATE
+        is_date = self.is_date and self.high - self.low >= 2 and max(-self.low, self.high) < _FURTHEST_DATE
         values, labels = self._date_ticks() if is_date else self._number_ticks()
         placed = zip(values, self.place(values).round(1).tolist(), labels, strict=True)
         ticks = [(place, label) for value, place, label in placed if value >= self.first_tick]
@@ -60,9 +63,9 @@ class Axis:
 
     def _date_ticks(self) -> tuple[Any, list[str]]:
         span = self.high - self.low
-        unit, seconds = next((each for each in _DATE_UNITS if span >= 2 * each[1]), _DATE_UNITS[-1])
-        first, last = np.array([self.low, self.high]).astype(np.int64).astype("M8[s]").astype(f"M8[{unit}]")
-        dates = np.arange(first + 1, last + 1, math.ceil(span / seconds / _MOST_STEPS))
+        unit, seconds = next(each for each in _DATE_UNITS if span >= 2 * each[1])
+        first, last = np.floor([self.low, self.high]).astype(np.int64).astype("M8[s]").astype(f"M8[{unit}]")
+        dates = np.append(np.arange(first, last), last)[1 :: math.ceil(span / seconds / _MOST_STEPS)]
         return dates.astype("M8[s]").astype(np.int64), [str(each).replace("T", " ") for each in dates]
 
 

@@ -44,12 +44,12 @@ def diagnostic_charts(evaluation: Evaluation, outputs: list[str]) -> list[Plot |
             for at, output in enumerate(outputs[:_MOST_TARGETS])
             for plot in _residuals(output, columns[:, at], predictions[:, at], weights)
         ]
-    truth, probabilities, weights = truth.ravel(), predictions.ravel(), weights.repeat(truth.shape[1])
+    outcomes, probabilities, weights = truth.ravel(), predictions.ravel(), weights.repeat(len(outputs))
     event = f" of {outputs[0]}" if evaluation.task == "binary" else ""
     plots: list[Plot | Swarms] = [
-        _calibration(probabilities, truth, weights, f"predicted probability{event}", "observed share")
+        _calibration(probabilities, outcomes, weights, f"predicted probability{event}", "observed share")
     ]
-    return [*plots, _roc(truth, probabilities, weights)] if "auc" in evaluation.metrics else plots
+    return [*plots, _roc(outcomes, probabilities, weights)] if "auc" in evaluation.metrics else plots
 
 
 def _residuals(output: str, truth: F64, predictions: Any, weights: F64) -> list[Plot]:

@@ -51,10 +51,9 @@ def explain(model: Any, X: Any, *, max_rows: int | None = None) -> Explanation:
     importances = np.abs(values).mean(axis=0, dtype=np.float64).sum(axis=0)
     order = np.argsort(-importances, kind="stable")
     names, gains = [subject.column_name(column) for column in columns[order]], subject.gains()
-    total_gain = sum(gains.values())
     return Explanation(
         dict(zip(names, importances[order].tolist(), strict=True)),
-        {name: gains.get(name, 0.0) / total_gain for name in names} if total_gain else {},
+        dict(zip(names, (gains[columns[order]] / gains.sum()).tolist(), strict=True)) if gains.any() else {},
         subject.output_names(),
         rows,
         columns[order],

@@ -21,7 +21,8 @@ from hornbeam.history import EvalsLog
 from hornbeam.interpret import read_rows, shap_values
 from hornbeam.matrix import DMatrix
 from hornbeam.metrics import make_metric
-from hornbeam.runtime.spans import F32, I64
+from hornbeam.model.summaries import total_gains
+from hornbeam.runtime.spans import F32, F64, I64
 from hornbeam.runtime.team import Team
 
 
@@ -70,8 +71,8 @@ class Subject(ABC):
         """Rows by columns, with an axis of outputs between them if there are several."""
 
     @abstractmethod
-    def gains(self) -> dict[str, float]:
-        """The total gain of each column that has any."""
+    def gains(self) -> F64:
+        """The total gain of each column, in any unit."""
 
 
 class BoosterSubject(Subject):
@@ -117,10 +118,10 @@ class BoosterSubject(Subject):
     def shap_values(self, X: Any) -> F32:
         return shap_values(self.model, X)[0]
 
-    def gains(self) -> dict[str, float]:
-        if self.booster._model.linear is not None or not self.rounds_used:
-            return {}
-        return self.booster[: self.rounds_used].get_score(importance_type="total_gain")
+    def gains(self) -> F64:
+        forest = self.booster._model.forest
+        used = forest.sliced(0, self.rounds_used) if self.rounds_used < forest.n_rounds else forest
+        return total_gains(used, self.schema.n_features)
 
 
 class AutoSubject(Subject):
@@ -142,9 +143,8 @@ class AutoSubject(Subject):
     def shap_values(self, X: Any) -> F32:
         return self.model.shap_values(X)[0]
 
-    def gains(self) -> dict[str, float]:
-        shares = self.model.feature_importances_.tolist()
-        return {self.column_name(column): share for column, share in enumerate(shares) if share}
+    def gains(self) -> F64:
+        return self.model.feature_importances_
 
 
 def subject_of(model: Any) -> Subject:
