@@ -43,8 +43,9 @@ def benchmark(folder, *options):
         (["-s", "memory", "-w", "tall", "-l", "hornbeam"], ["memory"]),
         (["-s", "scaling"], ["20,000", "over one thread"]),
         (["-s", "contention", "-l", "hornbeam"], ["crowded"]),
+        (["-s", "command-line", "-w", "adult.csv"], ["adult.csv", "predict", "speed-up"]),
     ],
-    ids=["training", "families", "grid", "mechanisms", "memory", "scaling", "contention"],
+    ids=["training", "families", "grid", "mechanisms", "memory", "scaling", "contention", "command-line"],
 )
 def test_suite_runs(options, expected, folder):
     result = benchmark(folder, *options)

@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 
 import hornbeam
+from hornbeam.report import evaluate
 
 pytestmark = pytest.mark.filterwarnings("ignore:This model has float64 offsets")
 
@@ -236,16 +237,17 @@ def test_explanations_are_the_librarys(run, frame, target):
     loaded = hornbeam.load_estimator("model.json")
     names = list(loaded.feature_names_in_)
     values, bias = hornbeam.interpret.shap_values(loaded, frame[names])
-    ranking = run("explain model.json table.csv --id id -o shap.parquet").stdout.splitlines()[1:]
+    run("explain model.json table.csv --id id -o shap.parquet")
+    ranking = run("explain model.json table.csv").stdout.splitlines()[1:]
     written, values = pd.read_parquet("shap.parquet"), values.reshape(-1, len(names))
     np.testing.assert_array_equal(written[[f"shap_{name}" for name in names]], values)
     np.testing.assert_array_equal(written["bias"], bias.ravel())
     assert written["id"].tolist() == frame["id"].repeat(len(values) // len(frame)).tolist()
-    assert [line.split()[0] for line in ranking] == [
-        names[at] for at in np.argsort(-abs(values).mean(axis=0))
+    assert [line.split()[1] for line in ranking] == [
+        names[at] for at in np.argsort(-abs(values).mean(axis=0)) if values[:, at].any()
     ]
     assert (
-        run("explain model.json").stdout.splitlines()[1].split()[0]
+        run("explain model.json").stdout.splitlines()[1].split()[1]
         == names[loaded.feature_importances_.argmax()]
     )
 
@@ -262,3 +264,46 @@ def test_a_table_too_large_for_memory_gives_the_same_model_from_disk(run, target
 def test_from_disk_and_without_parameters_it_stops_early(run, frame):
     assert "Held-out logloss" in run("train table.csv -t sold --memory 100KB").stdout
     assert (table_of(run("predict model.json table.csv"))["prediction"] == frame["sold"]).mean() > 0.9
+
+
+@pytest.mark.parametrize("name", ["sold", "price", "is_large"])
+def test_scores_are_the_librarys(run, frame, name):
+    frame = frame.assign(is_large=frame["size"] > 0, weight=np.arange(len(frame)) % 3)
+    save(frame[[*FEATURES, name]][:200], "first.csv")
+    run(f"train first.csv -t {name} -p n_estimators=3")
+    rest = frame[200:]
+    save(pd.concat([rest, rest[:2].assign(**{name: None})]).astype({name: "string"}), "rest.csv")
+    result = run("evaluate model.json rest.csv --weight weight --json")
+    loaded = hornbeam.load_estimator("model.json")
+    expected = evaluate(loaded, rest[FEATURES], rest[name], sample_weight=rest["weight"])
+    assert json.loads(result.stdout) == {"rows": 100} | expected.metrics
+    assert result.stderr == "Left out 2 rows with no target.\n"
+    assert "flatter" in run("evaluate model.json first.csv").stderr
+
+
+def test_evaluating_needs_the_models_own_classes(run, frame):
+    run(TRAIN_SOLD)
+    expected = run("evaluate model.json table.csv").stdout
+    save(frame.assign(sold=frame["sold"].str.upper()), "loud.csv")
+    assert run("evaluate model.json loud.csv").stdout == expected
+    run("evaluate model.json table.csv --target city", fails_with="none of the model's classes")
+
+
+def test_a_ranker_from_python_is_evaluated_by_query(run, frame):
+    grades, queries = (frame["price"] > 1).astype(int), frame["day"].dt.month
+    ranker = hornbeam.XGBRanker(n_estimators=2, max_depth=1).fit(frame[FEATURES], grades, qid=queries)
+    ranker.save_model("ranker.json")
+    save(frame.assign(grade=grades, month=frame["day"].dt.strftime("%B")), "table.csv")
+    run("evaluate ranker.json table.csv", fails_with="--target")
+    found = json.loads(run("evaluate ranker.json table.csv -t grade --qid month --json").stdout)
+    assert found == {"rows": 300} | evaluate(ranker, frame[FEATURES], grades, qid=queries).metrics
+
+
+def test_the_report_keeps_names_as_text(run, frame):
+    save(frame.rename(columns={"size": "<script>size"}), "table.csv")
+    run("train table.csv -t sold --ignore price")
+    run("report model.json table.csv")
+    page = Path("report.html").read_text("utf-8")
+    assert "&lt;script&gt;size" in page
+    assert "<script>" not in page
+    run("report model.json table.csv -o table.csv", fails_with="destroy the input")

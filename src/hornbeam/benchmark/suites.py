@@ -5,7 +5,7 @@ import platform
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from hornbeam.benchmark import mechanisms, prediction, processes, training, workloads
+from hornbeam.benchmark import command_line, mechanisms, prediction, processes, training, workloads
 from hornbeam.benchmark.libraries import TRAINERS
 from hornbeam.benchmark.scorers import SCORERS
 from hornbeam.benchmark.settings import Settings
@@ -26,6 +26,7 @@ SUITES = {
     "scaling": Suite(processes.run_scaling, ()),
     "contention": Suite(processes.run_contention, ()),
     "start-up": Suite(processes.run_start_up, ()),
+    "command-line": Suite(command_line.run, command_line.FILES),
     "prediction": Suite(prediction.run, prediction.WORKLOADS),
 }
 

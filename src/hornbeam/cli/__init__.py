@@ -1,5 +1,6 @@
 """The `hornbeam` command. Each subcommand imports what it needs when it runs."""
 
+import gc
 import io
 import sys
 from pathlib import Path
@@ -10,10 +11,13 @@ import typer
 from hornbeam.cli.messages import say
 from hornbeam.cli.options import (
     CarriedColumns,
+    KnownTarget,
     ModelFile,
+    Query,
     TableFile,
     Task,
     Threads,
+    Weight,
     column_option,
     reads_a_table,
 )
@@ -43,7 +47,7 @@ def train(
         list[str] | None, column_option(help="It holds numbers; other text is missing.")
     ] = None,
     keep_case: Annotated[list[str] | None, column_option(help="In it, `a` and `A` are different.")] = None,
-    weight: Annotated[str | None, column_option(help="Each row's weight.")] = None,
+    weight: Weight = None,
     param: Annotated[
         list[str] | None,
         typer.Option("--param", "-p", metavar="NAME=VALUE", help="For XGBClassifier or XGBRegressor."),
@@ -86,6 +90,24 @@ def predict(
 
 @app.command()
 @reads_a_table
+def evaluate(
+    model: ModelFile,
+    file: TableFile,
+    options: FileOptions,
+    target: KnownTarget = None,
+    weight: Weight = None,
+    query: Query = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    threads: Threads = None,
+) -> None:
+    """Score a model on rows that it was not trained on."""
+    from hornbeam.cli.evaluating import TruthColumns, run_evaluate
+
+    run_evaluate(model, file, options, TruthColumns(target, weight, query), as_json, threads)
+
+
+@app.command()
+@reads_a_table
 def explain(
     model: ModelFile,
     options: FileOptions,
@@ -98,6 +120,24 @@ def explain(
     from hornbeam.cli.predicting import run_explain
 
     run_explain(model, file, output, options, ids or (), threads)
+
+
+@app.command()
+@reads_a_table
+def report(
+    model: ModelFile,
+    file: TableFile,
+    options: FileOptions,
+    output: Annotated[Path, typer.Option("--output", "-o", help="An .html file.")] = Path("report.html"),
+    target: KnownTarget = None,
+    weight: Weight = None,
+    query: Query = None,
+    threads: Threads = None,
+) -> None:
+    """Write one HTML page of scores, importances and plots, from rows that the model was not trained on."""
+    from hornbeam.cli.evaluating import TruthColumns, run_report
+
+    run_report(model, file, output, options, TruthColumns(target, weight, query), threads)
 
 
 @app.command()
@@ -130,7 +170,7 @@ def benchmark(
             "--suite",
             "-s",
             help="training (default), grid, families, prediction, mechanisms, memory, scaling, contention, "
-            "start-up or all",
+            "start-up, command-line or all",
         ),
     ] = None,
     workload: Annotated[list[str] | None, typer.Option("--workload", "-w", help="Only these.")] = None,
@@ -160,6 +200,7 @@ def benchmark(
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # imports make many objects and little garbage
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names that the terminal's encoding lacks
     try:
@@ -167,3 +208,5 @@ def main() -> None:
     except typer.TyperException as error:
         say(f"Error: {error.format_message()} See --help.")
         sys.exit(error.exit_code)
+    finally:
+        gc.freeze()  # or Python would search them all once more on its way out

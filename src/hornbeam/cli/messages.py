@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 import typer
 
@@ -27,11 +27,10 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
-def print_table(rows: Iterable[tuple[str, float]]) -> None:
-    named = [(printable(name), value) for name, value in rows]
-    width = max(len(name) for name, _ in named)
-    for name, value in named:
-        print(f"{name:<{width}}  {value:.6g}")
+def print_ranking(title: str, values: Mapping[str, float]) -> None:
+    print(title)
+    for name, value in sorted(values.items(), key=lambda each: -each[1]):
+        print(f"{value:>10.4g}  {printable(name)}")
 
 
 def count(number: int, noun: str) -> str:
@@ -53,7 +52,9 @@ def one_line_errors() -> Iterator[None]:
     except KeyboardInterrupt:
         say("Interrupted.")
         raise typer.Exit(_INTERRUPTED) from None
-    except (ValueError, TypeError, OSError, MemoryError, NotImplementedError, ImportError) as error:
+    except Exception as error:
+        if sys.flags.dev_mode:
+            raise
         say(f"Error: {_describe(error)}")
         raise typer.Exit(1) from None
     finally:
@@ -65,4 +66,4 @@ def _describe(error: Exception) -> str:
         return "Out of memory. For `train`, a smaller --memory moves the rows to disk."
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
-    return str(error)
+    return str(error) if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"

@@ -31,6 +31,8 @@ CarriedColumns = Annotated[list[str] | None, column_option("--id", help="Copy th
 KnownTarget = Annotated[
     str | None, column_option("--target", "-t", help="The true values. By default, as in training.")
 ]
+Weight = Annotated[str | None, column_option(help="Each row's weight.")]
+Query = Annotated[str | None, column_option("--qid", help="Each row's query, for a ranking model.")]
 
 
 def _file_option(*names: str, **settings: Any) -> Any:

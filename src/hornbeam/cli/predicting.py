@@ -8,15 +8,17 @@ import numpy as np
 import pyarrow as pa
 
 from hornbeam.cli import paths
-from hornbeam.cli.messages import print_table, say
+from hornbeam.cli.messages import count, print_ranking, say
 from hornbeam.cli.scoring import Rows, SavedModel
 from hornbeam.errors import XGBoostError
 from hornbeam.interpret import shap_values
+from hornbeam.report import explain
 from hornbeam.tables.options import FileOptions
 from hornbeam.tables.spelling import show
 from hornbeam.tables.writing import write_tables
 
 _MOST_RESULTS_AT_ONCE = 2**21
+_ROWS_RANKED_BY = 2000
 
 
 def run_predict(
@@ -64,42 +66,43 @@ def run_explain(
     paths.check_output(output, model_file, file)
     model = SavedModel(model_file, threads)
     if file is None:
-        if output or ids:
-            raise XGBoostError("--output and --id need a FILE whose rows to explain.")
+        if output:
+            raise XGBoostError("--output needs a FILE whose rows to explain.")
         names = model.schema.names or [f"f{at}" for at in range(model.schema.n_features)]
-        _print_ranked("Share of the model's gain", names, model.estimator.feature_importances_)
+        importances = dict(zip(names, model.estimator.feature_importances_, strict=True))
+        print_ranking("Importance in training, as a share of all columns'", importances)
         return
     rows = Rows(model, file, options, ids)
-    totals, n_explained = np.zeros(len(rows.feature_names)), 0
-
-    def explain(features: pa.Table) -> dict[str, Any]:
-        nonlocal n_explained
-        values, bias = shap_values(model.estimator, features)
-        values = values.reshape(-1, len(totals))
-        totals[:] += np.abs(values).sum(axis=0, dtype=np.float64)
-        n_explained += len(values)
-        results = {f"shap_{name}": values[:, at] for at, name in enumerate(rows.feature_names)}
-        results["bias"] = bias.ravel()
-        if bias.ndim == 1:
-            return results
-        name, outputs = (
-            ("output", np.arange(bias.shape[1])) if model.classes is None else ("class", model.classes)
-        )
-        return {name: np.tile(outputs, len(bias))} | results
-
-    tables = _results(rows, explain, model.n_outputs * len(totals))
     if output:
-        _write(tables, output)
-    elif not sum(map(len, tables)):
-        raise rows.source.error("There are no rows below the header.")
+        per_row = model.n_outputs * model.schema.n_features
+        _write(_results(rows, lambda features: _contributions(model, features), per_row), output)
+    else:
+        explanation = explain(model.estimator, _sample(rows))
+        title = f"Mean absolute SHAP value on {count(len(explanation.rows), 'row')}"
+        print_ranking(title, explanation.importances)
     rows.say_notes()
-    if n_explained:
-        _print_ranked("Mean absolute SHAP value", rows.feature_names, totals / n_explained)
 
 
-def _print_ranked(title: str, names: Sequence[str], values: np.ndarray) -> None:
-    print(title)
-    print_table((names[at], values[at]) for at in np.argsort(-values, kind="stable"))
+def _sample(rows: Rows) -> pa.Table:
+    """The rows with the lowest seeded draws, so that a file of any length takes little memory."""
+    random, kept, draws = np.random.default_rng(0), list[pa.Table](), np.empty(0)
+    for _, features in rows.batches():
+        draws = np.concatenate([draws, random.random(len(features))])
+        lowest = np.sort(np.argsort(draws)[:_ROWS_RANKED_BY])
+        joined = pa.concat_tables([*kept, features], promote_options="permissive")
+        kept, draws = [joined.take(lowest)], draws[lowest]
+    return kept[0]
+
+
+def _contributions(model: SavedModel, features: pa.Table) -> dict[str, Any]:
+    """A model with several outputs gives a row for each."""
+    values, bias = shap_values(model.estimator, features)
+    by_column = values.reshape(-1, features.num_columns).T
+    results = {f"shap_{name}": each for name, each in zip(features.column_names, by_column, strict=True)}
+    if bias.ndim == 1:
+        return results | {"bias": bias}
+    outputs = np.arange(bias.shape[1]) if model.classes is None else model.classes
+    return {"output": np.tile(outputs, len(bias))} | results | {"bias": bias.ravel()}
 
 
 def _results(rows: Rows, score: Callable[[pa.Table], dict[str, Any]], per_row: int) -> Iterator[pa.Table]:

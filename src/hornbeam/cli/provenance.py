@@ -17,7 +17,7 @@ class Provenance:
     """A model from Python has the defaults."""
 
     target: str | None = None
-    weight: str | None = None
+    n_rows: int | None = None
     na: tuple[str, ...] = ()
     numeric: tuple[str, ...] = ()
     date_orders: dict[str, DateOrder] = field(default_factory=dict)

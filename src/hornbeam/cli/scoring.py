@@ -4,16 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 
-from hornbeam.auto.estimators import AutoEstimator
 from hornbeam.cli.messages import count, say, say_all
 from hornbeam.cli.provenance import Provenance
-from hornbeam.cli.task import as_labels, has_value
 from hornbeam.data.schema import TIME
 from hornbeam.errors import XGBoostError
 from hornbeam.loading import load_estimator
+from hornbeam.report.subjects import subject_of
 from hornbeam.tables import numbers
 from hornbeam.tables.columns import Column, ColumnReader, Kind
 from hornbeam.tables.levels import Levels
@@ -32,13 +30,10 @@ class SavedModel:
                 f"{path}: Cannot read this as a model, which comes before the table. {error}"
             ) from None
         self.estimator.set_params(n_jobs=threads)
-        booster = self.estimator.get_booster()
-        self.provenance = Provenance.of(booster)
-        is_auto = isinstance(self.estimator, AutoEstimator)
-        self.schema = self.estimator._fitted.features.columns if is_auto else booster._model.schema
-        has_classes = hasattr(self.estimator, "classes_") and booster._model.num_target == 1
-        self.classes: np.ndarray | None = self.estimator.classes_ if has_classes else None
-        self.n_outputs = booster._model.n_outputs
+        subject = subject_of(self.estimator)
+        booster, self.schema = subject.booster, subject.schema
+        self.provenance, self.n_outputs = Provenance.of(booster), booster._model.n_outputs
+        self.classes = subject.classes if booster._model.num_target <= 1 else None  # not several labels a row
         if booster._model.trained_with_base_margin:
             say("The model was trained with a base margin, which is taken as zero here.")
 
@@ -69,9 +64,10 @@ class Rows:
         ):
             source.options = replace(options, decimal=DecimalMark.COMMA)
         self.other_names = source.require(others, "in the file")
+        if len(set(self.other_names)) < len(others):
+            raise XGBoostError(f"The options name a column twice: {show_all(others)}.")
         own_names = source.require(names, "which the model needs") if names else self._by_position()
         self._reader = ColumnReader(source, model.columns(names or own_names), own_names)
-        self.feature_names = list(names or own_names)
 
     def _by_position(self) -> list[str]:
         names = [name for name in self.source.names if name and name not in self.other_names]
@@ -93,36 +89,6 @@ class Rows:
             yield batch, self._reader.convert(batch)
         if batch is None:
             yield (empty := Batch(0, 0, {})), self._reader.convert(empty)
-
-    def labelled_batches(self) -> Iterator[tuple[pa.Table, np.ndarray, np.ndarray | None]]:
-        """Features, labels and weights, from the rows that have a target. `others` name those two columns."""
-        target, *weight = self.other_names
-        classes = self._model.classes
-        columns = [Column(target, Kind.NUMBER, ignores_text=target in self._model.provenance.numeric)]
-        if classes is not None:
-            values = classes.astype(int if classes.dtype == bool else classes.dtype).tolist()
-            columns = [Column(target, Kind.CATEGORY, Levels(values))]
-        reader = ColumnReader(
-            self.source, columns + [Column(name, Kind.NUMBER) for name in weight], self.other_names
-        )
-        n_lacking = n_rows = 0
-        for batch, features in self.batches():
-            truth = reader.convert(batch)
-            if reader.first_unseen:
-                raise self.source.error(
-                    f"The target {show(target)} has {show(reader.first_unseen[target])}, which is none of "
-                    f"the model's classes: {show_all(map(str, values))}."
-                )
-            is_labelled = has_value(truth[target])
-            truth = truth.filter(is_labelled)
-            n_rows, n_lacking = n_rows + len(truth), n_lacking + batch.n_rows - len(truth)
-            if len(truth):
-                labels = as_labels(truth[target], None if classes is None else classes.dtype)
-                yield features.filter(is_labelled), labels, truth[weight[0]].to_numpy() if weight else None
-        if not n_rows:
-            raise self.source.error(f"No row has a value for the target {show(target)}.")
-        if n_lacking:
-            self.source.notes["no target"] = f"Left out {count(n_lacking, 'row')} with no target."
 
     def say_notes(self) -> None:
         say_all(self.source.notes.values())

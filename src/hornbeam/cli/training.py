@@ -89,7 +89,7 @@ def run_train(
     has_decimal_commas = options.decimal is DecimalMark.COMMA and source.separator != ","
     Provenance(
         target_name,
-        weight_name,
+        target.n_rows,
         options.na,
         tuple(name for name, role in roles.items() if role.is_numeric),
         reader.date_orders,

@@ -52,21 +52,15 @@ class JsonLines(Source):
         self._knows_every_key = True
 
     def _decode(self, lines: list[str], first_line: int) -> list[Record]:
-        records = []
-        for number, line in enumerate(lines, first_line):
-            try:
-                record = json.loads(line)
-            except (ValueError, RecursionError):
-                if not line.strip():
-                    continue
-                record = None
-            if not isinstance(record, dict):
-                raise self.error(
-                    f"Line {number:,} is not a JSON object: {show(line.strip())}. "
-                    "JSON Lines has one whole object on each line, and no array around them."
-                )
-            records.append(record)
-        return records
+        filled = [line for line in lines if line.strip()]
+        if (records := _decode_objects(filled)) is not None:
+            return records
+        numbered = ((number, line.strip()) for number, line in enumerate(lines, first_line) if line.strip())
+        number, line = next(each for each in numbered if _decode_objects([each[1]]) is None)
+        raise self.error(
+            f"Line {number:,} is not a JSON object: {show(line)}. "
+            "JSON Lines has one whole object on each line, and no array around them."
+        )
 
     def _with_known_keys(self, records: list[Record]) -> list[Record]:
         """`Age` in one record and `age` in another are one column, unless a record has both."""
@@ -80,6 +74,15 @@ class JsonLines(Source):
         if all(self._column_of[key] == key for key in keys):
             return records
         return [{self._column_of[key]: value for key, value in record.items()} for record in records]
+
+
+def _decode_objects(lines: list[str]) -> list[Record] | None:
+    """None unless each line is one object. One call for all of them decodes each key only once."""
+    try:
+        records = json.loads(f"[{','.join(lines)}]")
+    except (ValueError, RecursionError):
+        return None
+    return records if len(records) == len(lines) and set(map(type, records)) <= {dict} else None
 
 
 def _as_array(values: list[Any]) -> pa.Array:

@@ -1,0 +1,102 @@
+"""`hornbeam evaluate` and `hornbeam report`: a model against the true values in a file."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from hornbeam.cli import paths
+from hornbeam.cli.messages import count, printable, say
+from hornbeam.cli.scoring import Rows, SavedModel
+from hornbeam.cli.task import as_labels, has_value
+from hornbeam.errors import XGBoostError
+from hornbeam.report import evaluate, make_report
+from hornbeam.tables import cells
+from hornbeam.tables.columns import Column, ColumnReader, Kind
+from hornbeam.tables.levels import Levels
+from hornbeam.tables.options import FileOptions
+from hornbeam.tables.spelling import show, show_all
+
+
+@dataclass(frozen=True)
+class TruthColumns:
+    """As the user typed them."""
+
+    target: str | None
+    weight: str | None
+    query: str | None
+
+
+def run_evaluate(
+    model_file: Path,
+    file: Path,
+    options: FileOptions,
+    truth: TruthColumns,
+    as_json: bool,
+    threads: int | None,
+) -> None:
+    model = SavedModel(model_file, threads)
+    evaluation = evaluate(model.estimator, **_read_labelled(model, file, options, truth))
+    if as_json:
+        print(json.dumps({"rows": evaluation.n_rows} | evaluation.metrics))
+    else:
+        print(f"Scores on {count(evaluation.n_rows, 'row')}\n{evaluation}")
+
+
+def run_report(
+    model_file: Path, file: Path, output: Path, options: FileOptions, truth: TruthColumns, threads: int | None
+) -> None:
+    paths.check_output(output, model_file, file)
+    paths.check_suffix(output, ".html", ".htm")
+    model = SavedModel(model_file, threads)
+    title = f"{model_file.name} on {file.name}"
+    make_report(model.estimator, **_read_labelled(model, file, options, truth), title=title).save(output)
+    print(printable(f"Saved {output}"))
+
+
+def _read_labelled(
+    model: SavedModel, file: Path, options: FileOptions, truth: TruthColumns
+) -> dict[str, Any]:
+    """The rows that have a target, as the arguments of `evaluate`."""
+    target = truth.target or model.provenance.target
+    if target is None:
+        raise XGBoostError("This model does not record its target's name. Pass --target COLUMN.")
+    rows = Rows(model, file, options, [name for name in (target, truth.weight, truth.query) if name])
+    columns = [_target_column(model, target)] + [Column("weight", Kind.NUMBER)] * bool(truth.weight)
+    reader = ColumnReader(rows.source, columns, rows.other_names[: len(columns)])
+    features, truths = [], []
+    for batch, table in rows.batches():
+        found = reader.convert(batch)
+        if truth.query:
+            found = found.append_column("query", cells.as_text(batch[rows.other_names[-1]]))
+        is_labelled = has_value(found["target"]).combine_chunks()
+        features.append(table.filter(is_labelled) if is_labelled.false_count else table)
+        truths.append(found.filter(is_labelled))
+    if reader.first_unseen and model.classes is not None:
+        raise rows.source.error(
+            f"The target {show(target)} has {show_all(reader.first_unseen.values())}, which is none of the "
+            f"model's classes: {show_all(map(str, model.classes))}."
+        )
+    X, known = (pa.concat_tables(each, promote_options="permissive") for each in (features, truths))
+    if not len(X):
+        raise rows.source.error(f"No row has a value for the target {show(target)}.")
+    rows.say_notes()
+    if n_lacking := batch.start + batch.n_rows - len(X):
+        say(f"Left out {count(n_lacking, 'row')} with no target.")
+    if len(X) == model.provenance.n_rows:
+        say("The training file had just as many rows. If this is that file, the scores flatter the model.")
+    return {
+        "X": X,
+        "y": as_labels(known["target"], None if model.classes is None else model.classes.dtype),
+        "sample_weight": known["weight"].to_numpy() if truth.weight else None,
+        "qid": known["query"].combine_chunks().dictionary_encode().indices if truth.query else None,
+    }
+
+
+def _target_column(model: SavedModel, name: str) -> Column:
+    if model.classes is None:
+        return Column("target", Kind.NUMBER, ignores_text=name in model.provenance.numeric)
+    classes = model.classes.astype(int) if model.classes.dtype == bool else model.classes
+    return Column("target", Kind.CATEGORY, Levels(classes.tolist()))
