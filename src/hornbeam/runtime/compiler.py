@@ -93,6 +93,28 @@ def _announce_compilation() -> None:
         print(f"hornbeam: compiling kernels for this machine. {outlook}", file=sys.stderr)
 
 
+def cached_code(name: str, compile_code: Callable[[], bytes]) -> bytes:
+    started = time.perf_counter()
+    code = _load_or_compile(name, compile_code)
+    Task.seconds_compiling += time.perf_counter() - started
+    return code
+
+
+def _load_or_compile(name: str, compile_code: Callable[[], bytes]) -> bytes:
+    """Code from sources that the cache's folder is not named by, such as a test's, is compiled each time."""
+    if not name.startswith(tuple(f"hornbeam.{each}." for each in cache.KERNEL_PACKAGES)):
+        return compile_code()
+    code = cache.read_entry(name)
+    if code is None:
+        _announce_compilation()
+        with cache.entry_lock(name):
+            code = cache.read_entry(name)
+            if code is None:
+                code = compile_code()
+                cache.write_entry(name, code)
+    return code
+
+
 class Task:
     """A compiled entry point, made by `@task`."""
 
@@ -109,10 +131,7 @@ class Task:
         """Where the machine code starts. The first use compiles or loads it."""
         with setup_lock:
             if "address" not in vars(self):  # another thread may have been first
-                is_hashed = self.name.startswith(tuple(f"hornbeam.{each}." for each in cache.KERNEL_PACKAGES))
-                started = time.perf_counter()
-                code = self._load_or_compile() if is_hashed else self._compile()
-                Task.seconds_compiling += time.perf_counter() - started
+                code = cached_code(self.name, lambda: machine_code.assemble(self.llvm_module()))
                 vars(self)["address"] = machine_code.link(code, self._symbol)
             return vars(self)["address"]
 
@@ -139,27 +158,15 @@ class Task:
         if type(job) is not self.job_class:
             raise TypeError(f"{self.name} takes a {self.job_class.__name__}, not a {type(job).__name__}")
 
+    def lower(self) -> Any:
+        return machine_code.lower(
+            self.function, (StructType(self.job_class), types.int64, types.int64), types.void
+        )
+
     def llvm_module(self) -> Any:
         """The optimised IR."""
         with setup_lock:
-            arguments = (StructType(self.job_class), types.int64, types.int64)
-            return machine_code.optimise(
-                machine_code.lower(self.function, arguments, types.void), self._symbol
-            )
-
-    def _compile(self) -> bytes:
-        return machine_code.assemble(self.llvm_module())
-
-    def _load_or_compile(self) -> bytes:
-        code = cache.read_entry(self.name)
-        if code is None:
-            _announce_compilation()
-            with cache.entry_lock(self.name):
-                code = cache.read_entry(self.name)
-                if code is None:
-                    code = self._compile()
-                    cache.write_entry(self.name, code)
-        return code
+            return machine_code.optimise(self.lower(), self._symbol)
 
 
 def task(function: Callable[[Any, int, int], None]) -> Task:

@@ -90,10 +90,15 @@ def optimise(lowered: Any, symbol: str) -> Any:
     options.loop_vectorization, options.slp_vectorization = True, False
     builder = llvm.create_pass_builder(_make_machine(is_tuned=False), options)
     builder.getModulePassManager().run(module, builder)
+    keep_public(module, symbol)
+    return module
+
+
+def keep_public(module: Any, symbol: str) -> None:
+    """Hide everything else that the module defines."""
     for each in (*module.functions, *module.global_variables):
         if not each.is_declaration and each.name != symbol and each.linkage != llvm.Linkage.private:
             each.linkage = "internal"
-    return module
 
 
 def assemble(module: Any) -> bytes:

@@ -1,5 +1,6 @@
 """Structs: named fields that Python fills in and kernels read through one pointer."""
 
+import functools
 from array import array
 from collections.abc import Mapping
 from typing import Any, ClassVar, dataclass_transform, get_args
@@ -21,6 +22,17 @@ from hornbeam.runtime.spans import SpanType, int64
 
 # The default of an array field that a job may leave out: a span of length zero.
 EMPTY: Any = None
+
+
+class ForeignArray:
+    """An array that is not in this process's memory, which a struct can hold all the same."""
+
+    address: int
+    dtype: np.dtype[Any]
+
+    @property
+    def size(self) -> int:
+        raise NotImplementedError
 
 
 class StructType(types.Type):
@@ -76,15 +88,26 @@ class _StructField(_Field):
         struct._words[self.word] = value.address
 
 
+@functools.cache
+def _span_of(dtype: np.dtype[Any]) -> SpanType:
+    """Records are marked as aligned where they are, or a GPU would read their fields a byte at a time."""
+    if dtype.names:
+        aligned = np.dtype([(name, dtype[name]) for name in dtype.names], align=True)
+        dtype = aligned if aligned == dtype else dtype
+    return SpanType(from_dtype(dtype))
+
+
 class _ArrayField(_StructField):
     words = 2
 
     def kernel_type(self) -> Any:
-        return SpanType(from_dtype(self.annotation))
+        return _span_of(self.annotation)
 
     def __set__(self, struct: Any, value: Any) -> None:
         if value is EMPTY:
             start = length = 0
+        elif isinstance(value, ForeignArray) and value.dtype == self.annotation:
+            start, length = value.address, value.size
         elif value.dtype == self.annotation and value.flags.c_contiguous and value.flags.aligned:
             start, length = value.ctypes.data, value.size
         else:

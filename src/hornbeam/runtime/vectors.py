@@ -173,13 +173,19 @@ def vector_pointer(context: Any, builder: Any, span: Any, index: Any, vector: Ve
     return builder.bitcast(pointer, context.get_value_type(vector).as_pointer())
 
 
+def _alignment(vector: VectorType) -> int:
+    return vector.dtype.bitwidth // 8
+
+
 @intrinsic(prefer_literal=True)
 def load(typing: Any, span: Any, index: Any, lanes: Any) -> Any:
     """`span[index : index + lanes]` as a vector."""
     vector = VectorType(span.dtype, lanes.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(vector_pointer(context, builder, args[0], args[1], vector), align=1)
+        return builder.load(
+            vector_pointer(context, builder, args[0], args[1], vector), align=_alignment(vector)
+        )
 
     return vector(span, types.int64, lanes), generate
 
@@ -189,7 +195,9 @@ def store(typing: Any, span: Any, index: Any, vector: Any) -> Any:
     """Write a vector to `span`, from `index` on."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], vector_pointer(context, builder, args[0], args[1], vector), align=1)
+        builder.store(
+            args[2], vector_pointer(context, builder, args[0], args[1], vector), align=_alignment(vector)
+        )
 
     return (types.void(span, types.int64, vector), generate) if vector.dtype == span.dtype else None
 

@@ -44,7 +44,7 @@ def place_vector(numbers: Vector, goes_left: Vector, left: U32, n_left: int, rig
 
 
 @inline
-def _left_codes(node: Any, column: Any) -> tuple[int, int]:
+def left_codes(node: Any, column: Any) -> tuple[int, int]:
     """The first code that a numeric split sends left, and how many."""
     first = 0 if node.default_left else column.has_missing
     return first, node.last_left_bin + 1 + column.has_missing - first
@@ -59,7 +59,7 @@ def _bit(bits: I64, position: int) -> int:
 def _goes_right(node: Any, sets: I64, column: Any, code: int) -> int:
     if node.set_start >= 0:
         return _bit(sets[node.set_start :], code + 1 - column.has_missing)
-    first, count = _left_codes(node, column)
+    first, count = left_codes(node, column)
     return int((code < first) | (code >= first + count))
 
 
@@ -82,7 +82,7 @@ def _map_bytes(codes: Codes, node: Any, sets: I64, start: int, stop: int, bitmap
     column = codes.columns[node.feature]
     data, n_words = codes.data[column.offset + start :], (stop - start + 63) >> 6
     if node.set_start < 0:
-        first, count = _left_codes(node, column)
+        first, count = left_codes(node, column)
         for word in range(n_words):
             bitmap[word] = mask_to_bits(load(data, 64 * word, 64) - first > count - 1) if count else -1
         return
@@ -114,7 +114,7 @@ def _left_by_codes(data: Any, node: Any, sets: I64, column: Any, rows: U32, star
         else:
             codes = convert(gather(view(data, np.uint16), rows, start, VECTOR), np.uint32)
         if node.set_start < 0:
-            first, count = _left_codes(node, column)
+            first, count = left_codes(node, column)
             return codes - first < count
         positions = reinterpret(codes, np.int32) + (1 - column.has_missing)
         words = look_up(

@@ -27,7 +27,7 @@ from hornbeam.runtime.vectors import (
     zip_lanes,
 )
 from hornbeam.tree.gain import pair_score, score_numerator
-from hornbeam.tree.layout import LANES, ROW_WORDS
+from hornbeam.tree.layout import LANES, ROW_WORDS, HistogramLayout
 from hornbeam.tree.scoring import NO_SCORE, beats, load_cells, score_splits
 from hornbeam.tree.state import Growth, histogram_of, lanes_of, searched_node, sums_of
 
@@ -47,37 +47,55 @@ def _keep_best(score: Vector, row: int, best: Vector, best_row: Vector, missing_
 
 
 @inline
-def _scan_plain(growth: Growth, node: int, index: int, missing_left: bool, worker: int) -> Any:
-    """Each lane's best score and its last row on the left, for one output without constraints.
+def plain_terms(growth: Growth, node: int) -> Any:
+    """What `plain_score` needs of a node, in the histogram's own units."""
+    rules, units, totals = growth.rules, growth.units[0], sums_of(growth, node)
+    least = maximum(rules.min_child_weight * units.per_h, 1.0)
+    penalty = (rules.l2 * units.per_h, rules.l1 * units.per_g, rules.max_step * units.h * units.per_g)
+    return totals[0], totals[1], least, penalty, rules.l1 == 0.0 and rules.max_step == np.inf
 
-    This is `score_splits` in the histogram's own units. They are powers of two, so the scores are the same.
+
+@inline
+def plain_score(g: Any, h: Any, terms: Any) -> Any:
+    """`score_splits` for one output without constraints, from the left side's sums. Also for scalars.
+
+    The units are powers of two, so the scores are the same once multiplied by `plain_scale`.
     """
-    rules, units, group = growth.rules, growth.units[0], growth.layout.groups[index]
-    cells, totals = histogram_of(growth, node, 0), sums_of(growth, node)
-    total_g, total_h, per_g, per_h = totals[0], totals[1], units.per_g, units.per_h
-    l2, least = rules.l2 * per_h, maximum(rules.min_child_weight * per_h, 1.0)
-    penalty = (l2, rules.l1 * per_g, rules.max_step * units.h * per_g)
-    only_l2 = rules.l1 == 0.0 and rules.max_step == np.inf
+    total_g, total_h, least, penalty, only_l2 = terms
+    left_g, left_h = convert(g, np.float64), convert(h, np.float64)
+    right_g, right_h = convert(total_g - g, np.float64), convert(total_h - h, np.float64)
+    if only_l2:
+        left, right = left_g * left_g, right_g * right_g
+    else:
+        left, right = score_numerator(left_g, left_h, penalty), score_numerator(right_g, right_h, penalty)
+    score = pair_score(left, left_h, right, right_h, penalty[0])
+    return where(minimum(left_h, right_h) >= least, score, NO_SCORE)
 
+
+@inline
+def plain_scale(growth: Growth) -> float:
+    return growth.units[0].g * growth.units[0].g * growth.units[0].per_h
+
+
+@inline
+def _scan_plain(growth: Growth, node: int, index: int, missing_left: bool, worker: int) -> Any:
+    """Each lane's best score and its last row on the left."""
+    group, cells, terms = (
+        growth.layout.groups[index],
+        histogram_of(growth, node, 0),
+        plain_terms(growth, node),
+    )
     g, h = _sums_before_first_row(cells, group, missing_left)
     best, best_row = splat(NO_SCORE, LANES), splat(0, LANES)
     # In sparse data, most features leave too little outside their first cell to fill a child.
+    _, total_h, least, _, _ = terms
     beyond_first = convert(total_h - load_cells(cells, group.first_cell)[1], np.float64)
     for row in range(group.n_rows if mask_to_bits(beyond_first >= least) else 0):
         row_g, row_h = load_cells(cells, group.first_cell + row * LANES)
         g += row_g
         h += row_h
-        left_g, left_h = convert(g, np.float64), convert(h, np.float64)
-        right_g, right_h = convert(total_g - g, np.float64), convert(total_h - h, np.float64)
-        if only_l2:
-            left, right = left_g * left_g, right_g * right_g
-        else:
-            left, right = score_numerator(left_g, left_h, penalty), score_numerator(right_g, right_h, penalty)
-        score = where(
-            minimum(left_h, right_h) >= least, pair_score(left, left_h, right, right_h, l2), NO_SCORE
-        )
-        best, best_row = _keep_best(score, row, best, best_row, missing_left)
-    return best * (units.g * units.g * per_h), best_row
+        best, best_row = _keep_best(plain_score(g, h, terms), row, best, best_row, missing_left)
+    return best * plain_scale(growth), best_row
 
 
 @inline
@@ -113,22 +131,27 @@ def _lanes_with_missing_rows(growth: Growth, node: int, group: Any) -> int:
     return lanes & group.missing_lanes
 
 
-@kernel
-def _complete_candidate(growth: Growth, node: int, index: int) -> None:
-    """Look up its threshold and sum its left side."""
-    layout, candidate = growth.layout, growth.candidates[index]
+@inline
+def set_threshold(layout: HistogramLayout, candidate: Any) -> None:
     cuts = layout.cuts[layout.cut_starts[candidate.feature] : layout.cut_starts[candidate.feature + 1]]
     last = candidate.last_left_bin
     if last == len(cuts) or (last == len(cuts) - 1 and cuts[last] == np.inf):
         candidate.threshold = np.nan
     else:
         candidate.threshold = cuts[last] if last >= 0 else -np.inf
+
+
+@kernel
+def _complete_candidate(growth: Growth, node: int, index: int) -> None:
+    """Look up its threshold and sum its left side."""
+    layout, candidate = growth.layout, growth.candidates[index]
+    set_threshold(layout, candidate)
     feature = layout.features[candidate.feature]
     sums = part(growth.candidate_sums, index, 2 * growth.n_outputs)
     first_code = 0 if candidate.default_left else feature.has_missing
     for output in range(growth.n_outputs):
         cells, total = histogram_of(growth, node, output)[2 * feature.first_cell :], splat(0, 2)
-        for code in range(first_code, last + feature.has_missing + 1):
+        for code in range(first_code, candidate.last_left_bin + feature.has_missing + 1):
             total += load(cells, ROW_WORDS * code, 2)
         store(sums, 2 * output, total)
 
