@@ -16,6 +16,7 @@ from hornbeam.data.dataset import Dataset
 from hornbeam.data.information import FLOAT_FIELDS, as_array, information_of, with_information
 from hornbeam.data.labelling import FeatureCategories, labelled
 from hornbeam.data.reading import Request
+from hornbeam.data.space import MEMORY, Disk, Space
 from hornbeam.data.text import read_text
 from hornbeam.errors import XGBoostError
 from hornbeam.files import PathLike
@@ -29,7 +30,13 @@ __all__ = ["DMatrix", "DataIter", "ExtMemQuantileDMatrix", "QuantileDMatrix"]
 
 
 def _read_dataset(
-    data: Any, request: Request, names: Any, types: Any, enable_categorical: bool, information: dict[str, Any]
+    data: Any,
+    request: Request,
+    names: Any,
+    types: Any,
+    enable_categorical: bool,
+    information: dict[str, Any],
+    space: Space,
 ) -> Dataset:
     if isinstance(data, str | os.PathLike):
         path = os.fspath(data)
@@ -41,11 +48,11 @@ def _read_dataset(
             raise XGBoostError(
                 "With a data iterator, label and the like must be specified as batch arguments of input_data."
             )
-        reading, information = read_batches(data, request, enable_categorical)
+        reading, information = read_batches(data, request, enable_categorical, space)
     else:
         reading = door.read(data, request)
     dataset = door.to_dataset(labelled(reading, names, types, enable_categorical), request.nthread)
-    return with_information(dataset, information)
+    return with_information(replace(dataset, space=space), information)
 
 
 def _check_split_mode(data_split_mode: int) -> None:
@@ -63,6 +70,7 @@ class DMatrix:
     """
 
     _keeps_values = True
+    _space = MEMORY  # where an iterator's batches are gathered
 
     @keywords_by_position
     def __init__(
@@ -99,7 +107,7 @@ class DMatrix:
         }
         request = Request(self.missing, nthread, must_copy=self._keeps_values)
         self._contents = _read_dataset(
-            data, request, feature_names, feature_types, enable_categorical, information
+            data, request, feature_names, feature_types, enable_categorical, information, self._space
         )
         self._contents.targets.check_row_count()
 
@@ -293,6 +301,7 @@ class QuantileDMatrix(DMatrix):
     """
 
     _keeps_values = False
+    _keeps_pages = False
     ref: "weakref.ref[DMatrix] | None" = None
 
     @keywords_by_position
@@ -325,31 +334,36 @@ class QuantileDMatrix(DMatrix):
             warnings.warn("`max_quantile_batches` is deprecated and has no effect.", stacklevel=3)
         self.max_bin = _choose_max_bin(max_bin, ref)
         self.ref = None if ref is None else weakref.ref(ref)
-        super().__init__(
-            data,
-            label,
-            weight=weight,
-            base_margin=base_margin,
-            missing=missing,
-            silent=silent,
-            feature_names=feature_names,
-            feature_types=feature_types,
-            nthread=nthread,
-            group=group,
-            qid=qid,
-            label_lower_bound=label_lower_bound,
-            label_upper_bound=label_upper_bound,
-            feature_weights=feature_weights,
-            enable_categorical=enable_categorical,
-            data_split_mode=data_split_mode,
-        )
-        with Team(nthread) as team:
-            if ref is None:
-                self._contents = self._contents.only_bins(self._contents.binned(self.max_bin, team))
-            else:
-                dataset = self._contents.like(ref._contents.schema)
-                cuts = ref._contents.binned(self.max_bin, team).cuts
-                self._contents = dataset.only_bins(dataset.binned_like(cuts, team))
+        if isinstance(data, DataIter) and (getattr(data, "cache_prefix", None) or self._keeps_pages):
+            self._space = Disk(getattr(data, "cache_prefix", None))
+        try:
+            super().__init__(
+                data,
+                label,
+                weight=weight,
+                base_margin=base_margin,
+                missing=missing,
+                silent=silent,
+                feature_names=feature_names,
+                feature_types=feature_types,
+                nthread=nthread,
+                group=group,
+                qid=qid,
+                label_lower_bound=label_lower_bound,
+                label_upper_bound=label_upper_bound,
+                feature_weights=feature_weights,
+                enable_categorical=enable_categorical,
+                data_split_mode=data_split_mode,
+            )
+            dataset = self._contents if ref is None else self._contents.like(ref._contents.schema)
+            self._contents = dataset if self._keeps_pages else replace(dataset, space=MEMORY)
+            with Team(nthread) as team:
+                self._contents = self._contents.quantised(
+                    self.max_bin, None if ref is None else ref._contents, team
+                )
+        except BaseException:
+            self._space.discard()
+            raise
 
 
 def _choose_max_bin(max_bin: int | None, ref: DMatrix | None) -> int:
@@ -359,7 +373,13 @@ def _choose_max_bin(max_bin: int | None, ref: DMatrix | None) -> int:
 
 
 class ExtMemQuantileDMatrix(QuantileDMatrix):
-    """A `QuantileDMatrix` of a `DataIter`'s batches. Its bins are held in memory."""
+    """A `QuantileDMatrix` of a `DataIter`'s batches, for more rows than memory holds.
+
+    Its bins, and what training keeps for each row, are in files under the iterator's `cache_prefix`. They are
+    removed when the matrix is no longer referred to. The model is the one that a fit in memory gives.
+    """
+
+    _keeps_pages = True
 
     @keywords_by_position
     def __init__(

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hornbeam as xgb
-from hornbeam.data.batches import Batches
+from hornbeam.data.batches import join, read_batch
 from hornbeam.data.reading import Request
 
 MATRICES = [xgb.DMatrix, xgb.QuantileDMatrix]
@@ -191,11 +191,9 @@ def test_approx_leaves_its_cuts_on_the_matrix():
 
 
 def test_batches_are_freed_once_joined():
-    batches = Batches(Request(), enable_categorical=True)
-    for _ in range(3):
-        batches(data=np.ones((5, 2)))
-    held = [weakref.ref(each.table.values) for each in batches._readings]
-    reading, _ = batches.join()
+    batches = [read_batch(Request(), True, data=np.ones((5, 2))) for _ in range(3)]
+    held = [weakref.ref(each.reading.table.values) for each in batches]
+    reading, _ = join(batches, 1)
     assert reading.table.n_rows == 15
     assert all(each() is None for each in held)
 

@@ -6,6 +6,7 @@ from hornbeam.config import get_config
 from hornbeam.data.dataset import Dataset
 from hornbeam.errors import XGBoostError
 from hornbeam.model.model import Model
+from hornbeam.objectives.labels import require_all_rows
 from hornbeam.params import Params, resolve_constraints, unused_names
 from hornbeam.params.parsing import replaced, warn_unused
 from hornbeam.params.specification import LINEAR_UPDATERS
@@ -58,12 +59,13 @@ def check_linear(params: Params, dataset: Dataset) -> None:
         updaters == ("shotgun",) and params.feature_selector not in ("cyclic", "shuffle"),
         f"Unsupported feature selector for shotgun: `{params.feature_selector}` needs `coord_descent`.",
     )
+    require_all_rows(dataset.targets, "`gblinear`", "every weight's step changes every row's gradient")
     _refuse(dataset.schema.categorical.any(), "`gblinear` doesn't support categorical features.")
     _refuse(dataset.table is None, "`gblinear` is not implemented for `QuantileDMatrix`: use a DMatrix.")
 
 
 def check_revising(params: Params, dataset: Dataset) -> None:
-    _refuse(not dataset.n_rows, "Empty dataset: process_type='update' needs at least one row.")
+    _refuse(not dataset.total_rows, "Empty dataset: process_type='update' needs at least one row.")
     for updater in updaters_of(params):
         _refuse(
             updater not in _REVISERS,
@@ -82,6 +84,8 @@ def for_growing(params: Params, model: Model, dataset: Dataset) -> Params:
     )
     _refuse(set(rest) - set(_REVISERS), f"In `updater`, only `refresh` and `prune` can follow `{first}`.")
     method = _METHODS[first]
+    if method == "exact":
+        require_all_rows(dataset.targets, "The `exact` tree method", "it sorts whole columns. Use `hist`")
     if method != "hist":
         _refuse(dataset.table is None, "Only the `hist` tree method can use the `QuantileDMatrix`.")
         _refuse(

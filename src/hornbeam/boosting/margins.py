@@ -25,7 +25,7 @@ class CachedMargins:
         model = snapshot.require_features()
         self.source, self.schema = source, model.schema
         self.dataset = source.conformed(model.schema, True)
-        self.values = np.empty((model.n_outputs, source.n_rows), np.float32)
+        self.values = source.space.zeros((model.n_outputs, source.n_rows), np.float32)
         self.lineage: object = None  # of the snapshot that the values are for; None if there is none
         self.n_rounds = 0
         self.evaluations: tuple[Any, list[Any]] = (None, [])  # the metrics, and each bound to the values

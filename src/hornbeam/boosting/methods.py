@@ -20,6 +20,7 @@ from hornbeam.runtime.team import Team
 from hornbeam.runtime.timer import BINNING, MARGINS, StageTimer
 from hornbeam.stores.memory import MemoryStore
 from hornbeam.stores.order import TreeOrder
+from hornbeam.stores.parted import PartedStore
 from hornbeam.tree.grower import FeatureRules
 from hornbeam.tree.state import Rules
 
@@ -50,7 +51,8 @@ class Method(ABC):
     def _make_store(self, binned: BinnedTable, team: Team) -> MemoryStore:
         own = self.setting
         precision = own.params.histogram_precision
-        return MemoryStore(
+        store = PartedStore if binned.space.is_disk or binned.peers else MemoryStore
+        return store(
             binned, own.margins, own.rules, own.feature_rules, precision, own.tree_outputs, own.timer, team
         )
 
@@ -96,17 +98,22 @@ class Approx(_OnRawValues):
 
     def __init__(self, setting: Setting, team: Team) -> None:
         super().__init__(setting, team)
-        setting.dataset.check_codes(self._table)
+        setting.dataset.check_codes()
         self._store: MemoryStore | None = None
         self._hessians = np.zeros(0, np.float32)
 
     def grow(self, order: TreeOrder, team: Team) -> Tree:
-        own = self.setting
+        own, peers = self.setting, self.setting.dataset.targets.peers
         hessians = np.nan_to_num(np.abs(order.gradients[order.gradient_start, :, 1]))
-        if self._store is None or not np.array_equal(hessians, self._hessians):
+        if self._store is None or peers.union(not np.array_equal(hessians, self._hessians)):
             with own.timer.stage(BINNING):
                 binned = bin_table(
-                    self._table, own.dataset.schema.categorical, hessians, own.params.max_bin, team
+                    self._table,
+                    own.dataset.schema.categorical,
+                    hessians,
+                    own.params.max_bin,
+                    team,
+                    peers=peers,
                 )
             own.dataset.note_cuts(binned.cuts)
             self._store, self._hessians = self._make_store(binned, team), hessians

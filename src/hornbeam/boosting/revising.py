@@ -4,6 +4,7 @@ import numpy as np
 
 from hornbeam.boosting.rules import rate_of
 from hornbeam.data.dataset import Dataset
+from hornbeam.data.integers import whole_scale
 from hornbeam.model.forest import Forest
 from hornbeam.model.tree import Tree
 from hornbeam.params import Params
@@ -12,6 +13,7 @@ from hornbeam.runtime.compiler import task
 from hornbeam.runtime.spans import F32, F64, I64
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.team import Team
+from hornbeam.stores.order import not_finite
 from hornbeam.tree.gain import leaf_weight, score_at
 from hornbeam.tree.state import Rules
 
@@ -51,19 +53,27 @@ def refresh(
     team: Team,
 ) -> list[tuple[Tree, int]]:
     """One round's trees with statistics from these gradients. Vector leaves take all of their outputs."""
-    trees = [tree for tree, _ in grown]
-    pairs = [gradients[output : output + 1] if tree.vectors is None else gradients for tree, output in grown]
-    sums = [np.zeros((2, len(each), len(tree.nodes))) for tree, each in zip(trees, pairs, strict=True)]
+    peers = dataset.targets.peers
+    scales = np.array([[whole_scale(pairs[:, part], peers) for pairs in gradients] for part in range(2)])
+    if np.isnan(scales).any():
+        raise not_finite()
+    outputs = [slice(output, output + 1) if tree.vectors is None else slice(None) for tree, output in grown]
+    sums = [
+        np.zeros((2, len(gradients[own]), len(tree.nodes)), np.int64)
+        for (tree, _), own in zip(grown, outputs, strict=True)
+    ]
     predictor = Predictor(Forest().appended(grown), dataset.schema.n_features)
     for start, table in dataset.blocks():
         leaves = predictor.leaves(table, team).T.astype(np.intp, order="C")
-        for nodes, totals, values in zip(leaves, sums, pairs, strict=True):
+        for nodes, totals, own in zip(leaves, sums, outputs, strict=True):
             for part, output in np.ndindex(totals.shape[:2]):
-                addends = values[output, start : start + table.n_rows, part].astype(np.float64)
-                np.add.at(totals[part, output], nodes, addends)  # row by row, so blocks change nothing
+                addends = (
+                    gradients[own][output, start : start + table.n_rows, part] * scales[part, own][output]
+                )
+                np.add.at(totals[part, output], nodes, np.rint(addends).astype(np.int64))
     return [
-        (_with_sums(tree, totals, params, rules), output)
-        for (tree, output), totals in zip(grown, sums, strict=True)
+        (_with_sums(tree, peers.sum(totals) / scales[:, own, None], params, rules), output)
+        for (tree, output), totals, own in zip(grown, sums, outputs, strict=True)
     ]
 
 

@@ -14,7 +14,7 @@ from hornbeam.model.tree import Tree
 from hornbeam.objectives import Objective
 from hornbeam.objectives.base import GradientStep
 from hornbeam.params import Params
-from hornbeam.runtime.spans import F32, aligned_zeros
+from hornbeam.runtime.spans import F32
 from hornbeam.runtime.team import Team
 from hornbeam.runtime.timer import GRADIENTS, StageTimer
 from hornbeam.stores.order import TreeOrder
@@ -31,10 +31,10 @@ class TreeBooster:
     def __init__(
         self, params: Params, objective: Objective, dataset: Dataset, margins: F32, team: Team
     ) -> None:
-        if not 0 < dataset.n_rows <= MAX_ROWS or dataset.schema.n_features == 0:
+        if not 0 < dataset.total_rows <= MAX_ROWS or dataset.schema.n_features == 0:
             raise XGBoostError(
                 f"Training needs from 1 to {MAX_ROWS:,} rows and at least one feature, but the data has "
-                f"{dataset.n_rows:,} rows and {dataset.schema.n_features} features."
+                f"{dataset.total_rows:,} rows and {dataset.schema.n_features} features."
             )
         self.timer = StageTimer()
         self._params, self._objective, self._dataset, self._margins = params, objective, dataset, margins
@@ -43,7 +43,7 @@ class TreeBooster:
         tree_outputs = len(margins) if params.multi_strategy == "multi_output_tree" else 1
         setting = Setting(params, dataset, margins, rules, feature_rules, tree_outputs, self.timer)
         self._method = _METHODS[params.tree_method](setting, team)
-        self._gradients = aligned_zeros(2 * margins.size, np.float32).reshape(*margins.shape, 2)
+        self._gradients = dataset.space.zeros((*margins.shape, 2), np.float32)
 
     def follow(self, dataset: Dataset, margins: F32, team: Team) -> None:
         """Add later trees to the margins of other rows, which must conform to the model's schema."""
@@ -74,7 +74,9 @@ class TreeBooster:
         for output in range(0, len(gradients), width):
             own, start, chances = gradients, output, None
             if params.sampling_method == "gradient_based" and params.subsample < 1:
-                chances = sampling_chances(gradients[output : output + width], params.subsample)
+                chances = sampling_chances(
+                    gradients[output : output + width], params.subsample, self._dataset.targets.peers
+                )
                 own, start = reweighted(gradients[output : output + width], chances), 0
             for copy in range(params.num_parallel_tree):
                 name = (params.seed, round_index, output, copy)

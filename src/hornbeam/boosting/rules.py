@@ -6,6 +6,7 @@ from hornbeam.data.dataset import Dataset
 from hornbeam.data.targets import Targets
 from hornbeam.model.limits import MAX_DEPTH
 from hornbeam.objectives import Objective
+from hornbeam.objectives.sums import extremes, mean
 from hornbeam.params import Params
 from hornbeam.runtime.structs import EMPTY
 from hornbeam.tree.grower import FeatureRules
@@ -23,17 +24,18 @@ def _single(value: float) -> float:
 
 
 def _mean_weight(targets: Targets) -> float:
-    """Rounded, so that it does not depend on the order of summing. Queries' weights are rescaled anyway."""
+    """To three digits. Queries' weights are rescaled anyway."""
     if targets.weights is None or targets.query_starts is not None:
         return 1.0
-    return float(f"{targets.weights.mean(dtype=np.float64):.2e}")
+    return float(f"{mean(targets.weights, None, targets.peers):.2e}")
 
 
 def _gain_floor(targets: Targets, mean_weight: float) -> float:
     """Gains are in squared label units times weight units, so the floor shrinks with either."""
     spread = 1.0
     if targets.labels is not None:
-        spreads = targets.labels.max(axis=1).astype(np.float64) - targets.labels.min(axis=1)
+        lowest, highest = extremes(targets.labels, targets.peers)
+        spreads = highest.astype(np.float64) - lowest
         spread = spreads[spreads > 0].min(initial=1.0)
     # A range is many typical deviations wide. The extra factor allows for that, and fades out towards 1.
     return _GAIN_FLOOR * spread**2 * max(spread, 1 / 256) * min(mean_weight, 1.0)

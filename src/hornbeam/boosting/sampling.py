@@ -1,25 +1,40 @@
 """Gradient-based row sampling: rows are kept in proportion to their gradients, and reweighted to match."""
 
+import math
+
 import numpy as np
 
+from hornbeam.data.cuts import starts_of
+from hornbeam.data.integers import whole_scale, whole_weights
+from hornbeam.data.peers import ALONE, Peers
 from hornbeam.runtime.spans import F32
 
 _HESSIAN_SHARE = np.float32(0.1)
 
 
-def sampling_chances(gradients: F32, share: float) -> F32:
+def _threshold(sizes: F32, wanted: int, peers: Peers) -> float:
+    """The rows above it are certain, and the others share what is left of `wanted` by their sizes."""
+    if math.isnan(scale := whole_scale(sizes, peers)):
+        return 0.0  # the store refuses such gradients
+    ascending = whole_weights(np.sort(sizes), scale)
+    running, n_shared, n_certain = starts_of(ascending), len(sizes), -1
+    while True:  # every pass lowers the threshold, until it makes no more rows certain
+        rest, found = peers.sum(np.array([running[n_shared], len(sizes) - n_shared])).tolist()
+        if found == n_certain:
+            return rest / (wanted - n_certain) / scale
+        n_shared, n_certain = int(np.searchsorted(ascending, rest // (wanted - found), side="right")), found
+
+
+def sampling_chances(gradients: F32, share: float, peers: Peers = ALONE) -> F32:
     """`min(1, size / threshold)` for each row, with the threshold that keeps about `share` of them."""
     squares = (
         gradients[..., 0].astype(np.float64) ** 2 + _HESSIAN_SHARE * gradients[..., 1].astype(np.float64) ** 2
     )
     sizes = np.sqrt(squares.sum(axis=0)).astype(np.float32)
-    wanted, ascending = int(len(sizes) * share), np.sort(sizes)
+    wanted = int(peers.count_rows(len(sizes)) * share)
     if wanted == 0:
         return np.zeros_like(sizes)
-    # With the k largest rows certain, the others share what is left. The first k that is consistent is right.
-    n_certain = np.arange(wanted)
-    thresholds = np.cumsum(ascending, dtype=np.float64)[: -wanted - 1 : -1] / (wanted - n_certain)
-    threshold = thresholds[np.argmax(ascending[: -wanted - 1 : -1] <= thresholds)]
+    threshold = _threshold(sizes, wanted, peers)
     if not threshold > 0:
         return (sizes > 0).astype(np.float32)
     return np.minimum(sizes / np.float32(threshold), np.float32(1))

@@ -93,7 +93,7 @@ class Session:
 
     def evaluate(self, snapshot: Snapshot, matrix: Matrix, name: str) -> list[tuple[str, str, float]]:
         cached, metrics = self._cached(snapshot, matrix), self.metrics(snapshot)
-        if not cached.dataset.n_rows and matrix in self._trainers:  # nothing to learn, and so no loss
+        if not cached.dataset.total_rows and matrix in self._trainers:  # nothing to learn, and so no loss
             return [(name, each.name, 0.0) for each in metrics]
         team = self._team or self.team(snapshot.params)
         cached.bring_up_to(snapshot, team)
@@ -127,7 +127,7 @@ class Session:
         if not self._has_announced:
             choices.announce(params)
             self._has_announced = True
-        if not dataset.n_rows:
+        if not dataset.total_rows:
             warnings.warn("Empty dataset: the training data has no rows, so nothing is learnt.", stacklevel=2)
         elif model.n_rounds and dataset.schema.names and not model.schema.names:
             dataset.conformed(model.schema)
@@ -152,7 +152,7 @@ class Session:
         margins, team = self._cached(snapshot, matrix), self.team(snapshot.params)
         if self._originals is not None:
             return Revising(snapshot, margins, team, self._originals)
-        if not margins.dataset.n_rows:
+        if not margins.dataset.total_rows:
             return Idling(snapshot, margins, team)
         if snapshot.model.linear is not None:
             return Descending(snapshot, margins, team)

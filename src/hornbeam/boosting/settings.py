@@ -87,7 +87,7 @@ def started(snapshot: Snapshot, dataset: Dataset, team: Team, is_custom: bool) -
         schema = schema.with_names(names)
     snapshot = _reshaped(snapshot, snapshot.params, schema, targets)
     model, objective = snapshot.model, snapshot.objective
-    if not dataset.n_rows:
+    if not dataset.total_rows:
         return snapshot
     if not is_custom:
         objective.check(targets)

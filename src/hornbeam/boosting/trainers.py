@@ -47,7 +47,7 @@ class Trainer:
 
     @cached_property
     def _bound_objective(self) -> tuple[F32, GradientStep]:
-        pairs = np.empty((*self.margins.values.shape, 2), np.float32)
+        pairs = self.margins.dataset.space.zeros((*self.margins.values.shape, 2), np.float32)
         return pairs, self.objective.bind(self.margins.dataset.targets, self.margins.values, pairs)
 
     def _pairs(self, snapshot: Snapshot, gradients: Gradients | None) -> F32:
@@ -149,12 +149,12 @@ class Growing(Trainer):
         if guide is not pairs and params.monotone_constraints:
             raise XGBoostError("Monotonic constraints are not supported with reduced gradients (split_grad).")
         if self._side_engine is None or self._side_engine[0] != len(guide):
-            unused_margins = np.zeros(guide.shape[:2], np.float32)
+            unused_margins = dataset.space.zeros(guide.shape[:2], np.float32)
             engine = TreeBooster(params, self.objective, dataset, unused_margins, self.team)
             self._side_engine = len(guide), engine
         grown = self._side_engine[1].boost(round_index, self.team, guide)
-        if guide is pairs or np.array_equal(guide, pairs):  # the leaves are right already
-            return grown
+        if guide is pairs or dataset.targets.peers.min(np.array_equal(guide, pairs)):
+            return grown  # the leaves are right already
         grown = [
             (replace(tree, vectors=np.zeros((len(tree.nodes), len(pairs)), np.float32)), 0)
             for tree, _ in grown

@@ -30,6 +30,11 @@ class Division:
     def n_tasks(self) -> int:
         return len(self.task_starts) - 1
 
+    def with_all_divided(self) -> "Division":
+        pieces = self.pieces.copy()
+        pieces["divided"] = pieces["column"]
+        return Division(pieces, self.task_starts, np.unique(pieces["column"]))
+
 
 def balance(lengths: I64, n_workers: int) -> Division:
     """Cut long columns into pieces and group short ones, into at least two tasks a worker.

@@ -1,8 +1,9 @@
-"""Joining the batches of an iterator into one table."""
+"""Joining batches of rows into one table, in two passes: the first outlines it, and the second fills it."""
 
+import zlib
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,120 +12,228 @@ from hornbeam.data import cells, door
 from hornbeam.data.categories import Categories, merge_categories
 from hornbeam.data.information import FIELDS, as_array
 from hornbeam.data.labelling import labelled, recoded
+from hornbeam.data.peers import ALONE, Peers
 from hornbeam.data.reading import Reading, Request, check_shape
 from hornbeam.data.schema import Schema
+from hornbeam.data.space import MEMORY, Space
+from hornbeam.data.stacking import DenseStack, SparseStack, Stack
+from hornbeam.data.table import SparseTable
 from hornbeam.data.translation import match_columns
 from hornbeam.errors import XGBoostError
+from hornbeam.runtime.team import Team
+
+Information = dict[str, Any]  # labels, weights and so on, under the names in `FIELDS`
 
 
-class Batches:
-    """Call it with each batch, which it copies: an iterator may reuse its buffers."""
+class Batch(NamedTuple):
+    reading: Reading
+    information: Information
 
-    def __init__(self, request: Request, enable_categorical: bool) -> None:
-        self._request, self.enable_categorical = replace(request, must_copy=True), enable_categorical
-        self._readings: list[Reading] = []
-        self._information: list[dict[str, NDArray[Any]]] = []
+    def detached(self, nthread: int | None) -> "Batch":
+        """Independent of the input, if that was read with `must_copy`: an iterator may reuse its buffers."""
+        information = {name: array.copy() for name, array in self.information.items()}
+        return Batch(door.detached(self.reading, nthread), information)
 
-    def __call__(
-        self,
-        *positional: Any,
-        data: Any = None,
-        feature_names: Any = None,
-        feature_types: Any = None,
-        **fields: Any,
-    ) -> None:
-        if positional or data is None:
-            raise TypeError("Keyword argument is required: call input_data(data=..., label=...).")
-        if unknown := fields.keys() - set(FIELDS):
-            raise TypeError(f"input_data got an unexpected keyword argument {min(unknown)!r}.")
-        reading = labelled(
-            door.read(data, self._request), feature_names, feature_types, self.enable_categorical
+    def checksum(self) -> int:
+        table, schema = self.reading.table, self.reading.schema
+        arrays = [table.values, *(self.information[name] for name in sorted(self.information))]
+        arrays += [table.row_starts, table.columns] if isinstance(table, SparseTable) else []
+        checksum = zlib.crc32(
+            repr((schema.names, schema.categories, [each.shape for each in arrays])).encode()
         )
-        self._readings.append(door.detached(reading, self._request.nthread))
-        self._information.append(
-            {
-                name: np.array(as_array(value, name), ndmin=1)
-                for name, value in fields.items()
-                if value is not None
-            }
+        for array in arrays:
+            plain = array if array.dtype.kind in "biuf" else np.array(repr(array.tolist()).encode())
+            checksum = zlib.crc32(plain.ravel("K"), checksum)
+        return checksum
+
+
+def read_batch(
+    request: Request,
+    enable_categorical: bool,
+    /,
+    *positional: Any,
+    data: Any = None,
+    feature_names: Any = None,
+    feature_types: Any = None,
+    **fields: Any,
+) -> Batch:
+    """From the arguments of `input_data`."""
+    if positional or data is None:
+        raise TypeError("Keyword argument is required: call input_data(data=..., label=...).")
+    if unknown := fields.keys() - set(FIELDS):
+        raise TypeError(f"input_data got an unexpected keyword argument {min(unknown)!r}.")
+    reading = labelled(door.read(data, request), feature_names, feature_types, enable_categorical)
+    given = {name: value for name, value in fields.items() if value is not None}
+    return Batch(reading, {name: np.atleast_1d(as_array(value, name)) for name, value in given.items()})
+
+
+class _Field(NamedTuple):
+    """What the batches give for a label, a weight or the like."""
+
+    dtype: np.dtype[Any]
+    row_shape: tuple[int, ...]
+    length: int
+    per_row: frozenset[float]  # the values for each row; empty if that may vary
+
+
+@dataclass(frozen=True, eq=False)
+class Outline:
+    """What must be known of some batches to make room for them."""
+
+    schema: Schema
+    is_sparse: bool
+    n_rows: int
+    n_cells: int
+    exact_types: dict[int, np.dtype[Any]]  # of the columns whose unrounded values may be needed
+    fields: dict[str, _Field]
+
+    @classmethod
+    def of(cls, batch: Batch, nthread: int | None) -> "Outline":
+        table, given, fields = batch.reading.table, batch.information, {}
+        for name in given.keys() - {"feature_weights"}:
+            is_per_query = name in ("group", "weight") and {"group", "qid"} & given.keys()
+            per_row = frozenset(
+                [given[name].size / table.n_rows] if table.n_rows and not is_per_query else []
+            )
+            fields[name] = _Field(given[name].dtype, given[name].shape[1:], len(given[name]), per_row)
+        exact_types = {column: each.dtype for column, each in door.exact_of(batch.reading, nthread).items()}
+        is_sparse = isinstance(table, SparseTable)
+        return cls(batch.reading.schema, is_sparse, table.n_rows, table.values.size, exact_types, fields)
+
+    def emptied(self) -> "Outline":
+        fields = {name: field._replace(length=0) for name, field in self.fields.items()}
+        return replace(self, n_rows=0, n_cells=0, fields=fields)
+
+
+def merge_outlines(first: Outline | None, second: Outline | None) -> Outline | None:
+    """Of the one's batches followed by the other's. None stands for no batch."""
+    if first is None or second is None:
+        return first or second
+    schema, features = _common_schema(first.schema, second.schema)
+    if lopsided := first.fields.keys() ^ second.fields.keys():
+        raise XGBoostError(f"{min(lopsided)} must come with every batch or with none.")
+    exact_types = dict(first.exact_types)
+    for column, dtype in second.exact_types.items():
+        exact_types[int(features[column])] = np.result_type(dtype, exact_types.get(features[column], dtype))
+    return Outline(
+        schema,
+        first.is_sparse or second.is_sparse,
+        first.n_rows + second.n_rows,
+        first.n_cells + second.n_cells,
+        exact_types,
+        {name: _merge_fields(name, field, second.fields[name]) for name, field in first.fields.items()},
+    )
+
+
+def _merge_fields(name: str, first: _Field, second: _Field) -> _Field:
+    per_row = first.per_row | second.per_row
+    if first.row_shape != second.row_shape or len(per_row) > 1:
+        raise XGBoostError(f"Invalid size for `{name}`: it does not fit the rows of every batch.")
+    return _Field(
+        np.result_type(first.dtype, second.dtype), first.row_shape, first.length + second.length, per_row
+    )
+
+
+def _common_schema(first: Schema, second: Schema) -> tuple[Schema, NDArray[np.int64]]:
+    """A schema for both, in the first's order, and the feature that each column of the second becomes.
+
+    A column of nothing but gaps has no type to speak of, so the other batch may settle it.
+    """
+    if second.n_features != first.n_features:
+        raise XGBoostError(
+            f"Inconsistent number of columns between batches: {first.n_features}, then {second.n_features}."
         )
-
-    @property
-    def count(self) -> int:
-        return len(self._readings)
-
-    def join(self) -> tuple[Reading, dict[str, Any]]:
-        """All the rows, and their labels, weights and so on."""
-        if not self._readings:
-            raise XGBoostError("A data iterator must have at least 1 batch.")
-        schema = self._common_schema()
-        check_shape(sum(each.table.n_rows for each in self._readings), schema.n_features)
-        try:
-            readings = [recoded(each, schema) for each in self._readings]
-        except XGBoostError as error:
-            raise XGBoostError(
-                f"Inconsistent feature types. Inconsistent number of categories between batches: {error}"
-            ) from None
-        information = {name: self._joined(name) for name in FIELDS}
-        self._readings, self._information = [], []
-        if len(readings) == 1:
-            return readings[0], information
-        parts = [(each.table.n_rows, each.exact) for each in readings]
-        tables = [each.table for each in readings]
-        del readings
-        table = cells.stack(tables)
-
-        def exact(wanted: Sequence[int]) -> dict[int, NDArray[Any]]:
-            known = [find(wanted) for _, find in parts]
-            joined = {}
-            for column, (index, rows) in cells.locate(table, sorted(set().union(*known))).items():
-                rounded = np.zeros(table.n_rows, np.float32)
-                rounded[rows] = table.values[index]
-                pieces = np.split(rounded, np.cumsum([n_rows for n_rows, _ in parts[:-1]]))
-                joined[column] = np.concatenate(
-                    [each.get(column, piece) for each, piece in zip(known, pieces, strict=True)]
-                )
-            return joined
-
-        return Reading(table, schema, True, exact), information
-
-    def _common_schema(self) -> Schema:
-        """A column of nothing but gaps has no type to speak of, so a later batch may settle it."""
-        first = self._readings[0].schema
-        kinds, categories = first.kinds.copy(), dict[int, list[Categories]]()
-        for schema in (each.schema for each in self._readings):
-            if schema.n_features != first.n_features:
-                raise XGBoostError(
-                    f"Inconsistent number of columns between batches: {first.n_features}, "
-                    f"then {schema.n_features}."
-                )
-            order = match_columns(first, schema, validate_names=True)
-            features = np.arange(first.n_features) if order is None else order
-            differ = np.flatnonzero(schema.kinds != first.kinds[features]).tolist()
-            if any(_holds_codes(schema, each) or _holds_codes(first, features[each]) for each in differ):
-                raise XGBoostError("Inconsistent feature types between batches.")
-            kinds[features] = np.maximum(kinds[features], schema.kinds)
-            for column, each in schema.categories.items():
-                categories.setdefault(int(features[column]), []).append(each)
-        labels = first.feature_types and tuple(
-            "c" if feature in categories else label for feature, label in enumerate(first.feature_types)
-        )
-        merged = {feature: merge_categories(parts) for feature, parts in categories.items()}
-        return replace(first, kinds=kinds, feature_types=labels, categories=merged)
-
-    def _joined(self, name: str) -> Any:
-        parts = [each[name] for each in self._information if name in each]
-        if not parts or name == "feature_weights":
-            return parts[-1] if parts else None
-        if len(parts) < len(self._information):
-            raise XGBoostError(f"{name} must come with every batch or with none.")
-        is_per_query = name in ("group", "weight") and {"group", "qid"} & self._information[0].keys()
-        sizes = zip(parts, self._readings, strict=True)
-        per_row = {part.size / reading.table.n_rows for part, reading in sizes if reading.table.n_rows}
-        if len({part.shape[1:] for part in parts}) > 1 or (len(per_row) > 1 and not is_per_query):
-            raise XGBoostError(f"Invalid size for `{name}`: it does not fit the rows of every batch.")
-        return np.concatenate(parts)
+    order = match_columns(second, first, validate_names=True)
+    features = np.arange(first.n_features) if order is None else np.argsort(order)
+    differ = np.flatnonzero(second.kinds != first.kinds[features]).tolist()
+    if any(_holds_codes(second, each) or _holds_codes(first, features[each]) for each in differ):
+        raise XGBoostError("Inconsistent feature types between batches.")
+    kinds, categories = first.kinds.copy(), dict[int, Categories](first.categories)
+    kinds[features] = np.maximum(kinds[features], second.kinds)
+    for column, each in second.categories.items():
+        categories[int(features[column])] = merge_categories([categories.get(features[column], each), each])
+    labels = first.feature_types and tuple(
+        "c" if feature in categories else label for feature, label in enumerate(first.feature_types)
+    )
+    categories = dict(sorted(categories.items()))
+    return replace(first, kinds=kinds, feature_types=labels, categories=categories), features
 
 
 def _holds_codes(schema: Schema, feature: int) -> bool:
     return schema.categorical[feature] and feature not in schema.categories
+
+
+class Joiner:
+    """Give it the outlined batches again, in order. With peers, the table is this process's part."""
+
+    def __init__(self, own: Outline | None, space: Space = MEMORY, peers: Peers = ALONE) -> None:
+        whole = peers.reduce(own, merge_outlines)
+        if whole is None:
+            raise XGBoostError("A data iterator must have at least 1 batch.")
+        own, self._schema = own or whole.emptied(), whole.schema
+        check_shape(whole.n_rows, whole.schema.n_features)
+        self._stack: Stack = (
+            SparseStack(own.n_rows, own.n_cells, whole.schema.absent, space)
+            if whole.is_sparse
+            else DenseStack(own.n_rows, whole.schema.n_features, space)
+        )
+        self._exact = {
+            column: space.zeros(own.n_rows, dtype)
+            for column, dtype in whole.exact_types.items()
+            if not whole.schema.categorical[column]
+        }
+        self._information: Information = dict.fromkeys(FIELDS)
+        for name, field in whole.fields.items():
+            make: Any = space.zeros if field.dtype.kind in "biuf" else np.empty
+            self._information[name] = make((own.fields[name].length, *field.row_shape), field.dtype)
+        self._n_rows, self._lengths = 0, dict.fromkeys(whole.fields, 0)
+
+    def add(self, batch: Batch, team: Team) -> None:
+        try:
+            reading = recoded(batch.reading, self._schema)
+        except XGBoostError as error:
+            raise XGBoostError(
+                f"Inconsistent feature types. Inconsistent number of categories between batches: {error}"
+            ) from None
+        self._stack.add(reading.table, team)
+        self._add_exact(reading)
+        self._n_rows += reading.table.n_rows
+        for name, array in batch.information.items():
+            if name == "feature_weights":
+                self._information[name] = array.copy()
+            else:
+                self._information[name][self._lengths[name] : self._lengths[name] + len(array)] = array
+                self._lengths[name] += len(array)
+
+    def _add_exact(self, reading: Reading) -> None:
+        """Where a batch has nothing finer than float32, its rounded values serve."""
+        table, own_rows = reading.table, slice(self._n_rows, self._n_rows + reading.table.n_rows)
+        known = reading.exact(list(self._exact)) if self._exact else {}
+        for column, (index, rows) in cells.locate(table, list(self._exact)).items():
+            values = known[column][rows] if column in known else table.values[index]
+            if not np.can_cast(values.dtype, self._exact[column].dtype):
+                self._exact[column] = self._exact[column].astype(np.float64)
+            self._exact[column][own_rows][rows] = values
+
+    def finish(self) -> tuple[Reading, Information]:
+        known = self._exact
+
+        def exact(wanted: Sequence[int]) -> dict[int, NDArray[Any]]:
+            return {column: known[column] for column in wanted if column in known}
+
+        return Reading(self._stack.finish(), self._schema, True, exact), self._information
+
+
+def join(batches: list[Batch], nthread: int | None, peers: Peers = ALONE) -> tuple[Reading, Information]:
+    """Of batches that are at hand. They leave the list, and so are freed in turn."""
+    if len(batches) == 1 and not peers:
+        return batches.pop()
+    outline = None
+    for position in range(len(batches)):
+        outline = merge_outlines(outline, Outline.of(batches[position], nthread))
+    joiner = Joiner(outline, MEMORY, peers)
+    batches.reverse()
+    with Team(nthread) as team:
+        while batches:
+            joiner.add(batches.pop(), team)
+    return joiner.finish()

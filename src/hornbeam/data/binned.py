@@ -6,6 +6,8 @@ from typing import Annotated, Any
 import numpy as np
 
 from hornbeam.data.cuts import Cuts
+from hornbeam.data.peers import ALONE, Peers
+from hornbeam.data.space import MEMORY, Space
 from hornbeam.data.table import DenseTable, SparseTable, Table
 from hornbeam.runtime.compiler import inline, kernel, task
 from hornbeam.runtime.spans import F32, I32, I64, U8, view
@@ -106,6 +108,8 @@ class BinnedTable:
     cuts: Cuts
     codes: Codes
     absent: F32 | None  # as in `SparseTable`, if the table was one
+    space: Space = MEMORY
+    peers: Peers = ALONE  # their columns are laid out alike, but for offsets and counts
     derived: dict[str, Any] = field(default_factory=dict)  # other arrangements of the codes, kept by stores
 
     @property

@@ -9,7 +9,10 @@ from hornbeam.data.balance import Division, balance
 from hornbeam.data.binned import COLUMN, DATA_PADDING, BinnedTable, Codes
 from hornbeam.data.cuts import Cuts, closing_cuts, ragged_positions, starts_of
 from hornbeam.data.encode import SCRATCH_LENGTH, Encoding, encode
+from hornbeam.data.integers import whole_scale, whole_weights
+from hornbeam.data.peers import ALONE, Peers
 from hornbeam.data.quantiles import Findings, QuantileFinder
+from hornbeam.data.space import MEMORY, Space
 from hornbeam.data.table import DenseTable, Table
 from hornbeam.data.waves import Wave, read_waves
 from hornbeam.runtime.spans import F32, I64, lazy_zeros
@@ -28,41 +31,46 @@ def _padded(sizes: Any) -> Any:
 class _CodeWriter:
     """Collects the codes of a table's waves."""
 
-    def __init__(self, table: Table, expected_widths: I64, team: Team) -> None:
-        self._table, self._team = table, team
+    def __init__(self, table: Table, expected_widths: I64, team: Team, space: Space, peers: Peers) -> None:
+        self._table, self._team, self._space, self._peers = table, team, space, peers
         self._columns = np.zeros(table.n_columns, COLUMN)
         size = _padded(expected_widths * table.n_rows).sum() if isinstance(table, DenseTable) else 0
-        self._data = np.zeros(size + DATA_PADDING, np.uint8)
+        self._data = space.zeros(size + DATA_PADDING, np.uint8)
         self._used = 0
         self._rows = EMPTY
         self._scratch = lazy_zeros(team.size * SCRATCH_LENGTH, np.int32)
 
-    def _lay_out(self, wave: Wave, n_bins: I64, has_missing: NDArray[np.int32]) -> NDArray[Any]:
+    def _lay_out(self, wave: Wave, lengths: I64, n_bins: I64, has_missing: NDArray[np.int32]) -> NDArray[Any]:
         columns = self._columns[wave.first : wave.first + len(n_bins)]
         n_codes = n_bins + has_missing
         columns["n_codes"], columns["has_missing"] = n_codes, has_missing
         columns["width"] = np.where(n_codes <= 1 << 8, 1, np.where(n_codes <= 1 << 16, 2, 4))
         columns["count"], columns["row_start"] = wave.n_rows, -1
         if wave.is_sparse:
-            lengths = np.diff(wave.starts)
-            is_full = (lengths > _FULL_COLUMN_SHARE * wave.n_rows) & np.isnan(wave.absent)
-            is_sparse = ~is_full & (lengths < wave.n_rows)
-            columns["count"][is_sparse] = lengths[is_sparse]
-            columns["row_start"][is_sparse] = starts_of(lengths[is_sparse])[:-1]
-            self._rows = wave.rows[np.repeat(is_sparse, lengths)]
+            n_rows, own_lengths = self._peers.count_rows(wave.n_rows), np.diff(wave.starts)
+            is_full = (lengths > _FULL_COLUMN_SHARE * n_rows) & np.isnan(wave.absent)
+            is_sparse = ~is_full & (lengths < n_rows)
+            columns["count"][is_sparse] = own_lengths[is_sparse]
+            if self._space.is_disk:  # the full columns' rows would take memory to drop, and are never read
+                columns["row_start"][is_sparse], self._rows = wave.starts[:-1][is_sparse], wave.rows
+            else:
+                columns["row_start"][is_sparse] = starts_of(own_lengths[is_sparse])[:-1]
+                self._rows = wave.rows[np.repeat(is_sparse, own_lengths)]
         offsets = self._used + starts_of(_padded(columns["count"] * columns["width"]))
         columns["offset"] = offsets[:-1]
         if offsets[-1] + DATA_PADDING > len(self._data):
             still_to_come = (len(self._columns) - wave.first - len(columns)) * _padded(wave.n_rows)
-            larger = np.zeros(offsets[-1] + 2 * still_to_come + DATA_PADDING, np.uint8)
+            larger = self._space.zeros(offsets[-1] + 2 * still_to_come + DATA_PADDING, np.uint8)
             larger[: self._used] = self._data[: self._used]
             self._data = larger
         self._used = offsets[-1]
         return columns
 
-    def write(self, wave: Wave, division: Division, cuts: Cuts, n_bins: I64, findings: Findings) -> None:
-        """`cuts` covers the wave's columns alone."""
-        columns = self._lay_out(wave, n_bins, findings.columns["has_missing"])
+    def write(
+        self, wave: Wave, lengths: I64, division: Division, cuts: Cuts, n_bins: I64, findings: Findings
+    ) -> None:
+        """`cuts` covers the wave's columns alone, and `lengths` counts the peers' cells too."""
+        columns = self._lay_out(wave, lengths, n_bins, findings.columns["has_missing"])
         job = Encoding(
             wave=wave,
             pieces=division.pieces,
@@ -80,25 +88,30 @@ class _CodeWriter:
     def finish(self, cuts: Cuts) -> BinnedTable:
         table = self._table
         codes = Codes(n_rows=table.n_rows, columns=self._columns, data=self._data, rows=self._rows)
-        return BinnedTable(cuts, codes, None if isinstance(table, DenseTable) else table.absent)
+        absent = None if isinstance(table, DenseTable) else table.absent
+        return BinnedTable(cuts, codes, absent, self._space, self._peers)
 
 
-def _codes_with_bins(wave: Wave, column: int, n_codes: int) -> I64:
+def _codes_with_bins(wave: Wave, column: int, n_codes: int, peers: Peers) -> I64:
     """All `n_codes` of a column, unless they are so many, and so few occur, that bins would be wasted."""
     if n_codes > _MOST_IDLE_CODES:
         values = wave.values.reshape(-1)[wave.starts[column] : wave.starts[column + 1]]
         occurs = np.zeros(n_codes, np.bool_)
         occurs[values[values == values].astype(np.int32)] = True
         occurs[0] |= len(values) < wave.n_rows and wave.absent[column] == 0
+        occurs = peers.union(occurs)
         if 2 * np.count_nonzero(occurs) < n_codes:
             return np.flatnonzero(occurs)
     return np.arange(n_codes)
 
 
-def _complete_cuts(wave: Wave, findings: Findings, categorical: NDArray[np.bool_], max_bin: int) -> Cuts:
+def _complete_cuts(
+    wave: Wave, findings: Findings, categorical: NDArray[np.bool_], max_bin: int, peers: Peers
+) -> Cuts:
     found, columns = findings.columns, np.flatnonzero(categorical)
     codes = [
-        _codes_with_bins(wave, each, int(max(found["maximum"][each], 0)) + 1) for each in columns.tolist()
+        _codes_with_bins(wave, each, int(max(found["maximum"][each], 0)) + 1, peers)
+        for each in columns.tolist()
     ]
     n_bins = found["n_cuts"].astype(np.int64) + 1
     n_bins[columns] = [len(each) for each in codes]
@@ -112,30 +125,39 @@ def _complete_cuts(wave: Wave, findings: Findings, categorical: NDArray[np.bool_
 
 
 def bin_table(
-    table: Table, categorical: NDArray[np.bool_], weights: F32 | None, max_bin: int, team: Team
+    table: Table,
+    categorical: NDArray[np.bool_],
+    weights: F32 | None,
+    max_bin: int,
+    team: Team,
+    space: Space = MEMORY,
+    peers: Peers = ALONE,
 ) -> BinnedTable:
     """Find each column's cuts and bin it. Categorical columns must hold valid codes."""
     categorical = np.ascontiguousarray(categorical, np.bool_)
-    finder = QuantileFinder(table.n_rows, weights, max_bin, team)
-    writer = _CodeWriter(table, np.where(categorical | (max_bin > 256), 2, 1), team)
+    whole = None if weights is None else whole_weights(weights, whole_scale(weights, peers), space)
+    finder = QuantileFinder(table.n_rows, whole, max_bin, team, peers)
+    writer = _CodeWriter(table, np.where(categorical | (max_bin > 256), 2, 1), team, space, peers)
     parts = []
-    for wave in read_waves(table, team):
-        division = balance(np.diff(wave.starts), team.size)
+    for wave in read_waves(table, team, space, peers):
+        lengths, division = peers.sum(np.diff(wave.starts)), balance(np.diff(wave.starts), team.size)
         is_categorical = categorical[wave.first : wave.first + len(wave.starts) - 1]
-        findings = finder.find(wave, division, ~is_categorical)
-        parts.append(_complete_cuts(wave, findings, is_categorical, max_bin))
-        writer.write(wave, division, parts[-1], parts[-1].bin_counts, findings)
+        findings = finder.find(wave, lengths, division, ~is_categorical)
+        parts.append(_complete_cuts(wave, findings, is_categorical, max_bin, peers))
+        writer.write(wave, lengths, division, parts[-1], parts[-1].bin_counts, findings)
     starts = starts_of(np.concatenate([each.bin_counts for each in parts]))
     values = np.concatenate([each.values for each in parts])
     minima = np.concatenate([each.minima for each in parts])
     return writer.finish(Cuts(starts, values, minima, categorical, max_bin))
 
 
-def bin_like(table: Table, cuts: Cuts, team: Team) -> BinnedTable:
+def bin_like(
+    table: Table, cuts: Cuts, team: Team, space: Space = MEMORY, peers: Peers = ALONE
+) -> BinnedTable:
     """Bin a table by another's cuts."""
-    finder = QuantileFinder(table.n_rows, None, min(cuts.max_bin, 256), team)  # only for the extents
-    writer = _CodeWriter(table, np.where(cuts.bin_counts > 255, 2, 1), team)
-    for wave in read_waves(table, team):
+    finder = QuantileFinder(table.n_rows, None, min(cuts.max_bin, 256), team, peers)  # only for the extents
+    writer = _CodeWriter(table, np.where(cuts.bin_counts > 255, 2, 1), team, space, peers)
+    for wave in read_waves(table, team, space, peers):
         first, last = wave.first, wave.first + len(wave.starts) - 1
         own = Cuts(
             cuts.starts[first : last + 1],
@@ -144,10 +166,10 @@ def bin_like(table: Table, cuts: Cuts, team: Team) -> BinnedTable:
             cuts.categorical[first:last],
             cuts.max_bin,
         )
-        division = balance(np.diff(wave.starts), team.size)
-        findings = finder.find(wave, division, np.zeros(last - first, np.bool_))
+        lengths, division = peers.sum(np.diff(wave.starts)), balance(np.diff(wave.starts), team.size)
+        findings = finder.find(wave, lengths, division, np.zeros(last - first, np.bool_))
         found, closing = findings.columns, cuts.values[own.starts[1:] - 1]
         goes_beyond = (found["maximum"] >= closing) & np.isfinite(closing)
         goes_beyond |= own.categorical & ((found["minimum"] < 0) | (closing > own.bin_counts))
-        writer.write(wave, division, own, own.bin_counts + goes_beyond, findings)
+        writer.write(wave, lengths, division, own, own.bin_counts + goes_beyond, findings)
     return writer.finish(cuts)

@@ -10,6 +10,7 @@ from hornbeam.data.table import DenseTable, SparseTable, Table
 from hornbeam.runtime.spans import F32, I64
 
 _ALL = slice(None)
+_COUNTED_AT_ONCE = 1 << 20
 
 
 def locate(table: Table, columns: Sequence[int]) -> dict[int, tuple[Any, Any]]:
@@ -34,7 +35,10 @@ def column_mask(table: Table, columns: Sequence[int] | I64) -> Any:
 
 
 def count_stored(table: SparseTable) -> I64:
-    return np.bincount(table.columns, minlength=table.n_columns)
+    counts, step = np.zeros(table.n_columns, np.int64), max(_COUNTED_AT_ONCE, table.n_columns)
+    for start in range(0, len(table.columns), step):  # NumPy widens what it counts
+        counts += np.bincount(table.columns[start : start + step], minlength=table.n_columns)
+    return counts
 
 
 def from_scipy(matrix: Any, absent: F32 | None = None) -> SparseTable:
@@ -88,12 +92,20 @@ def take_rows(table: Table, rows: I64) -> Table:
     return from_scipy(_as_scipy(table)[rows], table.absent)
 
 
-def sample_rows(table: Table, step: int) -> tuple[F32, I64]:
-    """Every `step`-th row, dense and with 0 for absent cells, and the columns in which they store any."""
+def slice_rows(table: Table, start: int, stop: int) -> Table:
     if isinstance(table, DenseTable):
-        return table.values[::step], np.arange(table.n_columns)
-    starts = table.row_starts[:-1:step]
-    counts = table.row_starts[1::step] - starts
+        return DenseTable(table.values[start:stop].copy(order="K"))
+    starts = table.row_starts[start : stop + 1]
+    stored = slice(starts[0], starts[-1])
+    return SparseTable(starts - starts[0], table.columns[stored], table.values[stored], table.absent)
+
+
+def sample_rows(table: Table, rows: Any) -> tuple[F32, I64]:
+    """The rows of an index, dense and with 0 for absent cells, and the columns in which they store any."""
+    if isinstance(table, DenseTable):
+        return table.values[rows], np.arange(table.n_columns)
+    starts = table.row_starts[:-1][rows]
+    counts = table.row_starts[1:][rows] - starts
     positions = ragged_positions(starts, counts)
     columns, places = np.unique(table.columns[positions], return_inverse=True)
     sample = np.zeros((len(starts), len(columns)), np.float32)
@@ -105,18 +117,3 @@ def take_columns(table: Table, columns: I64) -> Table:
     if isinstance(table, DenseTable):
         return DenseTable(np.asfortranarray(table.values[:, columns]))
     return from_scipy(_as_scipy(table)[:, columns].sorted_indices(), table.absent[columns])
-
-
-def stack(tables: list[Table]) -> Table:
-    """One table under another: sparse if any is. Dense ones leave the list, and so are freed in turn."""
-    if all(isinstance(table, DenseTable) for table in tables):
-        stop = sum(table.n_rows for table in tables)
-        values = np.empty((stop, tables[0].n_columns), np.float32)
-        while tables:
-            last = tables.pop()
-            values[stop - last.n_rows : stop] = last.values
-            stop -= last.n_rows
-        return DenseTable(values)
-    from scipy.sparse import vstack
-
-    return from_scipy(vstack([to_scipy(table) for table in tables], format="csr"))

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from hornbeam.data import cells
 from hornbeam.data.categories import MAX_CATEGORIES
 from hornbeam.data.schema import Schema
+from hornbeam.data.space import MEMORY, Space
 from hornbeam.data.table import SparseTable, Table
 from hornbeam.data.targets import Targets
 from hornbeam.data.translation import Translation
@@ -47,11 +48,17 @@ class Dataset:
     with_valid_codes: frozenset[int] = frozenset()  # the features whose codes the door made itself
     with_unseen_categories: tuple[int, ...] = ()  # the features in which conforming made some missing
     may_be_narrow: bool = False  # libsvm text does not say how many columns follow the last one used
+    space: Space = MEMORY  # for its bins, and whatever else grows with its rows
     _bins: _Bins = field(default_factory=_Bins)
 
     @property
     def n_rows(self) -> int:
         return self.targets.n_rows
+
+    @property
+    def total_rows(self) -> int:
+        """With those that peers hold."""
+        return self.targets.total_rows
 
     @property
     def binning_seconds(self) -> float:
@@ -84,8 +91,9 @@ class Dataset:
             )
         started = time.perf_counter()
         self.targets.check_sizes()
-        self.check_codes(self.table)
-        bins = bin_table(self.table, self.schema.categorical, self.targets.row_weights(), max_bin, team)
+        self.check_codes()
+        weights, peers = self.targets.row_weights(), self.targets.peers
+        bins = bin_table(self.table, self.schema.categorical, weights, max_bin, team, self.space, peers)
         self._bins.table, self._bins.seconds = bins, time.perf_counter() - started
         return bins
 
@@ -100,9 +108,14 @@ class Dataset:
                 "Training dataset should be used as a reference for a `QuantileDMatrix` that is evaluated: "
                 "build it with ref=dtrain."
             )
-        return bin_like(self.table, cuts, team)
+        return bin_like(self.table, cuts, team, self.space, self.targets.peers)
 
-    def only_bins(self, bins: "BinnedTable") -> "Dataset":
+    def quantised(self, max_bin: int, reference: "Dataset | None", team: Team) -> "Dataset":
+        """With bins in place of values: its own, or those of a reference whose schema it has."""
+        if reference is None:
+            bins = self.binned(max_bin, team)
+        else:
+            bins = self.binned_like(reference.binned(max_bin, team).cuts, team)
         return replace(self, table=None, exact={}, _bins=_Bins(bins, self._bins.seconds))
 
     def without_bins(self) -> "Dataset":
@@ -123,7 +136,7 @@ class Dataset:
         if translation.changes_nothing:
             translation.warn_if_unclear(self.table)
             return self
-        table = translation.apply(self.whole_table(), self.exact)
+        table = self._translated(translation, schema)
         weights = self.feature_weights
         return replace(
             self,
@@ -137,6 +150,22 @@ class Dataset:
             with_unseen_categories=translation.with_unseen_categories,
             _bins=_Bins(),
         )
+
+    def _translated(self, translation: Translation, schema: Schema) -> Table:
+        if not self.space.is_disk:
+            return translation.apply(self.whole_table(), self.exact)
+        from hornbeam.data.stacking import DenseStack, SparseStack, Stack
+
+        most_cells = self._count_stored() + self.n_rows * len(schema.offsets)
+        stack: Stack = (
+            SparseStack(self.n_rows, most_cells, translation.absent(), self.space)
+            if self.is_sparse
+            else DenseStack(self.n_rows, schema.n_features, self.space)
+        )
+        for start, block in self.blocks():
+            exact = {column: values[start : start + block.n_rows] for column, values in self.exact.items()}
+            stack.add(translation.apply(block, exact), Team(1))
+        return stack.finish()
 
     def like(self, reference: Schema) -> "Dataset":
         """These rows under a reference matrix's schema. If that has no names, they keep their own."""
@@ -154,15 +183,22 @@ class Dataset:
         return self.with_schema(schema if feature_types is None else schema.with_feature_types(feature_types))
 
     def blocks(self) -> Iterator[tuple[int, Table]]:
-        """The rows and where they start: the raw table at once, or bins decoded a block at a time."""
-        if self.table is not None:
+        """The rows and where they start: a raw table in memory at once, and any other a block at a time."""
+        if self.table is not None and not self.space.is_disk:
             yield 0, self.table
             return
-        bins = self._kept_bins()
-        n_cells = bins.count_present() if self.is_sparse else self.n_rows * self.schema.n_features
-        step = max(1, _CELLS_PER_BLOCK * self.n_rows // max(n_cells, 1))
+        step = max(1, _CELLS_PER_BLOCK * self.n_rows // max(self._count_stored(), 1))
         for start in range(0, max(self.n_rows, 1), step):
-            yield start, bins.decode(start, min(start + step, self.n_rows))
+            stop = min(start + step, self.n_rows)
+            if self.table is None:
+                yield start, self._kept_bins().decode(start, stop)
+            else:
+                yield start, cells.slice_rows(self.table, start, stop)
+
+    def _count_stored(self) -> int:
+        if self.table is None:
+            return int(self._kept_bins().codes.columns["count"].sum())
+        return self.table.values.size
 
     def whole_table(self) -> Table:
         return self._kept_bins().decode(0, self.n_rows) if self.table is None else self.table
@@ -213,7 +249,7 @@ class Dataset:
             )
         return replace(self, schema=schema, table=replace(table, absent=schema.absent), _bins=_Bins())
 
-    def check_codes(self, table: Table) -> None:
+    def check_codes(self) -> None:
         """Whether the categories are fit to train on."""
         if self.with_unseen_categories:
             warnings.warn(
@@ -222,10 +258,11 @@ class Dataset:
                 stacklevel=2,
             )
         given_as_codes = set(np.flatnonzero(self.schema.categorical).tolist()) - self.with_valid_codes
-        for feature, (index, _) in cells.locate(table, sorted(given_as_codes)).items():
-            codes = np.ascontiguousarray(table.values[index])
-            if ((codes < 0) | (codes >= MAX_CATEGORIES) | (codes > np.floor(codes))).any():
-                raise _invalid_codes(self.schema, feature)
+        for _, table in self.blocks() if given_as_codes else ():
+            for feature, (index, _) in cells.locate(table, sorted(given_as_codes)).items():
+                codes = np.ascontiguousarray(table.values[index])
+                if ((codes < 0) | (codes >= MAX_CATEGORIES) | (codes > np.floor(codes))).any():
+                    raise _invalid_codes(self.schema, feature)
 
 
 def _invalid_codes(schema: Schema, feature: int) -> XGBoostError:

@@ -12,7 +12,8 @@ from hornbeam.data import cells
 from hornbeam.data.arrays import read_array, read_row
 from hornbeam.data.dataset import Dataset
 from hornbeam.data.frames import read_frame
-from hornbeam.data.offsets import choose_offset, huddled_columns, subtract
+from hornbeam.data.offsets import choose_offset, deciding_values, huddled_columns, subtract
+from hornbeam.data.peers import ALONE, Peers
 from hornbeam.data.reading import Reading, Request
 from hornbeam.data.schema import Schema
 from hornbeam.data.sparse import is_scipy_sparse, read_sparse
@@ -85,15 +86,18 @@ def read(data: Any, request: Request) -> Reading:
     return read_array(data, request)
 
 
-def to_dataset(reading: Reading, nthread: int | None) -> Dataset:
+def to_dataset(reading: Reading, nthread: int | None, peers: Peers = ALONE) -> Dataset:
     """Complete the schema from the values: what each feature holds, and which need an offset."""
     table, schema = reading.table, reading.schema
-    seen, large = survey(table, nthread)
-    exact = _exact_where_needed(reading, large)
+    seen, large = survey(table, nthread, peers)
+    exact = _exact_where_needed(reading, large, peers)
     offsets: dict[int, float] = {}
-    for column, (index, rows) in cells.locate(table, list(exact) if table.n_rows > 1 else []).items():
+    candidates = list(exact) if peers.count_rows(table.n_rows) > 1 else []
+    for column, (index, rows) in cells.locate(table, candidates).items():
         values, rounded = exact[column][rows], table.values[index]
-        if not schema.categorical[column] and (offset := choose_offset(values[~np.isnan(rounded)])):
+        if not schema.categorical[column] and (
+            offset := choose_offset(deciding_values(exact[column], rows, rounded, peers))
+        ):
             if not (reading.is_copy or offsets):
                 table = replace(table, values=table.values.copy(order="K"))
             table.values[index] = subtract(values, offset, like=rounded)
@@ -107,7 +111,7 @@ def to_dataset(reading: Reading, nthread: int | None) -> Dataset:
     return Dataset(
         replace(schema, seen=seen, offsets=offsets),
         table,
-        Targets(table.n_rows),
+        Targets(table.n_rows, peers=peers),
         exact=exact,
         is_sparse=isinstance(table, SparseTable),
         with_valid_codes=frozenset(schema.categories),
@@ -128,24 +132,33 @@ def resurveyed(dataset: Dataset, nthread: int | None) -> Dataset:
     return replace(dataset, schema=replace(schema, seen=seen))
 
 
+def exact_of(reading: Reading, nthread: int | None) -> dict[int, NDArray[Any]]:
+    """The unrounded values that these rows alone would need."""
+    return _exact_where_needed(reading, survey(reading.table, nthread)[1], ALONE)
+
+
 def detached(reading: Reading, nthread: int | None) -> Reading:
     """A copied reading that no longer needs its input for exact values."""
-    exact = _exact_where_needed(reading, survey(reading.table, nthread)[1])
+    exact = exact_of(reading, nthread)
     return replace(reading, exact=lambda wanted: {each: exact[each] for each in wanted if each in exact})
 
 
-def _exact_where_needed(reading: Reading, large: I64) -> dict[int, NDArray[Any]]:
+def _exact_where_needed(reading: Reading, large: I64, peers: Peers) -> dict[int, NDArray[Any]]:
     """The unrounded values of the columns that may need an offset, here or in a model that scores them."""
-    table = reading.table
+    table, n_rows = reading.table, peers.count_rows(reading.table.n_rows)
     if isinstance(table, SparseTable) and len(large):
         # They are kept for every row, which a sparse table can afford for its fullest columns only.
-        most = (2 * len(table.values) + _FEW_CELLS) // table.n_rows + 1
-        large = large[np.argsort(-cells.count_stored(table)[large], kind="stable")[:most]]
+        counts = peers.sum(cells.count_stored(table))
+        large = large[
+            np.argsort(-counts[large], kind="stable")[: (2 * counts.sum() + _FEW_CELLS) // n_rows + 1]
+        ]
     exact = reading.exact(large.tolist())
     if reading.is_copy:
-        huddled = reading.exact([each for each in huddled_columns(table).tolist() if each not in exact])
+        huddled = reading.exact(
+            [each for each in huddled_columns(table, peers).tolist() if each not in exact]
+        )
         for column, (index, rows) in cells.locate(table, list(huddled)).items():
             values, rounded = huddled[column][rows], table.values[index]
-            if table.n_rows == 1 or ((values < rounded) | (values > rounded)).any():
+            if n_rows == 1 or peers.union(((values < rounded) | (values > rounded)).any()):
                 exact[column] = huddled[column]
     return exact

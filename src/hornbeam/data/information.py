@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from hornbeam.data.cuts import starts_of
 from hornbeam.data.dataset import Dataset
-from hornbeam.data.reading import MAX_ROWS
+from hornbeam.data.peers import Peers
+from hornbeam.data.reading import MAX_ROWS, is_finer_than_float32
 from hornbeam.data.sparse import is_scipy_sparse
 from hornbeam.data.targets import Targets
 from hornbeam.errors import XGBoostError
@@ -24,10 +25,10 @@ def with_information(dataset: Dataset, given: Mapping[str, Any]) -> Dataset:
     given = {name: value for name, value in given.items() if value is not None}
     if "group" in given and "qid" in given:
         raise XGBoostError("Either one of `group` or `qid` should be None.")
-    n_rows, changes = dataset.n_rows, dict[str, Any]()
+    n_rows, peers, changes = dataset.n_rows, dataset.targets.peers, dict[str, Any]()
     for name, value in given.items():
         array = as_array(value, name)
-        is_cleared = array.size == 0 and (n_rows > 0 or name in ("group", "qid"))
+        is_cleared = array.size == 0 and (n_rows > 0 or name in ("group", "qid")) and not peers
         if name in ("group", "qid"):
             read = _read_groups if name == "group" else _read_query_ids
             changes["query_starts"], changes["query_rows"] = (
@@ -45,6 +46,14 @@ def with_information(dataset: Dataset, given: Mapping[str, Any]) -> Dataset:
                 )
             field, read_field = _ROW_FIELDS[name]
             changes[field] = None if is_cleared else read_field(array, name, n_rows)
+            if (
+                name == "label"
+                and not is_cleared
+                and dataset.total_rows
+                and is_finer_than_float32(array.dtype)
+            ):
+                for exact, rounded in zip(_by_row(array, name, n_rows).T, changes[field], strict=True):
+                    _check_rounding(exact, rounded, peers)
     return dataset.with_targets(replace(dataset.targets, **changes)) if changes else dataset
 
 
@@ -123,22 +132,24 @@ def _read_labels(array: NDArray[Any], name: str, n_rows: int) -> F32:
         raise XGBoostError(
             f"Label contains NaN, infinity or a value too large for float32: see label row {row}."
         )
-    if n_rows and exact.dtype != np.float32 and exact.dtype.itemsize >= 4:
-        for column, rounded in zip(exact, labels, strict=True):
-            _check_rounding(column, rounded)
     return labels
 
 
-def _check_rounding(exact: NDArray[Any], rounded: F32) -> None:
-    low, high = float(rounded.min()), float(rounded.max())
+def _deviation(values: NDArray[Any], peers: Peers) -> float:
+    count = peers.count_rows(len(values))
+    return float(np.sqrt(peers.sum(np.square(values - peers.sum(values.sum()) / count).sum()) / count))
+
+
+def _check_rounding(exact: NDArray[Any], rounded: F32, peers: Peers) -> None:
+    low, high = float(peers.min(rounded.min(initial=np.inf))), float(peers.max(rounded.max(initial=-np.inf)))
     largest = max(abs(low), abs(high))
     if high - low > largest / 64:
         return
-    spread = float((exact - np.float64(exact[0])).std())
-    is_constant = spread <= 4 * np.spacing(float(np.abs(exact[0])))
-    if not is_constant and (rounded - exact.astype(np.float64)).std() > _MOST_ROUNDING * spread:
+    spread = _deviation(exact - np.float64(low), peers)
+    is_constant = spread <= 4 * np.spacing(largest)
+    if not is_constant and _deviation(rounded - exact.astype(np.float64), peers) > _MOST_ROUNDING * spread:
         raise XGBoostError(
-            f"label varies too little for float32, in which models work: it lies around {exact[0]:.6g} "
+            f"label varies too little for float32, in which models work: it lies around {low:.6g} "
             f"with a spread of {spread:.3g}. Subtract its mean, and add that to the predictions."
         )
 
@@ -189,6 +200,8 @@ def _read_groups(array: NDArray[Any], n_rows: int) -> tuple[I64, I64 | None]:
 def _read_query_ids(array: NDArray[Any], n_rows: int) -> tuple[I64, I64 | None]:
     """Queries are numbered in order of first appearance."""
     ids = _vector(array, "qid", n_rows)
+    if not n_rows:
+        return np.zeros(1, np.int64), None
     try:
         if (ids != ids).any() or (ids.dtype.kind == "O" and None in ids):
             raise TypeError("some are missing")

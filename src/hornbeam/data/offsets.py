@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hornbeam.data import cells
+from hornbeam.data.peers import Peers
 from hornbeam.data.table import Table
 from hornbeam.runtime.spans import F32, I64
 
@@ -19,25 +20,44 @@ _WIDEST_IN_SAMPLE = 2.0**-10  # generous, so that later rows of a feature with a
 
 _SAMPLED_ROWS = 64
 _LEAST_SAMPLED = 4
+_DECIDING_VALUES = 1 << 18  # of a longer column, about so many choose its offset
+_SHIFTED_AT_ONCE = 1 << 20
 
 
 def subtract(exact: NDArray[Any], offset: float, like: F32 | None = None) -> F32:
     """`exact - offset`, rounded to float32 only at the end; NaN wherever `like` is."""
+    shifted = np.empty(len(exact), np.float32)
     with np.errstate(over="ignore"):
-        if exact.dtype.kind in "iu" and exact.dtype.itemsize == 8 and offset:  # too wide even for float64
-            low = exact & 0xFFFFFFFF
-            shifted = (((exact - low).astype(np.float64) - offset) + low).astype(np.float32)
-        else:
-            shifted = (exact - np.float64(offset) if offset else exact).astype(np.float32)
+        for start in range(0, len(exact), _SHIFTED_AT_ONCE):
+            values, out = exact[start : start + _SHIFTED_AT_ONCE], shifted[start : start + _SHIFTED_AT_ONCE]
+            if exact.dtype.kind in "iu" and exact.dtype.itemsize == 8 and offset:  # too wide even for float64
+                low = values & 0xFFFFFFFF
+                out[:] = ((values - low).astype(np.float64) - offset) + low
+            else:
+                out[:] = values - np.float64(offset) if offset else values
     if like is not None:
         shifted[np.isnan(like)] = np.nan
     return shifted
 
 
-def huddled_columns(table: Table) -> I64:
+def _step(count: int, wanted: int) -> int:
+    return -(-count // wanted) | 1  # odd, to keep out of step with alternating rows
+
+
+def _join_samples(first: tuple[F32, I64], second: tuple[F32, I64]) -> tuple[F32, I64]:
+    columns = np.union1d(first[1], second[1])
+    joined = np.zeros((len(first[0]) + len(second[0]), len(columns)), np.float32)
+    for rows, (sample, own) in zip(np.split(joined, [len(first[0])]), (first, second), strict=True):
+        rows[:, np.searchsorted(columns, own)] = sample
+    return joined, columns
+
+
+def huddled_columns(table: Table, peers: Peers) -> I64:
     """The columns that may have lost their differences to rounding, judged by a few rows."""
-    step = -(-table.n_rows // _SAMPLED_ROWS) | 1  # odd, to keep out of step with alternating rows
-    sample, columns = cells.sample_rows(table, step)
+    step = _step(peers.count_rows(table.n_rows), _SAMPLED_ROWS)
+    sample, columns = cells.sample_rows(table, peers.every(step))
+    if peers:  # sorted, the values are a sketch of each column and no longer rows
+        sample, columns = peers.reduce((np.sort(sample, axis=0), columns), _join_samples)
     if len(sample) < 2:
         return columns[(np.abs(sample) > 0).any(axis=0)]
     ordered = np.sort(sample, axis=0)
@@ -46,6 +66,15 @@ def huddled_columns(table: Table) -> I64:
     with np.errstate(all="ignore"):
         is_narrow = upper - lower < np.abs(upper) * _WIDEST_IN_SAMPLE
     return columns[is_narrow & ((counts >= _LEAST_SAMPLED) | (step == 1))]
+
+
+def deciding_values(exact: NDArray[Any], rows: Any, rounded: F32, peers: Peers) -> NDArray[Any]:
+    """A column's present values, or a sample of very many. `rounded` belongs to the index `rows`."""
+    is_kept = ~np.isnan(rounded)
+    is_sampled = np.zeros(len(exact), np.bool_)
+    is_sampled[peers.every(_step(peers.sum(int(np.count_nonzero(is_kept))), _DECIDING_VALUES))] = True
+    is_kept &= is_sampled[rows]
+    return np.concatenate(peers.gather(exact[rows][is_kept]))
 
 
 def choose_offset(exact: NDArray[Any]) -> float:

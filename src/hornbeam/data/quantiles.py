@@ -1,7 +1,8 @@
 """Finding the cuts of a wave of columns on every thread.
 
 A short column is summarised from start to end by one thread, in that thread's own summary. The pieces of a
-long one are counted apart and merged into a shared summary, pass by pass.
+long one are counted apart and merged into a shared summary, pass by pass. With peers, every column counts as
+long, and their summaries are merged after each pass too.
 """
 
 from dataclasses import dataclass
@@ -10,8 +11,9 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.data.balance import Division, Pieces
+from hornbeam.data.balance import Division, Pieces, balance
 from hornbeam.data.cuts import ragged_positions, starts_of
+from hornbeam.data.peers import Peers
 from hornbeam.data.summary import (
     IGNORED,
     MAX_BINS,
@@ -45,6 +47,7 @@ from hornbeam.runtime.vectors import (
 )
 
 _BLOCK = 512
+_SHARED_BINS = 1 << 15  # of the columns whose summaries peers exchange at once
 FINDING = np.dtype(
     [
         ("wants_cuts", np.int32),
@@ -65,6 +68,8 @@ class Findings:
 class _Search(Struct):
     board: Board
     wave: Wave
+    lengths: I64  # of its columns, and their number of rows, with the peers'
+    total_rows: int
     weights: I64  # empty if rows count once each
     absent_weights: I64  # per sparse column, the weight of its absent cells if they are zeros
     max_bin: int
@@ -145,9 +150,8 @@ def _advance(job: _Search, column: int, slot: int) -> None:
     """Take in a finished pass: record the column's findings, or prepare its summary for another pass."""
     wave, summaries, finding = job.wave, job.summaries, job.findings[column]
     tallies = part(summaries.tallies, slot, summaries.capacity)
-    length = wave.starts[column + 1] - wave.starts[column]
     leaves = collect_leaves(summaries, slot)
-    absent_is_missing = length < wave.n_rows and wave.absent[column] != 0
+    absent_is_missing = job.lengths[column] < job.total_rows and wave.absent[column] != 0
     finding.has_missing = tallies[IGNORED].low == 0 or absent_is_missing
     highest = tallies[IGNORED].high
     if len(leaves):
@@ -193,29 +197,43 @@ def _summarise(job: _Search, index: int, worker: int) -> None:
 def _advance_divided(job: _Search, index: int, worker: int) -> None:
     summaries, slot, column = job.summaries, job.board.size + index, job.divided_columns[index]
     if summaries.states[slot].n_buckets == 0:
-        begin_summary(summaries, slot, job.wave.starts[column + 1] - job.wave.starts[column], job.max_bin)
+        begin_summary(summaries, slot, job.lengths[column], job.max_bin)
     elif job.findings[column].n_cuts < 0:
         call_task(job.advance_address, job, column, slot)
     empty_tallies(part(summaries.tallies, slot, summaries.capacity)[: summaries.states[slot].n_buckets])
 
 
-def _whole_weights(weights: F32) -> I64:
-    """Weights as integers whose total fits, with no positive one rounded to zero."""
-    exponent = 62 - len(weights).bit_length() - int(np.frexp(weights.max(initial=0))[1])
-    scaled = np.multiply(weights, 2.0**exponent, dtype=np.float64)
-    return np.ceil(scaled, out=scaled).astype(np.int64)
+def _add_tallies(first: Tallies, second: Tallies) -> Tallies:
+    total = np.empty_like(first)
+    for name, combine in {"weight": np.add, "low": np.minimum, "high": np.maximum}.items():
+        total[name] = combine(first[name], second[name])
+    return total
+
+
+def _columns_of(wave: Wave, start: int, stop: int) -> Wave:
+    return Wave(
+        first=wave.first + start,
+        n_rows=wave.n_rows,
+        starts=wave.starts[start : stop + 1],
+        values=wave.values,
+        is_sparse=wave.is_sparse,
+        rows=wave.rows,
+        absent=wave.absent[start:stop] if wave.is_sparse else EMPTY,
+    )
 
 
 class QuantileFinder:
-    """Holds the scratch that a table's waves share."""
+    """Holds the scratch that a table's waves share. `weights` come from `whole_weights`."""
 
-    def __init__(self, n_rows: int, weights: F32 | None, max_bin: int, team: Team) -> None:
+    def __init__(self, n_rows: int, weights: I64 | None, max_bin: int, team: Team, peers: Peers) -> None:
+        n_rows = peers.count_rows(n_rows)
         if min(max_bin, n_rows) > MAX_BINS:
             raise XGBoostError(f"With more than {MAX_BINS:,} rows, `max_bin` may be at most that number.")
-        self._weights = EMPTY if weights is None else _whole_weights(weights)
+        self._weights = EMPTY if weights is None else weights
         # Room for more bins than rows would change no cut, and summaries grow with it.
-        self._max_bin, self._team = min(max_bin, max(n_rows + 1, 256)), team
-        self._summaries = make_summaries(3 * team.size, self._max_bin)
+        self._max_bin, self._team, self._peers = min(max_bin, max(n_rows + 1, 256)), team, peers
+        self._most_divided = max(_SHARED_BINS // max(self._max_bin, 256), 1) if peers else 2 * team.size
+        self._summaries = make_summaries(team.size + self._most_divided, self._max_bin)
         self._block_keys = lazy_zeros(team.size * 2 * _BLOCK, np.uint32)
         self._block_weights = lazy_zeros(team.size * _BLOCK, np.int64)
 
@@ -228,18 +246,46 @@ class QuantileFinder:
             absent = self._weights.sum() - np.diff(starts_of(self._weights[wave.rows])[wave.starts])
         return np.where((wave.absent == 0) & (counts > 0), absent, -1)
 
-    def find(self, wave: Wave, division: Division, wants_cuts: NDArray[np.bool_]) -> Findings:
-        """Each column's extent and, where wanted, its cuts apart from the closing one."""
+    def find(self, wave: Wave, lengths: I64, division: Division, wants_cuts: NDArray[np.bool_]) -> Findings:
+        """Each column's extent and, where wanted, its cuts apart from the closing one.
+
+        `lengths` counts the peers' cells too.
+        """
+        absent_weights = self._absent_weights(wave)
+        if not self._peers or not len(lengths):
+            return self._search(wave, lengths, absent_weights, division, wants_cuts)
+        found = []
+        for start in range(0, len(lengths), self._most_divided):
+            some = slice(start, start + self._most_divided)
+            columns = _columns_of(wave, some.start, some.stop)
+            division = balance(np.diff(columns.starts), self._team.size).with_all_divided()
+            weights = EMPTY if absent_weights is EMPTY else absent_weights[some]
+            found.append(self._search(columns, lengths[some], weights, division, wants_cuts[some]))
+        return Findings(
+            np.concatenate([each.columns for each in found]),
+            np.concatenate([each.inner_cuts for each in found]),
+        )
+
+    def _merge_with_peers(self, columns: I64) -> None:
+        summaries, slots = self._summaries, self._team.size + columns
+        buckets = ragged_positions(slots * summaries.capacity, summaries.states["n_buckets"][slots])
+        summaries.tallies[buckets] = self._peers.reduce(summaries.tallies[buckets], _add_tallies)
+
+    def _search(
+        self, wave: Wave, lengths: I64, absent_weights: I64, division: Division, wants_cuts: NDArray[np.bool_]
+    ) -> Findings:
         team, divided = self._team, division.divided_columns
         findings = np.zeros(len(wants_cuts), FINDING)
         findings["wants_cuts"], findings["n_cuts"] = wants_cuts, -1
-        cut_starts = starts_of(np.minimum(np.diff(wave.starts) + 1, self._max_bin) * wants_cuts)
+        cut_starts = starts_of(np.minimum(lengths + 1, self._max_bin) * wants_cuts)
         self._summaries.states["n_buckets"] = 0
         job = _Search(
             board=team.board,
             wave=wave,
+            lengths=lengths,
+            total_rows=self._peers.count_rows(wave.n_rows),
             weights=self._weights,
-            absent_weights=self._absent_weights(wave),
+            absent_weights=absent_weights,
             max_bin=self._max_bin,
             pieces=division.pieces,
             task_starts=division.task_starts,
@@ -256,5 +302,7 @@ class QuantileFinder:
         team.run(_advance_divided, job, len(divided))
         while (findings["n_cuts"] < 0).any():
             team.run(_summarise, job, division.n_tasks)
+            if self._peers:
+                self._merge_with_peers(np.flatnonzero(findings["n_cuts"] < 0))
             team.run(_advance_divided, job, len(divided))
         return Findings(findings, job.cuts[ragged_positions(cut_starts[:-1], findings["n_cuts"])])

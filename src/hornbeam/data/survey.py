@@ -6,10 +6,11 @@ import numpy as np
 
 from hornbeam.data import cells
 from hornbeam.data.offsets import LARGE
+from hornbeam.data.peers import ALONE, Peers
 from hornbeam.data.schema import ABSENT, GAPS, ZEROS
 from hornbeam.data.table import SparseTable, Table
 from hornbeam.runtime.compiler import inline, task
-from hornbeam.runtime.spans import F32, I64, U8
+from hornbeam.runtime.spans import F32, I32, I64, U8
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.team import Team, thread_count
 from hornbeam.runtime.vectors import minimum
@@ -65,16 +66,30 @@ def _scan_columns(job: _ColumnScan, index: int, worker: int) -> None:
         flags[part] = found
 
 
-def survey(table: Table, nthread: int | None) -> tuple[U8, I64]:
+class _SparseScan(Struct):
+    values: F32
+    columns: I32
+    flags: U8
+
+
+@task
+def _scan_sparse(job: _SparseScan, index: int, worker: int) -> None:
+    values, columns, flags = job.values, job.columns, job.flags
+    for cell in range(len(values)):
+        flags[columns[cell]] |= _flags_of(values[cell])
+
+
+def survey(table: Table, nthread: int | None, peers: Peers = ALONE) -> tuple[U8, I64]:
     """Each feature's `Schema.seen`, and the features that hold a large value."""
     if isinstance(table, SparseTable):
-        flags = _survey_sparse(table)
+        flags = _survey_sparse(table, peers)
     elif table.values.size == 0:
         flags = np.zeros(table.n_columns, np.uint8)
     else:
         with Team(min(thread_count(nthread), table.values.size // _CELLS_PER_PART + 1)) as team:
             scan = _survey_rows if table.values.flags.c_contiguous else _survey_columns
             flags = scan(table.values, team)
+    flags = peers.union(flags)
     return flags & np.uint8(ZEROS | GAPS | ABSENT), np.flatnonzero(flags & _TOO_LARGE)
 
 
@@ -99,14 +114,13 @@ def _survey_columns(values: F32, team: Team) -> U8:
     return np.bitwise_or.reduce(flags, axis=1)
 
 
-def _survey_sparse(table: SparseTable) -> U8:
-    values = table.values
-    flags = np.full(table.n_columns, ABSENT, np.uint8)
-    flags[table.columns[values == 0]] |= ZEROS
-    flags[table.columns[(values >= LARGE) | (values <= -LARGE)]] |= _TOO_LARGE
-    if (flags & ZEROS).any():  # only then does it matter whether a cell was really left out
-        is_full = cells.count_stored(table) == table.n_rows
-        flags[is_full & (flags & ZEROS > 0)] ^= ABSENT  # such a column is dense in all but name
-        flags[~is_full] |= GAPS
-        flags[table.columns[np.isnan(values)]] |= GAPS
+def _survey_sparse(table: SparseTable, peers: Peers) -> U8:
+    stored = np.zeros(table.n_columns, np.uint8)
+    _scan_sparse(_SparseScan(values=table.values, columns=table.columns, flags=stored))
+    flags = peers.union(stored) | np.uint8(ABSENT)
+    if not (flags & ZEROS).any():  # only otherwise does it matter whether a cell was really left out
+        return flags & ~np.uint8(GAPS)
+    is_full = peers.sum(cells.count_stored(table)) == peers.count_rows(table.n_rows)
+    flags[is_full & (flags & ZEROS > 0)] ^= ABSENT  # such a column is dense in all but name
+    flags[~is_full] |= GAPS
     return flags

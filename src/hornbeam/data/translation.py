@@ -56,7 +56,7 @@ class Translation:
 
     @property
     def _changes_absent(self) -> bool:
-        return self._is_sparse and not np.array_equal(self._own.absent, self._absent(), equal_nan=True)
+        return self._is_sparse and not np.array_equal(self._own.absent, self.absent(), equal_nan=True)
 
     @property
     def with_unseen_categories(self) -> tuple[int, ...]:
@@ -76,7 +76,7 @@ class Translation:
         if self._order is not None:
             table, may_overwrite = cells.take_columns(table, self._order), True
         if isinstance(table, SparseTable):
-            table = replace(table, absent=self._absent())
+            table = replace(table, absent=self.absent())
             if shifted_zeros := [each for each in self._target.offsets if table.absent[each] == 0]:
                 table = cells.with_stored_zeros(table, shifted_zeros)
         if not self._changes_values:
@@ -131,7 +131,8 @@ class Translation:
             return features
         return features[self._own.seen[features if self._order is None else self._order[features]] & flag > 0]
 
-    def _absent(self) -> F32:
+    def absent(self) -> F32:
+        """What the cells that a sparse table leaves out will mean."""
         if self._own.missing == 0:
             return np.full(self._target.n_features, _GAP)
         return self._target.absent

@@ -4,10 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from hornbeam.data import cells
+from hornbeam.data.cuts import starts_of
+from hornbeam.data.peers import ALONE, Peers
+from hornbeam.data.space import MEMORY, Space
 from hornbeam.data.table import DenseTable, SparseTable, Table
 from hornbeam.runtime.compiler import task
 from hornbeam.runtime.intrinsics import prefetch
-from hornbeam.runtime.spans import F32, I32, I64, part
+from hornbeam.runtime.spans import F32, I32, I64
 from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.team import Team
 from hornbeam.runtime.vectors import minimum
@@ -32,22 +36,23 @@ class Wave(Struct):
 
 
 class _Transposition(Struct):
-    source: F32
+    source: F32  # from its first wanted column on
+    n_rows: int
+    stride: int
+    target: F32  # from the first row to be written on
     n_columns: int
+    column_length: int
     task_rows: int
-    wave: Wave
 
 
 @task
 def _transpose(job: _Transposition, index: int, worker: int) -> None:
-    source, stride, wave = job.source, job.n_columns, job.wave
-    width = len(wave.starts) - 1
-    task_stop = minimum((index + 1) * job.task_rows, wave.n_rows)
+    source, stride = job.source, job.stride
+    task_stop = minimum((index + 1) * job.task_rows, job.n_rows)
     for start in range(index * job.task_rows, task_stop, _BLOCK_ROWS):
         count = minimum(_BLOCK_ROWS, task_stop - start)
-        for column in range(width):
-            target = part(wave.values, column, wave.n_rows)[start:]
-            corner = start * stride + wave.first + column
+        for column in range(job.n_columns):
+            target, corner = job.target[column * job.column_length + start :], start * stride + column
             if column % _LINE_CELLS == 0:
                 for row in range(count):
                     prefetch(source, corner + (_BLOCK_ROWS + row) * stride)
@@ -55,46 +60,79 @@ def _transpose(job: _Transposition, index: int, worker: int) -> None:
                 target[row] = source[corner + row * stride]
 
 
-def _dense_waves(table: DenseTable, team: Team) -> Iterator[Wave]:
-    n_rows, n_columns = table.values.shape
-    if table.values.flags.f_contiguous:
+def transpose_into(rows: F32, first_column: int, columns: F32, first_row: int, team: Team) -> None:
+    """Copy `rows`, from `first_column` on, into every one of `columns`, from `first_row` on."""
+    task_rows = -(-_TASK_CELLS // (len(columns) * _BLOCK_ROWS)) * _BLOCK_ROWS
+    job = _Transposition(
+        source=rows.reshape(-1)[first_column:],
+        n_rows=len(rows),
+        stride=rows.shape[1],
+        target=columns.reshape(-1)[first_row:],
+        n_columns=len(columns),
+        column_length=columns.shape[1],
+        task_rows=task_rows,
+    )
+    team.run(_transpose, job, -(-len(rows) // task_rows))
+
+
+def _dense_waves(table: DenseTable, team: Team, peers: Peers) -> Iterator[Wave]:
+    (n_rows, n_columns), is_by_column = table.values.shape, table.values.flags.f_contiguous
+    if is_by_column:
         width = max(_INTERRUPTIBLE_CELLS // max(n_rows, 1), 1)
-        for first in range(0, max(n_columns, 1), width):
-            columns = table.values.T[first : first + width]
-            yield Wave(
-                first=first, n_rows=n_rows, starts=np.arange(len(columns) + 1) * n_rows, values=columns
-            )
-        return
-    # A whole cache line of each row where possible, but under a third of a large table.
-    most = max(_CACHED_CELLS // n_rows, min(_LINE_CELLS, n_columns * 3 // 10), 1)
-    width = -(-n_columns // -(-n_columns // most))
-    values = np.empty(width * n_rows, np.float32)
-    task_rows = -(-_TASK_CELLS // (width * _BLOCK_ROWS)) * _BLOCK_ROWS
-    for first in range(0, n_columns, width):
-        starts = np.arange(min(width, n_columns - first) + 1) * n_rows
-        wave = Wave(first=first, n_rows=n_rows, starts=starts, values=values)
-        job = _Transposition(source=table.values, n_columns=n_columns, task_rows=task_rows, wave=wave)
-        team.run(_transpose, job, -(-n_rows // task_rows))
-        yield wave
+    else:
+        # A whole cache line of each row where possible, but under a third of a large table.
+        most = max(_CACHED_CELLS // n_rows, min(_LINE_CELLS, n_columns * 3 // 10), 1)
+        width = -(-n_columns // -(-n_columns // most))
+    width = int(peers.min(width))
+    buffer = np.empty((0 if is_by_column else width, n_rows), np.float32)
+    for first in range(0, max(n_columns, 1), width):
+        columns = table.values.T[first : first + width]
+        if not is_by_column:
+            columns = buffer[: len(columns)]
+            transpose_into(table.values, first, columns, 0, team)
+        yield Wave(first=first, n_rows=n_rows, starts=np.arange(len(columns) + 1) * n_rows, values=columns)
 
 
-def _sparse_wave(table: SparseTable) -> Wave:
-    from scipy.sparse import csr_array
+class _Regrouping(Struct):
+    row_starts: I64
+    columns: I32
+    values: F32
+    ends: I64  # of what each column of the wave has so far
+    wave: Wave
 
-    shape = (table.n_rows, table.n_columns)
-    row_starts = table.row_starts.astype(np.int32) if len(table.values) < 2**31 else table.row_starts
-    by_column = csr_array((table.values, table.columns, row_starts), shape=shape).tocsc()
-    return Wave(
+
+@task
+def _regroup(job: _Regrouping, index: int, worker: int) -> None:
+    row_starts, columns, values, ends = job.row_starts, job.columns, job.values, job.ends
+    new_rows, new_values = job.wave.rows, job.wave.values
+    for row in range(len(row_starts) - 1):
+        for cell in range(row_starts[row], row_starts[row + 1]):
+            place = ends[columns[cell]]
+            new_rows[place], new_values[place], ends[columns[cell]] = row, values[cell], place + 1
+
+
+def _sparse_wave(table: SparseTable, space: Space) -> Wave:
+    starts = starts_of(cells.count_stored(table))
+    wave = Wave(
         first=0,
         n_rows=table.n_rows,
-        starts=by_column.indptr.astype(np.int64),
-        values=by_column.data,
+        starts=starts,
+        values=space.zeros(starts[-1], np.float32),
         is_sparse=True,
-        rows=by_column.indices.astype(np.int32, copy=False),
+        rows=space.zeros(starts[-1], np.int32),
         absent=table.absent,
     )
+    ends = starts[:-1].copy()
+    _regroup(
+        _Regrouping(
+            row_starts=table.row_starts, columns=table.columns, values=table.values, ends=ends, wave=wave
+        )
+    )
+    return wave
 
 
-def read_waves(table: Table, team: Team) -> Iterator[Wave]:
-    """Every column once, in order. A wave is valid until the next is read."""
-    return _dense_waves(table, team) if isinstance(table, DenseTable) else iter([_sparse_wave(table)])
+def read_waves(table: Table, team: Team, space: Space = MEMORY, peers: Peers = ALONE) -> Iterator[Wave]:
+    """Every column once, in order, in the same waves for all peers. One is valid until the next is read."""
+    if isinstance(table, DenseTable):
+        return _dense_waves(table, team, peers)
+    return iter([_sparse_wave(table, space)])

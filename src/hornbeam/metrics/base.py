@@ -55,7 +55,7 @@ class Metric(ABC):
     def bind(self, targets: Targets, margins: F32) -> Evaluation:
         """Prepare to score `margins`, which are outputs by rows, whenever the result is called."""
         require_shape(margins, (len(margins), targets.n_rows), "margins", self.name)
-        if targets.n_rows == 0:
+        if targets.total_rows == 0:
             return lambda team: math.nan
         if self.reads_margins:
             return self.prepare(targets, margins)
@@ -70,7 +70,7 @@ class Metric(ABC):
 
     @abstractmethod
     def prepare(self, targets: Targets, predictions: F32) -> Evaluation:
-        """`bind`, for at least one row, and predictions that are brought up to date before each call."""
+        """`bind`, for a table with rows, and predictions that are brought up to date before each call."""
 
     def single_output(self, predictions: F32) -> F32:
         if len(predictions) != 1:

@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 
+from hornbeam.data.peers import Peers
 from hornbeam.data.targets import Targets
 from hornbeam.errors import XGBoostError
 from hornbeam.metrics.base import Evaluation, Metric
@@ -12,6 +13,7 @@ from hornbeam.objectives.blocks import BLOCK_ROWS, LANES, block_of, count_blocks
 from hornbeam.objectives.labels import (
     class_labels,
     label_columns,
+    require_all_rows,
     require_labels,
     require_shape,
     row_weights,
@@ -35,6 +37,7 @@ class _CurveJob(Struct):
     keys: I64
     labels: F32 = EMPTY
     weights: F32 = EMPTY
+    masses: F64 = EMPTY  # in place of both: for each key, its weight as a positive and as a negative
     positive_class: int = _EVERY_LABEL  # or else a label is the share of its row that is positive
     area: float = 0.0
     positives: float = 0.0
@@ -52,9 +55,32 @@ def _sort_rows(job: _CurveJob, team: Team) -> None:
     job.keys.sort()
 
 
+def _by_score(keys: I64, masses: F64) -> tuple[I64, F64]:
+    """Sorted keys and their masses, with those of one score added up."""
+    firsts = np.flatnonzero(np.diff(keys >> 32, prepend=1 << 32))
+    return keys[firsts] & ~ROW_BITS, np.add.reduceat(masses, firsts)
+
+
+def _merge_tallies(first: tuple[I64, F64], second: tuple[I64, F64]) -> tuple[I64, F64]:
+    keys = np.concatenate([first[0], second[0]])
+    order = np.argsort(keys, kind="stable")
+    return _by_score(keys[order], np.concatenate([first[1], second[1]])[order])
+
+
+def _pooled(job: _CurveJob, peers: Peers) -> _CurveJob:
+    """The curve of the peers' sorted rows too, as the masses at each distinct score."""
+    shares = job.labels if job.positive_class == _EVERY_LABEL else job.labels == job.positive_class
+    masses = np.column_stack([shares, 1.0 - shares.astype(np.float64)])
+    masses *= 1.0 if job.weights is EMPTY else job.weights[:, None]
+    keys, masses = peers.reduce(_by_score(job.keys, masses[job.keys & ROW_BITS]), _merge_tallies)
+    return _CurveJob(scores=EMPTY, keys=keys | np.arange(len(keys)), masses=masses)
+
+
 @inline
-def _masses(labels: F32, weights: F32, positive_class: int, row: int) -> tuple[float, float]:
+def _masses(labels: F32, weights: F32, masses: F64, positive_class: int, row: int) -> tuple[float, float]:
     """The row's weight as a positive and as a negative."""
+    if len(masses):
+        return masses[2 * row], masses[2 * row + 1]
     label = np.float64(labels[row])
     share = label if positive_class == _EVERY_LABEL else np.float64(label == positive_class)
     weight = np.float64(weights[row]) if len(weights) else 1.0
@@ -64,9 +90,10 @@ def _masses(labels: F32, weights: F32, positive_class: int, row: int) -> tuple[f
 @task
 def _roc_area(job: _CurveJob, index: int, worker: int) -> None:
     keys, labels, weights, positive_class = job.keys, job.labels, job.weights, job.positive_class
+    masses = job.masses
     area = true = false = true_before = false_before = 0.0
     for rank in range(len(keys)):
-        positive, negative = _masses(labels, weights, positive_class, keys[rank] & ROW_BITS)
+        positive, negative = _masses(labels, weights, masses, positive_class, keys[rank] & ROW_BITS)
         true, false = true + positive, false + negative
         ends_tie = rank + 1 == len(keys) or keys[rank + 1] >> 32 != keys[rank] >> 32
         area += where(ends_tie, (false - false_before) * (true + true_before), 0.0)
@@ -75,11 +102,11 @@ def _roc_area(job: _CurveJob, index: int, worker: int) -> None:
 
 
 @kernel
-def _mean_precision(keys: I64, labels: F32, weights: F32, positive_class: int) -> float:
+def _mean_precision(keys: I64, labels: F32, weights: F32, masses: F64, positive_class: int) -> float:
     """The integral of precision over recall, with false positives linear in true ones between thresholds."""
     area = true = false = true_before = false_before = 0.0
     for rank in range(len(keys)):
-        positive, negative = _masses(labels, weights, positive_class, keys[rank] & ROW_BITS)
+        positive, negative = _masses(labels, weights, masses, positive_class, keys[rank] & ROW_BITS)
         true, false = true + positive, false + negative
         if rank + 1 == len(keys) or keys[rank + 1] >> 32 != keys[rank] >> 32:
             gained, seen = true - true_before, true_before + false_before
@@ -94,7 +121,7 @@ def _mean_precision(keys: I64, labels: F32, weights: F32, positive_class: int) -
 
 @task
 def _precision_area(job: _CurveJob, index: int, worker: int) -> None:
-    job.area = _mean_precision(job.keys, job.labels, job.weights, job.positive_class)
+    job.area = _mean_precision(job.keys, job.labels, job.weights, job.masses, job.positive_class)
 
 
 class _QueryCurveJob(Struct):
@@ -127,7 +154,9 @@ def _query_precision(job: _QueryCurveJob, batch: int, worker: int) -> None:
     for query in range(queries.batch_starts[batch], queries.batch_starts[batch + 1]):
         keys, labels = rank_query(queries, batch, query, job.scores), queries.labels[queries.starts[query] :]
         job.areas[query] = (
-            _mean_precision(keys, labels, labels[:0], _EVERY_LABEL) if len(keys) >= 3 else math.nan
+            _mean_precision(keys, labels, labels[:0], job.areas[:0], _EVERY_LABEL)
+            if len(keys) >= 3
+            else math.nan
         )
 
 
@@ -138,7 +167,9 @@ class RocArea(Metric):
 
     def prepare(self, targets: Targets, predictions: F32) -> Evaluation:
         has_queries = targets.query_starts is not None and len(predictions) == 1
-        weighs_rows = targets.weights is not None and len(targets.weights) == targets.n_rows
+        weighs_rows = (
+            targets.weights is not None and targets.peers.sum(len(targets.weights)) == targets.total_rows
+        )
         score = (self._by_query if has_queries and not weighs_rows else self._by_output)(targets, predictions)
 
         def evaluate(team: Team) -> float:
@@ -180,11 +211,14 @@ class RocArea(Metric):
         ]
 
         def score(team: Team) -> float:
+            areas, shares = [], []
             for job in jobs:
                 _sort_rows(job, team)
-                self.area_task(job)
-            shares = [self.class_weight(job) if is_multiclass else 1.0 for job in jobs]
-            return sum(job.area * share for job, share in zip(jobs, shares, strict=True)) / (sum(shares) or 1)
+                whole = _pooled(job, targets.peers) if targets.peers else job
+                self.area_task(whole)
+                areas.append(whole.area)
+                shares.append(self.class_weight(whole) if is_multiclass else 1.0)
+            return sum(area * share for area, share in zip(areas, shares, strict=True)) / (sum(shares) or 1)
 
         return score
 
@@ -201,7 +235,7 @@ class RocArea(Metric):
         def score(team: Team) -> float:
             team.run(self.query_task, job, queries.n_batches)
             counted = areas[~np.isnan(areas)]
-            return total(counted) / (len(counted) or math.nan)
+            return total(counted, None, targets.peers) / (targets.peers.sum(len(counted)) or math.nan)
 
         return score
 
@@ -228,6 +262,7 @@ class MedianSignificance(Metric):
             raise XGBoostError(f"eval_metric {self.name}: the fraction must be in [0, 1].")
 
     def prepare(self, targets: Targets, predictions: F32) -> Evaluation:
+        require_all_rows(targets, self.name, "it cuts the ranking of all rows between two of them")
         job = _CurveJob(scores=self.single_output(predictions), keys=np.empty(targets.n_rows, np.int64))
         is_signal, given = single_label(targets, self.name) > 0.5, row_weights(targets)
         weights = np.ones(targets.n_rows) if given is None else given.astype(np.float64)

@@ -38,7 +38,9 @@ class _MulticlassMetric(Metric):
         job = _ClassesJob(
             n_rows=n_rows, n_classes=n_classes, predictions=predictions, labels=labels, picked=picked
         )
-        means = bind_means(self.formula, rows_job(picked, labels, row_weights(targets), (), self.name))
+        means = bind_means(
+            self.formula, rows_job(picked, labels, row_weights(targets), (), self.name), targets.peers
+        )
 
         def evaluate(team: Team) -> float:
             team.run(self.pick, job, count_blocks(n_rows))

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from hornbeam.data.peers import Peers
 from hornbeam.data.targets import Targets
 from hornbeam.errors import XGBoostError
 from hornbeam.metrics.base import Evaluation, Metric
@@ -36,7 +37,7 @@ class PointwiseMetric(Metric):
             )
         return labels
 
-    def label_term(self, labels: F32, weights: F32 | None) -> float:
+    def label_term(self, labels: F32, weights: F32 | None, peers: Peers) -> float:
         """The part of the mean that depends on the labels alone."""
         return 0.0
 
@@ -45,8 +46,10 @@ class PointwiseMetric(Metric):
 
     def prepare(self, targets: Targets, predictions: F32) -> Evaluation:
         labels, weights = self.labels(targets, len(predictions)), row_weights(targets)
-        means = bind_means(self.formula, rows_job(predictions, labels, weights, self.constants, self.name))
-        offset, n_outputs = self.label_term(labels, weights), len(predictions)
+        means = bind_means(
+            self.formula, rows_job(predictions, labels, weights, self.constants, self.name), targets.peers
+        )
+        offset, n_outputs = self.label_term(labels, weights, targets.peers), len(predictions)
         return lambda team: self.finish(sum(means(team)) / n_outputs + offset)
 
 
@@ -145,10 +148,12 @@ class ErrorRate(PointwiseMetric):
 class PoissonLoss(PointwiseMetric):
     family = "poisson-nloglik"
 
-    def label_term(self, labels: F32, weights: F32 | None) -> float:
+    def label_term(self, labels: F32, weights: F32 | None, peers: Peers) -> float:
         from scipy.special import gammaln
 
-        return sum(mean(gammaln(column.astype(np.float64) + 1), weights) for column in labels) / len(labels)
+        return sum(mean(gammaln(column.astype(np.float64) + 1), weights, peers) for column in labels) / len(
+            labels
+        )
 
     @staticmethod
     @inline

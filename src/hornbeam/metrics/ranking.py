@@ -24,7 +24,7 @@ from hornbeam.objectives.queries import (
     require_relevance,
 )
 from hornbeam.objectives.ranking import Pairwise
-from hornbeam.objectives.sums import ACCUMULATOR_WORDS, accumulate, read_accumulator
+from hornbeam.objectives.sums import ACCUMULATOR_WORDS, accumulate, merge_accumulators, read_accumulator
 from hornbeam.runtime.compiler import task
 from hornbeam.runtime.spans import F32, F64, I64
 from hornbeam.runtime.structs import Struct
@@ -108,12 +108,14 @@ class _TopMetric(Metric):
             scores=np.empty(len(weights)),
             accumulator=np.zeros(ACCUMULATOR_WORDS, np.int64),
         )
-        total_weight = len(weights) if weights.any() else math.nan
+        peers = targets.peers
+        total_weight = peers.sum(len(weights)) if peers.union(weights.any()) else math.nan
 
         def evaluate(team: Team) -> float:
             job.accumulator.fill(0)
             team.run(_score_tops, job, queries.n_batches)
-            return min(read_accumulator(job.accumulator.tolist()) / total_weight, 1.0)
+            accumulator = peers.reduce(job.accumulator, merge_accumulators)
+            return min(read_accumulator(accumulator.tolist()) / total_weight, 1.0)
 
         return evaluate
 
@@ -135,7 +137,11 @@ class MeanAveragePrecision(_TopMetric):
         require_binary(queries.labels, self.name)
         sizes = np.diff(queries.starts)
         relevant = np.bincount(query_of_places(queries), queries.labels, len(sizes))
-        return queries.labels, 1 / np.arange(1, sizes.max() + 1), np.minimum(relevant, float(self.cutoff))
+        return (
+            queries.labels,
+            1 / np.arange(1, sizes.max(initial=0) + 1),
+            np.minimum(relevant, float(self.cutoff)),
+        )
 
 
 class Precision(_TopMetric):
@@ -144,4 +150,4 @@ class Precision(_TopMetric):
     def terms(self, queries: Queries) -> tuple[F32, F64, F64]:
         require_binary(queries.labels, self.name)
         sizes = np.diff(queries.starts)
-        return queries.labels, np.ones(sizes.max()), np.minimum(sizes, float(self.cutoff))
+        return queries.labels, np.ones(sizes.max(initial=0)), np.minimum(sizes, float(self.cutoff))

@@ -9,8 +9,8 @@ from hornbeam.data.targets import Targets
 from hornbeam.metrics.base import Evaluation, Metric
 from hornbeam.objectives.aft import AcceleratedFailureTime, formulas, interval_job
 from hornbeam.objectives.blocks import LANES, load_rows, store_rows
-from hornbeam.objectives.cox import RiskSets, risk_sets, sum_hazards
-from hornbeam.objectives.labels import single_label
+from hornbeam.objectives.cox import WHY_ALL_ROWS, RiskSets, risk_sets, sum_hazards
+from hornbeam.objectives.labels import require_all_rows, single_label
 from hornbeam.objectives.pointwise import Formula, bind_means, read_interval
 from hornbeam.runtime.compiler import inline, task
 from hornbeam.runtime.maths import exp, log
@@ -38,6 +38,7 @@ class CoxLoss(Metric):
     reads_margins = True
 
     def prepare(self, targets: Targets, predictions: F32) -> Evaluation:
+        require_all_rows(targets, self.name, WHY_ALL_ROWS)
         job = risk_sets(single_label(targets, self.name), self.single_output(predictions))
         n_events = float(job.events.sum()) or math.nan
 
@@ -58,7 +59,7 @@ class FailureTimeLoss(Metric):
 
     def prepare(self, targets: Targets, predictions: F32) -> Evaluation:
         job = interval_job(targets, predictions, self.params, self.name)
-        means = bind_means(self.formula(), job, read_interval)
+        means = bind_means(self.formula(), job, targets.peers, read_interval)
         return lambda team: means(team)[0]
 
 

@@ -22,7 +22,7 @@ from hornbeam.objectives.pointwise import (
     read_interval,
     rows_job,
 )
-from hornbeam.objectives.sums import mean
+from hornbeam.objectives.sums import extremes, mean
 from hornbeam.params import Params
 from hornbeam.runtime.compiler import inline, kernel
 from hornbeam.runtime.maths import exp, expm1, log, polynomial
@@ -170,14 +170,15 @@ class AcceleratedFailureTime(Objective):
     def estimate_base_score(self, targets: Targets, team: Team) -> F32:
         """XGBoost's constant, unless the times are out of its reach: then their geometric mean."""
         logs, weights = self._log_times(targets)
-        typical = mean(logs, weights)
+        typical = mean(logs, weights, targets.peers)
         is_far = abs(typical - math.log(_USUAL_START)) > _REACH[self.params.aft_loss_distribution]
         return np.array([math.exp(typical) if is_far else _USUAL_START], np.float32)
 
     def max_delta_step(self, targets: Targets) -> float:
         """No step need cross all the times. In a tail without curvature, Newton's would, and never return."""
         logs, _ = self._log_times(targets)
-        extent = min(float(np.ptp(np.append(logs, math.log(_USUAL_START)))), _WIDEST_EXTENT)
+        lowest, highest = extremes(np.append(logs, math.log(_USUAL_START)), targets.peers)
+        extent = min(float(highest - lowest), _WIDEST_EXTENT)
         return extent + 4 * self.params.aft_loss_distribution_scale
 
     def _log_times(self, targets: Targets) -> tuple[F32, F32 | None]:

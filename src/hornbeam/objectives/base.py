@@ -28,7 +28,8 @@ _HEAVY_WEIGHT, _HEAVY_STEP = 10.0, 2.0
 
 def step_under_heavy_weights(targets: Targets) -> float:
     """The bound on leaves for a loss whose steps only `lambda` keeps finite, until large weights swamp it."""
-    return _HEAVY_STEP if targets.weights is not None and mean(targets.weights) > _HEAVY_WEIGHT else 0.0
+    weights = targets.weights
+    return _HEAVY_STEP if weights is not None and mean(weights, None, targets.peers) > _HEAVY_WEIGHT else 0.0
 
 
 class Objective(ABC):
@@ -57,7 +58,11 @@ class Objective(ABC):
     def check(self, targets: Targets) -> None:
         """Raise unless the objective can be trained on these targets."""
         self.check_labels(targets)
-        if targets.weights is not None and targets.n_rows and not targets.weights.any():
+        if (
+            targets.weights is not None
+            and targets.total_rows
+            and not targets.peers.union(targets.weights.any())
+        ):
             raise XGBoostError(
                 "`weight` is zero everywhere: weights must contain at least one non-zero value."
             )
@@ -72,15 +77,16 @@ class Objective(ABC):
 
     def estimate_base_score(self, targets: Targets, team: Team) -> F32:
         """The intercept of each output, as a prediction. By default the mean label."""
-        weights = row_weights(targets)
-        return np.array([mean(column, weights) for column in label_columns(targets, self.name)], np.float32)
+        labels, weights = label_columns(targets, self.name), row_weights(targets)
+        return np.array([mean(column, weights, targets.peers) for column in labels], np.float32)
 
     def base_score_by_step(self, targets: Targets, team: Team) -> F32:
         """The prediction one Newton step away from a margin of zero."""
         margins = np.zeros((self.n_outputs(targets), targets.n_rows), np.float32)
         gradients = np.empty((*margins.shape, 2), np.float32)
         self.bind(targets, margins, gradients)(team, 0)
-        steps = [total(pairs[:, 0]) / (total(pairs[:, 1]) or EPSILON) for pairs in gradients]
+        sums = [[total(each, None, targets.peers) for each in pairs.T] for pairs in gradients]
+        steps = [gradient / (hessian or EPSILON) for gradient, hessian in sums]
         return self.transform(0 - np.array([steps], np.float32))[0]
 
     def to_margin(self, base_score: F32) -> F32:

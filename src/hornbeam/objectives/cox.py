@@ -5,7 +5,7 @@ import numpy as np
 from hornbeam.data.targets import Targets
 from hornbeam.objectives.base import GradientStep, Objective, step_under_heavy_weights
 from hornbeam.objectives.blocks import LANES, load_rows, store_rows
-from hornbeam.objectives.labels import row_weights, single_label
+from hornbeam.objectives.labels import require_all_rows, row_weights, single_label
 from hornbeam.objectives.links import Log
 from hornbeam.runtime.compiler import kernel, task
 from hornbeam.runtime.maths import exp
@@ -13,6 +13,8 @@ from hornbeam.runtime.spans import F32, F64, I64
 from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.team import Team
 from hornbeam.runtime.vectors import maximum
+
+WHY_ALL_ROWS = "each event is compared with every row that outlives it"
 
 
 class RiskSets(Struct):
@@ -89,6 +91,7 @@ class Cox(Objective):
         return 1
 
     def check_labels(self, targets: Targets) -> None:
+        require_all_rows(targets, self.name, WHY_ALL_ROWS)
         single_label(targets, self.name)
 
     def estimate_base_score(self, targets: Targets, team: Team) -> F32:

@@ -14,7 +14,7 @@ _TINY_LABEL = 0.01
 
 
 def label_columns(targets: Targets, user: str) -> F32:
-    if targets.labels is None and targets.n_rows == 0:
+    if targets.labels is None and targets.total_rows == 0:
         return np.zeros((1, 0), np.float32)
     if targets.labels is None or targets.labels.shape[1:] != (targets.n_rows,):
         raise XGBoostError(
@@ -57,11 +57,18 @@ def row_weights(targets: Targets) -> F32 | None:
 
 def tiny_label_unit(targets: Targets) -> float:
     """The mean positive label of the smallest column if that is tiny, or else 1. Rare events are not tiny."""
-    columns = () if targets.labels is None else targets.labels
+    columns, peers = () if targets.labels is None else targets.labels, targets.peers
     # Checking the largest first spares ordinary labels the sum.
-    small = [column for column in columns if 0 < column.max(initial=0) < 1]
-    unit = min((total(column) / np.count_nonzero(column) for column in small), default=1.0)
+    small = [column for column in columns if 0 < peers.max(column.max(initial=0)) < 1]
+    unit = min(
+        (total(column, None, peers) / peers.sum(np.count_nonzero(column)) for column in small), default=1.0
+    )
     return unit if 0 < unit < _TINY_LABEL else 1.0
+
+
+def require_all_rows(targets: Targets, user: str, reason: str) -> None:
+    if targets.peers:
+        raise XGBoostError(f"{user} needs every row in one process, so it cannot run on a cluster: {reason}.")
 
 
 def require_shape(array: NDArray[Any], shape: tuple[int, ...], what: str, user: str) -> None:

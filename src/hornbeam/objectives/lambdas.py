@@ -19,6 +19,7 @@ from hornbeam.runtime.vectors import (
     mask_to_bits,
     maximum,
     minimum,
+    rint,
     splat,
     store,
     sum_lanes,
@@ -31,6 +32,7 @@ PAIRWISE, NDCG, AVERAGE_PRECISION = range(3)
 # of their gains times the difference of their ranks' worth, which may depend on whether the better one falls.
 _SCORE, _GAIN, _WORTH_FALLING, _WORTH_RISING, _IS_TRACKED, _GRADIENT, _HESSIAN, N_COLUMNS = range(8)
 _NO_BIAS = 1e-16
+_COST_UNITS = 2.0**24  # costs are whole numbers, so that their sums do not depend on the order of the queries
 
 
 class LambdaJob(Struct):
@@ -50,12 +52,14 @@ class LambdaJob(Struct):
     by_label: I32 = EMPTY
     run_starts: I32 = EMPTY
     run_sizes: I32 = EMPTY
+    draw_starts: I64 = EMPTY  # by query, the counter of its first draw
     key: int = 0
     # For position bias, of the better and of the worse document: estimates, and each batch's costs.
     n_tracked: int = 0
     better_bias: F32 = EMPTY
     worse_bias: F32 = EMPTY
     costs: F64 = EMPTY
+    total_costs: F64 = EMPTY
     bias_exponent: float = 1.0
 
 
@@ -140,9 +144,9 @@ def _add_pair(
         cost = np.float64(weight * softplus(where(upper_is_better, gap, -gap)))
         costs = job.costs[2 * batch * job.n_tracked :]
         if worse_bias >= _NO_BIAS:
-            costs[better] += cost / worse_bias
+            costs[better] += rint(cost / worse_bias * _COST_UNITS)
         if better_bias >= _NO_BIAS:
-            costs[job.n_tracked + worse] += cost / better_bias
+            costs[job.n_tracked + worse] += rint(cost / better_bias * _COST_UNITS)
         if better_bias >= _NO_BIAS and worse_bias >= _NO_BIAS:
             pull, hessian = pull / better_bias / worse_bias, hessian / better_bias / worse_bias
     columns[_GRADIENT * room + upper] -= pull
@@ -179,7 +183,7 @@ def _add_drawn_pairs(
         for own in range(count):
             run_start, run_size = job.run_starts[start + own], job.run_sizes[start + own]
             if run_size < count:
-                other = random_bits(key, start + own) * (count - run_size) >> 32
+                other = random_bits(key, job.draw_starts[query] + own) * (count - run_size) >> 32
                 other += where(other >= run_start, run_size, 0)
                 better, worse = by_label[minimum(own, other)], by_label[maximum(own, other)]
                 _add_pair(job, batch, columns, room, ranks, better, worse, divides)
@@ -218,10 +222,7 @@ def update_bias(job: LambdaJob, side: int, worker: int) -> None:
     bias, n_tracked = job.worse_bias if side else job.better_bias, job.n_tracked
     first = 0.0
     for position in range(len(bias)):
-        cost = 0.0
-        if position < n_tracked:
-            for batch in range(job.queries.n_batches):
-                cost += job.costs[(2 * batch + side) * n_tracked + position]
+        cost = job.total_costs[side * n_tracked + position] if position < n_tracked else 0.0
         first = first if position else cost
         if first >= _NO_BIAS:
             bias[position] = exp(log(cost / first) * job.bias_exponent)

@@ -95,9 +95,10 @@ class Softprob(Objective):
         class_labels(targets, self.n_outputs(targets), self.name)
 
     def estimate_base_score(self, targets: Targets, team: Team) -> F32:
-        n_classes, weights = self.n_outputs(targets), row_weights(targets)
+        n_classes, given = self.n_outputs(targets), row_weights(targets)
         classes = class_labels(targets, n_classes, self.name).astype(np.intp)
-        counts = np.bincount(classes, None if weights is None else summable(weights), n_classes)
+        weights = None if given is None else summable(given, targets.peers)
+        counts = targets.peers.sum(np.bincount(classes, weights, n_classes))
         margins = np.log(counts / (counts.sum() or 1) + EPSILON).astype(np.float32)
         return margins - np.float32(mean(margins))
 

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from hornbeam.data.peers import Peers
 from hornbeam.data.targets import Targets
 from hornbeam.objectives.base import GradientStep, Objective
 from hornbeam.objectives.blocks import (
@@ -23,7 +24,13 @@ from hornbeam.objectives.blocks import (
     store_rows,
 )
 from hornbeam.objectives.labels import label_columns, require_shape, row_weights
-from hornbeam.objectives.sums import ACCUMULATOR_WORDS, accumulate, read_accumulator, total_weight
+from hornbeam.objectives.sums import (
+    ACCUMULATOR_WORDS,
+    accumulate,
+    merge_accumulators,
+    read_accumulator,
+    total_weight,
+)
 from hornbeam.runtime.compiler import Task, inline, task
 from hornbeam.runtime.spans import F32, I64
 from hornbeam.runtime.structs import EMPTY, Struct
@@ -144,16 +151,19 @@ def _sum_task(formula: Formula, read: Formula) -> Task:
     return sum_rows
 
 
-def bind_means(formula: Formula, job: RowsJob, read: Formula = read_label) -> Callable[[Team], list[float]]:
+def bind_means(
+    formula: Formula, job: RowsJob, peers: Peers, read: Formula = read_label
+) -> Callable[[Team], list[float]]:
     """A function that gives each output's weighted mean of the formula, which may return float64."""
     work, blocks = _sum_task(formula, read), count_blocks(job.n_rows)
     accumulators = job.accumulators = np.zeros((job.n_outputs, ACCUMULATOR_WORDS), np.int64)
-    weight = total_weight(job.weights, job.n_rows) or math.nan
+    weight = total_weight(job.weights, job.n_rows, peers) or math.nan
 
     def means(team: Team) -> list[float]:
         accumulators.fill(0)
         team.run(work, job, blocks)
-        return [read_accumulator(words) / weight for words in accumulators.tolist()]
+        totals = peers.reduce(accumulators, merge_accumulators)
+        return [read_accumulator(words) / weight for words in totals.tolist()]
 
     return means
 

@@ -1,5 +1,6 @@
 """Quantile and expectile regression: one label, and an output for each level."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +15,7 @@ from hornbeam.objectives.labels import row_weights, single_label
 from hornbeam.objectives.links import EPSILON, CompiledLink, Link, LinkJob
 from hornbeam.objectives.pointwise import RowsJob, gradient_step, rows_job, store_gradients
 from hornbeam.objectives.robust import ResidualScaled
-from hornbeam.objectives.sums import label_quantiles, mean
+from hornbeam.objectives.sums import extremes, label_quantiles, mean
 from hornbeam.params import Params
 from hornbeam.runtime.compiler import inline, task
 from hornbeam.runtime.maths import sigmoid, softplus, tanh
@@ -78,7 +79,9 @@ class Quantile(_Levelled, ResidualScaled):
         return [(0.0, 1 - 2 * level) for level in self.levels]
 
     def estimate_base_score(self, targets: Targets, team: Team) -> F32:
-        return label_quantiles(single_label(targets, self.name), row_weights(targets), self.levels)
+        return label_quantiles(
+            single_label(targets, self.name), row_weights(targets), self.levels, targets.peers
+        )
 
     @staticmethod
     @inline
@@ -169,8 +172,9 @@ class Expectile(_Levelled):
         if len(self.levels) == 1:
             return 1.0
         labels, weights = single_label(targets, self.name).astype(np.float64), row_weights(targets)
-        spread = math.sqrt(mean((labels - mean(labels, weights)) ** 2, weights))
-        return spread if 0 < spread < _SMALL_SPREAD and np.ptp(labels) else 1.0
+        spread = math.sqrt(mean((labels - mean(labels, weights, targets.peers)) ** 2, weights, targets.peers))
+        lowest, highest = extremes(labels, targets.peers)
+        return spread if 0 < spread < _SMALL_SPREAD and lowest < highest else 1.0
 
     def check_labels(self, targets: Targets) -> None:
         super().check_labels(targets)
@@ -185,12 +189,13 @@ class Expectile(_Levelled):
 
     def estimate_base_score(self, targets: Targets, team: Team) -> F32:
         labels, weights = single_label(targets, self.name), row_weights(targets)
-        centre = mean(labels, weights)
+        average = functools.partial(mean, weights=weights, peers=targets.peers)
+        centre = average(labels)
         residuals = centre - labels.astype(np.float64)
         scores = []
         for level in self.levels:
             shares = np.where(residuals >= 0, 1 - level, level)
-            scores.append(centre - mean(shares * residuals, weights) / (mean(shares, weights) or 1))
+            scores.append(centre - average(shares * residuals) / (average(shares) or 1))
         return np.maximum.accumulate(scores).astype(np.float32)
 
     def prepare(self, targets: Targets, margins: F32, gradients: F32) -> GradientStep:

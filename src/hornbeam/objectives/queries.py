@@ -4,10 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from hornbeam.data.cuts import starts_of
+from hornbeam.data.peers import Peers
 from hornbeam.data.targets import Targets
 from hornbeam.errors import XGBoostError
 from hornbeam.objectives.blocks import LANES, block_scratch
-from hornbeam.objectives.labels import require_labels, single_label
+from hornbeam.objectives.labels import require_all_rows, require_labels, single_label
 from hornbeam.objectives.sums import mean
 from hornbeam.runtime.compiler import inline, kernel
 from hornbeam.runtime.intrinsics import count_ones
@@ -36,6 +38,8 @@ class Queries(Struct):
 def read_queries(targets: Targets, user: str) -> Queries:
     """Without `group` or `qid`, all rows are one query."""
     n_rows, labels = targets.n_rows, single_label(targets, user)
+    if targets.query_starts is None:
+        require_all_rows(targets, user, "without `qid`, all rows are one query")
     starts = np.array([0, n_rows]) if targets.query_starts is None else targets.query_starts
     rows = np.arange(n_rows) if targets.query_rows is None else targets.query_rows
     sizes = np.diff(starts)
@@ -66,7 +70,17 @@ def query_weights(targets: Targets, user: str) -> F64:
             f"Size of weight must equal the number of query groups for {user}: there are {n_queries} "
             f"(from `group` or `qid`) and {len(targets.weights)} weights."
         )
-    return targets.weights.astype(np.float64) / (mean(targets.weights) or 1)
+    return targets.weights.astype(np.float64) / (mean(targets.weights, None, targets.peers) or 1)
+
+
+def starts_in_whole(queries: Queries, peers: Peers) -> I64:
+    """Each query's first place among the peers' queries too, which are in order of their first rows."""
+    if peers.row_numbers is None:
+        return queries.starts
+    first_rows = peers.row_numbers[queries.rows[queries.starts[:-1]]]
+    all_first_rows, sizes = np.hstack(peers.gather(np.stack([first_rows, np.diff(queries.starts)])))
+    order = np.argsort(all_first_rows)
+    return starts_of(sizes[order])[np.searchsorted(all_first_rows[order], first_rows)]
 
 
 def require_binary(labels: F32, user: str) -> None:

@@ -21,6 +21,7 @@ from hornbeam.objectives.queries import (
     read_queries,
     require_binary,
     require_relevance,
+    starts_in_whole,
 )
 from hornbeam.params import Params
 from hornbeam.runtime.hashing import make_key
@@ -72,7 +73,7 @@ class Pairwise(Objective):
     def prepare(self, targets: Targets, margins: F32, gradients: F32) -> GradientStep:
         params, queries = self.params, read_queries(targets, self.name)
         room = queries.room_starts[-1]
-        n_tracked = min(self.bias.shape[1], int(np.diff(queries.starts).max(initial=0)))
+        n_tracked = min(self.bias.shape[1], int(targets.peers.max(np.diff(queries.starts).max(initial=0))))
         job = lambdas.LambdaJob(
             queries=queries,
             margins=margins,
@@ -94,11 +95,13 @@ class Pairwise(Objective):
         )
         if self.draws_pairs:
             job.by_label, job.run_starts, job.run_sizes = _label_runs(queries)
+            job.draw_starts = starts_in_whole(queries, targets.peers)
 
         def compute(team: Team, round_index: int) -> None:
             job.key = make_key(params.seed, round_index, _PAIR_DRAWS)
             team.run(lambdas.compute_lambdas, job, queries.n_batches)
             if n_tracked:
+                job.total_costs = targets.peers.sum(job.costs.reshape(-1, 2 * n_tracked).sum(axis=0))
                 team.run(lambdas.update_bias, job, 2)
 
         return compute

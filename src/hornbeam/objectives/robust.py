@@ -1,5 +1,6 @@
 """Regression losses that discount large residuals."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -18,7 +19,7 @@ from hornbeam.objectives.pointwise import (
     read_label,
     rows_job,
 )
-from hornbeam.objectives.sums import label_quantiles, mean
+from hornbeam.objectives.sums import extremes, label_quantiles, mean
 from hornbeam.runtime.compiler import inline
 from hornbeam.runtime.maths import log, log1p
 from hornbeam.runtime.spans import F32
@@ -49,7 +50,7 @@ class ResidualScaled(PointwiseObjective):
     def prepare(self, targets: Targets, margins: F32, gradients: F32) -> GradientStep:
         job = self.make_job(targets, margins)
         mean_roots, step = (
-            bind_means(_root_distance, job),
+            bind_means(_root_distance, job, targets.peers),
             gradient_step(gradient_task(self.formula, read_label), job, gradients),
         )
         scales = job.constants[:, 0]
@@ -70,14 +71,14 @@ class AbsoluteError(ResidualScaled):
 
     def estimate_base_score(self, targets: Targets, team: Team) -> F32:
         """One Newton step from the mean, in float64 because the gradients all but cancel."""
-        weights = row_weights(targets)
+        average = functools.partial(mean, weights=row_weights(targets), peers=targets.peers)
 
         def stepped(column: F32) -> float:
-            centre = mean(column, weights)
+            centre = average(column)
             residuals = centre - column.astype(np.float64)
-            scale = max(mean(np.sqrt(np.abs(residuals)), weights) ** 2, 1e-30)
+            scale = max(average(np.sqrt(np.abs(residuals))) ** 2, 1e-30)
             damping = 1 / np.sqrt(1 + (residuals / scale) ** 2)
-            return centre - mean(residuals * damping, weights) / (mean(damping, weights) or 1)
+            return centre - average(residuals * damping) / (average(damping) or 1)
 
         return np.array([stepped(column) for column in label_columns(targets, self.name)], np.float32)
 
@@ -109,25 +110,24 @@ class PseudoHuber(PointwiseObjective):
         slope, weights = self.params.huber_slope, row_weights(targets)
 
         def spread(column: F32) -> float:
-            centre = label_quantiles(column, weights, (0.5,))[0]
-            root = mean(np.sqrt(np.abs(column.astype(np.float64) - centre)), weights)
+            centre = label_quantiles(column, weights, (0.5,), targets.peers)[0]
+            root = mean(np.sqrt(np.abs(column.astype(np.float64) - centre)), weights, targets.peers)
             return min(root * root / slope, 1e30)
 
         return [(slope, spread(column)) for column in label_columns(targets, self.name)]
 
     def max_delta_step(self, targets: Targets) -> float:
-        labels = label_columns(targets, self.name)
-        extent = float(labels.max()) - float(labels.min()) if labels.size else 0.0
-        return max(extent, self.params.huber_slope)
+        lowest, highest = extremes(label_columns(targets, self.name).ravel(), targets.peers)
+        return max(float(highest) - float(lowest), self.params.huber_slope)
 
     def estimate_base_score(self, targets: Targets, team: Team) -> F32:
         """The constant that minimises the loss, by bisection."""
         labels, slope = label_columns(targets, self.name), self.params.huber_slope
-        if not labels.size:
+        if not targets.total_rows:
             return np.zeros(len(labels), np.float32)
         job = rows_job(labels, labels, row_weights(targets), (slope, 0), self.name)
-        pulls, middle = bind_means(_huber_pull, job), job.constants[:, 1]
-        low, high = labels.min(axis=1), labels.max(axis=1)
+        pulls, middle = bind_means(_huber_pull, job, targets.peers), job.constants[:, 1]
+        low, high = extremes(labels, targets.peers)
         for _ in range(64):
             middle[:] = low / 2 + high / 2
             if ((middle == low) | (middle == high)).all():
@@ -168,18 +168,20 @@ class SquaredLogError(PointwiseObjective):
     def estimate_base_score(self, targets: Targets, team: Team | None = None) -> F32:
         weights = row_weights(targets)
         logs = np.log1p(label_columns(targets, self.name), dtype=np.float64).astype(np.float32)
-        return np.array([math.expm1(mean(column, weights)) for column in logs], np.float32)
+        return np.array([math.expm1(mean(column, weights, targets.peers)) for column in logs], np.float32)
 
     def constants(self, targets: Targets) -> Sequence[Any]:
         """The scale of each output, or zero for none."""
         weights, labels = row_weights(targets), label_columns(targets, self.name)
         typical = 1 + self.estimate_base_score(targets)
-        high = 1 + np.array([label_quantiles(column, weights, (0.99,))[0] for column in labels])
+        high = 1 + np.array(
+            [label_quantiles(column, weights, (0.99,), targets.peers)[0] for column in labels]
+        )
         is_large = (typical > _LARGE_LABEL) | (high > 10 * _LARGE_LABEL)
         return np.where(is_large, np.maximum(typical, high), 0)[:, None].tolist()
 
     def max_delta_step(self, targets: Targets) -> float:
-        return 1 + float(label_columns(targets, self.name).max(initial=0))
+        return 1 + float(targets.peers.max(label_columns(targets, self.name).max(initial=0)))
 
     @staticmethod
     @inline

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hornbeam.data.peers import ALONE, Peers
 from hornbeam.objectives.blocks import LANES, load_rows
 from hornbeam.runtime.compiler import kernel
 from hornbeam.runtime.intrinsics import atomic_add, atomic_read, compare_and_swap
@@ -22,6 +23,7 @@ _TOP, _POSITIVE_INFINITY, _NEGATIVE_INFINITY, _DIGITS = 0, 1, 2, 3
 ACCUMULATOR_WORDS = 72
 _LARGEST_TERM = 1e280
 _CHUNK = 1 << 15
+_INFINITY_BITS = 0x7F800000
 
 
 @kernel
@@ -58,6 +60,12 @@ def accumulate(accumulator: I64, terms: F64) -> None:
         seen = atomic_read(accumulator, _TOP)
 
 
+def merge_accumulators(first: I64, second: I64) -> I64:
+    merged = first + second
+    merged[..., _TOP] = np.maximum(first[..., _TOP], second[..., _TOP])
+    return merged
+
+
 def read_accumulator(words: list[int]) -> float:
     if words[_POSITIVE_INFINITY] or words[_NEGATIVE_INFINITY]:
         return (math.inf if words[_POSITIVE_INFINITY] else 0) - (math.inf if words[_NEGATIVE_INFINITY] else 0)
@@ -66,7 +74,7 @@ def read_accumulator(words: list[int]) -> float:
     return math.ldexp((high << 64) + (middle << 32) + low, 32 * lowest - 1074)
 
 
-def total(values: NDArray[Any], weights: F32 | None = None) -> float:
+def total(values: NDArray[Any], weights: F32 | None = None, peers: Peers = ALONE) -> float:
     """The weighted sum of a flat array, to 47 bits of its largest term. It needs no compiling."""
 
     def terms(start: int) -> F64:
@@ -74,36 +82,66 @@ def total(values: NDArray[Any], weights: F32 | None = None) -> float:
         return chunk if weights is None else np.multiply(chunk, weights[start : start + _CHUNK], out=chunk)
 
     starts = range(0, len(values), _CHUNK)
-    largest = float(np.max([np.abs(terms(start)).max() for start in starts], initial=0))
+    largest = float(peers.max(np.max([np.abs(terms(start)).max() for start in starts], initial=0)))
     if not math.isfinite(largest):
-        return sum(float(terms(start).sum()) for start in starts)
+        return peers.sum(sum(float(terms(start).sum()) for start in starts))
     shift = min(47 - math.frexp(largest)[1], 1000)
     units = sum(int(np.rint(terms(start) * 2.0**shift).astype(np.int64).sum()) for start in starts)
-    return math.ldexp(units, -shift)
+    return math.ldexp(peers.sum(units), -shift)
 
 
-def total_weight(weights: F32 | None, n_rows: int) -> float:
-    return float(n_rows) if weights is None else total(weights)
+def total_weight(weights: F32 | None, n_rows: int, peers: Peers = ALONE) -> float:
+    return float(peers.sum(n_rows)) if weights is None else total(weights, None, peers)
 
 
-def mean(values: NDArray[Any], weights: F32 | None = None) -> float:
+def mean(values: NDArray[Any], weights: F32 | None = None, peers: Peers = ALONE) -> float:
     """The weighted mean, or zero if nothing has weight."""
-    return total(values, weights) / (total_weight(weights, len(values)) or 1.0)
+    return total(values, weights, peers) / (total_weight(weights, len(values), peers) or 1.0)
 
 
-def summable(weights: F32) -> F64:
+def extremes(values: NDArray[Any], peers: Peers) -> tuple[Any, Any]:
+    """The lowest and the highest along the last axis."""
+    return peers.min(values.min(axis=-1, initial=np.inf)), peers.max(values.max(axis=-1, initial=-np.inf))
+
+
+def summable(weights: NDArray[Any], peers: Peers = ALONE) -> F64:
     """The weights, rounded just enough that any float64 sum of some of them is exact."""
-    unit = 2.0 ** (math.frexp(weights.max(initial=0))[1] + len(weights).bit_length() - 53)
+    unit = 2.0 ** (
+        math.frexp(peers.max(weights.max(initial=0)))[1] + peers.sum(len(weights)).bit_length() - 53
+    )
     return np.rint(weights.astype(np.float64) / unit) * unit
 
 
-def label_quantiles(labels: F32, weights: F32 | None, levels: Sequence[float]) -> F32:
+def _first_to_reach(ascending: F32, reached: F64 | None, wanted: Any, peers: Peers) -> F32:
+    """The lowest values at which the count, or else the weight in `reached`, comes to each of `wanted`.
+
+    It bisects the bits of float32, so that peers need only add their counts.
+    """
+
+    def value_of(key: I64) -> F32:
+        return np.copysign(np.abs(key).astype(np.int32).view(np.float32), key, dtype=np.float32)
+
+    low, high = np.full(len(wanted), -_INFINITY_BITS), np.full(len(wanted), _INFINITY_BITS)
+    while (low < high).any():
+        middle = (low + high) >> 1
+        counts = np.searchsorted(ascending, value_of(middle), side="right")
+        is_enough = peers.sum(counts if reached is None else reached[counts]) >= wanted
+        low, high = np.where(is_enough, low, middle + 1), np.where(is_enough, middle, high)
+    return value_of(high)
+
+
+def label_quantiles(labels: F32, weights: F32 | None, levels: Sequence[float], peers: Peers = ALONE) -> F32:
     """Without weights, interpolated at level * (n + 1); with them, the first label to reach that share."""
-    if not len(labels):
+    count = peers.sum(len(labels))
+    if not count:
         return np.zeros(len(levels), np.float32)
     if weights is None:
-        return np.quantile(labels.astype(np.float64), levels, method="weibull").astype(np.float32)
+        ranks = np.clip(np.array(levels) * (count + 1), 1, count)
+        around = _first_to_reach(np.sort(labels), None, np.append(np.floor(ranks), np.ceil(ranks)), peers)
+        below, above = np.split(around.astype(np.float64), 2)
+        return (below + (above - below) * (ranks % 1)).astype(np.float32)
     order = np.argsort(labels)
     order = order[weights[order] > 0]
-    reached = np.cumsum(summable(weights[order]))
-    return labels[order[np.searchsorted(reached, reached[-1] * np.array(levels))]]
+    reached = np.append(0, np.cumsum(summable(weights[order], peers)))
+    wanted = np.maximum(peers.sum(reached[-1]) * np.array(levels), np.finfo(np.float64).tiny)
+    return _first_to_reach(labels[order], reached, wanted, peers)

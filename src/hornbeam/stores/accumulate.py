@@ -62,6 +62,7 @@ class Summing(Struct):
     tiles: Tiles
     gradients: F32 = EMPTY  # outputs by rows by (g, h)
     gradient_start: int = 0  # the tree's first output
+    first_shard: int = 0  # a node's rows are counted from here
     buffers: I64  # `BUFFER_WORDS` for each worker; the narrow accumulators are zero between uses
 
 
@@ -255,9 +256,17 @@ def _block_total(values: I64, is_narrow: bool) -> Vector:
 
 @kernel
 def sum_rows(
-    job: Summing, tile: Any, node: int, output: int, start: int, stop: int, wide: I64, worker: int
+    job: Summing,
+    tile: Any,
+    node: int,
+    output: int,
+    start: int,
+    stop: int,
+    wide: I64,
+    is_fresh: bool,
+    worker: int,
 ) -> Vector:
-    """Overwrite `wide` with the sums of a range of the node's rows. For the root, return their total."""
+    """Add a range of the node's rows to `wide`, overwriting it if fresh. For the root, return their total."""
     routing, buffers = job.routing, part(job.buffers, worker, BUFFER_WORDS)
     units, n_rows = routing.growth.units[output], routing.codes.n_rows
     scales = convert(zip_lanes(splat(units.per_g, 8), splat(units.per_h, 8)), np.float32)
@@ -268,10 +277,10 @@ def sum_rows(
     may_be_narrow = units.fits_narrow and is_worth_flushing and 0 < tile.n_cells <= SCRATCH_CELLS
     narrow = buffers[_NARROW : _NARROW + tile.n_cells * may_be_narrow]
 
-    total, held, is_fresh = splat(0, 2), 0.0, True
+    total, held = splat(0, 2), 0.0
     row_buffers, turn = view(buffers[_ROWS:_PASSES], np.uint32), 0
     coming = row_buffers[: minimum(_BLOCK, stop - start)]
-    shard, skip = _take_rows(routing, node, 0, start, coming)
+    shard, skip = _take_rows(routing, node, job.first_shard, start, coming)
     while len(coming):
         rows, start, turn = coming, start + len(coming), 1 - turn
         coming = part(row_buffers, turn, _BLOCK)[: minimum(_BLOCK, stop - start)]

@@ -1,16 +1,17 @@
-"""Growing a whole tree on rows in memory without returning to Python between its steps."""
+"""The steps of growing a tree on binned rows, and taking them all without returning to Python."""
 
-from hornbeam.runtime.compiler import kernel, task
+from hornbeam.data.binned import first_at_least
+from hornbeam.runtime.compiler import inline, kernel, task
 from hornbeam.runtime.intrinsics import TENTH_OF_A_SECOND, atomic_add, bit_length, read_clock
-from hornbeam.runtime.spans import I64, clear, part
-from hornbeam.runtime.structs import Struct
+from hornbeam.runtime.spans import I64, U32, clear, part
+from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.team import call_task, run_on_team
 from hornbeam.runtime.timer import GRADIENTS, PARTITION, SPLIT_SEARCH
 from hornbeam.stores.histograms import Building, share_out
 from hornbeam.stores.routing import Routing, number_rows, run_of
 from hornbeam.stores.sampling import RowSampling
 from hornbeam.tree.features import FeatureChoice
-from hornbeam.tree.fixed_point import SURVEY_WORDS, choose_units, merge_survey, survey_rows
+from hornbeam.tree.fixed_point import SURVEY_WORDS, choose_units, merge_survey, survey_listed, survey_rows
 from hornbeam.tree.state import charge
 from hornbeam.tree.steps import begin_tree, choose_batch, has_room_for_batch, request_histograms
 
@@ -25,6 +26,8 @@ class Driver(Struct):
     choice: FeatureChoice
     precision: int
     surveys: I64  # workers by outputs by `SURVEY_WORDS`
+    total_rows: int  # with those that peers hold
+    surveyed: U32 = EMPTY  # the rows in the surveys' sample, if rows have numbers of their own
     state: int = NEW
     pause_ticks: int = TENTH_OF_A_SECOND
     # The tasks to run. Those that are 0 are not needed, and so were not compiled.
@@ -48,7 +51,11 @@ def prepare_shard(driver: Driver, shard: int, worker: int) -> None:
     for output in range(growth.n_outputs):
         pairs = part(summing.gradients, summing.gradient_start + output, 2 * routing.codes.n_rows)
         survey = part(driver.surveys, worker * growth.n_outputs + output, SURVEY_WORDS)
-        survey_rows(pairs[2 * start : 2 * stop], start, survey)
+        if len(driver.sampling.sample.numbers):
+            listed = driver.surveyed[first_at_least(driver.surveyed, start) :]
+            survey_listed(pairs, start, stop, listed[: first_at_least(listed, stop)], survey)
+        else:
+            survey_rows(pairs[2 * start : 2 * stop], start, survey)
     since = charge(growth, worker, GRADIENTS, since)
     if driver.sample_address:
         call_task(driver.sample_address, driver.sampling, shard, worker)
@@ -64,7 +71,7 @@ def measure_noise(driver: Driver, shard: int, worker: int) -> None:
     summing, routing = driver.building.summing, driver.building.summing.routing
     for output in range(routing.growth.n_outputs):
         pairs = part(summing.gradients, summing.gradient_start + output, 2 * routing.codes.n_rows)
-        units, steps = routing.growth.units[output], float((1 << 62) >> bit_length(routing.codes.n_rows))
+        units, steps = routing.growth.units[output], float((1 << 62) >> bit_length(driver.total_rows))
         per_square, per_h, squares, cover = steps / units.largest_g**2, steps / units.largest_h, 0, 0
         for row in range(routing.shard_starts[shard], routing.shard_starts[shard + 1]):
             squares += int(per_square * pairs[2 * row] * pairs[2 * row])
@@ -74,11 +81,58 @@ def measure_noise(driver: Driver, shard: int, worker: int) -> None:
 
 
 @kernel
-def _count_rows(routing: Routing, node: int) -> int:
+def count_rows(routing: Routing, node: int, first_shard: int, stop_shard: int) -> int:
     count = 0
-    for shard in range(len(routing.shard_starts) - 1):
+    for shard in range(first_shard, stop_shard):
         count += run_of(routing, shard, node)[1] - run_of(routing, shard, node)[0]
     return count
+
+
+@inline
+def survey_gradients(driver: Driver) -> None:
+    """List the root's rows, and leave the survey of all rows in the first worker's."""
+    board, routing = driver.building.board, driver.building.summing.routing
+    clear(driver.surveys)
+    run_on_team(board, driver.prepare_address, driver, len(routing.shard_starts) - 1)
+    for other in range(1, board.size):
+        merge_survey(part(driver.surveys, other, routing.growth.n_outputs * SURVEY_WORDS), driver.surveys)
+
+
+@inline
+def settle_units(driver: Driver) -> None:
+    """From the survey, which then gives way to the sums of `measure_noise` if they are needed."""
+    board, routing = driver.building.board, driver.building.summing.routing
+    if not choose_units(routing.growth, driver.surveys, driver.total_rows, driver.precision):
+        driver.state = NOT_FINITE
+    elif driver.noise_address:
+        clear(driver.surveys[: 2 * routing.growth.n_outputs])
+        run_on_team(board, driver.noise_address, driver, len(routing.shard_starts) - 1)
+
+
+@inline
+def plant_root(driver: Driver, n_rows: int) -> None:
+    growth = driver.building.summing.routing.growth
+    for output in range(growth.n_outputs if driver.noise_address else 0):
+        units, sums = growth.units[output], part(driver.surveys, output, 2)
+        units.noise = (sums[0] + 1) * units.largest_g**2 / ((sums[1] + 1) * units.largest_h)
+    if driver.tree_features_address:
+        call_task(driver.tree_features_address, driver.choice, 0, 0)
+    begin_tree(growth, n_rows)
+
+
+@inline
+def divide_batch(driver: Driver) -> None:
+    """Once the requested blocks have been searched: pick the next nodes, and divide and count their rows."""
+    routing, since = driver.building.summing.routing, read_clock()
+    growth, n_shards = routing.growth, len(routing.shard_starts) - 1
+    choose_batch(growth)
+    charge(growth, 0, SPLIT_SEARCH, since)
+    if growth.n_batch:
+        run_on_team(driver.building.board, driver.divide_address, routing, n_shards)
+    for position in range(growth.n_batch):
+        parent = growth.nodes[growth.batch[position]]
+        growth.nodes[parent.left].n_rows = count_rows(routing, parent.left, 0, n_shards)
+        growth.nodes[parent.left + 1].n_rows = parent.n_rows - growth.nodes[parent.left].n_rows
 
 
 @task
@@ -87,23 +141,11 @@ def grow_tree(driver: Driver, index: int, worker: int) -> None:
     board, growth, n_shards = building.board, routing.growth, len(routing.shard_starts) - 1
     started = read_clock()
     if driver.state == NEW:
-        clear(driver.surveys)
-        run_on_team(board, driver.prepare_address, driver, n_shards)
-        width = growth.n_outputs * SURVEY_WORDS
-        for other in range(1, board.size):
-            merge_survey(part(driver.surveys, other, width), driver.surveys)
-        if not choose_units(growth, driver.surveys, routing.codes.n_rows, driver.precision):
-            driver.state = NOT_FINITE
+        survey_gradients(driver)
+        settle_units(driver)
+        if driver.state == NOT_FINITE:
             return
-        if driver.noise_address:
-            clear(driver.surveys[: 2 * growth.n_outputs])
-            run_on_team(board, driver.noise_address, driver, n_shards)
-            for output in range(growth.n_outputs):
-                units, sums = growth.units[output], part(driver.surveys, output, 2)
-                units.noise = (sums[0] + 1) * units.largest_g**2 / ((sums[1] + 1) * units.largest_h)
-        if driver.tree_features_address:
-            call_task(driver.tree_features_address, driver.choice, 0, 0)
-        begin_tree(growth, _count_rows(routing, 0))
+        plant_root(driver, count_rows(routing, 0, 0, n_shards))
 
     while growth.n_requests:
         if not has_room_for_batch(growth) or read_clock() - started > driver.pause_ticks:
@@ -111,16 +153,10 @@ def grow_tree(driver: Driver, index: int, worker: int) -> None:
             return
         if driver.search_features_address:
             run_on_team(board, driver.search_features_address, driver.choice, 2 * growth.n_requests)
+        for request in range(growth.n_requests):
+            building.request_rows[request] = growth.nodes[growth.requests[request].built].n_rows
         run_on_team(board, driver.build_address, building, share_out(building))
-        since = read_clock()
-        choose_batch(growth)
-        charge(growth, 0, SPLIT_SEARCH, since)
-        if growth.n_batch:
-            run_on_team(board, driver.divide_address, routing, n_shards)
-        for position in range(growth.n_batch):
-            parent = growth.nodes[growth.batch[position]]
-            growth.nodes[parent.left].n_rows = _count_rows(routing, parent.left)
-            growth.nodes[parent.left + 1].n_rows = parent.n_rows - growth.nodes[parent.left].n_rows
+        divide_batch(driver)
         request_histograms(growth)
 
     call_task(driver.export_address, growth, 0, 0)

@@ -1,14 +1,15 @@
 """Building a batch's histograms on every thread.
 
 A task sums one tile for one node. A large node's rows are shared between several tasks, which then meet:
-each adds its sums to the node's, and the last to arrive hands the block to the grower.
+each adds its sums to the node's, and the last to arrive hands the block to the grower. A store whose rows
+come in parts has each part added in turn, and finishes the blocks itself.
 """
 
 from typing import Annotated, Any
 
 import numpy as np
 
-from hornbeam.runtime.compiler import kernel, task
+from hornbeam.runtime.compiler import inline, kernel, task
 from hornbeam.runtime.intrinsics import atomic_add, read_clock
 from hornbeam.runtime.spans import I64, clear, copy, part
 from hornbeam.runtime.structs import Struct
@@ -40,6 +41,8 @@ class Building(Struct):
     meeting_words: int
     root_sums: I64  # tiles by outputs by (g, h)
     evaluate_address: int
+    request_rows: I64  # how many rows each request's node has here
+    is_adding: bool = False  # to sums that are there already, and without finishing the block
 
 
 @kernel
@@ -48,7 +51,7 @@ def share_out(job: Building) -> int:
     growth, tiles, n_workers = job.summing.routing.growth, job.summing.tiles.plan.tiles, job.board.size
     total_rows, row_cost = 0, 0.0
     for request in range(growth.n_requests):
-        total_rows += growth.nodes[growth.requests[request].built].n_rows
+        total_rows += job.request_rows[request]
     for tile in range(len(tiles)):
         row_cost += tiles[tile].cost
     worker_cost = total_rows * row_cost / n_workers
@@ -61,7 +64,7 @@ def share_out(job: Building) -> int:
             TASKS_PER_WORKER * n_workers if n_workers > 1 and tiles[tile].n_cells <= SCRATCH_CELLS else 1
         )
         for request in range(growth.n_requests):
-            cost = growth.nodes[growth.requests[request].built].n_rows * tiles[tile].cost
+            cost = job.request_rows[request] * tiles[tile].cost
             # Every share costs a merge, so there are more than workers only if they are long.
             n_turns = maximum(minimum(int(cost / coarse), n_workers), int(cost / fine + 1e-9))
             n_turns = minimum(maximum(n_turns, 1), most_turns)
@@ -83,12 +86,12 @@ def share_out(job: Building) -> int:
 
 
 @kernel
-def _merge(board: Board, own: I64, shared: I64, flags: I64, first_stripe: int) -> None:
+def _merge(job: Building, own: I64, shared: I64, flags: I64, first_stripe: int) -> None:
     for turn in range(STRIPES):
         stripe, n_rows = (first_stripe + turn) % STRIPES, len(own) // (ROW_WORDS)
         start, stop = n_rows * stripe // STRIPES * ROW_WORDS, n_rows * (stripe + 1) // STRIPES * ROW_WORDS
-        lock(board, flags, stripe)
-        if flags[STRIPES + stripe]:
+        lock(job.board, flags, stripe)
+        if flags[STRIPES + stripe] or job.is_adding:
             for word in range(start, stop, LANES):
                 store(shared, word, load(shared, word, LANES) + load(own, word, LANES))
         else:
@@ -121,33 +124,49 @@ def _unpack_bundles(plan: Plan, tile: Any, cells: I64) -> None:
                 store(cells, 2 * (feature.first_cell + code * LANES), total)
 
 
+@inline
+def _finish_block(job: Building, request: int, block: int, worker: int, since: int) -> None:
+    growth, plan = job.summing.routing.growth, job.summing.tiles.plan
+    node, tile = growth.requests[request].built, plan.tiles[block]
+    if node == 0:  # every tile writes the same sums
+        root_sums = part(job.root_sums, block, 2 * growth.n_outputs)
+        for word in range(len(root_sums)):
+            sums_of(growth, 0)[word], root_sums[word] = root_sums[word], 0
+    for output in range(growth.n_outputs if tile.stride else 0):
+        _unpack_bundles(plan, tile, histogram_of(growth, node, output))
+    charge(growth, worker, MERGING, since)
+    call_task(job.evaluate_address, growth, request * len(plan.tiles) + block, worker)
+
+
+@task
+def finish_block(job: Building, index: int, worker: int) -> None:
+    """Hand a block that is wholly summed to the grower. `index` counts requests by blocks."""
+    request, block = divmod(index, len(job.summing.tiles.plan.tiles))
+    _finish_block(job, request, block, worker, read_clock())
+
+
 @task
 def build_share(job: Building, index: int, worker: int) -> None:
     summing, share, since = job.summing, job.shares[index], read_clock()
     routing, plan = summing.routing, summing.tiles.plan
     growth, tile = routing.growth, plan.tiles[share.tile]
     node, is_shared = growth.requests[share.request].built, share.n_turns > 1
-    n_rows, root_sums = growth.nodes[node].n_rows, part(job.root_sums, share.tile, 2 * growth.n_outputs)
+    n_rows, root_sums = job.request_rows[share.request], part(job.root_sums, share.tile, 2 * growth.n_outputs)
     start, stop = n_rows * share.turn // share.n_turns, n_rows * (share.turn + 1) // share.n_turns
     meeting = part(job.meetings, share.meeting if is_shared else 0, job.meeting_words)
     for output in range(growth.n_outputs):
         cells = histogram_of(growth, node, output)[2 * tile.first_cell : 2 * (tile.first_cell + tile.n_cells)]
         own = part(routing.scratch, worker, routing.scratch_words)[: len(cells)] if is_shared else cells
-        total = sum_rows(summing, tile, node, output, start, stop, own, worker)
+        total = sum_rows(
+            summing, tile, node, output, start, stop, own, is_shared or not job.is_adding, worker
+        )
         if node == 0:
             atomic_add(root_sums, 2 * output, total[0])
             atomic_add(root_sums, 2 * output + 1, total[1])
         since = charge(growth, worker, HISTOGRAMS, since)
         if is_shared:
             flags = part(meeting[LANES:], output, 2 * STRIPES)
-            _merge(job.board, own, cells, flags, worker * STRIPES // job.board.size)
+            _merge(job, own, cells, flags, worker * STRIPES // job.board.size)
             since = charge(growth, worker, MERGING, since)
-    if is_shared and atomic_add(meeting, 0, 1) < share.n_turns - 1:
-        return
-    if node == 0:  # every tile writes the same sums
-        for word in range(len(root_sums)):
-            sums_of(growth, 0)[word], root_sums[word] = root_sums[word], 0
-    for output in range(growth.n_outputs if tile.stride else 0):
-        _unpack_bundles(plan, tile, histogram_of(growth, node, output))
-    charge(growth, worker, MERGING, since)
-    call_task(job.evaluate_address, growth, share.request * len(plan.tiles) + share.tile, worker)
+    if not job.is_adding and (not is_shared or atomic_add(meeting, 0, 1) == share.n_turns - 1):
+        _finish_block(job, share.request, share.tile, worker, since)

@@ -46,6 +46,8 @@ def _shard_starts(n_rows: int, most_rows: int, n_workers: int) -> I64:
 class MemoryStore:
     """Grows trees on one table, and adds each to that table's margins and its followers'."""
 
+    _batch_bytes = 0  # see `Grower`
+
     def __init__(
         self,
         binned: BinnedTable,
@@ -61,7 +63,9 @@ class MemoryStore:
         with timer.stage(BINNING):
             tiles = tiles_of(binned, team)
         self.cuts, self.n_workers, self._timer = binned.cuts, team.size, timer
-        self._grower = Grower(rules, feature_rules, tiles.plan.layout, n_outputs, team.size)
+        self._grower = Grower(
+            rules, feature_rules, tiles.plan.layout, n_outputs, team.size, batch_bytes=self._batch_bytes
+        )
         self.growth: Growth = self._grower.growth
         timer.count_with(self.growth.ticks)
         self._shard_rows = _most_shard_rows(binned.n_rows, rules, team.size)
@@ -84,6 +88,7 @@ class MemoryStore:
             meeting_words=meeting_words(n_outputs),
             root_sums=np.zeros(n_tiles * 2 * n_outputs, np.int64),
             evaluate_address=evaluate_block.address,
+            request_rows=np.zeros(len(self.growth.requests), np.int64),
         )
         self._driver = Driver(
             building=building,
@@ -91,6 +96,7 @@ class MemoryStore:
             choice=self._grower.choice,
             precision=PRECISIONS[precision],
             surveys=aligned_zeros(team.size * n_outputs * SURVEY_WORDS, np.int64),
+            total_rows=binned.peers.count_rows(binned.n_rows),
             prepare_address=prepare_shard.address,
             build_address=build_share.address,
             divide_address=divide_rows.address,
@@ -106,7 +112,7 @@ class MemoryStore:
             growth=self.growth,
             codes=binned.codes,
             shard_starts=_shard_starts(binned.n_rows, self._shard_rows, self.n_workers),
-            rows=aligned_zeros(binned.n_rows, np.uint32),
+            rows=binned.space.zeros(binned.n_rows, np.uint32),
             margins=margins,
             scratch=self._scratch,
             scratch_words=len(self._scratch) // self.n_workers,
@@ -125,6 +131,14 @@ class MemoryStore:
         """Add later trees to the margins of other rows, binned by the same cuts."""
         self._followers.append(self._make_routing(binned, margins))
 
+    def _take_steps(self, team: Team) -> None:
+        """Grow the tree that the driver is set for, and add it to the training margins."""
+        team.lead(grow_tree, self._driver)
+        while self._driver.state == driver.PAUSED:
+            self._grower.make_room()
+            self._make_runs()
+            team.lead(grow_tree, self._driver)
+
     def grow(self, order: TreeOrder, team: Team) -> Tree:
         job, started = self._driver, time.perf_counter()
         if self._summing.gradients is not order.gradients:
@@ -139,11 +153,7 @@ class MemoryStore:
             routing.first_output = order.first_output
 
         job.state = driver.NEW
-        team.lead(grow_tree, job)
-        while job.state == driver.PAUSED:
-            self._grower.make_room()
-            self._make_runs()
-            team.lead(grow_tree, job)
+        self._take_steps(team)
         if job.state == driver.NOT_FINITE:
             raise not_finite()
         for routing in self._followers:

@@ -120,6 +120,7 @@ class _Planner:
     def __init__(self, binned: BinnedTable) -> None:
         columns = binned.codes.columns
         self.n_rows, self.categorical = binned.n_rows, binned.cuts.categorical
+        self.total_rows = binned.peers.count_rows(binned.n_rows)
         self.cuts = binned.cuts
         self.n_codes = columns["n_codes"].astype(np.int64)
         self.is_alone = self.categorical & (self.n_codes > MANY_LEVELS)
@@ -156,7 +157,7 @@ class _Planner:
         n_codes = self.n_codes.tolist()
         large = features[(self.n_codes[features] > 256) & ~self.is_alone[features]].tolist()
         small = features[(self.n_codes[features] <= 256) & ~self.is_alone[features]].tolist()
-        bundles = _bundle(small, n_codes, min(self.n_rows // _ROWS_PER_BUNDLE_CODE, 256))
+        bundles = _bundle(small, n_codes, min(self.total_rows // _ROWS_PER_BUNDLE_CODE, 256))
         sizes = {bundle[0]: math.prod(n_codes[member] for member in bundle) for bundle in bundles}
         bundles.sort(key=lambda bundle: -sizes[bundle[0]])
         alone = features[self.is_alone[features]].tolist()
@@ -262,13 +263,20 @@ class _Planner:
         )
 
 
+def _larger_sample(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:
+    return second if second[0] > first[0] else first
+
+
 def make_plan(binned: BinnedTable) -> Plan:
+    """Peers get the same histogram layout, from the sample of the one with the most rows."""
     planner, columns = _Planner(binned), binned.codes.columns
     sampling = _Sampling(
         codes=binned.codes, commonest=np.zeros(len(columns), np.int64), other_share=np.zeros(len(columns))
     )
-    _find_commonest(sampling)
-    n_codes, shares = planner.n_codes, sampling.other_share
+    if binned.n_rows:
+        _find_commonest(sampling)
+    own = (binned.n_rows, sampling.commonest, sampling.other_share)
+    n_codes, (_, commonest, shares) = planner.n_codes, binned.peers.reduce(own, _larger_sample)
 
     varies = n_codes > 1
     must_list = varies & (
@@ -279,7 +287,7 @@ def make_plan(binned: BinnedTable) -> Plan:
         varies & (1.5 * _LISTED_COST * shares < slot_share), slot_share - _LISTED_COST * shares, 0
     )
     is_listed = must_list | ((savings > 0) & (must_list.any() or savings.sum() > 1.5 * _LIST_ROW_COST))
-    planner.features["omitted_code"][is_listed] = sampling.commonest[is_listed]
+    planner.features["omitted_code"][is_listed] = commonest[is_listed]
 
     order = np.lexsort((-shares, -n_codes))
     packs = planner.make_packs(order[(varies & ~is_listed)[order]])

@@ -6,7 +6,7 @@ import numpy as np
 
 from hornbeam.runtime.compiler import inline, task
 from hornbeam.runtime.hashing import make_key, random_bits
-from hornbeam.runtime.spans import F32, copy, part, view
+from hornbeam.runtime.spans import F32, U32, copy, part, view
 from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.vectors import convert, lane_numbers, load
 from hornbeam.stores.order import TreeOrder
@@ -18,6 +18,7 @@ class RowSample(Struct):
     key: int = 0
     share: float = 1.0
     chances: F32 = EMPTY  # each row's own, if they differ
+    numbers: U32 = EMPTY  # each row's in the whole table, if this is a part of it
 
     def take(self, order: TreeOrder) -> None:
         self.share = order.share
@@ -40,7 +41,8 @@ def _draw(key: int, rows: Any) -> Any:
 def is_sampled(sample: RowSample, row: int) -> bool:
     if sample.share == 1:
         return True
-    return _draw(sample.key, row) < (sample.chances[row] if len(sample.chances) else np.float32(sample.share))
+    draw = _draw(sample.key, sample.numbers[row] if len(sample.numbers) else row)
+    return draw < (sample.chances[row] if len(sample.chances) else np.float32(sample.share))
 
 
 @task
@@ -49,10 +51,10 @@ def sample_rows(job: RowSampling, shard: int, worker: int) -> None:
     routing, chances, key, share = job.routing, job.sample.chances, job.sample.key, job.sample.share
     rows, first_row = shard_rows(routing, shard), routing.shard_starts[shard]
     others = view(part(routing.scratch, worker, routing.scratch_words), np.uint32)
-    n_kept, n_whole = 0, len(rows) & -VECTOR
+    n_kept, n_whole, in_table = 0, len(rows) & -VECTOR, job.sample.numbers
     for i in range(0, n_whole, VECTOR):
         numbers = convert(lane_numbers(VECTOR), np.uint32) + (first_row + i)
-        draws = _draw(key, numbers)
+        draws = _draw(key, load(in_table, first_row + i, VECTOR) if len(in_table) else numbers)
         is_kept = draws < load(chances, first_row + i, VECTOR) if len(chances) else draws < share
         n_kept += place_vector(numbers, is_kept, rows, n_kept, others, i - n_kept)
     for i in range(n_whole, len(rows)):

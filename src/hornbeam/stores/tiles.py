@@ -6,7 +6,7 @@ import numpy as np
 
 from hornbeam.data.binned import BinnedTable, Codes, cells_between, code_at, row_at
 from hornbeam.runtime.compiler import inline, kernel, task
-from hornbeam.runtime.spans import I64, U8, U16, U32, aligned_zeros, clear, lazy_zeros, part, view
+from hornbeam.runtime.spans import I64, U8, U16, U32, clear, lazy_zeros, part, view
 from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.team import Team
 from hornbeam.runtime.vectors import minimum
@@ -108,14 +108,14 @@ def _fill_lists(job: _Filling, index: int, worker: int) -> None:
 
 
 def _build(binned: BinnedTable, team: Team) -> Tiles:
-    plan, n_rows = make_plan(binned), binned.n_rows
+    plan, n_rows, space = make_plan(binned), binned.n_rows, binned.space
     slotted = plan.tiles[plan.tiles["stride"] > 0]
     n_listed = len(plan.tiles) - len(slotted)
     n_bytes = (slotted["start"] + slotted["stride"] * n_rows).max(initial=0)
     tiles = Tiles(
         plan=plan,
-        slot_bytes=aligned_zeros(n_bytes, np.uint8),
-        row_starts=np.zeros(n_listed * (n_rows + 1), np.int64),
+        slot_bytes=space.zeros(n_bytes, np.uint8),
+        row_starts=space.zeros(n_listed * (n_rows + 1), np.int64),
     )
     job = _Filling(
         tiles=tiles,
@@ -124,7 +124,7 @@ def _build(binned: BinnedTable, team: Team) -> Tiles:
         n_row_tasks=-(-n_rows // _TASK_ROWS),
         scratch=lazy_zeros(team.size * _BLOCK_ROWS, np.uint16),
     )
-    at_once = max(_INTERRUPTIBLE_ROWS // n_rows, 1)
+    at_once = max(_INTERRUPTIBLE_ROWS // max(n_rows, 1), 1)
     for job.first_tile in range(0, len(slotted), at_once):
         team.run(_fill_slots, job, min(at_once, len(slotted) - job.first_tile) * job.n_row_tasks)
     if n_listed:
@@ -136,8 +136,8 @@ def _build(binned: BinnedTable, team: Team) -> Tiles:
         job.n_row_tasks = -(-n_rows // job.task_rows)
         team.run(_fill_lists, job, n_listed * job.n_row_tasks)
         counts = tiles.row_starts
-        tiles.row_starts = np.cumsum(counts)
-        tiles.listed_cells = np.empty(tiles.row_starts[-1] + LIST_PADDING, np.uint32)
+        tiles.row_starts = np.cumsum(counts, out=space.zeros(len(counts), np.int64))
+        tiles.listed_cells = space.zeros(tiles.row_starts[-1] + LIST_PADDING, np.uint32)
         tiles.row_starts -= counts
         team.run(_fill_lists, job, n_listed * job.n_row_tasks)
     return tiles

@@ -14,7 +14,7 @@ import numpy as np
 
 from hornbeam.runtime.compiler import inline, kernel
 from hornbeam.runtime.intrinsics import bit_length
-from hornbeam.runtime.spans import F32, I64, part, view
+from hornbeam.runtime.spans import F32, I32, I64, U32, part, view
 from hornbeam.runtime.vectors import (
     load,
     max_lane,
@@ -50,10 +50,9 @@ def whole_units(value: Any, per_unit: Any, least: Any) -> Any:
     return where(value > 0.0, maximum(rounded, least), rounded)
 
 
-@kernel
-def survey_rows(pairs: F32, first_row: int, survey: I64) -> None:
-    """Add the (g, h) pairs of the rows from `first_row` on."""
-    bits, n_rows = view(pairs, np.int32), len(pairs) >> 1
+@inline
+def _survey_largest(bits: I32, survey: I64) -> None:
+    n_rows = len(bits) >> 1
     largest = splat(np.int32(0), 16)
     for row in range(0, n_rows - 7, 8):
         largest = maximum(largest, load(bits, 2 * row, 16) & 0x7FFFFFFF)
@@ -63,10 +62,36 @@ def survey_rows(pairs: F32, first_row: int, survey: I64) -> None:
     for word in range(2 * (n_rows & ~7), len(bits)):
         position = (word & 1) * _HALF + _LARGEST
         survey[position] = maximum(survey[position], bits[word] & 0x7FFFFFFF)
+
+
+@inline
+def _count_exponents(bits: I32, row: int, survey: I64) -> None:
+    survey[bits[2 * row] >> 23 & 255] += 1
+    survey[_HALF + (bits[2 * row + 1] >> 23 & 255)] += 1
+
+
+@kernel
+def survey_rows(pairs: F32, first_row: int, survey: I64) -> None:
+    """Add the (g, h) pairs of the rows from `first_row` on."""
+    bits, n_rows = view(pairs, np.int32), len(pairs) >> 1
+    _survey_largest(bits, survey)
     for start in range(-(first_row % _PERIOD), n_rows, _PERIOD):
         for row in range(maximum(start, 0), minimum(start + _RUN, n_rows)):
-            survey[bits[2 * row] >> 23 & 255] += 1
-            survey[_HALF + (bits[2 * row + 1] >> 23 & 255)] += 1
+            _count_exponents(bits, row, survey)
+
+
+def surveyed_rows(row_numbers: U32) -> U32:
+    """Which of the rows with these numbers are in the sample."""
+    return np.flatnonzero(row_numbers % _PERIOD < _RUN).astype(np.uint32)
+
+
+@kernel
+def survey_listed(pairs: F32, start: int, stop: int, listed: U32, survey: I64) -> None:
+    """Add a range of the pairs, whose `surveyed_rows` are `listed`."""
+    bits = view(pairs, np.int32)
+    _survey_largest(bits[2 * start : 2 * stop], survey)
+    for position in range(len(listed)):
+        _count_exponents(bits, listed[position], survey)
 
 
 @kernel

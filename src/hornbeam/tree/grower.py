@@ -56,9 +56,11 @@ class Grower:
         n_outputs: int,
         n_workers: int,
         most_batch: int = 128,
+        batch_bytes: int = 0,
     ) -> None:
+        """`batch_bytes` of histograms are requested at once; by default, what the threads' caches hold."""
         slot_bytes = max(16 * layout.n_cells * n_outputs, 1)
-        batch_bytes = min(_BATCH_BYTES_PER_WORKER * n_workers, POOL_BYTES // 10)
+        batch_bytes = batch_bytes or min(_BATCH_BYTES_PER_WORKER * n_workers, POOL_BYTES // 10)
         n_batch = min(max(batch_bytes // slot_bytes, 1), most_batch)
         most_alive = min(2 * rules.max_leaves or 1 << 30, 1 << min(rules.max_depth, 16))
         n_slots = max(min(POOL_BYTES // slot_bytes, most_alive), 2 * n_batch + 1)

@@ -1,0 +1,53 @@
+"""Writing tables one under another."""
+
+import numpy as np
+
+from hornbeam.data import cells
+from hornbeam.data.space import Space
+from hornbeam.data.table import DenseTable, SparseTable, Table
+from hornbeam.data.waves import transpose_into
+from hornbeam.runtime.spans import F32
+from hornbeam.runtime.team import Team
+
+
+class DenseStack:
+    def __init__(self, n_rows: int, n_columns: int, space: Space) -> None:
+        self._n_written = 0
+        if space.is_disk:  # by column, which is how binning reads it
+            self._values = space.zeros((n_columns, n_rows), np.float32).T
+        else:
+            self._values = space.zeros((n_rows, n_columns), np.float32)
+
+    def add(self, table: Table, team: Team) -> None:
+        if table.values.flags.c_contiguous and not self._values.flags.c_contiguous:
+            transpose_into(table.values, 0, self._values.T, self._n_written, team)
+        else:
+            self._values[self._n_written : self._n_written + table.n_rows] = table.values
+        self._n_written += table.n_rows
+
+    def finish(self) -> Table:
+        return DenseTable(self._values)
+
+
+class SparseStack:
+    """It takes dense tables too, and leaves their gaps out."""
+
+    def __init__(self, n_rows: int, most_cells: int, absent: F32, space: Space) -> None:
+        self._n_written, self._absent = 0, absent
+        self._row_starts = space.zeros(n_rows + 1, np.int64)
+        self._columns, self._values = space.zeros(most_cells, np.int32), space.zeros(most_cells, np.float32)
+
+    def add(self, table: Table, team: Team) -> None:
+        table = table if isinstance(table, SparseTable) else cells.without_gaps(table)
+        starts = self._row_starts[self._n_written : self._n_written + table.n_rows + 1]
+        starts[:] = table.row_starts + starts[0]
+        self._columns[starts[0] : starts[-1]] = table.columns
+        self._values[starts[0] : starts[-1]] = table.values
+        self._n_written += table.n_rows
+
+    def finish(self) -> Table:
+        n_cells = self._row_starts[-1]
+        return SparseTable(self._row_starts, self._columns[:n_cells], self._values[:n_cells], self._absent)
+
+
+Stack = DenseStack | SparseStack
