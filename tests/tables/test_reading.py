@@ -143,6 +143,7 @@ def test_every_format_reads_alike(read, tmp_path):
     assert read("\n".join(lines), "table.JSONL") == EXPECTED
     pyarrow.parquet.write_table(pa.table(EXPECTED), tmp_path / "table.parquet", row_group_size=9)
     assert read(None, "table.parquet") == EXPECTED
+    assert read((tmp_path / "table.parquet").read_bytes(), "part-0") == EXPECTED
     assert read(gzip.compress(CLEAN.encode()), "it's [a] *.csv.gz") == EXPECTED
 
 
@@ -178,6 +179,8 @@ def test_the_flag_that_the_message_names_settles_it(read, content, message, opti
             "'01/31/2024' in data row 41",
         ),
         (text_of(amount=lambda each: f"{each} kg"), "with a unit"),
+        (text_of(amount=lambda each: f"EUR {each:.0f}"), "with a unit"),
+        (text_of(day=lambda day: f"{day.day}. März {2000 + day.month}"), "unknown spelling"),
         (text_of(amount=lambda each: f"{'$€'[each > 0]}{each}"), "currencies"),
         ("x,y\n".encode("utf-16-le") * 9, "--encoding"),
     ],
@@ -221,7 +224,7 @@ def test_one_leading_zero_among_numbers_is_a_question(read_column):
 def test_codes_keep_their_text_and_the_user_is_told(examine, cells):
     examination = examine("x,y\n" + "".join(f"{cell},1\n" for cell in cells))
     assert examination.whole_table()["x"].to_pylist() == cells
-    assert "so it is categorical" in " ".join(examination.source.notes.values())
+    assert "so it is categorical" in " ".join(examination.source.notes)
 
 
 def test_thousands_are_read_only_where_they_cannot_be_decimals(read_column):
@@ -265,6 +268,14 @@ def test_a_marker_that_is_a_number_matches_by_value(read_column):
 def test_columns_that_teach_nothing_are_left_out(examine):
     examination = examine("id,blank,y\n" + "".join(f"user{at},,1\n" for at in range(50)))
     assert examination.left_out == {"no value repeats": ["id"], "empty": ["blank"]}
+
+
+def test_a_long_run_of_gaps_says_nothing_about_the_kind(read, read_column):
+    assert read_column(["NaN"] * 99 + ["a", "b"]) == [None] * 99 + ["a", "b"]
+    lines = (
+        '{"y": 1, "x": NaN}\n' * 50 + '{"y": 1, "x": null}\n' * 50 + '{"y": 1, "x": "007"}\n{"y": 1, "x": 7}'
+    )
+    assert read(lines, "t.jsonl")["x"] == [None] * 100 + ["007", "7"]
 
 
 def test_a_json_key_may_first_appear_late(read):

@@ -53,7 +53,7 @@ def train(
         typer.Option("--param", "-p", metavar="NAME=VALUE", help="For XGBClassifier or XGBRegressor."),
     ] = None,
     time_limit: Annotated[float | None, typer.Option(help="Seconds to spend on fitting.")] = None,
-    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="For splits and sampling.")] = 0,
+    seed: Annotated[int, typer.Option(min=0, help="For splits and sampling.")] = 0,
     memory: Annotated[
         str | None, typer.Option(metavar="SIZE", help="Such as 8GB. A table that needs more goes to disk.")
     ] = None,

@@ -10,7 +10,7 @@ import pyarrow as pa
 from hornbeam.cli import paths
 from hornbeam.cli.messages import count, printable, say
 from hornbeam.cli.scoring import Rows, SavedModel
-from hornbeam.cli.task import as_labels, has_value
+from hornbeam.cli.task import as_labels
 from hornbeam.errors import XGBoostError
 from hornbeam.report import evaluate, make_report
 from hornbeam.tables import cells
@@ -71,7 +71,7 @@ def _read_labelled(
         found = reader.convert(batch)
         if truth.query:
             found = found.append_column("query", cells.as_text(batch[rows.other_names[-1]]))
-        is_labelled = has_value(found["target"]).combine_chunks()
+        is_labelled = cells.has_value(found["target"]).combine_chunks()
         features.append(table.filter(is_labelled) if is_labelled.false_count else table)
         truths.append(found.filter(is_labelled))
     if reader.first_unseen and model.classes is not None:

@@ -7,9 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from hornbeam.auto import AutoClassifier, AutoRegressor
-from hornbeam.cli.task import Target, has_value
+from hornbeam.cli.task import Target
 from hornbeam.errors import XGBoostError
 from hornbeam.sklearn import XGBClassifier, XGBRegressor
+from hornbeam.tables.cells import has_value
 from hornbeam.tables.spelling import show
 
 _AUTO_PARAMS = {"n_jobs", "random_state", "time_limit"}

@@ -20,7 +20,7 @@ class Task(StrEnum):
 
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="From `train`, or saved in Python.")]
 TableFile = Annotated[Path, typer.Argument(metavar="FILE", help="CSV, TSV, Parquet or JSON Lines.")]
-Threads = Annotated[int | None, typer.Option(min=1, help="The most to use. Results do not depend on it.")]
+Threads = Annotated[int | None, typer.Option(min=1, help="For the model. Results do not depend on it.")]
 
 
 def column_option(*names: str, help: str) -> Any:

@@ -91,7 +91,7 @@ class Rows:
             yield (empty := Batch(0, 0, {})), self._reader.convert(empty)
 
     def say_notes(self) -> None:
-        say_all(self.source.notes.values())
+        say_all(self.source.notes)
         for name, n_cells in self._reader.n_unseen.items():
             say(
                 f"Column {show(name)} has {count(n_cells, 'value')} that training never saw, such as "

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from hornbeam.cli.options import Task
 from hornbeam.errors import XGBoostError
+from hornbeam.tables.cells import has_value
 from hornbeam.tables.columns import Column, Kind
 from hornbeam.tables.spelling import show, show_all
 
@@ -40,10 +40,6 @@ def as_labels(column: pa.ChunkedArray, dtype: np.dtype | None) -> np.ndarray:
     if pa.types.is_dictionary(values.type):
         return np.array(values.dictionary.to_pylist(), dtype)[values.indices.to_numpy()]
     return values.to_numpy().astype(dtype or np.float64)
-
-
-def has_value(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    return pc.invert(column.is_null(nan_is_null=True))
 
 
 def infer_target(

@@ -24,6 +24,8 @@ from hornbeam.tables.source import Source
 from hornbeam.tables.spelling import show, show_all
 from hornbeam.tables.survey import Role
 
+_ESTIMATOR_NAMES = {"seed": "random_state", "nthread": "n_jobs", "num_boost_round": "n_estimators"}
+
 
 @dataclass(frozen=True)
 class ColumnChoices:
@@ -44,6 +46,7 @@ def parse_params(settings: Iterable[str]) -> dict[str, Any]:
         name, _, value = map(str.strip, setting.partition("="))
         if not (name and value):
             raise XGBoostError(f"--param takes name=value, such as max_depth=4, not {setting!r}.")
+        name = _ESTIMATOR_NAMES.get(name, name)
         try:
             params[name] = json.loads(value.lower() if value in ("True", "False") else value)
         except ValueError:
@@ -78,12 +81,11 @@ def run_train(
     holds_truths = examination.surveys[target_name].holds_truths
     target = infer_target(column, holds_truths, (part[target_name] for part in parts), task)
     fit = Fit(target, target_name, weight_name, params)
-    say_all(source.notes.values())
+    say_all(source.notes)
     _describe(examination, fit)
 
-    estimator = (
-        fit_on_disk(fit, reader, output.resolve().parent) if table is None else fit_in_memory(fit, table)
-    )
+    folder = output.resolve().parent
+    estimator = fit_on_disk(fit, reader, folder) if table is None else fit_in_memory(fit, table)
     for metric, score in held_out_scores(estimator).items():
         print(f"Held-out {metric}: {score:.6g}")
     has_decimal_commas = options.decimal is DecimalMark.COMMA and source.separator != ","
@@ -116,12 +118,10 @@ def _resolve(
     categorical = source.require(choices.categorical, "for --categorical")
     numeric = source.require(choices.numeric, "for --numeric")
     keep_case = source.require(choices.keep_case, "for --keep-case")
-    if (
-        both := {target, weight}.intersection(ignored)
-        | ({target} & {weight})
-        | set(categorical) & set(numeric)
-    ):
-        raise XGBoostError(f"The options contradict each other about column {show_all(map(str, both))}.")
+    used = [target, weight] if weight else [target]
+    both = {*used} & {*ignored} | {*categorical} & {*numeric} | {target} & {weight}
+    if both:
+        raise XGBoostError(f"The options contradict each other about column {show_all(sorted(both))}.")
     roles = {
         name: Role(name == target, name in categorical, name in numeric, name in keep_case)
         for name in (target, *categorical, *numeric, *keep_case)

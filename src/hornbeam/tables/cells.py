@@ -35,6 +35,10 @@ def is_number(dtype: pa.DataType) -> bool:
     )
 
 
+def has_value(values: pa.Array) -> pa.Array:
+    return pc.invert(values.is_null(nan_is_null=True))
+
+
 def decoded(cells: pa.Array) -> pa.Array:
     return cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
 

@@ -37,6 +37,7 @@ _MOMENT = (
     r"(?:(?:^|t|,? +)(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d)(?:[.,](?P<fraction>\d+))?)?"
     r"\pZ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?(?P<zone>[+-]\d\d(?::?\d\d)?)?)?$"
 )
+_LEAST_OF_A_DATE = r"\d\D+\d"
 _TOKEN = re.compile(r"\d+|[a-z]{3,}")
 _EPOCH = datetime.date(1970, 1, 1)
 
@@ -45,6 +46,8 @@ def read_dates(text: pa.Array, find_order: OrderFinder = None) -> pa.Array:
     """Null where a cell is no date or time. A time alone counts from midnight."""
     if (standard := cast_if_all(text, TIMESTAMP)) is not None:
         return standard
+    if not pc.match_substring_regex(text, _LEAST_OF_A_DATE).true_count:  # `_MOMENT` is slow to compile
+        return pa.nulls(len(text), TIMESTAMP)
     parts = _parts(text)
     days = _by_value(parts["day"], lambda day: _day_number(day, find_order) if day else 0)
     hours = _by_value(pc.binary_join_element_wise(parts["hour"], parts["half"], " "), _hour)

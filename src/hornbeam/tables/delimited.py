@@ -39,7 +39,7 @@ class DelimitedText(Source):
         self.separator = self._separator = layout.separator
         self._is_spaced = layout.is_spaced
         if any(map(str.strip, lines[: layout.lines_above])):
-            self.notes["title"] = f"Took line {layout.lines_above + 1} as the header (see --skip-lines)."
+            self.note(f"Took line {layout.lines_above + 1} as the header (see --skip-lines).")
         # Everything up to a quote that opens a cell and is never closed. Elsewhere a quote is a character.
         edge = re.escape(self._separator) + "\n"
         self._closed = re.compile(f'(?:[^"]++|(?<=[^{edge}])"|"(?:[^"]++|"")*+")*+')
@@ -47,6 +47,8 @@ class DelimitedText(Source):
     def batches(self, columns: Sequence[str] | None = None) -> Iterator[Batch]:
         start, held = 0, None  # each table waits for the next, since only the last can end in totals
         for first_line, block in self._blocks():
+            if len(self.names) == 1 and "\n\n" in block.rstrip():
+                self.note("Skipped blank lines. In a lone column, write a missing value as NA.")
             if table := self._without_empty_rows(self._parse(block, first_line)):
                 if held:
                     yield self._batch(start, held)
@@ -131,7 +133,7 @@ class DelimitedText(Source):
                 if not pc.any(matches).as_py():
                     break
             else:
-                self.notes[topic] = f"Skipped {topic}."
+                self.note(f"Skipped {topic}.")
                 table = table.filter(pc.invert(matches))
         return table
 

@@ -4,15 +4,18 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
+from itertools import repeat
 
 import pyarrow as pa
 
 from hornbeam.tables.columns import Column, ColumnReader, Kind
+from hornbeam.tables.inference import categorical_column, choose_kind, is_identifier, refuse_early
 from hornbeam.tables.source import Source, read_ahead
 from hornbeam.tables.spelling import show_all
-from hornbeam.tables.survey import ColumnSurvey, Role
+from hornbeam.tables.survey import Role, Survey
 
 _UNNAMED = re.compile(r"|Unnamed: \d+|__index_level_\d+__")  # the row numbers that pandas and R write
+_CELLS_PER_ROW = 4  # what a fit needs for each row besides its cells
 
 
 class Examination:
@@ -27,7 +30,7 @@ class Examination:
         threads: int,
     ) -> None:
         self.source, self._roles, self._ignored, self._most_cells = source, roles, ignored, most_cells
-        self.surveys: dict[str, ColumnSurvey] = {}
+        self.surveys: dict[str, Survey] = {}
         self.left_out: dict[str, list[str]] = defaultdict(list)  # names, by reason
         self.n_rows = 0
         self._pieces: dict[str, list[tuple[int, pa.Array]]] | None = {}
@@ -36,10 +39,8 @@ class Examination:
             if not self.n_rows:
                 raise source.error("There are no rows below the header.")
             # A column that began with plain numbers may turn out to hold codes, whose text is then needed.
-            surveys = self.surveys.items()
-            if again := [
-                name for name, each in surveys if each.choose_kind() is Kind.CATEGORY and each.lacks_levels
-            ]:
+            partial = [each for each in self.surveys.values() if each.is_tally_partial]
+            if again := [each.name for each in partial if choose_kind(each) is Kind.CATEGORY]:
                 self._read(pool, again)
         columns = self._choose_columns()
         self.reader = ColumnReader(source, columns, [column.name for column in columns])
@@ -61,23 +62,20 @@ class Examination:
     def _read(self, pool: Executor, again: Sequence[str] | None = None) -> None:
         for name in again or ():
             del self.surveys[name]
-        self._wanted_names()
         for batch in read_ahead(self.source.batches(again)):
             names = again or self._wanted_names()
             for name in names:
                 if name not in self.surveys:
                     role = self._roles.get(name, Role())
-                    self.surveys[name] = ColumnSurvey(self.source, name, role, tallies_all=bool(again))
+                    self.surveys[name] = Survey(self.source, name, role, tallies_all=bool(again))
                     if self._pieces is not None:
                         self._pieces[name] = [(0, pa.nulls(batch.start))] if batch.start else []
-            surveys = [self.surveys[name] for name in names]
-            pieces = list(
-                pool.map(
-                    ColumnSurvey.add, surveys, [batch[name] for name in names], [batch.start] * len(names)
-                )
-            )
+            surveys, cells = [self.surveys[name] for name in names], [batch[name] for name in names]
+            pieces = list(pool.map(Survey.add, surveys, cells, repeat(batch.start)))
+            for survey in surveys:
+                refuse_early(survey)
             self.n_rows = batch.start + batch.n_rows
-            if self._pieces is None or self.n_rows * len(names) > self._most_cells:
+            if self._pieces is None or self.n_rows * (len(names) + _CELLS_PER_ROW) > self._most_cells:
                 self._pieces = None
                 continue
             for name, piece in zip(names, pieces, strict=True):
@@ -86,15 +84,17 @@ class Examination:
     def _choose_columns(self) -> list[Column]:
         columns = []
         for survey in map(self.surveys.__getitem__, self._wanted_names()):
-            if (kind := survey.choose_kind()) is None:
+            if (kind := choose_kind(survey)) is None:
                 self.left_out["empty"].append(survey.name)
-            elif kind is Kind.CATEGORY and survey.is_identifier:
+            elif kind is not Kind.CATEGORY:
+                columns.append(Column(survey.name, kind, ignores_text=survey.role.is_numeric))
+            elif is_identifier(survey):
                 self.left_out["no value repeats"].append(survey.name)
             else:
-                columns.append(survey.column(kind))
-                self.source.notes |= survey.notes
-        if unnamed := [name for name in self.source.names if name not in {*self.surveys, *self._ignored}]:
-            self.left_out["no name"] = unnamed
+                columns.append(categorical_column(survey))
+        for name in self.source.names:
+            if name not in self.surveys and name not in self._ignored:
+                self.left_out["no name"].append(name)
         return columns
 
     def whole_table(self) -> pa.Table:

@@ -8,7 +8,8 @@ import pyarrow.compute as pc
 from hornbeam.tables.options import DecimalMark
 
 _PLAIN = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
-_DECORATED = r"^[\p{Nd}\p{P}\p{Sc}\p{Sm}\p{Z}]+$"
+_HAS_DIGIT = r"[0-9\x{ff10}-\x{ff19}]"
+_HAS_LETTER = r"[A-Za-z\x{b2}\x{b3}\x{b9}\x{2070}-\x{209f}]"  # or a raised digit, which NFKC would lower
 _REWRITES = (
     (r"[\x{2212}\x{2013}]", "-"),
     (r"^([(+-]?) ?\p{Sc} ?| ?\p{Sc}$", r"\1"),
@@ -37,7 +38,8 @@ def read_numbers(text: pa.Array, decimal: DecimalMark | None) -> pa.Array:
     """Null where a cell is no number, or where it takes `decimal` to know which."""
     text = _with_points(text, decimal)
     is_plain = pc.match_substring_regex(text, _PLAIN).fill_null(False)
-    is_decorated = pc.and_not(pc.match_substring_regex(text, _DECORATED), is_plain).fill_null(False)
+    is_other = pc.or_(is_plain, pc.match_substring_regex(text, _HAS_LETTER))
+    is_decorated = pc.and_not(pc.match_substring_regex(text, _HAS_DIGIT), is_other).fill_null(False)
     plain = pc.if_else(is_plain, text, None)
     if is_decorated.true_count:
         plain = pc.replace_with_mask(plain, is_decorated, _undecorated(text.filter(is_decorated), decimal))
@@ -55,6 +57,8 @@ def has_unclear_marks(text: pa.Array) -> pa.Array:
 
 
 def currencies(text: pa.Array) -> set[str]:
+    if not len(text):
+        return set()
     with_symbol = text.filter(pc.match_substring_regex(text, r"\p{Sc}"))
     return set(pc.extract_regex(with_symbol, r"(?P<symbol>\p{Sc})").field(0).unique().to_pylist())
 

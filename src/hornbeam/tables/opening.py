@@ -27,8 +27,12 @@ def open_table(path: Path, options: FileOptions, expected: Collection[str] = ())
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix in UNREAD_SUFFIXES:
         raise XGBoostError(f"{path}: Cannot read {suffix} files. Save it as CSV, TSV, Parquet or JSON Lines.")
-    if suffix in PARQUET_SUFFIXES:
+    with open(path, "rb") as file:
+        beginning = file.read(5)
+    if suffix in PARQUET_SUFFIXES or beginning == b"PAR1\x15":
         from hornbeam.tables.parquet import Parquet
 
         return Parquet(path, options)
-    return JsonLines(path, options) if suffix in JSON_SUFFIXES else DelimitedText(path, options, expected)
+    if suffix in JSON_SUFFIXES or beginning.startswith(b'{"'):
+        return JsonLines(path, options)
+    return DelimitedText(path, options, expected)

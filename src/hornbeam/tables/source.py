@@ -42,7 +42,7 @@ class Source(ABC):
 
     def __init__(self, path: Path, options: FileOptions) -> None:
         self.path, self.options = path, options
-        self.notes: dict[str, str] = {}  # for the user, by topic, so that a second pass repeats none
+        self.notes: list[str] = []  # for the user
 
     @abstractmethod
     def batches(self, columns: Sequence[str] | None = None) -> Iterator[Batch]:
@@ -74,6 +74,10 @@ class Source(ABC):
             hint = f"Is it {show(close[0])}?" if close else f"Its columns are {show_all(self.names)}."
             raise self.error(f"There is no column {show_all(lacking)} {purpose}. {hint}")
         return [found[name] for name in wanted]
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
 
     def error(self, message: str) -> XGBoostError:
         return XGBoostError(f"{self.path}: {message}")
