@@ -32,9 +32,8 @@ class Axis:
         values = np.asarray(values, np.float64)
         values = values[np.isfinite(values)]
         low, high = (float(values.min()), float(values.max())) if values.size else (0.0, 1.0)
-        margin = _MARGIN * (high - low) or (
-            _DAY if is_date and abs(low) < _FURTHEST_DATE else abs(low) / 100 or 1.0
-        )
+        is_date = is_date and max(-low, high) < _FURTHEST_DATE
+        margin = _MARGIN * (high - low) or (_DAY if is_date else abs(low) / 100 or 1.0)
         return cls(low - margin, high + margin, title, is_date, is_whole=not (values % 1).any())
 
     def place(self, values: Any) -> F64:
@@ -44,7 +43,7 @@ class Axis:
     @property
     def ticks(self) -> list[tuple[float, str]]:
         """Places and labels."""
-        is_date = self.is_date and self.high - self.low >= 2 and max(-self.low, self.high) < _FURTHEST_DATE
+        is_date = self.is_date and self.high - self.low >= 2
         values, labels = self._date_ticks() if is_date else self._number_ticks()
         placed = zip(values, self.place(values).round(1).tolist(), labels, strict=True)
         ticks = [(place, label) for value, place, label in placed if value >= self.first_tick]
