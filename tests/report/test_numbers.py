@@ -98,7 +98,7 @@ def test_a_ranker_is_scored_by_query():
         (X, np.where(Y > 3, "huge", NAMES), "'huge' is not among"),
         (X[:0], NAMES[:0], "no rows"),
         (X.drop(columns="b"), NAMES, "expected b"),
-        (hb.DMatrix(X), None, "has none"),
+        (hb.DMatrix(X), None, "have none"),
         (hb.DMatrix(X, np.full(600, 3)), None, "not among"),
     ],
 )

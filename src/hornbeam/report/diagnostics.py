@@ -8,7 +8,7 @@ from sklearn.metrics import roc_curve
 
 from hornbeam.report.axes import Axis, without_outliers
 from hornbeam.report.charts import Plot, Swarms
-from hornbeam.report.evaluation import Evaluation, label_table, weights_of
+from hornbeam.report.evaluation import Evaluation, weights_of
 from hornbeam.report.subjects import sample_rows
 from hornbeam.runtime.spans import F64
 
@@ -29,7 +29,7 @@ class Confusion:
 def diagnostic_charts(evaluation: Evaluation, outputs: list[str]) -> list[Plot | Swarms]:
     if evaluation.task == "survival":
         return []
-    truth, predictions = label_table(evaluation.targets), evaluation.predictions
+    truth, predictions = evaluation.truth, evaluation.predictions
     weights = weights_of(evaluation.targets)
     if evaluation.task == "ranking":
         return [_scores_by_grade(truth[:, 0], predictions[:, 0].astype(np.float64))]
@@ -124,7 +124,7 @@ def _scores_by_grade(grades: F64, scores: F64) -> Swarms:
 
 def commonest_classes(evaluation: Evaluation, n_classes: int, most: int) -> Any:
     """Their codes, in ascending order."""
-    counts = np.bincount(label_table(evaluation.targets)[:, 0].astype(np.int64), minlength=n_classes)
+    counts = np.bincount(evaluation.truth[:, 0].astype(np.int64), minlength=n_classes)
     return np.sort(np.argsort(-counts, kind="stable")[:most])
 
 
@@ -138,8 +138,7 @@ def confusion(evaluation: Evaluation, classes: np.ndarray) -> Confusion:
     places = np.full(len(classes), len(shown))
     places[shown] = np.arange(len(shown))
     actual, predicted = (
-        places.take(each.astype(np.int64), mode="clip")
-        for each in (label_table(evaluation.targets)[:, 0], chosen)
+        places.take(each.astype(np.int64), mode="clip") for each in (evaluation.truth[:, 0], chosen)
     )
     counts = np.bincount(actual * len(names) + predicted, weights_of(evaluation.targets), len(names) ** 2)
     note = "Actual classes down, predicted ones across."

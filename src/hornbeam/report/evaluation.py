@@ -7,7 +7,7 @@ import numpy as np
 from sklearn import metrics as scores
 
 from hornbeam.data.dataset import Dataset
-from hornbeam.data.information import with_information
+from hornbeam.data.information import as_array, with_information
 from hornbeam.data.targets import Targets
 from hornbeam.errors import XGBoostError
 from hornbeam.estimators import labels
@@ -26,6 +26,7 @@ class Evaluation:
 
     task: Task
     metrics: dict[str, float]
+    truth: F64 = field(repr=False)  # rows by label columns; positions in `classes_` in a classifier
     predictions: F32 = field(repr=False)  # rows by outputs; probabilities in a classifier
     targets: Targets = field(repr=False)
 
@@ -47,18 +48,22 @@ def evaluate(
     """
     subject = subject_of(model)
     X, qid = subject.without_queries(X, qid)
-    targets = _read_targets(subject, X, y, {"weight": sample_weight, "base_margin": base_margin, "qid": qid})
+    truth, targets = _read_targets(
+        subject, X, y, {"weight": sample_weight, "base_margin": base_margin, "qid": qid}
+    )
     task = _task_of(subject)
     predictions, metrics = subject.predict(X, targets)
     if task not in ("ranking", "survival"):
-        truth, weights = label_table(targets), weights_of(targets)
+        weights = weights_of(targets)
         if task == "multiclass":
             metrics |= _class_metrics(truth[:, 0].astype(np.int64), predictions, weights)
         elif task != "regression":
             metrics |= _binary_metrics(truth, predictions.astype(np.float64), weights)
         elif truth.shape == predictions.shape:  # not several quantiles of one target
             metrics |= _regression_metrics(truth, predictions.astype(np.float64), weights)
-    return Evaluation(task, {name: float(value) for name, value in metrics.items()}, predictions, targets)
+    return Evaluation(
+        task, {name: float(value) for name, value in metrics.items()}, truth, predictions, targets
+    )
 
 
 def _task_of(subject: Subject) -> Task:
@@ -70,15 +75,18 @@ def _task_of(subject: Subject) -> Task:
     return "survival" if model.objective.startswith("survival:") else "regression"
 
 
-def _read_targets(subject: Subject, X: Any, y: Any, information: dict[str, Any]) -> Targets:
+def _read_targets(subject: Subject, X: Any, y: Any, information: dict[str, Any]) -> tuple[F64, Targets]:
     if not count_rows(X):
         raise XGBoostError("There are no rows to evaluate the model on.")
     if y is None and not isinstance(X, DMatrix):
         raise XGBoostError("Evaluating a model needs the true labels: pass `y`.")
     if y is not None and subject.classes is not None:
-        y = labels.encode(labels.read_labels(y), subject.classes)
+        y = information["label"] = labels.encode(labels.read_labels(y), subject.classes)
+    elif y is not None:
+        y = as_array(y, "y").astype(np.float64)
+        information["label"] = y - np.nan_to_num(y.ravel()[:1]).sum() if subject.centres_labels else y
     dataset = X._dataset if isinstance(X, DMatrix) else Dataset(subject.schema, None, Targets(count_rows(X)))
-    targets = with_information(dataset, information | {"label": y}).targets
+    targets = with_information(dataset, information).targets
     targets.check_sizes()
     if targets.weights is not None and not targets.weights.any():
         raise XGBoostError("`sample_weight` is zero everywhere, so there is nothing to evaluate.")
@@ -86,22 +94,19 @@ def _read_targets(subject: Subject, X: Any, y: Any, information: dict[str, Any])
         raise XGBoostError("Evaluating a ranker needs queries: pass `qid`, or a frame with a `qid` column.")
     if subject.own_metric is None:  # which would check the labels itself
         _check_labels(subject, targets)
-    return targets
+    if targets.labels is None:  # survival times between bounds
+        return np.empty((targets.n_rows, 0)), targets
+    return np.asarray(targets.labels.T if y is None else y, np.float64).reshape(targets.n_rows, -1), targets
 
 
 def _check_labels(subject: Subject, targets: Targets) -> None:
-    found, expected = label_table(targets), subject.booster._model.num_target
+    if targets.labels is None:
+        raise XGBoostError("Evaluating a model needs the true labels, and these rows have none.")
+    found, expected = targets.labels.T, subject.booster._model.num_target
     if found.shape[1] != expected:
         raise XGBoostError(f"`y` has {found.shape[1]} columns, but the model was trained on {expected}.")
     if subject.classes is not None:  # a matrix's labels are codes already
         labels.encode(found, np.arange(len(subject.classes)))
-
-
-def label_table(targets: Targets) -> F64:
-    """Rows by label columns."""
-    if targets.labels is None:
-        raise XGBoostError("Evaluating a model needs the true labels, and this matrix has none.")
-    return targets.labels.T.astype(np.float64)
 
 
 def weights_of(targets: Targets) -> F64:

@@ -33,6 +33,7 @@ class Subject(ABC):
     classes: np.ndarray | None
     own_metric: str | None = None  # the objective's, where the usual ones for the task do not cover it
     is_ranker = False
+    centres_labels = False  # and so can fit those that float32 could not tell apart
 
     def __init__(self, model: Any) -> None:
         self.model = model
@@ -125,6 +126,8 @@ class BoosterSubject(Subject):
 
 
 class AutoSubject(Subject):
+    centres_labels = True
+
     def __init__(self, model: AutoEstimator) -> None:
         super().__init__(model)
         self.booster, self.schema = model.get_booster(), model._fitted.features.columns
