@@ -51,7 +51,8 @@ def plot_importance(
     pyplot = _optional("matplotlib.pyplot")
     scores = booster
     if not isinstance(booster, dict):
-        scores = _booster_of(booster).get_score(fmap=fmap, importance_type=importance_type)
+        source = booster if hasattr(booster, "get_score") else _booster_of(booster)
+        scores = source.get_score(fmap=fmap, importance_type=importance_type)
     if not scores:
         raise XGBoostError("The importances are empty: the model has no splits.")
     if any(isinstance(score, list) for score in scores.values()):

@@ -1,8 +1,6 @@
 """`AutoClassifier` and `AutoRegressor`."""
 
-import math
 import os
-import time
 from typing import Any, Self
 
 import numpy as np
@@ -10,16 +8,24 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
-from hornbeam.auto.features import Features
-from hornbeam.auto.intervals import calibrate
-from hornbeam.auto.search import search
-from hornbeam.auto.solution import Solution, Validation
+from hornbeam.auto import storage
+from hornbeam.auto.examples import make_examples
+from hornbeam.auto.folds import Folds
+from hornbeam.auto.goals import Classification, Goal, Regression
+from hornbeam.auto.merging import solution_of
+from hornbeam.auto.numerics import serial_blas
+from hornbeam.auto.search import Ensemble, Search
+from hornbeam.auto.solution import Solution
 from hornbeam.booster import Booster, ModelSource
 from hornbeam.callback import EvalsLog
-from hornbeam.data.dataset import Dataset
+from hornbeam.data.information import as_array
+from hornbeam.errors import XGBoostError
 from hornbeam.estimators import labels, saving
 from hornbeam.matrix import DMatrix
+from hornbeam.pacing import Deadline, ProgressLine
 from hornbeam.runtime.spans import F32, F64
+
+_LARGEST_LABEL = 1e36  # leaves are float32
 
 
 class AutoEstimator(BaseEstimator):
@@ -36,11 +42,17 @@ class AutoEstimator(BaseEstimator):
     _solution: Solution
 
     def __init__(
-        self, *, time_limit: float | None = None, random_state: Any = 0, n_jobs: int | None = None
+        self,
+        *,
+        time_limit: float | None = None,
+        random_state: Any = 0,
+        n_jobs: int | None = None,
+        progress_bar: bool = True,
     ) -> None:
         self.time_limit = time_limit
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.progress_bar = progress_bar
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -58,32 +70,44 @@ class AutoEstimator(BaseEstimator):
             raise NotFittedError("No model yet: you need to call fit or load_model beforehand.")
         return self._solution
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, params: dict[str, Any], classes: Any = None) -> Self:
-        deadline = time.monotonic() + (self.time_limit or math.inf)
-        seed = check_random_state(self.random_state).randint(2**31)
-        random = np.random.default_rng(seed)
-        dataset = DMatrix(X, y, weight=sample_weight, nthread=self.n_jobs)._dataset
-        features = Features(dataset.schema)
-        extended = Dataset(features.schema(), features.extend(dataset.whole_table()), dataset.targets)
-        params = params | {"seed": seed, "nthread": self.n_jobs}
-        booster, curve, rows, predictions = search(extended, params, random, deadline)
-        booster._change_model(classes=classes)
-        assert dataset.targets.labels is not None
-        is_regression = params["eval_metric"] == "rmse"
-        calibration = (
-            calibrate(predictions, dataset.targets.labels[0, rows], random) if is_regression else None
-        )
-        validation = Validation(params["eval_metric"], min(curve), curve, [], calibration)
-        self._solution = Solution(booster, features, validation)
-        order = np.argsort(rows)
-        self.held_out_rows_, self.held_out_predictions_ = rows[order], predictions[order]
+    def _fit(self, X: Any, y: F64, sample_weight: Any, goal: Goal, classes: np.ndarray | None = None) -> Self:
+        deadline = Deadline(self.time_limit)
+        seed = int(check_random_state(self.random_state).randint(2**31))
+        dataset = DMatrix(X, weight=sample_weight, nthread=self.n_jobs)._dataset
+        if len(y) != dataset.n_rows:
+            raise XGBoostError(f"`y` has {len(y)} labels, and `X` has {dataset.n_rows} rows.")
+        examples = make_examples(dataset, y, goal)
+        del dataset
+        with serial_blas():
+            folds = Folds(examples, np.random.default_rng(seed), self.n_jobs)
+            search = Search(folds, seed, deadline, ProgressLine(self.progress_bar, deadline))
+            try:
+                search.run()
+            finally:  # after Ctrl-C too
+                if search.best is not None:
+                    self._keep(search.best, folds, classes)
         return self
+
+    def _keep(self, ensemble: Ensemble, folds: Folds, classes: np.ndarray | None) -> None:
+        self._solution, examples = solution_of(ensemble, folds), folds.examples
+        if classes is not None:
+            self.classes_ = classes
+            self._solution.booster._change_model(classes=labels.classes_to_json(classes))
+        places = np.full(len(examples) + 1, -1)  # the last is for rows that became no example
+        places[ensemble.rows] = np.arange(len(ensemble.rows))
+        places = places[examples.of_user_rows]
+        self.held_out_rows_ = np.flatnonzero(places >= 0)
+        margins = examples.in_user_units(ensemble.margins[places[self.held_out_rows_]])
+        self.held_out_predictions_ = self._outputs(margins)
+
+    def _outputs(self, margins: F64) -> F64:
+        return margins[:, 0]
 
     def get_booster(self) -> Booster:
         """The trees. They read the user's columns followed by the features derived from them."""
         return self._fitted.booster
 
-    def shap_values(self, X: Any, X_background: Any = None) -> tuple[F32, F32]:
+    def shap_values(self, X: Any, X_background: Any = None) -> tuple[F32, F64]:
         """As `hornbeam.interpret.shap_values`: a value for each column of `X`, and the bias."""
         return self._fitted.shap_values(X, X_background, self.n_jobs)
 
@@ -103,6 +127,11 @@ class AutoEstimator(BaseEstimator):
         return self._fitted.validation.score
 
     @property
+    def members_(self) -> list[dict[str, Any]]:
+        """The kinds of model in the blend, heaviest first, each with its weight, rounds and parameters."""
+        return [dict(each) for each in self._fitted.validation.members]
+
+    @property
     def n_features_in_(self) -> int:
         return self._fitted.features.columns.n_features
 
@@ -115,86 +144,120 @@ class AutoEstimator(BaseEstimator):
     @property
     def feature_importances_(self) -> F64:
         """Each column's share of the total gain."""
-        gains = self._fitted.total_gains()
+        gains = self._fitted.totals("total_gain")
         return gains / (gains.sum() or 1)
+
+    def get_score(self, fmap: Any = "", importance_type: str = "weight") -> dict[str, float]:
+        """As `Booster.get_score`, for the user's columns. `plot_importance` draws it."""
+        if fmap:
+            raise XGBoostError(f"An {type(self).__name__} names its own columns, and takes no fmap.")
+        return self._fitted.importances(importance_type)
 
     def save_model(self, fname: str | os.PathLike[str]) -> None:
         """Write JSON to a `.json` file, and UBJSON to any other. A failure leaves the old file intact."""
-        self._fitted.described(self._saved_type, self.get_params()).save_model(fname)
+        booster = storage.pack(self._fitted)
+        booster.set_attr(**{saving.ATTRIBUTE: saving.describe(self._saved_type, {})})
+        booster.save_model(fname)
 
     def load_model(self, fname: ModelSource) -> None:
         """Read a file that `save_model` wrote."""
         self._adopt(Booster(model_file=fname))
 
-    def _adopt(self, described: Booster) -> None:
-        saved_type, _ = saving.read_description(described.attr(saving.ATTRIBUTE))
+    def _adopt(self, booster: Booster) -> None:
+        saved_type, _ = saving.read_description(booster.attr(saving.ATTRIBUTE))
         if saved_type != self._saved_type:
             raise TypeError(
-                f"Loading an estimator with different type: a {saved_type or 'booster'} into "
-                f"{type(self).__name__}. `hornbeam.load_estimator` opens any model."
+                f"Loading an estimator with different type: the file's is {saved_type or 'booster'!r}, which "
+                f"{type(self).__name__} cannot hold. `hornbeam.load_estimator` opens any model."
             )
-        self._solution = Solution.read(described)
+        booster.set_attr(**{saving.ATTRIBUTE: None})
+        self._solution = storage.unpack(booster)
+        for name in ("held_out_rows_", "held_out_predictions_"):  # of an earlier fit
+            self.__dict__.pop(name, None)
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
-        if self.__sklearn_is_fitted__():
-            state["_solution"] = self._solution.described(self._saved_type, {})
-        return state
+        return state | {"_solution": storage.pack(self._solution)} if "_solution" in state else state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        super().__setstate__(dict(state))
         if "_solution" in state:
-            self._solution = Solution.read(state["_solution"])
+            self._solution = storage.unpack(state["_solution"])
 
 
 class AutoRegressor(RegressorMixin, AutoEstimator):
-    """Boosted trees for one numeric target, with nothing to tune."""
+    """Boosted trees for one numeric target, with nothing to tune. They minimise the squared error."""
 
     _saved_type = "auto_regressor"
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        return self._fit(X, y, sample_weight, {"objective": "reg:squarederror", "eval_metric": "rmse"})
+        """After Ctrl-C the estimator holds the best model that there was."""
+        values = _one_target(as_array(_required(y), "y"), "MultiOutputRegressor").astype(np.float64)
+        if len(invalid := np.flatnonzero(~(np.abs(values) <= _LARGEST_LABEL))):
+            raise XGBoostError(
+                f"Label contains NaN, infinity or a value beyond {_LARGEST_LABEL}: see row {invalid[0]}."
+            )
+        return self._fit(X, values, sample_weight, Regression())
 
-    def predict(self, X: Any, *, output_margin: bool = False) -> F32:
-        return self._fitted.predict(X, output_margin, self.n_jobs)
+    def predict(self, X: Any, *, output_margin: bool = False) -> F64:
+        """A regressor's margin is its prediction."""
+        return self._fitted.margins(X, self.n_jobs)[:, 0]
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> F64:
         """Rows by (lower, upper): bounds that hold that share of new rows like the training ones."""
-        calibration = self._fitted.validation.calibration
-        assert calibration is not None
+        if (calibration := self._fitted.validation.calibration) is None:
+            raise XGBoostError("The model's file lacks the calibration of its intervals.")
         return calibration.intervals(self.predict(X), coverage)
 
 
 class AutoClassifier(ClassifierMixin, AutoEstimator):
-    """Boosted trees for labels of any type, with nothing to tune."""
+    """Boosted trees for labels of any type, with nothing to tune. They minimise the log loss."""
 
     _saved_type = "auto_classifier"
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        observed = labels.read_labels(y)
+        """After Ctrl-C the estimator holds the best model that there was."""
+        observed = _one_target(labels.read_labels(_required(y)), "MultiOutputClassifier")
         classes = labels.find_classes(observed, None)
-        params: dict[str, Any] = {"objective": "binary:logistic", "eval_metric": "logloss"}
-        if len(classes) > 2:
-            params = {"objective": "multi:softprob", "eval_metric": "mlogloss", "num_class": len(classes)}
-        self._fit(X, labels.encode(observed, classes), sample_weight, params, labels.classes_to_json(classes))
-        self.classes_ = classes
-        self.held_out_predictions_ = _by_class(self.held_out_predictions_)
-        return self
+        codes = labels.encode(observed, classes).astype(np.float64)
+        return self._fit(X, codes, sample_weight, Classification(len(classes)), classes)
 
-    def _adopt(self, described: Booster) -> None:
-        super()._adopt(described)
-        self.classes_ = labels.classes_of(described._model)
+    def _adopt(self, booster: Booster) -> None:
+        super()._adopt(booster)
+        self.classes_ = labels.classes_of(booster._model)
 
-    def predict_proba(self, X: Any) -> F32:
+    def _outputs(self, margins: F64) -> F64:
+        found = Classification(len(self.classes_)).predictions(margins)
+        if len(self.classes_) == 1:
+            return np.ones_like(found)
+        return found if found.shape[1] > 1 else np.hstack([1 - found, found])
+
+    def predict_proba(self, X: Any) -> F64:
         """Rows by `classes_`."""
-        return _by_class(self._fitted.predict(X, False, self.n_jobs))
+        return self._outputs(self._fitted.margins(X, self.n_jobs))
 
     def predict(self, X: Any, *, output_margin: bool = False) -> np.ndarray:
+        margins = self._fitted.margins(X, self.n_jobs)
         if output_margin:
-            return self._fitted.predict(X, True, self.n_jobs)
-        likeliest = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[likeliest]
+            return margins if margins.shape[1] > 1 else margins[:, 0]
+        return self.classes_[self._outputs(margins).argmax(axis=1)]
+
+    def save_model(self, fname: str | os.PathLike[str]) -> None:
+        if self.get_booster()._model.classes is None:
+            labels.warn_of_unsaved()
+        super().save_model(fname)
 
 
-def _by_class(probabilities: F32) -> F32:
-    return probabilities if probabilities.ndim == 2 else np.column_stack([1 - probabilities, probabilities])
+def _required(y: Any) -> Any:
+    if y is None:
+        raise XGBoostError("This estimator requires y to be passed, but the target y is None.")
+    return y
+
+
+def _one_target(y: np.ndarray, wrapper: str) -> np.ndarray:
+    if y.ndim != 1 and y.shape[1:] != (1,):
+        raise XGBoostError(
+            f"`y` should be a 1d array, not of shape {y.shape}. For several targets, wrap the estimator in "
+            f"scikit-learn's {wrapper}."
+        )
+    return y.reshape(-1)

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from hornbeam.errors import XGBoostError
-from hornbeam.runtime.spans import F32, F64
+from hornbeam.runtime.spans import F64
 
-_MOST_SCORES = 20_000
+_MOST_SCORES = 10_000
 _ROWS_PER_KNOT = 150
 _MOST_KNOTS = 12
 _LEAST_SCALE = 0.05  # of the mean error
@@ -28,7 +28,7 @@ class Calibration:
         if not 0 < len(self.knots) == len(self.scales) or self.scores != sorted(self.scores):
             raise ValueError("the calibration of its intervals is inconsistent")
 
-    def intervals(self, predictions: F32, coverage: float) -> F64:
+    def intervals(self, predictions: F64, coverage: float) -> F64:
         if not isinstance(coverage, numbers.Real) or not 0 < coverage < 1:
             raise XGBoostError(f"coverage must be between 0 and 1, such as 0.9, not {coverage!r}.")
         rank = math.ceil(coverage * (len(self.scores) + 1))
@@ -40,14 +40,19 @@ class Calibration:
         return np.column_stack([predictions - reach, predictions + reach])
 
 
-def calibrate(predictions: F32, labels: F32, random: np.random.Generator) -> Calibration:
-    errors = np.abs(labels.astype(np.float64) - predictions)
+def calibrate(predictions: F64, labels: F64) -> Calibration:
+    errors = np.abs(labels - predictions)
     if not errors.any():
-        return Calibration([0.0], [1.0], errors[:_MOST_SCORES].tolist())
+        return Calibration([0.0], [1.0], _thinned(errors))
     n_knots = np.clip(len(errors) // _ROWS_PER_KNOT, 1, _MOST_KNOTS)
     edges = np.quantile(predictions, np.arange(1, n_knots) / n_knots)
     _, groups, sizes = np.unique(np.searchsorted(edges, predictions), return_inverse=True, return_counts=True)
     knots = np.bincount(groups, predictions) / sizes
     scales = np.maximum(np.bincount(groups, errors) / sizes, _LEAST_SCALE * errors.mean())
-    scores = random.permutation(errors / np.interp(predictions, knots, scales))[:_MOST_SCORES]
-    return Calibration(knots.tolist(), scales.tolist(), np.sort(scores).tolist())
+    scores = errors / np.interp(predictions, knots, scales)
+    return Calibration(knots.tolist(), scales.tolist(), _thinned(scores))
+
+
+def _thinned(scores: F64) -> list[float]:
+    """Evenly spaced in order, down from the largest, so that no quantile comes out lower."""
+    return np.sort(scores)[:: -math.ceil(len(scores) / _MOST_SCORES)][::-1].tolist()

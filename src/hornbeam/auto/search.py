@@ -1,64 +1,122 @@
-"""Growing a model for each fold, and averaging them."""
+"""Choosing recipes, rates and rounds.
 
-import time
-from typing import Any
+Each recipe gets a quick trial. Those that earn a place in the blend are then grown on every fold, each as
+slowly as its share of the effort allows. Effort is counted in rounds and nodes, so the clock plays no part
+unless a time limit is too short for it.
+"""
+
+import math
+from dataclasses import dataclass
 
 import numpy as np
 
-from hornbeam.booster import Booster
-from hornbeam.data.dataset import Dataset
-from hornbeam.matrix import DMatrix
-from hornbeam.model.forest import Forest
-from hornbeam.runtime.spans import F32, I64
+from hornbeam.auto.blending import Blend, fit_blend
+from hornbeam.auto.committees import Committee, grow_committee
+from hornbeam.auto.folds import Folds
+from hornbeam.auto.recipes import RECIPES, Recipe
+from hornbeam.pacing import Deadline, ProgressLine
+from hornbeam.runtime.spans import F64, I64
 
-_SETTINGS = {
-    "learning_rate": 0.06,
-    "max_depth": 6,
-    "colsample_bynode": 0.5,
-    "subsample": 0.8,
-    "reg_lambda": 5,
-}
-_N_FOLDS, _PATIENCE, _MOST_ROUNDS = 5, 40, 2000
-
-
-class _Rows(DMatrix):
-    def __init__(self, dataset: Dataset) -> None:
-        self._keep_settings(None, None, True)
-        self._contents = dataset
+# In the units of `Committee.effort`.
+_TRIAL_EFFORT, _FINAL_EFFORT = 110, 1500
+_TRIAL_RATE = 0.2
+_TRIAL_ROWS = 250  # held out, below which a trial takes further folds
+_LEAST_SHARE = 0.15
+_RATE_RANGE = (0.03, 0.3)
+_SLOWER_GOES_FURTHER = 1.3  # at a lower rate, the best round comes later than in proportion
+_OVERRUN = 1.4  # of the effort planned
+_MOST_ROUNDS = 2000  # planned, for all folds together
+_RESERVE = 0.1  # of a time limit, for blending and merging
 
 
-def search(
-    dataset: Dataset, params: dict[str, Any], random: np.random.Generator, deadline: float
-) -> tuple[Booster, list[float], I64, F32]:
-    """The model, its learning curve, and the held-out rows with their predictions."""
-    folds = np.array_split(random.permutation(dataset.n_rows), min(_N_FOLDS, dataset.n_rows))
-    members = []
-    for held in folds:
-        pair = _Rows(dataset.take(np.setdiff1d(np.arange(dataset.n_rows), held))), _Rows(dataset.take(held))
-        members.append((Booster(params | _SETTINGS, pair), *pair))
-    curve: list[float] = []
-    best = 0
-    for index in range(_MOST_ROUNDS):
-        for booster, training, _ in members:
-            booster.update(training, index)
-        curve.append(float(np.mean([booster._scores([(held, "")])[0][2] for booster, _, held in members])))
-        best = index if curve[index] < curve[best] else best
-        if index - best >= _PATIENCE or time.monotonic() > deadline:
-            break
-    kept = [booster.reset()[: best + 1] for booster, *_ in members]
-    predictions = np.concatenate(
-        [each.predict(member[2]) for each, member in zip(kept, members, strict=True)]
-    )
-    return _averaged(kept), curve, np.concatenate(folds), predictions
+@dataclass(frozen=True, eq=False)
+class Ensemble:
+    committees: list[Committee]
+    blend: Blend
+    rows: I64  # those held out, fold after fold
+    margins: F64  # the blend's, for those rows
 
 
-def _averaged(boosters: list[Booster]) -> Booster:
-    forest = Forest()
-    for booster in boosters:
-        own = booster._model.forest
-        for start, stop in zip(own.round_starts[:-1], own.round_starts[1:], strict=True):
-            grown = list(zip(own.trees[start:stop], own.outputs[start:stop].tolist(), strict=True))
-            forest = forest.appended(grown, 1 / len(boosters))
-    merged = boosters[0].copy()
-    merged._change_model(forest=forest, base_score=np.mean([each._model.base_score for each in boosters], 0))
-    return merged
+class Search:
+    """`best` is a usable model from the end of the first trial on."""
+
+    def __init__(self, folds: Folds, seed: int, deadline: Deadline, progress: ProgressLine) -> None:
+        self._folds, self._seed, self._deadline, self._progress = folds, seed, deadline, progress
+        self._effort_passed = 0.0  # spent, or saved by stopping early
+        self.best: Ensemble | None = None
+
+    @property
+    def _seconds_left(self) -> float:
+        return self._deadline.time_limit * (1 - _RESERVE) - self._deadline.elapsed
+
+    def run(self) -> None:
+        try:
+            self._improve_on(self._try_recipes())
+        finally:
+            self._progress.close()
+
+    def _try_recipes(self) -> Ensemble:
+        folds, trials = self._folds, []
+        n_folds = min(math.ceil(_TRIAL_ROWS / len(folds.held[0])), len(folds.held))
+        folds.prepare(n_folds)
+        for recipe in RECIPES:
+            trials.append(self._grow(recipe, n_folds, _TRIAL_RATE, _TRIAL_EFFORT * n_folds**0.5))
+            self.best = ensemble = self._blended(trials.copy())
+            if self._seconds_left <= 0:
+                break
+        return ensemble
+
+    def _improve_on(self, trials: Ensemble) -> None:
+        folds, chosen = self._folds, _worth_growing(trials)
+        fold_seconds = folds.seconds_each + sum(trial.seconds / trial.n_folds for trial, _ in chosen)
+        n_folds = int(min(self._seconds_left / (_OVERRUN * fold_seconds), len(folds.held)))
+        if n_folds < chosen[0][0].n_folds:
+            return
+        folds.prepare(n_folds)
+        grown, unspent = [], 1.0
+        for trial, share in chosen:
+            affordable = self._seconds_left * share / unspent * trial.effort / trial.seconds / _OVERRUN
+            if affordable <= 0:
+                break
+            effort = min(_FINAL_EFFORT * share, affordable)
+            rounds = min(effort / trial.effort_each, _MOST_ROUNDS) / n_folds
+            rate = np.clip(_TRIAL_RATE * _SLOWER_GOES_FURTHER * trial.n_rounds / rounds, *_RATE_RANGE)
+            grown.append(self._grow(trial.recipe, n_folds, round(float(rate), 3), effort * _OVERRUN))
+            unspent -= share
+        if grown:
+            final = self._blended(grown)
+            if self._seconds_left > 0 or self._loss(final, trials.rows) < self._loss(trials, trials.rows):
+                self.best = final
+
+    def _loss(self, ensemble: Ensemble, first_rows: I64) -> float:
+        return self._folds.examples.mean_loss(first_rows, ensemble.margins[: len(first_rows)])
+
+    def _grow(self, recipe: Recipe, n_folds: int, rate: float, most_effort: float) -> Committee:
+        examples, whole = self._folds.examples, len(RECIPES) * _TRIAL_EFFORT + _FINAL_EFFORT * _OVERRUN
+
+        def goes_on(effort: float, score: float) -> bool:
+            if self._progress.is_due:
+                status = (
+                    f"{recipe.name} trees  validation-{examples.goal.metric} {score * examples.scale:.5g}"
+                )
+                self._progress.update(min((self._effort_passed + effort) / whole, 1), status)
+            return effort < most_effort and self._seconds_left > 0
+
+        self._seed += n_folds
+        committee = grow_committee(self._folds, n_folds, recipe, rate, self._seed, goes_on)
+        self._effort_passed += most_effort
+        return committee
+
+    def _blended(self, committees: list[Committee]) -> Ensemble:
+        rows = np.concatenate(self._folds.held[: committees[0].n_folds])
+        members = np.array([each.margins for each in committees])
+        blend = fit_blend(self._folds.examples, rows, members)
+        return Ensemble(committees, blend, rows, blend.margins(members))
+
+
+def _worth_growing(trials: Ensemble) -> list[tuple[Committee, float]]:
+    """Trials with their shares of the effort, the largest first."""
+    weights = trials.blend.weights if trials.blend.weights.any() else np.ones(len(trials.committees))
+    weights = np.where(weights >= _LEAST_SHARE * weights.sum(), weights, 0)
+    shares = zip(trials.committees, (weights / weights.sum()).tolist(), strict=True)
+    return sorted((pair for pair in shares if pair[1]), key=lambda pair: -pair[1])

@@ -1,25 +1,18 @@
-"""What a fit leaves behind, and its file: a booster with one more attribute."""
+"""What a fit leaves behind, and how it scores and explains new rows."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from hornbeam.auto.features import Features
 from hornbeam.auto.intervals import Calibration
 from hornbeam.booster import Booster
-from hornbeam.boosting import outputs
-from hornbeam.boosting.snapshot import Snapshot
 from hornbeam.data.door import read_for
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import Table
-from hornbeam.errors import XGBoostError
-from hornbeam.estimators import saving
 from hornbeam.runtime.spans import F32, F64
-
-ATTRIBUTE = "hornbeam_auto"
-_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -29,72 +22,45 @@ class Validation:
     metric: str
     score: float
     curve: list[float]
-    settings: list[dict[str, Any]] = field(default_factory=list)
-    calibration: Calibration | None = None
-
-
-@dataclass(frozen=True)
-class _Stored:
-    version: int
-    columns: dict[str, Any]
-    validation: Validation
+    members: list[dict[str, Any]]
+    calibration: Calibration | None
 
 
 @dataclass(frozen=True, eq=False)
 class Solution:
     booster: Booster
+    intercept: F64  # the booster's, before rounding: in float32 a large one would swallow small leaves
     features: Features
     validation: Validation
 
     def _read(self, X: Any, nthread: int | None) -> Table:
-        return self.features.extend(read_for(self.features.columns, X, None, True, nthread))
+        return self.features.extend(read_for(self.features.columns, X, nthread=nthread))
 
-    def _snapshot(self, nthread: int | None) -> Snapshot:
-        if self.booster._params.nthread != (nthread or 0):
-            self.booster.set_param("nthread", nthread or 0)
-        return self.booster._snapshot
+    def margins(self, X: Any, nthread: int | None) -> F64:
+        table = self._read(X, nthread)
+        margins = np.zeros((table.n_rows, len(self.intercept)), np.float32)
+        self.booster._snapshot.predictor().add_margins(table, margins, nthread)
+        return margins + self.intercept
 
-    def predict(self, X: Any, output_margin: bool, nthread: int | None) -> F32:
-        snapshot, table = self._snapshot(nthread), self._read(X, nthread)
-        return outputs.scores(snapshot, snapshot.predictor(), table, None, output_margin, False)
-
-    def shap_values(self, X: Any, background: Any, nthread: int | None) -> tuple[F32, F32]:
-        snapshot, table = self._snapshot(nthread), self._read(X, nthread)
+    def shap_values(self, X: Any, background: Any, nthread: int | None) -> tuple[F32, F64]:
         reference = None if background is None else self._read(background, nthread)
-        found = snapshot.predictor().contributions(table, nthread, reference)
-        found[..., -1] += snapshot.intercept
-        if found.shape[1] == 1:
-            found = found[:, 0]
-        return self.features.by_column(found[..., :-1]), found[..., -1]
+        found = self.booster._snapshot.predictor().contributions(self._read(X, nthread), nthread, reference)
+        values, bias = self.features.by_column(found[..., :-1]), found[..., -1] + self.intercept
+        return (values, bias) if len(self.intercept) > 1 else (values[:, 0], bias[:, 0])
 
-    def total_gains(self) -> F64:
-        model = self.booster._model
-        splits = model.forest.flat.nodes[model.forest.flat.splits]
-        gains = np.bincount(splits["feature"], splits["gain"], model.n_features).astype(np.float64)
-        return self.features.by_column(gains)
+    def totals(self, importance_type: str) -> F64:
+        """For each of the user's columns, its splits (`weight`), `total_gain` or `total_cover`."""
+        found = self.booster.get_score(importance_type=importance_type)
+        names = _names(self.booster._model.schema)
+        return self.features.by_column(np.array([found.get(name, 0.0) for name in names]))
 
-    def described(self, estimator_type: str, params: dict[str, Any]) -> Booster:
-        """A booster whose file holds all of this."""
-        stored = _Stored(_VERSION, self.features.columns.to_json(), self.validation)
-        booster = self.booster.copy()
-        booster.set_attr(
-            **{
-                ATTRIBUTE: msgspec.json.encode(stored).decode(),
-                saving.ATTRIBUTE: saving.describe(estimator_type, params),
-            }
-        )
-        return booster
+    def importances(self, importance_type: str) -> dict[str, float]:
+        """By name, for the columns in use."""
+        is_mean, splits = importance_type in ("gain", "cover"), self.totals("weight")
+        totals = self.totals(f"total_{importance_type}" if is_mean else importance_type)
+        found = zip(_names(self.features.columns), totals.tolist(), splits.tolist(), strict=True)
+        return {name: total / count if is_mean else total for name, total, count in found if count}
 
-    @classmethod
-    def read(cls, described: Booster) -> "Solution":
-        try:
-            document = msgspec.json.decode(described.attr(ATTRIBUTE) or "")
-            if document["version"] > _VERSION:
-                raise ValueError("a newer hornbeam saved it. Upgrade to load it")
-            stored = msgspec.convert(document, _Stored)
-            features = Features(Schema.from_json(stored.columns))
-        except (KeyError, TypeError, ValueError, RecursionError) as error:
-            raise XGBoostError(f"The model's `{ATTRIBUTE}` attribute cannot be read: {error}.") from None
-        booster = described.copy()
-        booster.set_attr(**{ATTRIBUTE: None, saving.ATTRIBUTE: None})
-        return cls(booster, features, stored.validation)
+
+def _names(schema: Schema) -> Sequence[str]:
+    return schema.names or [f"f{feature}" for feature in range(schema.n_features)]

@@ -1,7 +1,6 @@
 """What a classifier does once it has a model: classes and their probabilities."""
 
 import os
-import warnings
 from typing import Any
 
 import numpy as np
@@ -66,6 +65,5 @@ class FittedClassifier(FittedEstimator):
 
     def save_model(self, fname: str | os.PathLike[str]) -> None:
         if labels.classes_to_json(self.classes_) is None:
-            message = "A file cannot hold these labels, so it will predict their positions in `classes_`."
-            warnings.warn(message, UserWarning, stacklevel=2)
+            labels.warn_of_unsaved()
         super().save_model(fname)

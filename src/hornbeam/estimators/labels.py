@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -128,6 +129,11 @@ def classes_to_json(classes: np.ndarray) -> dict[str, Any] | None:
     if kind == "m" or not all(isinstance(value, _PLAIN) for value in values):
         return None
     return {"dtype": _STORED_DTYPES.get(kind, classes.dtype.str[1:]), "values": values}
+
+
+def warn_of_unsaved() -> None:
+    message = "A file cannot hold these labels, so it will predict their positions in `classes_`."
+    warnings.warn(message, UserWarning, stacklevel=3)
 
 
 def classes_of(model: Model) -> np.ndarray:

@@ -147,6 +147,10 @@ class Forest:
     def trees(self) -> tuple[Tree, ...]:
         return tuple(self._ledger.trees[: self.n_trees])
 
+    @property
+    def latest_tree(self) -> Tree:
+        return self._ledger.trees[self.n_trees - 1]
+
     @cached_property
     def outputs(self) -> I32:
         return np.array(self._ledger.outputs[: self.n_trees], np.int32)

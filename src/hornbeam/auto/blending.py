@@ -1,0 +1,52 @@
+"""Weighing several models' margins by how they do on rows that none was trained on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize
+
+from hornbeam.auto.examples import Examples
+from hornbeam.auto.goals import Regression
+from hornbeam.auto.numerics import settled
+from hornbeam.runtime.spans import F64, I64
+
+_CAUTION = 5.0  # the log-likelihood that it takes to move a weight, or their sum, by 1
+_MOST_STEPS = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Blend:
+    weights: F64
+    intercept: F64
+
+    def margins(self, members: F64) -> F64:
+        return (self.weights[:, None, None] * members).sum(axis=0) + self.intercept
+
+
+def fit_blend(examples: Examples, rows: I64, members: F64, caution: float = _CAUTION) -> Blend:
+    """`members` is models by `rows` by outputs, each less the prior. Few rows leave them a plain average.
+
+    The weights need not add up to 1, which corrects models that are too sure or too timid.
+    """
+    goal, targets, shares = examples.goal, examples.targets[rows], examples.weights[rows]
+    n_members, shares = len(members), shares / shares.sum()
+    pull, unit = caution * (shares**2).sum(), 1.0
+    if isinstance(goal, Regression):  # in units of the noise, a squared error is a log-likelihood too
+        unit = goal.score(examples.mean_loss(rows, members.mean(axis=0) + examples.prior)) or 1.0
+
+    def cost(point: F64) -> tuple[float, F64]:
+        weights, shift = point[:n_members], point[n_members:]
+        margins = np.tensordot(weights, members, 1) + (examples.prior + shift * unit)
+        slopes = (goal.predictions(margins) - targets) * (shares[:, None] / unit**2)
+        uneven, excess = weights - weights.mean(), weights.sum() - 1
+        loss = float(shares @ goal.losses(margins, targets)) / unit**2
+        gradient = np.append(np.tensordot(members, slopes, 2), slopes.sum(axis=0) * unit)
+        gradient += 2 * pull * np.append(uneven + excess, shift)
+        return loss + pull * float(uneven @ uneven + excess**2 + shift @ shift), gradient
+
+    start = np.append(np.full(n_members, 1 / n_members), np.zeros(goal.n_outputs))
+    bounds = [(0, None)] * n_members + [(None, None)] * goal.n_outputs
+    found = minimize(
+        cost, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": _MOST_STEPS}
+    )
+    return Blend(settled(found.x[:n_members]), examples.prior + settled(found.x[n_members:] * unit))

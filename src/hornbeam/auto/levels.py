@@ -1,0 +1,147 @@
+"""Target statistics: a category of many levels becomes each level's mean target and its number of rows.
+
+No row's statistic may include its own label, or the trees would learn to trust rare levels.
+"""
+
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from hornbeam.auto.examples import Examples
+from hornbeam.auto.numerics import settled
+from hornbeam.data.categories import MAX_CATEGORIES
+from hornbeam.runtime.spans import F32, F64, I64
+
+FEW_LEVELS = 16  # trees split such a column by its levels, and need no statistics
+_MOST_TARGETS = 16
+_N_PARTS = 8
+_SMOOTHING_RANGE = (1.0, 20.0)  # in rows
+
+_MOST_PAIRED_COLUMNS, _MOST_PAIR_FEATURES = 12, 64
+_ROWS_FOR_PAIRING = 50_000
+_LEAST_PAIR_LEVELS = 64  # trees find smaller interactions themselves
+_LEAST_EVIDENCE = 3.0  # standard deviations
+
+
+def level_keys(values: F32, columns: tuple[int, ...]) -> I64:
+    """One number for each row's codes in one or two columns. A gap is a level too."""
+    keys = np.zeros(len(values), np.int64)
+    for column in columns:
+        codes = values[:, column]
+        is_code = (codes >= 0) & (codes < MAX_CATEGORIES)
+        keys = keys * (MAX_CATEGORIES + 1) + np.where(is_code, codes, -1).astype(np.int64) + 1
+    return keys
+
+
+@dataclass(frozen=True, eq=False)
+class Statistics:
+    """A row of `table` for each of the ascending `keys`: the level's mean targets, then its count."""
+
+    columns: tuple[int, ...]
+    keys: I64
+    table: F32
+
+    def look_up(self, values: F32) -> F32:
+        """An unknown level has the overall mean, which is 0, and no rows."""
+        keys = level_keys(values, self.columns)
+        places = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
+        return np.where((self.keys[places] == keys)[:, None], self.table[places], np.float32(0))
+
+
+def _sums(levels: I64, terms: F64, n_levels: int = 0) -> F64:
+    return np.column_stack([np.bincount(levels, column, n_levels) for column in terms.T])
+
+
+class Tally:
+    """The examples' levels in one column or a pair. `terms` are weighted targets about their mean."""
+
+    def __init__(self, values: F32, columns: tuple[int, ...], terms: F64, weights: F64) -> None:
+        self.columns, self._terms, self._weights = columns, terms, weights
+        self.keys, self._levels, self._counts = np.unique(
+            level_keys(values, columns), return_inverse=True, return_counts=True
+        )
+        self._sums, self._totals = _sums(self._levels, terms), np.bincount(self._levels, weights)
+        self._smoothing = self._estimate_smoothing()
+
+    def _agreement(self, terms: F64) -> F64:
+        """For each level, the sum of the products of two different rows' terms."""
+        return (_sums(self._levels, terms) ** 2 - _sums(self._levels, terms**2)).sum(axis=1)
+
+    def _estimate_smoothing(self) -> float:
+        """The variance within levels over that between them: the rows that it takes to be half believed."""
+        damping = 1 / (self._totals + 3)
+        pairs = (self._agreement(self._weights[:, None]) * damping).sum()
+        between = (self._agreement(self._terms) * damping).sum() / pairs if pairs > 0 else 0
+        whole = (self._terms**2 / self._weights[:, None]).sum() / self._weights.sum()
+        return float(np.clip(whole / between - 1 if between > 0 else np.inf, *_SMOOTHING_RANGE))
+
+    def evidence(self, terms: F64) -> float:
+        """By how many standard deviations rows of one level agree more than chance would have it."""
+        damping = 1 / (self._totals + 3)
+        variance = 2 * (self._agreement(terms**2) * damping**2).sum()
+        return float((self._agreement(terms) * damping).sum() / np.sqrt(variance)) if variance > 0 else 0.0
+
+    def _means(self, sums: F64, totals: F64) -> F64:
+        return sums / (totals[:, None] + self._smoothing)
+
+    def means_of_others(self) -> F64:
+        return self._means(self._sums[self._levels] - self._terms, self._totals[self._levels] - self._weights)
+
+    def statistics(self) -> Statistics:
+        """For new rows."""
+        table = np.column_stack([self._means(self._sums, self._totals), self._counts])
+        return Statistics(self.columns, self.keys, table.astype(np.float32))
+
+    def crossed(self, parts: I64) -> F32:
+        """For the examples themselves. Each gets the means of the other parts, never counting the last."""
+        n_cells, cell = len(self.keys) * (_N_PARTS + 1), self._levels * (_N_PARTS + 1) + parts
+        sums = _sums(cell, np.column_stack([self._terms, self._weights]), n_cells)
+        sums = sums.reshape(len(self.keys), _N_PARTS + 1, -1)
+        sums[:, -1] = 0
+        others = (sums.sum(axis=1, keepdims=True) - sums).reshape(n_cells, -1)[cell]
+        means = self._means(others[:, :-1], others[:, -1])
+        return np.column_stack([means, self._counts[self._levels] - 1]).astype(np.float32)
+
+
+def deal_parts(n_rows: int, held: I64, random: np.random.Generator) -> I64:
+    """For `Tally.crossed`: the held-out rows' labels enter no statistic."""
+    parts = random.permutation(n_rows) % _N_PARTS
+    parts[held] = _N_PARTS
+    return parts
+
+
+def choose_tallies(examples: Examples, random: np.random.Generator) -> list[Tally]:
+    """For each column of many levels, and for the pairs that tell more than their columns do alone."""
+    columns = np.flatnonzero(examples.schema.categorical).tolist()
+    if not columns:
+        return []
+    values, weights, targets = examples.table.values, examples.weights, examples.targets
+    if targets.shape[1] > _MOST_TARGETS:  # random halves of the classes tell them apart in fewer numbers
+        targets = targets @ random.integers(2, size=(targets.shape[1], _MOST_TARGETS))
+    terms = (targets - np.average(targets, axis=0, weights=weights)) * weights[:, None]
+    singles = [Tally(values, (column,), terms, weights) for column in columns]
+    sample = random.permutation(len(examples))[:_ROWS_FOR_PAIRING]
+    pairs = _telling_pairs(values[np.ix_(sample, columns)], terms[sample], weights[sample])
+    return [each for each in singles if len(each.keys) > FEW_LEVELS] + [
+        Tally(values, (columns[first], columns[second]), terms, weights) for first, second in pairs
+    ]
+
+
+def _telling_pairs(values: F32, terms: F64, weights: F64) -> list[tuple[int, int]]:
+    if values.shape[1] < 2:
+        return []
+    singles = [Tally(values, (column,), terms, weights) for column in range(values.shape[1])]
+    singles = sorted(singles, key=lambda each: -each.evidence(terms))[:_MOST_PAIRED_COLUMNS]
+    known = np.hstack([each.means_of_others() for each in singles]) * weights[:, None]
+    unexplained = terms - known @ np.linalg.lstsq(known, terms, rcond=1e-6)[0]
+    evidence = {}
+    for first, second in combinations(singles, 2):
+        columns = first.columns[0], second.columns[0]
+        pair = Tally(values, columns, terms, weights)
+        if len(pair.keys) > max(1.1 * len(first.keys), 1.1 * len(second.keys), _LEAST_PAIR_LEVELS):
+            evidence[columns] = float(settled(np.array(pair.evidence(unexplained))))
+    telling = [columns for columns, found in evidence.items() if found > _LEAST_EVIDENCE]
+    return sorted(telling, key=lambda columns: -evidence[columns])[
+        : _MOST_PAIR_FEATURES // (terms.shape[1] + 1)
+    ]

@@ -1,0 +1,82 @@
+"""An ensemble as one booster. Margins add up, so scaling the leaves and joining the forests is exact."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from hornbeam.auto.examples import Examples
+from hornbeam.auto.folds import Folds
+from hornbeam.auto.goals import Regression
+from hornbeam.auto.intervals import calibrate
+from hornbeam.auto.search import Ensemble
+from hornbeam.auto.solution import Solution, Validation
+from hornbeam.booster import Booster
+from hornbeam.boosting import settings
+from hornbeam.model.forest import FlatTrees, Forest
+from hornbeam.model.tree import Tree
+from hornbeam.params import make_params
+from hornbeam.runtime.spans import F64
+
+
+def solution_of(ensemble: Ensemble, folds: Folds) -> Solution:
+    return Solution(*_merge(ensemble, folds), folds.features, _validation(ensemble, folds.examples))
+
+
+def _validation(ensemble: Ensemble, examples: Examples) -> Validation:
+    goal, rows = examples.goal, ensemble.rows
+    weighed = zip(ensemble.blend.weights.tolist(), ensemble.committees, strict=True)
+    ranked = sorted(weighed, key=lambda pair: -pair[0])
+    members = [
+        {"name": each.recipe.name, "weight": weight, "from_linear": each.from_linear}
+        | {"folds": each.n_folds, "rounds": each.n_rounds, **each.params}
+        for weight, each in ranked
+        if weight
+    ]
+    calibration = None
+    if isinstance(goal, Regression):
+        predictions = examples.in_user_units(ensemble.margins[:, 0])
+        calibration = calibrate(predictions, examples.in_user_units(examples.labels[rows]))
+    score = examples.scale * goal.score(examples.mean_loss(rows, ensemble.margins))
+    curve = [examples.scale * each for each in ranked[0][1].curve]
+    return Validation(goal.metric, float(np.float32(score)), curve, members, calibration)
+
+
+def _merge(ensemble: Ensemble, folds: Folds) -> tuple[Booster, F64]:
+    """A booster in the user's units, and its intercept before rounding to float32."""
+    examples, intercept = folds.examples, ensemble.blend.intercept
+    trees: list[Tree] = []
+    shares: list[tuple[float, float]] = []  # for each tree, of its leaves and of its gains
+
+    def add(more: list[Tree], share: float, rate: float) -> None:
+        trees.extend(more)
+        shares.extend([(share, share * rate * (2 - rate))] * len(more))  # a shortened step gains less
+
+    for committee, weight in zip(ensemble.committees, ensemble.blend.weights.tolist(), strict=True):
+        n_folds = committee.n_folds
+        if committee.from_linear and folds.linear_model and weight:
+            fits = folds.linear_fits[:n_folds]
+            add(folds.linear_model.trees(np.mean([fit.coefficients for fit in fits], axis=0)), weight, 1.0)
+            intercept = intercept + weight * np.mean([fit.offset for fit in fits], axis=0)
+        for forest in committee.forests if weight else ():
+            add(list(forest.trees), weight / n_folds, committee.params["learning_rate"])
+
+    of_leaves, of_gains = np.reshape(shares, (-1, 2)).T
+    flat = _scaled(FlatTrees.join(trees), of_leaves * examples.scale, of_gains)
+    forest = Forest.of(flat, [0] * len(trees), range(len(trees) + 1))
+    intercept = examples.in_user_units(intercept)
+    # XGBoost's files hold one output's intercept as a prediction, and those of several as margins.
+    base_score = intercept if len(intercept) > 1 else examples.goal.predictions(intercept[None])[0]
+    blank = settings.blank(make_params(examples.goal.params, nthread=folds.nthread), folds.schema)
+    snapshot = blank.changed(
+        forest=forest, base_score=base_score.astype(np.float32), boost_from_average=False
+    )
+    return Booster()._begin(snapshot, {}), intercept
+
+
+def _scaled(flat: FlatTrees, of_leaves: F64, of_gains: F64) -> FlatTrees:
+    nodes, factors = flat.nodes.view(np.uint8).copy().view(flat.nodes.dtype), of_leaves[flat.tree_of_node]
+    nodes["value"] *= np.where(nodes["left"] < 0, factors, 1)
+    nodes["base_weight"] *= factors
+    nodes["gain"] *= of_gains[flat.tree_of_node]
+    vectors = None if flat.vectors is None else flat.vectors * factors[:, None].astype(np.float32)
+    return replace(flat, nodes=nodes, vectors=vectors)
