@@ -2,6 +2,7 @@
 
 import gc
 import io
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -201,6 +202,8 @@ def benchmark(
 
 def main() -> None:
     gc.set_threshold(100_000)  # imports make many objects and little garbage
+    # Arrow's allocator would claim a gigabyte at once, which counts against a limit such as `ulimit -d`.
+    os.environ.setdefault("MIMALLOC_ARENA_RESERVE", "32MiB")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names that the terminal's encoding lacks
     try:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hornbeam.callback import ProgressBar, TimeLimit
-from hornbeam.cli.fitting import Fit
+from hornbeam.cli.fitting import Fit, is_automatic
 from hornbeam.estimators import labels
 from hornbeam.estimators.holdout import check_fraction
 from hornbeam.iterator import DataIter
@@ -54,7 +54,7 @@ class _FileRows(DataIter):
 def fit_on_disk(fit: Fit, reader: ColumnReader, folder: Path) -> XGBModel:
     """The pages go under `folder`: the system's temporary one is often held in memory."""
     params, classes = fit.params, fit.target.classes
-    if fit.is_automatic:
+    if is_automatic(params):
         fraction = min(_LARGE_TABLE_FRACTION, _MOST_HELD_OUT_ROWS / fit.target.n_rows)
         params = params | _LARGE_TABLE_PARAMS | {"validation_fraction": fraction}
     estimator = XGBRegressor(**params) if classes is None else XGBClassifier(**params)

@@ -16,16 +16,16 @@ from hornbeam.tables.spelling import show
 _AUTO_PARAMS = {"n_jobs", "random_state", "time_limit"}
 
 
+def is_automatic(params: dict[str, Any]) -> bool:
+    return params.keys() <= _AUTO_PARAMS
+
+
 @dataclass(frozen=True)
 class Fit:
     target: Target
     target_name: str
     weight_name: str | None
     params: dict[str, Any]
-
-    @property
-    def is_automatic(self) -> bool:
-        return self.params.keys() <= _AUTO_PARAMS
 
     def split(self, table: pa.Table) -> tuple[pa.Table, np.ndarray, np.ndarray | None]:
         """The features, labels and weights of the rows that have a target."""
@@ -42,7 +42,7 @@ class Fit:
 
 
 def fit_in_memory(fit: Fit, table: pa.Table) -> Any:
-    choices = (AutoRegressor, AutoClassifier) if fit.is_automatic else (XGBRegressor, XGBClassifier)
+    choices = (AutoRegressor, AutoClassifier) if is_automatic(fit.params) else (XGBRegressor, XGBClassifier)
     estimator = choices[fit.target.classes is not None](**fit.params)
     print(f"Model: {type(estimator).__name__}", flush=True)
     features, labels, weights = fit.split(table)

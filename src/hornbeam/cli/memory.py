@@ -9,12 +9,13 @@ from pathlib import Path
 
 from hornbeam.errors import XGBoostError
 
-_BYTES_PER_CELL = 32  # as read, in single precision, in the parts of a validation split, and binned
+# A cell is held as read, in single precision and binned. An Auto estimator adds copies for its folds.
+_BYTES_PER_CELL, _BYTES_PER_AUTO_CELL = 32, 64
 _BYTES_FOR_PYTHON = 400 * 2**20
 _SIZE = re.compile(r"(\d+\.?\d*) *([kmgt])i?b?", re.IGNORECASE)
 
 
-def most_cells(memory: str | None) -> int:
+def most_cells(memory: str | None, is_automatic: bool) -> int:
     """`memory` is a size such as 8GB. By default it is the least of this machine's and process's limits."""
     if memory is None:
         limit = min(_limits(), default=2**63)
@@ -22,7 +23,7 @@ def most_cells(memory: str | None) -> int:
         limit = math.floor(float(size[1]) * 1024 ** (1 + "kmgt".index(size[2].lower())))
     else:
         raise XGBoostError(f"--memory must be a size such as 500MB or 8GB, not {memory!r}.")
-    return max(limit - _BYTES_FOR_PYTHON, limit // 8) // _BYTES_PER_CELL
+    return max(limit - _BYTES_FOR_PYTHON, limit // 8) // (_BYTES_PER_AUTO_CELL if is_automatic else _BYTES_PER_CELL)
 
 
 def _limits() -> Iterator[int]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from hornbeam.cli import memory, paths
 from hornbeam.cli.disk import fit_on_disk
-from hornbeam.cli.fitting import Fit, fit_in_memory, held_out_scores
+from hornbeam.cli.fitting import Fit, fit_in_memory, held_out_scores, is_automatic
 from hornbeam.cli.messages import count, printable, say_all
 from hornbeam.cli.options import Task
 from hornbeam.cli.provenance import Provenance
@@ -70,8 +70,8 @@ def run_train(
     (target_name,) = source.require([choices.target], "for --target")
     (weight_name,) = source.require([choices.weight], "for --weight") if choices.weight else (None,)
     roles, ignored = _resolve(source, choices, target_name, weight_name)
-    threads = thread_count(params["n_jobs"])
-    examination = Examination(source, roles, ignored, memory.most_cells(memory_limit), threads)
+    most_cells = memory.most_cells(memory_limit, is_automatic(params))
+    examination = Examination(source, roles, ignored, most_cells, thread_count(params["n_jobs"]))
     reader = examination.reader
     _check_columns(reader, target_name, weight_name)
 

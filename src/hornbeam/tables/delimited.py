@@ -66,7 +66,7 @@ class DelimitedText(Source):
         with self.open_text() as text:
             all(itertools.islice(text, self._lines_before_data))
             line, block = self._lines_before_data + 1, ""
-            while more := text.read(source.BATCH_BYTES) + text.readline():
+            while more := text.read(self.batch_bytes) + text.readline():
                 block += (
                     more.replace(f'{self._separator} "', f'{self._separator}"') if self._is_spaced else more
                 )

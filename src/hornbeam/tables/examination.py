@@ -42,6 +42,7 @@ class Examination:
             partial = [each for each in self.surveys.values() if each.is_tally_partial]
             if again := [each.name for each in partial if choose_kind(each) is Kind.CATEGORY]:
                 self._read(pool, again)
+        pa.default_memory_pool().release_unused()
         columns = self._choose_columns()
         self.reader = ColumnReader(source, columns, [column.name for column in columns])
 

@@ -25,18 +25,17 @@ class JsonLines(Source):
         self._column_of: dict[str, str] = {}
         self._column_by_folded_key: dict[str, str] = {}
         self._knows_every_key = False
-        if not next(self._records(source.BATCH_BYTES // 64), None):
+        if not next(self._records(source.BATCH_BYTES // 16), None):
             raise self.error("The file is empty.")
 
     def find(self, wanted: Sequence[str]) -> dict[str, str]:
         if not self._knows_every_key and len(super().find(wanted)) < len(set(wanted)):
-            all(self._records(source.BATCH_BYTES))
+            all(self._records(self.batch_bytes))
         return super().find(wanted)
 
     def batches(self, columns: Sequence[str] | None = None) -> Iterator[Batch]:
         start = 0
-        # Python's objects take several times the room of their text.
-        for records in self._records(source.BATCH_BYTES // 4):
+        for records in self._records(self.batch_bytes):
             names = self.names if columns is None else columns
             arrays = {name: _as_array([record.get(name) for record in records]) for name in names}
             yield Batch(start, len(records), arrays)

@@ -7,7 +7,6 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet
 
-from hornbeam.tables import source
 from hornbeam.tables.options import FileOptions
 from hornbeam.tables.source import Batch, Source
 
@@ -19,7 +18,7 @@ class Parquet(Source):
             self.names = file.schema_arrow.names
 
     def batches(self, columns: Sequence[str] | None = None) -> Iterator[Batch]:
-        start, n_rows = 0, max(source.BATCH_BYTES // (8 * len(columns or self.names)), 1)
+        start, n_rows = 0, max(self.batch_bytes // (8 * len(columns or self.names)), 1)
         with self._open() as file:
             # One row group at a time: the reader keeps what it has read until it is done.
             for group in range(file.num_row_groups):

@@ -18,7 +18,7 @@ from hornbeam.errors import XGBoostError
 from hornbeam.tables.options import FileOptions
 from hornbeam.tables.spelling import fold_name, show, show_all
 
-BATCH_BYTES = 2**23
+BATCH_BYTES = 2**21
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,11 @@ class Source(ABC):
     @abstractmethod
     def batches(self, columns: Sequence[str] | None = None) -> Iterator[Batch]:
         """At least these columns, or all. No batch is empty."""
+
+    @property
+    def batch_bytes(self) -> int:
+        """More for a wide table, since each column of each batch costs some calls."""
+        return BATCH_BYTES * min(len(self.names) // 32 + 1, 8)
 
     def find(self, wanted: Sequence[str]) -> dict[str, str]:
         """The file's own name for each wanted column that it has."""
