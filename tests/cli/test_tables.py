@@ -55,9 +55,7 @@ def test_without_parameters_it_says_what_it_inferred_and_fits_an_auto_estimator(
     assert list(predicted) == ["id", "prediction", "probability_no", "probability_yes"]
     assert predicted["id"].tolist() == frame["id"].tolist()
     assert predicted["prediction"].tolist() == loaded.predict(frame[FEATURES]).tolist()
-    np.testing.assert_array_equal(
-        predicted.iloc[:, 2:].astype("float32"), loaded.predict_proba(frame[FEATURES])
-    )
+    np.testing.assert_allclose(predicted.iloc[:, 2:], loaded.predict_proba(frame[FEATURES]), rtol=1e-7)
 
 
 def test_intervals_come_from_an_auto_regressor(run, frame):

@@ -23,7 +23,9 @@ def most_cells(memory: str | None, is_automatic: bool) -> int:
         limit = math.floor(float(size[1]) * 1024 ** (1 + "kmgt".index(size[2].lower())))
     else:
         raise XGBoostError(f"--memory must be a size such as 500MB or 8GB, not {memory!r}.")
-    return max(limit - _BYTES_FOR_PYTHON, limit // 8) // (_BYTES_PER_AUTO_CELL if is_automatic else _BYTES_PER_CELL)
+    return max(limit - _BYTES_FOR_PYTHON, limit // 8) // (
+        _BYTES_PER_AUTO_CELL if is_automatic else _BYTES_PER_CELL
+    )
 
 
 def _limits() -> Iterator[int]:
