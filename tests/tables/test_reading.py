@@ -286,6 +286,15 @@ def test_a_json_key_may_first_appear_late(read):
     ]
 
 
+@pytest.mark.parametrize(
+    ("content", "cell"), [("y, x\n1, 007\n", "007"), ('"y, kg",x\n1," a, ""b"""\n', ' a, "b"')]
+)
+def test_a_space_belongs_to_the_separator_only_if_the_header_shows_that(tmp_path, content, cell):
+    (tmp_path / "table.csv").write_text(content)
+    (batch,) = open_table(tmp_path / "table.csv", FileOptions()).batches()
+    assert batch["x"].to_pylist() == [cell]
+
+
 CELL = st.text('ab ,;"\n\t', max_size=6)
 
 

@@ -59,6 +59,8 @@ class DelimitedText(Source):
 
     def _batch(self, start: int, table: pa.Table) -> Batch:
         cells = (each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for each in table.columns)
+        if self._is_spaced:
+            cells = (pc.utf8_ltrim(each, " ") for each in cells)
         return Batch(start, len(table), dict(zip(self.names, cells, strict=True)))
 
     def _blocks(self) -> Iterator[tuple[int, str]]:

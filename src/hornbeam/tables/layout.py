@@ -66,7 +66,8 @@ def _read_with(
     if not any(cell for row in rows for cell in row.cells[min(width, len(names)) :]):
         names = (names + [""] * width)[:width]
     n_even = sum(len(row.cells) == width for row in rows) if width > 1 else 0
-    is_spaced = separator + " " in lines[header.first_line]
+    spaced = separator + " "
+    is_spaced = lines[header.first_line].count(spaced) > sum(name.count(spaced) for name in names)
     below = next((row for row in rows if row.first_line > header.first_line), header)
     is_ruled = width > 1 and not "".join(below.cells).strip("-")  # dashes, as a rule or for "no unit"
     end_line = (below if is_ruled else header).end_line
