@@ -308,7 +308,7 @@ class Booster(Inspection):
         predictor = (
             snapshot.predictor(iteration_range) if drop is None else make_predictor(model, drop.kept())
         )
-        add_margins(predictor, dataset, margins, snapshot.params.nthread)
+        add_margins(predictor, dataset, margins, snapshot.params.nthread, snapshot.device)
         return outputs.values(snapshot, margins, output_margin, strict_shape)
 
     def _margins_from_session(self, snapshot: Snapshot, matrix: DMatrix) -> F32 | None:

@@ -156,9 +156,9 @@ def test_stage_times_are_printed_only_when_asked_for(dtrain, capsys):
     assert capsys.readouterr().out.count("split search") == 1
 
 
-def test_a_gpu_request_trains_on_the_cpu_and_says_so_once(dtrain):
+def test_a_request_for_an_absent_gpu_trains_on_the_cpu_and_says_so_once(dtrain):
     with pytest.warns(UserWarning, match="GPU to CPU") as caught:
-        booster = hb.train({"device": "cuda"}, dtrain, 3, callbacks=[LearningRateScheduler([0.3] * 3)])
+        booster = hb.train({"device": "cuda:99"}, dtrain, 3, callbacks=[LearningRateScheduler([0.3] * 3)])
     assert len(caught) == 1
     assert booster.get_dump() == hb.train({}, dtrain, 3).get_dump()
 
@@ -191,7 +191,7 @@ def test_an_objective_can_choose_splits_from_fewer_outputs(table, xgboost):
         ({"process_type": "update"}, {}, ValueError, "modify existing trees"),
         ({"updater": "refresh", "verbosity": 0}, {}, ValueError, "create new trees"),
         ({"booster": "gblinear", "feature_selector": "greedy"}, {}, ValueError, "feature selector"),
-        ({"device": "cuda", "fail_on_invalid_gpu_id": True}, {}, ValueError, "device"),
+        ({"device": "cuda:99", "fail_on_invalid_gpu_id": True}, {}, ValueError, "device"),
         ({"num_feature": 3}, {}, ValueError, "num_feature"),
     ],
 )

@@ -10,6 +10,7 @@ from hornbeam.objectives.labels import require_all_rows
 from hornbeam.params import Params, resolve_constraints, unused_names
 from hornbeam.params.parsing import replaced, warn_unused
 from hornbeam.params.specification import LINEAR_UPDATERS
+from hornbeam.runtime.cuda.finding import NoDevice, open_device
 
 _STANDARD_UPDATERS = {
     "hist": ("grow_quantile_histmaker",),
@@ -30,14 +31,21 @@ def verbosity_of(params: Params) -> int:
     return get_config()["verbosity"] if params.verbosity is None else params.verbosity
 
 
+def stays_on_cpu(obstacle: str) -> str:
+    return f"Device is changed from GPU to CPU, as the GPU does not support {obstacle}."
+
+
 def announce(params: Params) -> None:
     """Say where training will not do what the parameters ask."""
     if params.validate_parameters and (unused := unused_names(params)):
         warn_unused(unused)
     notes = []
     if params.device != "cpu":
-        _refuse(params.fail_on_invalid_gpu_id, f"device is {params.device!r}, but there is no GPU support.")
-        notes.append("Device is changed from GPU to CPU: hornbeam trains and predicts on the CPU.")
+        try:
+            open_device(params.device)
+        except NoDevice as error:
+            _refuse(params.fail_on_invalid_gpu_id, f"device is {params.device!r}, but {error}.")
+            notes.append(f"Device is changed from GPU to CPU, as {error}.")
     if params.updater and params.booster != "gblinear":
         notes.append("You have manually specified the `updater` parameter, which overrides `tree_method`.")
     for note in notes if verbosity_of(params) else ():

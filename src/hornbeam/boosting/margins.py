@@ -12,10 +12,12 @@ from hornbeam.predict.sharing import Threads
 from hornbeam.runtime.spans import F32
 
 
-def add_margins(predictor: AnyPredictor, dataset: Dataset, margins: F32, threads: Threads) -> None:
+def add_margins(
+    predictor: AnyPredictor, dataset: Dataset, margins: F32, threads: Threads, device: Any = None
+) -> None:
     """`margins` is rows by outputs."""
     for start, table in dataset.blocks():
-        predictor.add_margins(table, margins[start : start + table.n_rows], threads)
+        predictor.add_margins(table, margins[start : start + table.n_rows], threads, device)
 
 
 class CachedMargins:
@@ -28,6 +30,9 @@ class CachedMargins:
         self.values = source.space.zeros((model.n_outputs, source.n_rows), np.float32)
         self.lineage: object = None  # of the snapshot that the values are for; None if there is none
         self.n_rounds = 0
+        # While a GPU trains, its copy of the values, and whether that has rounds which they lack.
+        self._on_device: Any = None
+        self._is_behind = False
         self.evaluations: tuple[Any, list[Any]] = (None, [])  # the metrics, and each bound to the values
 
     def suits(self, source: Dataset, snapshot: Snapshot) -> bool:
@@ -37,8 +42,24 @@ class CachedMargins:
     def is_current(self, snapshot: Snapshot) -> bool:
         return self.lineage is snapshot.lineage and self.n_rounds == snapshot.model.n_rounds
 
+    def is_kept_on_device(self, snapshot: Snapshot) -> bool:
+        return self._on_device is not None and self.is_current(snapshot)
+
+    def hand_to(self, on_device: Any) -> None:
+        """Before a round that adds to this array on a GPU, and not to the values."""
+        if self._on_device is not on_device:
+            on_device.set(self._on_device.get() if self._is_behind else self.values)
+        self._on_device, self._is_behind = on_device, True
+
+    def take_back(self) -> None:
+        """Before the values are written to."""
+        self._on_device, self._is_behind = None, False
+
     def bring_up_to(self, snapshot: Snapshot, threads: Threads) -> None:
         """Score the rounds that the values lack."""
+        if self._is_behind:
+            self._on_device.get(self.values)
+            self._is_behind = False
         if self.is_current(snapshot):
             return
         model = snapshot.model
@@ -58,5 +79,8 @@ class CachedMargins:
 
     def _add(self, snapshot: Snapshot, forest: Forest, threads: Threads) -> None:
         self.lineage = None  # in case of an interruption
+        self.take_back()
         if forest.n_trees or snapshot.model.linear is not None:
-            add_margins(make_predictor(snapshot.model, forest), self.dataset, self.values.T, threads)
+            add_margins(
+                make_predictor(snapshot.model, forest), self.dataset, self.values.T, threads, snapshot.device
+            )

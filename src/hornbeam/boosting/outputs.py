@@ -1,5 +1,6 @@
 """What `predict` and `inplace_predict` return, in XGBoost's shapes."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from hornbeam.boosting.snapshot import AnyPredictor, Snapshot
 from hornbeam.data.dataset import Dataset
 from hornbeam.data.information import read_base_margin
-from hornbeam.data.table import DenseTable, Table
+from hornbeam.data.table import DenseTable, OnDevice, Table
 from hornbeam.errors import XGBoostError
 from hornbeam.predict.predictor import Predictor
 from hornbeam.runtime.spans import F32
@@ -45,10 +46,17 @@ def scores(
         found = snapshot.score_row(predictor, table.values, output_margin)
         return found if strict_shape or found.size != 1 else found[0]
     n_rows = table.n_rows
-    margins = snapshot.starting_margins(
-        n_rows, None if base_margin is None else read_base_margin(base_margin, n_rows)
-    )
-    predictor.add_margins(table, margins, snapshot.params.nthread)
+    base_margin = None if base_margin is None else read_base_margin(base_margin, n_rows)
+    if isinstance(table, OnDevice) and isinstance(predictor, Predictor):
+        from hornbeam.data.cuda.arrays import for_caller
+        from hornbeam.objectives.cuda import transform
+
+        starts = snapshot.starting_margins(1 if base_margin is None else n_rows, base_margin)
+        kept = predictor.on(table.device).margins(table, starts)
+        kept = kept if output_margin else transform(snapshot.objective, kept)
+        return for_caller(kept if strict_shape or kept.shape[1] != 1 else kept.reshape(n_rows))
+    margins = snapshot.starting_margins(n_rows, base_margin)
+    predictor.add_margins(table, margins, snapshot.params.nthread, snapshot.device)
     return values(snapshot, margins, output_margin, strict_shape)
 
 
@@ -89,7 +97,9 @@ def explanations(
         found = _by_block(dataset, lambda table: predictor.interactions(table, threads, approximate))
         found[..., -1, -1] += start
     else:
-        explain = predictor.approximate_contributions if approximate else predictor.contributions
+        explain: Any = predictor.approximate_contributions
+        if not approximate:
+            explain = functools.partial(predictor.contributions, device=snapshot.device)
         found = _by_block(dataset, lambda table: explain(table, threads))
         found[..., -1] += start
     return found if strict_shape or found.shape[1] != 1 else found[:, 0]

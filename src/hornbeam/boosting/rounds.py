@@ -31,19 +31,27 @@ class TreeBooster:
     def __init__(
         self, params: Params, objective: Objective, dataset: Dataset, margins: F32, team: Team
     ) -> None:
-        if not 0 < dataset.total_rows <= MAX_ROWS or dataset.schema.n_features == 0:
-            raise XGBoostError(
-                f"Training needs from 1 to {MAX_ROWS:,} rows and at least one feature, but the data has "
-                f"{dataset.total_rows:,} rows and {dataset.schema.n_features} features."
-            )
+        self.check_size(dataset)
         self.timer = StageTimer()
         self._params, self._objective, self._dataset, self._margins = params, objective, dataset, margins
         self._step: GradientStep | None = None
         rules, feature_rules = make_rules(params, objective, dataset), make_feature_rules(params, dataset)
         tree_outputs = len(margins) if params.multi_strategy == "multi_output_tree" else 1
         setting = Setting(params, dataset, margins, rules, feature_rules, tree_outputs, self.timer)
-        self._method = _METHODS[params.tree_method](setting, team)
+        self._method = self._make_method(setting, team)
+        self._samples_by_gradient = params.sampling_method == "gradient_based" and params.subsample < 1
         self._gradients = dataset.space.zeros((*margins.shape, 2), np.float32)
+
+    @staticmethod
+    def check_size(dataset: Dataset) -> None:
+        if not 0 < dataset.total_rows <= MAX_ROWS or dataset.schema.n_features == 0:
+            raise XGBoostError(
+                f"Training needs from 1 to {MAX_ROWS:,} rows and at least one feature, but the data has "
+                f"{dataset.total_rows:,} rows and {dataset.schema.n_features} features."
+            )
+
+    def _make_method(self, setting: Setting, team: Team) -> Method:
+        return _METHODS[setting.params.tree_method](setting, team)
 
     def follow(self, dataset: Dataset, margins: F32, team: Team) -> None:
         """Add later trees to the margins of other rows, which must conform to the model's schema."""
@@ -73,7 +81,7 @@ class TreeBooster:
         width, trees = method.setting.tree_outputs, []
         for output in range(0, len(gradients), width):
             own, start, chances = gradients, output, None
-            if params.sampling_method == "gradient_based" and params.subsample < 1:
+            if self._samples_by_gradient:
                 chances = sampling_chances(
                     gradients[output : output + width], params.subsample, self._dataset.targets.peers
                 )

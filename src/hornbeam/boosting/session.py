@@ -46,7 +46,13 @@ class Session:
         self._team: Team | None = None
         self._originals: Forest | None = None  # under process_type="update"
         self._has_announced = False
+        self._notes: set[str] = set()
         self.timer: Any = None
+
+    def _notify(self, params: Params, note: str) -> None:
+        if note not in self._notes and choices.verbosity_of(params):
+            self._notes.add(note)
+            warnings.warn(note, UserWarning, stacklevel=2)
 
     def team(self, params: Params) -> Team:
         if self._team is None or self._team.size != thread_count(params.nthread):
@@ -77,8 +83,7 @@ class Session:
     def margins(self, snapshot: Snapshot, matrix: Matrix) -> F32:
         """Outputs by rows. The array is the cache itself."""
         cached = self._cached(snapshot, matrix)
-        if not cached.is_current(snapshot):
-            cached.bring_up_to(snapshot, self.team(snapshot.params))
+        cached.bring_up_to(snapshot, self._team or self.team(snapshot.params))
         return cached.values
 
     def knows(self, snapshot: Snapshot, matrix: Matrix) -> bool:
@@ -150,6 +155,8 @@ class Session:
 
     def _make_trainer(self, snapshot: Snapshot, matrix: Matrix) -> Trainer:
         margins, team = self._cached(snapshot, matrix), self.team(snapshot.params)
+        if snapshot.device is not None and (self._originals is not None or snapshot.model.linear is not None):
+            self._notify(snapshot.params, choices.stays_on_cpu("updating trees and `gblinear`"))
         if self._originals is not None:
             return Revising(snapshot, margins, team, self._originals)
         if not margins.dataset.total_rows:
@@ -159,6 +166,12 @@ class Session:
         others = dict.fromkeys(
             each for ref in self._watched if (each := ref()) is not None and each is not matrix
         )
-        trainer = Growing(snapshot, margins, team, [self._cached(snapshot, each) for each in others])
+        followers = [self._cached(snapshot, each) for each in others]
+        if snapshot.device is None:
+            trainer = Growing(snapshot, margins, team, followers)
+        else:
+            from hornbeam.boosting.cuda import grow_on_device
+
+            trainer = grow_on_device(snapshot, margins, team, followers, self._notify)
         self.timer = trainer.engine.timer
         return trainer

@@ -89,13 +89,26 @@ class Growing(Trainer):
     ) -> None:
         super().__init__(snapshot, margins, team)
         self._engine_params = choices.for_growing(self.params, snapshot.model, margins.dataset)
-        self.engine = TreeBooster(self._engine_params, self.objective, margins.dataset, margins.values, team)
+        self._tracked = [margins, *followers]
+        self.engine = self._make_engine()
         for follower in followers:
             self.engine.follow(follower.dataset, follower.values, team)
-        self._tracked = [margins, *followers]
         self._has_dropout = bool(self.params.rate_drop or self.params.one_drop)
         self._revisers = self.params.updater[1:] if "refresh" in self.params.updater else ()
         self._side_engine: tuple[int, TreeBooster] | None = None
+
+    def _make_engine(self) -> TreeBooster:
+        margins = self.margins
+        return TreeBooster(self._engine_params, self.objective, margins.dataset, margins.values, self.team)
+
+    def _catch_up(self, snapshot: Snapshot) -> None:
+        for margins in self._tracked:
+            margins.bring_up_to(snapshot, self.team)
+
+    def _grow_round(self, round_index: int, pairs: F32 | None) -> Round:
+        for margins in self._tracked:
+            margins.take_back()
+        return self.engine.boost(round_index, self.team, pairs)
 
     def set_learning_rate(self, params: Params) -> None:
         self._engine_params = replaced(self._engine_params, learning_rate=params.learning_rate)
@@ -110,7 +123,7 @@ class Growing(Trainer):
             self.margins.score_afresh(snapshot, drop.kept(), self.team)
 
     def boost(self, snapshot: Snapshot, gradients: Gradients | None) -> Snapshot:
-        forest, team = snapshot.model.forest, self.team
+        forest = snapshot.model.forest
         drop = draw_drop(self.params, forest) if self._has_dropout else None
         if self._revisers or (gradients is not None and gradients.for_splits is not None):
             gradients = gradients or Gradients(self._pairs(snapshot, None))
@@ -119,13 +132,12 @@ class Growing(Trainer):
 
         tracked, pairs = self._tracked, None if gradients is None else gradients.pairs
         if drop is None:
-            for margins in tracked:
-                margins.bring_up_to(snapshot, team)
+            self._catch_up(snapshot)
         elif gradients is None:
             self.score(snapshot)
         for margins in tracked:
             margins.lineage = None  # until the round is whole
-        after = self._with_round(snapshot, self.engine.boost(forest.n_rounds, team, pairs), drop)
+        after = self._with_round(snapshot, self._grow_round(forest.n_rounds, pairs), drop)
         if drop is None:
             for margins in tracked:
                 margins.lineage, margins.n_rounds = after.lineage, forest.n_rounds + 1

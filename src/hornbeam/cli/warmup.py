@@ -42,6 +42,8 @@ def module_level_tasks() -> Iterator[Task]:
         if package.ispkg and package.name not in _FRONTS:
             path = importlib.import_module(f"hornbeam.{package.name}").__path__
             for module in pkgutil.walk_packages(path, f"hornbeam.{package.name}."):
+                if "cuda" in module.name.split("."):  # compiled at first use, on a machine that has a GPU
+                    continue
                 members = vars(importlib.import_module(module.name)).values()
                 yield from (member for member in members if isinstance(member, Task))
 

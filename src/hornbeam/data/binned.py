@@ -26,6 +26,7 @@ COLUMN = np.dtype(
         ("absent_code", np.int32),  # of the rows that a sparse column leaves out
     ]
 )
+CODE_ALIGNMENT = 16  # of each column's offset
 DATA_PADDING = 64  # bytes after the last column, so that any code can start a vector
 
 
@@ -110,7 +111,16 @@ class BinnedTable:
     absent: F32 | None  # as in `SparseTable`, if the table was one
     space: Space = MEMORY
     peers: Peers = ALONE  # their columns are laid out alike, but for offsets and counts
-    derived: dict[str, Any] = field(default_factory=dict)  # other arrangements of the codes, kept by stores
+    derived: dict[Any, Any] = field(default_factory=dict)  # other arrangements of the codes, kept by stores
+
+    @property
+    def device(self) -> Any:
+        """The GPU that made the codes, if one did."""
+        return None
+
+    @property
+    def columns(self) -> Any:
+        return self.codes.columns
 
     @property
     def n_rows(self) -> int:
@@ -118,7 +128,7 @@ class BinnedTable:
 
     @property
     def n_columns(self) -> int:
-        return len(self.codes.columns)
+        return len(self.columns)
 
     @property
     def max_bin(self) -> int:

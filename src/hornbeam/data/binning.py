@@ -1,12 +1,14 @@
 """Binning a table: wave by wave, find the cuts and encode the values while they are still in the cache."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hornbeam.data.balance import Division, balance
-from hornbeam.data.binned import COLUMN, DATA_PADDING, BinnedTable, Codes
+from hornbeam.data.binned import CODE_ALIGNMENT, COLUMN, DATA_PADDING, BinnedTable, Codes
 from hornbeam.data.cuts import Cuts, closing_cuts, ragged_positions, starts_of
 from hornbeam.data.encode import SCRATCH_LENGTH, Encoding, encode
 from hornbeam.data.integers import whole_scale, whole_weights
@@ -25,7 +27,22 @@ _MOST_IDLE_CODES = 1 << 16
 
 def _padded(sizes: Any) -> Any:
     """Byte counts rounded up so that the next column's codes are aligned."""
-    return -(-sizes // 4) * 4
+    return -(-sizes // CODE_ALIGNMENT) * CODE_ALIGNMENT
+
+
+def describe_columns(columns: NDArray[Any], n_bins: I64, has_missing: NDArray[np.int32], n_rows: int) -> None:
+    """As columns with a code for every row."""
+    n_codes = n_bins + has_missing
+    columns["n_codes"], columns["has_missing"] = n_codes, has_missing
+    columns["width"] = np.where(n_codes <= 1 << 8, 1, np.where(n_codes <= 1 << 16, 2, 4))
+    columns["count"], columns["row_start"] = n_rows, -1
+
+
+def place_columns(columns: NDArray[Any], start: int) -> int:
+    """Lay their codes end to end from `start`, and return where they end."""
+    offsets = start + starts_of(_padded(columns["count"] * columns["width"]))
+    columns["offset"] = offsets[:-1]
+    return offsets[-1]
 
 
 class _CodeWriter:
@@ -42,10 +59,7 @@ class _CodeWriter:
 
     def _lay_out(self, wave: Wave, lengths: I64, n_bins: I64, has_missing: NDArray[np.int32]) -> NDArray[Any]:
         columns = self._columns[wave.first : wave.first + len(n_bins)]
-        n_codes = n_bins + has_missing
-        columns["n_codes"], columns["has_missing"] = n_codes, has_missing
-        columns["width"] = np.where(n_codes <= 1 << 8, 1, np.where(n_codes <= 1 << 16, 2, 4))
-        columns["count"], columns["row_start"] = wave.n_rows, -1
+        describe_columns(columns, n_bins, has_missing, wave.n_rows)
         if wave.is_sparse:
             n_rows, own_lengths = self._peers.count_rows(wave.n_rows), np.diff(wave.starts)
             is_full = (lengths > _FULL_COLUMN_SHARE * n_rows) & np.isnan(wave.absent)
@@ -56,14 +70,13 @@ class _CodeWriter:
             else:
                 columns["row_start"][is_sparse] = starts_of(own_lengths[is_sparse])[:-1]
                 self._rows = wave.rows[np.repeat(is_sparse, own_lengths)]
-        offsets = self._used + starts_of(_padded(columns["count"] * columns["width"]))
-        columns["offset"] = offsets[:-1]
-        if offsets[-1] + DATA_PADDING > len(self._data):
+        end = place_columns(columns, self._used)
+        if end + DATA_PADDING > len(self._data):
             still_to_come = (len(self._columns) - wave.first - len(columns)) * _padded(wave.n_rows)
-            larger = self._space.zeros(offsets[-1] + 2 * still_to_come + DATA_PADDING, np.uint8)
+            larger = self._space.zeros(end + 2 * still_to_come + DATA_PADDING, np.uint8)
             larger[: self._used] = self._data[: self._used]
             self._data = larger
-        self._used = offsets[-1]
+        self._used = end
         return columns
 
     def write(
@@ -92,7 +105,7 @@ class _CodeWriter:
         return BinnedTable(cuts, codes, absent, self._space, self._peers)
 
 
-def _codes_with_bins(wave: Wave, column: int, n_codes: int, peers: Peers) -> I64:
+def _codes_with_bins(wave: Wave, peers: Peers, column: int, n_codes: int) -> I64:
     """All `n_codes` of a column, unless they are so many, and so few occur, that bins would be wasted."""
     if n_codes > _MOST_IDLE_CODES:
         values = wave.values.reshape(-1)[wave.starts[column] : wave.starts[column + 1]]
@@ -105,14 +118,14 @@ def _codes_with_bins(wave: Wave, column: int, n_codes: int, peers: Peers) -> I64
     return np.arange(n_codes)
 
 
-def _complete_cuts(
-    wave: Wave, findings: Findings, categorical: NDArray[np.bool_], max_bin: int, peers: Peers
+def complete_cuts(
+    findings: Findings,
+    categorical: NDArray[np.bool_],
+    max_bin: int,
+    codes_with_bins: Callable[[int, int], I64],
 ) -> Cuts:
     found, columns = findings.columns, np.flatnonzero(categorical)
-    codes = [
-        _codes_with_bins(wave, each, int(max(found["maximum"][each], 0)) + 1, peers)
-        for each in columns.tolist()
-    ]
+    codes = [codes_with_bins(each, int(max(found["maximum"][each], 0)) + 1) for each in columns.tolist()]
     n_bins = found["n_cuts"].astype(np.int64) + 1
     n_bins[columns] = [len(each) for each in codes]
     starts = starts_of(n_bins)
@@ -143,12 +156,20 @@ def bin_table(
         lengths, division = peers.sum(np.diff(wave.starts)), balance(np.diff(wave.starts), team.size)
         is_categorical = categorical[wave.first : wave.first + len(wave.starts) - 1]
         findings = finder.find(wave, lengths, division, ~is_categorical)
-        parts.append(_complete_cuts(wave, findings, is_categorical, max_bin, peers))
+        parts.append(complete_cuts(findings, is_categorical, max_bin, partial(_codes_with_bins, wave, peers)))
         writer.write(wave, lengths, division, parts[-1], parts[-1].bin_counts, findings)
     starts = starts_of(np.concatenate([each.bin_counts for each in parts]))
     values = np.concatenate([each.values for each in parts])
     minima = np.concatenate([each.minima for each in parts])
     return writer.finish(Cuts(starts, values, minima, categorical, max_bin))
+
+
+def bins_like(cuts: Cuts, findings: Findings) -> I64:
+    """How many bins other rows need: one more than the cuts make, in a column that goes beyond them."""
+    found, closing = findings.columns, cuts.values[cuts.starts[1:] - 1]
+    goes_beyond = (found["maximum"] >= closing) & np.isfinite(closing)
+    goes_beyond |= cuts.categorical & ((found["minimum"] < 0) | (closing > cuts.bin_counts))
+    return cuts.bin_counts + goes_beyond
 
 
 def bin_like(
@@ -168,8 +189,5 @@ def bin_like(
         )
         lengths, division = peers.sum(np.diff(wave.starts)), balance(np.diff(wave.starts), team.size)
         findings = finder.find(wave, lengths, division, np.zeros(last - first, np.bool_))
-        found, closing = findings.columns, cuts.values[own.starts[1:] - 1]
-        goes_beyond = (found["maximum"] >= closing) & np.isfinite(closing)
-        goes_beyond |= own.categorical & ((found["minimum"] < 0) | (closing > own.bin_counts))
-        writer.write(wave, lengths, division, own, own.bin_counts + goes_beyond, findings)
+        writer.write(wave, lengths, division, own, bins_like(own, findings), findings)
     return writer.finish(cuts)

@@ -13,7 +13,7 @@ from hornbeam.data import cells
 from hornbeam.data.categories import MAX_CATEGORIES
 from hornbeam.data.schema import Schema
 from hornbeam.data.space import MEMORY, Space
-from hornbeam.data.table import SparseTable, Table
+from hornbeam.data.table import OnDevice, SparseTable, Table
 from hornbeam.data.targets import Targets
 from hornbeam.data.translation import Translation
 from hornbeam.errors import XGBoostError
@@ -23,6 +23,7 @@ from hornbeam.runtime.team import Team
 if TYPE_CHECKING:
     from hornbeam.data.binned import BinnedTable
     from hornbeam.data.cuts import Cuts
+    from hornbeam.runtime.cuda.device import Device
 
 _CELLS_PER_BLOCK = 2**22
 
@@ -76,7 +77,7 @@ class Dataset:
     def note_cuts(self, cuts: "Cuts | None") -> None:
         self._bins.cuts = cuts
 
-    def binned(self, max_bin: int, team: Team) -> "BinnedTable":
+    def binned(self, max_bin: int, team: Team, device: "Device | None" = None) -> "BinnedTable":
         """The rows binned by their own quantiles, or by those that a quantile matrix was built with."""
         from hornbeam.data.binning import bin_table
 
@@ -93,11 +94,16 @@ class Dataset:
         self.targets.check_sizes()
         self.check_codes()
         weights, peers = self.targets.row_weights(), self.targets.peers
-        bins = bin_table(self.table, self.schema.categorical, weights, max_bin, team, self.space, peers)
+        bins, categorical = None, self.schema.categorical
+        if device or isinstance(self.table, OnDevice):
+            from hornbeam.data.cuda.binning import bin_on_device
+
+            bins = bin_on_device(self.table, device, categorical, weights, max_bin)
+        bins = bins or bin_table(self.table, categorical, weights, max_bin, team, self.space, peers)
         self._bins.table, self._bins.seconds = bins, time.perf_counter() - started
         return bins
 
-    def binned_like(self, cuts: "Cuts", team: Team) -> "BinnedTable":
+    def binned_like(self, cuts: "Cuts", team: Team, device: "Device | None" = None) -> "BinnedTable":
         from hornbeam.data.binning import bin_like
 
         bins = self._bins.table
@@ -108,6 +114,11 @@ class Dataset:
                 "Training dataset should be used as a reference for a `QuantileDMatrix` that is evaluated: "
                 "build it with ref=dtrain."
             )
+        if device or isinstance(self.table, OnDevice):
+            from hornbeam.data.cuda.binning import bin_like_on_device
+
+            if bins := bin_like_on_device(self.table, device, cuts):
+                return bins
         return bin_like(self.table, cuts, team, self.space, self.targets.peers)
 
     def quantised(self, max_bin: int, reference: "Dataset | None", team: Team) -> "Dataset":
@@ -258,6 +269,10 @@ class Dataset:
                 stacklevel=2,
             )
         given_as_codes = set(np.flatnonzero(self.schema.categorical).tolist()) - self.with_valid_codes
+        if isinstance(self.table, OnDevice) and not self.table.may_hold_other_than_codes(
+            list(given_as_codes)
+        ):
+            return
         for _, table in self.blocks() if given_as_codes else ():
             for feature, (index, _) in cells.locate(table, sorted(given_as_codes)).items():
                 codes = np.ascontiguousarray(table.values[index])

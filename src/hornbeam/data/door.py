@@ -14,11 +14,11 @@ from hornbeam.data.dataset import Dataset
 from hornbeam.data.frames import read_frame
 from hornbeam.data.offsets import choose_offset, deciding_values, huddled_columns, subtract
 from hornbeam.data.peers import ALONE, Peers
-from hornbeam.data.reading import Reading, Request
+from hornbeam.data.reading import Reading, Request, is_on_gpu
 from hornbeam.data.schema import Schema
 from hornbeam.data.sparse import is_scipy_sparse, read_sparse
 from hornbeam.data.survey import survey
-from hornbeam.data.table import DenseTable, SparseTable, Table
+from hornbeam.data.table import DenseTable, SparseTable, Table, with_own_values
 from hornbeam.data.targets import Targets
 from hornbeam.data.translation import Translation, warn_of_values_for_codes
 from hornbeam.errors import XGBoostError
@@ -75,6 +75,10 @@ def as_marker(missing: float | None) -> float:
 def read(data: Any, request: Request) -> Reading:
     """`data` on its own terms: its own category codes, and no offsets."""
     if not isinstance(data, np.ndarray | list | tuple):
+        if is_on_gpu(data):
+            from hornbeam.data.cuda.arrays import read_device_array
+
+            return read_device_array(data, request)
         if is_scipy_sparse(data):
             return read_sparse(data, request)
         if (reading := read_frame(data, request)) is not None:
@@ -99,7 +103,7 @@ def to_dataset(reading: Reading, nthread: int | None, peers: Peers = ALONE) -> D
             offset := choose_offset(deciding_values(exact[column], rows, rounded, peers))
         ):
             if not (reading.is_copy or offsets):
-                table = replace(table, values=table.values.copy(order="K"))
+                table = with_own_values(table)
             table.values[index] = subtract(values, offset, like=rounded)
             offsets[column] = offset
         elif _merges_at_infinity(values, rounded):

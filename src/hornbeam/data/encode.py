@@ -71,6 +71,11 @@ def _find_scattered_codes(limits: F32, other_bin: int, values: F32, bins: I32) -
         bins[i] = where(limits[position] == limit, position, other_bin)
 
 
+@inline
+def category_bin(value: Any, last_bin: int) -> int:
+    return where((value >= 0) & (value < last_bin), np.int32(value), last_bin)
+
+
 @kernel
 def _find_codes(job: Encoding, index: int, cuts: F32, values: F32, scratch: I32) -> I32:
     """The codes of at most `_BLOCK` values."""
@@ -82,7 +87,7 @@ def _find_codes(job: Encoding, index: int, cuts: F32, values: F32, scratch: I32)
             _find_scattered_codes(limits, last_bin, values, codes)
         else:
             for i in range(len(values)):
-                codes[i] = where((values[i] >= 0) & (values[i] < last_bin), np.int32(values[i]), last_bin)
+                codes[i] = category_bin(values[i], last_bin)
     else:
         floats = view(scratch, np.float32)
         if len(values) % _STRIP:  # whole strips are read

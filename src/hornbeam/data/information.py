@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from hornbeam.data.cuts import starts_of
 from hornbeam.data.dataset import Dataset
 from hornbeam.data.peers import Peers
-from hornbeam.data.reading import MAX_ROWS, is_finer_than_float32
+from hornbeam.data.reading import MAX_ROWS, is_finer_than_float32, on_host
 from hornbeam.data.sparse import is_scipy_sparse
 from hornbeam.data.targets import Targets
 from hornbeam.errors import XGBoostError
@@ -80,7 +80,7 @@ def as_array(value: Any, name: str) -> NDArray[Any]:
     elif hasattr(value, "collect"):  # a lazy frame
         value = value.collect()
     try:
-        array = np.asarray(value)
+        array = np.asarray(on_host(value))
         if array.dtype.kind in "OUST" and name != "qid":
             return array.astype(np.float64)
     except (TypeError, ValueError) as error:

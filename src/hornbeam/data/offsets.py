@@ -44,6 +44,11 @@ def _step(count: int, wanted: int) -> int:
     return -(-count // wanted) | 1  # odd, to keep out of step with alternating rows
 
 
+def sample_step(n_rows: int) -> int:
+    """Between the rows that `huddled_columns` looks at."""
+    return _step(n_rows, _SAMPLED_ROWS)
+
+
 def _join_samples(first: tuple[F32, I64], second: tuple[F32, I64]) -> tuple[F32, I64]:
     columns = np.union1d(first[1], second[1])
     joined = np.zeros((len(first[0]) + len(second[0]), len(columns)), np.float32)
@@ -54,7 +59,7 @@ def _join_samples(first: tuple[F32, I64], second: tuple[F32, I64]) -> tuple[F32,
 
 def huddled_columns(table: Table, peers: Peers) -> I64:
     """The columns that may have lost their differences to rounding, judged by a few rows."""
-    step = _step(peers.count_rows(table.n_rows), _SAMPLED_ROWS)
+    step = sample_step(peers.count_rows(table.n_rows))
     sample, columns = cells.sample_rows(table, peers.every(step))
     if peers:  # sorted, the values are a sketch of each column and no longer rows
         sample, columns = peers.reduce((np.sort(sample, axis=0), columns), _join_samples)

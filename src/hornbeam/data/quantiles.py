@@ -31,7 +31,7 @@ from hornbeam.data.summary import (
 )
 from hornbeam.data.waves import Wave
 from hornbeam.errors import XGBoostError
-from hornbeam.runtime.compiler import kernel, task
+from hornbeam.runtime.compiler import inline, kernel, task
 from hornbeam.runtime.intrinsics import count_ones
 from hornbeam.runtime.lookups import store_chosen
 from hornbeam.runtime.spans import F32, I64, U32, lazy_zeros, part
@@ -145,27 +145,29 @@ def _count(job: _Search, slot: int, column: int, start: int, stop: int, worker: 
         count_block(summaries, slot, scratch[:1], job.absent_weights[column:], buckets, out)
 
 
-@task
-def _advance(job: _Search, column: int, slot: int) -> None:
+@inline
+def conclude_pass(
+    summaries: Summaries, slot: int, finding: Any, lacks_cells: bool, max_bin: int, cuts: F32
+) -> None:
     """Take in a finished pass: record the column's findings, or prepare its summary for another pass."""
-    wave, summaries, finding = job.wave, job.summaries, job.findings[column]
-    tallies = part(summaries.tallies, slot, summaries.capacity)
-    leaves = collect_leaves(summaries, slot)
-    absent_is_missing = job.lengths[column] < job.total_rows and wave.absent[column] != 0
-    finding.has_missing = tallies[IGNORED].low == 0 or absent_is_missing
+    tallies, leaves = part(summaries.tallies, slot, summaries.capacity), collect_leaves(summaries, slot)
+    finding.has_missing = tallies[IGNORED].low == 0 or lacks_cells
     highest = tallies[IGNORED].high
     if len(leaves):
         finding.minimum = value_of(tallies[leaves[0]].low)
         highest = maximum(highest, tallies[leaves[len(leaves) - 1]].high)
     if highest:
         finding.maximum = value_of(highest)
-    if finding.wants_cuts:
-        # One bin less leaves a code for missing values within a byte.
-        n_bins = 255 if job.max_bin == 256 and finding.has_missing else job.max_bin
-        cuts = job.cuts[job.cut_starts[column] : job.cut_starts[column + 1]]
-        finding.n_cuts = refine_or_cut(summaries, slot, job.max_bin, n_bins, cuts)
-    else:
-        finding.n_cuts = 0
+    # One bin less leaves a code for missing values within a byte.
+    n_bins = 255 if max_bin == 256 and finding.has_missing else max_bin
+    finding.n_cuts = refine_or_cut(summaries, slot, max_bin, n_bins, cuts) if finding.wants_cuts else 0
+
+
+@task
+def _advance(job: _Search, column: int, slot: int) -> None:
+    absent_is_missing = job.lengths[column] < job.total_rows and job.wave.absent[column] != 0
+    cuts = job.cuts[job.cut_starts[column] : job.cut_starts[column + 1]]
+    conclude_pass(job.summaries, slot, job.findings[column], absent_is_missing, job.max_bin, cuts)
 
 
 @task
@@ -222,16 +224,20 @@ def _columns_of(wave: Wave, start: int, stop: int) -> Wave:
     )
 
 
+def usable_bins(max_bin: int, n_rows: int) -> int:
+    """Room for more bins than rows would change no cut, and summaries grow with it."""
+    if min(max_bin, n_rows) > MAX_BINS:
+        raise XGBoostError(f"With more than {MAX_BINS:,} rows, `max_bin` may be at most that number.")
+    return min(max_bin, max(n_rows + 1, 256))
+
+
 class QuantileFinder:
     """Holds the scratch that a table's waves share. `weights` come from `whole_weights`."""
 
     def __init__(self, n_rows: int, weights: I64 | None, max_bin: int, team: Team, peers: Peers) -> None:
         n_rows = peers.count_rows(n_rows)
-        if min(max_bin, n_rows) > MAX_BINS:
-            raise XGBoostError(f"With more than {MAX_BINS:,} rows, `max_bin` may be at most that number.")
         self._weights = EMPTY if weights is None else weights
-        # Room for more bins than rows would change no cut, and summaries grow with it.
-        self._max_bin, self._team, self._peers = min(max_bin, max(n_rows + 1, 256)), team, peers
+        self._max_bin, self._team, self._peers = usable_bins(max_bin, n_rows), team, peers
         self._most_divided = max(_SHARED_BINS // max(self._max_bin, 256), 1) if peers else 2 * team.size
         self._summaries = make_summaries(team.size + self._most_divided, self._max_bin)
         self._block_keys = lazy_zeros(team.size * 2 * _BLOCK, np.uint32)

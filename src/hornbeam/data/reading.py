@@ -37,6 +37,23 @@ class Reading:
     exact: Callable[[Sequence[int]], dict[int, NDArray[Any]]]
 
 
+def is_on_gpu(data: Any) -> bool:
+    # The class is asked first, since a frame's own search for an attribute is slow.
+    may_be = hasattr(type(data), "__cuda_array_interface__") or "__cuda_array_interface__" in getattr(
+        data, "__dict__", ()
+    )
+    return may_be and getattr(data, "is_cuda", True)
+
+
+def on_host(values: Any) -> Any:
+    """Labels and the like, copied from the GPU if that is where they are."""
+    if not is_on_gpu(values):
+        return values
+    from hornbeam.data.cuda.arrays import to_host
+
+    return to_host(values)
+
+
 def check_shape(n_rows: int, n_columns: int) -> None:
     if n_rows > MAX_ROWS or n_columns > MAX_FEATURES:
         raise XGBoostError(

@@ -4,6 +4,7 @@ Each pass counts the column into the leaves. A leaf is then divided only if it h
 depend on. Counts are integers and merge by addition, so the cuts do not depend on how rows were divided.
 """
 
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import numpy as np
@@ -43,16 +44,20 @@ class Summaries(Struct):
     spare_leaves: I32
 
 
-def make_summaries(count: int, max_bin: int) -> Summaries:
-    # A pass adds at most 28 buckets a bin, and a key is used up after 11 levels.
-    capacity = (2 << _ROOT_BITS) + 28 * 16 * max_bin
+def summary_capacity(max_bin: int) -> int:
+    """A pass adds at most 28 buckets a bin, and a key is used up after 11 levels."""
+    return (2 << _ROOT_BITS) + 28 * 16 * max_bin
+
+
+def make_summaries(count: int, max_bin: int, allocate: Callable[[int, Any], Any] = lazy_zeros) -> Summaries:
+    capacity = summary_capacity(max_bin)
     return Summaries(
         capacity=capacity,
-        states=lazy_zeros(count, STATE),
-        tallies=lazy_zeros(count * capacity, TALLY),
-        links=lazy_zeros(count * capacity, LINK),
-        leaves=lazy_zeros(count * capacity, np.int32),
-        spare_leaves=lazy_zeros(count * capacity, np.int32),
+        states=allocate(count, STATE),
+        tallies=allocate(count * capacity, TALLY),
+        links=allocate(count * capacity, LINK),
+        leaves=allocate(count * capacity, np.int32),
+        spare_leaves=allocate(count * capacity, np.int32),
     )
 
 
@@ -102,9 +107,20 @@ def begin_summary(summaries: Summaries, slot: int, length: int, max_bin: int) ->
     state.most_bits = bit_length(length) + 2 if length < max_bin else 32
     state.n_buckets, state.n_leaves, state.depth = ROOT + 1, 1, 0
     summaries.leaves[slot * summaries.capacity] = ROOT
-    summaries.links[slot * summaries.capacity + IGNORED].shift = 32
+    ignored = summaries.links[slot * summaries.capacity + IGNORED]
+    ignored.child, ignored.shift, ignored.low = IGNORED, 32, 0
     _divide(summaries, slot, ROOT, 0, _LARGEST_KEY, minimum(state.most_bits - 2, _ROOT_BITS))
     state.root_shift = summaries.links[slot * summaries.capacity + ROOT].shift
+
+
+@inline
+def root_bucket(key: int, weight: int, root_shift: int) -> int:
+    return where((key > 0) & (weight > 0), ROOT + 1 + (key >> root_shift), IGNORED)
+
+
+@inline
+def child_bucket(link: Any, key: int) -> int:
+    return link.child + ((key - link.low) >> link.shift)
 
 
 @kernel
@@ -113,11 +129,10 @@ def count_block(summaries: Summaries, slot: int, keys: U32, weights: I64, bucket
     state, links = summaries.states[slot], part(summaries.links, slot, summaries.capacity)
     root_shift = state.root_shift
     for i in range(len(keys)):
-        buckets[i] = where((keys[i] > 0) & (weights[i] > 0), ROOT + 1 + (keys[i] >> root_shift), IGNORED)
+        buckets[i] = root_bucket(keys[i], weights[i], root_shift)
     for _ in range(state.depth):
         for i in range(len(keys)):
-            link = links[buckets[i]]
-            buckets[i] = link.child + ((keys[i] - link.low) >> link.shift)
+            buckets[i] = child_bucket(links[buckets[i]], keys[i])
     for i in range(len(keys)):
         add_to_tally(out[buckets[i]], weights[i], keys[i], keys[i])
 

@@ -8,14 +8,14 @@ from hornbeam.data import cells
 from hornbeam.data.offsets import LARGE
 from hornbeam.data.peers import ALONE, Peers
 from hornbeam.data.schema import ABSENT, GAPS, ZEROS
-from hornbeam.data.table import SparseTable, Table
+from hornbeam.data.table import OnDevice, SparseTable, Table
 from hornbeam.runtime.compiler import inline, task
 from hornbeam.runtime.spans import F32, I32, I64, U8
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.team import Team, thread_count
 from hornbeam.runtime.vectors import minimum
 
-_TOO_LARGE = 8
+TOO_LARGE = 8
 _CELLS_PER_PART = 2**18
 _LEAST_RUN = 1024  # narrow rows are scanned several at a time, so that the loop fills its vectors
 
@@ -30,8 +30,8 @@ class _Scan(Struct):
 
 
 @inline
-def _flags_of(value: Any) -> Any:
-    return (value == 0) * ZEROS | (value != value) * GAPS | (abs(value) >= np.float32(LARGE)) * _TOO_LARGE
+def flags_of(value: Any) -> Any:
+    return (value == 0) * ZEROS | (value != value) * GAPS | (abs(value) >= np.float32(LARGE)) * TOO_LARGE
 
 
 @task
@@ -43,7 +43,7 @@ def _scan(job: _Scan, part: int, worker: int) -> None:
     while start < stop:
         run = values[start : minimum(start + width, stop)]
         for position in range(len(run)):
-            flags[position] |= _flags_of(run[position])
+            flags[position] |= flags_of(run[position])
         start += width
 
 
@@ -62,7 +62,7 @@ def _scan_columns(job: _ColumnScan, index: int, worker: int) -> None:
         run = job.values[n_rows * part // parts : n_rows * (part + 1) // parts]
         found = 0
         for position in range(len(run)):
-            found |= _flags_of(run[position])
+            found |= flags_of(run[position])
         flags[part] = found
 
 
@@ -76,13 +76,15 @@ class _SparseScan(Struct):
 def _scan_sparse(job: _SparseScan, index: int, worker: int) -> None:
     values, columns, flags = job.values, job.columns, job.flags
     for cell in range(len(values)):
-        flags[columns[cell]] |= _flags_of(values[cell])
+        flags[columns[cell]] |= flags_of(values[cell])
 
 
 def survey(table: Table, nthread: int | None, peers: Peers = ALONE) -> tuple[U8, I64]:
     """Each feature's `Schema.seen`, and the features that hold a large value."""
     if isinstance(table, SparseTable):
         flags = _survey_sparse(table, peers)
+    elif isinstance(table, OnDevice):
+        flags = table.flags.astype(np.uint8)
     elif table.values.size == 0:
         flags = np.zeros(table.n_columns, np.uint8)
     else:
@@ -90,7 +92,7 @@ def survey(table: Table, nthread: int | None, peers: Peers = ALONE) -> tuple[U8,
             scan = _survey_rows if table.values.flags.c_contiguous else _survey_columns
             flags = scan(table.values, team)
     flags = peers.union(flags)
-    return flags & np.uint8(ZEROS | GAPS | ABSENT), np.flatnonzero(flags & _TOO_LARGE)
+    return flags & np.uint8(ZEROS | GAPS | ABSENT), np.flatnonzero(flags & TOO_LARGE)
 
 
 def _survey_rows(values: F32, team: Team) -> U8:

@@ -1,6 +1,7 @@
 """The two forms in which feature values reach kernels. Values are float32 and NaN is missing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from hornbeam.runtime.spans import F32, I32, I64
 
@@ -18,6 +19,19 @@ class DenseTable:
     @property
     def n_columns(self) -> int:
         return self.values.shape[1]
+
+
+class OnDevice(DenseTable):
+    """A table on a GPU, as far as code that works without one needs to know; see `data/cuda/table.py`."""
+
+    device: Any
+
+    @property
+    def flags(self) -> I32:
+        raise NotImplementedError
+
+    def may_hold_other_than_codes(self, columns: list[int]) -> bool:
+        raise NotImplementedError
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,3 +53,9 @@ class SparseTable:
 
 
 Table = DenseTable | SparseTable
+
+
+def with_own_values(table: Table) -> Table:
+    """A table whose values may be overwritten."""
+    values = table.values.copy(order="K")
+    return DenseTable(values) if isinstance(table, DenseTable) else replace(table, values=values)

@@ -13,7 +13,7 @@ from hornbeam.data import cells
 from hornbeam.data.categories import Categories
 from hornbeam.data.offsets import subtract
 from hornbeam.data.schema import CATEGORY, GAPS, KIND_NAMES, NUMBER, TIME, ZEROS, Schema, list_briefly
-from hornbeam.data.table import DenseTable, SparseTable, Table
+from hornbeam.data.table import DenseTable, SparseTable, Table, with_own_values
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.spans import F32, I64
 
@@ -82,7 +82,7 @@ class Translation:
         if not self._changes_values:
             return table
         if not may_overwrite:
-            table = replace(table, values=table.values.copy(order="K"))
+            table = with_own_values(table)
         values, offsets = table.values, self._target.offsets
         located = cells.locate(table, [*self._must_be_empty, *self._recodings, *self._own_offsets, *offsets])
         for feature in self._must_be_empty:

@@ -11,6 +11,7 @@ from sklearn.exceptions import NotFittedError
 from hornbeam.booster import Booster
 from hornbeam.boosting.session import metrics_of
 from hornbeam.callback import EvalsLog
+from hornbeam.data.reading import on_host
 from hornbeam.errors import XGBoostError
 from hornbeam.estimators import saving
 from hornbeam.estimators.adapters import split_metrics
@@ -88,7 +89,7 @@ class FittedEstimator(ParameterizedEstimator):
     def _predict(
         self, X: Any, output_margin: bool, validate_features: bool, base_margin: Any, iteration_range: Rounds
     ) -> np.ndarray:
-        return self.get_booster().inplace_predict(
+        predictions = self.get_booster().inplace_predict(
             X,
             iteration_range=self._rounds(iteration_range),
             predict_type="margin" if output_margin else "value",
@@ -96,6 +97,7 @@ class FittedEstimator(ParameterizedEstimator):
             validate_features=validate_features,
             base_margin=base_margin,
         )
+        return predictions if type(predictions) is np.ndarray else on_host(predictions)
 
     @keywords_by_position
     def predict(

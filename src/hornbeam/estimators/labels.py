@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from hornbeam.data.reading import on_host
 from hornbeam.errors import XGBoostError
 from hornbeam.model.model import Model
 
@@ -21,7 +22,7 @@ def read_labels(y: Any) -> np.ndarray:
         raise XGBoostError("Label contains NaN or a missing value: `y` has masked entries.")
     if hasattr(y, "collect"):  # a lazy frame
         y = y.collect()
-    labels = np.asarray(y.toarray() if hasattr(y, "toarray") else y)
+    labels = np.asarray(y.toarray() if hasattr(y, "toarray") else on_host(y))
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     if labels.ndim not in (1, 2) or not labels.size:

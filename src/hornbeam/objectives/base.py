@@ -109,11 +109,14 @@ class Objective(ABC):
 
     def bind(self, targets: Targets, margins: F32, gradients: F32) -> GradientStep:
         """Prepare to compute `gradients` (outputs by rows by 2) from `margins` (outputs by rows)."""
+        self.check_shapes(targets, margins, gradients)
+        return self.prepare(targets, margins, gradients)
+
+    def check_shapes(self, targets: Targets, margins: F32, gradients: Any) -> None:
         self.check(targets)
         shape = (self.n_outputs(targets), targets.n_rows)
         require_shape(margins, shape, "margins (one for each column of labels)", self.name)
         require_shape(gradients, (*shape, 2), "gradients", self.name)
-        return self.prepare(targets, margins, gradients)
 
     @abstractmethod
     def prepare(self, targets: Targets, margins: F32, gradients: F32) -> GradientStep:

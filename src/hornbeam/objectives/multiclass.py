@@ -10,11 +10,11 @@ from hornbeam.objectives.labels import class_labels, row_weights, single_label
 from hornbeam.objectives.links import EPSILON, CompiledLink, LinkJob
 from hornbeam.objectives.pointwise import RowsJob, gradient_step, rows_job, shortened, store_gradients
 from hornbeam.objectives.sums import mean, summable
-from hornbeam.runtime.compiler import kernel, task
+from hornbeam.runtime.compiler import inline, kernel, task
 from hornbeam.runtime.maths import exp
 from hornbeam.runtime.spans import F32
 from hornbeam.runtime.team import Team
-from hornbeam.runtime.vectors import convert, maximum, minimum, splat, where
+from hornbeam.runtime.vectors import Vector, convert, maximum, minimum, splat, where
 
 _TILE_ROWS = 256  # with all their classes, these stay in the first-level cache between passes
 
@@ -51,6 +51,12 @@ def _apply_softmax(job: LinkJob, block: int, worker: int) -> None:
                 store_rows(shares, row, load_rows(shares, row) / load_rows(sums, row))
 
 
+@inline
+def class_gradient(probability: Vector, is_label: Vector) -> tuple[Vector, Vector]:
+    hessian = maximum(2.0 * probability * (1.0 - probability), SMALLEST_HESSIAN)
+    return shortened(where(is_label, probability - 1.0, probability)), shortened(hessian)
+
+
 @task
 def _softmax_gradients(job: RowsJob, block: int, worker: int) -> None:
     n_rows, scratch = job.n_rows, block_scratch(np.float32)
@@ -68,9 +74,8 @@ def _softmax_gradients(job: RowsJob, block: int, worker: int) -> None:
             gradients = job.gradients[first : first + 2 * count]
             for row in range(0, count, LANES):
                 probability = load_rows(gradients[count:], row) / load_rows(sums, row)
-                gradient = where(load_rows(labels, row) == each, probability - 1.0, probability)
-                hessian = maximum(2.0 * probability * (1.0 - probability), SMALLEST_HESSIAN)
-                store_gradients(gradients, row, weights, shortened(gradient), shortened(hessian))
+                gradient, hessian = class_gradient(probability, load_rows(labels, row) == each)
+                store_gradients(gradients, row, weights, gradient, hessian)
 
 
 class _SoftmaxLink(CompiledLink):
@@ -102,9 +107,11 @@ class Softprob(Objective):
         margins = np.log(counts / (counts.sum() or 1) + EPSILON).astype(np.float32)
         return margins - np.float32(mean(margins))
 
+    def make_job(self, targets: Targets, margins: F32) -> RowsJob:
+        return rows_job(margins, single_label(targets, self.name), row_weights(targets), (), self.name)
+
     def prepare(self, targets: Targets, margins: F32, gradients: F32) -> GradientStep:
-        job = rows_job(margins, single_label(targets, self.name), row_weights(targets), (), self.name)
-        return gradient_step(_softmax_gradients, job, gradients)
+        return gradient_step(_softmax_gradients, self.make_job(targets, margins), gradients)
 
 
 class Softmax(Softprob):

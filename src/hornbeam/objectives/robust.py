@@ -40,8 +40,12 @@ def _soften(residual: Vector, scale: float) -> tuple[Vector, Vector]:
 
 
 @inline
-def _root_distance(margin: Vector, label: Vector, constants: F32) -> Vector:
+def root_distance(margin: Vector, label: Vector, constants: F32) -> Vector:
     return sqrt(abs(margin - label))
+
+
+def residual_scales(mean_roots: Sequence[float]) -> list[float]:
+    return [max(root * root, 1e-30) if root > 0 else 0 for root in mean_roots]
 
 
 class ResidualScaled(PointwiseObjective):
@@ -50,13 +54,13 @@ class ResidualScaled(PointwiseObjective):
     def prepare(self, targets: Targets, margins: F32, gradients: F32) -> GradientStep:
         job = self.make_job(targets, margins)
         mean_roots, step = (
-            bind_means(_root_distance, job, targets.peers),
+            bind_means(root_distance, job, targets.peers),
             gradient_step(gradient_task(self.formula, read_label), job, gradients),
         )
         scales = job.constants[:, 0]
 
         def compute(team: Team, round_index: int) -> None:
-            scales[:] = [max(root * root, 1e-30) if root > 0 else 0 for root in mean_roots(team)]
+            scales[:] = residual_scales(mean_roots(team))
             step(team, round_index)
 
         return compute

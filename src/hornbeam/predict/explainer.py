@@ -21,7 +21,7 @@ _PATH_BLOCK_ROWS = 256
 
 
 @cache
-def _quadrature_rules(most_points: int) -> F32:
+def quadrature_rules(most_points: int) -> F32:
     rules = np.full((most_points + 1, 2, MAX_POINTS), 0.5, np.float32)
     for count in range(1, most_points + 1):
         points, weights = np.polynomial.legendre.leggauss(count)
@@ -63,7 +63,7 @@ class Explainer:
     """`shares` are those of `child_shares`."""
 
     def __init__(self, splits: Splits, shares: F32, n_outputs: int) -> None:
-        self._splits, self._shares, self._n_outputs = splits, shares, n_outputs
+        self.splits, self.shares, self._n_outputs = splits, shares, n_outputs
         roots, children, n_splits = splits.roots, splits.steps[:, LEFT:], len(splits.steps)
         levels, links = [], roots
         while len(level := links[links >= 0]):
@@ -76,51 +76,51 @@ class Explainer:
             means[level] = (means[children[level]] * shares[level, :, None]).sum(axis=1)
             heights[level] = 1 + heights[children[level]].max(axis=1)
         self._changes = (means[children] - means[:n_splits, None]).astype(np.float32)
-        self._bias = np.zeros(n_outputs)
-        np.add.at(self._bias, splits.outputs[:, None] + np.arange(splits.leaf_width), means[roots])
-        self._depth = len(levels)
-        self._n_points = np.minimum((np.minimum(heights[roots], len(splits.features)) + 1) // 2, MAX_POINTS)
+        self.bias = np.zeros(n_outputs)
+        np.add.at(self.bias, splits.outputs[:, None] + np.arange(splits.leaf_width), means[roots])
+        self.depth = len(levels)
+        self.n_points = np.minimum((np.minimum(heights[roots], len(splits.features)) + 1) // 2, MAX_POINTS)
 
     def contributions(self, table: Table, threads: Threads, background: Table | None = None) -> F32:
         out = self._zeros(table, 1)
         self._explain(table, background, out, threads)
-        out[..., -1] = self._bias
+        out[..., -1] = self.bias
         return out
 
     def interactions(self, table: Table, threads: Threads) -> F32:
         out = self._zeros(table, 2)
         self._explain(table, None, out, threads)
-        out[..., -1, -1] = self._bias
+        out[..., -1, -1] = self.bias
         return out
 
     def approximate_contributions(self, table: Table, threads: Threads) -> F32:
         out = self._zeros(table, 1)
         job = partial(
             _Paths,
-            splits=self._splits,
+            splits=self.splits,
             changes=self._changes,
             rows=rows_of(table),
             n_outputs=self._n_outputs,
             out=out,
         )
         n_blocks = -(-table.n_rows // _PATH_BLOCK_ROWS)
-        run_blocks(_credit_paths, job, n_blocks, KEYS * len(self._splits.features), threads)
-        out[..., -1] = self._bias
+        run_blocks(_credit_paths, job, n_blocks, KEYS * len(self.splits.features), threads)
+        out[..., -1] = self.bias
         return out
 
     def _zeros(self, table: Table, feature_axes: int) -> F32:
         return np.zeros((table.n_rows, self._n_outputs, *[table.n_columns + 1] * feature_axes), np.float32)
 
     def _explain(self, table: Table, background: Table | None, out: F32, threads: Threads) -> None:
-        if not self._depth or not table.n_rows:
+        if not self.depth or not table.n_rows:
             return
-        wants_pairs, most_points = out.ndim == 4, int(self._n_points.max())
+        wants_pairs, most_points = out.ndim == 4, int(self.n_points.max())
         words = partial(
-            scratch_words, len(self._splits.features), self._depth, most_points, wants_pairs=wants_pairs
+            scratch_words, len(self.splits.features), self.depth, most_points, wants_pairs=wants_pairs
         )
         width = min(
             _MOST_WIDTH,
-            max(_PATH_BYTES // (8 * self._depth * most_points), 4 * LANES),
+            max(_PATH_BYTES // (8 * self.depth * most_points), 4 * LANES),
             LANES * _SCRATCH_WORDS // words(LANES),
             table.n_rows * self._n_outputs // count_threads(threads) + LANES - 1,
             table.n_rows + LANES - 1,
@@ -128,11 +128,11 @@ class Explainer:
         width = max(width // LANES, 1) * LANES
         job = partial(
             Explanation,
-            splits=self._splits,
-            shares=self._shares,
-            rules=_quadrature_rules(most_points),
-            n_points=self._n_points,
-            depth=self._depth,
+            splits=self.splits,
+            shares=self.shares,
+            rules=quadrature_rules(most_points),
+            n_points=self.n_points,
+            depth=self.depth,
             rows=rows_of(table),
             background=dense_rows(np.empty((0, 0), np.float32))
             if background is None

@@ -1,6 +1,7 @@
 """Scoring and explaining linear models. A missing value contributes nothing."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -56,7 +57,7 @@ class LinearPredictor:
         self.n_features, self.n_outputs = coefficients.shape
         self._bias = np.ascontiguousarray(bias, np.float32).reshape(self.n_outputs)
 
-    def add_margins(self, table: Table, margins: F32, threads: Threads = None) -> None:
+    def add_margins(self, table: Table, margins: F32, threads: Threads = None, device: Any = None) -> None:
         check_margins(margins, check_width(table, self.n_features), self.n_outputs)
         work = margins if margins.flags.forc else margins.copy()
         job = partial(
@@ -73,7 +74,9 @@ class LinearPredictor:
     def leaves(self, table: Table, threads: Threads = None) -> F32:
         raise XGBoostError("pred_leaf needs trees: gblinear does not support prediction of leaf index.")
 
-    def contributions(self, table: Table, threads: Threads = None, background: Table | None = None) -> F32:
+    def contributions(
+        self, table: Table, threads: Threads = None, background: Table | None = None, device: Any = None
+    ) -> F32:
         """Each coefficient times its value, less the background's mean value if there is one."""
         values = self._present_values(table)
         out = np.empty((table.n_rows, self.n_outputs, self.n_features + 1), np.float32)

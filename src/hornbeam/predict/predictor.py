@@ -1,10 +1,10 @@
 """A forest ready for scoring: picks the engine for each call and builds its layout when first needed."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hornbeam.data.table import Table
+from hornbeam.data.table import DenseTable, OnDevice, Table
 from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import Forest
 from hornbeam.predict.linear import LinearPredictor
@@ -24,12 +24,22 @@ _BATCH_MIN_ROWS, _SPLITS_PER_ROW, _MOST_MIN_ROWS = 6, 16, 32
 # It is prepared once walking has cost about as much as preparing would, counted in walks of a row through a
 # tree. So a script that scores a few rows never compiles or loads it.
 _PREPARATION_WALKS, _PREPARATION_WALKS_PER_SPLIT = 200_000, 20
+_WALKS_PER_EXPLANATION = 1000  # a GPU needs thousands of rows to be quicker at SHAP, whatever the model
+
+
+def _chosen_device(table: Table, device: Any, n_walks: int) -> Any:
+    """The GPU that holds the table, or else the one offered, if there is enough work to pay for the trip."""
+    if isinstance(table, OnDevice):
+        return table.device
+    is_worth_it = device is not None and isinstance(table, DenseTable) and n_walks >= device.least_walks
+    return device if is_worth_it else None
 
 
 class Predictor:
     """Any number of threads may call one at once. Threads that race to build a layout build equal ones.
 
-    `threads` is a team or an `nthread`. Explanations end with a bias column that excludes the intercept.
+    `threads` is a team or an `nthread`, and `device` a GPU to use if that is quicker.
+    Explanations end with a bias column that excludes the intercept.
     `n_outputs` is by default the number that the trees reach.
     """
 
@@ -47,12 +57,16 @@ class Predictor:
         self.walker = Walker(splits, n_features, self.n_outputs)
         self._batch: BatchEngine | None = None
         self._explainer: Explainer | None = None
+        self._on_devices: dict[Any, Any] = {}
         self._has_covers = False  # known to
 
-    def add_margins(self, table: Table, margins: F32, threads: Threads = None) -> None:
+    def add_margins(self, table: Table, margins: F32, threads: Threads = None, device: Any = None) -> None:
         """Add the trees' outputs, one tree after another, to float32 `margins` of rows by outputs."""
         n_rows = check_width(table, self.n_features)
         check_margins(margins, n_rows, self.n_outputs)
+        if device := _chosen_device(table, device, n_rows * self.forest.n_trees):
+            self.on(device).add_margins(table, margins)
+            return
         batch = self._batch_engine(table) if n_rows >= self._batch_min_rows else None
         (batch or self.walker).add_margins(table, margins, threads)
 
@@ -62,14 +76,19 @@ class Predictor:
         self.walker.write_leaves(table, out, self.forest.flat.node_starts, threads)
         return out
 
-    def contributions(self, table: Table, threads: Threads = None, background: Table | None = None) -> F32:
+    def contributions(
+        self, table: Table, threads: Threads = None, background: Table | None = None, device: Any = None
+    ) -> F32:
         """Shapley values, as rows by outputs by features + 1.
 
         A feature left out follows the training cover or, given a `background`, takes its rows' values.
         """
         check_width(table, self.n_features)
         if background is None:
-            return self._explain_by_cover().contributions(table, threads)
+            explainer = self._explain_by_cover()
+            if device := _chosen_device(table, device, table.n_rows * _WALKS_PER_EXPLANATION):
+                return self.on(device).contributions(table, explainer, threads)
+            return explainer.contributions(table, threads)
         check_background(background, self.n_features)
         margins = np.zeros((background.n_rows, self.n_outputs), np.float32)
         self.add_margins(background, margins, threads)
@@ -88,6 +107,14 @@ class Predictor:
             return on_diagonal(self.approximate_contributions(table, threads))
         check_width(table, self.n_features)
         return self._explain_by_cover().interactions(table, threads)
+
+    def on(self, device: Any) -> Any:
+        """The forest on a GPU."""
+        if device not in self._on_devices:
+            from hornbeam.predict.cuda.forest import DeviceForest
+
+            self._on_devices[device] = DeviceForest(device, self._splits, self.n_outputs)
+        return self._on_devices[device]
 
     def _batch_engine(self, table: Table) -> "BatchEngine | None":
         if self._batch is None:

@@ -43,7 +43,7 @@ _CELL = 2 * LANES  # a group's products at one point, then its sums
 
 # An edge's factors, each a run of `MAX_POINTS`. Rows that `pass` satisfy every split on its feature so far.
 # Those that `fail` did until this edge. For the rest, F changes by the edge's share and c stays.
-_INVERSE, _C, _PASS_RATIO, _FAIL_RATIO, _PASS_CREDIT, _FAIL_CREDIT, _FACTORS = range(
+_INVERSE, _C, PASS_RATIO, _FAIL_RATIO, _PASS_CREDIT, _FAIL_CREDIT, FACTORS = range(
     0, 7 * MAX_POINTS, MAX_POINTS
 )
 
@@ -71,7 +71,7 @@ class Explanation(Struct):
 
 def scratch_words(n_places: int, depth: int, n_points: int, width: int, wants_pairs: bool) -> int:
     per_row = (KEYS + 1) * n_places + (n_places * (n_places + 1) // 2 if wants_pairs else 0)
-    per_edge = _FACTORS + _EDGE_WORDS + 2 * n_points * width + width // LANES
+    per_edge = FACTORS + _EDGE_WORDS + 2 * n_points * width + width // LANES
     return per_row * width + (depth + 1) * per_edge + (KEYS * LANES + 1) * n_places
 
 
@@ -102,7 +102,13 @@ def _going_right(splits: Splits, split: int, keys: I32, width: int, row: int) ->
 
 
 @inline
-def _set_factors(own: F32, earlier: F32, z: Any, scale: Any, points: F32, n_points: int) -> None:
+def set_root_factors(factors: F32) -> None:
+    for point in range(MAX_POINTS):
+        factors[_INVERSE + point], factors[_C + point] = 1, 0
+
+
+@inline
+def set_factors(own: F32, earlier: F32, z: Any, scale: Any, points: F32, n_points: int) -> None:
     """`earlier` belongs to the last edge on the same feature. The ratios include `scale`."""
     one = np.float32(1)
     for at in range(0, n_points, _POINT_LANES):
@@ -112,7 +118,7 @@ def _set_factors(own: F32, earlier: F32, z: Any, scale: Any, points: F32, n_poin
         c, c_before = (one - z) * inverse, load(earlier, _C + at, _POINT_LANES)
         store(own, _INVERSE + at, inverse)
         store(own, _C + at, c)
-        store(own, _PASS_RATIO + at, (lost + t) * before)
+        store(own, PASS_RATIO + at, (lost + t) * before)
         store(own, _FAIL_RATIO + at, lost * before)
         store(own, _PASS_CREDIT + at, c - c_before)
         store(own, _FAIL_CREDIT + at, one / (t - one) - c_before)
@@ -133,7 +139,7 @@ def _credit(factors: F32, point: int, passing: int, reaching: int) -> Vector:
 
 @inline
 def _ratio(factors: F32, point: int, passing: int, reaching: int, share: Any) -> Vector:
-    return _by_case(passing, reaching, factors[_PASS_RATIO + point], factors[_FAIL_RATIO + point], share)
+    return _by_case(passing, reaching, factors[PASS_RATIO + point], factors[_FAIL_RATIO + point], share)
 
 
 @inline
@@ -216,12 +222,11 @@ def _tour(
     steps, n_places, level_size = splits.steps, len(splits.features), 2 * n_points * width
     points, background = job.rules[2 * MAX_POINTS * n_points :], keys[KEYS * n_places * width :]
     levels, spare = view(spare, np.float32), spare[n_edges * level_size :]
-    factors, spare = view(spare, np.float32), spare[n_edges * _FACTORS :]
+    factors, spare = view(spare, np.float32), spare[n_edges * FACTORS :]
     edges, spare = view(spare, _EDGE_TYPE), spare[n_edges * _EDGE_WORDS :]
     masks, last_edges = view(spare, np.uint16), spare[len(spare) - n_places :]
 
-    for point in range(MAX_POINTS):
-        factors[_INVERSE + point], factors[_C + point] = 1, 0
+    set_root_factors(factors)
     for group in range(n_groups):
         masks[group] = (1 << LANES) - 1
         for point in range(n_points):
@@ -230,7 +235,7 @@ def _tour(
     edges[0].z, edges[1].split, edges[1].side = 1, splits.roots[tree], 0
     depth, is_new = 1, True
     while depth:
-        edge, own = edges[depth], factors[depth * _FACTORS :]
+        edge, own = edges[depth], factors[depth * FACTORS :]
         split, side = edge.split, edge.side
         if is_new and side == 0:
             edge.place = place_of(steps, split)
@@ -249,7 +254,7 @@ def _tour(
             edge.z, link = edges[earlier].z * share, steps[WORDS * split + LEFT + side]
             is_live = _mask_edge(splits, edge, keys, reaching, passing) or edge.z != 0
             scale = splits.leaf_values[~link * splits.leaf_width + column] if link < 0 else np.float32(1)
-            _set_factors(own, factors[earlier * _FACTORS :], edge.z, scale, points, n_points)
+            set_factors(own, factors[earlier * FACTORS :], edge.z, scale, points, n_points)
             if is_live and link >= 0:
                 _descend(own, share, reaching, passing, parent, level, n_points)
                 last_edges[place] = depth
@@ -269,7 +274,7 @@ def _tour(
                     _masks_of(masks, above, n_groups),
                 )
                 out = credits[(n_places + _pair_of(other.place, place)) * width :]
-                _credit_pair(factors[above * _FACTORS :], reaching, passing, level, n_points, out)
+                _credit_pair(factors[above * FACTORS :], reaching, passing, level, n_points, out)
         is_new, edge.side = side == 0, 1
         depth -= side
 

@@ -2,7 +2,7 @@
 
 from hornbeam.data.binned import first_at_least
 from hornbeam.runtime.compiler import inline, kernel, task
-from hornbeam.runtime.intrinsics import TENTH_OF_A_SECOND, atomic_add, bit_length, read_clock
+from hornbeam.runtime.intrinsics import TENTH_OF_A_SECOND, atomic_add, read_clock
 from hornbeam.runtime.spans import I64, U32, clear, part
 from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.team import call_task, run_on_team
@@ -11,7 +11,16 @@ from hornbeam.stores.histograms import Building, share_out
 from hornbeam.stores.routing import Routing, number_rows, run_of
 from hornbeam.stores.sampling import RowSampling
 from hornbeam.tree.features import FeatureChoice
-from hornbeam.tree.fixed_point import SURVEY_WORDS, choose_units, merge_survey, survey_listed, survey_rows
+from hornbeam.tree.fixed_point import (
+    SURVEY_WORDS,
+    choose_units,
+    merge_survey,
+    noise_scales,
+    noise_terms,
+    set_noise,
+    survey_listed,
+    survey_rows,
+)
 from hornbeam.tree.state import charge
 from hornbeam.tree.steps import begin_tree, choose_batch, has_room_for_batch, request_histograms
 
@@ -71,11 +80,10 @@ def measure_noise(driver: Driver, shard: int, worker: int) -> None:
     summing, routing = driver.building.summing, driver.building.summing.routing
     for output in range(routing.growth.n_outputs):
         pairs = part(summing.gradients, summing.gradient_start + output, 2 * routing.codes.n_rows)
-        units, steps = routing.growth.units[output], float((1 << 62) >> bit_length(driver.total_rows))
-        per_square, per_h, squares, cover = steps / units.largest_g**2, steps / units.largest_h, 0, 0
+        scales, squares, cover = noise_scales(routing.growth.units[output], driver.total_rows), 0, 0
         for row in range(routing.shard_starts[shard], routing.shard_starts[shard + 1]):
-            squares += int(per_square * pairs[2 * row] * pairs[2 * row])
-            cover += int(per_h * abs(pairs[2 * row + 1]))
+            square, weight = noise_terms(pairs[2 * row], pairs[2 * row + 1], scales)
+            squares, cover = squares + square, cover + weight
         atomic_add(driver.surveys, 2 * output, squares)
         atomic_add(driver.surveys, 2 * output + 1, cover)
 
@@ -113,8 +121,7 @@ def settle_units(driver: Driver) -> None:
 def plant_root(driver: Driver, n_rows: int) -> None:
     growth = driver.building.summing.routing.growth
     for output in range(growth.n_outputs if driver.noise_address else 0):
-        units, sums = growth.units[output], part(driver.surveys, output, 2)
-        units.noise = (sums[0] + 1) * units.largest_g**2 / ((sums[1] + 1) * units.largest_h)
+        set_noise(growth.units[output], part(driver.surveys, output, 2))
     if driver.tree_features_address:
         call_task(driver.tree_features_address, driver.choice, 0, 0)
     begin_tree(growth, n_rows)

@@ -19,8 +19,9 @@ from hornbeam.runtime.compiler import task
 from hornbeam.runtime.spans import CACHE_LINE, F64, I32, I64
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.vectors import maximum, where
+from hornbeam.stores.arranging import Arranger
 from hornbeam.tree.categorical_splits import MANY_LEVELS
-from hornbeam.tree.layout import FEATURE, GROUP, LANES, HistogramLayout
+from hornbeam.tree.layout import LANES, HistogramLayout
 
 TILE = np.dtype(
     [
@@ -116,42 +117,16 @@ class _Pack:
     step: int = LANES
 
 
-class _Planner:
+class _Planner(Arranger):
     def __init__(self, binned: BinnedTable) -> None:
-        columns = binned.codes.columns
-        self.n_rows, self.categorical = binned.n_rows, binned.cuts.categorical
-        self.total_rows = binned.peers.count_rows(binned.n_rows)
-        self.cuts = binned.cuts
-        self.n_codes = columns["n_codes"].astype(np.int64)
-        self.is_alone = self.categorical & (self.n_codes > MANY_LEVELS)
-        self.features = np.zeros(len(columns), FEATURE)
-        self.features["n_codes"], self.features["has_missing"] = self.n_codes, columns["has_missing"]
-        self.features["n_bins"] = self.cuts.bin_counts
-        self.features["group"] = self.features["omitted_code"] = -1
-        self.lanes: list[NDArray[np.int64]] = []
-        self.group_rows: list[NDArray[np.int64]] = []
-        self.n_groups = self.n_cells = self.n_bytes = self.n_row_starts = 0
+        super().__init__(binned.cuts, binned.columns, MANY_LEVELS)
+        self.n_rows, self.total_rows = binned.n_rows, binned.peers.count_rows(binned.n_rows)
+        self.n_bytes = self.n_row_starts = 0
         self.block_starts = [0]
         self.tiles: list[tuple[Any, ...]] = []
         self.slots: list[tuple[int, ...]] = []
         self.members: list[int] = []
         self.listed: list[int] = []
-
-    def _add_groups(self, lanes: NDArray[np.int64], n_rows: NDArray[np.int64]) -> None:
-        self.lanes.append(lanes)
-        self.group_rows.append(n_rows)
-        self.n_groups += len(n_rows)
-        self.n_cells += LANES * int(n_rows.sum())
-
-    def _add_features(self, features: NDArray[np.int64]) -> None:
-        """Groups for features in falling order of codes."""
-        alone, together = features[self.is_alone[features]], features[~self.is_alone[features]]
-        lanes = np.full((len(alone) + -(-len(together) // LANES), LANES), -1)
-        lanes[: len(alone), 0] = alone
-        lanes[len(alone) :].reshape(-1)[: len(together)] = together
-        self._add_groups(
-            lanes, np.concatenate([-(-self.n_codes[alone] // LANES), self.n_codes[together[::LANES]]])
-        )
 
     def make_packs(self, features: NDArray[np.int64]) -> list[_Pack]:
         n_codes = self.n_codes.tolist()
@@ -183,13 +158,13 @@ class _Planner:
                     lanes[0, lane] = members[0]
                 else:
                     bundled += members
-            self._add_groups(lanes, np.array([pack.n_rows]))
+            self.add_groups(lanes, np.array([pack.n_rows]))
         n_slots, stride = len(self.slots) - first_slot, _row_stride(max(offset, 1))
         self.tiles.append(
             (first_cell, self.n_cells - first_cell, self.n_bytes, stride, first_slot, n_slots, n_slots + 3)
         )
         self.n_bytes += -(-stride * self.n_rows // CACHE_LINE) * CACHE_LINE
-        self._add_features(np.array(sorted(bundled, key=lambda member: -self.n_codes[member]), np.int64))
+        self.add_features(np.array(sorted(bundled, key=lambda member: -self.n_codes[member]), np.int64))
         self.block_starts.append(self.n_groups)
 
     def add_slot_tiles(self, packs: list[_Pack]) -> None:
@@ -213,7 +188,7 @@ class _Planner:
             fitting = np.searchsorted(cells, cells[start] + room, side="right") - 1
             stop = min(max(fitting, np.searchsorted(listed, listed[start] + 2), start + 1), len(features))
             first_cell = self.n_cells
-            self._add_features(features[start:stop])
+            self.add_features(features[start:stop])
             cost = _LIST_ROW_COST + _LISTED_COST * (listed[stop] - listed[start])
             self.tiles.append(
                 (first_cell, self.n_cells - first_cell, self.n_row_starts, 0, start, stop - start, cost)
@@ -223,39 +198,9 @@ class _Planner:
             start = stop
         self.listed = features.tolist()
 
-    def _make_layout(self) -> HistogramLayout:
-        lanes, n_rows, features = np.concatenate(self.lanes), np.concatenate(self.group_rows), self.features
-        groups = np.zeros(len(lanes), GROUP)
-        groups["first_cell"], groups["n_rows"] = starts_of(LANES * n_rows)[:-1], n_rows
-        group, lane = np.nonzero(lanes >= 0)
-        placed = lanes[group, lane]
-        features["group"][placed], features["lane"][placed] = group, lane
-        features["first_cell"][placed] = groups["first_cell"][group] + lane
-        features["step"] = np.where(self.is_alone, 1, LANES)
-        is_numeric = (lanes >= 0) & ~self.categorical[lanes]
-        omitted = np.where(is_numeric, features["omitted_code"][lanes], -1)
-        for name, flags in {
-            "numeric_lanes": is_numeric,
-            "categorical_lanes": (lanes >= 0) & ~is_numeric,
-            "missing_lanes": is_numeric & (features["has_missing"][lanes] == 1),
-            "omitting_lanes": omitted >= 0,
-        }.items():
-            groups[name] = np.packbits(flags, bitorder="little")
-        return HistogramLayout(
-            n_cells=self.n_cells,
-            features=features,
-            groups=groups,
-            lane_features=lanes.astype(np.int32),
-            lane_omitted=omitted.astype(np.int32),
-            cut_starts=self.cuts.starts,
-            cuts=self.cuts.values,
-            block_starts=np.array(self.block_starts),
-            most_categories=int(self.n_codes[placed][self.categorical[placed]].max(initial=0)),
-        )
-
     def finish(self) -> Plan:
         return Plan(
-            layout=self._make_layout(),
+            layout=self.make_layout(self.block_starts),
             tiles=np.array(self.tiles, TILE),
             slots=np.array(self.slots, SLOT),
             members=np.array(self.members, np.int32),

@@ -34,6 +34,7 @@ PRECISIONS = {"auto": AUTO, "single": SINGLE, "double": DOUBLE}
 _LARGEST = 256
 _HALF = 264
 SURVEY_WORDS = 2 * _HALF
+LARGEST_WORDS = (_LARGEST, _HALF + _LARGEST)
 
 _RUN, _PERIOD = 16, 16 * 13  # the sample is the first rows of each period
 _TYPICAL_BITS = 18
@@ -65,9 +66,21 @@ def _survey_largest(bits: I32, survey: I64) -> None:
 
 
 @inline
+def is_surveyed(row: int) -> Any:
+    return np.uint32(row) % np.uint32(_PERIOD) < _RUN
+
+
+@inline
+def exponent_words(g_bits: int, h_bits: int) -> tuple[int, int]:
+    """Where a row counts in a survey."""
+    return g_bits >> 23 & 255, _HALF + (h_bits >> 23 & 255)
+
+
+@inline
 def _count_exponents(bits: I32, row: int, survey: I64) -> None:
-    survey[bits[2 * row] >> 23 & 255] += 1
-    survey[_HALF + (bits[2 * row + 1] >> 23 & 255)] += 1
+    for_g, for_h = exponent_words(bits[2 * row], bits[2 * row + 1])
+    survey[for_g] += 1
+    survey[for_h] += 1
 
 
 @kernel
@@ -152,3 +165,20 @@ def choose_units(growth: Growth, surveys: I64, n_rows: int, precision: int) -> b
         units.h = _power_of_two(-(narrow_h if units.fits_narrow else wide_h))
         units.per_g, units.per_h = 1 / units.g, 1 / units.h
     return is_finite
+
+
+@inline
+def noise_scales(units: Any, n_rows: int) -> tuple[float, float]:
+    steps = float((1 << 62) >> bit_length(n_rows))
+    return steps / (units.largest_g * units.largest_g), steps / units.largest_h
+
+
+@inline
+def noise_terms(g: Any, h: Any, scales: tuple[float, float]) -> tuple[int, int]:
+    """A row's squared gradient and its Hessian, as integers whose sums cannot overflow."""
+    return int(scales[0] * g * g), int(scales[1] * abs(h))
+
+
+@inline
+def set_noise(units: Any, sums: I64) -> None:
+    units.noise = (sums[0] + 1) * units.largest_g**2 / ((sums[1] + 1) * units.largest_h)

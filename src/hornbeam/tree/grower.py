@@ -57,13 +57,17 @@ class Grower:
         n_workers: int,
         most_batch: int = 128,
         batch_bytes: int = 0,
+        pool_elsewhere: int = 0,
     ) -> None:
-        """`batch_bytes` of histograms are requested at once; by default, what the threads' caches hold."""
+        """`batch_bytes` of histograms are requested at once; by default, what the threads' caches hold.
+
+        A store that keeps and searches the histograms itself gives their room in bytes as `pool_elsewhere`.
+        """
         slot_bytes = max(16 * layout.n_cells * n_outputs, 1)
         batch_bytes = batch_bytes or min(_BATCH_BYTES_PER_WORKER * n_workers, POOL_BYTES // 10)
         n_batch = min(max(batch_bytes // slot_bytes, 1), most_batch)
         most_alive = min(2 * rules.max_leaves or 1 << 30, 1 << min(rules.max_depth, 16))
-        n_slots = max(min(POOL_BYTES // slot_bytes, most_alive), 2 * n_batch + 1)
+        n_slots = max(min((pool_elsewhere or POOL_BYTES) // slot_bytes, most_alive), 2 * n_batch + 1)
         n_searches, n_blocks = 4 * n_batch, len(layout.block_starts) - 1
         set_words = (layout.most_categories >> 6) + 2 if layout.most_categories else 0
         for_categories = categorical_splits.scratch_words(
@@ -72,6 +76,7 @@ class Grower:
         scratch_words = -(-max(for_categories, LANES * (1 + 2 * n_outputs)) // LANES) * LANES
         search = search_plain if n_outputs == 1 and rules.monotone is EMPTY else search_general
 
+        is_here = not pool_elsewhere
         all_lanes = layout.groups["numeric_lanes"] | layout.groups["categorical_lanes"]
         self.growth = Growth(
             rules=rules,
@@ -79,7 +84,7 @@ class Grower:
             n_outputs=n_outputs,
             units=np.zeros(n_outputs, UNITS),
             set_words=set_words,
-            pool=aligned_zeros(n_slots * 2 * layout.n_cells * n_outputs, np.int64),
+            pool=aligned_zeros(n_slots * 2 * layout.n_cells * n_outputs * is_here, np.int64),
             slot_nodes=np.zeros(n_slots, np.int32),
             free_slots=np.zeros(n_slots, np.int32),
             batch=np.zeros(n_batch, np.int32),
@@ -94,8 +99,10 @@ class Grower:
             scratch=lazy_zeros(n_workers * scratch_words, np.int64),
             scratch_words=scratch_words,
             ticks=aligned_zeros(n_workers * TICK_WORDS, np.int64),
-            numeric_search_address=search.address if layout.n_cells else 0,
-            categorical_search_address=categorical_splits.search_categorical.address if set_words else 0,
+            numeric_search_address=search.address if layout.n_cells and is_here else 0,
+            categorical_search_address=categorical_splits.search_categorical.address
+            if set_words and is_here
+            else 0,
             bound_address=0 if rules.monotone is EMPTY else bound_children.address,
         )
         self.choice = self._make_choice(feature_rules, n_workers)

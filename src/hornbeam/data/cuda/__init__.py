@@ -1,0 +1,1 @@
+"""Tables on a GPU: reading other libraries' arrays, and binning."""

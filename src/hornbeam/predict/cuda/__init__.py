@@ -1,0 +1,1 @@
+"""Scoring and SHAP on a GPU."""

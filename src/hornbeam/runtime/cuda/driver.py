@@ -1,0 +1,179 @@
+"""A real GPU, through the CUDA driver: its primary context and default stream, as in CuPy and PyTorch."""
+
+import ctypes
+import functools
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver
+from numpy.typing import NDArray
+
+from hornbeam.errors import XGBoostError
+from hornbeam.runtime.compiler import task
+from hornbeam.runtime.cuda.compiler import ENTRY, OLDEST_GPU, DeviceTask, parameter_addresses
+from hornbeam.runtime.cuda.device import Device, Launch
+from hornbeam.runtime.spans import U8, copy
+from hornbeam.runtime.structs import Struct
+from hornbeam.runtime.team import brief_team
+from hornbeam.runtime.vectors import minimum
+
+_STREAM = driver.CUstream(0)
+_OUT_OF_MEMORY = driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY
+_PORTABLE = driver.CU_MEMHOSTALLOC_PORTABLE | driver.CU_MEMHOSTALLOC_DEVICEMAP
+_STAGE_BYTES, _PIECE_BYTES = 16 << 20, 256 << 10
+
+
+def _checked(answer: tuple[Any, ...]) -> Any:
+    if answer[0]:
+        raise XGBoostError(f"The CUDA driver reports {answer[0].name}.")
+    return answer[1] if len(answer) > 1 else None
+
+
+def count_gpus() -> int:
+    try:
+        return 0 if driver.cuInit(0)[0] else _checked(driver.cuDeviceGetCount())
+    except RuntimeError:  # there is no driver to load
+        return 0
+
+
+def ordinal_of(address: int) -> int:
+    attribute = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    return int(_checked(driver.cuPointerGetAttribute(attribute, address)))
+
+
+class _Copy(Struct):
+    source: U8
+    target: U8
+
+
+@task
+def _copy_piece(job: _Copy, piece: int, worker: int) -> None:
+    start = piece * _PIECE_BYTES
+    copy(job.source[start : minimum(start + _PIECE_BYTES, len(job.source))], job.target[start:])
+
+
+def _copy_on_all_cores(source: NDArray[np.uint8], target: NDArray[np.uint8]) -> None:
+    brief_team(None).run(_copy_piece, _Copy(source=source, target=target), -(-len(source) // _PIECE_BYTES))
+
+
+class _Allocation:
+    """Stands for device memory, which is freed with it."""
+
+
+class Gpu(Device):
+    def __init__(self, ordinal: int) -> None:
+        handle = _checked(driver.cuDeviceGet(ordinal))
+
+        def attribute(name: str) -> int:
+            key = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+            return _checked(driver.cuDeviceGetAttribute(key, handle))
+
+        self.ordinal, self.multiprocessors = ordinal, attribute("MULTIPROCESSOR_COUNT")
+        self.name = _checked(driver.cuDeviceGetName(128, handle)).partition(b"\0")[0].decode()
+        self.is_supported = (
+            attribute("COMPUTE_CAPABILITY_MAJOR"),
+            attribute("COMPUTE_CAPABILITY_MINOR"),
+        ) >= OLDEST_GPU
+        self._context = _checked(driver.cuDevicePrimaryCtxRetain(handle))
+        self._functions: dict[str, Any] = {}
+        self._staging = threading.Lock()
+
+    def _try(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Call the driver in this GPU's context, leaving the thread's own as it was."""
+        driver.cuCtxPushCurrent(self._context)
+        try:
+            return function(*args)
+        finally:
+            driver.cuCtxPopCurrent()
+
+    def _call(self, function: Callable[..., Any], *args: Any) -> Any:
+        return _checked(self._try(function, *args))
+
+    def _free_with(self, owner: object, free: Callable[..., Any], address: Any) -> None:
+        weakref.finalize(owner, self._try, free, address).atexit = False
+
+    def free_bytes(self) -> int:
+        return self._call(driver.cuMemGetInfo)
+
+    def allocate(self, n_bytes: int) -> tuple[int, object] | None:
+        answer = self._try(driver.cuMemAlloc, n_bytes)
+        if answer[0] == _OUT_OF_MEMORY:
+            return None
+        owner = _Allocation()
+        self._free_with(owner, driver.cuMemFree, _checked(answer))
+        return int(answer[1]), owner
+
+    def pinned(self, n_bytes: int) -> NDArray[np.uint8]:
+        address = self._call(driver.cuMemHostAlloc, n_bytes, _PORTABLE)
+        memory = (ctypes.c_uint8 * n_bytes).from_address(address)
+        self._free_with(memory, driver.cuMemFreeHost, address)
+        return np.frombuffer(memory, np.uint8)
+
+    def copy(self, target: int, source: int, n_bytes: int) -> None:
+        self._call(driver.cuMemcpyAsync, target, source, n_bytes, _STREAM)
+
+    def clear(self, address: int, n_bytes: int) -> None:
+        self._call(driver.cuMemsetD8Async, address, 0, n_bytes, _STREAM)
+
+    @functools.cached_property
+    def _stages(self) -> NDArray[np.uint8]:
+        """The driver copies ordinary memory on one core. Here all cores fill one as the other crosses."""
+        return self.pinned(2 * _STAGE_BYTES).reshape(2, -1)
+
+    def write(self, address: int, source: NDArray[np.uint8]) -> None:
+        if len(source) < _STAGE_BYTES:
+            self._call(driver.cuMemcpyHtoD, address, source.ctypes.data, len(source))
+            return
+        with self._staging:
+            try:
+                for turn, start in enumerate(range(0, len(source), _STAGE_BYTES)):
+                    part, stage = source[start : start + _STAGE_BYTES], self._stages[turn % 2]
+                    _copy_on_all_cores(part, stage)
+                    self.wait()
+                    self.copy(address + start, stage.ctypes.data, len(part))
+            finally:
+                self.wait()
+
+    def read(self, address: int, target: NDArray[np.uint8]) -> None:
+        if len(target) < _STAGE_BYTES:
+            self._call(driver.cuMemcpyDtoH, target.ctypes.data, address, len(target))
+            return
+        with self._staging:
+            self.copy(self._stages[0].ctypes.data, address, _STAGE_BYTES)
+            for turn, start in enumerate(range(0, len(target), _STAGE_BYTES)):
+                self.wait()
+                if following := len(target[start + _STAGE_BYTES :][:_STAGE_BYTES]):
+                    self.copy(
+                        self._stages[1 - turn % 2].ctypes.data, address + start + _STAGE_BYTES, following
+                    )
+                part = target[start : start + _STAGE_BYTES]
+                _copy_on_all_cores(self._stages[turn % 2, : len(part)], part)
+
+    def wait(self) -> None:
+        self._call(driver.cuStreamSynchronize, _STREAM)
+
+    def wait_for_others(self) -> None:
+        self._call(driver.cuCtxSynchronize)
+
+    def _load(self, work: DeviceTask) -> Any:
+        if work.name not in self._functions:
+            module = self._call(driver.cuModuleLoadData, work.ptx + b"\0")
+            function = self._call(driver.cuModuleGetFunction, module, ENTRY.encode())
+            limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            self._call(driver.cuFuncSetAttribute, function, limit, work.shared_bytes)
+            self._functions[work.name] = function
+        return self._functions[work.name]
+
+    def bind(self, work: DeviceTask, job: Struct) -> Launch:
+        work.check_job(job)
+        function, parameters = self._load(work), np.fromiter(parameter_addresses(job), np.int64)
+        rest = (1, 1, work.threads, 1, 1, work.shared_bytes, _STREAM, parameters.ctypes.data, 0)
+
+        def launch(n_blocks: int, kept_alive: Any = (job, parameters)) -> None:
+            if n_blocks:
+                self._call(driver.cuLaunchKernel, function, int(n_blocks), *rest)
+
+        return launch

@@ -1,0 +1,1 @@
+"""Binned rows on a GPU."""
