@@ -5,7 +5,16 @@ import platform
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from hornbeam.benchmark import command_line, mechanisms, prediction, processes, training, workloads
+from hornbeam.benchmark import (
+    command_line,
+    gpu,
+    mechanisms,
+    prediction,
+    processes,
+    threads,
+    training,
+    workloads,
+)
 from hornbeam.benchmark.libraries import TRAINERS
 from hornbeam.benchmark.scorers import SCORERS
 from hornbeam.benchmark.settings import Settings
@@ -24,6 +33,8 @@ SUITES = {
     "mechanisms": Suite(mechanisms.run_mechanisms, mechanisms.TABLES),
     "memory": Suite(processes.run_memory, processes.MEMORY_SHAPES),
     "scaling": Suite(processes.run_scaling, ()),
+    "threads": Suite(threads.run_threads, threads.TABLES),
+    "gpu": Suite(gpu.run_gpu, gpu.TABLES),
     "contention": Suite(processes.run_contention, ()),
     "start-up": Suite(processes.run_start_up, ()),
     "command-line": Suite(command_line.run, command_line.FILES),

@@ -171,7 +171,7 @@ def benchmark(
             "--suite",
             "-s",
             help="training (default), grid, families, prediction, mechanisms, memory, scaling, contention, "
-            "start-up, command-line or all",
+            "threads, gpu, start-up, command-line or all",
         ),
     ] = None,
     workload: Annotated[list[str] | None, typer.Option("--workload", "-w", help="Only these.")] = None,

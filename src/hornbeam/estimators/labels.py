@@ -52,10 +52,19 @@ def _narrow_objects(labels: np.ndarray) -> np.ndarray:
     return labels
 
 
+def _are_below(labels: np.ndarray, limit: int) -> bool:
+    """Whether they are small codes, which need no sorting or searching."""
+    return labels.dtype == np.int64 and bool(labels.view(np.uint64).max() < limit)
+
+
 def find_classes(labels: np.ndarray, num_class: int | None) -> np.ndarray:
     """The sorted distinct labels. Codes below `num_class`, or below 2, count even if no row has them."""
     try:
-        classes = np.unique(labels)
+        classes = (
+            np.flatnonzero(np.bincount(labels.ravel()))
+            if _are_below(labels, labels.size)
+            else np.unique(labels)
+        )
     except TypeError:
         raise XGBoostError("The labels in `y` must be of one type that can be sorted.") from None
     n_codes = max(num_class or 0, 2)
@@ -80,6 +89,12 @@ def fit_objective(params: dict[str, Any], n_classes: int) -> None:
 
 
 def encode(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    if (
+        _are_below(classes, len(classes))
+        and _are_below(labels, len(classes))
+        and (np.diff(classes) > 0).all()
+    ):
+        return labels.astype(np.float32)
     try:
         codes = np.searchsorted(classes, labels).clip(max=len(classes) - 1)
         unknown = labels[classes[codes] != labels]

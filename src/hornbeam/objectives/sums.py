@@ -82,7 +82,9 @@ def total(values: NDArray[Any], weights: F32 | None = None, peers: Peers = ALONE
         return chunk if weights is None else np.multiply(chunk, weights[start : start + _CHUNK], out=chunk)
 
     starts = range(0, len(values), _CHUNK)
-    largest = float(peers.max(np.max([np.abs(terms(start)).max() for start in starts], initial=0)))
+    parts = [values] if weights is None else map(terms, starts)
+    extents = [(-float(each.min(initial=0)), float(each.max(initial=0))) for each in parts]
+    largest = float(peers.max(np.max(extents, initial=0)))
     if not math.isfinite(largest):
         return peers.sum(sum(float(terms(start).sum()) for start in starts))
     shift = min(47 - math.frexp(largest)[1], 1000)

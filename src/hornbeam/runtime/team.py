@@ -12,6 +12,7 @@ import os
 import queue
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -26,6 +27,7 @@ from hornbeam.runtime.intrinsics import (
     call_address,
     compare_and_swap,
     pause,
+    read_clock,
 )
 from hornbeam.runtime.spans import I64, aligned_zeros
 from hornbeam.runtime.structs import Struct, address_of
@@ -46,6 +48,7 @@ class Board(Struct):
 
     size: int
     signals: I64
+    shared_ticks: I64
     yield_address: int
     hand_out_address: int = 0
     patience: int = _PATIENT_SPINS
@@ -93,7 +96,7 @@ def _work(board: Board, worker: int) -> None:
 
 @task
 def _hand_out(board: Board, count: int, worker: int) -> None:
-    signals, size = board.signals, board.size
+    signals, size, started = board.signals, board.size, read_clock()
     atomic_write(signals, _UNFINISHED, count)
     for each in range(size):
         start, stop = (count * each + size - 1) // size, (count * (each + 1) + size - 1) // size
@@ -105,6 +108,8 @@ def _hand_out(board: Board, count: int, worker: int) -> None:
     while atomic_read(signals, _UNFINISHED):
         _back_off(board, spins)
         spins += 1
+    if count > 1:
+        board.shared_ticks[0] += read_clock() - started
 
 
 @inline
@@ -164,6 +169,7 @@ class _Pool:
             team._helpers.discard(worker)
 
 
+_shared_ticks = aligned_zeros(_LINE, np.int64)  # spent in steps that several threads could share
 _pool = _Pool()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.reset)
@@ -204,7 +210,9 @@ class Team:
         self._signals = aligned_zeros(_SHARES + self.size * _LINE, np.int64)
         self._helpers: set[int] = set()
         self._process = os.getpid()
-        self.board = Board(size=self.size, signals=self._signals, yield_address=_yield_address())
+        self.board = Board(
+            size=self.size, signals=self._signals, shared_ticks=_shared_ticks, yield_address=_yield_address()
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -241,6 +249,25 @@ class Team:
             work(job, index)
         finally:
             self._signals[_IN_USE] = 0
+
+
+class _Reading(Struct):
+    ticks: int = 0
+
+
+@task
+def _read_ticks(reading: _Reading, index: int, worker: int) -> None:
+    reading.ticks = read_clock()
+
+
+def serial_share(work: Callable[[], object]) -> float:
+    """The part of a call that is outside the steps which a team shares. Nothing else may run meanwhile."""
+    before, after = _Reading(), _Reading()
+    _read_ticks(before)
+    shared = -_shared_ticks[0]
+    work()
+    _read_ticks(after)
+    return float(1 - (shared + _shared_ticks[0]) / (after.ticks - before.ticks))
 
 
 class _KeptTeam(threading.local):
