@@ -41,7 +41,7 @@ def set_config(**new_config: Any) -> None:
     """Change settings. None leaves one as it is.
 
     `verbosity` is 0 (silent), 1 (warnings), 2 (information) or 3 (timings), and `nthread` is the thread count
-    of calls that name none. `use_rmm` and `use_cuda_async_pool` concern GPU memory, which is never allocated.
+    of calls that name none. `use_rmm` and `use_cuda_async_pool` have no effect: GPU memory is not pooled.
     """
     changes = {name: _checked(name, value) for name, value in new_config.items() if value is not None}
     _current.settings = _current.settings | changes

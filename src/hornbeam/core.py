@@ -19,7 +19,6 @@ __all__ = [
 
 _ABSENT_FEATURES = (
     "DEBUG",
-    "USE_CUDA",
     "USE_DLOPEN_NCCL",
     "USE_FEDERATED",
     "USE_NCCL",
@@ -34,8 +33,10 @@ def build_info() -> dict[str, Any]:
     import numba
 
     from hornbeam.runtime.cache import cache_folder
+    from hornbeam.runtime.cuda.finding import has_bindings
 
     return dict.fromkeys(_ABSENT_FEATURES, False) | {
+        "USE_CUDA": has_bindings(),
         "NUMBA_VERSION": numba.__version__,
         "LLVMLITE_VERSION": llvmlite.__version__,
         "kernel_cache": str(cache_folder()),

@@ -397,7 +397,7 @@ class ExtMemQuantileDMatrix(QuantileDMatrix):
         if not isinstance(data, DataIter):
             raise TypeError(f"data must be a DataIter, not {type(data).__name__}.")
         if cache_host_ratio is not None:
-            raise XGBoostError("cache_host_ratio is only used by the GPU, which is not supported.")
+            raise XGBoostError("cache_host_ratio is only used by the GPU, which does not train from pages.")
         super().__init__(
             data,
             missing=missing,

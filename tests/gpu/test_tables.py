@@ -116,3 +116,34 @@ def test_cupy_and_pytorch(table, device, library):
     kept = model.get_booster().inplace_predict(move(X))
     assert hasattr(kept, "__cuda_array_interface__")
     np.testing.assert_array_equal(on_host(kept), expected[:, 1])
+
+
+def test_batches_folds_and_explanations_take_arrays_on_the_device(table, device):
+    X, y = table[0][:300, :3].copy(), table[1][:300]
+
+    class Halves(hb.DataIter):
+        def reset(self):
+            self.starts = [0, 150]
+
+        def next(self, input_data):
+            if self.starts:
+                rows = slice(self.starts[0], self.starts.pop(0) + 150)
+                input_data(data=Foreign(device, X[rows]), label=Foreign(device, y[rows]))
+                return True
+            return False
+
+    expected, halves = hb.train({}, hb.DMatrix(X, y), 2), Halves()
+    halves.reset()
+    assert hb.train({}, hb.QuantileDMatrix(halves), 2).get_dump() == expected.get_dump()
+    given = hb.DMatrix(Foreign(device, X), y)
+    assert hb.cv({}, given, 2, as_pandas=False) == hb.cv({}, hb.DMatrix(X, y), 2, as_pandas=False)
+    for kind in ("pred_leaf", "pred_contribs", "pred_interactions"):
+        found = expected.predict(given, **{kind: True})
+        np.testing.assert_allclose(found, expected.predict(hb.DMatrix(X), **{kind: True}), atol=1e-5)
+    options = {"n_estimators": 2, "validation_fraction": 0.2, "class_weight": "balanced"}
+    weight = np.abs(y)
+    found = hb.XGBClassifier(**options).fit(
+        Foreign(device, X), Foreign(device, y > 0), sample_weight=Foreign(device, weight)
+    )
+    expected = hb.XGBClassifier(**options).fit(X, y > 0, sample_weight=weight)
+    np.testing.assert_array_equal(found.predict_proba(X), expected.predict_proba(X))

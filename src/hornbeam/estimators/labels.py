@@ -114,7 +114,11 @@ def weigh_classes(
     """Each row's weight times its class's. `"balanced"` gives every class the same total."""
     if codes.ndim != 1:
         raise XGBoostError("`class_weight` does not apply to a multi-label target. Use `sample_weight`.")
-    weights = np.ones(len(codes)) if sample_weight is None else np.asarray(sample_weight, np.float64).ravel()
+    weights = (
+        np.ones(len(codes))
+        if sample_weight is None
+        else np.asarray(on_host(sample_weight), np.float64).ravel()
+    )
     if len(weights) != len(codes):
         raise XGBoostError(f"`sample_weight` has {len(weights)} values for {len(codes)} rows.")
     indices = codes.astype(np.intp)

@@ -106,9 +106,9 @@ class Params:
     device: str = _general(
         "cpu",
         Text("'cpu', 'cuda' or 'cuda:<ordinal>'", r"cpu|(cuda|gpu)(:\d+)?"),
-        "All work runs on the CPU. Asking for a GPU gives a warning.",
+        "Where to train and predict. An absent GPU gives a warning, and the CPU is used.",
     )
-    fail_on_invalid_gpu_id: bool = _general(False, _FLAG, "Make asking for a GPU an error.")
+    fail_on_invalid_gpu_id: bool = _general(False, _FLAG, "Make asking for an absent GPU an error.")
     verbosity: int | None = _general(
         None,
         Integer(0, 3),

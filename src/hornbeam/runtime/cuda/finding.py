@@ -17,6 +17,10 @@ class NoDevice(XGBoostError):
     """Says why the device that was asked for cannot be used."""
 
 
+def has_bindings() -> bool:
+    return all(importlib.util.find_spec(name) for name in ("cuda", "cuda.bindings"))
+
+
 @functools.cache
 def _open(ordinal: int, process: int) -> "Device | str":
     """A child of `fork` must ask again, and will be refused if its parent used the GPU."""
@@ -24,7 +28,7 @@ def _open(ordinal: int, process: int) -> "Device | str":
         from hornbeam.runtime.cuda.simulator import Simulator
 
         return Simulator() if ordinal == 0 else "the CUDA simulator has only device 0"
-    if not importlib.util.find_spec("cuda") or not importlib.util.find_spec("cuda.bindings"):
+    if not has_bindings():
         return "hornbeam's `cuda` extra is not installed"
     from hornbeam.runtime.cuda import driver
 
