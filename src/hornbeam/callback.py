@@ -98,7 +98,7 @@ class CallbackContainer:
 
     def after_iteration(self, model: Any, epoch: int, dtrain: Any, evals: Any) -> bool:
         if evals or self.is_cv:
-            self.history.record(model._scores(evals, self.metric, self._output_margin))
+            self.history.record(self._score(model, evals))
             if self.history.probe is None:
                 fold = model.cvfolds[0] if self.is_cv else None
                 self.history.probe = self._prober(*((fold.bst, fold.watchlist) if fold else (model, evals)))
@@ -107,6 +107,9 @@ class CallbackContainer:
                 self.has_stopped = True
                 return True
         return False
+
+    def _score(self, model: Any, evals: Any) -> list[Score]:
+        return model._scores(evals, self.metric, self._output_margin)
 
     def _prober(self, booster: Any, evals: Any) -> Callable[[str, str], bool | None]:
         def probe(data_name: str, metric_name: str) -> bool | None:

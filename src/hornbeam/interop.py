@@ -18,11 +18,21 @@ class _Alias(types.ModuleType):
         package = importlib.import_module("hornbeam")
         vars(self).update({name: getattr(package, name) for name in package.__all__})
         vars(self).update({name: importlib.import_module(f"hornbeam.{name}") for name in _SUBMODULES})
+        self.dask = _DaskAlias("xgboost.dask")
         self.__all__ = list(package.__all__)
         self.__version__ = XGBOOST_VERSION
         self.__file__ = package.__file__
         self.__path__ = []  # so that `import xgboost.spark` fails rather than finding the real one
         self.__spec__ = importlib.machinery.ModuleSpec("xgboost", None, is_package=True)
+
+
+class _DaskAlias(types.ModuleType):
+    """`hornbeam.dask`, imported at first use: Dask is slow to import, and may be absent."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") and name != "__all__":
+            raise AttributeError(name)
+        return getattr(importlib.import_module("hornbeam.dask"), name)
 
 
 def install_as_xgboost() -> None:
@@ -38,7 +48,7 @@ def install_as_xgboost() -> None:
     alias = sys.modules["xgboost"] = _Alias()
     # onnxmltools takes XGBoost to be installed only if its C library has this function, which it never calls.
     alias.core._LIB = types.SimpleNamespace(XGBoosterDumpModelEx=None)
-    sys.modules.update({f"xgboost.{name}": getattr(alias, name) for name in _SUBMODULES})
+    sys.modules.update({f"xgboost.{name}": getattr(alias, name) for name in (*_SUBMODULES, "dask")})
 
 
 def import_xgboost() -> Any:

@@ -1,6 +1,6 @@
 """What `train` and `cv` share: the rounds, and the callbacks that their arguments stand for."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from hornbeam.callback import CallbackContainer, EarlyStopping, EvaluationMonitor, TrainingCallback
@@ -25,8 +25,15 @@ def with_standard_callbacks(
 
 
 def run_rounds(
-    model: Any, container: CallbackContainer, num_boost_round: int, dtrain: Any, evals: Any, obj: Any
+    model: Any,
+    container: CallbackContainer,
+    num_boost_round: int,
+    dtrain: Any,
+    evals: Any,
+    obj: Any,
+    update: Callable[[Any, int], None] | None = None,
 ) -> Any:
+    """`update(model, epoch)`, if given, adds each round in place of the model's own method."""
     if num_boost_round < 0:
         raise XGBoostError(f"num_boost_round cannot be negative, but is {num_boost_round}.")
     model = container.before_training(model)
@@ -35,7 +42,10 @@ def run_rounds(
         for epoch in range(num_boost_round):
             if is_watched and container.before_iteration(model, epoch, dtrain, evals):
                 break
-            model.update(dtrain, epoch, obj)
+            if update is None:
+                model.update(dtrain, epoch, obj)
+            else:
+                update(model, epoch)
             if is_watched and container.after_iteration(model, epoch, dtrain, evals):
                 break
     finally:

@@ -111,6 +111,15 @@ class DMatrix:
         )
         self._contents.targets.check_row_count()
 
+    @staticmethod
+    def _holding(
+        dataset: Dataset, missing: float, nthread: int | None = None, silent: bool = False
+    ) -> "DMatrix":
+        matrix = DMatrix.__new__(DMatrix)
+        matrix._keep_settings(missing, nthread, silent)
+        matrix._contents = dataset
+        return matrix
+
     def _keep_settings(self, missing: float | None, nthread: int | None, silent: bool) -> None:
         if not (nthread is None or isinstance(nthread, numbers.Integral)):
             raise XGBoostError(f"nthread must be an integer, not {nthread!r}.")
@@ -266,10 +275,8 @@ class DMatrix:
             raise XGBoostError("rindex must be a sequence of row numbers.")
         if ((rows < 0) | (rows >= dataset.n_rows)).any():
             raise XGBoostError(f"rindex must be from 0 to {dataset.n_rows - 1}.")
-        part = DMatrix.__new__(DMatrix)
-        part._keep_settings(self.missing, self.nthread, self.silent)
-        part._contents = door.resurveyed(dataset.take(rows.astype(np.int64)), self.nthread)
-        return part
+        part = door.resurveyed(dataset.take(rows.astype(np.int64)), self.nthread)
+        return DMatrix._holding(part, self.missing, self.nthread, self.silent)
 
     def save_binary(self, fname: PathLike, silent: bool = True) -> None:
         """Write a file that `DMatrix(fname)` reads. The format is hornbeam's own."""

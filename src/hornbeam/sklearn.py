@@ -12,7 +12,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from hornbeam.booster import Booster
 from hornbeam.callback import EarlyStopping, ProgressBar, TimeLimit, TrainingCallback
 from hornbeam.config import config_context
-from hornbeam.errors import XGBoostError
+from hornbeam.errors import TrainingAborted, XGBoostError
 from hornbeam.estimators import adapters, labels
 from hornbeam.estimators.classifying import FittedClassifier
 from hornbeam.estimators.fitted import FittedEstimator, Rounds
@@ -47,6 +47,7 @@ class XGBModel(FittedEstimator):
     """
 
     _adapt_metric = staticmethod(adapters.adapt_metric)
+    _scores_training_rows = True  # for the progress bar, if there are no others to score
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -112,16 +113,18 @@ class XGBModel(FittedEstimator):
         # Scores that nobody passed rows for are logged only if a period is given.
         logging = verbose if validation or (split and verbose is not True) else False
         with config_context(verbosity=self.verbosity):
-            matrix, evals = build_matrices(
-                training, validation, params, start is not None, split, **self._reading()
+            matrix, evals = self._build_matrices(
+                classes, training, validation, params, start is not None, split
             )
             # Only the objective's own metric is sure to suit the training rows.
-            is_scored = self.eval_metric is None and not callable(self.objective)
+            is_scored = (
+                self._scores_training_rows and self.eval_metric is None and not callable(self.objective)
+            )
             bar = ProgressBar(
                 rounds, deadline, matrix if is_scored else None, bool(logging or self.callbacks)
             )
             try:
-                booster = train(
+                booster = self._boost(
                     params,
                     matrix,
                     rounds,
@@ -134,7 +137,7 @@ class XGBModel(FittedEstimator):
                     callbacks=[keeper, *self._callbacks(bar, deadline, verbose)],
                     custom_metric=None if metric is None else self._adapt_metric(metric),
                 )
-            except KeyboardInterrupt:
+            except (KeyboardInterrupt, TrainingAborted):
                 if keeper.has_new_rounds:
                     self._adopt(keeper.booster, keeper.history, classes)
                 raise
@@ -142,6 +145,12 @@ class XGBModel(FittedEstimator):
                 bar.close()
         self._adopt(booster, keeper.history, classes)
         return self
+
+    def _build_matrices(self, classes: np.ndarray | None, training: Rows, *arguments: Any) -> Any:
+        return build_matrices(training, *arguments, **self._reading())
+
+    def _boost(self, *arguments: Any, **options: Any) -> Booster:
+        return train(*arguments, **options)
 
     def _splitter(self, params: dict[str, Any], stratified: bool) -> Callable[[DMatrix], Any] | None:
         if (fraction := self._option("validation_fraction")) is None:
@@ -258,12 +267,7 @@ class XGBClassifier(ClassifierMixin, FittedClassifier, XGBModel):
     ) -> Self:
         params = self._booster_params()
         observed = labels.read_labels(training["label"])
-        if start is None:
-            classes = labels.find_classes(observed, params.get("num_class"))
-        else:
-            classes = labels.classes_of(start._model)
-        labels.fit_objective(params, len(classes))
-
+        classes = self._settle_classes(observed, params, start)
         codes = labels.encode(observed, classes)
         for rows in validation:
             is_training_label = rows["label"] is training["label"]
@@ -275,6 +279,16 @@ class XGBClassifier(ClassifierMixin, FittedClassifier, XGBModel):
         if class_weight is not None:
             training["weight"] = labels.weigh_classes(class_weight, classes, codes, training["weight"])
         return self._train(params, training, validation, verbose, start, feature_weights, classes)
+
+    @staticmethod
+    def _settle_classes(observed: np.ndarray, params: dict[str, Any], start: Booster | None) -> np.ndarray:
+        """It gives `params` an objective to match."""
+        if start is None:
+            classes = labels.find_classes(observed, params.get("num_class"))
+        else:
+            classes = labels.classes_of(start._model)
+        labels.fit_objective(params, len(classes))
+        return classes
 
     def to_xgboost(self) -> Any:
         if self.classes_.tolist() != list(range(len(self.classes_))):
@@ -292,6 +306,7 @@ class XGBRanker(XGBModel):
     _estimator_type = "ranker"
     _default_objective = "rank:ndcg"
     _adapt_metric = staticmethod(adapters.adapt_ranking_metric)
+    _take_query_column = staticmethod(take_query_column)
 
     @keywords_by_position
     def __init__(self, *, objective: str = "rank:ndcg", **kwargs: Any) -> None:
@@ -337,7 +352,7 @@ class XGBRanker(XGBModel):
             qid=("eval_qid", eval_qid),
         )
         for rows in (training, *validation):
-            rows["data"], rows["qid"] = take_query_column(rows["data"], rows["qid"])
+            rows["data"], rows["qid"] = self._take_query_column(rows["data"], rows["qid"])
             if rows["group"] is None and rows["qid"] is None:
                 raise XGBoostError(
                     "Either `group` or `qid` is required for ranking task, "

@@ -45,7 +45,7 @@ def train(
     (name, value) or a list of them, and is given margins if `obj` is set.
     """
     evals = list(evals or ())
-    _check_evals(evals, dtrain)
+    check_evals(evals, dtrain, DMatrix, QuantileDMatrix)
     booster = Booster(params, [dtrain, *(matrix for matrix, _ in evals)], xgb_model)
     if num_boost_round > 0:
         booster.set_attr(best_iteration=None, best_score=None)  # they would hide the new rounds
@@ -65,13 +65,15 @@ def train(
     return result.reset()
 
 
-def _check_evals(evals: Sequence[tuple[DMatrix, str]], dtrain: DMatrix) -> None:
+def check_evals(evals: Sequence[tuple[Any, str]], dtrain: Any, matrix_class: Any, binned_class: Any) -> None:
     for pair in evals:
-        if not isinstance(pair, tuple | list) or len(pair) != 2 or not isinstance(pair[0], DMatrix):
-            raise TypeError("Invalid type for the `evals`: it takes pairs of a DMatrix and its name.")
-        if isinstance(pair[0], QuantileDMatrix) and pair[0] is not dtrain and pair[0].ref is None:
+        if not isinstance(pair, tuple | list) or len(pair) != 2 or not isinstance(pair[0], matrix_class):
+            raise TypeError(
+                f"Invalid type for the `evals`: it takes pairs of a {matrix_class.__name__} and its name."
+            )
+        if isinstance(pair[0], binned_class) and pair[0] is not dtrain and pair[0].ref is None:
             raise ValueError(
-                "Training dataset should be used as a reference for a `QuantileDMatrix` in `evals`: "
+                f"Training dataset should be used as a reference for a `{binned_class.__name__}` in `evals`: "
                 "build it with ref=dtrain."
             )
     names = [name for _, name in evals]

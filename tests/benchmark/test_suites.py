@@ -43,9 +43,22 @@ def benchmark(folder, *options):
         (["-s", "memory", "-w", "tall", "-l", "hornbeam"], ["memory"]),
         (["-s", "scaling"], ["20,000", "over one thread"]),
         (["-s", "contention", "-l", "hornbeam"], ["crowded"]),
+        (["-s", "disk", "-l", "hornbeam"], ["1.00x", "in memory"]),
+        (["-s", "dask", "-l", "hornbeam"], ["1.00x", "bytes that a worker sends", "estimate"]),
         (["-s", "command-line", "-w", "adult.csv"], ["adult.csv", "predict", "speed-up"]),
     ],
-    ids=["training", "families", "grid", "mechanisms", "memory", "scaling", "contention", "command-line"],
+    ids=[
+        "training",
+        "families",
+        "grid",
+        "mechanisms",
+        "memory",
+        "scaling",
+        "contention",
+        "disk",
+        "dask",
+        "command-line",
+    ],
 )
 def test_suite_runs(options, expected, folder):
     result = benchmark(folder, *options)

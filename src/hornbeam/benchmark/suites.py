@@ -6,7 +6,9 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from hornbeam.benchmark import (
+    cluster,
     command_line,
+    disk,
     gpu,
     mechanisms,
     prediction,
@@ -35,6 +37,8 @@ SUITES = {
     "scaling": Suite(processes.run_scaling, ()),
     "threads": Suite(threads.run_threads, threads.TABLES),
     "gpu": Suite(gpu.run_gpu, gpu.TABLES),
+    "disk": Suite(disk.run, ()),
+    "dask": Suite(cluster.run, ()),
     "contention": Suite(processes.run_contention, ()),
     "start-up": Suite(processes.run_start_up, ()),
     "command-line": Suite(command_line.run, command_line.FILES),

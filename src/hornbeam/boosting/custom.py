@@ -21,7 +21,7 @@ class Gradients:
 def read_pairs(grad: Any, hess: Any, n_rows: int, n_outputs: int | None) -> F32:
     """Checked pairs from two arrays of rows by outputs. With `n_outputs` None, there may be any number."""
     parts = {"grad": np.asarray(grad), "hess": np.asarray(hess)}
-    n_outputs = n_outputs or max(parts["grad"].size // n_rows, 1)
+    n_outputs = n_outputs or max(parts["grad"].size // n_rows if n_rows else parts["grad"].shape[-1], 1)
     pairs = aligned_zeros(n_outputs * n_rows * 2, np.float32).reshape(n_outputs, n_rows, 2)
     for position, (name, part) in enumerate(parts.items()):
         if part.size != n_rows * n_outputs or (part.shape[:1] != (n_rows,) and part.size not in part.shape):

@@ -38,14 +38,16 @@ def metrics_of(snapshot: Snapshot) -> list[Metric]:
 class Session:
     """For one thread at a time. The rows of `watched` matrices follow each new tree as it is grown."""
 
-    def __init__(self, watched: Iterable[Matrix] = ()) -> None:
+    def __init__(
+        self, watched: Iterable[Matrix] = (), originals: Forest | None = None, has_announced: bool = False
+    ) -> None:
         self._watched = [weakref.ref(matrix) for matrix in watched]
         self._margins: weakref.WeakKeyDictionary[Matrix, CachedMargins] = weakref.WeakKeyDictionary()
         self._trainers: weakref.WeakKeyDictionary[Matrix, Trainer] = weakref.WeakKeyDictionary()
         self._metrics: tuple[object, list[Metric]] = (None, [])
         self._team: Team | None = None
-        self._originals: Forest | None = None  # under process_type="update"
-        self._has_announced = False
+        self._originals = originals  # under process_type="update", once they have been set aside
+        self._has_announced = has_announced
         self._notes: set[str] = set()
         self.timer: Any = None
 

@@ -17,7 +17,7 @@ from hornbeam.runtime.cache import cache_folder, make_folder
 from hornbeam.runtime.compiler import Task
 
 _ROWS = 24
-_FRONTS = ("benchmark", "cli", "estimators", "tables")
+_FRONTS = ("benchmark", "cli", "dask", "estimators", "tables")
 _DISTRIBUTIONS = ("normal", "logistic", "extreme")
 _ALPHAS = {"quantile_alpha": [0.3, 0.7], "expectile_alpha": [0.3, 0.7]}
 

@@ -175,7 +175,7 @@ class Joiner:
         self._stack: Stack = (
             SparseStack(own.n_rows, own.n_cells, whole.schema.absent, space)
             if whole.is_sparse
-            else DenseStack(own.n_rows, whole.schema.n_features, space)
+            else DenseStack(own.n_rows, whole.schema.n_features, space, space.is_disk or bool(peers))
         )
         self._exact = {
             column: space.zeros(own.n_rows, dtype)

@@ -30,7 +30,7 @@ def with_information(dataset: Dataset, given: Mapping[str, Any]) -> Dataset:
         array = as_array(value, name)
         is_cleared = array.size == 0 and (n_rows > 0 or name in ("group", "qid")) and not peers
         if name in ("group", "qid"):
-            read = _read_groups if name == "group" else _read_query_ids
+            read = _read_groups if name == "group" else read_query_ids
             changes["query_starts"], changes["query_rows"] = (
                 (None, None) if is_cleared else read(array, n_rows)
             )
@@ -197,7 +197,7 @@ def _read_groups(array: NDArray[Any], n_rows: int) -> tuple[I64, I64 | None]:
     return starts_of(sizes.astype(np.int64)), None
 
 
-def _read_query_ids(array: NDArray[Any], n_rows: int) -> tuple[I64, I64 | None]:
+def read_query_ids(array: NDArray[Any], n_rows: int) -> tuple[I64, I64 | None]:
     """Queries are numbered in order of first appearance."""
     ids = _vector(array, "qid", n_rows)
     if not n_rows:

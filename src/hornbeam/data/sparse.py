@@ -29,8 +29,8 @@ def read_sparse(matrix: Any, request: Request) -> Reading:
     copy = True if request.must_copy else None
     schema = Schema(np.zeros(matrix.shape[1], np.uint8), missing=request.missing)
     table = SparseTable(
-        np.array(row_starts, np.int64, copy=copy, order="C"),
-        np.array(columns, np.int32, copy=copy, order="C"),
+        np.require(np.array(row_starts, np.int64, copy=copy), requirements=["C", "A"]),
+        np.require(np.array(columns, np.int32, copy=copy), requirements=["C", "A"]),
         rounded(source, request),
         schema.absent,
     )

@@ -11,9 +11,9 @@ from hornbeam.runtime.team import Team
 
 
 class DenseStack:
-    def __init__(self, n_rows: int, n_columns: int, space: Space) -> None:
+    def __init__(self, n_rows: int, n_columns: int, space: Space, is_for_binning: bool = True) -> None:
         self._n_written = 0
-        if space.is_disk:  # by column, which is how binning reads it
+        if is_for_binning:  # which reads by column
             self._values = space.zeros((n_columns, n_rows), np.float32).T
         else:
             self._values = space.zeros((n_rows, n_columns), np.float32)

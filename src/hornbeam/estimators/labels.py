@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from hornbeam.data.peers import ALONE, Peers
 from hornbeam.data.reading import on_host
 from hornbeam.errors import XGBoostError
 from hornbeam.model.model import Model
@@ -57,16 +58,20 @@ def _are_below(labels: np.ndarray, limit: int) -> bool:
     return labels.dtype == np.int64 and bool(labels.view(np.uint64).max() < limit)
 
 
-def find_classes(labels: np.ndarray, num_class: int | None) -> np.ndarray:
-    """The sorted distinct labels. Codes below `num_class`, or below 2, count even if no row has them."""
+def distinct(labels: np.ndarray) -> np.ndarray:
     try:
-        classes = (
+        return (
             np.flatnonzero(np.bincount(labels.ravel()))
             if _are_below(labels, labels.size)
             else np.unique(labels)
         )
     except TypeError:
         raise XGBoostError("The labels in `y` must be of one type that can be sorted.") from None
+
+
+def find_classes(labels: np.ndarray, num_class: int | None) -> np.ndarray:
+    """The sorted distinct labels. Codes below `num_class`, or below 2, count even if no row has them."""
+    classes = distinct(labels)
     n_codes = max(num_class or 0, 2)
     if classes.dtype.kind in "ib" and np.isin(classes, np.arange(n_codes)).all():
         classes = (
@@ -109,7 +114,11 @@ def encode(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
 
 
 def weigh_classes(
-    class_weight: str | Mapping[Any, float], classes: np.ndarray, codes: np.ndarray, sample_weight: Any
+    class_weight: str | Mapping[Any, float],
+    classes: np.ndarray,
+    codes: np.ndarray,
+    sample_weight: Any,
+    peers: Peers = ALONE,
 ) -> np.ndarray:
     """Each row's weight times its class's. `"balanced"` gives every class the same total."""
     if codes.ndim != 1:
@@ -132,7 +141,7 @@ def weigh_classes(
         if not (np.isfinite(factors) & (factors >= 0)).all():
             raise XGBoostError(f"`class_weight` must be finite and not negative: {class_weight}.")
     elif isinstance(class_weight, str) and class_weight == "balanced":
-        totals = np.bincount(indices, weights, len(classes))
+        totals = peers.sum(np.bincount(indices, weights, len(classes)))
         factors = totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1)
     else:
         raise XGBoostError(f"`class_weight` must be 'balanced' or a dict by class, not {class_weight!r}.")

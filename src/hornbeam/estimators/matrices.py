@@ -52,8 +52,10 @@ def build_matrices(
     params: Mapping[str, Any],
     is_continued: bool,
     split: Callable[[DMatrix], tuple[DMatrix, DMatrix]] | None = None,
+    *,
+    makers: Sequence[Callable[..., Any]] = (DMatrix, QuantileDMatrix),
     **options: Any,
-) -> tuple[DMatrix, list[tuple[DMatrix, str]]]:
+) -> tuple[Any, list[tuple[Any, str]]]:
     """The training matrix and `evals`, the last of which is what `split` holds out of the training rows."""
     # Trees from an earlier fit split between other cuts, so they need the raw values.
     needs_bins_only = (
@@ -65,8 +67,8 @@ def build_matrices(
     )
     if needs_bins_only:
         options["max_bin"] = params.get("max_bin")
-    matrix_class = QuantileDMatrix if needs_bins_only else DMatrix
-    matrix: DMatrix = matrix_class(**training, **options)
+    matrix_class = makers[1] if needs_bins_only else makers[0]
+    matrix = matrix_class(**training, **options)
     if not matrix.num_row():
         raise XGBoostError("Empty dataset: X has 0 samples, but fitting needs at least one.")
     if needs_bins_only:

@@ -1,0 +1,191 @@
+"""The scikit-learn estimators, for Dask collections. Each gives the model of its plain counterpart."""
+
+import functools
+from collections.abc import Callable, Generator
+from typing import Any, ClassVar, Self
+
+import dask
+import dask.dataframe as dd
+import numpy as np
+from distributed import Client
+
+from hornbeam.booster import Booster
+from hornbeam.dask.clients import as_client, run_blocking
+from hornbeam.dask.matrices import DaskDMatrix, DaskQuantileDMatrix
+from hornbeam.dask.partitions import blocks_of, by_rows
+from hornbeam.dask.prediction import map_scores
+from hornbeam.dask.training import train_here
+from hornbeam.errors import XGBoostError
+from hornbeam.estimators import labels
+from hornbeam.estimators.fitted import Rounds
+from hornbeam.estimators.forests import RandomForest
+from hornbeam.estimators.matrices import Rows, build_matrices, take_query_column
+from hornbeam.signatures import keywords_by_position
+from hornbeam.sklearn import XGBClassifier, XGBModel, XGBRanker, XGBRegressor
+
+
+def _call(plain: XGBModel, method: str, options: dict[str, Any], block: Any, margin: Any) -> Any:
+    return getattr(plain, method)(block, **options, **({} if margin is None else {"base_margin": margin}))
+
+
+class DaskScikitLearnBase(XGBModel):
+    """`fit` runs on the cluster of `client`, by default the current one. Predictions are lazy collections."""
+
+    _plain_class: ClassVar[type[XGBModel]] = XGBModel
+    _scores_training_rows = False
+    _client: Client | None = None
+
+    def __init__(self, *, coll_cfg: Any = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.coll_cfg = coll_cfg
+
+    @property
+    def client(self) -> Client:
+        return as_client(self._client)
+
+    @client.setter
+    def client(self, client: Client | None) -> None:
+        self._client = client
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_client"}
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        yield from ()
+        return self
+
+    def _wrapper_params(self) -> set[str]:
+        return super()._wrapper_params() | {"coll_cfg"}
+
+    def _fit(self, *arguments: Any) -> Any:
+        return run_blocking(self.client, functools.partial(self._fit_here, *arguments))
+
+    def _fit_here(self, *arguments: Any) -> Self:
+        return super()._fit(*arguments)
+
+    def _splitter(self, params: dict[str, Any], stratified: bool) -> None:
+        if self._option("validation_fraction") is not None:
+            raise XGBoostError("validation_fraction cannot hold rows out on a cluster: pass `eval_set`.")
+
+    def _build_matrices(self, classes: np.ndarray | None, training: Rows, *arguments: Any) -> Any:
+        reading = {name: value for name, value in self._reading().items() if name != "nthread"}
+        makers = [functools.partial(each, self.client) for each in (DaskDMatrix, DaskQuantileDMatrix)]
+        matrix, evals = build_matrices(training, *arguments, makers=makers, **reading)
+        for each in (matrix, *(each for each, _ in evals)):
+            each._classes = classes
+        return matrix, evals
+
+    def _boost(self, *arguments: Any, **options: Any) -> Booster:
+        return train_here(self.client, *arguments, **options)[0]
+
+    def _map(self, method: str, X: Any, base_margin: Any, **options: Any) -> Any:
+        plain: Any = object.__new__(self._plain_class)
+        # The workers need none of the caller's functions, which may not even pickle.
+        unused = dict.fromkeys(("callbacks", "eval_metric", "objective"))
+        vars(plain).update(self.__getstate__() | unused, _Booster=self.get_booster().copy())
+        score: Callable[..., Any] = functools.partial(_call, plain, method, options)
+        return run_blocking(self.client, lambda: map_scores(score, X, base_margin, most_frame_dimensions=1))
+
+    @keywords_by_position
+    def predict(
+        self,
+        X: Any,
+        *,
+        output_margin: bool = False,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: Rounds = None,
+    ) -> Any:
+        """A series for a frame if there is one value a row, and otherwise an array."""
+        options = {"validate_features": validate_features, "iteration_range": iteration_range}
+        return self._map("predict", X, base_margin, output_margin=output_margin, **options)
+
+    def apply(self, X: Any, iteration_range: Rounds = None) -> Any:
+        return self._map("apply", X, None, iteration_range=iteration_range)
+
+
+class DaskXGBRegressor(DaskScikitLearnBase, XGBRegressor):
+    """`XGBRegressor` on a cluster."""
+
+    _plain_class = XGBRegressor
+
+
+def _distinct_labels(block: Any) -> list[np.ndarray]:
+    """None of an empty block. Those of a multi-label target keep two dimensions."""
+    if not block.shape[0]:
+        return []
+    observed = labels.read_labels(block)
+    return [labels.distinct(observed).reshape(-1, *[1] * (observed.ndim - 1))]
+
+
+class DaskXGBClassifier(DaskScikitLearnBase, XGBClassifier):
+    """`XGBClassifier` on a cluster."""
+
+    _plain_class = XGBClassifier
+
+    def _fit_here(
+        self,
+        training: Rows,
+        validation: list[Rows],
+        verbose: Any,
+        start: Booster | None,
+        feature_weights: Any,
+    ) -> Self:
+        blocks = blocks_of(by_rows(training["label"], "y"))
+        found = self.client.gather(
+            self.client.compute([dask.delayed(_distinct_labels)(each) for each in blocks])
+        )
+        if not any(found):
+            raise XGBoostError("Empty dataset: y has 0 samples, but fitting needs at least one.")
+        params = self._booster_params()
+        classes = self._settle_classes(np.concatenate([each for own in found for each in own]), params, start)
+        return self._train(params, training, validation, verbose, start, feature_weights, classes)
+
+    def _build_matrices(self, classes: np.ndarray | None, training: Rows, *arguments: Any) -> Any:
+        class_weight = self.get_params(deep=False).get("class_weight")
+        if class_weight is not None:  # the training rows, if they are scored too, are scored without it
+            training = training | {"data": training["data"].copy()}
+        matrix, evals = super()._build_matrices(classes, training, *arguments)
+        matrix._class_weight = class_weight
+        return matrix, evals
+
+    def predict_proba(
+        self, X: Any, validate_features: bool = True, base_margin: Any = None, iteration_range: Rounds = None
+    ) -> Any:
+        options = {"validate_features": validate_features, "iteration_range": iteration_range}
+        return self._map("predict_proba", X, base_margin, **options)
+
+
+class DaskXGBRanker(DaskScikitLearnBase, XGBRanker):
+    """`XGBRanker` on a cluster. Queries are always kept whole, whatever `allow_group_split` says."""
+
+    _plain_class = XGBRanker
+
+    @keywords_by_position
+    def __init__(
+        self,
+        *,
+        objective: str = "rank:ndcg",
+        allow_group_split: bool = False,
+        coll_cfg: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(objective=objective, coll_cfg=coll_cfg, **kwargs)
+        self.allow_group_split = allow_group_split
+
+    def _wrapper_params(self) -> set[str]:
+        return super()._wrapper_params() | {"allow_group_split"}
+
+    @staticmethod
+    def _take_query_column(X: Any, qid: Any = None) -> tuple[Any, Any]:
+        if isinstance(X, dd.DataFrame) and "qid" in X.columns and qid is None:
+            return X.drop(columns="qid"), X["qid"]
+        return take_query_column(X, qid)
+
+
+class DaskXGBRFRegressor(RandomForest, DaskXGBRegressor):
+    """`XGBRFRegressor` on a cluster."""
+
+
+class DaskXGBRFClassifier(RandomForest, DaskXGBClassifier):
+    """`XGBRFClassifier` on a cluster."""

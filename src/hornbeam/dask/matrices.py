@@ -1,0 +1,160 @@
+"""The client's handles on rows that lie on the workers."""
+
+import warnings
+from collections.abc import Generator, Sequence
+from typing import Any, Self
+
+from distributed import Client
+
+from hornbeam.dask.clients import as_client, run_blocking
+from hornbeam.dask.local import Recipe
+from hornbeam.dask.partitions import Fields, Piece, by_rows, compute_now, compute_partitions
+from hornbeam.dask.queries import with_whole_queries
+from hornbeam.data.door import as_marker
+from hornbeam.data.reading import check_shape
+from hornbeam.errors import XGBoostError
+from hornbeam.params import make_params
+from hornbeam.signatures import keywords_by_position
+
+
+class DaskDMatrix:
+    """A Dask array or frame with its labels and so on, computed and held on the cluster.
+
+    The collections need the same rows in the same order, but not the same partitions. With `qid`, every row
+    of a query has the query's `weight`.
+    """
+
+    ref: "DaskDMatrix | None" = None
+    max_bin: int | None = None  # of a matrix whose workers keep only bins
+
+    @keywords_by_position
+    def __init__(
+        self,
+        client: Client | None,
+        data: Any,
+        label: Any = None,
+        *,
+        weight: Any = None,
+        base_margin: Any = None,
+        missing: float | None = None,
+        silent: bool = False,
+        feature_names: Sequence[str] | None = None,
+        feature_types: Sequence[str] | None = None,
+        group: Any = None,
+        qid: Any = None,
+        label_lower_bound: Any = None,
+        label_upper_bound: Any = None,
+        feature_weights: Any = None,
+        enable_categorical: bool = True,
+    ) -> None:
+        client = as_client(client)
+        if group is not None:
+            raise NotImplementedError(
+                "`group` does not say which partition holds a query: use `qid` instead."
+            )
+        given = {
+            "label": label,
+            "weight": weight,
+            "base_margin": base_margin,
+            "qid": qid,
+            "label_lower_bound": label_lower_bound,
+            "label_upper_bound": label_upper_bound,
+        }
+        collections = {"data": by_rows(data, "data")}
+        collections |= {name: by_rows(each, name) for name, each in given.items() if each is not None}
+        if data.ndim != 2:
+            raise XGBoostError(f"Expecting 2 dimensional input, but data has {data.ndim} dimensions.")
+        self.missing, self.enable_categorical = as_marker(missing), enable_categorical
+        self.feature_names, self.feature_types = feature_names, feature_types
+        self._data = collections["data"]
+        self._classes: Any = None  # see `Recipe`
+        self._class_weight: Any = None
+        self._ready = run_blocking(client, lambda: self._compute(client, collections, feature_weights))
+
+    def _compute(self, client: Client, collections: dict[str, Any], feature_weights: Any) -> None:
+        self.feature_weights = compute_now(client, feature_weights)
+        self._partitions = compute_partitions(client, collections)
+        check_shape(self.num_row(), self.num_col())
+        # An empty partition's types are often made up, so one counts only if there is no other.
+        filled = [each for each in self._partitions if each[0].n_rows] or self._partitions[:1]
+        self._pieces: list[tuple[Piece, Fields]] = (
+            with_whole_queries(client, filled) if "qid" in collections else filled
+        )
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        if self._ready is not None:
+            yield from self._ready.__await__()
+        return self
+
+    def num_row(self) -> int:
+        return sum(piece.n_rows for piece, _ in self._partitions)
+
+    def num_col(self) -> int:
+        return self._data.shape[1]
+
+    def _reading(self) -> dict[str, Any]:
+        """How a matrix of one partition is to read it."""
+        names = ("missing", "feature_names", "feature_types", "enable_categorical")
+        return {name: getattr(self, name) for name in names}
+
+    def _recipe(self, matrices: list["DaskDMatrix"]) -> Recipe:
+        return Recipe(
+            **self._reading(),
+            total_rows=self.num_row(),
+            feature_weights=self.feature_weights,
+            max_bin=self.max_bin,
+            reference=None if self.ref is None else matrices.index(self.ref),
+            classes=self._classes,
+            class_weight=self._class_weight,
+        )
+
+
+class DaskQuantileDMatrix(DaskDMatrix):
+    """A `DaskDMatrix` of which training keeps bins and no copy of the values, as `QuantileDMatrix` does."""
+
+    @keywords_by_position
+    def __init__(
+        self,
+        client: Client | None,
+        data: Any,
+        label: Any = None,
+        *,
+        weight: Any = None,
+        base_margin: Any = None,
+        missing: float | None = None,
+        silent: bool = False,
+        feature_names: Sequence[str] | None = None,
+        feature_types: Sequence[str] | None = None,
+        max_bin: int | None = None,
+        ref: DaskDMatrix | None = None,
+        group: Any = None,
+        qid: Any = None,
+        label_lower_bound: Any = None,
+        label_upper_bound: Any = None,
+        feature_weights: Any = None,
+        enable_categorical: bool = True,
+        max_quantile_batches: int | None = None,
+    ) -> None:
+        if not (ref is None or isinstance(ref, DaskDMatrix)):
+            raise TypeError(f"ref must be a DaskDMatrix, not {type(ref).__name__}.")
+        if max_quantile_batches is not None:
+            warnings.warn("`max_quantile_batches` is deprecated and has no effect.", stacklevel=3)
+        self.ref = ref
+        self.max_bin = make_params(max_bin=ref.max_bin if ref and max_bin is None else max_bin).max_bin
+        super().__init__(
+            client,
+            data,
+            label,
+            weight=weight,
+            base_margin=base_margin,
+            missing=missing,
+            silent=silent,
+            feature_names=feature_names,
+            feature_types=feature_types,
+            group=group,
+            qid=qid,
+            label_lower_bound=label_lower_bound,
+            label_upper_bound=label_upper_bound,
+            feature_weights=feature_weights,
+            enable_categorical=enable_categorical,
+        )

@@ -1,0 +1,171 @@
+"""A worker's part in a fit: one long task that boosts on its own rows, in step with its peers."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import distributed
+import numpy as np
+
+from hornbeam.booster import Booster
+from hornbeam.boosting import settings
+from hornbeam.boosting.session import Session
+from hornbeam.boosting.snapshot import Snapshot
+from hornbeam.callback import CallbackContainer
+from hornbeam.config import config_context
+from hornbeam.dask.channel import CLIENT, Channel, Dismissed, Traffic, open_channel
+from hornbeam.dask.local import Recipe, build_matrix
+from hornbeam.dask.partitions import Fields, Piece
+from hornbeam.history import CustomMetric, Score, custom_scores
+from hornbeam.matrix import DMatrix
+from hornbeam.model.forest import Forest
+from hornbeam.model.model import Model
+from hornbeam.objective import CustomObjective, TreeObjective
+from hornbeam.objectives import make_objective
+from hornbeam.params import Params
+
+
+@dataclass(frozen=True)
+class Brief:
+    """What every member of a fit is told."""
+
+    recipes: list[Recipe]
+    training: int  # among the recipes
+    evals: list[tuple[int, str]]
+    objective: CustomObjective | None
+    metric: CustomMetric | None
+    config: dict[str, Any]
+
+
+class Round(NamedTuple):
+    """What a round did to the model, and how the model then scores."""
+
+    n_earlier: int  # the rounds that it follows
+    added: Forest
+    weights: Any  # of all trees, if any is not 1
+    changes: dict[str, Any]  # to the model's other fields
+    objective_block: dict[str, Any]
+    scores: list[Score]
+    traffic: Traffic
+
+    def applied_to(self, snapshot: Snapshot) -> Snapshot:
+        grown = list(zip(self.added.trees, self.added.outputs.tolist(), strict=True))
+        forest = snapshot.model.forest.sliced(0, self.n_earlier).appended(
+            grown, 1.0, self.added.num_parallel_tree
+        )
+        forest = forest if self.weights is None else forest.reweighted(self.weights)
+        snapshot.objective.restore(self.objective_block)
+        return snapshot.changed(**self.changes, forest=forest)
+
+
+def _first_given(first: Any, second: Any) -> Any:
+    return second if first is None else first
+
+
+class Member:
+    """The client calls its methods on all members at once, and gets the first one's result."""
+
+    def __init__(self, brief: Brief, channel: Channel, matrices: list[DMatrix]) -> None:
+        self.channel, self._brief, self._training = channel, brief, matrices[brief.training]
+        self._evals = [(matrices[index], name) for index, name in brief.evals]
+        self._booster = Booster()
+
+    def load(
+        self, model: Model, params: Params, block: dict[str, Any], originals: Forest | None
+    ) -> Model | None:
+        """Take the model to go on from. If it has seen no data, return it with this data's schema."""
+        dataset, booster = self._training._dataset, self._booster
+        booster._session = Session([matrix for matrix, _ in self._evals], originals, has_announced=True)
+        if model.n_features:
+            booster._snapshot = Snapshot(model, params, make_objective(params, block))
+            return None
+        booster._snapshot = settings.blank(params, dataset.schema, dataset.targets)
+        return booster._model
+
+    def boost(self, epoch: int, params: Params | None) -> Round:
+        """`params` are given if they have changed."""
+        booster, objective = self._booster, self._brief.objective
+        if params is not None:
+            booster._snapshot = settings.retuned(booster._snapshot, params)
+        before = booster._model
+        # Binning, if it is yet to be done, is no part of the round's traffic.
+        booster._snapshot, _ = booster._session.prepare(
+            booster._snapshot, self._training, objective is not None
+        )
+        self.channel.traffic = Traffic()
+        if objective is None or self._training.num_row() or isinstance(objective, TreeObjective):
+            booster.update(self._training, epoch, objective)
+        else:  # the caller's function need not cope with no rows
+            nothing = np.zeros((0, before.n_outputs), np.float32)
+            booster.boost(self._training, epoch, grad=nothing, hess=nothing)
+        scores = booster._scores(self._evals) + self._custom_scores()
+        after, forest = booster._model, booster._model.forest
+        return Round(
+            forest.n_rounds - 1,
+            forest.sliced(forest.n_rounds - 1, forest.n_rounds),
+            forest.weights if forest.is_weighted else None,
+            {
+                name: each
+                for name, each in vars(after).items()
+                if name != "forest" and each is not vars(before)[name]
+            },
+            booster._snapshot.objective.to_block(),
+            scores,
+            replace(self.channel.traffic),
+        )
+
+    def _custom_scores(self) -> list[Score]:
+        """A function's scores cannot be merged, so they are averaged over the workers by their rows."""
+        metric, scores = self._brief.metric, []
+        for matrix, data_name in self._evals if metric is not None else ():
+            assert metric is not None
+            own = {}
+            if matrix.num_row():
+                predictions = self._booster.predict(matrix, output_margin=self._brief.objective is not None)
+                share = matrix.num_row() / matrix._dataset.total_rows
+                own = {name: share * value for name, value in custom_scores(metric, predictions, matrix)}
+            totals = matrix._dataset.targets.peers.reduce(own, _add_scores)
+            scores += [(data_name, name, value) for name, value in totals.items()]
+        return scores
+
+    def prefers_higher(self, data_name: str, metric_name: str) -> bool | None:
+        container = CallbackContainer([], self._brief.metric, self._brief.objective is not None)
+        own = container._prober(self._booster, self._evals)(data_name, metric_name)
+        return self.channel.exchange(own, _first_given)
+
+
+def _add_scores(first: dict[str, float], second: dict[str, float]) -> dict[str, float]:
+    return {name: first.get(name, 0) + second.get(name, 0) for name in first | second}
+
+
+Command = tuple[Callable[..., Any], tuple[Any, ...]]  # it is called with a member and then the arguments
+
+
+@dataclass(frozen=True)
+class Assignment:
+    fit: str
+    addresses: Sequence[str]
+    brief: Brief
+    pieces: list[list[Piece]]  # by recipe
+
+
+def serve(assignment: Assignment, contents: list[list[Fields]]) -> None:
+    """Take commands until dismissed. The first member hears them, and tells the others."""
+    worker, brief = distributed.get_worker(), assignment.brief
+    distributed.secede()  # or two fits could each hold the thread that the other waits for
+    with (
+        contextlib.suppress(Dismissed),
+        open_channel(worker, assignment.fit, assignment.addresses) as channel,
+        config_context(**brief.config | {"nthread": brief.config["nthread"] or worker.state.nthreads}),
+    ):
+        matrices: list[DMatrix] = []
+        for recipe, pieces, own in zip(brief.recipes, assignment.pieces, contents, strict=True):
+            matrices.append(build_matrix(recipe, pieces, own, matrices, channel.exchange))
+        member = Member(brief, channel, matrices)
+        while True:
+            heard: Command | None = channel.receive(CLIENT) if channel.rank == 0 else None
+            function, arguments = channel.exchange(heard, _first_given)
+            result = function(member, *arguments)
+            if channel.rank == 0:
+                channel.answer(result)

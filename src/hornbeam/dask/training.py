@@ -1,0 +1,233 @@
+"""Training on a cluster. The client keeps the model and the callbacks, and the workers grow each round."""
+
+import time
+import warnings
+from collections.abc import Callable, MutableMapping, Sequence
+from typing import Any
+
+from distributed import Client
+
+from hornbeam.booster import Booster
+from hornbeam.boosting import choices
+from hornbeam.boosting.snapshot import Snapshot
+from hornbeam.callback import CallbackContainer, TrainingCallback
+from hornbeam.config import config_context, get_config
+from hornbeam.dask.channel import Traffic, WorkerLost
+from hornbeam.dask.clients import as_client, run_blocking
+from hornbeam.dask.crew import Crew, DataLost
+from hornbeam.dask.matrices import DaskDMatrix, DaskQuantileDMatrix
+from hornbeam.dask.member import Brief, Member, Round
+from hornbeam.errors import TrainingAborted
+from hornbeam.history import CustomMetric, Score
+from hornbeam.loop import run_rounds, with_standard_callbacks
+from hornbeam.model.forest import Forest
+from hornbeam.objective import CustomObjective
+from hornbeam.params import RawParams
+from hornbeam.signatures import keywords_by_position
+from hornbeam.training import check_evals
+
+_MOST_LOSSES = 5  # in a row, with no round finished between them
+_SETTLING_SECONDS = 0.5  # for the scheduler to hear of a loss that a peer noticed first
+
+
+def _with_references(matrices: Sequence[DaskDMatrix]) -> list[DaskDMatrix]:
+    """Each once, and after the matrix whose bins it takes."""
+    ordered: dict[DaskDMatrix, None] = {}
+    for matrix in matrices:
+        ordered |= dict.fromkeys([*_with_references([matrix.ref] if matrix.ref else []), matrix])
+    return list(ordered)
+
+
+class _Fit(CallbackContainer):
+    """Has a crew grow and score the booster's rounds, and replaces it when a worker is lost."""
+
+    def __init__(
+        self,
+        client: Client,
+        booster: Booster,
+        dtrain: DaskDMatrix,
+        evals: Sequence[tuple[DaskDMatrix, str]],
+        objective: CustomObjective | None,
+        callbacks: Sequence[TrainingCallback],
+        metric: CustomMetric | None,
+    ) -> None:
+        super().__init__(callbacks, metric)
+        matrices = _with_references([dtrain, *(matrix for matrix, _ in evals)])
+        self._brief = Brief(
+            [matrix._recipe(matrices) for matrix in matrices],
+            matrices.index(dtrain),
+            [(matrices.index(matrix), name) for matrix, name in evals],
+            objective,
+            metric,
+            get_config() | {"nthread": booster._params.nthread or get_config()["nthread"]},
+        )
+        self._client, self._pieces, self.booster = client, [matrix._pieces for matrix in matrices], booster
+        self._crew: Crew | None = None
+        self._known: Snapshot | None = None  # to the crew
+        self._originals: Forest | None = None  # the trees that process_type="update" is revising
+        self._latest_scores: list[Score] = []
+        self._traffic, self._n_trees, self._n_workers = Traffic(), 0, 0
+
+    def _ready_crew(self) -> Crew:
+        """With the booster's trees, whatever a callback has done to them."""
+        if self._crew is None:
+            self._crew, self._known = Crew(self._client, self._brief, self._pieces), None
+            self._n_workers = len(self._crew.addresses)
+        snapshot, known = self.booster._snapshot, self._known
+        model = snapshot.model
+        if known is None or known.model.forest is not model.forest or known.model.schema is not model.schema:
+            block = snapshot.objective.to_block()
+            if blank := self._crew.call(Member.load, model, snapshot.params, block, self._originals):
+                self.booster._snapshot = Snapshot(blank, snapshot.params, snapshot.objective)
+            self._known = self.booster._snapshot
+        return self._crew
+
+    def _despite_losses(self, work: Callable[[Crew], Any]) -> Any:
+        for _ in range(_MOST_LOSSES):
+            try:
+                return work(self._ready_crew())
+            except WorkerLost as loss:
+                self.dismiss()
+                cause: Exception = loss
+                if choices.verbosity_of(self.booster._params):
+                    rounds = self.booster.num_boosted_rounds()
+                    warnings.warn(
+                        f"A worker was lost ({loss}). Resuming after {rounds} rounds.", stacklevel=2
+                    )
+                time.sleep(_SETTLING_SECONDS)
+            except DataLost as loss:
+                raise self._aborted(str(loss)) from loss
+        raise self._aborted(f"{_MOST_LOSSES} attempts in a row each lost a worker ({cause})") from cause
+
+    def _aborted(self, reason: str) -> TrainingAborted:
+        error = TrainingAborted(
+            f"Training cannot go on: {reason}. The {self.booster.num_boosted_rounds()} finished rounds are "
+            "this error's `booster`, and their scores are its `history`."
+        )
+        error.booster, error.history = self.booster, dict(self.history)
+        return error
+
+    def start(self) -> None:
+        """Have the workers read their rows, so that even a model without rounds knows the features."""
+        self._despite_losses(lambda crew: None)
+
+    def update(self, model: Booster, epoch: int) -> None:
+        def boost(crew: Crew) -> Round:
+            is_retuned = self._known is None or self._known.params is not model._params
+            return crew.call(Member.boost, epoch, model._params if is_retuned else None)
+
+        self.booster = model  # a callback may have put another in its place
+        grown: Round = self._despite_losses(boost)
+        if model._params.process_type == "update" and self._originals is None:
+            self._originals = model._model.forest
+        self._known = model._snapshot = grown.applied_to(model._snapshot)
+        self._latest_scores = grown.scores
+        self._n_trees += grown.added.n_trees
+        self._traffic.n_exchanges += grown.traffic.n_exchanges
+        self._traffic.bytes_sent += grown.traffic.bytes_sent
+        self._traffic.seconds += grown.traffic.seconds
+
+    def _score(self, model: Any, evals: Any) -> list[Score]:
+        return self._latest_scores
+
+    def _prober(self, booster: Any, evals: Any) -> Callable[[str, str], bool | None]:
+        return lambda *names: self._despite_losses(lambda crew: crew.call(Member.prefers_higher, *names))
+
+    def traffic(self) -> dict[str, float]:
+        n_trees = max(self._n_trees, 1)
+        return {
+            "workers": self._n_workers,
+            "bytes_per_tree": self._traffic.bytes_sent / n_trees,
+            "exchanges_per_tree": self._traffic.n_exchanges / n_trees,
+            "exchange_seconds_per_tree": self._traffic.seconds / n_trees,
+        }
+
+    def dismiss(self) -> None:
+        crew, self._crew = self._crew, None
+        if crew is not None:
+            crew.dismiss()
+
+
+def train_here(
+    client: Client,
+    params: RawParams,
+    dtrain: DaskDMatrix,
+    num_boost_round: int,
+    *,
+    evals: Sequence[tuple[DaskDMatrix, str]] | None,
+    obj: CustomObjective | None,
+    early_stopping_rounds: int | None,
+    evals_result: MutableMapping[str, Any],
+    verbose_eval: bool | int | None,
+    xgb_model: Any,
+    callbacks: Sequence[TrainingCallback] | None,
+    custom_metric: CustomMetric | None,
+) -> tuple[Booster, dict[str, float]]:
+    """`train`, blocking this thread. It returns the booster and the traffic."""
+    if not isinstance(dtrain, DaskDMatrix):
+        raise TypeError(f"dtrain must be a DaskDMatrix, not {type(dtrain).__name__}.")
+    evals = list(evals or ())
+    check_evals(evals, dtrain, DaskDMatrix, DaskQuantileDMatrix)
+    booster = Booster(params, None, xgb_model)
+    if num_boost_round > 0:
+        booster.set_attr(best_iteration=None, best_score=None)  # they would hide the new rounds
+    callbacks = with_standard_callbacks(
+        callbacks, verbose_eval if evals else False, early_stopping_rounds, None
+    )
+    with config_context(verbosity=booster._params.verbosity):
+        choices.announce(booster._params)
+        fit = _Fit(client, booster, dtrain, evals, obj, callbacks, custom_metric)
+        try:
+            fit.start()
+            return run_rounds(booster, fit, num_boost_round, dtrain, evals, obj, fit.update), fit.traffic()
+        finally:
+            fit.dismiss()
+            evals_result.update(fit.history)
+
+
+@keywords_by_position
+def train(
+    client: Client | None,
+    params: RawParams,
+    dtrain: DaskDMatrix,
+    num_boost_round: int = 10,
+    *,
+    evals: Sequence[tuple[DaskDMatrix, str]] | None = None,
+    obj: CustomObjective | None = None,
+    early_stopping_rounds: int | None = None,
+    xgb_model: Booster | None = None,
+    verbose_eval: bool | int = True,
+    callbacks: Sequence[TrainingCallback] | None = None,
+    custom_metric: CustomMetric | None = None,
+    coll_cfg: Any = None,
+) -> Any:
+    """As `hornbeam.train`, and with the same model, on the workers that hold the rows.
+
+    The result is a dict of the `booster`, the `history` of scores, and the `traffic` of the busiest worker.
+    Callbacks run on the client. `obj` and `custom_metric` run on each worker, for its rows. `coll_cfg`
+    configures XGBoost's tracker, and there is none here.
+
+    If a worker is lost, Dask computes its partitions again and training goes on. If that fails,
+    `TrainingAborted` is raised, with the finished rounds as its `booster`.
+    """
+    client = as_client(client)
+
+    def work() -> dict[str, Any]:
+        history: dict[str, Any] = {}
+        booster, traffic = train_here(
+            client,
+            params,
+            dtrain,
+            num_boost_round,
+            evals=evals,
+            obj=obj,
+            early_stopping_rounds=early_stopping_rounds,
+            evals_result=history,
+            verbose_eval=verbose_eval,
+            xgb_model=xgb_model,
+            callbacks=callbacks,
+            custom_metric=custom_metric,
+        )
+        return {"booster": booster, "history": history, "traffic": traffic}
+
+    return run_blocking(client, work)

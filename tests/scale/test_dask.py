@@ -1,0 +1,282 @@
+"""`hornbeam.dask` on three worker processes: the model of one fit in memory, and XGBoost's interface."""
+
+import inspect
+import itertools
+import pickle
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+from sklearn.base import clone
+from sklearn.metrics import r2_score
+
+import hornbeam as xgb
+from hornbeam import dask as dxgb
+from hornbeam.callback import LearningRateScheduler, TrainingCheckPoint
+from hornbeam.core import XGBoostError
+from tests.scale.cases import (
+    BINARY,
+    CLASSES,
+    EDGES,
+    FITS,
+    N_ROWS,
+    QUERIES,
+    SIGNAL,
+    TABLES,
+    WEIGHTS,
+    X,
+    fit,
+    parts_of,
+    saved,
+)
+from tests.scale.clusters import fit_on, matrix, spread
+
+ROWS = {"data": X, "label": SIGNAL}
+FRAME = TABLES["frame"]
+
+
+@pytest.mark.parametrize("name", FITS)
+def test_every_kind_of_fit_equals_one_in_memory(client, name):
+    """One worker holds the validation rows and nothing else."""
+    params, rows = FITS[name][0], {"data": X, **FITS[name][1]}
+    valid, (first, second, third) = parts_of(rows, [5000, N_ROWS])[0], sorted(client.nthreads())
+    matrices = matrix(client, rows, workers=[first, second]), matrix(client, valid, [0, 4000], [third])
+    assert fit_on(client, params, *matrices) == fit(params, xgb.DMatrix(**rows), xgb.DMatrix(**valid))
+
+
+@pytest.mark.parametrize("method", ["hist", "quantile", "approx"])
+@pytest.mark.parametrize("table", TABLES)
+def test_every_kind_of_table_equals_one_in_memory(client, table, method):
+    rows = {"data": TABLES[table], "label": SIGNAL, "weight": WEIGHTS}
+    valid, workers = parts_of(rows, [5000, N_ROWS])[0], sorted(client.nthreads())
+    params = {"subsample": 0.8, "tree_method": "approx" if method == "approx" else "hist", "nthread": 2}
+    if method == "quantile":
+        dtrain = matrix(client, rows, workers=workers[:2], kind=dxgb.DaskQuantileDMatrix)
+        dvalid = matrix(client, valid, [0, 9, 4000], workers[1:], dxgb.DaskQuantileDMatrix, ref=dtrain)
+    else:
+        dtrain, dvalid = matrix(client, rows), matrix(client, valid, [0, 9, 4000])
+    assert fit_on(client, params, dtrain, dvalid) == fit(params, xgb.DMatrix(**rows), xgb.DMatrix(**valid))
+
+
+def test_one_busy_worker_and_labels_in_other_partitions(client):
+    data = spread(client, X, workers=sorted(client.nthreads())[:1]).rechunk({1: 2})
+    dtrain = dxgb.DaskDMatrix(client, data, dd.from_pandas(pd.Series(SIGNAL), npartitions=4))
+    assert (dtrain.num_row(), dtrain.num_col()) == X.shape
+    assert fit_on(client, {}, dtrain) == fit({}, xgb.DMatrix(**ROWS))
+
+
+def test_partitions_with_categories_of_their_own(client):
+    frame = FRAME[["number", "letter"]]
+    data = spread(client, frame).map_partitions(lambda part: part.astype({"letter": "category"}))
+    assert len({tuple(data.partitions[each].compute()["letter"].cat.categories) for each in (2, 5)}) == 2
+    found = dxgb.train(client, {}, dxgb.DaskDMatrix(client, data, spread(client, SIGNAL)), 3)["booster"]
+    expected = xgb.train({}, xgb.DMatrix(frame.astype({"letter": "category"}), SIGNAL), 3)
+    assert found.get_dump(with_stats=True) == expected.get_dump(with_stats=True)
+    assert_array_equal(dxgb.inplace_predict(client, found, data).compute(), expected.inplace_predict(frame))
+
+
+def test_weights_of_queries_with_text_for_ids(client):
+    ids, params = QUERIES.astype(str), {"objective": "rank:pairwise"}
+    weights = WEIGHTS[: QUERIES[-1] + 1]
+    rows = {"data": X, "label": CLASSES, "qid": ids}
+    expected = fit(params, xgb.DMatrix(**rows, weight=weights))
+    assert fit_on(client, params, matrix(client, rows | {"weight": weights[QUERIES]})) == expected
+    with pytest.raises(XGBoostError, match="whole query"):
+        fit_on(client, params, matrix(client, rows | {"weight": WEIGHTS}))
+
+
+def test_callbacks_early_stopping_and_continuing(client, tmp_path):
+    rows, valid = parts_of(ROWS, [0, 300, 3000])
+    local = xgb.DMatrix(**rows), xgb.DMatrix(**valid)
+    remote = matrix(client, rows, [0, 100, 300]), matrix(client, valid, [0, 5, 2700])
+    callbacks = [LearningRateScheduler(lambda epoch: 0.9**epoch), TrainingCheckPoint(tmp_path, interval=2)]
+    options = {"rounds": 50, "early_stopping_rounds": 2, "callbacks": callbacks}
+    found = fit_on(client, {}, *remote, **options)
+    assert xgb.Booster(model_file=tmp_path / "model_2.ubj").num_boosted_rounds() == 3
+    assert found == fit({}, *local, **options)
+    start = xgb.Booster(model_file=found[0])
+    assert start.best_iteration == start.num_boosted_rounds() - 3
+    assert fit_on(client, {}, *remote, xgb_model=start) == fit({}, *local, xgb_model=start)
+    revising = {"process_type": "update", "updater": "refresh", "verbosity": 0}
+    assert fit_on(client, revising, remote[1], xgb_model=start) == fit(revising, local[1], xgb_model=start)
+    assert fit_on(client, {}, remote[0], rounds=0) == fit({}, local[0], rounds=0)
+
+
+def test_custom_objective_and_metric(client):
+    def objective(margins, dtrain):
+        return np.tanh(margins - dtrain.get_label()), np.ones(len(margins))
+
+    def closeness(margins, dvalid):
+        return "closeness", -np.abs(margins - dvalid.get_label()).mean(dtype=np.float64)
+
+    options, workers = (
+        {"obj": objective, "custom_metric": closeness, "early_stopping_rounds": 1},
+        sorted(client.nthreads()),
+    )
+    remote = matrix(client, ROWS, workers=workers[:2]), matrix(client, ROWS, workers=workers[1:])
+    model, history = fit_on(client, {}, *remote, **options)
+    expected, scores = fit({}, xgb.DMatrix(**ROWS), xgb.DMatrix(**ROWS), **options)
+    assert xgb.Booster(model_file=model).get_dump() == xgb.Booster(model_file=expected).get_dump()
+    assert history["valid"]["closeness"] == pytest.approx(scores["valid"]["closeness"])
+    assert xgb.Booster(model_file=model).best_iteration == 2
+
+
+@pytest.mark.parametrize(
+    ("params", "label", "words"),
+    [
+        ({"tree_method": "exact"}, SIGNAL, "exact.*sorts whole columns"),
+        ({"objective": "survival:cox"}, SIGNAL, "cox.*outlives"),
+        ({"booster": "gblinear"}, SIGNAL, "gblinear.*cluster"),
+        ({"eval_metric": "ams@0.1"}, BINARY, "ams.*cluster"),
+        ({"objective": "rank:ndcg"}, BINARY, "without `qid`"),
+        ({"objective": "binary:logistic"}, np.append(BINARY[1:], 2), r"must be in \[0, 1\]"),
+        ({}, np.append(SIGNAL[1:], np.nan), "Label contains NaN"),
+        ({}, SIGNAL + 1e9, "float32"),
+    ],
+)
+def test_refusals_reach_the_client(client, params, label, words):
+    with pytest.raises(XGBoostError, match=words):
+        fit_on(client, params, matrix(client, {"data": X, "label": label}))
+
+
+def test_bad_arguments(client):
+    data = spread(client, X)
+    with pytest.raises(TypeError, match="Dask array"):
+        dxgb.DaskDMatrix(client, X)
+    with pytest.raises(XGBoostError, match="size for `label`"):
+        dxgb.DaskDMatrix(client, data, da.zeros(5))
+    with pytest.raises(NotImplementedError, match="qid"):
+        dxgb.DaskDMatrix(client, data, group=da.ones(5))
+    with pytest.raises(TypeError, match="DaskDMatrix"):
+        dxgb.train(client, {}, xgb.DMatrix(X))
+    with pytest.raises(XGBoostError, match="Feature shape mismatch"):
+        dxgb.predict(client, xgb.train({}, xgb.DMatrix(**ROWS), 1), data[:, :2])
+
+
+def test_a_table_without_rows(client):
+    result = dxgb.train(client, {}, matrix(client, parts_of(ROWS, [0, 0])[0], [0, 0, 0]), 2)
+    assert result["booster"].num_boosted_rounds() == 2
+
+
+def test_fits_at_once_and_from_a_task(client):
+    dtrain, expected = matrix(client, ROWS), fit({}, xgb.DMatrix(**ROWS))
+    with ThreadPoolExecutor(3) as threads:
+        assert list(threads.map(lambda _: fit_on(client, {}, dtrain), range(3))) == [expected] * 3
+
+    def fit_within(data, label):
+        return dxgb.DaskXGBRegressor(n_estimators=2).fit(
+            da.from_array(data, 3000), da.from_array(label, 3000)
+        )
+
+    found = client.submit(fit_within, X, SIGNAL).result()
+    assert saved(found.get_booster()) == saved(xgb.XGBRegressor(n_estimators=2).fit(X, SIGNAL).get_booster())
+
+
+def test_a_level_is_one_exchange_of_smaller_children_at_half_the_bytes(client):
+    dtrain = matrix(client, ROWS, workers=sorted(client.nthreads())[:2])
+    narrow, wide = (
+        dxgb.train(client, {"max_depth": 4, "histogram_precision": precision}, dtrain, 20)["traffic"]
+        for precision in ("single", "double")
+    )
+    histograms = 8 * 8 * 256 * 16  # the root and seven children, by eight lanes, by bins, by two int64
+    assert narrow["workers"] == 2
+    assert 5 <= narrow["exchanges_per_tree"] < 5.5  # the units, and four levels
+    assert 0.9 * histograms < wide["bytes_per_tree"] < 1.05 * histograms
+    assert narrow["bytes_per_tree"] < 0.55 * histograms
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"output_margin": True}, {"pred_leaf": True}, {"pred_contribs": True}, {"pred_interactions": True}],
+)
+def test_predictions_equal_local_ones(client, options):
+    frame = FRAME.set_axis(np.arange(N_ROWS) * 2)
+    booster = xgb.train({"max_depth": 2}, xgb.DMatrix(frame, SIGNAL), 2)
+    expected, data = booster.predict(xgb.DMatrix(frame), **options), spread(client, frame)
+    found = dxgb.predict(client, {"booster": booster}, data, **options)
+    assert isinstance(found, {1: dd.Series, 2: dd.DataFrame, 3: da.Array}[expected.ndim])
+    assert_array_equal(found.compute(), expected)
+    assert expected.ndim == 3 or found.compute().index.equals(frame.index)
+    found = dxgb.predict(client, client.scatter([booster])[0], dxgb.DaskDMatrix(client, data), **options)
+    assert found.shape == expected.shape
+    assert_array_equal(found.compute(), expected)
+
+
+def test_predictions_with_a_base_margin(client):
+    booster = xgb.train({}, xgb.DMatrix(**ROWS), 2)
+    expected, data = booster.inplace_predict(X, base_margin=WEIGHTS), spread(client, X)
+    frame, margin = spread(client, pd.DataFrame(X)), spread(client, WEIGHTS)
+    for found in (
+        dxgb.inplace_predict(client, booster, data, base_margin=da.from_array(WEIGHTS, 999)),
+        dxgb.inplace_predict(None, booster, frame, base_margin=margin),
+        dxgb.inplace_predict(None, booster, frame, base_margin=spread(client, pd.Series(WEIGHTS))),
+        dxgb.predict(client, booster, dxgb.DaskDMatrix(client, data, base_margin=margin)),
+    ):
+        assert_array_equal(found.compute(), expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*is deprecated:FutureWarning")
+@pytest.mark.parametrize(
+    ("name", "data", "label", "params"),
+    [
+        ("XGBRegressor", FRAME, pd.Series(SIGNAL), {"early_stopping_rounds": 2}),
+        ("XGBRFRegressor", X, SIGNAL, {}),
+        ("XGBClassifier", X, BINARY, {"eval_metric": "auc"}),
+        (
+            "XGBClassifier",
+            FRAME,
+            pd.Series(np.array(["low", "mid", "top"])[CLASSES]),
+            {"class_weight": "balanced"},
+        ),
+        ("XGBClassifier", X, np.column_stack([BINARY, CLASSES == 1]), {}),
+        ("XGBRFClassifier", X, np.sort(CLASSES), {}),
+        ("XGBRanker", FRAME.assign(qid=QUERIES), pd.Series(CLASSES), {}),
+    ],
+)
+def test_estimators_equal_the_plain_ones(client, name, data, label, params):
+    remote = spread(client, data), spread(client, label)
+    found = clone(getattr(dxgb, f"Dask{name}")(n_estimators=3, **params))
+    found.client = client
+    found = pickle.loads(pickle.dumps(found.fit(*remote, eval_set=[remote], verbose=False)))
+    expected = getattr(xgb, name)(n_estimators=3, **params).fit(
+        data, label, eval_set=[(data, label)], verbose=False
+    )
+    assert saved(found.get_booster()) == saved(expected.get_booster())
+    assert found.evals_result() == expected.evals_result()
+    for method in ("predict", "apply", "predict_proba")[: 2 + ("Classifier" in name)]:
+        assert_array_equal(getattr(found, method)(remote[0]).compute(), getattr(expected, method)(data))
+    assert found.score(*remote) == expected.score(data, label)
+
+
+def test_an_estimator_finds_the_direction_of_a_function(client):
+    remote = spread(client, X), spread(client, SIGNAL)
+    model = dxgb.DaskXGBRegressor(n_estimators=4, eval_metric=r2_score, early_stopping_rounds=1)
+    edges = [0, 4000, N_ROWS]
+    model.fit(*remote, eval_set=[(spread(client, X, edges), spread(client, SIGNAL, edges))], verbose=False)
+    assert model.best_iteration == 3
+
+
+@pytest.mark.parametrize(
+    "name", ["DaskDMatrix", "DaskQuantileDMatrix", "train", "predict", "inplace_predict"]
+)
+def test_signatures_are_those_of_xgboost(name):
+    pytest.importorskip("xgboost", minversion="3.4")
+    both = (inspect.signature(getattr(each, name)) for each in (dxgb, pytest.importorskip("xgboost.dask")))
+    ours, theirs = ([(p.name, p.kind, repr(p.default)) for p in each.parameters.values()] for each in both)
+    assert ours == theirs
+
+
+def test_fits_leave_nothing_on_the_workers(client):
+    fit_on(client, {}, matrix(client, ROWS, EDGES))
+    for attempt in itertools.count():
+        if not any(
+            client.run(lambda dask_worker: len(dask_worker.extensions["hornbeam"].mailboxes)).values()
+        ):
+            break
+        assert attempt < 200
+        time.sleep(0.05)
