@@ -1,30 +1,22 @@
 """The benchmark's rules and plumbing, on tiny made-up tables. No time is asserted."""
 
 import numpy as np
-import pandas as pd
 import pytest
-import scipy.sparse
 from typer.testing import CliRunner
 
-from hornbeam.benchmark.datasets import Rows, load, split, synthetic
+from hornbeam.benchmark.datasets import Rows, load, split
 from hornbeam.benchmark.libraries import judge
 from hornbeam.benchmark.settings import Settings
 from hornbeam.benchmark.timing import race
 from hornbeam.benchmark.training import Outcome
 from hornbeam.benchmark.workloads import TRAINING
 from hornbeam.cli import app
+from tests.benchmark.tables import write_tables
 
 
 @pytest.fixture
 def folder(tmp_path):
-    rows = synthetic(600, 3)
-    frame = pd.DataFrame(rows.features, columns=list("abc")).assign(target=rows.label)
-    frame.assign(kind=pd.Categorical(np.resize(list("xyz"), 600))).to_parquet(tmp_path / "adult.parquet")
-    frame.assign(qid=np.arange(600) // 20).to_parquet(tmp_path / "kdd04_protein.parquet")
-    sparse = scipy.sparse.csr_matrix(rows.features.clip(0))
-    parts = {name: getattr(sparse, name) for name in ("data", "indices", "indptr", "shape", "format")}
-    np.savez(tmp_path / "clothing_reviews.npz", **parts, target=rows.label)
-    return tmp_path
+    return write_tables(tmp_path)
 
 
 def benchmark(folder, *options):

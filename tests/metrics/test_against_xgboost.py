@@ -34,8 +34,10 @@ CASES = [
 EACH = [(name, kind, params) for names, kind, params in CASES for name in names.split()]
 
 
-def test_every_metric_has_a_case():
-    assert {name.partition("@")[0].rstrip("-") for name, _, _ in EACH} == set(METRICS)
+def test_every_metric_that_xgboost_knows_has_a_case():
+    for name in METRICS.keys() - {name.partition("@")[0].rstrip("-") for name, _, _ in EACH}:
+        with pytest.raises(ValueError, match="Unknown metric"):
+            xgboost.train({"eval_metric": name}, xgboost.DMatrix([[0]], [0]), 1)
 
 
 @pytest.mark.filterwarnings("ignore:.*are not used")

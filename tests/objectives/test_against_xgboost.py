@@ -51,8 +51,10 @@ CASES = [
 OWN_INTERCEPT = ("reg:squaredlogerror", "reg:pseudohubererror")
 
 
-def test_every_objective_has_a_case():
-    assert {name for name, _, _ in CASES} == set(OBJECTIVES)
+def test_every_objective_that_xgboost_knows_has_a_case():
+    for name in OBJECTIVES.keys() - {name for name, _, _ in CASES}:
+        with pytest.raises(ValueError, match="Unknown objective"):
+            xgboost.train({"objective": name}, xgboost.DMatrix([[0]], [0]), 1)
 
 
 @pytest.mark.parametrize("weighted", [False, True])

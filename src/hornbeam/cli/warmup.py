@@ -4,7 +4,6 @@ import importlib
 import pkgutil
 import sys
 import time
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,23 +17,6 @@ from hornbeam.runtime.compiler import Task
 
 _ROWS = 24
 _FRONTS = ("benchmark", "cli", "dask", "estimators", "tables")
-_DISTRIBUTIONS = ("normal", "logistic", "extreme")
-_ALPHAS = {"quantile_alpha": [0.3, 0.7], "expectile_alpha": [0.3, 0.7]}
-
-# The objective that a metric needs, or the argument that its name must have, where the defaults will not do.
-_METRIC_OBJECTIVES = {
-    "aft-nloglik": "survival:aft",
-    "cox-nloglik": "survival:cox",
-    "expectile": "reg:expectileerror",
-    "interval-regression-accuracy": "survival:aft",
-    "map": "rank:map",
-    "merror": "multi:softprob",
-    "mlogloss": "multi:softprob",
-    "ndcg": "rank:ndcg",
-    "pre": "rank:map",
-    "quantile": "reg:quantileerror",
-}
-_METRIC_ARGUMENTS = {"ams": "@0.5", "tweedie-nloglik": "@1.5"}
 
 
 def module_level_tasks() -> Iterator[Task]:
@@ -48,32 +30,26 @@ def module_level_tasks() -> Iterator[Task]:
                 yield from (member for member in members if isinstance(member, Task))
 
 
-def _fit_one_round(objective: str, **params: Any) -> None:
-    label = np.arange(_ROWS) % 2 + (objective == "reg:gamma")
-    targets: dict[str, Any] = {"label": label}
-    if objective == "survival:aft":
-        targets = {"label_lower_bound": label + 1, "label_upper_bound": label + 2}
-    elif objective.startswith("rank:"):
-        targets["group"] = [_ROWS]
-    elif objective.startswith("multi:"):
-        params["num_class"] = 2
-    matrix = hornbeam.DMatrix(np.arange(_ROWS).reshape(-1, 1), **targets)
-    params |= {"objective": objective, **_ALPHAS}
-    hornbeam.train(params, matrix, 1, evals=[(matrix, "rows")], verbose_eval=False).predict(matrix)
+def _fit_one_round(params: dict[str, Any]) -> None:
+    objective = OBJECTIVES[params["objective"]]
+    label = np.resize(objective.example_labels, _ROWS)
+    bounds = {"label_lower_bound": label + 1, "label_upper_bound": label + 2}
+    matrix = hornbeam.DMatrix(np.arange(_ROWS).reshape(-1, 1), label, **bounds)
+    for example in objective.examples:
+        booster = hornbeam.train(
+            {**params, **example}, matrix, 1, evals=[(matrix, "rows")], verbose_eval=False
+        )
+        booster.predict(matrix)
 
 
 def compile_everything() -> None:
     """Tasks made by factories, one for each loss, exist only once a fit has asked for them."""
     for each in module_level_tasks():
         _ = each.address
-    with warnings.catch_warnings(action="ignore"):  # of parameters that an objective does not read
-        for objective in OBJECTIVES:
-            _fit_one_round(objective)
-        for metric in METRICS:
-            objective = _METRIC_OBJECTIVES.get(metric, "binary:logistic")
-            _fit_one_round(objective, eval_metric=metric + _METRIC_ARGUMENTS.get(metric, ""))
-        for distribution in _DISTRIBUTIONS:
-            _fit_one_round("survival:aft", aft_loss_distribution=distribution)
+    for name in OBJECTIVES:
+        _fit_one_round({"objective": name})
+    for name, metric in METRICS.items():
+        _fit_one_round({"objective": metric.example_objective, "eval_metric": name + metric.example_suffix})
 
 
 def run_warmup() -> bool:

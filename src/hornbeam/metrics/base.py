@@ -26,6 +26,9 @@ class Metric(ABC):
     maximize: ClassVar[bool] = False
     reads_margins: ClassVar[bool] = False
     block_owner: ClassVar[type[Objective] | None] = None  # the objective whose parameters it reads
+    # How `hornbeam warmup` asks for it, to reach its kernels.
+    example_objective: ClassVar[str] = "binary:logistic"
+    example_suffix: ClassVar[str] = ""
 
     def __init_subclass__(cls) -> None:
         if "family" in vars(cls):

@@ -255,6 +255,7 @@ class MedianSignificance(Metric):
     """The approximate median significance of the top fraction of rows, or for 0 of the best cut."""
 
     family = "ams"
+    example_suffix = "@0.5"
 
     def configure(self, suffix: str) -> None:
         self.fraction = self.number_in(suffix, "fraction")

@@ -30,6 +30,7 @@ class _MulticlassMetric(Metric):
     """A task picks one value for each row from its classes, and a pointwise formula scores that."""
 
     pick: ClassVar[Task]
+    example_objective = "multi:softprob"
     formula: ClassVar[Any]
 
     def prepare(self, targets: Targets, predictions: F32) -> Evaluation:

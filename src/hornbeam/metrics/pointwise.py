@@ -170,6 +170,7 @@ def _integrate_power(logarithm: Vector, power: float) -> Vector:
 
 class TweedieLoss(PointwiseMetric):
     family = "tweedie-nloglik"
+    example_suffix = "@1.5"
 
     def configure(self, suffix: str) -> None:
         power = self.number_in(suffix, "rho")
@@ -223,6 +224,7 @@ class _LevelledLoss(PointwiseMetric):
 
 class QuantileLoss(_LevelledLoss):
     family = "quantile"
+    example_objective = Quantile.name
     block_owner = Quantile
 
     @staticmethod
@@ -234,6 +236,7 @@ class QuantileLoss(_LevelledLoss):
 
 class ExpectileLoss(_LevelledLoss):
     family = "expectile"
+    example_objective = Expectile.name
     block_owner = Expectile
 
     @staticmethod

@@ -35,6 +35,7 @@ def _cox_loss(job: RiskSets, index: int, worker: int) -> None:
 
 class CoxLoss(Metric):
     family = "cox-nloglik"
+    example_objective = "survival:cox"
     reads_margins = True
 
     def prepare(self, targets: Targets, predictions: F32) -> Evaluation:
@@ -51,6 +52,7 @@ class CoxLoss(Metric):
 
 class FailureTimeLoss(Metric):
     family = "aft-nloglik"
+    example_objective = AcceleratedFailureTime.name
     block_owner = AcceleratedFailureTime
     reads_margins = True
 

@@ -156,6 +156,7 @@ def read_bounds(targets: Targets, user: str) -> tuple[F32, F32]:
 
 class AcceleratedFailureTime(Objective):
     name = "survival:aft"
+    examples = tuple({"aft_loss_distribution": name} for name in _REACH)
     default_metric = "aft-nloglik"
     link = Log()
     block_name = "aft_loss_param"

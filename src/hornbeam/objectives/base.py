@@ -1,7 +1,7 @@
 """What every objective offers, and the registry of objectives by name."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -41,6 +41,9 @@ class Objective(ABC):
     # The objective's block in a model file, and the parameters that it holds.
     block_name: ClassVar[str | None] = None
     block_parameters: ClassVar[tuple[str, ...]] = ()
+    # What `hornbeam warmup` fits to reach its kernels: valid labels, and the parameters of each fit.
+    example_labels: ClassVar[tuple[float, ...]] = (0, 1)
+    examples: ClassVar[Sequence[Mapping[str, Any]]] = ({},)
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):

@@ -86,6 +86,7 @@ class _SoftmaxLink(CompiledLink):
 
 class Softprob(Objective):
     name = "multi:softprob"
+    examples = ({"num_class": 2},)
     default_metric = "mlogloss"
     link = _SoftmaxLink()
     block_name = "softmax_multiclass_param"

@@ -67,6 +67,7 @@ class _Sorted(CompiledLink):
 
 class Quantile(_Levelled, ResidualScaled):
     name = "reg:quantileerror"
+    examples = ({"quantile_alpha": (0.3, 0.7)},)
     default_metric = "quantile"
     block_name = "quantile_loss_param"
     block_parameters = ("quantile_alpha",)
@@ -163,6 +164,7 @@ class Expectile(_Levelled):
     """
 
     name = "reg:expectileerror"
+    examples = ({"expectile_alpha": (0.3, 0.7)},)
     default_metric = "expectile"
     link = _Stacked()
     block_name = "expectile_loss_param"

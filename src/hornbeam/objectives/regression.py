@@ -31,6 +31,7 @@ class SquaredError(PositiveWeighted):
 class Gamma(PositiveWeighted):
     name = "reg:gamma"
     default_metric = "gamma-deviance"
+    example_labels = (1, 2)
     link = Log()
 
     def check_labels(self, targets: Targets) -> None:
