@@ -61,6 +61,7 @@ def test_warmup_compiles_every_task_in_the_package(tmp_path):
     written = {
         ".".join([*path.relative_to(package.parent).with_suffix("").parts, name])
         for path in package.rglob("*.py")
+        if "cuda" not in path.relative_to(package).parts[:-1]  # only a machine with a GPU needs these
         for name in re.findall(r"^ *@task\n *def (\w+)", path.read_text(encoding="utf-8"), re.MULTILINE)
     }
     assert written
