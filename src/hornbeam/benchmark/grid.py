@@ -1,85 +1,151 @@
-"""Workloads drawn at random from a wide range of shapes and settings, to find what the fixed ones miss."""
+"""Workloads drawn at random from a wide range of shapes and settings, to find what the fixed ones miss.
 
-from dataclasses import dataclass
-from typing import Any
+Each quantity has a *position* from 0 to 1 in its range. A draw deals evenly spread positions out to its
+workloads, so that it covers every range from end to end.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from hornbeam.benchmark.datasets import Rows, split, synthetic
+from hornbeam.benchmark.recipes import Recipe
 from hornbeam.benchmark.settings import Settings
-from hornbeam.benchmark.workloads import Workload
 
 GRID_SIZE = 24
-_MOST_CELLS = 20_000_000
-_MOST_PEER_BINS = 1e8  # XGBoost keeps every node's histogram, and runs out of memory
-_WORK = 4e8  # cells times trees, roughly, so that every workload takes the peers a few seconds
-_KINDS = ("float32", "float64", "gaps", "counts", "sparse", "categories")
+NUMBERS = [str(number) for number in range(1, GRID_SIZE + 1)]
+_MOST_CELLS = 2e7  # beyond it, only the fewest columns
+_MOST_BINS = 3e7  # over a tree's nodes: XGBoost keeps every histogram
+_WORK = 5e8  # of a whole fit, which then takes a peer about a second
+_ROUND_WORK, _ROW_WORK = 3e7, 14  # allowed in a round, so that a fit is not mostly binning
+
+_DENSE = ("float32", "float64", "fortran", "pandas", "arrow")
+_CONTAINERS = {
+    "smooth": _DENSE,
+    "gaps": _DENSE,
+    "counts": _DENSE,
+    "sparse": ("csr", "csr", "csc", "float32"),
+    "categories": ("pandas",),
+}
+_SAMPLINGS = (
+    *[{}] * 3,
+    {"subsample": 0.7},
+    {"colsample_bytree": 0.3},
+    {"subsample": 0.5, "colsample_bytree": 0.5},
+)
+_AXES = ("rows", "columns", "depth", "bins", "classes", "sampling", "weights", "validation")
 
 
-@dataclass(frozen=True, kw_only=True)
-class DrawnWorkload(Workload):
-    """`table` is one of `_KINDS`."""
+def _between(low: float, high: float, position: float) -> float:
+    return low * (high / low) ** position
 
-    n_rows: int
-    n_columns: int
-    seed: int
 
-    def load(self, settings: Settings) -> tuple[Rows, Rows]:
-        random = np.random.default_rng(self.seed)
-        values = synthetic(settings.scaled(self.n_rows, 1000), self.n_columns, self.seed).features
-        score = np.sin(values[:, :20]) @ random.standard_normal(min(self.n_columns, 20))
-        score = (
-            score / score.std() + values[:, 0] * values[:, 1] / 2 + random.standard_normal(len(values)) / 2
+def _pick(choices: Sequence[Any], position: float) -> Any:
+    return choices[min(int(position * len(choices)), len(choices) - 1)]
+
+
+class _Size(NamedTuple):
+    rows: int
+    columns: int
+    depth: int
+    bins: int
+    classes: int  # 1 for regression
+
+    @classmethod
+    def at(cls, position: dict[str, float]) -> "_Size":
+        return cls(
+            int(float(f"{_between(1_000, 10_000_000, position['rows']):.2g}")),
+            round(_between(5, 4_000, position["columns"])),
+            _pick(range(3, 15), position["depth"]),
+            _pick((16, 32, 64, 128, 256, 256, 256, 512, 1024), position["bins"]),
+            _pick((1, 1, 1, 2, 2, 2, 3, 5, 10), position["classes"]),
         )
-        if self.objective["objective"] != "reg:squarederror":
-            n_classes = self.objective.get("num_class", 2)
-            score = np.digitize(score, np.quantile(score, np.arange(1, n_classes) / n_classes))
-        features = _recast(values, self.table, random)
-        return split(Rows(features, {"label": score.astype(np.float32)}), Settings(settings.folder))
+
+    @property
+    def tree_bins(self) -> float:
+        return self.columns * self.bins * min(2**self.depth, self.rows / 8)
+
+    @property
+    def round_work(self) -> float:
+        trees = self.classes if self.classes > 2 else 1
+        return trees * (self.rows * (self.columns + 10) * self.depth / 6 + 4 * self.tree_bins)
 
 
-def _recast(values: np.ndarray, kind: str, random: np.random.Generator) -> Any:
-    """Standard normal values as another kind of table that still says much the same."""
-    if kind == "gaps":
-        values[random.random(values.shape, np.float32) < random.uniform(0, 0.6, values.shape[1])] = np.nan
-    elif kind == "counts":
-        return np.floor(np.exp(values * random.uniform(0.3, 2, values.shape[1]))).astype(np.int64)
-    elif kind == "sparse":
-        import scipy.sparse
-
-        return scipy.sparse.csr_matrix(np.where(values > np.log10(np.arange(values.shape[1]) + 2), values, 0))
-    elif kind == "categories":
-        import pandas
-
-        frame = pandas.DataFrame(values).add_prefix("x")
-        for name in frame.columns[:24:2]:
-            levels = int(2 ** random.uniform(1, 9))
-            codes = random.permutation(levels)[(frame[name].rank(pct=True) * levels).astype(int) % levels]
-            frame[name] = pandas.Categorical(codes)
-        return frame
-    return values.astype(np.float64) if kind == "float64" else values
+_LIMITS = {
+    ("rows", "columns"): lambda size: size.rows * size.columns <= _MOST_CELLS,
+    ("columns", "depth", "bins"): lambda size: size.tree_bins <= _MOST_BINS,
+    ("rows", "columns", "depth", "bins", "classes"): lambda size: (
+        size.round_work <= _ROUND_WORK + _ROW_WORK * size.rows
+    ),
+}
 
 
-def draw(seed: int) -> DrawnWorkload:
-    random = np.random.default_rng(seed)
-    kind, n_columns = _KINDS[seed % len(_KINDS)], int(10 ** random.uniform(0.7, 3.3))
-    n_rows = int(10 ** random.uniform(3, np.log10(_MOST_CELLS / n_columns)))
-    n_classes = int(random.choice([1, 1, 2, 2, 2, 3, 8]))
-    objective: dict[str, Any] = {"objective": "reg:squarederror" if n_classes == 1 else "binary:logistic"}
-    if n_classes > 2:
-        objective = {"objective": "multi:softprob", "num_class": n_classes}
-    depth, max_bin = int(random.integers(3, 13)), int(random.choice([16, 64, 256, 256, 256, 1024]))
-    depth = min(depth, int(np.log2(_MOST_PEER_BINS / (n_columns * max_bin))))
-    options: dict[str, Any] = {"max_depth": depth, "max_bin": max_bin}
-    options |= [{}, {}, {"subsample": 0.7}, {"colsample_bytree": 0.3}][random.integers(4)]
-    cost = n_columns * (n_rows + 4 * max_bin * min(2**depth, n_rows / 8)) * objective.get("num_class", 1)
-    sampling = "".join(f" {name[:3]}" for name in options if "sample" in name)
-    name = f"{kind} {n_rows}x{n_columns} d{depth} b{max_bin} k{n_classes}{sampling}"
-    rounds = int(np.clip(_WORK / cost, 3, 200))
-    return DrawnWorkload(
-        name, kind, rounds, objective, options, n_rows=n_rows, n_columns=n_columns, seed=seed
+def _affordable_size(position: dict[str, float]) -> _Size:
+    """Of quantities that are too large together, the highest in its range stays and the others shrink."""
+    position = dict(position)
+    for axes, is_met in _LIMITS.items():
+        yielding = sorted(axes, key=position.__getitem__)[:-1]
+        while not is_met(_Size.at(position)) and any(position[axis] for axis in yielding):
+            position |= {axis: max(position[axis] - 0.01, 0) for axis in yielding}
+    return _Size.at(position)
+
+
+def _draw(number: int, position: dict[str, float], seed: int) -> Recipe:
+    size, content = _affordable_size(position), list(_CONTAINERS)[number % len(_CONTAINERS)]
+    amount, container = position["amount"], _pick(_CONTAINERS[content], position["container"])
+    traits_by_content: dict[str, dict[str, Any]] = {
+        "gaps": {"missing_share": round(0.05 + 0.85 * amount, 2)},
+        "sparse": {"density": round(_between(max(0.005, 1 / size.columns), 0.3, amount), 3)},
+        "categories": {"levels": round(_between(2, 1000, amount))},
+    }
+    traits = traits_by_content.get(content, {})
+    objective, metric = {
+        1: ({"objective": "reg:squarederror"}, "rmse"),
+        2: ({"objective": "binary:logistic"}, "logloss"),
+    }.get(size.classes, ({"objective": "multi:softprob", "num_class": size.classes}, "mlogloss"))
+    sampling = _pick(_SAMPLINGS, position["sampling"])
+    is_weighted, is_watched = position["weights"] > 0.75, position["validation"] > 0.75
+    words = [
+        f"{number:2}. {size.rows}x{size.columns} {content}",
+        *map(str, traits.values()),
+        f"{container} d{size.depth} b{size.bins} k{size.classes}",
+        *(name[:3] for name in sampling),
+        *["weights"] * is_weighted,
+        *["valid"] * is_watched,
+    ]
+    return Recipe(
+        name=" ".join(words),
+        table="synthetic",
+        rounds=int(np.clip(_WORK / size.round_work, 5, 200)),
+        objective=objective,
+        options={"max_depth": size.depth, "max_bin": size.bins} | sampling,
+        watch=metric if is_watched else None,
+        n_rows=size.rows,
+        n_columns=size.columns,
+        seed=seed,
+        container=container,
+        has_counts=content == "counts",
+        is_weighted=is_weighted,
+        **traits,
     )
 
 
-def draw_grid(settings: Settings) -> list[DrawnWorkload]:
-    return [draw(GRID_SIZE * settings.seed + turn) for turn in range(settings.scaled(GRID_SIZE, len(_KINDS)))]
+def _deal(count: int, random: np.random.Generator) -> list[float]:
+    """Both ends, and between them a position in each of equal steps, in random order."""
+    inner = (np.arange(count - 2) + random.random(count - 2)) / (count - 2)
+    return random.permutation([0, *inner, 1]).tolist()
+
+
+def draw_grid(settings: Settings) -> list[Recipe]:
+    """A trial run takes only the first few."""
+    random = np.random.default_rng(settings.seed)
+    dealt = {axis: _deal(GRID_SIZE, random) for axis in _AXES}
+    for axis in ("amount", "container"):  # each kind of content gets the whole range
+        by_content = [_deal(-(-GRID_SIZE // len(_CONTAINERS)), random) for _ in _CONTAINERS]
+        dealt[axis] = np.transpose(by_content).ravel().tolist()
+    count = GRID_SIZE if settings.workloads else settings.scaled(GRID_SIZE, len(_CONTAINERS))
+    return [
+        _draw(at + 1, {axis: dealt[axis][at] for axis in dealt}, GRID_SIZE * settings.seed + at)
+        for at in range(count)
+        if settings.wants(NUMBERS[at])
+    ]

@@ -51,8 +51,11 @@ def _fit_hessboost(fit: Fit) -> Fitted:
         if can_borrow:  # hessboost spares itself a copy only of a read-only array
             features.setflags(write=False)
             afterwards.callback(features.setflags, write=True)
-        matrix = hessboost.DMatrix(features, fit.train.label, copy=not can_borrow)
-        booster = hessboost.train(fit.params, matrix, fit.rounds)
+        matrix = hessboost.DMatrix(features, **fit.train.columns, copy=not can_borrow)
+        evals = []
+        if fit.workload.watch:
+            evals = [(hessboost.DMatrix(fit.test.features, **fit.test.columns), "test")]
+        booster = hessboost.train(fit.params, matrix, fit.rounds, evals=evals, verbose_eval=False)
     return Fitted(booster, functools.partial(booster.predict, output_margin=True))
 
 
@@ -64,10 +67,9 @@ _LIGHTGBM_OBJECTIVES = {
 }
 
 
-def _fit_lightgbm(fit: Fit, quantized: bool = False) -> Fitted:
-    lightgbm = importlib.import_module("lightgbm")
-    params = fit.params
-    same_trees = {
+def lightgbm_params(params: dict[str, Any]) -> dict[str, Any]:
+    """Those that ask for the same trees."""
+    return {
         "objective": _LIGHTGBM_OBJECTIVES[params["objective"]],
         "num_class": params.get("num_class", 1),
         "learning_rate": params["eta"],
@@ -78,14 +80,21 @@ def _fit_lightgbm(fit: Fit, quantized: bool = False) -> Fitted:
         "min_data_in_leaf": 1,
         "min_sum_hessian_in_leaf": 1,
         "bagging_fraction": params.get("subsample", 1),
-        "bagging_freq": int("subsample" in params),
+        "bagging_freq": int(params.get("subsample", 1) < 1),
         "feature_fraction": params.get("colsample_bytree", 1),
-        "use_quantized_grad": quantized,
         "num_threads": params["nthread"],
         "seed": params["seed"],
         "verbosity": -1,
     }
-    booster = lightgbm.train(same_trees, lightgbm.Dataset(fit.train.features, fit.train.label), fit.rounds)
+
+
+def _fit_lightgbm(fit: Fit, quantized: bool = False) -> Fitted:
+    """A watched set is scored by the objective's own metric."""
+    lightgbm = importlib.import_module("lightgbm")
+    table = lightgbm.Dataset(fit.train.features, **fit.train.columns)
+    watched = [table.create_valid(fit.test.features, **fit.test.columns)] if fit.workload.watch else None
+    params = lightgbm_params(fit.params) | {"use_quantized_grad": quantized}
+    booster = lightgbm.train(params, table, fit.rounds, valid_sets=watched)
     return Fitted(booster, functools.partial(booster.predict, raw_score=True))
 
 

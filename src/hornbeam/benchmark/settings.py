@@ -2,7 +2,7 @@
 
 import importlib.util
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 
@@ -19,6 +19,7 @@ class Settings:
     scale: float = 1.0
     seed: int = 0  # of the random grid
     model_folder: Path | None = None  # where the models to score are kept between runs
+    chart: Path | None = None  # where the training suite draws its ratios
 
     def wants(self, workload: str) -> bool:
         return not self.workloads or workload in self.workloads
@@ -31,6 +32,10 @@ class Settings:
     def select_libraries(self, libraries: Iterable[str]) -> list[str]:
         """Those that run. A name such as `lightgbm-quantized` is a variant of the module before the dash."""
         return [library for library in libraries if self.runs(library, library.partition("-")[0])]
+
+    def with_short_rests(self) -> "Settings":
+        """For a suite of many short turns."""
+        return replace(self, rest=self.rest / 5)
 
     def scaled(self, count: int, at_least: int = 1) -> int:
         return max(round(count * self.scale), min(count, at_least))

@@ -10,6 +10,8 @@ from hornbeam.benchmark import (
     command_line,
     disk,
     gpu,
+    grid,
+    interfaces,
     mechanisms,
     prediction,
     processes,
@@ -30,7 +32,8 @@ class Suite:
 
 SUITES = {
     "training": Suite(training.run_training, [each.name for each in workloads.TRAINING]),
-    "grid": Suite(training.run_grid, ()),
+    "grid": Suite(training.run_grid, grid.NUMBERS),
+    "interfaces": Suite(interfaces.run_interfaces, interfaces.WORKLOADS),
     "families": Suite(training.run_families, [each.name for each in workloads.FAMILIES]),
     "mechanisms": Suite(mechanisms.run_mechanisms, mechanisms.TABLES),
     "memory": Suite(processes.run_memory, processes.MEMORY_SHAPES),
@@ -61,7 +64,15 @@ def choose_suites(names: Sequence[str], settings: Settings) -> list[Suite]:
     _check_names("library", settings.libraries, [*TRAINERS, *SCORERS])
     if absent := set(settings.libraries) - set(settings.select_libraries(settings.libraries)):
         raise ValueError(f"Not installed: {', '.join(sorted(absent))}. The `bench` extra has the peers.")
-    return [suite for suite in suites if not settings.workloads or any(map(settings.wants, suite.workloads))]
+    suites = [
+        suite for suite in suites if not settings.workloads or any(map(settings.wants, suite.workloads))
+    ]
+    if settings.chart is not None:
+        if SUITES["training"] not in suites or not (settings.runs("hornbeam") and settings.runs("xgboost")):
+            raise ValueError("--chart needs the training suite, with hornbeam and xgboost.")
+        if settings.chart.suffix.lower() != ".svg" or not settings.chart.parent.is_dir():
+            raise ValueError(f"--chart takes an .svg file in a folder that exists, not {settings.chart}.")
+    return suites
 
 
 def run_suites(suites: Iterable[Suite], settings: Settings) -> None:

@@ -170,8 +170,8 @@ def benchmark(
         typer.Option(
             "--suite",
             "-s",
-            help="training (default), grid, families, prediction, mechanisms, memory, scaling, contention, "
-            "threads, gpu, start-up, command-line or all",
+            help="training (default), grid, interfaces, families, prediction, mechanisms, memory, scaling, "
+            "contention, threads, gpu, start-up, command-line or all",
         ),
     ] = None,
     workload: Annotated[list[str] | None, typer.Option("--workload", "-w", help="Only these.")] = None,
@@ -185,13 +185,16 @@ def benchmark(
         Path | None,
         typer.Option(exists=True, file_okay=False, help="Keeps the models to score between runs."),
     ] = None,
+    chart: Annotated[
+        Path | None, typer.Option(dir_okay=False, help="An .svg file for the training suite's ratios.")
+    ] = None,
 ) -> None:
     """Time hornbeam beside its peers. Repeat -s, -w and -l, or give them lists with commas."""
     from hornbeam.benchmark.settings import Settings
     from hornbeam.benchmark.suites import choose_suites, run_suites
 
     settings = Settings(
-        data_folder, _names(workload), _names(library), threads, repeats, rest, scale, seed, models
+        data_folder, _names(workload), _names(library), threads, repeats, rest, scale, seed, models, chart
     )
     try:
         suites = choose_suites(_names(suite) or ["training"], settings)
