@@ -97,7 +97,7 @@ def test_every_draw_covers_the_ranges_within_the_peers_means(seed, tmp_path):
     grid = draw_grid(Settings(tmp_path, seed=seed))
     sizes = np.array([[w.n_rows, w.n_columns, w.options["max_depth"], w.options["max_bin"]] for w in grid])
     assert sizes.min(axis=0).tolist() == [1000, 5, 3, 16]
-    assert (sizes.max(axis=0) >= [6_000_000, 2_500, 13, 1024]).all()
+    assert sizes.max(axis=0).tolist() == [10_000_000, 4000, 14, 1024]
     assert (sizes[:, 0] * sizes[:, 1]).max() <= 5e7
     for trait in ("missing_share", "density", "levels", "is_weighted", "watch", "is_sampled"):
         assert len({getattr(each, trait) for each in grid}) > 1

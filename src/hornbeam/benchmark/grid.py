@@ -130,18 +130,20 @@ def _draw(number: int, position: dict[str, float], seed: int) -> Recipe:
     )
 
 
-def _deal(count: int, random: np.random.Generator) -> list[float]:
+def _deal(count: int, highest_at: int, random: np.random.Generator) -> list[float]:
     """Both ends, and between them a position in each of equal steps, in random order."""
     inner = (np.arange(count - 2) + random.random(count - 2)) / (count - 2)
-    return random.permutation([0, *inner, 1]).tolist()
+    return np.insert(random.permutation([0, *inner]), highest_at, 1).tolist()
 
 
 def draw_grid(settings: Settings) -> list[Recipe]:
     """A trial run takes only the first few."""
     random = np.random.default_rng(settings.seed)
-    dealt = {axis: _deal(GRID_SIZE, random) for axis in _AXES}
+    extremes = random.choice(GRID_SIZE, len(_AXES), replace=False)  # two in one workload would not both stay
+    dealt = {axis: _deal(GRID_SIZE, at, random) for axis, at in zip(_AXES, extremes, strict=True)}
+    turns = -(-GRID_SIZE // len(_CONTAINERS))
     for axis in ("amount", "container"):  # each kind of content gets the whole range
-        by_content = [_deal(-(-GRID_SIZE // len(_CONTAINERS)), random) for _ in _CONTAINERS]
+        by_content = [_deal(turns, at, random) for at in random.integers(turns - 1, size=len(_CONTAINERS))]
         dealt[axis] = np.transpose(by_content).ravel().tolist()
     count = GRID_SIZE if settings.workloads else settings.scaled(GRID_SIZE, len(_CONTAINERS))
     return [
