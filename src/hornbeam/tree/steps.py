@@ -63,21 +63,18 @@ def begin_tree(growth: Growth, n_rows: int) -> None:
 
 
 @inline
-def best_candidate(growth: Growth, search: int) -> int:
-    n_blocks = len(growth.layout.block_starts) - 1
-    best = search * n_blocks
-    for position in range(best + 1, best + n_blocks):
-        if beats(
-            growth.candidates[position].score, growth.candidates[position].feature, growth.candidates[best]
-        ):
-            best = position
-    return best
+def better_candidate(growth: Growth, best: int, other: int) -> int:
+    rival = growth.candidates[other]
+    return other if beats(rival.score, rival.feature, growth.candidates[best]) else best
 
 
 @kernel
 def _accept_best_split(growth: Growth, search: int, index: int) -> None:
     """Give a searched node the best of its blocks' candidates, if that gains enough."""
-    node, best = growth.nodes[index], best_candidate(growth, search)
+    node, n_blocks = growth.nodes[index], len(growth.layout.block_starts) - 1
+    best = search * n_blocks
+    for position in range(best + 1, best + n_blocks):
+        best = better_candidate(growth, best, position)
     candidate = growth.candidates[best]
     gain = candidate.score - node_score(growth, index)
     floor = maximum(growth.rules.gain_floor, _ROUNDING_NOISE * candidate.score)

@@ -27,7 +27,7 @@ from hornbeam.tree.layout import LANES, ROW_WORDS
 from hornbeam.tree.numeric_splits import plain_scale, plain_score, plain_terms, set_threshold
 from hornbeam.tree.scoring import NO_SCORE
 from hornbeam.tree.state import CANDIDATE, Growth, histogram_of, lanes_of, searched_node
-from hornbeam.tree.steps import best_candidate
+from hornbeam.tree.steps import better_candidate
 
 _THREADS = 256
 _LAST_RANK = 1 << 62
@@ -160,10 +160,16 @@ def _copy_together(source: I64, target: I64, thread: int) -> None:
         target[word] = source[word]
 
 
-@device_task(threads=32)
+@device_task(32, 8 * 32)
 def offer_best(job: Offering, search: int, thread: int) -> None:
-    growth = job.growth
-    best, width, set_words = best_candidate(growth, search), 2 * growth.n_outputs, growth.set_words
+    growth, n_groups, bests = job.growth, len(job.growth.layout.groups), shared(np.int64)
+    best, width, set_words = search * n_groups, 2 * growth.n_outputs, growth.set_words
+    for position in range(best + thread, best + n_groups, n_threads()):
+        best = better_candidate(growth, best, position)
+    bests[thread] = best
+    barrier()
+    for other in range(minimum(n_groups, n_threads())):
+        best = better_candidate(growth, best, bests[other])
     _copy_together(
         view(part(growth.candidates, best, 1), np.int64), view(job.candidates[search:], np.int64), thread
     )
