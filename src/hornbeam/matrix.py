@@ -309,6 +309,7 @@ class QuantileDMatrix(DMatrix):
 
     _keeps_values = False
     _keeps_pages = False
+    _device: Any = None  # a GPU to bin on
     ref: "weakref.ref[DMatrix] | None" = None
 
     @keywords_by_position
@@ -366,11 +367,19 @@ class QuantileDMatrix(DMatrix):
             self._contents = dataset if self._keeps_pages else replace(dataset, space=MEMORY)
             with Team(nthread) as team:
                 self._contents = self._contents.quantised(
-                    self.max_bin, None if ref is None else ref._contents, team
+                    self.max_bin, None if ref is None else ref._contents, team, self._device
                 )
         except BaseException:
             self._space.discard()
             raise
+
+    @classmethod
+    def _binned_on(cls, device: Any, **arguments: Any) -> "QuantileDMatrix":
+        """For callers that know where it will be trained, which XGBoost's constructor cannot say."""
+        matrix = cls.__new__(cls)
+        matrix._device = device
+        cls.__init__(matrix, **arguments)
+        return matrix
 
 
 def _choose_max_bin(max_bin: int | None, ref: DMatrix | None) -> int:

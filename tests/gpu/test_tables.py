@@ -147,3 +147,12 @@ def test_batches_folds_and_explanations_take_arrays_on_the_device(table, device)
     )
     expected = hb.XGBClassifier(**options).fit(X, y > 0, sample_weight=weight)
     np.testing.assert_array_equal(found.predict_proba(X), expected.predict_proba(X))
+
+
+def test_an_estimator_bins_host_data_on_the_device(table, monkeypatch):
+    X, y = table
+    expected = hb.XGBRegressor(n_estimators=1, max_depth=2).fit(X, y, eval_set=[(X[::3], y[::3])])
+    for name in ("bin_table", "bin_like"):
+        monkeypatch.setattr(f"hornbeam.data.binning.{name}", None)
+    found = hb.XGBRegressor(n_estimators=1, max_depth=2, device="cuda").fit(X, y, eval_set=[(X[::3], y[::3])])
+    assert found.evals_result() == expected.evals_result()

@@ -14,7 +14,7 @@ from hornbeam.objectives import Objective
 from hornbeam.params import Params
 from hornbeam.predict.linear import LinearPredictor
 from hornbeam.predict.predictor import Predictor, make_predictor
-from hornbeam.runtime.cuda.finding import NoDevice, open_device
+from hornbeam.runtime.cuda.finding import device_if_any
 from hornbeam.runtime.forking import cached_property
 from hornbeam.runtime.spans import F32
 
@@ -64,12 +64,7 @@ class Snapshot:
     @property
     def device(self) -> Any:
         """The GPU that the parameters ask for, if there is one."""
-        if self.params.device == "cpu":
-            return None
-        try:
-            return open_device(self.params.device)
-        except NoDevice:
-            return None
+        return device_if_any(self.params.device)
 
     def starting_margins(self, n_rows: int, base_margin: F32 | None) -> F32:
         """A new array of rows by outputs. `base_margin` is outputs by rows."""

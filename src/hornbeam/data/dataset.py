@@ -121,12 +121,14 @@ class Dataset:
                 return bins
         return bin_like(self.table, cuts, team, self.space, self.targets.peers)
 
-    def quantised(self, max_bin: int, reference: "Dataset | None", team: Team) -> "Dataset":
+    def quantised(
+        self, max_bin: int, reference: "Dataset | None", team: Team, device: "Device | None" = None
+    ) -> "Dataset":
         """With bins in place of values: its own, or those of a reference whose schema it has."""
         if reference is None:
-            bins = self.binned(max_bin, team)
+            bins = self.binned(max_bin, team, device)
         else:
-            bins = self.binned_like(reference.binned(max_bin, team).cuts, team)
+            bins = self.binned_like(reference.binned(max_bin, team).cuts, team, device)
         return replace(self, table=None, exact={}, _bins=_Bins(bins, self._bins.seconds))
 
     def without_bins(self) -> "Dataset":

@@ -1,10 +1,13 @@
 """From the arguments of `fit` to the matrices that `train` takes."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from hornbeam.errors import XGBoostError
 from hornbeam.matrix import DMatrix, QuantileDMatrix
+from hornbeam.params import make_params
+from hornbeam.runtime.cuda.finding import device_if_any
 
 Rows = dict[str, Any]  # `data`, and per-row arguments of a matrix such as `label`
 
@@ -68,6 +71,9 @@ def build_matrices(
     if needs_bins_only:
         options["max_bin"] = params.get("max_bin")
     matrix_class = makers[1] if needs_bins_only else makers[0]
+    if matrix_class is QuantileDMatrix and params.get("device") not in (None, "cpu"):
+        device = device_if_any(make_params(device=params["device"]).device)
+        matrix_class = functools.partial(QuantileDMatrix._binned_on, device)
     matrix = matrix_class(**training, **options)
     if not matrix.num_row():
         raise XGBoostError("Empty dataset: X has 0 samples, but fitting needs at least one.")

@@ -200,8 +200,7 @@ def _encoded(table: DeviceTable, cuts: Cuts, n_bins: I64, findings: Findings) ->
 
 def _placed(table: Table, device: Device | None) -> DeviceTable | None:
     """A table on the host goes over only if it leaves room for its codes, and then for the training."""
-    assert isinstance(table, DenseTable)
-    if not table.n_rows or not table.n_columns:
+    if not isinstance(table, DenseTable) or not table.n_rows or not table.n_columns:
         return None
     if isinstance(table, DeviceTable) and device in (None, table.device):
         return table

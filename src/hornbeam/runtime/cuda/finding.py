@@ -47,6 +47,14 @@ def open_device(name: str) -> "Device":
     return found
 
 
+def device_if_any(name: str) -> "Device | None":
+    """None for `cpu`, and for a GPU that cannot be used."""
+    try:
+        return None if name == "cpu" else open_device(name)
+    except NoDevice:
+        return None
+
+
 def device_holding(address: int) -> "Device":
     first = open_device("cuda")
     if config.ENABLE_CUDASIM or not address:
