@@ -63,6 +63,26 @@ def test_every_kind_of_table_equals_one_in_memory(client, table, method):
     assert fit_on(client, params, dtrain, dvalid) == fit(params, xgb.DMatrix(**rows), xgb.DMatrix(**valid))
 
 
+def test_many_columns_and_scattered_codes(client):
+    codes = (np.digitize(X[:, :1], np.linspace(-2, 2, 40)) * 5000).astype(np.float32)
+    rows = {"data": np.hstack([codes, np.tile(X, 25).round(1)]), "label": SIGNAL}
+    types = {"feature_types": ["c"] + ["q"] * 150}
+    assert fit_on(client, {}, matrix(client, rows, **types)) == fit({}, xgb.DMatrix(**rows, **types))
+
+
+def test_frames_from_files(client, tmp_path):
+    frame = FRAME.astype({"letter": pd.CategoricalDtype(list("zyxwvu"))}).assign(target=SIGNAL)
+    dd.from_pandas(frame, npartitions=7).to_parquet(tmp_path)
+    stored = dd.read_parquet(tmp_path)
+    data, label = stored.drop(columns="target"), stored["target"]
+    found = dxgb.DaskXGBRegressor(n_estimators=2).fit(data, label)
+    expected = xgb.XGBRegressor(n_estimators=2).fit(data.compute(), SIGNAL)
+    assert saved(found.get_booster()) == saved(expected.get_booster())
+    assert_array_equal(
+        (found.predict(data) - label).compute(), expected.predict(frame[FRAME.columns]) - SIGNAL
+    )
+
+
 def test_one_busy_worker_and_labels_in_other_partitions(client):
     data = spread(client, X, workers=sorted(client.nthreads())[:1]).rechunk({1: 2})
     dtrain = dxgb.DaskDMatrix(client, data, dd.from_pandas(pd.Series(SIGNAL), npartitions=4))

@@ -1,6 +1,7 @@
 """`ExtMemQuantileDMatrix`: the same model as in memory, from files that are cleared away."""
 
 import errno
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -9,12 +10,14 @@ import tracemalloc
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import hornbeam as xgb
 from hornbeam.core import XGBoostError
 from hornbeam.stores import memory, parted
-from tests.scale.cases import FITS, N_ROWS, SIGNAL, TABLES, WEIGHTS, X, fit, parts_of
+from tests.scale.cases import FITS, N_ROWS, SIGNAL, TABLES, WEIGHTS, X, fit, parts_of, saved
 
 
 class Listed(xgb.DataIter):
@@ -83,6 +86,49 @@ def test_a_long_column_gets_the_same_offset(tmp_path, monkeypatch):
     rows = {"data": TABLES["frame"], "label": SIGNAL}
     assert len(xgb.DMatrix(**rows)._dataset.schema.offsets) == 3
     assert fit({}, paged(tmp_path, rows)) == fit({}, xgb.DMatrix(**rows))
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(
+    st.lists(st.integers(0, 60), max_size=6), st.integers(0, 99), st.booleans(), st.sampled_from([2, 7, 256])
+)
+def test_any_division_of_a_small_table(cuts, seed, is_sparse, max_bin):
+    random = np.random.default_rng(seed)
+    values = [0, 0, 0, 1, 2.5, -3, np.nan, np.inf, 1e9 + 1, 1e9 + 2, 51.500001, 51.500002]
+    data = np.column_stack([random.choice(random.choice(values, 3), 60) for _ in range(5)])
+    rows = {"data": sp.csr_matrix(data) if is_sparse else data, "label": SIGNAL[:60]}
+    rows["qid"] = random.choice(list("abc"), 60)
+    pages = xgb.ExtMemQuantileDMatrix(Listed(None, parts_of(rows, [0, *sorted(cuts), 60])), max_bin=max_bin)
+    assert fit({"max_bin": max_bin}, pages) == fit({"max_bin": max_bin}, xgb.DMatrix(**rows))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_leaves_the_parents_pages_alone(tmp_path):
+    rows = {"data": X, "label": SIGNAL}
+    pages = paged(tmp_path, rows)
+    booster = xgb.Booster({}, [pages])
+    booster.update(pages, 0)
+    child = multiprocessing.get_context("fork").Process(target=booster.update, args=(pages, 1))
+    child.start()
+    child.join()
+    booster.update(pages, 1)
+    assert child.exitcode == 0
+    assert saved(booster) == fit({}, xgb.DMatrix(**rows), rounds=2)[0]
+
+
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_memory_holds_little_but_labels_and_a_batch(is_sparse, tmp_path, monkeypatch):
+    monkeypatch.undo()
+    batch = np.random.default_rng(0).random((20_000, 50), np.float32)
+    data = sp.csr_matrix(batch * (batch > np.linspace(0.5, 1, 50))) if is_sparse else batch
+    iterator = Listed(tmp_path, [{"data": data, "label": batch[:, 0]}] * 50)
+    xgb.train({}, xgb.ExtMemQuantileDMatrix(Listed(tmp_path, iterator.passes[0][:1])), 1)
+    tracemalloc.start()
+    xgb.train({"max_depth": 2}, xgb.ExtMemQuantileDMatrix(iterator), 1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20e6  # of 200 MB, or 100 MB if sparse
 
 
 def test_pages_last_as_long_as_their_matrix(tmp_path):

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
@@ -37,6 +37,7 @@ def test_all_get_the_values_in_order_from_few_peers(size):
     assert all(each.empty() for each in queues.values())
 
 
+@settings(deadline=None, derandomize=True)
 @given(
     st.integers(0, 2000),
     st.dictionaries(st.integers(0, 1999), st.sampled_from([2**31, -(2**31), -(2**31) - 1, 2**62])),

@@ -83,6 +83,9 @@ def _report_costs(client: Any, collections: tuple[Any, Any], n_rows: int, thread
     brief = _measure_tree(client, small, 4 * rounds, max_bin=4)
     wide = _measure_tree(client, small, 4 * rounds, histogram_precision="double")
     large = _measure_tree(client, collections, rounds)
+    most_bytes = _fit("hornbeam", client, collections, 1, histogram_precision="double")["traffic"][
+        "bytes_per_tree"
+    ]
     latency, command = (
         brief.exchange_seconds / brief.exchanges,
         max(brief.seconds - brief.exchange_seconds, 0),
@@ -96,7 +99,7 @@ def _report_costs(client: Any, collections: tuple[Any, Any], n_rows: int, thread
     )
     report.add("exchanges", f"{large.exchanges:.1f}")
     report.add("bytes that a worker sends", f"{large.n_bytes / 1e6:.2f} MB")
-    report.add("the same with wide sums", f"{wide.n_bytes / 1e6:.2f} MB")
+    report.add("the same with wide sums", f"{most_bytes / 1e6:.2f} MB")
     report.add("latency of an exchange", format_seconds(latency))
     report.add("time for each MB exchanged", format_seconds(per_byte * 1e6))
     report.add("the client's call for a round", format_seconds(command))
@@ -107,7 +110,7 @@ def _report_costs(client: Any, collections: tuple[Any, Any], n_rows: int, thread
         f"network of {_NETWORK_BYTES_PER_SECOND * 8e-9:g} Gbit/s that adds {_NETWORK_SECONDS * 1e3:g} ms"
     )
     report = Report(title, ["threads a worker", "computing", "exchanging", "total", "500 trees"])
-    step = (large.exchanges + 1) * (latency + _NETWORK_SECONDS) + wide.n_bytes * (
+    step = (large.exchanges + 1) * (latency + _NETWORK_SECONDS) + most_bytes * (
         per_byte + 1 / _NETWORK_BYTES_PER_SECOND
     )
     exchanging = command + math.log2(_MANY_WORKERS) * step

@@ -1,5 +1,6 @@
 """A matrix's margins, kept between rounds together with what they were computed from."""
 
+import os
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,8 @@ class CachedMargins:
         self.values = source.space.zeros((model.n_outputs, source.n_rows), np.float32)
         self.lineage: object = None  # of the snapshot that the values are for; None if there is none
         self.n_rounds = 0
+        # A fork shares mapped files where it would copy memory, so the child needs margins of its own.
+        self._process = os.getpid() if source.space.is_disk else None
         # While a GPU trains, its copy of the values, and whether that has rounds which they lack.
         self._on_device: Any = None
         self._is_behind = False
@@ -37,6 +40,8 @@ class CachedMargins:
 
     def suits(self, source: Dataset, snapshot: Snapshot) -> bool:
         model = snapshot.model
+        if self._process and self._process != os.getpid():
+            return False
         return source is self.source and model.schema is self.schema and model.n_outputs == len(self.values)
 
     def is_current(self, snapshot: Snapshot) -> bool:

@@ -59,7 +59,7 @@ class _Fit(CallbackContainer):
             [(matrices.index(matrix), name) for matrix, name in evals],
             objective,
             metric,
-            get_config() | {"nthread": booster._params.nthread or get_config()["nthread"]},
+            get_config() | {"nthread": max(booster._params.nthread, 0) or get_config()["nthread"]},
         )
         self._client, self._pieces, self.booster = client, [matrix._pieces for matrix in matrices], booster
         self._crew: Crew | None = None
@@ -95,7 +95,7 @@ class _Fit(CallbackContainer):
                         f"A worker was lost ({loss}). Resuming after {rounds} rounds.", stacklevel=2
                     )
                 time.sleep(_SETTLING_SECONDS)
-            except DataLost as loss:
+            except (DataLost, OSError) as loss:  # the latter if the scheduler is gone
                 raise self._aborted(str(loss)) from loss
         raise self._aborted(f"{_MOST_LOSSES} attempts in a row each lost a worker ({cause})") from cause
 

@@ -32,7 +32,7 @@ class Space:
         return aligned_zeros(length, dtype)
 
     def discard(self) -> None:
-        """Give up what outlives the process. After an error, its traceback would keep the arrays."""
+        """Remove any files now. After an error, its traceback would keep the arrays."""
 
 
 MEMORY = Space()
@@ -47,8 +47,7 @@ class Disk(Space):
         path = os.fspath(prefix or os.path.join(tempfile.gettempdir(), "hornbeam"))
         folder, self._stem = os.path.split(path)
         self._folder = os.path.abspath(folder)
-        self._paths: set[str] = set()
-        self._process = os.getpid()
+        self._makers: dict[str, int] = {}  # by path, the process that made the file and alone removes it
         self._flat_zeros(1, np.uint8)  # a bad path should not wait for a pass over the data
 
     def _flat_zeros(self, length: int, dtype: Any) -> NDArray[Any]:
@@ -57,7 +56,7 @@ class Disk(Space):
             return aligned_zeros(0, dtype)
         try:
             descriptor, path = tempfile.mkstemp(".page", f"{self._stem}-", self._folder)
-            self._paths.add(path)
+            self._makers[path] = os.getpid()
             with open(descriptor, "r+b", buffering=0) as file:
                 _reserve(file, size)
                 pages = mmap.mmap(descriptor, size)
@@ -73,13 +72,12 @@ class Disk(Space):
         return np.frombuffer(pages, dtype)
 
     def _remove(self, path: str) -> None:
-        if path in self._paths and os.getpid() == self._process:  # a forked child does not own them
-            self._paths.discard(path)
+        if self._makers.pop(path, None) == os.getpid():
             with contextlib.suppress(OSError):
                 os.remove(path)
 
     def discard(self) -> None:
-        for path in list(self._paths):
+        for path in list(self._makers):
             self._remove(path)
 
 

@@ -65,8 +65,8 @@ class Grower:
         """
         slot_bytes = max(16 * layout.n_cells * n_outputs, 1)
         batch_bytes = batch_bytes or min(_BATCH_BYTES_PER_WORKER * n_workers, POOL_BYTES // 10)
-        n_batch = min(max(batch_bytes // slot_bytes, 1), most_batch)
         most_alive = min(2 * rules.max_leaves or 1 << 30, 1 << min(rules.max_depth, 16))
+        n_batch = max(min(batch_bytes // slot_bytes, most_batch, most_alive // 2), 1)
         n_slots = max(min((pool_elsewhere or POOL_BYTES) // slot_bytes, most_alive), 2 * n_batch + 1)
         n_searches, n_blocks = 4 * n_batch, len(layout.block_starts) - 1
         set_words = (layout.most_categories >> 6) + 2 if layout.most_categories else 0
