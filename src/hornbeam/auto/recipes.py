@@ -15,6 +15,7 @@ class Recipe:
     subsample: float
     reg_lambda: float
     min_child_weight: float
+    max_cat_to_onehot: int = 4
 
     def params(self, n_visible: int, n_features: int) -> dict[str, Any]:
         n_drawn = min(max(round(self.feature_share * n_visible), _LEAST_FEATURES), n_visible)
@@ -24,11 +25,12 @@ class Recipe:
             "subsample": self.subsample,
             "reg_lambda": self.reg_lambda,
             "min_child_weight": self.min_child_weight,
+            "max_cat_to_onehot": self.max_cat_to_onehot,
         }
 
 
 RECIPES = [
-    Recipe("medium", False, 6, 0.5, 0.8, 2.0, 0.1),
+    Recipe("medium", False, 5, 0.5, 1.0, 2.0, 0.1, 17),
     Recipe("shallow", True, 3, 0.8, 0.8, 2.0, 0.1),
-    Recipe("deep", False, 9, 0.3, 0.8, 1.0, 0.2),
+    Recipe("deep", False, 9, 0.4, 0.9, 3.0, 0.2),
 ]
