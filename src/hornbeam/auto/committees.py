@@ -55,10 +55,7 @@ def grow_committee(
     """`goes_on` is told the effort so far and the best score after each round."""
     started, effort = clock(), 0.0
     goal, from_linear = folds.examples.goal, recipe.from_linear and folds.linear_model is not None
-    params = recipe.params(folds.n_visible, len(folds.features)) | {
-        "learning_rate": rate,
-        "max_bin": folds.max_bin,
-    }
+    params = recipe.params(folds) | {"learning_rate": rate}
     members = []
     for fold in range(n_folds):
         training, held = folds.matrices(fold, from_linear)

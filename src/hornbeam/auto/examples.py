@@ -1,5 +1,6 @@
 """The rows to learn from, and their division into folds."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,9 +15,10 @@ from hornbeam.data.table import SparseTable, Table
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.spans import F32, F64, I64
 
-N_FOLDS = 5
-_ROWS_IN_ALL_FOLDS = 1_000_000  # larger tables get fewer folds
-_ENOUGH_HELD_ROWS, _LEAST_HELD_SHARE = 20_000, 0.05
+_MOST_FOLDS = 5
+# In telling rows: what a fold should hold out, and what is enough for all folds together.
+_HELD_BY_ONE, _HELD_BY_ALL = 300, 24_000
+_PARTS_RANGE = (5, 10)
 
 _CELLS_PER_BLOCK = 2**16
 _MOST_COPIES = 8  # of an average row
@@ -125,15 +127,17 @@ def deal_folds(examples: Examples, random: np.random.Generator) -> list[I64]:
     """The rows that each fold holds out. Each gets its share of every class, or size of label."""
     order = random.permutation(len(examples))
     order = order[np.argsort(examples.labels[order], kind="stable")]
+    n_telling = len(order)
     if not isinstance(examples.goal, Regression):
         classes = examples.labels[order].astype(np.intp)
-        order = order[np.bincount(classes)[classes] > 1]  # a class's only row must be trained on
+        sizes = np.bincount(classes)
+        order = order[sizes[classes] > 1]  # a class's only row must be trained on
+        n_telling = min(n_telling, 4 * int(n_telling - sizes.max()))  # a dominant class tells little
     if len(order) < 2:
         raise XGBoostError(
             "Too few rows to hold any out for validation: that takes two rows (in classification, of one "
             f"class), and n_samples={len(examples)}."
         )
-    n_held = max(_ENOUGH_HELD_ROWS, _LEAST_HELD_SHARE * len(order))
-    n_parts = min(max(N_FOLDS, round(len(order) / n_held)), len(order))
-    n_folds = np.clip(_ROWS_IN_ALL_FOLDS // len(order), 1, min(N_FOLDS, n_parts))
+    n_parts = min(int(np.clip(n_telling // _HELD_BY_ONE, *_PARTS_RANGE)), len(order))
+    n_folds = min(math.ceil(_HELD_BY_ALL * n_parts / max(n_telling, 1)), _MOST_FOLDS, n_parts)
     return [np.sort(order[part::n_parts]) for part in random.permutation(n_parts)[:n_folds]]

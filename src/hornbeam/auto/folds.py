@@ -6,6 +6,7 @@ import numpy as np
 
 from hornbeam.auto.examples import Examples, deal_folds
 from hornbeam.auto.features import Features
+from hornbeam.auto.goals import Regression
 from hornbeam.auto.levels import choose_tallies, deal_parts
 from hornbeam.auto.linear import LinearFit, LinearModel
 from hornbeam.data import cells
@@ -17,14 +18,21 @@ from hornbeam.pacing import clock
 from hornbeam.runtime.spans import F32, I64
 from hornbeam.runtime.team import Team
 
-_ROWS_PER_BIN, _BINS_RANGE = 16, (48, 256)
+_BINS_RANGE = (48, 256)
 _SPLIT_LEVELS = 128
+_CELL_BYTES = 16
 
 
 class _Matrix(DMatrix):
     def __init__(self, dataset: Dataset) -> None:
         self._keep_settings(None, None, True)
         self._contents = dataset
+
+
+def _choose_bins(examples: Examples) -> int:
+    """A class says less than a number does, so it takes more rows to place a threshold."""
+    rows_per_bin = 6 if isinstance(examples.goal, Regression) else 16 * min(examples.goal.n_outputs, 6)
+    return int(np.clip(len(examples) // rows_per_bin, *_BINS_RANGE))
 
 
 class Folds:
@@ -36,7 +44,7 @@ class Folds:
         self._tallies = choose_tallies(examples, random)
         self.features = Features(examples.schema, [each.statistics() for each in self._tallies])
         self.schema = self.features.schema()
-        self.max_bin = int(np.clip(len(examples) // _ROWS_PER_BIN, *_BINS_RANGE))
+        self.max_bin = _choose_bins(examples)
         # The trees know these columns only by their statistics.
         self._hidden = [
             each.columns[0]
@@ -48,6 +56,13 @@ class Folds:
         self._datasets: list[tuple[Dataset, Dataset]] = []
         self.linear_fits: list[LinearFit] = []
         self.seconds_each = 0.0
+
+    @property
+    def histogram_bytes(self) -> int:
+        """Roughly. The first fold must have been prepared."""
+        cuts = self._datasets[0][0].latest_cuts
+        assert cuts is not None
+        return _CELL_BYTES * self.examples.goal.n_outputs * (len(cuts.values) + len(self.features))
 
     def _training_rows(self, fold: int) -> I64:
         return np.delete(np.arange(len(self.examples)), self.held[fold])

@@ -20,7 +20,7 @@ _SMOOTHING_RANGE = (1.0, 20.0)  # in rows
 
 _MOST_PAIRED_COLUMNS, _MOST_PAIR_FEATURES = 12, 64
 _ROWS_FOR_PAIRING = 50_000
-_LEAST_PAIR_LEVELS = 64  # trees find smaller interactions themselves
+_LEAST_PAIR_LEVELS = FEW_LEVELS**2  # trees find smaller interactions themselves
 _LEAST_EVIDENCE = 3.0  # standard deviations
 
 

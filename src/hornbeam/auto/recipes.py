@@ -3,34 +3,43 @@
 from dataclasses import dataclass
 from typing import Any
 
-_LEAST_FEATURES = 3  # that a node chooses among
+from hornbeam.auto.folds import Folds
+from hornbeam.tree.grower import POOL_BYTES
+
+_LEAST_FEATURES = 3  # that a split chooses among
 
 
 @dataclass(frozen=True)
 class Recipe:
     name: str
-    from_linear: bool
     max_depth: int
     feature_share: float
     subsample: float
     reg_lambda: float
-    min_child_weight: float
+    from_linear: bool = False
+    is_symmetric: bool = False
     max_cat_to_onehot: int = 4
 
-    def params(self, n_visible: int, n_features: int) -> dict[str, Any]:
-        n_drawn = min(max(round(self.feature_share * n_visible), _LEAST_FEATURES), n_visible)
-        return {
+    def params(self, folds: Folds) -> dict[str, Any]:
+        n_drawn = min(max(round(self.feature_share * folds.n_visible), _LEAST_FEATURES), folds.n_visible)
+        share = min((n_drawn + 0.5) / len(folds.features), 1.0)
+        params = {
             "max_depth": self.max_depth,
-            "colsample_bynode": min((n_drawn + 0.5) / n_features, 1.0),
+            "max_bin": folds.max_bin,
             "subsample": self.subsample,
             "reg_lambda": self.reg_lambda,
-            "min_child_weight": self.min_child_weight,
-            "max_cat_to_onehot": self.max_cat_to_onehot,
+            "min_child_weight": 0.1,
         }
+        if not self.is_symmetric:
+            return params | {"colsample_bynode": share, "max_cat_to_onehot": self.max_cat_to_onehot}
+        # The histograms of a whole level are held at once.
+        depth = min(max((POOL_BYTES // folds.histogram_bytes).bit_length(), 2), self.max_depth)
+        return params | {"symmetric_trees": True, "colsample_bytree": share, "max_depth": depth}
 
 
 RECIPES = [
-    Recipe("medium", False, 5, 0.5, 1.0, 2.0, 0.1, 17),
-    Recipe("shallow", True, 3, 0.8, 0.8, 2.0, 0.1),
-    Recipe("deep", False, 9, 0.4, 0.9, 3.0, 0.2),
+    Recipe("symmetric", 6, 1.0, 0.8, 3.0, is_symmetric=True),
+    Recipe("deep", 8, 0.4, 1.0, 3.0),
+    Recipe("linear", 4, 1.0, 0.8, 3.0, is_symmetric=True, from_linear=True),
+    Recipe("shallow", 4, 0.5, 1.0, 2.0, max_cat_to_onehot=17),
 ]

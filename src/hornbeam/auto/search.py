@@ -18,14 +18,15 @@ from hornbeam.pacing import Deadline, ProgressLine
 from hornbeam.runtime.spans import F64, I64
 
 # In the units of `Committee.effort`.
-_TRIAL_EFFORT, _FINAL_EFFORT = 110, 1500
+_TRIAL_EFFORT, _FINAL_EFFORT = 90, 1200
+_MANY_ROWS, _FINAL_EFFORT_ON_MANY = 30_000, 750  # there is less noise for slow learning to average out
 _TRIAL_RATE = 0.2
 _TRIAL_ROWS = 250  # held out, below which a trial takes further folds
 _LEAST_SHARE = 0.15
 _RATE_RANGE = (0.03, 0.3)
 _SLOWER_GOES_FURTHER = 1.3  # at a lower rate, the best round comes later than in proportion
 _OVERRUN = 1.4  # of the effort planned
-_MOST_ROUNDS = 2000  # planned, for all folds together
+_MOST_ROUNDS = 1500  # planned, for all folds together
 _RESERVE = 0.1  # of a time limit, for blending and merging
 
 
@@ -42,6 +43,7 @@ class Search:
 
     def __init__(self, folds: Folds, seed: int, deadline: Deadline, progress: ProgressLine) -> None:
         self._folds, self._seed, self._deadline, self._progress = folds, seed, deadline, progress
+        self._final_effort = _FINAL_EFFORT if len(folds.examples) < _MANY_ROWS else _FINAL_EFFORT_ON_MANY
         self._effort_passed = 0.0  # spent, or saved by stopping early
         self.best: Ensemble | None = None
 
@@ -78,7 +80,7 @@ class Search:
             affordable = self._seconds_left * share / unspent * trial.effort / trial.seconds / _OVERRUN
             if affordable <= 0:
                 break
-            effort = min(_FINAL_EFFORT * share, affordable)
+            effort = min(self._final_effort * share, affordable)
             rounds = min(effort / trial.effort_each, _MOST_ROUNDS) / n_folds
             rate = np.clip(_TRIAL_RATE * _SLOWER_GOES_FURTHER * trial.n_rounds / rounds, *_RATE_RANGE)
             grown.append(self._grow(trial.recipe, n_folds, round(float(rate), 3), effort * _OVERRUN))
@@ -92,7 +94,7 @@ class Search:
         return self._folds.examples.mean_loss(first_rows, ensemble.margins[: len(first_rows)])
 
     def _grow(self, recipe: Recipe, n_folds: int, rate: float, most_effort: float) -> Committee:
-        examples, whole = self._folds.examples, len(RECIPES) * _TRIAL_EFFORT + _FINAL_EFFORT * _OVERRUN
+        examples, whole = self._folds.examples, len(RECIPES) * _TRIAL_EFFORT + self._final_effort * _OVERRUN
 
         def goes_on(effort: float, score: float) -> bool:
             if self._progress.is_due:

@@ -111,7 +111,21 @@ def for_growing(params: Params, model: Model, dataset: Dataset) -> Params:
         _refuse(
             not params.max_depth, "max_depth is 0, but the exact tree method doesn't support unlimited depth."
         )
+    if params.symmetric_trees:
+        _check_symmetric(params, method)
     # Only pruning applies gamma to exact trees. The others never make a split that it would remove.
     gamma = 0.0 if method == "exact" and rest[:1] != ["prune"] else params.gamma
     resolved = resolve_constraints(params, model.schema.names, model.n_features)
     return replaced(resolved, tree_method=method, gamma=gamma)
+
+
+def _check_symmetric(params: Params, method: str) -> None:
+    obstacles = {
+        "the exact tree method": method == "exact",
+        "a max_depth outside 1 to 10": not 1 <= params.max_depth <= 10,
+        "max_leaves": params.max_leaves,
+        "colsample_bylevel or colsample_bynode": min(params.colsample_bylevel, params.colsample_bynode) < 1,
+        "constraints": params.monotone_constraints or params.interaction_constraints,
+    }
+    for name, is_present in obstacles.items():
+        _refuse(is_present, f"symmetric_trees cannot be combined with {name}.")

@@ -27,7 +27,10 @@ _TREE = (
     "max_cat_threshold max_cat_to_onehot max_delta_step max_leaves min_child_weight min_split_loss "
     "interaction_constraints monotone_constraints refresh_leaf sampling_method sparse_threshold subsample"
 )
-_HISTOGRAMS = ("hist_train_param", "debug_synchronize histogram_precision max_cached_hist_node")
+_HISTOGRAMS = (
+    "hist_train_param",
+    "debug_synchronize histogram_precision max_cached_hist_node symmetric_trees",
+)
 _UPDATER_BLOCKS = {
     "grow_quantile_histmaker": _HISTOGRAMS,
     "grow_histmaker": _HISTOGRAMS,

@@ -29,6 +29,8 @@ def _find_obstacle(params: Params, datasets: Sequence[Dataset], device: Device, 
     """What keeps this training on the CPU, if anything. The first dataset is the one to train on."""
     if params.tree_method != "hist":
         return f"tree_method={params.tree_method!r}"
+    if params.symmetric_trees:
+        return "`symmetric_trees`"
     if "refresh" in params.updater:
         return "the `refresh` updater"
     if any(each.is_sparse for each in datasets):

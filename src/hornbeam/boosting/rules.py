@@ -59,6 +59,7 @@ def make_rules(params: Params, objective: Objective, dataset: Dataset) -> Rules:
         max_depth=min(params.max_depth or MAX_DEPTH, MAX_DEPTH),
         max_leaves=min(params.max_leaves, _NO_LIMIT),
         by_gain=params.grow_policy == "lossguide",
+        is_symmetric=params.symmetric_trees,
         max_cat_to_onehot=min(params.max_cat_to_onehot, _NO_LIMIT),
         max_cat_threshold=min(params.max_cat_threshold, _NO_LIMIT),
         monotone=monotone if monotone.any() else EMPTY,

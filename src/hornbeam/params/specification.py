@@ -140,6 +140,12 @@ class Params:
     grow_policy: str = _tree(
         "depthwise", Choice("depthwise", "lossguide"), "Split level by level, or the best leaf first."
     )
+    symmetric_trees: bool = _tree(
+        False,
+        _FLAG,
+        "Give all nodes of a level the one split that is best for them together. Not in XGBoost. It takes no "
+        "constraints, `max_leaves` or sampling of columns within a tree, and a `max_depth` from 1 to 10.",
+    )
     gamma: float = _tree(0.0, _AT_LEAST_ZERO, "The least gain for which a node is split.", "min_split_loss")
     min_child_weight: float | None = _tree(
         None,

@@ -49,6 +49,8 @@ class Driver(Struct):
     sample_address: int = 0
     tree_features_address: int = 0
     search_features_address: int = 0
+    search_level_address: int = 0
+    choose_level_address: int = 0
 
 
 @task
@@ -132,7 +134,12 @@ def divide_batch(driver: Driver) -> None:
     """Once the requested blocks have been searched: pick the next nodes, and divide and count their rows."""
     routing, since = driver.building.summing.routing, read_clock()
     growth, n_shards = routing.growth, len(routing.shard_starts) - 1
-    choose_batch(growth)
+    if driver.search_level_address:
+        n_blocks = len(growth.layout.block_starts) - 1
+        run_on_team(driver.building.board, driver.search_level_address, growth, n_blocks)
+        call_task(driver.choose_level_address, growth, 0, 0)
+    else:
+        choose_batch(growth)
     charge(growth, 0, SPLIT_SEARCH, since)
     if growth.n_batch:
         run_on_team(driver.building.board, driver.divide_address, routing, n_shards)

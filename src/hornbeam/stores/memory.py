@@ -26,6 +26,7 @@ from hornbeam.tree.features import choose_for_search, choose_for_tree
 from hornbeam.tree.fixed_point import PRECISIONS, SURVEY_WORDS
 from hornbeam.tree.grower import FeatureRules, Grower
 from hornbeam.tree.state import Growth, Rules
+from hornbeam.tree.symmetric_splits import choose_level, search_level
 
 _LEAST_SHARD_ROWS, _CACHED_SHARD_ROWS = 2048, 65536
 _SHARD_ROWS_PER_LEAF = 32
@@ -105,6 +106,8 @@ class MemoryStore:
             noise_address=measure_noise.address if tiles.plan.layout.most_categories > MANY_LEVELS else 0,
             tree_features_address=choose_for_tree.address if feature_rules.tree_share < 1 else 0,
             search_features_address=choose_for_search.address if feature_rules.vary_by_node else 0,
+            search_level_address=search_level.address if rules.is_symmetric else 0,
+            choose_level_address=choose_level.address if rules.is_symmetric else 0,
         )
 
     def _make_routing(self, binned: BinnedTable, margins: F32) -> Routing:

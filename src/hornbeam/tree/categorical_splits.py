@@ -172,7 +172,7 @@ def _best_try(growth: Growth, node: int, number: int, tries: I64, count: int) ->
 
 
 @kernel
-def _record(growth: Growth, node: int, index: int, feature: Any, right: I64, default_left: bool) -> None:
+def record_set(growth: Growth, node: int, index: int, feature: Any, right: I64, default_left: bool) -> None:
     """Make the candidate send the levels of these keys right."""
     growth.candidates[index].default_left = default_left
     growth.candidates[index].is_categorical = True
@@ -226,7 +226,7 @@ def _search_feature(growth: Growth, node: int, index: int, number: int, scratch:
         right, default_left = keys[len(keys) - n_highest :], True
     else:
         right, default_left = keys[: n_levels - n_highest], False
-    _record(growth, node, index, feature, right, default_left)
+    record_set(growth, node, index, feature, right, default_left)
 
 
 @task

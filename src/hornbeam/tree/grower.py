@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hornbeam.errors import XGBoostError
 from hornbeam.model.tree import NODE, Tree
 from hornbeam.runtime.hashing import make_key
 from hornbeam.runtime.spans import F32, aligned_zeros, lazy_zeros
 from hornbeam.runtime.structs import EMPTY
 from hornbeam.runtime.timer import TICK_WORDS
-from hornbeam.tree import categorical_splits, features
+from hornbeam.tree import categorical_splits, features, symmetric_splits
 from hornbeam.tree.features import FeatureChoice
 from hornbeam.tree.layout import LANES, HistogramLayout
 from hornbeam.tree.numeric_splits import search_general, search_plain
@@ -21,6 +22,7 @@ from hornbeam.tree.steps import bound_children
 POOL_BYTES = 128 << 20
 _BATCH_BYTES_PER_WORKER = 2 << 20  # of histograms: a batch should stay in the last-level cache
 _FIRST_NODES = 512
+_MOST_LEVEL_BYTES = 4 << 30
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,17 @@ def _enlarged(old: NDArray[Any] | None, length: int, dtype: Any) -> NDArray[Any]
     return new
 
 
+def _level_width(rules: Rules, slot_bytes: int) -> int:
+    """The nodes that a symmetric tree searches together."""
+    width = 1 << (rules.max_depth - 1) if rules.is_symmetric else 0
+    if width * slot_bytes > _MOST_LEVEL_BYTES:
+        raise XGBoostError(
+            f"symmetric_trees would need {width * slot_bytes >> 20:,} MiB for a level's histograms, and the "
+            f"limit is {_MOST_LEVEL_BYTES >> 20:,}. Lower max_depth or max_bin."
+        )
+    return width
+
+
 class Grower:
     def __init__(
         self,
@@ -68,12 +81,16 @@ class Grower:
         most_alive = min(2 * rules.max_leaves or 1 << 30, 1 << min(rules.max_depth, 16))
         n_batch = max(min(batch_bytes // slot_bytes, most_batch, most_alive // 2), 1)
         n_slots = max(min((pool_elsewhere or POOL_BYTES) // slot_bytes, most_alive), 2 * n_batch + 1)
+        self._level_width = _level_width(rules, slot_bytes)
+        if rules.is_symmetric:
+            n_batch = n_slots = self._level_width
         n_searches, n_blocks = 4 * n_batch, len(layout.block_starts) - 1
         set_words = (layout.most_categories >> 6) + 2 if layout.most_categories else 0
         for_categories = categorical_splits.scratch_words(
             layout.most_categories, rules.max_cat_threshold, rules.max_cat_to_onehot, n_outputs
         )
-        scratch_words = -(-max(for_categories, LANES * (1 + 2 * n_outputs)) // LANES) * LANES
+        for_levels = symmetric_splits.scratch_words(layout, n_outputs) if rules.is_symmetric else 0
+        scratch_words = -(-max(for_categories, for_levels, LANES * (1 + 2 * n_outputs)) // LANES) * LANES
         search = search_plain if n_outputs == 1 and rules.monotone is EMPTY else search_general
 
         is_here = not pool_elsewhere
@@ -105,6 +122,8 @@ class Grower:
             else 0,
             bound_address=0 if rules.monotone is EMPTY else bound_children.address,
         )
+        if rules.is_symmetric:  # its levels are searched once all their histograms are built
+            self.growth.numeric_search_address = self.growth.categorical_search_address = 0
         self.choice = self._make_choice(feature_rules, n_workers)
         self._draws_features = feature_rules.tree_share < 1 or feature_rules.vary_by_node
         self.make_room()
@@ -138,7 +157,7 @@ class Grower:
     def make_room(self) -> None:
         """Enlarge whatever the tree in progress has outgrown, keeping its contents."""
         growth = self.growth
-        searches = 2 * max(growth.n_requests, 1)
+        searches = 2 * max(growth.n_requests, self._level_width, 1)
         n_nodes = 1 + 2 * (growth.n_splits_found + searches)
         if growth.nodes is EMPTY or n_nodes > len(growth.nodes):
             n_nodes, width = max(2 * n_nodes, _FIRST_NODES), 2 * growth.n_outputs

@@ -33,7 +33,7 @@ from hornbeam.tree.state import Growth, histogram_of, lanes_of, searched_node, s
 
 
 @inline
-def _sums_before_first_row(cells: Any, group: Any, missing_left: bool) -> tuple[Vector, Vector]:
+def sums_before_first_row(cells: Any, group: Any, missing_left: bool) -> tuple[Vector, Vector]:
     """With missing on the right, what cancels a first row of missing values."""
     g, h = load_cells(cells, group.first_cell)
     cancels = bits_to_mask(0 if missing_left else group.missing_lanes, LANES)
@@ -85,7 +85,7 @@ def _scan_plain(growth: Growth, node: int, index: int, missing_left: bool, worke
         histogram_of(growth, node, 0),
         plain_terms(growth, node),
     )
-    g, h = _sums_before_first_row(cells, group, missing_left)
+    g, h = sums_before_first_row(cells, group, missing_left)
     best, best_row = splat(NO_SCORE, LANES), splat(0, LANES)
     # In sparse data, most features leave too little outside their first cell to fill a child.
     _, total_h, least, _, _ = terms
@@ -109,7 +109,7 @@ def _scan_general(growth: Growth, node: int, index: int, missing_left: bool, wor
         directions[lane] = rules.monotone[feature] if feature >= 0 and len(rules.monotone) else 0
     direction = load(directions, 0, LANES)
     for output in range(growth.n_outputs):
-        g, h = _sums_before_first_row(histogram_of(growth, node, output), group, missing_left)
+        g, h = sums_before_first_row(histogram_of(growth, node, output), group, missing_left)
         store(left_sums, ROW_WORDS * output, zip_lanes(g, h))
 
     best, best_row = splat(NO_SCORE, LANES), splat(0, LANES)
@@ -142,7 +142,7 @@ def set_threshold(layout: HistogramLayout, candidate: Any) -> None:
 
 
 @kernel
-def _complete_candidate(growth: Growth, node: int, index: int) -> None:
+def complete_candidate(growth: Growth, node: int, index: int) -> None:
     """Look up its threshold and sum its left side."""
     layout, candidate = growth.layout, growth.candidates[index]
     set_threshold(layout, candidate)
@@ -181,7 +181,7 @@ def _make_search(scan: Callable[..., Any]) -> Task:
                     break
                 lanes, missing_left = lanes & _lanes_with_missing_rows(growth, node, group), True
         if candidate.feature >= 0:
-            _complete_candidate(growth, node, index)
+            complete_candidate(growth, node, index)
 
     return search_numeric
 

@@ -79,6 +79,7 @@ class Rules(Struct):
     max_depth: int
     max_leaves: int  # 0 for no limit
     by_gain: bool
+    is_symmetric: bool = False
     max_cat_to_onehot: int
     max_cat_threshold: int
     monotone: I32  # per feature; empty if none is constrained

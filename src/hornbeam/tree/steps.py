@@ -68,19 +68,23 @@ def better_candidate(growth: Growth, best: int, other: int) -> int:
     return other if beats(rival.score, rival.feature, growth.candidates[best]) else best
 
 
-@kernel
-def _accept_best_split(growth: Growth, search: int, index: int) -> None:
-    """Give a searched node the best of its blocks' candidates, if that gains enough."""
-    node, n_blocks = growth.nodes[index], len(growth.layout.block_starts) - 1
+@inline
+def best_candidate(growth: Growth, search: int) -> int:
+    n_blocks = len(growth.layout.block_starts) - 1
     best = search * n_blocks
     for position in range(best + 1, best + n_blocks):
         best = better_candidate(growth, best, position)
-    candidate = growth.candidates[best]
+    return best
+
+
+@kernel
+def take_split(growth: Growth, best: int, index: int) -> bool:
+    """Give a node this candidate, if that gains enough."""
+    node, candidate = growth.nodes[index], growth.candidates[best]
     gain = candidate.score - node_score(growth, index)
     floor = maximum(growth.rules.gain_floor, _ROUNDING_NOISE * candidate.score)
     if not (gain > floor and gain >= growth.rules.gamma):
-        release_slot(growth, index)
-        return
+        return False
     growth.n_splits_found += 1
     node.gain, node.feature, node.threshold = gain, candidate.feature, candidate.threshold
     node.last_left_bin, node.default_left = candidate.last_left_bin, candidate.default_left
@@ -91,7 +95,14 @@ def _accept_best_split(growth: Growth, search: int, index: int) -> None:
         copy(part(growth.candidate_sets, best, growth.set_words)[:words], growth.sets[growth.sets_used :])
         node.set_start = growth.sets_used
         growth.sets_used += words
-    if growth.rules.max_leaves == 0:
+    return True
+
+
+@inline
+def _accept_best_split(growth: Growth, search: int, index: int) -> None:
+    if not take_split(growth, best_candidate(growth, search), index):
+        release_slot(growth, index)
+    elif growth.rules.max_leaves == 0:
         growth.waiting[growth.n_waiting] = index
         growth.n_waiting += 1
 
@@ -115,7 +126,7 @@ def bound_children(growth: Growth, index: int, worker: int) -> None:
 
 
 @kernel
-def _expand(growth: Growth, index: int) -> None:
+def expand(growth: Growth, index: int) -> None:
     """Create a node's children, and add it to the batch if either may be split in turn."""
     node, rules = growth.nodes[index], growth.rules
     left = _add_node(growth, index, node.depth + 1, derive_key(node.key, 0))
@@ -164,7 +175,7 @@ def choose_batch(growth: Growth) -> None:
                 count = minimum(growth.n_waiting, len(growth.batch) - growth.n_batch)
                 growth.n_waiting -= count
                 for position in range(count):  # in order, so that a subtree tends to stay with its thread
-                    _expand(growth, growth.waiting[growth.n_waiting + position])
+                    expand(growth, growth.waiting[growth.n_waiting + position])
         else:
             # Run ahead only with splits so near the front that they are unlikely to be overtaken.
             likely = maximum(splits_left(growth) // 3, 1)
@@ -174,7 +185,7 @@ def choose_batch(growth: Growth) -> None:
             for position in range(count):
                 push(growth, growth.waiting[position])
                 if growth.nodes[growth.waiting[position]].left == 0:
-                    _expand(growth, growth.waiting[position])
+                    expand(growth, growth.waiting[position])
         if growth.n_batch == 0:
             commit(growth)
 
