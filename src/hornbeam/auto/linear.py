@@ -94,6 +94,9 @@ class LinearModel:
             block[:] = each.by_step.T[:, each.staircase.steps_of(columns[each.staircase.feature])]
         coefficients, offset, left_out = _ridge(design.T, examples.targets[rows], examples.weights[rows])
 
+        if left_out.shape[1] > 1:
+            mixing, bias = _discriminants(left_out, examples.targets[rows], examples.weights[rows])
+            coefficients, offset, left_out = coefficients @ mixing, offset @ mixing + bias, left_out @ mixing + bias
         blend = fit_blend(examples, rows, left_out[None], _CAUTION)
         (slope,), shift = blend.weights, blend.intercept - examples.prior
         coefficients, offset = settled(slope * coefficients), settled(slope * offset + shift)
@@ -132,3 +135,17 @@ def _ridge(design: F64, targets: F64, weights: F64) -> tuple[F64, F64, F64]:
     best = np.argmin([np.float32((each**2).sum()) for each in errors])
     coefficients = design.T @ residuals[best] / _PENALTIES[best]
     return coefficients, -centre @ coefficients, (targets - errors[best]) / roots
+
+
+def _discriminants(scores: F64, targets: F64, weights: F64) -> tuple[F64, F64]:
+    """A matrix and a bias that turn a regression's scores for each class into those of linear discriminants.
+
+    The scores alone would hide a class that lies between two others.
+    """
+    (n_rows, n_classes), members = scores.shape, targets * weights[:, None]
+    means = members.T @ scores / (members.sum(axis=0) + 1)[:, None]
+    within = scores - targets @ means
+    spread = (within.T * weights) @ within / weights.sum()
+    caution = np.trace(spread) * (1 / n_rows + 1e-3 / n_classes) + 1e-12
+    mixing = np.linalg.solve(spread + caution * np.eye(n_classes), means.T)
+    return mixing, -(means.T * mixing).sum(axis=0) / 2

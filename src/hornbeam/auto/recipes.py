@@ -18,7 +18,6 @@ class Recipe:
     reg_lambda: float
     from_linear: bool = False
     is_symmetric: bool = False
-    max_cat_to_onehot: int = 4
 
     def params(self, folds: Folds) -> dict[str, Any]:
         n_drawn = min(max(round(self.feature_share * folds.n_visible), _LEAST_FEATURES), folds.n_visible)
@@ -31,15 +30,15 @@ class Recipe:
             "min_child_weight": 0.1,
         }
         if not self.is_symmetric:
-            return params | {"colsample_bynode": share, "max_cat_to_onehot": self.max_cat_to_onehot}
+            return params | {"colsample_bynode": share}
         # The histograms of a whole level are held at once.
         depth = min(max((POOL_BYTES // folds.histogram_bytes).bit_length(), 2), self.max_depth)
         return params | {"symmetric_trees": True, "colsample_bytree": share, "max_depth": depth}
 
 
 RECIPES = [
-    Recipe("symmetric", 6, 1.0, 0.8, 3.0, is_symmetric=True),
-    Recipe("deep", 8, 0.4, 1.0, 3.0),
-    Recipe("linear", 4, 1.0, 0.8, 3.0, is_symmetric=True, from_linear=True),
-    Recipe("shallow", 4, 0.5, 1.0, 2.0, max_cat_to_onehot=17),
+    Recipe("symmetric", 6, 1.0, 0.9, 1.0, is_symmetric=True),
+    Recipe("deep", 8, 0.35, 1.0, 1.5),
+    Recipe("linear, then symmetric", 4, 1.0, 0.8, 3.0, is_symmetric=True, from_linear=True),
+    Recipe("linear, then shallow", 3, 0.8, 0.8, 2.0, from_linear=True),
 ]

@@ -12,14 +12,15 @@ import numpy as np
 
 from hornbeam.auto.blending import Blend, fit_blend
 from hornbeam.auto.committees import Committee, grow_committee
+from hornbeam.auto.examples import Examples
 from hornbeam.auto.folds import Folds
 from hornbeam.auto.recipes import RECIPES, Recipe
 from hornbeam.pacing import Deadline, ProgressLine
 from hornbeam.runtime.spans import F64, I64
 
 # In the units of `Committee.effort`.
-_TRIAL_EFFORT, _FINAL_EFFORT = 90, 1200
-_MANY_ROWS, _FINAL_EFFORT_ON_MANY = 30_000, 750  # there is less noise for slow learning to average out
+_TRIAL_EFFORT, _FINAL_EFFORT, _EFFORT_WITH_CATEGORIES, _EFFORT_WITH_MANY_ROWS = 90, 1200, 1700, 750
+_MANY_ROWS = 30_000
 _TRIAL_RATE = 0.2
 _TRIAL_ROWS = 250  # held out, below which a trial takes further folds
 _LEAST_SHARE = 0.15
@@ -43,7 +44,7 @@ class Search:
 
     def __init__(self, folds: Folds, seed: int, deadline: Deadline, progress: ProgressLine) -> None:
         self._folds, self._seed, self._deadline, self._progress = folds, seed, deadline, progress
-        self._final_effort = _FINAL_EFFORT if len(folds.examples) < _MANY_ROWS else _FINAL_EFFORT_ON_MANY
+        self._final_effort = _final_effort(folds.examples)
         self._effort_passed = 0.0  # spent, or saved by stopping early
         self.best: Ensemble | None = None
 
@@ -99,7 +100,7 @@ class Search:
         def goes_on(effort: float, score: float) -> bool:
             if self._progress.is_due:
                 status = (
-                    f"{recipe.name} trees  validation-{examples.goal.metric} {score * examples.scale:.5g}"
+                    f"{recipe.name}  validation-{examples.goal.metric} {score * examples.scale:.5g}"
                 )
                 self._progress.update(min((self._effort_passed + effort) / whole, 1), status)
             return effort < most_effort and self._seconds_left > 0
@@ -114,6 +115,13 @@ class Search:
         members = np.array([each.margins for each in committees])
         blend = fit_blend(self._folds.examples, rows, members)
         return Ensemble(committees, blend, rows, blend.margins(members))
+
+
+def _final_effort(examples: Examples) -> float:
+    """Slow learning averages out the noise in splits, of which categories bring more and many rows less."""
+    if examples.schema.categorical.any():
+        return _EFFORT_WITH_CATEGORIES
+    return _FINAL_EFFORT if len(examples) < _MANY_ROWS else _EFFORT_WITH_MANY_ROWS
 
 
 def _worth_growing(trials: Ensemble) -> list[tuple[Committee, float]]:
