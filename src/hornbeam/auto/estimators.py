@@ -25,6 +25,7 @@ from hornbeam.matrix import DMatrix
 from hornbeam.pacing import Deadline, ProgressLine
 from hornbeam.runtime.spans import F32, F64
 
+_MOST_CLASSES = 1000
 _LARGEST_LABEL = 1e36  # leaves are float32
 
 
@@ -219,6 +220,11 @@ class AutoClassifier(ClassifierMixin, AutoEstimator):
         """After Ctrl-C the estimator holds the best model that there was."""
         observed = _one_target(labels.read_labels(_required(y)), "MultiOutputClassifier")
         classes = labels.find_classes(observed, None)
+        if len(classes) > _MOST_CLASSES:
+            raise XGBoostError(
+                f"`y` has {len(classes):,} classes, and the limit is {_MOST_CLASSES:,}. If it is a quantity, "
+                "use AutoRegressor."
+            )
         codes = labels.encode(observed, classes).astype(np.float64)
         return self._fit(X, codes, sample_weight, Classification(len(classes)), classes)
 

@@ -96,7 +96,11 @@ class LinearModel:
 
         if left_out.shape[1] > 1:
             mixing, bias = _discriminants(left_out, examples.targets[rows], examples.weights[rows])
-            coefficients, offset, left_out = coefficients @ mixing, offset @ mixing + bias, left_out @ mixing + bias
+            coefficients, offset, left_out = (
+                coefficients @ mixing,
+                offset @ mixing + bias,
+                left_out @ mixing + bias,
+            )
         blend = fit_blend(examples, rows, left_out[None], _CAUTION)
         (slope,), shift = blend.weights, blend.intercept - examples.prior
         coefficients, offset = settled(slope * coefficients), settled(slope * offset + shift)

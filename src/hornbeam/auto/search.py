@@ -99,9 +99,7 @@ class Search:
 
         def goes_on(effort: float, score: float) -> bool:
             if self._progress.is_due:
-                status = (
-                    f"{recipe.name}  validation-{examples.goal.metric} {score * examples.scale:.5g}"
-                )
+                status = f"{recipe.name}  validation-{examples.goal.metric} {score * examples.scale:.5g}"
                 self._progress.update(min((self._effort_passed + effort) / whole, 1), status)
             return effort < most_effort and self._seconds_left > 0
 

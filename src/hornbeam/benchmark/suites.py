@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from hornbeam.benchmark import (
+    auto,
     cluster,
     command_line,
     disk,
@@ -45,6 +46,7 @@ SUITES = {
     "contention": Suite(processes.run_contention, ()),
     "start-up": Suite(processes.run_start_up, ()),
     "command-line": Suite(command_line.run, command_line.FILES),
+    "auto": Suite(auto.run, auto.TABLES),
     "prediction": Suite(prediction.run, prediction.WORKLOADS),
 }
 
@@ -61,7 +63,7 @@ def choose_suites(names: Sequence[str], settings: Settings) -> list[Suite]:
     _check_names("suite", names, [*SUITES, "all"])
     suites = [SUITES[name] for name in (SUITES if "all" in names else dict.fromkeys(names))]
     _check_names("workload", settings.workloads, (name for suite in suites for name in suite.workloads))
-    _check_names("library", settings.libraries, [*TRAINERS, *SCORERS])
+    _check_names("library", settings.libraries, [*TRAINERS, *SCORERS, *auto.FITTERS])
     if absent := set(settings.libraries) - set(settings.select_libraries(settings.libraries)):
         raise ValueError(f"Not installed: {', '.join(sorted(absent))}. The `bench` extra has the peers.")
     suites = [
