@@ -2,8 +2,10 @@
 
 import json
 import pickle
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import hornbeam as xgb
@@ -89,6 +91,16 @@ def test_a_copy_answers_alike(fitted, way, tmp_path):
     np.testing.assert_array_equal(copy.shap_values(X[:3])[0], model.shap_values(X[:3])[0])
     np.testing.assert_array_equal(copy.feature_importances_, model.feature_importances_)
     assert (copy.members_, copy.evals_result()) == (model.members_, model.evals_result())
+
+
+@pytest.mark.parametrize("name", ["version-1.ubj", "version-1.pkl"])
+def test_what_an_earlier_version_saved_still_answers_alike(name):
+    path = Path(__file__).parent / "fixtures" / name
+    model = xgb.load_estimator(path) if path.suffix == ".ubj" else pickle.loads(path.read_bytes())
+    days = pd.to_datetime(["2024-03-02", "2025-07-01"])
+    X = pd.DataFrame({"price": [0.5, None], "colour": ["red", None], "shop": ["shop 7", "new"], "day": days})
+    expected = [[0.8955, 3.9339], [0.34, 3.3116]]
+    np.testing.assert_allclose(model.predict_interval(X.assign(noise=0.0)), expected, atol=1e-3)
 
 
 def test_no_other_reader_takes_the_users_columns_for_derived_features(regression, tmp_path):

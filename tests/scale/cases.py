@@ -66,6 +66,7 @@ FITS = {
     "sampled": (_SAMPLED | {"eval_metric": ["rmse", "mae"]}, _WEIGHTED),
     "by-gradient": ({"subsample": 0.3, "sampling_method": "gradient_based"}, {"label": SIGNAL}),
     "lossguide": ({"grow_policy": "lossguide", "max_leaves": 40, "max_depth": 0}, {"label": SIGNAL}),
+    "symmetric": ({"symmetric_trees": True, "subsample": 0.6}, _WEIGHTED),
     "deep": ({"max_depth": 13, "min_child_weight": 0}, {"label": SIGNAL}),
     "wide-sums": ({"histogram_precision": "double", "max_bin": 700}, {"label": SIGNAL * 1e-5}),
     "constrained": (

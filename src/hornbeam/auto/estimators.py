@@ -80,7 +80,7 @@ class AutoEstimator(BaseEstimator):
         examples = make_examples(dataset, y, goal)
         del dataset
         with serial_blas():
-            folds = Folds(examples, np.random.default_rng(seed), self.n_jobs)
+            folds = Folds(examples, seed, self.n_jobs)
             search = Search(folds, seed, deadline, ProgressLine(self.progress_bar, deadline))
             try:
                 search.run()

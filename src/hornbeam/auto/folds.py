@@ -15,12 +15,13 @@ from hornbeam.data.table import DenseTable, Table
 from hornbeam.data.targets import Targets
 from hornbeam.matrix import DMatrix
 from hornbeam.pacing import clock
-from hornbeam.runtime.spans import F32, I64
+from hornbeam.runtime.forking import cached_property
+from hornbeam.runtime.spans import I64
 from hornbeam.runtime.team import Team
 
 _BINS_RANGE = (48, 256)
-_SPLIT_LEVELS = 128
-_CELL_BYTES = 16
+_MOST_SPLIT_LEVELS = 128  # the trees know a column of more only by its statistics
+_CELL_BYTES = 16  # of a histogram
 
 
 class _Matrix(DMatrix):
@@ -36,26 +37,30 @@ def _choose_bins(examples: Examples) -> int:
 
 
 class Folds:
-    """A fold is prepared when it is first needed."""
+    """Nothing is prepared before it is needed, since a time limit may never let it be used."""
 
-    def __init__(self, examples: Examples, random: np.random.Generator, nthread: int | None) -> None:
-        self.examples, self.nthread, self._random = examples, nthread, random
+    def __init__(self, examples: Examples, seed: int, nthread: int | None) -> None:
+        random = np.random.default_rng(seed)
+        self.examples, self.nthread, self._seed = examples, nthread, seed
         self.held = deal_folds(examples, random)
         self._tallies = choose_tallies(examples, random)
         self.features = Features(examples.schema, [each.statistics() for each in self._tallies])
-        self.schema = self.features.schema()
-        self.max_bin = _choose_bins(examples)
-        # The trees know these columns only by their statistics.
-        self._hidden = [
-            each.columns[0]
-            for each in self._tallies
-            if len(each.columns) == 1 and len(each.keys) > _SPLIT_LEVELS
-        ]
+        self.schema, self.max_bin = self.features.schema(), _choose_bins(examples)
+        singles = [each for each in self._tallies if len(each.columns) == 1]
+        self._hidden = [each.columns[0] for each in singles if len(each.keys) > _MOST_SPLIT_LEVELS]
         self.n_visible = len(self.features) - len(self._hidden)
-        self.linear_model: LinearModel | None = None
+        self.seconds_each = 0.0  # that `prepare` takes for a fold
         self._datasets: list[tuple[Dataset, Dataset]] = []
-        self.linear_fits: list[LinearFit] = []
-        self.seconds_each = 0.0
+        self._linear_fits: dict[int, LinearFit] = {}
+
+    def prepare(self, n_folds: int) -> None:
+        for fold in range(len(self._datasets), n_folds):
+            started, table = clock(), self._table(fold)
+            with Team(self.nthread) as team:
+                training = self._dataset(table, self._training_rows(fold)).quantised(self.max_bin, None, team)
+                held = self._dataset(table, self.held[fold]).quantised(self.max_bin, training, team)
+            self._datasets.append((training, held))
+            self.seconds_each = clock() - started
 
     @property
     def histogram_bytes(self) -> int:
@@ -64,59 +69,55 @@ class Folds:
         assert cuts is not None
         return _CELL_BYTES * self.examples.goal.n_outputs * (len(cuts.values) + len(self.features))
 
+    @cached_property
+    def linear_model(self) -> LinearModel | None:
+        if not isinstance(table := self._table(0), DenseTable):
+            return None
+        return LinearModel.of(self.examples, table.values, self.schema.categorical, self._random(0))
+
+    def linear_fit(self, fold: int) -> LinearFit:
+        if fold not in self._linear_fits:
+            assert self.linear_model is not None
+            rows = self._random(fold).permutation(self._training_rows(fold))
+            self._linear_fits[fold] = self.linear_model.fit(self._table(fold), rows, self.nthread)
+        return self._linear_fits[fold]
+
+    def matrices(self, fold: int, from_linear: bool) -> list[DMatrix]:
+        """The rows to train on and those held out, each with the margins that its trees add to."""
+        matrices: list[DMatrix] = []
+        for dataset, rows in zip(
+            self._datasets[fold], (self._training_rows(fold), self.held[fold]), strict=True
+        ):
+            start = np.tile(self.examples.prior.astype(np.float32), (len(rows), 1))
+            if from_linear:
+                start += self.linear_fit(fold).margins[rows]
+            targets = replace(dataset.targets, base_margin=start.T.copy())
+            matrices.append(_Matrix(dataset.with_targets(targets)))
+        return matrices
+
+    def _random(self, fold: int) -> np.random.Generator:
+        return np.random.default_rng([self._seed, fold + 1])
+
     def _training_rows(self, fold: int) -> I64:
         return np.delete(np.arange(len(self.examples)), self.held[fold])
 
     def _table(self, fold: int) -> Table:
-        parts = deal_parts(len(self.examples), self.held[fold], self._random)
+        """Every example's features, with statistics that leave the fold's held-out labels out."""
+        parts = deal_parts(len(self.examples), self.held[fold], self._random(fold))
         table = self.features.extend(self.examples.table, [each.crossed(parts) for each in self._tallies])
         if self._hidden:
             table.values[:, self._hidden] = np.nan
         return table
 
     def _dataset(self, table: Table, rows: I64) -> Dataset:
-        labels, weights = self.examples.labels[None, rows], self.examples.weights[rows]
-        targets = Targets(
-            len(rows), labels.astype(np.float32), None if (weights == 1).all() else weights.astype(np.float32)
+        labels, weights = self.examples.labels[None, rows], self.examples.weights[rows].astype(np.float32)
+        return Dataset(
+            self.schema,
+            cells.take_rows(table, rows),
+            Targets(len(rows), labels.astype(np.float32), None if (weights == 1).all() else weights),
+            feature_weights=(~cells.column_mask(table, self._hidden)).astype(np.float32)
+            if self._hidden
+            else None,
+            is_sparse=not isinstance(table, DenseTable),
+            with_valid_codes=frozenset(self.schema.categories),
         )
-        chances = None
-        if self._hidden:
-            chances = (~cells.column_mask(table, self._hidden)).astype(np.float32)
-        is_sparse, categorical = not isinstance(table, DenseTable), frozenset(self.schema.categories)
-        part = cells.take_rows(table, rows)
-        return Dataset(self.schema, part, targets, chances, is_sparse=is_sparse, with_valid_codes=categorical)
-
-    def prepare(self, n_folds: int) -> None:
-        for fold in range(len(self._datasets), n_folds):
-            started = clock()
-            self._prepare(fold)
-            self.seconds_each = clock() - started
-
-    def _prepare(self, fold: int) -> None:
-        table, rows = self._table(fold), self._training_rows(fold)
-        if isinstance(table, DenseTable):
-            if fold == 0:
-                self.linear_model = LinearModel.of(
-                    self.examples, table.values, self.schema.categorical, self._random
-                )
-            if self.linear_model:
-                self.linear_fits.append(self.linear_model.fit(table, rows, self._random, self.nthread))
-        with Team(self.nthread) as team:
-            training = self._dataset(table, rows).quantised(self.max_bin, None, team)
-            held = self._dataset(table, self.held[fold]).quantised(self.max_bin, training, team)
-        self._datasets.append((training, held))
-
-    def matrices(self, fold: int, from_linear: bool) -> list[DMatrix]:
-        """The rows to train on and those held out, each with the margins that its trees add to."""
-        prior = self.examples.prior.astype(np.float32)
-        matrices: list[DMatrix] = []
-        for dataset, rows in zip(
-            self._datasets[fold], (self._training_rows(fold), self.held[fold]), strict=True
-        ):
-            start: F32 = np.tile(prior, (len(rows), 1))
-            if from_linear:
-                start += self.linear_fits[fold].margins[rows]
-            matrices.append(
-                _Matrix(dataset.with_targets(replace(dataset.targets, base_margin=start.T.copy())))
-            )
-        return matrices

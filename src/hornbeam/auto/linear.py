@@ -9,7 +9,7 @@ from hornbeam.auto.blending import fit_blend
 from hornbeam.auto.examples import Examples
 from hornbeam.auto.numerics import settled
 from hornbeam.auto.staircases import Staircase
-from hornbeam.data.table import DenseTable
+from hornbeam.data.table import Table
 from hornbeam.model.forest import Forest
 from hornbeam.model.tree import Tree
 from hornbeam.predict.predictor import Predictor
@@ -84,11 +84,12 @@ class LinearModel:
         is_affordable = n_terms <= _MOST_TERMS and min(n_terms, len(values)) <= _MOST_RANK
         return cls(examples, terms) if terms and is_affordable else None
 
-    def fit(
-        self, table: DenseTable, training: I64, random: np.random.Generator, nthread: int | None
-    ) -> LinearFit:
-        examples = self._examples
-        rows = np.sort(random.permutation(training)[: min(_MOST_ROWS, _MOST_CELLS // self._ends[-1])])
+    def fit(self, table: Table, shuffled_rows: I64, nthread: int | None) -> LinearFit:
+        """On the first of the rows, if they are more than so few coefficients need."""
+        examples, rows = (
+            self._examples,
+            np.sort(shuffled_rows[: min(_MOST_ROWS, _MOST_CELLS // self._ends[-1])]),
+        )
         columns, design = table.values[rows].T, np.empty((self._ends[-1], len(rows)))
         for each, block in zip(self._terms, np.split(design, self._ends[:-1]), strict=True):
             block[:] = each.by_step.T[:, each.staircase.steps_of(columns[each.staircase.feature])]

@@ -54,7 +54,7 @@ def _merge(ensemble: Ensemble, folds: Folds) -> tuple[Booster, F64]:
     for committee, weight in zip(ensemble.committees, ensemble.blend.weights.tolist(), strict=True):
         n_folds = committee.n_folds
         if committee.from_linear and folds.linear_model and weight:
-            fits = folds.linear_fits[:n_folds]
+            fits = [folds.linear_fit(fold) for fold in range(n_folds)]
             add(folds.linear_model.trees(np.mean([fit.coefficients for fit in fits], axis=0)), weight, 1.0)
             intercept = intercept + weight * np.mean([fit.offset for fit in fits], axis=0)
         for forest in committee.forests if weight else ():

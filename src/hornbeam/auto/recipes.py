@@ -39,6 +39,6 @@ class Recipe:
 RECIPES = [
     Recipe("symmetric", 6, 1.0, 0.9, 1.0, is_symmetric=True),
     Recipe("deep", 8, 0.35, 1.0, 1.5),
-    Recipe("linear, then symmetric", 4, 1.0, 0.8, 3.0, is_symmetric=True, from_linear=True),
-    Recipe("linear, then shallow", 3, 0.8, 0.8, 2.0, from_linear=True),
+    Recipe("shallow symmetric", 4, 1.0, 0.8, 3.0, is_symmetric=True, from_linear=True),
+    Recipe("shallow", 3, 0.8, 0.8, 2.0, from_linear=True),
 ]

@@ -26,6 +26,7 @@ _TRIAL_ROWS = 250  # held out, below which a trial takes further folds
 _LEAST_SHARE = 0.15
 _RATE_RANGE = (0.03, 0.3)
 _SLOWER_GOES_FURTHER = 1.3  # at a lower rate, the best round comes later than in proportion
+_UNFINISHED = 1.9  # the same for a trial that ran out of effort first
 _OVERRUN = 1.4  # of the effort planned
 _MOST_ROUNDS = 1500  # planned, for all folds together
 _RESERVE = 0.1  # of a time limit, for blending and merging
@@ -65,7 +66,7 @@ class Search:
         for recipe in RECIPES:
             trials.append(self._grow(recipe, n_folds, _TRIAL_RATE, _TRIAL_EFFORT * n_folds**0.5))
             self.best = ensemble = self._blended(trials.copy())
-            if self._seconds_left <= 0:
+            if self._seconds_left <= folds.seconds_each:
                 break
         return ensemble
 
@@ -83,8 +84,7 @@ class Search:
                 break
             effort = min(self._final_effort * share, affordable)
             rounds = min(effort / trial.effort_each, _MOST_ROUNDS) / n_folds
-            rate = np.clip(_TRIAL_RATE * _SLOWER_GOES_FURTHER * trial.n_rounds / rounds, *_RATE_RANGE)
-            grown.append(self._grow(trial.recipe, n_folds, round(float(rate), 3), effort * _OVERRUN))
+            grown.append(self._grow(trial.recipe, n_folds, _rate_for(trial, rounds), effort * _OVERRUN))
             unspent -= share
         if grown:
             final = self._blended(grown)
@@ -120,6 +120,13 @@ def _final_effort(examples: Examples) -> float:
     if examples.schema.categorical.any():
         return _EFFORT_WITH_CATEGORIES
     return _FINAL_EFFORT if len(examples) < _MANY_ROWS else _EFFORT_WITH_MANY_ROWS
+
+
+def _rate_for(trial: Committee, rounds: float) -> float:
+    """The rate at which a recipe is expected to be at its best after that many rounds."""
+    was_improving = trial.n_rounds > 0.9 * len(trial.curve)
+    distance = _TRIAL_RATE * trial.n_rounds * (_UNFINISHED if was_improving else _SLOWER_GOES_FURTHER)
+    return round(float(np.clip(distance / rounds, *_RATE_RANGE)), 3)
 
 
 def _worth_growing(trials: Ensemble) -> list[tuple[Committee, float]]:
