@@ -9,6 +9,7 @@ from hornbeam.benchmark.settings import Settings
 
 _FEWEST_ROWS = 2000
 _TRAINING_SHARE = 0.8
+_CACHED_ROWS = 8192
 _NOT_FEATURES = ("qid", "weight", "time", "event")
 
 
@@ -40,10 +41,13 @@ def synthetic(n_rows: int, n_columns: int, seed: int = 0) -> Rows:
         lambda first, second: 0.5 * first * second,
         lambda first, second: np.where(first > 0.3, np.tanh(second), 0),
     )
-    signal = np.zeros(n_rows)
+    signal, drawn = np.zeros(n_rows), []
     for kind in random.integers(len(terms), size=min(3 * n_columns, 90)):
-        first, second = random.integers(n_columns, size=2)
-        signal += random.standard_normal() * terms[kind](features[:, first], features[:, second])
+        drawn.append((terms[kind], *random.integers(n_columns, size=2), random.standard_normal()))
+    for start in range(0, n_rows, _CACHED_ROWS):
+        block, total = features[start : start + _CACHED_ROWS], signal[start : start + _CACHED_ROWS]
+        for term, first, second, weight in drawn:
+            total += weight * term(block[:, first], block[:, second])
     score = 2 * signal / signal.std() + random.logistic(size=n_rows)
     return Rows(features, {"label": (score > np.median(score)).astype(np.float32)})
 
