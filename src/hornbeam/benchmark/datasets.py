@@ -41,7 +41,7 @@ def synthetic(n_rows: int, n_columns: int, seed: int = 0) -> Rows:
         lambda first, second: 0.5 * first * second,
         lambda first, second: np.where(first > 0.3, np.tanh(second), 0),
     )
-    signal, drawn = np.zeros(n_rows), []
+    signal, drawn = np.zeros(n_rows), list[Any]()
     for kind in random.integers(len(terms), size=min(3 * n_columns, 90)):
         drawn.append((terms[kind], *random.integers(n_columns, size=2), random.standard_normal()))
     for start in range(0, n_rows, _CACHED_ROWS):
