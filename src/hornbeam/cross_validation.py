@@ -73,7 +73,10 @@ class _PackedBooster:
         by_fold = [fold.bst._scores(fold.watchlist, metric, output_margin) for fold in self.cvfolds]
         self.score_names = [(data, name) for data, name, _ in by_fold[0]]
         values = np.array([[value for *_, value in scores] for scores in by_fold])
-        summaries = zip(self.score_names, values.mean(axis=0), values.std(axis=0), strict=True)
+        # Spelt out, as `mean` and `std` would take a third as long as a small fold's round.
+        means = np.add.reduce(values) / len(values)
+        deviations = np.sqrt(np.add.reduce(np.square(values - means)) / len(values))
+        summaries = zip(self.score_names, means, deviations, strict=True)
         return [(data, name, (mean, deviation)) for (data, name), mean, deviation in summaries]
 
     def set_attr(self, **kwargs: Any) -> None:

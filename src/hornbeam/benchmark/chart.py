@@ -12,7 +12,7 @@ from hornbeam.benchmark.report import geometric_mean
 
 _INK = "#737d88"
 _SERIES = {"over XGBoost": "#3b82d6", "over the fastest peer": "#d0701c"}
-_WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM = 720, 130, 50, 62, 30
+_WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM = 720, 140, 50, 62, 30
 _ROW, _BAR = 32, 12
 
 

@@ -46,8 +46,8 @@ def _fit_xgboost_interface(module: str, fit: Fit) -> Fitted:
 def _fit_hessboost(fit: Fit) -> Fitted:
     hessboost = importlib.import_module("hessboost")
     features = fit.train.features
-    can_borrow = isinstance(features, np.ndarray) and features.flags.owndata and features.dtype == np.float32
-    can_borrow = can_borrow and features.flags.c_contiguous
+    is_plain = isinstance(features, np.ndarray) and features.dtype == np.float32
+    can_borrow = is_plain and features.flags.owndata and features.flags.c_contiguous
     with contextlib.ExitStack() as afterwards:
         if can_borrow:  # hessboost spares itself a copy only of a read-only array
             features.setflags(write=False)

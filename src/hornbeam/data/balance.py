@@ -36,13 +36,23 @@ class Division:
         return Division(pieces, self.task_starts, np.unique(pieces["column"]))
 
 
+def _undivided(lengths: I64) -> Division:
+    """One task, for a table that is done before another thread would wake."""
+    pieces = np.zeros(len(lengths), PIECE)
+    pieces["column"], pieces["stop"], pieces["divided"] = np.arange(len(lengths)), lengths, -1
+    return Division(pieces, np.array([0, len(lengths)], np.int64), np.empty(0, np.int64))
+
+
 def balance(lengths: I64, n_workers: int) -> Division:
     """Cut long columns into pieces and group short ones, into at least two tasks a worker.
 
     At most two columns a worker are divided, which bounds the summaries that threads have to share.
     """
     costs = lengths + COLUMN_OVERHEAD_CELLS
-    longest_piece = max(-(-int(costs.sum()) // (2 * n_workers)), MIN_PIECE_CELLS)
+    total = int(costs.sum())
+    if 0 < total <= MIN_PIECE_CELLS:
+        return _undivided(lengths)
+    longest_piece = max(-(-total // (2 * n_workers)), MIN_PIECE_CELLS)
     counts = np.maximum(-(-lengths // longest_piece), 1) if n_workers > 1 else np.ones_like(lengths)
     columns = np.repeat(np.arange(len(lengths)), counts)
     turns = ragged_positions(np.zeros_like(counts), counts)

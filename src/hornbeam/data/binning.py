@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from hornbeam.data.balance import Division, balance
 from hornbeam.data.binned import CODE_ALIGNMENT, COLUMN, DATA_PADDING, BinnedTable, Codes
-from hornbeam.data.cuts import Cuts, closing_cuts, ragged_positions, starts_of
+from hornbeam.data.cuts import Cuts, closing_cuts, lengths_of, ragged_positions, starts_of
 from hornbeam.data.encode import SCRATCH_LENGTH, Encoding, encode
 from hornbeam.data.integers import whole_scale, whole_weights
 from hornbeam.data.peers import ALONE, Peers
@@ -153,11 +153,13 @@ def bin_table(
     writer = _CodeWriter(table, np.where(categorical | (max_bin > 256), 2, 1), team, space, peers)
     parts = []
     for wave in read_waves(table, team, space, peers):
-        lengths, division = peers.sum(np.diff(wave.starts)), balance(np.diff(wave.starts), team.size)
+        lengths, division = peers.sum(lengths_of(wave.starts)), balance(lengths_of(wave.starts), team.size)
         is_categorical = categorical[wave.first : wave.first + len(wave.starts) - 1]
         findings = finder.find(wave, lengths, division, ~is_categorical)
         parts.append(complete_cuts(findings, is_categorical, max_bin, partial(_codes_with_bins, wave, peers)))
         writer.write(wave, lengths, division, parts[-1], parts[-1].bin_counts, findings)
+    if len(parts) == 1:
+        return writer.finish(parts[0])
     starts = starts_of(np.concatenate([each.bin_counts for each in parts]))
     values = np.concatenate([each.values for each in parts])
     minima = np.concatenate([each.minima for each in parts])
@@ -187,7 +189,7 @@ def bin_like(
             cuts.categorical[first:last],
             cuts.max_bin,
         )
-        lengths, division = peers.sum(np.diff(wave.starts)), balance(np.diff(wave.starts), team.size)
+        lengths, division = peers.sum(lengths_of(wave.starts)), balance(lengths_of(wave.starts), team.size)
         findings = finder.find(wave, lengths, division, np.zeros(last - first, np.bool_))
         writer.write(wave, lengths, division, own, bins_like(own, findings), findings)
     return writer.finish(cuts)

@@ -26,7 +26,7 @@ class Cuts:
 
     @property
     def bin_counts(self) -> I64:
-        return np.diff(self.starts)
+        return lengths_of(self.starts)
 
     def to_xgboost(self) -> tuple[NDArray[np.uint64], F32]:
         """The layout of `get_quantile_cut`: minus infinity and the cuts, or a categorical feature's codes."""
@@ -45,11 +45,17 @@ def closing_cuts(maxima: F32) -> F32:
 
 def ragged_positions(starts: I64, counts: I64) -> I64:
     """`range(start, start + count)` for each pair, joined."""
-    return np.repeat(starts - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
+    shifts = (starts - np.add.accumulate(counts, dtype=np.int64) + counts).repeat(counts)
+    return shifts + np.arange(len(shifts))
 
 
 def starts_of(counts: Any) -> I64:
     """Where each of several runs starts when they are laid end to end, and then the total."""
     starts = np.zeros(len(counts) + 1, np.int64)
-    np.cumsum(counts, dtype=np.int64, out=starts[1:])
+    np.add.accumulate(counts, dtype=np.int64, out=starts[1:])
     return starts
+
+
+def lengths_of(starts: I64) -> I64:
+    """The inverse of `starts_of`. On a short array, `np.diff` takes five times as long."""
+    return starts[1:] - starts[:-1]

@@ -1,20 +1,20 @@
 """Trees as text, JSON or Graphviz source, in XGBoost's layouts, which other programs parse."""
 
+import functools
 import json
 import math
-from collections import namedtuple
-from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from hornbeam.errors import XGBoostError
 from hornbeam.files import PathLike
+from hornbeam.model.forest import FlatTrees
 from hornbeam.model.labels import Label, label_features
 from hornbeam.model.model import LinearWeights, Model
-from hornbeam.model.tree import NODE, Tree
-
-_Node = namedtuple("_Node", NODE.names or ())  # type: ignore[misc]
+from hornbeam.model.outline import Selection, outline
+from hornbeam.runtime.spans import F32, I64
 
 
 def get_dump(
@@ -27,7 +27,7 @@ def get_dump(
     if model.linear:
         return [_dump_linear(model.linear, name)]
     layout = _LAYOUTS[name](label_features(model, fmap), with_stats, styles)
-    return ["".join(layout.pieces(tree)) for tree in model.forest.trees]
+    return layout.dump(model.forest.flat)
 
 
 def join_dumps(dumps: list[str], dump_format: str) -> str:
@@ -37,156 +37,217 @@ def join_dumps(dumps: list[str], dump_format: str) -> str:
     return "".join(f"booster[{index}]:\n{dump}" for index, dump in enumerate(dumps))
 
 
-def split_branches(node: Any, label: Label) -> tuple[int, int, int]:
-    """The children called yes, no and missing."""
-    missing, present = (node.left, node.right) if node.default_left else (node.right, node.left)
-    if node.category_count:
-        return node.right, node.left, missing
-    return (present, missing, missing) if label.is_indicator else (node.left, node.right, missing)
-
-
-def walk(tree: Tree) -> Iterator[tuple[int, Any, int]]:
-    """Each reachable node's id, fields and depth: parents first, then left before right."""
-    nodes, pending = tree.nodes.tolist(), [(0, 0)]
-    while pending:
-        index, depth = pending.pop()
-        node: Any = _Node._make(nodes[index])
-        yield index, node, depth
-        if node.left >= 0:
-            pending += (node.right, depth + 1), (node.left, depth + 1)
-
-
-def split_categories(tree: Tree, node: Any) -> list[int]:
-    return tree.categories[node.category_start : node.category_start + node.category_count].tolist()
+def _rows(*columns: Any) -> Any:
+    return zip(*(each.tolist() if isinstance(each, np.ndarray) else each for each in columns), strict=True)
 
 
 class _Text:
     longest_vector: float = 3
     rounds_integers = True
+    statistic = ",{}="
+    opening = closing = ""
 
     def __init__(self, labels: dict[int, Label], with_stats: bool, styles: str) -> None:
         self.labels, self.with_stats = labels, with_stats
         self.names = {key: json.dumps(label.name, ensure_ascii=False)[1:-1] for key, label in labels.items()}
 
-    def number(self, value: float) -> str:
-        return f"{value:.9g}"
+    def dump(self, flat: FlatTrees) -> list[str]:
+        order, depths = outline(flat)
+        is_leaf, next_depths = flat.nodes["left"][order] < 0, np.roll(depths, -1)
+        texts = np.empty(len(order), object)
+        texts[is_leaf] = self.leaves(Selection(flat, order[is_leaf]), depths[is_leaf], next_depths[is_leaf])
+        texts[~is_leaf] = self.splits(Selection(flat, order[~is_leaf]), depths[~is_leaf])
+        bounds = pairwise([*np.flatnonzero(depths == 0).tolist(), len(order)])
+        return [self.opening + "".join(texts[start:stop].tolist()) + self.closing for start, stop in bounds]
 
-    def leaf(self, tree: Tree, index: int, node: Any) -> str:
-        if tree.vectors is None:
-            return self.number(node.value)
-        shown = [self.number(value) for value in tree.vectors[index].tolist()]
-        if len(shown) > self.longest_vector:
-            shown[2:-1] = ["..."]
-        return f"[{', '.join(shown)}]"
+    def numbers(self, values: F32) -> list[str]:
+        return ("%.9g " * len(values) % tuple(values.tolist())).split()  # far quicker than one by one
 
-    def threshold(self, node: Any) -> str:
-        label = self.labels[node.feature]
-        if label.type == "c":
-            raise XGBoostError(f"{label.name} is categorical in the feature map, but its split is numerical.")
-        value = label.absolute(node.value)
-        if label.type == "int" and self.rounds_integers and math.isfinite(value):
-            return str(math.ceil(value))
-        return repr(value) if label.offset and math.isfinite(value) else self.number(value)
+    def leaf_values(self, leaves: Selection) -> list[str]:
+        texts, flat = self.numbers(leaves["value"]), leaves.flat
+        if flat.vectors is not None:
+            for place in np.flatnonzero(flat.has_vectors[leaves.trees]).tolist():
+                shown = self.numbers(flat.vectors[leaves.positions[place]])
+                if len(shown) > self.longest_vector:
+                    shown[2:-1] = ["..."]
+                texts[place] = f"[{', '.join(shown)}]"
+        return texts
 
-    def is_bare(self, node: Any) -> bool:
-        """Whether the split is shown as a name alone."""
-        return self.labels[node.feature].is_indicator and not node.category_count
+    def thresholds(self, splits: Selection) -> list[str]:
+        features, values = splits["feature"], splits["value"]
+        texts = self.numbers(values)
+        unusual = [key for key, label in self.labels.items() if label.offset or label.type in ("c", "int")]
+        places = np.flatnonzero(np.isin(features, unusual) & (splits["category_count"] == 0))
+        for place, feature, stored in _rows(places, features[places], values[places]):
+            label = self.labels[feature]
+            if label.type == "c":
+                raise XGBoostError(
+                    f"{label.name} is categorical in the feature map, but its split is numerical."
+                )
+            if math.isfinite(value := label.absolute(stored)):
+                if label.type == "int" and self.rounds_integers:
+                    texts[place] = str(math.ceil(value))
+                elif label.offset:
+                    texts[place] = repr(value)
+        return texts
 
-    def condition(self, tree: Tree, node: Any) -> str:
-        name = self.names[node.feature]
-        if node.category_count:
-            return f"{name}:{{{','.join(map(str, split_categories(tree, node)))}}}"
-        return name if self.is_bare(node) else f"{name}<{self.threshold(node)}"
+    def conditions(self, splits: Selection) -> list[str]:
+        names, columns = (
+            self.names,
+            (splits["feature"], self.thresholds(splits), splits.are_bare(self.labels)),
+        )
+        texts = [names[each] if is_bare else f"{names[each]}<{at}" for each, at, is_bare in _rows(*columns)]
+        for place, codes in splits.categories().items():
+            texts[place] = f"{names[columns[0][place]]}:{{{','.join(map(str, codes))}}}"
+        return texts
 
-    def statistics(self, node: Any, template: str) -> str:
-        if not self.with_stats:
-            return ""
-        cover = template.format("cover", self.number(node.cover))
-        return cover if node.left < 0 else template.format("gain", self.number(node.gain)) + cover
+    def statistics(self, nodes: Selection, *fields: str) -> list[str]:
+        texts = [""] * len(nodes.positions)
+        for field in fields if self.with_stats else ():
+            name = self.statistic.format(field)
+            texts = [f"{text}{name}{number}" for text, number in _rows(texts, self.numbers(nodes[field]))]
+        return texts
 
-    def pieces(self, tree: Tree) -> Iterator[str]:
-        for index, node, depth in walk(tree):
-            if node.left < 0:
-                body = f"leaf={self.leaf(tree, index, node)}"
-            else:
-                yes, no, missing = split_branches(node, self.labels[node.feature])
-                body = f"[{self.condition(tree, node)}] yes={yes},no={no}"
-                if self.is_bare(node):
-                    depth = 0  # XGBoost does not indent these
-                else:
-                    body += f",missing={missing}"
-            yield "\t" * depth + f"{index}:{body}{self.statistics(node, ',{}={}')}\n"
+    def leaves(self, leaves: Selection, depths: I64, next_depths: I64) -> list[str]:
+        rows = _rows(
+            _indents("\t", depths), leaves.ids, self.leaf_values(leaves), self.statistics(leaves, "cover")
+        )
+        return [f"{indent}{node}:leaf={value}{statistics}\n" for indent, node, value, statistics in rows]
+
+    def splits(self, splits: Selection, depths: I64) -> list[str]:
+        rows = _rows(
+            splits.are_bare(self.labels),
+            _indents("\t", depths),
+            splits.ids,
+            self.conditions(splits),
+            *splits.branches(self.labels),
+            self.statistics(splits, "gain", "cover"),
+        )
+        return [
+            f"{node}:[{condition}] yes={yes},no={no}{statistics}\n"  # XGBoost does not indent these
+            if is_bare
+            else f"{indent}{node}:[{condition}] yes={yes},no={no},missing={missing}{statistics}\n"
+            for is_bare, indent, node, condition, yes, no, missing, statistics in rows
+        ]
+
+
+def _indents(step: str, depths: I64) -> Any:
+    return np.array([step * depth for depth in range(depths.max(initial=0) + 1)], object)[depths]
 
 
 class _Json(_Text):
     longest_vector = math.inf
+    statistic = ', "{}": '
 
-    def number(self, value: float) -> str:
-        return super().number(value) if math.isfinite(value) else json.dumps(value)
+    def numbers(self, values: F32) -> list[str]:
+        texts = super().numbers(values)
+        for place in np.flatnonzero(~np.isfinite(values)).tolist():
+            texts[place] = json.dumps(float(values[place]))
+        return texts
 
-    def test(self, tree: Tree, node: Any) -> str:
-        yes, no, missing = split_branches(node, self.labels[node.feature])
-        branches = f'"yes": {yes}, "no": {no}'
-        if self.is_bare(node):
-            return branches
-        condition = split_categories(tree, node) if node.category_count else self.threshold(node)
-        return f'"split_condition": {condition}, {branches}, "missing": {missing}'
+    def leaves(self, leaves: Selection, depths: I64, next_depths: I64) -> list[str]:
+        @functools.cache
+        def ending(depth: int, next_depth: int) -> str:
+            """It closes the leaf, and the subtrees that end with it."""
+            subtrees = "".join(f"\n{'  ' * level}]}}" for level in range(depth, next_depth, -1))
+            return " " * bool(self.with_stats) + "}" + subtrees + (", \n" if next_depth else "")
 
-    def pieces(self, tree: Tree) -> Iterator[str]:
-        def close(depth: int, until: int) -> Iterator[str]:
-            return (f"\n{'  ' * level}]}}" for level in range(depth, until, -1))
+        rows = _rows(
+            _indents("  ", depths + 1),
+            leaves.ids,
+            self.leaf_values(leaves),
+            self.statistics(leaves, "cover"),
+            map(ending, depths.tolist(), next_depths.tolist()),
+        )
+        return [
+            f'{indent}{{ "nodeid": {node}, "leaf": {value} {statistics}{end}'
+            for indent, node, value, statistics, end in rows
+        ]
 
-        previous = -1
-        for index, node, depth in walk(tree):
-            if depth <= previous:
-                yield from close(previous, depth)
-                yield ", \n"
-            previous = depth
-            yield "  " * (depth + 1) + f'{{ "nodeid": {index}, '
-            statistics = self.statistics(node, ', "{}": {}')
-            if node.left < 0:
-                yield f'"leaf": {self.leaf(tree, index, node)} {statistics}{" " if statistics else ""}}}'
-            else:
-                yield f'"depth": {depth}, "split": "{self.names[node.feature]}", '
-                yield f'{self.test(tree, node)} {statistics}, "children": [\n'
-        yield from close(previous, 0)
+    def tests(self, splits: Selection) -> list[str]:
+        conditions = self.thresholds(splits)
+        for place, codes in splits.categories().items():
+            conditions[place] = str(codes)
+        rows = _rows(splits.are_bare(self.labels), conditions, *splits.branches(self.labels))
+        return [
+            f'"yes": {yes}, "no": {no}'
+            if is_bare
+            else f'"split_condition": {condition}, "yes": {yes}, "no": {no}, "missing": {missing}'
+            for is_bare, condition, yes, no, missing in rows
+        ]
+
+    def splits(self, splits: Selection, depths: I64) -> list[str]:
+        rows = _rows(
+            _indents("  ", depths + 1),
+            splits.ids,
+            depths,
+            map(self.names.get, splits["feature"].tolist()),
+            self.tests(splits),
+            self.statistics(splits, "gain", "cover"),
+        )
+        return [
+            f'{indent}{{ "nodeid": {node}, "depth": {depth}, "split": "{name}", '
+            f'{test} {statistics}, "children": [\n'
+            for indent, node, depth, name, test, statistics in rows
+        ]
 
 
 class _Dot(_Text):
     rounds_integers = False
+    statistic = "\n{}="
+    closing = "}"
 
     def __init__(self, labels: dict[int, Label], with_stats: bool, styles: str) -> None:
         super().__init__(labels, with_stats, styles)
         try:
             chosen = json.loads(styles or "{}")
             edge = chosen.pop("edge", {})
-            self.colours = edge.get("no_color", "#FF0000"), edge.get("yes_color", "#0000FF")
-            self.graph = {"rankdir": chosen.pop("rankdir", "TB"), **chosen.pop("graph_attrs", {})}
+            self.colours = _quoted(edge.get("no_color", "#FF0000")), _quoted(edge.get("yes_color", "#0000FF"))
+            graph = {"rankdir": chosen.pop("rankdir", "TB"), **chosen.pop("graph_attrs", {})}
             self.split_style, self.leaf_style = (
                 "".join(f"{key}={_quoted(value)} " for key, value in sorted(chosen.pop(name, {}).items()))
                 for name in ("condition_node_params", "leaf_node_params")
             )
-            self.graph |= chosen
+            graph |= chosen
         except (ValueError, AttributeError, TypeError) as error:
             raise XGBoostError(f"dump_format has styles that cannot be used: {error}") from None
+        self.opening = "digraph {\n" + "".join(
+            f"    graph [ {key}={value if key == 'rankdir' else _quoted(value)} ]\n"
+            for key, value in graph.items()
+        )
 
-    def pieces(self, tree: Tree) -> Iterator[str]:
-        yield "digraph {\n"
-        for key, value in self.graph.items():
-            yield f"    graph [ {key}={value if key == 'rankdir' else _quoted(value)} ]\n"
-        for index, node, _ in walk(tree):
-            is_leaf = node.left < 0
-            text = f"leaf={self.leaf(tree, index, node)}" if is_leaf else self.condition(tree, node)
-            text += self.statistics(node, "\n{}={}")
-            yield f'\n    {index} [ label="{text}" {self.leaf_style if is_leaf else self.split_style}]\n'
-            if not is_leaf:
-                answers = ("no", "yes") if node.category_count else ("yes", "no")
-                missing = node.left if node.default_left else node.right
-                for child, answer in zip((node.left, node.right), answers, strict=True):
-                    text = f"{answer}, missing" if child == missing else answer
-                    colour = _quoted(self.colours[child == missing])
-                    yield f'    {index} -> {child} [label="{text}" color={colour}]\n'
-        yield "}"
+    def leaves(self, leaves: Selection, depths: I64, next_depths: I64) -> list[str]:
+        rows = _rows(leaves.ids, self.leaf_values(leaves), self.statistics(leaves, "cover"))
+        return [
+            f'\n    {node} [ label="leaf={value}{statistics}" {self.leaf_style}]\n'
+            for node, value, statistics in rows
+        ]
+
+    def edges(self, splits: Selection, is_right: bool) -> list[str]:
+        styles = [
+            f'[label="{answer}{missing}" color={colour}]'
+            for answer in ("no", "yes")
+            for missing, colour in zip(("", ", missing"), self.colours, strict=True)
+        ]
+        is_yes, is_missing = (
+            (splits["category_count"] > 0) == is_right,
+            (splits["default_left"] == 0) == is_right,
+        )
+        rows = _rows(splits.ids, splits["left"] + is_right, 2 * is_yes + is_missing)
+        return [f"    {node} -> {child} {styles[style]}\n" for node, child, style in rows]
+
+    def splits(self, splits: Selection, depths: I64) -> list[str]:
+        rows = _rows(
+            splits.ids,
+            self.conditions(splits),
+            self.statistics(splits, "gain", "cover"),
+            self.edges(splits, is_right=False),
+            self.edges(splits, is_right=True),
+        )
+        return [
+            f'\n    {node} [ label="{condition}{statistics}" {self.split_style}]\n{left}{right}'
+            for node, condition, statistics, left, right in rows
+        ]
 
 
 _LAYOUTS = {"text": _Text, "json": _Json, "dot": _Dot}

@@ -77,6 +77,11 @@ class FlatTrees:
         """The nodes that split."""
         return np.flatnonzero(self.is_reachable & (self.nodes["left"] >= 0))
 
+    @cached_property
+    def used_features(self) -> tuple[I32, I64]:
+        """Those that are split on, ascending, and the place among them of each of `splits`."""
+        return np.unique(self.nodes["feature"][self.splits], return_inverse=True)
+
     def require_statistics(self, purpose: str) -> None:
         roots = self.nodes[self.node_starts[:-1]]
         if ((roots["left"] >= 0) & (roots["cover"] == 0)).any():

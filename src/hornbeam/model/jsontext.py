@@ -31,7 +31,11 @@ def decode(content: bytes) -> Any:
 
 def encode(document: Any) -> bytes:
     content = msgspec.json.encode(_plain(document))
-    return _ESCAPE.sub(lambda found: _UNREADABLE_TO_XGBOOST.get(found[0], found[0]), content)
+    end = content.rfind(b"\\") + 2  # names come before the trees, which have no escapes
+    return (
+        _ESCAPE.sub(lambda found: _UNREADABLE_TO_XGBOOST.get(found[0], found[0]), content[:end])
+        + content[end:]
+    )
 
 
 def shortest_decimals(values: F32) -> F64:

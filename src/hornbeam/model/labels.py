@@ -4,8 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from hornbeam.data.schema import FEATURE_TYPES
 from hornbeam.errors import XGBoostError
 from hornbeam.files import PathLike
@@ -32,8 +30,7 @@ def label_features(model: Model, fmap: PathLike = "") -> dict[int, Label]:
     names, types = model.schema.names, model.schema.feature_types
     if fmap:
         names, types = _read_feature_map(fmap)
-    flat = model.forest.flat
-    used = range(model.n_features) if model.linear else np.unique(flat.nodes["feature"][flat.splits]).tolist()
+    used = range(model.n_features) if model.linear else model.forest.flat.used_features[0].tolist()
     if names and used and used[-1] >= len(names):
         raise XGBoostError(f"fmap names {len(names)} features, but the model uses feature {used[-1]}.")
     return {

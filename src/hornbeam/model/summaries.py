@@ -6,22 +6,14 @@ import numpy as np
 
 from hornbeam.errors import XGBoostError
 from hornbeam.files import PathLike
-from hornbeam.model.dumps import split_branches, split_categories, walk
 from hornbeam.model.forest import Forest
 from hornbeam.model.jsontext import shortest_decimals
 from hornbeam.model.labels import label_features
 from hornbeam.model.model import Model
-from hornbeam.runtime.spans import F64
+from hornbeam.model.outline import Selection
+from hornbeam.runtime.spans import F32, F64, I64
 
 _IMPORTANCE_TYPES = ("weight", "gain", "cover", "total_gain", "total_cover")
-_COLUMNS = {
-    **dict.fromkeys(("Tree", "Target", "Node"), "Int64"),
-    **dict.fromkeys(("ID", "Feature"), "string"),
-    "Split": "Float64",
-    **dict.fromkeys(("Yes", "No", "Missing"), "string"),
-    **dict.fromkeys(("Gain", "Cover"), "Float64"),
-    "Category": "object",
-}
 
 
 def get_score(model: Model, fmap: PathLike = "", importance_type: str = "weight") -> dict[str, Any]:
@@ -37,9 +29,8 @@ def get_score(model: Model, fmap: PathLike = "", importance_type: str = "weight"
         scores = model.linear.coefficients[:, 0] if model.n_outputs == 1 else model.linear.coefficients
     else:
         flat = model.forest.flat
-        _, positions, scores = np.unique(
-            flat.nodes["feature"][flat.splits], return_inverse=True, return_counts=True
-        )
+        positions = flat.used_features[1]
+        scores = np.bincount(positions)
         if importance_type != "weight":
             flat.require_statistics(f"Importance by {importance_type}")
             totals = np.bincount(positions, flat.nodes[importance_type.removeprefix("total_")][flat.splits])
@@ -58,29 +49,69 @@ def trees_to_dataframe(model: Model, fmap: PathLike = "") -> Any:
     import pandas as pd
 
     _require_trees(model)
-    labels, rows = label_features(model, fmap), []
-    for number, (tree, output) in enumerate(zip(model.forest.trees, model.forest.outputs, strict=True)):
-        for index, node, _ in sorted(walk(tree)):
-            identity = index, f"{number}-{index}"
-            if node.left < 0:
-                values = [(output, node.value)] if tree.vectors is None else enumerate(tree.vectors[index])
-                for target, value in values:
-                    rows.append(
-                        (number, target, *identity, "Leaf", *[None] * 4, value, node.cover, None, 0.0)
-                    )
-                continue
-            label = labels[node.feature]
-            split = None if node.category_count or label.is_indicator else node.value
-            branches = [f"{number}-{child}" for child in split_branches(node, label)]
-            head = number, output if tree.vectors is None else None, *identity, label.name, split
-            categories = split_categories(tree, node) or None
-            rows.append((*head, *branches, node.gain, node.cover, categories, label.offset))
+    labels, flat = label_features(model, fmap), model.forest.flat
+    nodes, targets, leaf_values = _table_rows(model.forest)
+    is_split = nodes["left"] >= 0
+    splits, places = Selection(flat, nodes.positions[is_split]), flat.used_features[1]
 
-    frame = pd.DataFrame(rows, columns=[*_COLUMNS, "Offset"])
-    for name in ("Split", "Gain", "Cover"):
-        frame[name] = shortest_decimals(frame[name].to_numpy(np.float32, na_value=np.nan))
-    frame["Split"] += frame.pop("Offset")
-    return frame.astype(_COLUMNS)
+    def integers(values: I64) -> Any:
+        return pd.arrays.IntegerArray(values, values < 0)
+
+    def floats(values: F64) -> Any:
+        return pd.arrays.FloatingArray(values, np.isnan(values))
+
+    def at_splits(values: Any, elsewhere: Any) -> Any:
+        column = np.full(len(is_split), elsewhere)
+        column[is_split] = values
+        return column
+
+    everything = Selection(flat, np.arange(len(flat.nodes)))
+    pairs = zip(everything.trees.tolist(), everything.ids.tolist(), strict=True)
+    ids = pd.array([f"{tree}-{node}" for tree, node in pairs], "string")
+    names = pd.array([*(label.name for label in labels.values()), "Leaf"], "string")
+    thresholds = (
+        shortest_decimals(splits["value"]) + np.array([each.offset for each in labels.values()])[places]
+    )
+    thresholds[splits.are_bare(labels) | (splits["category_count"] > 0)] = np.nan
+    categories = np.full(len(is_split), None)
+    for row, codes in nodes.categories().items():
+        categories[row] = codes if is_split[row] else None
+    roots = flat.node_starts[splits.trees]
+    yes, no, missing = (
+        ids.take(at_splits(roots + each, -1), allow_fill=True) for each in splits.branches(labels)
+    )
+    columns = {
+        "Tree": integers(nodes.trees),
+        "Target": integers(targets),
+        "Node": integers(nodes.ids),
+        "ID": ids.take(nodes.positions),
+        "Feature": names.take(at_splits(places, len(labels))),
+        "Split": floats(at_splits(thresholds, np.nan)),
+        "Yes": yes,
+        "No": no,
+        "Missing": missing,
+        "Gain": floats(shortest_decimals(np.where(is_split, nodes["gain"], leaf_values))),
+        "Cover": floats(shortest_decimals(nodes["cover"])),
+        "Category": categories,
+    }
+    return pd.DataFrame(columns)
+
+
+def _table_rows(forest: Forest) -> tuple[Selection, I64, F32]:
+    """Each row's node, its output (-1 for all) and, at a leaf, its value."""
+    flat = forest.flat
+    is_vector_leaf = flat.has_vectors[flat.tree_of_node] & (flat.nodes["left"] < 0)
+    width = 1 if flat.vectors is None else flat.vectors.shape[1]
+    nodes = Selection(
+        flat, np.arange(len(flat.nodes)).repeat(np.where(is_vector_leaf, width, 1) * flat.is_reachable)
+    )
+    targets = np.where(flat.has_vectors, -1, forest.outputs).astype(np.int64)[nodes.trees]
+    values = nodes["value"]
+    if flat.vectors is not None:
+        rows = np.flatnonzero(is_vector_leaf[nodes.positions])
+        targets[rows] = np.arange(len(rows)) % width
+        values[rows] = flat.vectors[nodes.positions[rows], targets[rows]]
+    return nodes, targets, values
 
 
 def get_split_value_histogram(

@@ -1,5 +1,7 @@
 """Universal Binary JSON: any of it is read, and the dialect that XGBoost accepts is written."""
 
+import functools
+import re
 import struct
 from itertools import chain, pairwise, repeat
 from typing import Any
@@ -15,6 +17,7 @@ _INTEGERS = {b"i": ">b", b"U": ">B", b"I": ">h", b"l": ">i", b"L": ">q"}
 _NUMBERS = {**_INTEGERS, b"d": ">f", b"D": ">d"}
 _CONSTANTS = {b"Z": None, b"T": True, b"F": False}
 _MARKERS = {np.dtype(code).newbyteorder("="): marker for marker, code in _NUMBERS.items()}
+_INTEGER_RUN = re.compile(rb"(?:i.)++|(?:I..)++|(?:l....)++", re.DOTALL)
 _TRUNCATED = "the UBJSON ends too early"
 _MAX_RECORD_FIELDS = 64
 
@@ -104,7 +107,20 @@ class _Reader:
                 return records
             except _Irregular:
                 pass
-        return [self.value(depth) for _ in range(count)]
+        return self.items(count, depth)
+
+    def items(self, count: int, depth: int) -> list[Any]:
+        """Runs of like integers, as in the lists with one for each tree, are read at once."""
+        items: list[Any] = []
+        while len(items) < count:
+            end = self.position + 5 * (count - len(items))  # no further than they could reach
+            if run := _INTEGER_RUN.match(self.content, self.position, end):
+                layout = struct.Struct(">x" + _INTEGERS[run[0][:1]][1:])
+                content = self.take(min(len(run[0]), layout.size * (count - len(items))))
+                items += chain.from_iterable(layout.iter_unpack(content))
+            else:
+                items.append(self.value(depth))
+        return items
 
 
 class _Irregular(Exception):
@@ -159,7 +175,7 @@ class _LockStepReader:
         if self.items(f"V{len(text)}")[starts].tobytes() != text * len(starts):
             raise _Irregular
 
-    def runs(self, header: bytes, item_size: int) -> tuple[list[memoryview], I64]:
+    def runs(self, header: bytes, item_size: int) -> tuple[list[bytes], I64]:
         """What follows a header and a length, and the lengths."""
         self.expect(header)
         starts = self.advance(8)
@@ -167,10 +183,11 @@ class _LockStepReader:
         # The total is checked too, as a wrong guess could make runs overlap.
         if not 0 <= lengths.min() <= lengths.max() <= len(self.content) >= lengths.sum() * item_size:
             raise _Irregular
-        starts, view = self.advance(lengths * item_size), memoryview(self.content)
+        starts, content = self.advance(lengths * item_size), self.content
         if not lengths.any():
-            return [view[:0]] * len(starts), lengths
-        return [view[a:b] for a, b in zip(starts.tolist(), self.positions.tolist(), strict=True)], lengths
+            return [b""] * len(starts), lengths
+        # Short copies are quicker than views, which the garbage collector tracks.
+        return [content[a:b] for a, b in zip(starts.tolist(), self.positions.tolist(), strict=True)], lengths
 
     def object(self) -> Records:
         self.expect(b"{")
@@ -190,7 +207,7 @@ class _LockStepReader:
         if head[:1] == b"{":
             return self.object()
         if head[:1] == b"S":
-            return [str(text, "utf-8") for text in self.runs(b"SL", 1)[0]]
+            return list(map(bytes.decode, self.runs(b"SL", 1)[0]))
         if head[:2] == b"[$" and head[2:] in _NUMBERS:
             dtype = np.dtype(_NUMBERS[head[2:]])
             parts, lengths = self.runs(head + b"#L", dtype.itemsize)
@@ -200,11 +217,12 @@ class _LockStepReader:
     def integers(self) -> list[int]:
         starts = self.advance(1)
         markers = self.bytes[starts]
-        if not np.isin(markers, [ord(marker) for marker in _INTEGERS]).all():
+        found = [bytes([marker]) for marker in set(markers.tolist())]
+        if not _INTEGERS.keys() >= set(found):
             raise _Irregular
         values = np.zeros(len(starts), np.int64)
-        for marker, code in _INTEGERS.items():
-            chosen = markers == ord(marker)
+        for marker in found:
+            chosen, code = markers == ord(marker), _INTEGERS[marker]
             positions = self.advance(chosen * struct.calcsize(code))
             values[chosen] = self.items(code)[positions[chosen]]
         return values.tolist()
@@ -231,18 +249,23 @@ def _scalar(value: Any) -> bytes:
         return next(marker for marker, constant in _CONSTANTS.items() if constant is value)
     if isinstance(value, float):
         return b"d" + struct.pack(">f", value)
+    return _integer(value)
+
+
+@functools.lru_cache(1 << 12)
+def _integer(value: int) -> bytes:
     marker = (
         b"i" if abs(value) < 2**7 else b"I" if abs(value) < 2**15 else b"l" if abs(value) < 2**31 else b"L"
     )
     return marker + struct.pack(_INTEGERS[marker], value)
 
 
-def _typed_array(values: NDArray[Any]) -> tuple[bytes, memoryview]:
+def _typed_array(values: NDArray[Any]) -> tuple[bytes, bytes]:
     """The header, short of its length, and the items. Wide unsigned integers go out as signed ones."""
     if values.dtype.kind == "u" and values.itemsize > 1:
         values = values.view(f"i{values.itemsize}")
     marker = _MARKERS[values.dtype]
-    return b"[$" + marker + b"#", values.astype(_NUMBERS[marker]).view(f"u{values.itemsize}").data
+    return b"[$" + marker + b"#", values.astype(_NUMBERS[marker]).tobytes()
 
 
 def _write(value: Any, parts: list[Any]) -> None:
@@ -254,8 +277,11 @@ def _write(value: Any, parts: list[Any]) -> None:
         parts.append(b"}")
     elif isinstance(value, list | tuple):
         parts.append(b"[#" + _length(len(value)))
-        for item in value:
-            _write(item, parts)
+        if set(map(type, value)) == {int}:
+            parts += map(_integer, value)
+        else:
+            for item in value:
+                _write(item, parts)
     elif isinstance(value, np.ndarray):
         header, items = _typed_array(value)
         parts += header, _length(len(value)), items
@@ -275,9 +301,13 @@ def _pieces(records: Records) -> list[Any]:
             pieces += repeat(name, records.count), *_pieces(column)
         elif isinstance(column, Ragged):
             header, items = _typed_array(column.values)
+            if not items:
+                pieces.append(repeat(name + header + _length(0), records.count))
+                continue
             sizes = column.sizes.tolist()
             headers = {size: name + header + _length(size) for size in set(sizes)}
-            pieces += map(headers.get, sizes), [items[a:b] for a, b in pairwise(column.starts.tolist())]
+            bounds = pairwise((column.starts * column.values.itemsize).tolist())
+            pieces += map(headers.get, sizes), [items[start:stop] for start, stop in bounds]
         else:
             encoded = {value: name + _scalar(value) for value in set(column)}
             pieces.append(map(encoded.get, column))

@@ -1,5 +1,6 @@
 """Random draws as a hash of what they are for, so that no draw depends on which thread made the others."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from hornbeam.runtime.vectors import convert
 _LOW_32 = 0xFFFFFFFF
 
 
+@functools.lru_cache(1 << 12)  # a tree asks twice, and folds and trials ask for the same
 def make_key(*parts: int) -> int:
     """A 63-bit key from a seed and whatever else names a draw, such as round and output."""
     key = 0

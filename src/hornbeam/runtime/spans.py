@@ -7,6 +7,7 @@ checked.
 """
 
 import contextlib
+import ctypes
 import mmap
 import operator
 import os
@@ -34,12 +35,19 @@ _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" e
 int64 = ir.IntType(64)
 
 
+_read_pointer = ctypes.c_size_t.from_address
+_DATA_OFFSET = object.__basicsize__  # in NumPy's C interface, an array's first field is its data pointer
+
+
+def data_address(array: NDArray[Any]) -> int:
+    """`array.ctypes.data`, which takes several times as long. A small fit needs over a hundred."""
+    return _read_pointer(id(array) + _DATA_OFFSET).value
+
+
 def aligned_zeros(length: int, dtype: Any) -> NDArray[Any]:
     """Zeros that start on a cache line."""
-    size = length * np.dtype(dtype).itemsize
-    raw = np.zeros(size + CACHE_LINE, np.uint8)
-    start = -raw.ctypes.data % CACHE_LINE
-    return raw[start : start + size].view(dtype)
+    raw = np.zeros(length * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
+    return np.ndarray(length, dtype, raw, -data_address(raw) % CACHE_LINE)
 
 
 def lazy_zeros(length: int, dtype: Any) -> NDArray[Any]:

@@ -2,7 +2,7 @@
 
 import functools
 from array import array
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, dataclass_transform, get_args
 
 import numpy as np
@@ -18,7 +18,7 @@ from numba.extending import (
     register_model,
 )
 
-from hornbeam.runtime.spans import SpanType, int64
+from hornbeam.runtime.spans import SpanType, data_address, int64
 
 # The default of an array field that a job may leave out: a span of length zero.
 EMPTY: Any = None
@@ -106,10 +106,12 @@ class _ArrayField(_StructField):
     def __set__(self, struct: Any, value: Any) -> None:
         if value is EMPTY:
             start = length = 0
-        elif isinstance(value, ForeignArray) and value.dtype == self.annotation:
+        elif value.dtype != self.annotation:
+            raise TypeError(f"{self.name} must be an array of {self.annotation}, not of {value.dtype}")
+        elif isinstance(value, np.ndarray) and (flags := value.flags).c_contiguous and flags.aligned:
+            start, length = data_address(value), value.size
+        elif isinstance(value, ForeignArray):
             start, length = value.address, value.size
-        elif value.dtype == self.annotation and value.flags.c_contiguous and value.flags.aligned:
-            start, length = value.ctypes.data, value.size
         else:
             raise TypeError(f"{self.name} must be a contiguous, aligned array of {self.annotation}")
         struct._held[self.name] = value
@@ -137,8 +139,11 @@ class Struct:
     """
 
     _fields: ClassVar[Mapping[str, _Field]]
-    _defaults: ClassVar[Mapping[str, Any]]
-    _zeros: ClassVar[bytes]
+    _setters: ClassVar[Mapping[str, Callable[[Any, Any], None]]]
+    _required: ClassVar[frozenset[str]]
+    # On the class, these two hold the defaults, which each struct copies.
+    _words: "array[int]"
+    _held: dict[str, Any]
 
     def __init_subclass__(cls) -> None:
         fields, defaults, word = {}, {}, 0
@@ -148,19 +153,21 @@ class Struct:
             fields[name] = _make_field(name, word, annotation)
             setattr(cls, name, fields[name])
             word += fields[name].words
-        cls._fields, cls._defaults, cls._zeros = fields, defaults, bytes(8 * word)
+        cls._fields, cls._required = fields, frozenset(fields.keys() - defaults.keys())
+        cls._setters = {name: field.__set__ for name, field in fields.items()}
+        cls._words, cls._held = array("q", bytes(8 * word)), {}
+        for name, value in defaults.items():
+            cls._setters[name](cls, value)
 
     def __init__(self, **values: Any) -> None:
-        values = {**self._defaults, **values}
-        if values.keys() != self._fields.keys():
-            raise TypeError(
-                f"{type(self).__name__}: missing or unknown {values.keys() ^ self._fields.keys()}"
-            )
-        self._words = array("q", self._zeros)
-        self._held: dict[str, Any] = {}
+        setters = self._setters
+        if not self._required <= values.keys() <= setters.keys():
+            wrong = (self._required - values.keys()) | (values.keys() - setters.keys())
+            raise TypeError(f"{type(self).__name__}: missing or unknown {wrong}")
+        self._words, self._held = self._words[:], self._held.copy()
         self.address = self._words.buffer_info()[0]
         for name, value in values.items():
-            setattr(self, name, value)
+            setters[name](self, value)
 
     def __reduce__(self) -> Any:
         raise TypeError(f"{type(self).__name__} holds addresses, so it cannot be copied or pickled")

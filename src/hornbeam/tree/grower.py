@@ -181,5 +181,5 @@ class Grower:
         count, n_outputs = growth.n_numbered, growth.n_outputs
         vectors = growth.outputs[: count * n_outputs].reshape(count, -1).copy() if n_outputs > 1 else None
         # NumPy copies records field by field, and bytes at once.
-        nodes = growth.finished[:count].view(np.uint8).copy().view(NODE)
+        nodes = np.frombuffer(growth.finished[:count].tobytes(), NODE)
         return Tree(nodes, growth.categories[: growth.n_categories].copy(), vectors)

@@ -79,7 +79,7 @@ def _machine() -> Any:
 
 def _unpack(owner: type[Struct], name: str, parameters: list[str]) -> Iterator[str]:
     """IR that rebuilds a struct on the stack, adding `parameters` in the order of `parameter_addresses`."""
-    yield f"%{name} = alloca [{len(owner._zeros) // 8} x i64]"
+    yield f"%{name} = alloca [{len(owner._words)} x i64]"
     for field in owner._fields.values():
         kind, value = field.kernel_type(), f"{name}.{field.name}"
         if isinstance(kind, StructType):
