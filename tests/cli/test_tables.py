@@ -13,6 +13,7 @@ import pytest
 
 import hornbeam
 from hornbeam.report import evaluate
+from hornbeam.tables.delimited import DelimitedText
 
 pytestmark = pytest.mark.filterwarnings("ignore:This model has float64 offsets")
 
@@ -214,8 +215,10 @@ def test_a_failed_run_leaves_everything_as_it_was(run, frame):
         "train stray.csv -t price": "data row 300 has 'big'",
         "train table.csv -t prise": "Is it 'price'?",
         "train table.csv -t sold --task regression": "needs numbers",
-        "train table.csv -t price --ignore code -p max_dept=3": "max_depth",
+        "train table.csv -t price -p max_dept=3": "max_depth",
         "train table.csv -t price --encoding klingon": "no encoding",
+        "train table.csv -t price --encoding hex": "no encoding",
+        "train table.csv -t price --separator ;": "see --separator",
     }.items():
         run(line, fails_with=cause)
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
@@ -250,13 +253,49 @@ def test_explanations_are_the_librarys(run, frame, target):
     )
 
 
-@pytest.mark.parametrize("target", ["price", "city"])
-def test_a_table_too_large_for_memory_gives_the_same_model_from_disk(run, target):
-    line = f"train table.csv -t {target} --ignore sold -p n_estimators=5 -p subsample=0.7"
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "-t price",
+        "-t city",
+        '-t city -p class_weight={"Lima":9}',
+        "-t city -p class_weight=balanced",
+        "-t price -p colsample_bynode=0.5 -p feature_weights=[9,1,1,1]",
+    ],
+)
+def test_a_table_too_large_for_memory_gives_the_same_model_from_disk(run, flags):
+    line = f"train table.csv {flags} --ignore sold -p n_estimators=5 -p subsample=0.7"
     assert "from disk" not in run(line).stdout
     assert "from disk" in run(f"{line} --memory 100KB -o disk.json").stdout
     assert run("predict disk.json table.csv").stdout == run("predict model.json table.csv").stdout
     assert sorted(os.listdir()) == ["disk.json", "model.json", "table.csv"]
+
+
+def test_from_disk_the_text_is_parsed_once(run, monkeypatch):
+    passes, batches = [], DelimitedText.batches
+    monkeypatch.setattr(DelimitedText, "batches", lambda *arguments: passes.append(1) or batches(*arguments))
+    assert "from disk" in run(f"{TRAIN_SOLD} --memory 100KB -p validation_fraction=0.2 -p seed=-1").stdout
+    assert len(passes) == 1
+
+
+def test_options_as_people_type_them(run):
+    said = run(
+        "train table.csv -t price --ignore sold,day -p early_stopping_rounds=2 -p max_depth=None"
+    ).stdout
+    assert "Held-out rmse" in said
+    assert "Dates" not in said
+    assert run("predict model.json table.csv -o -").stdout == run("predict model.json table.csv").stdout
+
+
+@pytest.mark.parametrize(("values", "cause"), [([1.5, np.inf], "infinite"), ([1e19, 2e19], "very long")])
+def test_a_target_beyond_reach_is_refused(run, frame, values, cause):
+    save(frame.assign(price=np.resize(values, len(frame))), "table.csv")
+    run(TRAIN_PRICE, fails_with=cause)
+
+
+def test_predicting_imports_nothing_that_only_reports_need():
+    script = "import sys, hornbeam.cli.predicting; print({'sklearn.metrics', 'scipy.stats'} & {*sys.modules})"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 
 
 def test_from_disk_and_without_parameters_it_stops_early(run, frame):

@@ -125,3 +125,8 @@ def test_a_wide_table_keeps_only_the_columns_that_matter():
     found = hb.explain(hb.XGBRegressor(n_estimators=2).fit(wide, Y), wide, max_rows=100)
     assert list(found.importances) == ["f200001", "f200000"]
     assert found.values.shape == (100, 1, 2)
+
+
+def test_a_model_of_one_class_is_always_right_about_it():
+    X, y = np.arange(40.0).reshape(-1, 1), ["only"] * 40
+    assert hb.evaluate(hb.AutoClassifier().fit(X, y), X, y).metrics["accuracy"] == 1

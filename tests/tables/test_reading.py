@@ -17,6 +17,7 @@ from hornbeam.errors import XGBoostError
 from hornbeam.tables.examination import Examination
 from hornbeam.tables.opening import open_table
 from hornbeam.tables.options import DateOrder, DecimalMark, FileOptions
+from hornbeam.tables.spool import Spool
 from hornbeam.tables.survey import Role
 
 pytestmark = pytest.mark.usefixtures("any_batch_size")
@@ -59,7 +60,8 @@ def examine(tmp_path):
         path = tmp_path / name
         if content is not None:
             path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return Examination(open_table(path, FileOptions(**options), ["y"]), roles or {}, (), 10**6, 1)
+        source = open_table(path, FileOptions(**options), ["y"])
+        return Examination(source, roles or {}, (), Spool(10**6, tmp_path), 1)
 
     return examine
 
@@ -104,6 +106,7 @@ SAME_AS_CLEAN = {
     "one value in capitals": CLEAN.replace("Oslo", " OSLO ", 1),
     "a code with a point": CLEAN.replace(",100,", ",100.0,", 2),
     **{f"gaps as {gap}": text_of(gap=gap) for gap in ("NA", "n/a", "NULL", "#N/A", " ")},
+    "codes that a spreadsheet keeps as text": text_of(code=lambda each: f'="{each}"'),
     "currency": text_of(amount=lambda each: f"${each:,.2f}"),
     "accounting": text_of(amount=lambda each: f"({-each})" if each < 0 else f"+{each}"),
     "minus signs": text_of(amount=lambda each: str(each).replace("-", "\u2212")),
@@ -122,6 +125,8 @@ SAME_AS_CLEAN = {
                 "%B %d, %Y",
             ),
             *("%a, %d %b %Y 00:00:00 GMT", "%Y-%m-%dT01:30:00+01:30", "%m/%d/%Y 12:00 AM"),
+            *("%Y%m%d", "%Y%m%dT000000", "%a %b %d 00:00:00 UTC %Y", "%d. %m. %Y", "%d %m %Y", "%d.%m.%y"),
+            *("%d/%b/%Y:00:00:00 +0000", "%dth of %B %Y at 12:00 a.m.", "%d-%b-%y 12.00.00.000000 AM"),
         )
     },
 }
@@ -172,6 +177,12 @@ def test_the_flag_that_the_message_names_settles_it(read, content, message, opti
         (CLEAN + "2024-01-01,Oslo\n" + BODY, "Line 42 .* 5 cells, but has 2"),
         (CLEAN + "2024-01-01,Oslo,100,1,1,1\n", "Line 42 .* 5 cells, but has 6"),
         ("x,y\n" + "1,a\n" * 90 + '2,"b\n' + "1,a\n" * 90, "Line 92 opens a quote"),
+        ('x\ty\n"Great\t1\nfine\t0\nit is 5" long\t1\n', "Line 2 opens a quote.*--no-quotes"),
+        (text_of(amount=lambda each: f"{each:.0f} sq ft"), "with a unit"),
+        (text_of(amount=lambda each: f"[{each}]"), "with a unit or marks"),
+        (text_of(amount=lambda each: f"${abs(each) + (each > 0):.0f}K"), "with a unit"),
+        (text_of(day=lambda day: f"{day:%y/%m/%d}"), "year-first"),
+        (text_of(day=lambda day: f"{day:12:00 on %B %d, %Y}"), "unknown spelling"),
         (CLEAN.replace("code", "city"), "Several columns are called 'city'"),
         (CLEAN + "soon,Oslo,100,1,1\n", "'day' holds dates, but data row 41 has 'soon'"),
         (
@@ -249,6 +260,55 @@ def test_the_order_of_day_and_month_is_proven_or_asked_for(read_column):
         read_column(["24-01-31", "24-01-15"])
 
 
+def test_a_short_year_may_come_first(read):
+    assert read(text_of(day=lambda day: f"{day:%y/%m/%d}"), dates=DateOrder.YEAR_FIRST) == EXPECTED
+
+
+@pytest.mark.parametrize("cell", ["2024-03", "03/2024", "Mar 2024", "2024年3月1日"])
+def test_a_month_is_its_first_day(read_column, cell):
+    assert read_column([cell]) == [datetime.datetime(2024, 3, 1)]
+
+
+def test_eight_digits_are_a_date_only_if_all_are(read_column):
+    assert read_column([20240131] * 99 + [20240132]) == [20240131] * 99 + [20240132]
+    assert read_column([20240131], Role(is_numeric=True)) == [20240131]
+
+
+def test_quotes_can_be_plain_characters(read):
+    cells = ['"Great', "fine", 'it is 5" long']
+    assert read("x\ty\n" + "".join(f"{cell}\t1\n" for cell in cells), quotes=False)["x"] == cells
+
+
+def test_a_stray_quote_does_not_hide_a_line_break_in_a_cell(read_column):
+    assert read_column(['5" disk', '"a\nb"'] * 50) == ['5" disk', "a b"] * 50
+
+
+def test_gaps_among_numbers_have_any_letter_case(read_column):
+    assert read_column(["1", "#n/a", "n/A", "nUll"]) == [1, None, None, None]
+
+
+def test_a_few_numbers_with_a_unit_are_categories_with_a_note(examine):
+    assert "'36 months', so it is categorical" in examine("x,y\n36 months,1\n60 months,1\n").source.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "is_id"),
+    [
+        ("id", [*range(99), 0], True),
+        ("CustomerId", range(0, 7000, 70), True),
+        ("passengerid", range(100), True),
+        ("user id", [f"u{at % 99}" for at in range(100)], True),
+        ("store_id", [at % 30 for at in range(100)], False),
+        ("amount_paid", range(0, 7000, 70), False),
+        ("year", range(1900, 2000), False),
+    ],
+)
+def test_an_id_is_no_feature_unless_the_user_says_so(examine, name, values, is_id):
+    content = f"{name},y\n" + "".join(f"{each},1\n" for each in values)
+    assert (name not in examine(content).reader.columns) == is_id
+    assert name in examine(content, roles={name: Role(is_numeric=True)}).reader.columns
+
+
 def test_letter_case_can_be_kept(read_column):
     assert read_column(["a", "a", "A"]) == ["a", "a", "a"]
     assert read_column(["a", "a", "A"], Role(keeps_case=True)) == ["a", "a", "A"]
@@ -267,7 +327,7 @@ def test_a_marker_that_is_a_number_matches_by_value(read_column):
 
 def test_columns_that_teach_nothing_are_left_out(examine):
     examination = examine("id,blank,y\n" + "".join(f"user{at},,1\n" for at in range(50)))
-    assert examination.left_out == {"no value repeats": ["id"], "empty": ["blank"]}
+    assert examination.left_out == {"an id; see --categorical": ["id"], "empty": ["blank"]}
 
 
 def test_a_long_run_of_gaps_says_nothing_about_the_kind(read, read_column):

@@ -1,35 +1,70 @@
 """Fitting a table that does not fit in memory, from binned pages on disk."""
 
+import functools
 import tempfile
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hornbeam.callback import ProgressBar, TimeLimit
 from hornbeam.cli.fitting import Fit, is_automatic
 from hornbeam.estimators import labels
-from hornbeam.estimators.holdout import check_fraction
+from hornbeam.estimators.matrices import Rows
 from hornbeam.iterator import DataIter
 from hornbeam.matrix import ExtMemQuantileDMatrix
-from hornbeam.pacing import Deadline
+from hornbeam.params import make_params
 from hornbeam.sklearn import XGBClassifier, XGBModel, XGBRegressor
-from hornbeam.tables.columns import ColumnReader
-from hornbeam.training import train
+from hornbeam.tables.examination import Examination
 
 # The Auto estimators need their rows in memory. These settings suit most tables that are too large for that.
 _LARGE_TABLE_PARAMS = {"n_estimators": 1000, "learning_rate": 0.1, "max_depth": 8}
 _LARGE_TABLE_FRACTION, _MOST_HELD_OUT_ROWS = 0.1, 500_000
 
 
-class _FileRows(DataIter):
-    """The rows of a file whose seeded draw, from 0 to 1, is at least `low` and below `high`."""
+@dataclass(frozen=True)
+class _Examples:
+    fit: Fit
+    examination: Examination
+    folder: str  # for the pages
 
-    def __init__(self, fit: Fit, reader: ColumnReader, cache_prefix: Path, low: float, high: float) -> None:
+    def batches(self, low: float, high: float, extras: Rows) -> Iterator[Rows]:
+        """The rows whose seeded draw, from 0 to 1, is at least `low` and below `high`."""
+        seed = make_params({"random_state": self.fit.params["random_state"]}).seed
+        random, classes = np.random.default_rng(seed % 2**32), self.fit.target.classes
+        for table in self.examination.tables():
+            if high - low < 1:
+                draws = random.random(len(table))
+                table = table.filter((low <= draws) & (draws < high))
+            features, label, weight = self.fit.split(table)
+            if not len(label):
+                continue
+            if classes is not None:
+                label = labels.encode(label, classes)
+                if (factors := self._class_factors) is not None:
+                    weight = factors[label.astype(np.intp)] * (1 if weight is None else weight)
+            yield {"data": features, "label": label, "weight": weight} | extras
+
+    @functools.cached_property
+    def _class_factors(self) -> np.ndarray | None:
+        fit, classes = self.fit, self.fit.target.classes
+        if classes is None or fit.params.get("class_weight") is None:
+            return None
+
+        def total_weights() -> np.ndarray:
+            totals = np.zeros(len(classes))
+            for _, label, weight in map(fit.split, self.examination.tables(fit.other_names)):
+                totals += np.bincount(np.searchsorted(classes, label), weight, len(classes))
+            return totals
+
+        return labels.class_factors(fit.params["class_weight"], classes, total_weights)
+
+
+class _Batches(DataIter):
+    def __init__(self, cache_prefix: Path, read: Callable[[], Iterator[Rows]]) -> None:
         super().__init__(str(cache_prefix))
-        self._fit, self._reader, self._low, self._high = fit, reader, low, high
-        self.reset()
+        self._read, self._batches = read, read()
 
     def reset(self) -> None:
         self._batches = self._read()
@@ -39,52 +74,46 @@ class _FileRows(DataIter):
             input_data(**batch)
         return batch is not None
 
-    def _read(self) -> Iterator[dict[str, Any]]:
-        random, classes = np.random.default_rng(self._fit.params["random_state"]), self._fit.target.classes
-        for table in self._reader.tables():
-            if self._high - self._low < 1:
-                draws = random.random(len(table))
-                table = table.filter((self._low <= draws) & (draws < self._high))
-            features, label, weight = self._fit.split(table)
-            if len(label):
-                codes = label if classes is None else labels.encode(label, classes)
-                yield {"data": features, "label": codes, "weight": weight}
+
+class _FromDisk(XGBModel):
+    """An estimator whose data is `_Examples`."""
+
+    _scores_training_rows = False
+
+    def _build_matrices(self, classes: np.ndarray | None, training: Rows, *arguments: Any) -> Any:
+        examples, reading = training["data"], self._reading() | {"max_bin": self.max_bin}
+        extras = {
+            "feature_types": reading.pop("feature_types"),
+            "feature_weights": training["feature_weights"],
+        }
+
+        def matrix_of(name: str, low: float, high: float, **options: Any) -> ExtMemQuantileDMatrix:
+            batches = _Batches(Path(examples.folder, name), lambda: examples.batches(low, high, extras))
+            return ExtMemQuantileDMatrix(batches, **reading, **options)
+
+        fraction = self._option("validation_fraction") or 0
+        matrix = matrix_of("training", fraction, 1)
+        return matrix, [(matrix_of("held-out", 0, fraction, ref=matrix), "validation_0")] if fraction else []
 
 
-def fit_on_disk(fit: Fit, reader: ColumnReader, folder: Path) -> XGBModel:
+class _DiskRegressor(_FromDisk, XGBRegressor): ...
+
+
+class _DiskClassifier(_FromDisk, XGBClassifier): ...
+
+
+def fit_on_disk(fit: Fit, examination: Examination, folder: Path) -> XGBModel:
     """The pages go under `folder`: the system's temporary one is often held in memory."""
     params, classes = fit.params, fit.target.classes
     if is_automatic(params):
         fraction = min(_LARGE_TABLE_FRACTION, _MOST_HELD_OUT_ROWS / fit.target.n_rows)
         params = params | _LARGE_TABLE_PARAMS | {"validation_fraction": fraction}
-    estimator = XGBRegressor(**params) if classes is None else XGBClassifier(**params)
-    print(f"Model: {type(estimator).__name__}, from disk, as the table is too large for --memory", flush=True)
+    name = (XGBRegressor if classes is None else XGBClassifier).__name__
+    print(f"Model: {name}, from disk, as the table is too large for --memory", flush=True)
+    estimator = _DiskRegressor(**params) if classes is None else _DiskClassifier(**params)
     booster_params = estimator._booster_params()
     if classes is not None:
         labels.fit_objective(booster_params, len(classes))
-    fraction = check_fraction(params["validation_fraction"]) if "validation_fraction" in params else 0
-    reading: dict[str, Any] = estimator._reading() | {"max_bin": params.get("max_bin")}
-    del reading["feature_types"]
-    rounds, history = estimator.get_num_boosting_rounds(), dict[str, Any]()
     with tempfile.TemporaryDirectory(prefix=".hornbeam-", dir=folder) as pages:
-        matrix = ExtMemQuantileDMatrix(
-            _FileRows(fit, reader, Path(pages, "training"), fraction, 1), **reading
-        )
-        evals = []
-        if fraction:
-            held_out = _FileRows(fit, reader, Path(pages, "held-out"), 0, fraction)
-            evals.append((ExtMemQuantileDMatrix(held_out, ref=matrix, **reading), "validation_0"))
-        deadline = Deadline(params["time_limit"])
-        booster = train(
-            booster_params,
-            matrix,
-            rounds,
-            evals=evals,
-            early_stopping_rounds=estimator._patience(),
-            evals_result=history,
-            verbose_eval=False,
-            callbacks=[ProgressBar(rounds, deadline), TimeLimit(deadline)],
-        )
-    booster._change_model(classes=None if classes is None else labels.classes_to_json(classes))
-    estimator._adopt(booster, history, classes)
-    return estimator
+        training = {"data": _Examples(fit, examination, pages)}
+        return estimator._train(booster_params, training, [], True, None, None, classes)

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hornbeam.auto import AutoClassifier, AutoRegressor
+import hornbeam
 from hornbeam.cli.task import Target
 from hornbeam.errors import XGBoostError
-from hornbeam.sklearn import XGBClassifier, XGBRegressor
 from hornbeam.tables.cells import has_value
 from hornbeam.tables.spelling import show
 
@@ -27,6 +26,11 @@ class Fit:
     weight_name: str | None
     params: dict[str, Any]
 
+    @property
+    def other_names(self) -> list[str]:
+        """Of the columns that are not features."""
+        return [name for name in (self.target_name, self.weight_name) if name is not None]
+
     def split(self, table: pa.Table) -> tuple[pa.Table, np.ndarray, np.ndarray | None]:
         """The features, labels and weights of the rows that have a target."""
         is_labelled = has_value(table[self.target_name]).combine_chunks()
@@ -37,13 +41,14 @@ class Fit:
             raise XGBoostError(
                 f"The weights in {show(self.weight_name or '')} have a gap or a negative number."
             )
-        features = table.drop_columns([name for name in (self.target_name, self.weight_name) if name])
-        return features, self.target.labels(table[self.target_name]), weights
+        return table.drop_columns(self.other_names), self.target.labels(table[self.target_name]), weights
 
 
 def fit_in_memory(fit: Fit, table: pa.Table) -> Any:
-    choices = (AutoRegressor, AutoClassifier) if is_automatic(fit.params) else (XGBRegressor, XGBClassifier)
-    estimator = choices[fit.target.classes is not None](**fit.params)
+    family = "Auto" if is_automatic(fit.params) else "XGB"
+    estimator = getattr(hornbeam, family + ("Regressor" if fit.target.classes is None else "Classifier"))(
+        **fit.params
+    )
     print(f"Model: {type(estimator).__name__}", flush=True)
     features, labels, weights = fit.split(table)
     return estimator.fit(features, labels, sample_weight=weights)

@@ -44,6 +44,7 @@ def _file_options(
     separator: Annotated[
         str | None, _file_option(help="One character, or `tab`. Found if not given.")
     ] = None,
+    quotes: Annotated[bool, _file_option(help='Whether " encloses cells, or is a plain character.')] = True,
     skip_lines: Annotated[
         int | None, _file_option(min=0, help="Above the header. Found if not given.")
     ] = None,
@@ -58,7 +59,7 @@ def _file_options(
     if separator is not None and (len(separator.encode()) != 1 or separator in '"\r\n\0'):
         raise typer.BadParameter("Give one ASCII character, or `tab`.", param_hint="--separator")
     return FileOptions(
-        encoding, separator, skip_lines, decimal, dates, tuple(map(str.strip, na or ())), drop_total
+        encoding, separator, quotes, skip_lines, decimal, dates, tuple(map(str.strip, na or ())), drop_total
     )
 
 

@@ -15,6 +15,7 @@ from hornbeam.tables.spelling import show, show_all
 _MOST_NUMBERED_CLASSES = 20
 _ROWS_PER_NUMBERED_CLASS = 5
 _MOST_CLASSES = 1000
+_LARGEST_EXACT = 2**53
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,9 @@ def infer_target(
             f"The target {name} holds dates. Predict a number instead, such as a count of days."
         )
     values, n_rows = _distinct_values(parts)
-    are_whole = column.kind is Kind.NUMBER and bool((np.isfinite(values) & (values == np.rint(values))).all())
+    if column.kind is Kind.NUMBER and not np.isfinite(values).all():
+        raise XGBoostError(f"The target {name} has an infinite value. Mend it, or pass --na inf --na=-inf.")
+    are_whole = column.kind is Kind.NUMBER and bool((values == np.rint(values)).all())
     if len(values) < 2:
         raise XGBoostError(
             f"The target {name} has fewer than two different values, so there is nothing to learn."
@@ -77,6 +80,10 @@ def infer_target(
         if not are_whole:
             raise XGBoostError(
                 f"The target {name} holds fractions. To take them as classes, name it in --categorical."
+            )
+        if np.abs(values).max() > _LARGEST_EXACT:
+            raise XGBoostError(
+                f"The target {name} has very long numbers. Name it in --categorical, or see --task."
             )
         values = values.astype(bool if holds_truths else np.int64)
     return Target(values, n_rows, reason)

@@ -1,5 +1,6 @@
 """`hornbeam train`."""
 
+import contextlib
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -10,7 +11,7 @@ from typing import Any
 from hornbeam.cli import memory, paths
 from hornbeam.cli.disk import fit_on_disk
 from hornbeam.cli.fitting import Fit, fit_in_memory, held_out_scores, is_automatic
-from hornbeam.cli.messages import count, printable, say_all
+from hornbeam.cli.messages import count, printable
 from hornbeam.cli.options import Task
 from hornbeam.cli.provenance import Provenance
 from hornbeam.cli.task import infer_target
@@ -22,9 +23,12 @@ from hornbeam.tables.opening import open_table
 from hornbeam.tables.options import DecimalMark, FileOptions
 from hornbeam.tables.source import Source
 from hornbeam.tables.spelling import show, show_all
+from hornbeam.tables.spool import Spool
 from hornbeam.tables.survey import Role
 
 _ESTIMATOR_NAMES = {"seed": "random_state", "nthread": "n_jobs", "num_boost_round": "n_estimators"}
+_PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
+_VALIDATION_FRACTION = 0.1
 
 
 @dataclass(frozen=True)
@@ -48,9 +52,11 @@ def parse_params(settings: Iterable[str]) -> dict[str, Any]:
             raise XGBoostError(f"--param takes name=value, such as max_depth=4, not {setting!r}.")
         name = _ESTIMATOR_NAMES.get(name, name)
         try:
-            params[name] = json.loads(value.lower() if value in ("True", "False") else value)
+            params[name] = json.loads(_PYTHON_WORDS.get(value, value))
         except ValueError:
             params[name] = value
+    if params.get("early_stopping_rounds"):  # there are no other rows to stop on
+        params.setdefault("validation_fraction", _VALIDATION_FRACTION)
     return params
 
 
@@ -70,22 +76,19 @@ def run_train(
     (target_name,) = source.require([choices.target], "for --target")
     (weight_name,) = source.require([choices.weight], "for --weight") if choices.weight else (None,)
     roles, ignored = _resolve(source, choices, target_name, weight_name)
-    most_cells = memory.most_cells(memory_limit, is_automatic(params))
-    examination = Examination(source, roles, ignored, most_cells, thread_count(params["n_jobs"]))
-    reader = examination.reader
-    _check_columns(reader, target_name, weight_name)
-
-    table = examination.whole_table() if examination.is_in_memory else None
-    column = reader.columns[target_name]
-    parts = ColumnReader(source, [column], [target_name]).tables() if table is None else [table]
-    holds_truths = examination.surveys[target_name].holds_truths
-    target = infer_target(column, holds_truths, (part[target_name] for part in parts), task)
-    fit = Fit(target, target_name, weight_name, params)
-    say_all(source.notes)
-    _describe(examination, fit)
-
-    folder = output.resolve().parent
-    estimator = fit_on_disk(fit, reader, folder) if table is None else fit_in_memory(fit, table)
+    most_cells, folder = memory.most_cells(memory_limit, is_automatic(params)), output.resolve().parent
+    with contextlib.closing(Spool(most_cells, folder)) as spool:
+        examination = Examination(source, roles, ignored, spool, thread_count(params["n_jobs"]))
+        reader = examination.reader
+        _check_columns(reader, target_name, weight_name)
+        table = examination.whole_table() if spool.is_in_memory else None
+        parts = examination.tables([target_name]) if table is None else [table]
+        holds_truths = examination.surveys[target_name].holds_truths
+        column = reader.columns[target_name]
+        target = infer_target(column, holds_truths, (part[target_name] for part in parts), task)
+        fit = Fit(target, target_name, weight_name, params)
+        _describe(examination, fit)
+        estimator = fit_on_disk(fit, examination, folder) if table is None else fit_in_memory(fit, table)
     for metric, score in held_out_scores(estimator).items():
         print(f"Held-out {metric}: {score:.6g}")
     has_decimal_commas = options.decimal is DecimalMark.COMMA and source.separator != ","
@@ -114,10 +117,10 @@ def _resolve(
     source: Source, choices: ColumnChoices, target: str, weight: str | None
 ) -> tuple[dict[str, Role], list[str]]:
     """Each named column's role, and the ignored ones, by the file's own names."""
-    ignored = source.require(choices.ignored, "to ignore")
-    categorical = source.require(choices.categorical, "for --categorical")
-    numeric = source.require(choices.numeric, "for --numeric")
-    keep_case = source.require(choices.keep_case, "for --keep-case")
+    ignored = _listed(source, choices.ignored, "to ignore")
+    categorical = _listed(source, choices.categorical, "for --categorical")
+    numeric = _listed(source, choices.numeric, "for --numeric")
+    keep_case = _listed(source, choices.keep_case, "for --keep-case")
     used = [target, weight] if weight else [target]
     both = {*used} & {*ignored} | {*categorical} & {*numeric} | {target} & {weight}
     if both:
@@ -129,6 +132,14 @@ def _resolve(
     return roles, ignored
 
 
+def _listed(source: Source, typed: Sequence[str], purpose: str) -> list[str]:
+    """`a,b` is two columns, unless one is called that."""
+    found = source.find([each for each in typed if "," in each])
+    return source.require(
+        [name for each in typed for name in ([each] if each in found else each.split(","))], purpose
+    )
+
+
 def _check_columns(reader: ColumnReader, target: str, weight: str | None) -> None:
     columns, source = reader.columns, reader.source
     if target not in columns:
@@ -136,15 +147,13 @@ def _check_columns(reader: ColumnReader, target: str, weight: str | None) -> Non
     if weight and (weight not in columns or columns[weight].kind is not Kind.NUMBER):
         raise source.error(f"The weights in {show(weight)} must be numbers.")
     if not columns.keys() - {target, weight}:
-        raise source.error(
-            "No column is left to learn from: the others are ignored, empty or never repeat a value."
-        )
+        raise source.error("No column is left to learn from: the others are ignored, empty or ids.")
 
 
 def _describe(examination: Examination, fit: Fit) -> None:
     by_kind = defaultdict(list)
     for name, column in examination.reader.columns.items():
-        if name not in (fit.target_name, fit.weight_name):
+        if name not in fit.other_names:
             by_kind[column.kind].append(name)
     n_lacking = examination.n_rows - fit.target.n_rows
     lines = [
@@ -153,5 +162,6 @@ def _describe(examination: Examination, fit: Fit) -> None:
         f"Task: {fit.target.describe()}",
         *(f"{kind.value.title()}: {show_all(by_kind[kind])}" for kind in Kind if kind in by_kind),
         *(f"Left out ({reason}): {show_all(names)}" for reason, names in examination.left_out.items()),
+        *map(printable, examination.source.notes),
     ]
     print("\n".join(lines), flush=True)

@@ -3,7 +3,7 @@
 import contextlib
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -131,6 +131,16 @@ def weigh_classes(
     if len(weights) != len(codes):
         raise XGBoostError(f"`sample_weight` has {len(weights)} values for {len(codes)} rows.")
     indices = codes.astype(np.intp)
+    factors = class_factors(
+        class_weight, classes, lambda: peers.sum(np.bincount(indices, weights, len(classes)))
+    )
+    return weights * factors[indices]
+
+
+def class_factors(
+    class_weight: Any, classes: np.ndarray, total_weights: Callable[[], np.ndarray]
+) -> np.ndarray:
+    """`total_weights` sums the rows' own weights by class."""
     if isinstance(class_weight, Mapping):
         known = classes.tolist()
         strangers = [label for label in class_weight if label not in known]
@@ -141,11 +151,11 @@ def weigh_classes(
         if not (np.isfinite(factors) & (factors >= 0)).all():
             raise XGBoostError(f"`class_weight` must be finite and not negative: {class_weight}.")
     elif isinstance(class_weight, str) and class_weight == "balanced":
-        totals = peers.sum(np.bincount(indices, weights, len(classes)))
+        totals = total_weights()
         factors = totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1)
     else:
         raise XGBoostError(f"`class_weight` must be 'balanced' or a dict by class, not {class_weight!r}.")
-    return weights * factors[indices]
+    return factors
 
 
 def classes_to_json(classes: np.ndarray) -> dict[str, Any] | None:

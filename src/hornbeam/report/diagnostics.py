@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import roc_curve
 
 from hornbeam.report.axes import Axis, without_outliers
 from hornbeam.report.charts import Plot, Swarms
@@ -102,6 +101,8 @@ def _calibration(probabilities: Any, outcomes: Any, weights: F64, across: str, u
 
 
 def _roc(truth: F64, probabilities: Any, weights: F64) -> Plot:
+    from sklearn.metrics import roc_curve
+
     false, true, _ = roc_curve(truth, probabilities, sample_weight=weights)
     kept = np.unique(np.searchsorted(false + true, np.linspace(0, 2, _ROC_POINTS)).clip(max=len(true) - 1))
     x, y = (Axis.around([0, 0.5, 1], f"{kind} positive rate") for kind in ("false", "true"))

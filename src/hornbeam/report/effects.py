@@ -5,7 +5,6 @@ from typing import Any
 
 import narwhals
 import numpy as np
-from scipy.stats import rankdata
 
 from hornbeam.data import cells
 from hornbeam.data.schema import TIME
@@ -96,6 +95,8 @@ def _summary(columns: list[_Column]) -> Swarms:
 
 def _shades(values: F64) -> Any:
     """By rank, stretched so that even a column of two values gets both ends of the scale."""
+    from scipy.stats import rankdata
+
     styles, is_known = np.full(len(values), "unordered"), ~np.isnan(values)
     if is_known.any():
         ranks = rankdata(values[is_known])

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
-from sklearn import metrics as scores
 
 from hornbeam.data.dataset import Dataset
 from hornbeam.data.information import as_array, with_information
@@ -121,7 +120,8 @@ def _regression_metrics(truth: F64, predictions: F64, weights: F64) -> dict[str,
         "mae": np.average(np.abs(errors).mean(axis=1), weights=weights),
     }
     if np.ptp(truth[weights > 0], axis=0).all() and np.isfinite(predictions).all():
-        metrics["r2"] = scores.r2_score(truth, predictions, sample_weight=weights)
+        deviations = truth - np.average(truth, axis=0, weights=weights)
+        metrics["r2"] = 1 - np.mean(weights @ np.square(errors) / (weights @ np.square(deviations)))
     return metrics
 
 
@@ -138,6 +138,8 @@ def _binary_metrics(truth: F64, probabilities: F64, weights: F64) -> dict[str, f
         "accuracy": np.average((probabilities > 0.5) == is_positive, weights=weights),
     }
     if weights[is_positive].any() and weights[~is_positive].any():
+        from sklearn import metrics as scores  # slow to import, and `hornbeam predict` comes this way
+
         metrics["auc"] = scores.roc_auc_score(is_positive, probabilities, sample_weight=weights)
         metrics["average_precision"] = scores.average_precision_score(
             is_positive, probabilities, sample_weight=weights

@@ -141,6 +141,8 @@ class AutoSubject(Subject):
             raise TypeError(f"An {type(self.model).__name__} takes no base_margin.")
         if self.classes is None:
             return self.model.predict(X)[:, None], {}
+        if len(self.classes) == 1:  # there is no later class to have a probability
+            return np.zeros((count_rows(X), 1), np.float32), {}
         return self.model.predict_proba(X)[:, -self.booster._model.n_outputs :], {}
 
     def shap_values(self, X: Any) -> F32:

@@ -11,19 +11,8 @@ _GAPS = (
 )
 # Among words these may mean something. Among numbers or dates they cannot.
 _PLACEHOLDERS = (
-    "none",
-    "nil",
-    "missing",
-    "n.a.",
-    "na",
-    "nan",
-    "-nan",
-    "?",
-    ".",
-    "-",
-    "--",
-    "\u2013",
-    "\u2014",
+    *map(str.lower, _GAPS),
+    *("none", "nil", "missing", "n.a.", "n.a", "#na", "-nan", "?", ".", "-", "--", "\u2013", "\u2014"),
 )
 _MARGIN = " \t\n\r\0\u00a0\u200b\u202f\u3000\ufeff"
 

@@ -1,7 +1,7 @@
 """Reading a file's cells as the kind that training gave their column."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 from functools import partial
@@ -13,8 +13,10 @@ from hornbeam.errors import XGBoostError
 from hornbeam.tables import cells, dates, numbers
 from hornbeam.tables.levels import Levels
 from hornbeam.tables.options import DateOrder
-from hornbeam.tables.source import Batch, Source, read_ahead
+from hornbeam.tables.source import Batch, Source
 from hornbeam.tables.spelling import flag, show
+
+_ENOUGH_DAYS = 31  # distinct ones, for their spread to show which part is the year
 
 
 class Kind(Enum):
@@ -41,14 +43,13 @@ class ColumnReader:
         self.n_unseen: Counter[str] = Counter()
         self.first_unseen: dict[str, str] = {}
 
-    def tables(self) -> Iterator[pa.Table]:
-        return map(self.convert, read_ahead(self.source.batches(list(self.columns))))
+    def convert(self, batch: Batch, own_names: Sequence[str] | None = None) -> pa.Table:
+        """These columns, or all."""
+        names = own_names or self.columns
+        arrays = [self._convert_column(name, batch[name], batch.start) for name in names]
+        return pa.Table.from_arrays(arrays, [self.columns[name].name for name in names])
 
-    def convert(self, batch: Batch) -> pa.Table:
-        arrays = [self.convert_column(name, batch[name], batch.start) for name in self.columns]
-        return pa.Table.from_arrays(arrays, [column.name for column in self.columns.values()])
-
-    def convert_column(self, name: str, raw: pa.Array, start: int) -> pa.Array:
+    def _convert_column(self, name: str, raw: pa.Array, start: int) -> pa.Array:
         column = self.columns[name]
         if pa.types.is_nested(raw.type):
             raise self.source.error(f"Column {show(name)} holds lists or records, not {column.kind.value}.")
@@ -88,21 +89,25 @@ class ColumnReader:
 
     def _date_order(self, name: str, example: str) -> DateOrder:
         if name not in self.date_orders:
-            order = self.source.options.dates or self._proven_order(name) or self.columns[name].date_order
-            if order is None and "." not in example:  # nobody writes the month first with points
-                raise self.source.error(
-                    f"Column {show(name)} has dates such as {show(example)}, and none shows whether the "
-                    "day or the month comes first. Pass --dates day-first, month-first or year-first."
-                )
-            self.date_orders[name] = order or DateOrder.DAY_FIRST
+            self.date_orders[name] = self.source.options.dates or self._find_order(name, example)
         return self.date_orders[name]
 
-    def _proven_order(self, name: str) -> DateOrder | None:
-        """The first that a date proves, however far down. Dates that contradict it are refused later."""
+    def _find_order(self, name: str, example: str) -> DateOrder:
+        """It reads as far down as it takes. Dates that contradict the result are refused later."""
+        days: dict[str, None] = {}
         for batch in self.source.batches([name]):
-            if orders := dates.proven_orders(cells.trimmed(cells.as_text(batch[name]))):
-                return min(orders)
-        return None
+            days |= dict.fromkeys(dates.distinct_days(cells.trimmed(cells.as_text(batch[name]))))
+            orders = dates.likely_orders(days) if len(days) > _ENOUGH_DAYS else dates.possible_orders(days)
+            if len(orders) == 1:
+                break
+        if (known := self.columns[name].date_order) and known in dates.possible_orders(days):
+            return known
+        if len(orders := dates.likely_orders(days)) > 1:
+            raise self.source.error(
+                f"Column {show(name)} has dates such as {show(example)}, and none shows which part comes "
+                "first. Pass --dates day-first, month-first or year-first."
+            )
+        return orders.pop()
 
     def _refuse_any(self, is_stray: pa.Array, name: str, text: pa.Array, start: int) -> None:
         if is_stray.true_count:
@@ -124,7 +129,7 @@ def stray_error(source: Source, name: str, kind: Kind, value: str, row: int, mor
         if source.options.decimal:
             advice = f"That is no number with --decimal {source.options.decimal}"
     elif kind is Kind.DATE and numbers.read_plain_numbers(pa.array([value]), None):
-        advice = "If that is a spreadsheet's serial number, format the column as dates and save it again"
+        advice = "If that counts days or seconds, save the file again with the column written as dates"
     else:
         advice = f"Mend it, or pass {flag('na', value)} if it means that the value is missing"
     return source.error(f"{found}. {advice}.{more}")

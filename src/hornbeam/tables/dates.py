@@ -2,13 +2,15 @@
 
 import contextlib
 import datetime
+import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hornbeam.tables.cells import as_text
 from hornbeam.tables.numbers import cast_if_all
 from hornbeam.tables.options import DateOrder
 
@@ -25,6 +27,8 @@ _MONTH_NUMBERS = {
 }
 _NAME = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = r"\d\d?(?:st|nd|rd|th|\.)?"
+_WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
+_YEAR = r"(?:19|20)\d\d"
 _DAYS = (
     r"\d{4}[-/.]\d\d?[-/.]\d\d?",
     r"\d\d?[-/.]\d\d?[-/.]\d{4}",
@@ -33,11 +37,28 @@ _DAYS = (
     rf"\d{{4}}[- /]{_NAME}[- /]\d\d?",
 )
 _MOMENT = (
-    rf"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?P<day>{'|'.join(_DAYS)})?"
+    rf"(?i)^(?:{_WEEKDAY})?(?P<day>{'|'.join(_DAYS)})?"
     r"(?:(?:^|t|,? +)(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d)(?:[.,](?P<fraction>\d+))?)?"
     r"\pZ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?(?P<zone>[+-]\d\d(?::?\d\d)?)?)?$"
 )
-_LEAST_OF_A_DATE = r"\d\D+\d"
+# Rarer spellings, and how each becomes one that `_MOMENT` knows. A month stands for its first day.
+_RESPELLINGS = (
+    (rf"^({_YEAR})(\d\d)(\d\d)$", r"\1-\2-\3"),
+    (rf"^({_YEAR})(\d\d)(\d\d)[t ](\d\d):?(\d\d):?(\d\d)", r"\1-\2-\3 \4:\5:\6"),
+    (r"^(\d{4})[年년.] ?(\d\d?)[月월.] ?(\d\d?)[日일.]", r"\1-\2-\3"),
+    (r"^(\d\d?)\. (\d\d?)\. (\d{4})", r"\1.\2.\3"),
+    (rf"^(\d\d?) (\d\d?) ({_YEAR})\b", r"\1/\2/\3"),
+    (rf"^(?:{_WEEKDAY})?({_NAME}) +(\d\d?) (\d\d?:.*) (\d{{4}})$", r"\1 \2 \4 \3"),
+    (r" (?:of|at) ", " "),
+    (r"(\d{4}):(\d\d:\d\d)", r"\1 \2"),
+    (r"(\d) (\d\d?)\.(\d\d)\.(\d\d)\b", r"\1 \2:\3:\4"),
+    (r"([ap])\.m\.", r"\1m"),
+    (rf"^({_YEAR})[-/](\d\d)$", r"\1-\2-01"),
+    (rf"^(\d\d)/({_YEAR})$", r"\2-\1-01"),
+    (rf"^({_NAME})[-, ]+({_YEAR})$", r"1 \1 \2"),
+)
+_MAY_BE_RESPELT = rf"(?i)^(?:\d|{_NAME}|{_WEEKDAY})"
+_LEAST_OF_A_DATE = rf"\d\D+\d|{_YEAR}"
 _TOKEN = re.compile(r"\d+|[a-z]{3,}")
 _EPOCH = datetime.date(1970, 1, 1)
 
@@ -59,17 +80,59 @@ def read_dates(text: pa.Array, find_order: OrderFinder = None) -> pa.Array:
     return total.cast(TIMESTAMP)
 
 
-def proven_orders(text: pa.Array) -> set[DateOrder]:
-    """The orders without which some cell would be no date."""
-    days = _parts(text)["day"].drop_null().unique().to_pylist()
-    readings = (_readings(day) for day in days if day)
-    return {order for each in readings if len(each) == 1 for order in each if order is not None}
+def are_compact_dates(numbers: pa.Array) -> bool:
+    """Whether all are such as 20240131."""
+    return 19e6 < numbers[0].as_py() < 21e6 and not read_dates(as_text(numbers.unique())).null_count
+
+
+def distinct_days(text: pa.Array) -> list[str]:
+    return [day for day in _parts(text)["day"].unique().to_pylist() if day]
+
+
+def possible_orders(days: Collection[str]) -> set[DateOrder]:
+    """Those in which all are dates. A day that contradicts the earlier ones is passed over."""
+    orders = set(DateOrder)
+    for day in days:
+        orders = orders.intersection(_readings(day)) or orders
+    return orders
+
+
+def likely_orders(days: Collection[str]) -> set[DateOrder]:
+    """Fewer than the possible ones, by custom."""
+    orders = possible_orders(days)
+    if len(orders) > 1 and DateOrder.YEAR_FIRST in orders and not any("-" in day for day in days):
+        # 24/01/31 is rare, so it is in the running only if it brings the dates closer together.
+        others = orders - {DateOrder.YEAR_FIRST}
+        if _span(days, DateOrder.YEAR_FIRST) >= min(_span(days, order) for order in others):
+            orders = others
+    if DateOrder.DAY_FIRST in orders and any("." in day for day in days):
+        orders.discard(DateOrder.MONTH_FIRST)  # nobody writes the month first with points
+    return orders
+
+
+def _span(days: Collection[str], order: DateOrder) -> int:
+    numbers = [each[order] for each in map(_readings, days) if order in each]
+    return max(numbers, default=0) - min(numbers, default=0)
 
 
 def _parts(text: pa.Array) -> dict[str, pa.Array]:
     # Extracting is slow, and matching alone rules most text out.
-    matches = pc.extract_regex(pc.if_else(pc.match_substring_regex(text, _MOMENT), text, None), _MOMENT)
+    is_moment = pc.match_substring_regex(text, _MOMENT)
+    is_other = pc.and_not(pc.match_substring_regex(text, _MAY_BE_RESPELT), is_moment).fill_null(False)
+    if is_other.true_count:
+        text = pc.replace_with_mask(text, is_other, _respelt(text.filter(is_other)))
+        is_moment = pc.match_substring_regex(text, _MOMENT)
+    matches = pc.extract_regex(pc.if_else(is_moment, text, None), _MOMENT)
     return dict(zip(matches.type.names, matches.flatten(), strict=True))
+
+
+def _respelt(text: pa.Array) -> pa.Array:
+    encoded = text.dictionary_encode()
+    distinct = encoded.dictionary
+    for pattern, replacement in _RESPELLINGS:
+        if pc.match_substring_regex(distinct, f"(?i){pattern}").true_count:  # far quicker than replacing
+            distinct = pc.replace_substring_regex(distinct, f"(?i){pattern}", replacement)
+    return distinct.take(encoded.indices)
 
 
 def _by_value(text: pa.Array, read: Callable[[str], int | None]) -> pa.Array:
@@ -102,6 +165,7 @@ def _day_number(day: str, find_order: OrderFinder) -> int | None:
     return readings.get(find_order(day))
 
 
+@functools.lru_cache(2**16)
 def _readings(day: str) -> dict[DateOrder | None, int]:
     """Days since 1970, by each order in which the text is a date. The order is None if it is evident."""
     first, second, third = _TOKEN.findall(day.lower())
@@ -114,7 +178,7 @@ def _readings(day: str) -> dict[DateOrder | None, int]:
         orders = {None: (third, second, first)}
     else:
         orders = {DateOrder.DAY_FIRST: (third, second, first), DateOrder.MONTH_FIRST: (third, first, second)}
-        if len(third) == 2 and "-" in day:
+        if len(first) == len(third) == 2:
             orders[DateOrder.YEAR_FIRST] = (first, second, third)
     readings = {}
     for order, (year, month, day_of_month) in orders.items():

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from hornbeam.tables import source
-from hornbeam.tables.layout import SEPARATORS, find_layout
+from hornbeam.tables.layout import find_layout
 from hornbeam.tables.options import FileOptions
 from hornbeam.tables.source import Batch, Source
 from hornbeam.tables.spelling import fold, show, tidy
@@ -20,6 +20,14 @@ _LINES_INSPECTED = 200
 _CHARACTERS_INSPECTED = 2**20
 _LONGEST_CELL = 2**25
 _TOTAL = re.compile(r"((grand|overall) )?(totals?|sum):?")
+
+
+def _cell_patterns(separator: str) -> tuple[str, str]:
+    """A cell, and what ends one. Arrow would let a stray quote swallow the rows up to the next one."""
+    ends = rf"\x{ord(separator):02x}\n"
+    plain = f'[^"{ends}][^{ends}]*'
+    quoted, partly_quoted = '"[^"]*(?:""[^"]*)*" *', rf'"[^"\n]*(?:""[^"\n]*)*"{plain}'
+    return f"(?:{plain}|{quoted}|{partly_quoted}|)", f"[{ends}]"
 
 
 class DelimitedText(Source):
@@ -32,7 +40,7 @@ class DelimitedText(Source):
         if lines[0].count("\0") > len(lines[0]) // 4:
             raise self.error("This is not text, or it needs a flag such as --encoding utf-16-le.")
         lines = source.without_byte_order_mark(lines)
-        layout = find_layout(lines, options.separator or SEPARATORS, expected, options.skip_lines is None)
+        layout = find_layout(lines, options, expected)
         if layout is None:
             raise self.error("The file is empty.")
         self.names, self._lines_before_data = layout.names, skipped + layout.lines_before_data
@@ -40,9 +48,7 @@ class DelimitedText(Source):
         self._is_spaced = layout.is_spaced
         if any(map(str.strip, lines[: layout.lines_above])):
             self.note(f"Took line {layout.lines_above + 1} as the header (see --skip-lines).")
-        # Everything up to a quote that opens a cell and is never closed. Elsewhere a quote is a character.
-        edge = re.escape(self._separator) + "\n"
-        self._closed = re.compile(f'(?:[^"]++|(?<=[^{edge}])"|"(?:[^"]++|"")*+")*+')
+        self._cell, self._edge = _cell_patterns(self._separator)
 
     def batches(self, columns: Sequence[str] | None = None) -> Iterator[Batch]:
         start, held = 0, None  # each table waits for the next, since only the last can end in totals
@@ -72,20 +78,24 @@ class DelimitedText(Source):
                 block += (
                     more.replace(f'{self._separator} "', f'{self._separator}"') if self._is_spaced else more
                 )
-                if self._open_quote(block) is None:
+                if self._closes_its_quotes(block):
                     yield line, block
                     line, block = line + block.count("\n"), ""
                 elif len(block) > _LONGEST_CELL:
                     break
         if block:
-            line += block.count("\n", 0, self._open_quote(block))
-            raise self.error(f"Line {line:,} opens a quote that is never closed.")
+            sound = re.match(f"(?:{self._cell}{self._edge})*+", block)
+            line += block.count("\n", 0, sound.end() if sound else 0)
+            raise self.error(
+                f"Line {line:,} opens a quote that does not close at the end of a cell. Mend it, or pass "
+                "--no-quotes if quotes are plain characters."
+            )
 
-    def _open_quote(self, block: str) -> int | None:
-        if '"' not in block or block.count('"') % 2 == 0:
-            return None
-        closed = self._closed.match(block)
-        return closed.end() if closed and closed.end() < len(block) else None
+    def _closes_its_quotes(self, block: str) -> bool:
+        if not (self.options.quotes and '"' in block):
+            return True
+        pattern = f"^(?:{self._cell}{self._edge})*{self._cell}$"
+        return pc.match_substring_regex(pa.scalar(block.encode()), pattern).as_py()
 
     def _parse(self, block: str, first_line: int) -> pa.Table:
         ragged = []
@@ -104,7 +114,10 @@ class DelimitedText(Source):
                     use_threads=False, block_size=len(content) + 2, column_names=positions
                 ),
                 pyarrow.csv.ParseOptions(
-                    delimiter=self._separator, newlines_in_values=True, invalid_row_handler=skip_if_blank
+                    delimiter=self._separator,
+                    quote_char=self.options.quotes and '"',
+                    newlines_in_values=True,
+                    invalid_row_handler=skip_if_blank,
                 ),
                 pyarrow.csv.ConvertOptions(
                     check_utf8=False,

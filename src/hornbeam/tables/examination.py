@@ -1,39 +1,39 @@
-"""One pass over a training file that settles every column's kind, and keeps the cells if they fit."""
+"""One pass over a training file that settles every column's kind, and keeps the cells."""
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from itertools import repeat
 
 import pyarrow as pa
 
 from hornbeam.tables.columns import Column, ColumnReader, Kind
-from hornbeam.tables.inference import categorical_column, choose_kind, is_identifier, refuse_early
-from hornbeam.tables.source import Source, read_ahead
+from hornbeam.tables.identifiers import holds_numbered_ids, holds_text_ids, may_name_an_id
+from hornbeam.tables.inference import categorical_column, choose_kind, refuse_early
+from hornbeam.tables.source import Batch, Source, read_ahead
 from hornbeam.tables.spelling import show_all
+from hornbeam.tables.spool import Spool
 from hornbeam.tables.survey import Role, Survey
 
 _UNNAMED = re.compile(r"|Unnamed: \d+|__index_level_\d+__")  # the row numbers that pandas and R write
-_CELLS_PER_ROW = 4  # what a fit needs for each row besides its cells
 
 
 class Examination:
-    """`roles` and `ignored` use the file's own names. No more than `most_cells` are kept in memory."""
+    """`roles` and `ignored` use the file's own names."""
 
     def __init__(
         self,
         source: Source,
         roles: Mapping[str, Role],
         ignored: Collection[str],
-        most_cells: int,
+        spool: Spool,
         threads: int,
     ) -> None:
-        self.source, self._roles, self._ignored, self._most_cells = source, roles, ignored, most_cells
+        self.source, self._roles, self._ignored, self._spool = source, roles, ignored, spool
         self.surveys: dict[str, Survey] = {}
         self.left_out: dict[str, list[str]] = defaultdict(list)  # names, by reason
         self.n_rows = 0
-        self._pieces: dict[str, list[tuple[int, pa.Array]]] | None = {}
         with ThreadPoolExecutor(threads) as pool:
             self._read(pool)
             if not self.n_rows:
@@ -46,10 +46,6 @@ class Examination:
         columns = self._choose_columns()
         self.reader = ColumnReader(source, columns, [column.name for column in columns])
 
-    @property
-    def is_in_memory(self) -> bool:
-        return self._pieces is not None
-
     def _wanted_names(self) -> list[str]:
         names = [name for name in self.source.names if name not in self._ignored]
         names = [name for name in names if name in self._roles or not _UNNAMED.fullmatch(name)]
@@ -60,37 +56,33 @@ class Examination:
             )
         return names
 
-    def _read(self, pool: Executor, again: Sequence[str] | None = None) -> None:
-        for name in again or ():
-            del self.surveys[name]
-        for batch in read_ahead(self.source.batches(again)):
-            names = again or self._wanted_names()
+    def _read(self, pool: Executor, codes: Collection[str] = ()) -> None:
+        self.surveys.clear()
+        self._spool.close()
+        for batch in read_ahead(self.source.batches()):
+            names = self._wanted_names()
             for name in names:
                 if name not in self.surveys:
                     role = self._roles.get(name, Role())
-                    self.surveys[name] = Survey(self.source, name, role, tallies_all=bool(again))
-                    if self._pieces is not None:
-                        self._pieces[name] = [(0, pa.nulls(batch.start))] if batch.start else []
+                    self.surveys[name] = Survey(self.source, name, role, name in codes, may_name_an_id(name))
             surveys, cells = [self.surveys[name] for name in names], [batch[name] for name in names]
-            pieces = list(pool.map(Survey.add, surveys, cells, repeat(batch.start)))
+            compact = dict(zip(names, pool.map(Survey.add, surveys, cells, repeat(batch.start)), strict=True))
             for survey in surveys:
                 refuse_early(survey)
             self.n_rows = batch.start + batch.n_rows
-            if self._pieces is None or self.n_rows * (len(names) + _CELLS_PER_ROW) > self._most_cells:
-                self._pieces = None
-                continue
-            for name, piece in zip(names, pieces, strict=True):
-                self._pieces[name].append((batch.start, piece))
+            self._spool.add(Batch(batch.start, batch.n_rows, compact))
 
     def _choose_columns(self) -> list[Column]:
         columns = []
         for survey in map(self.surveys.__getitem__, self._wanted_names()):
             if (kind := choose_kind(survey)) is None:
                 self.left_out["empty"].append(survey.name)
+            elif kind is Kind.NUMBER and holds_numbered_ids(survey):
+                self.left_out["an id; see --numeric"].append(survey.name)
             elif kind is not Kind.CATEGORY:
                 columns.append(Column(survey.name, kind, ignores_text=survey.role.is_numeric))
-            elif is_identifier(survey):
-                self.left_out["no value repeats"].append(survey.name)
+            elif holds_text_ids(survey):
+                self.left_out["an id; see --categorical"].append(survey.name)
             else:
                 columns.append(categorical_column(survey))
         for name in self.source.names:
@@ -98,14 +90,9 @@ class Examination:
                 self.left_out["no name"].append(name)
         return columns
 
-    def whole_table(self) -> pa.Table:
-        """The kept cells, which it gives up. Only if `is_in_memory`."""
-        assert self._pieces is not None
-        pieces, self._pieces = self._pieces, None
-        return pa.table({name: self._joined(name, pieces.pop(name)) for name in self.reader.columns})
+    def tables(self, names: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        """The kept cells, of these columns or all. If they are in memory, it gives them up."""
+        return (self.reader.convert(batch, names) for batch in self._spool.batches())
 
-    def _joined(self, name: str, pieces: list[tuple[int, pa.Array]]) -> pa.ChunkedArray:
-        chunks = [self.reader.convert_column(name, piece, start) for start, piece in pieces]
-        if len({chunk.type for chunk in chunks}) > 1:  # floats of both widths
-            chunks = [chunk.cast(pa.float64()) for chunk in chunks]
-        return pa.chunked_array(chunks)
+    def whole_table(self) -> pa.Table:
+        return pa.concat_tables(self.tables(), promote_options="permissive")

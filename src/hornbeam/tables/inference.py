@@ -1,6 +1,7 @@
 """Deciding from a column's survey what it holds. A column that could be several things raises."""
 
 import re
+import statistics
 from collections import Counter
 
 import pyarrow as pa
@@ -13,19 +14,24 @@ from hornbeam.tables.spelling import flag, show, show_all
 from hornbeam.tables.survey import Sort, Survey
 
 _DIGITS = re.compile(r"[\d.,]+")
+_NUMBER = re.compile(r"-?\d+([,_]\d{3})*([.,]\d+)?")
+# With the number as 0. A letter before it makes a code, and `.jpg` or `@` after it a name.
+_WRAPPED_NUMBER = re.compile(r"[^\w#]*0(?!\.\w)[^0@]*")
 _CAPITALS = re.compile(r"[A-Z]{2,5}")
 _FRACTION = r"^-?\d*[.,]\d*[1-9]\d*$"
 _AMOUNT = r"-?\d[\d,.]*"
 # Text that would make a poor category in silence, and what to do about it.
 _DISGUISES = {
-    "numbers with a unit": (
-        rf"^{_AMOUNT}(\.\d+ ?| )[^\s\d]\S{{0,7}}$|^{_AMOUNT}([kKM]|[kcm]?[gml]|lbs?|[KMG]B|°[CF]?)$"
-        rf"|^([A-Z]{{1,2}}\$|USD|EUR|GBP|CHF|JPY|INR|CAD|AUD|Rs\.?|kr\.?|[<>~]=?) ?{_AMOUNT}$",
-        "Remove the unit",
-    ),
     "dates in an unknown spelling": (
-        r"^\d{4}\D\d\d?\D\d\d?(日$|[ T]\d\d?[:.])|^\d\d?\.?[- ](de )?[^\s\d]{3,}[- ](de )?\d{4}\b",
+        r"^\d{4}\D\d\d?\D\d\d?[ T]\d\d?[:.]|^\d\d?\.?[- ](de )?[^\s\d]{3,}[- ](de )?\d{4}\b"
+        r"|^\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})( |$)|\d:\d\d.*\b(19|20)\d\d\b|\b(19|20)\d\d\b.*\d:\d\d",
         "Write them like 2024-01-31 14:30",
+    ),
+    "numbers with a unit": (
+        rf"^{_AMOUNT}(\.\d+ ?| )[^\s\d.]\S{{0,7}}$|^{_AMOUNT}([kKM]|[kcm]?[gml]|lbs?|[KMG]B|°[CF]?)$"
+        rf"|^([A-Z]{{1,2}}\$|USD|EUR|GBP|CHF|JPY|INR|CAD|AUD|Rs\.?|kr\.?|[<>~]=?) ?{_AMOUNT}$"
+        rf"|^\p{{Sc}} ?{_AMOUNT} ?[kKmMB]$|^-?\d+ days?,? \+?\d\d?:\d\d",
+        "Remove the unit",
     ),
 }
 _FEW_LEVELS = 20
@@ -41,6 +47,8 @@ def choose_kind(survey: Survey) -> Kind | None:
         return Kind.CATEGORY
     if survey.role.is_numeric or survey.holds_truths:
         return Kind.NUMBER
+    if survey.n_compact_dates == survey.n_filled and not survey.role.is_target:
+        return Kind.DATE
     if 2 * counts["date"] > survey.n_filled:
         _refuse_strays(survey, Kind.DATE, ("number", "marked", "truth", "word"))
         return Kind.DATE
@@ -97,8 +105,22 @@ def _refuse_disguises(survey: Survey, words: pa.Array) -> None:
     for content, (pattern, advice) in _DISGUISES.items():
         matching = words.filter(pc.match_substring_regex(words, pattern))
         if 2 * len(matching) > len(words):
-            example, otherwise = show(matching[0].as_py()), flag("categorical", survey.name)
-            raise survey.error(f"holds {content}, such as {example}. {advice}, or pass {otherwise}")
+            raise _disguise_error(survey, content, matching[0].as_py(), advice)
+    if len(wrapped := _wrapped_numbers(words.to_pylist())) > _FEW_LEVELS:
+        raise _disguise_error(survey, "numbers with a unit or marks", wrapped[0], "Remove those")
+
+
+def _disguise_error(survey: Survey, content: str, example: str, advice: str) -> Exception:
+    otherwise = f"{flag('categorical', survey.name)} or {flag('ignore', survey.name)}"
+    return survey.error(f"holds {content}, such as {show(example)}. {advice}, or pass {otherwise}")
+
+
+def _wrapped_numbers(words: list[str]) -> list[str]:
+    """Those that differ in one number only, whatever stands around it. None unless most do."""
+    shapes = [_NUMBER.sub("0", word) for word in words]
+    commonest = statistics.mode(shapes)
+    alike = [word for word, shape in zip(words, shapes, strict=True) if shape == commonest]
+    return alike if len(alike) > max(len(words) / 2, 1) and _WRAPPED_NUMBER.fullmatch(commonest) else []
 
 
 def _refuse_strays(survey: Survey, kind: Kind, sorts: tuple[Sort, ...]) -> None:
@@ -108,13 +130,6 @@ def _refuse_strays(survey: Survey, kind: Kind, sorts: tuple[Sort, ...]) -> None:
             if sort == "word" and kind is Kind.NUMBER:
                 more += f" To read all its text as missing, pass {flag('numeric', survey.name)}."
             raise stray_error(survey.source, survey.name, kind, *survey.firsts[sort], more)
-
-
-def is_identifier(survey: Survey) -> bool:
-    """Whether no text repeats, so that no later row could be expected to have one of them."""
-    if survey.role.is_categorical or survey.role.is_target or survey.n_filled <= _FEW_LEVELS:
-        return False
-    return survey.tally.has_given_up or len(survey.tallied_values()) == survey.n_filled
 
 
 def categorical_column(survey: Survey) -> Column:
@@ -127,6 +142,10 @@ def categorical_column(survey: Survey) -> Column:
     if survey.counts["number"] and not survey.is_declared_categorical:
         example = survey.firsts["padded" if survey.counts["padded"] else "word"][0]
         _note(survey, f"has numbers but also codes such as {show(example)}, so it is categorical", "numeric")
+    elif not survey.is_declared_categorical and (wrapped := _wrapped_numbers([*counts][:_ENOUGH_CELLS])):
+        _note(
+            survey, f"has text around numbers, as in {show(wrapped[0])}, so it is categorical", "categorical"
+        )
     if pc.index(text, "NA").as_py() >= 0 and _na_is_a_place(survey, counts):
         counts["NA"] = 1
         _note(survey, "has codes in capitals, so 'NA' is taken as one of them", "na")

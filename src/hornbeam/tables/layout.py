@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from hornbeam.tables.options import FileOptions
 from hornbeam.tables.spelling import fold_name, tidy
 
-SEPARATORS = "\t;|,"  # of two that fit equally well, the earlier is less likely to be there by chance
+_SEPARATORS = "\t;|,"  # of two that fit equally well, the earlier is less likely to be there by chance
 
 
 @dataclass(frozen=True)
@@ -31,22 +32,20 @@ class _Row:
         return sum(map(bool, self.cells))
 
 
-def find_layout(
-    lines: Sequence[str], separators: str, expected: Collection[str], may_have_title: bool
-) -> Layout | None:
+def find_layout(lines: Sequence[str], options: FileOptions, expected: Collection[str]) -> Layout | None:
     """The reading whose header has the most `expected` names, and then the most even rows. None if blank."""
     keys = set(map(fold_name, expected))
     readings = [
-        _read_with(separator, rows, lines, keys, may_have_title)
-        for separator in separators
-        if (rows := _split(lines, separator))
+        _read_with(separator, rows, lines, keys, options.skip_lines is None)
+        for separator in options.separator or _SEPARATORS
+        if (rows := _split(lines, separator, options.quotes))
     ]
     return max(readings, key=lambda reading: reading[0])[1] if readings else None
 
 
-def _split(lines: Sequence[str], separator: str) -> list[_Row]:
+def _split(lines: Sequence[str], separator: str, quotes: bool) -> list[_Row]:
     rows, start = [], 0
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(lines, delimiter=separator, quotechar='"' if quotes else None, skipinitialspace=True)
     with contextlib.suppress(csv.Error):  # a huge cell: the rows before it will do
         for cells in reader:
             row = _Row(list(map(tidy, cells)), start, start := reader.line_num)

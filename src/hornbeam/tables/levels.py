@@ -13,6 +13,7 @@ from hornbeam.tables.spelling import fold, tidy
 
 _WHOLE = re.compile(r"([+-]?)0*([0-9]+)(?:\.0*)?")
 _POINT_ZERO = re.compile(r"^(-?[0-9]+)\.0+$")
+_KEPT_AS_TEXT = re.compile(r"""^="([0-9]+)"$|^'([0-9]+)$""")
 _TRUTH = {"false": "0", "true": "1"}
 
 
@@ -33,8 +34,8 @@ def choose_levels(counts: Mapping[str, int], keep_case: bool) -> dict[str, list[
 
 
 def _spelling(text: str) -> str:
-    """One gap makes pandas write a column of codes as 12.0."""
-    return _POINT_ZERO.sub(r"\1", tidy(text))
+    """One gap makes pandas write a column of codes as 12.0, and ="007" keeps a spreadsheet off the zeros."""
+    return _POINT_ZERO.sub(r"\1", _KEPT_AS_TEXT.sub(r"\1\2", tidy(text)))
 
 
 def _value(text: str) -> str:

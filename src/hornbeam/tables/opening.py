@@ -1,6 +1,6 @@
 """Choosing a file's format."""
 
-import codecs
+import io
 from collections.abc import Collection
 from pathlib import Path
 
@@ -21,9 +21,9 @@ def open_table(path: Path, options: FileOptions, expected: Collection[str] = ())
         path.stat()
         raise XGBoostError(f"{path}: This is a folder or a pipe. Give one file, which may be read twice.")
     try:
-        codecs.lookup(options.encoding)
+        io.TextIOWrapper(io.BytesIO(), options.encoding)
     except LookupError:
-        raise XGBoostError(f"--encoding: There is no encoding named {options.encoding!r}.") from None
+        raise XGBoostError(f"--encoding: There is no encoding of text named {options.encoding!r}.") from None
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix in UNREAD_SUFFIXES:
         raise XGBoostError(f"{path}: Cannot read {suffix} files. Save it as CSV, TSV, Parquet or JSON Lines.")
@@ -33,6 +33,6 @@ def open_table(path: Path, options: FileOptions, expected: Collection[str] = ())
         from hornbeam.tables.parquet import Parquet
 
         return Parquet(path, options)
-    if suffix in JSON_SUFFIXES or beginning.startswith(b'{"'):
+    if suffix in JSON_SUFFIXES or beginning.startswith((b'{"', b'[{"')):
         return JsonLines(path, options)
     return DelimitedText(path, options, expected)

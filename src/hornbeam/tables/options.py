@@ -21,6 +21,7 @@ class FileOptions:
 
     encoding: str = "utf-8"
     separator: str | None = None
+    quotes: bool = True
     skip_lines: int | None = None
     decimal: DecimalMark | None = None
     dates: DateOrder | None = None

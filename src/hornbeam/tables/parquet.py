@@ -23,7 +23,7 @@ class Parquet(Source):
             # One row group at a time: the reader keeps what it has read until it is done.
             for group in range(file.num_row_groups):
                 for rows in file.iter_batches(n_rows, [group], columns, use_threads=False):
-                    yield Batch(start, len(rows), dict(zip(rows.schema.names, rows.columns, strict=True)))
+                    yield Batch.of(start, rows)
                     start += len(rows)
 
     @contextlib.contextmanager

@@ -29,6 +29,10 @@ class Batch:
     n_rows: int
     columns: dict[str, pa.Array]
 
+    @classmethod
+    def of(cls, start: int, rows: pa.RecordBatch) -> "Batch":
+        return cls(start, len(rows), dict(zip(rows.schema.names, rows.columns, strict=True)))
+
     def __getitem__(self, name: str) -> pa.Array:
         """A JSON key that none of these records has is a column of gaps."""
         return self.columns[name] if name in self.columns else pa.nulls(self.n_rows)
@@ -77,6 +81,8 @@ class Source(ABC):
         if lacking := [name for name in wanted if name not in found]:
             close = difflib.get_close_matches(lacking[0], set(self.names) - set(found.values()), 1)
             hint = f"Is it {show(close[0])}?" if close else f"Its columns are {show_all(self.names)}."
+            if self.separator and len(self.names) == 1:
+                hint += " Only one column was found: see --separator."
             raise self.error(f"There is no column {show_all(lacking)} {purpose}. {hint}")
         return [found[name] for name in wanted]
 

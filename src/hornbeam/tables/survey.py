@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from hornbeam.tables import cells, dates, numbers
 from hornbeam.tables.source import Source
 from hornbeam.tables.spelling import flag, show
-from hornbeam.tables.tally import Tally
+from hornbeam.tables.tally import ENOUGH_TO_TELL, Tally
 
 # A padded cell, such as 007, also counts as a number. A marked one is a number with the right --decimal.
 Sort = Literal["number", "padded", "marked", "date", "truth", "word"]
@@ -28,15 +28,20 @@ class Role:
 
 
 class Survey:
-    """Unless it `tallies_all`, batches of nothing but numbers or dates stay out of the tally of texts."""
+    """Unless it `tallies_all`, batches of nothing but numbers or dates stay out of the tally of texts.
 
-    def __init__(self, source: Source, name: str, role: Role, tallies_all: bool = False) -> None:
+    If it `keeps_numbers`, it has the first million as `first_numbers`.
+    """
+
+    def __init__(self, source: Source, name: str, role: Role, tallies_all: bool, keeps_numbers: bool) -> None:
         self.source, self.name, self.role = source, name, role
-        self._tallies_all = tallies_all
+        self._tallies_all, self._keeps_numbers = tallies_all, keeps_numbers
+        self.first_numbers: list[np.ndarray] = []
         self.is_declared_categorical = role.is_categorical  # by the user or by the file
         self.counts: Counter[Sort] = Counter()
         self.firsts: dict[Sort, tuple[str, int]] = {}  # a cell, and its row
         self.n_blank = 0
+        self.n_compact_dates = 0  # numbers such as 20240131
         self.currencies: set[str] = set()
         self.tally = Tally(may_give_up=not (role.is_categorical or role.is_target))
         self.is_tally_partial = False
@@ -79,11 +84,20 @@ class Survey:
 
     def _add_values(self, sort: Sort, values: pa.Array, raw: pa.Array, start: int) -> pa.Array:
         is_filled = cells.has_value(values)
+        if sort == "number":
+            self._look_at_numbers(values.filter(is_filled) if is_filled.false_count else values)
         self.counts[sort] += is_filled.true_count
         if sort not in self.firsts:
             self._note_first(sort, is_filled, raw, start)
         self.is_tally_partial = True
         return values
+
+    def _look_at_numbers(self, values: pa.Array) -> None:
+        n_before = self.counts["number"]
+        if self.n_compact_dates == n_before and dates.are_compact_dates(values):
+            self.n_compact_dates += len(values)
+        if self._keeps_numbers and n_before < ENOUGH_TO_TELL:
+            self.first_numbers.append(values[: ENOUGH_TO_TELL - n_before].to_numpy())
 
     def _add_distinct(self, raw: pa.Array, start: int, must_tally: bool) -> pa.Array:
         encoded = raw.dictionary_encode()

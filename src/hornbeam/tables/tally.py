@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-_ENOUGH_TO_TELL = 2**20
+ENOUGH_TO_TELL = 2**20
 
 
 class Tally:
@@ -21,7 +21,7 @@ class Tally:
         self._n_unmerged += len(values)
         if self._n_unmerged > len(self._parts[0][0]):  # merging at each doubling keeps the time linear
             n_repeated = int(np.count_nonzero(self.counts > 1))
-            self.has_given_up = self._may_give_up and len(self.counts) > _ENOUGH_TO_TELL and n_repeated <= 1
+            self.has_given_up = self._may_give_up and len(self.counts) > ENOUGH_TO_TELL and n_repeated <= 1
 
     @property
     def values(self) -> pa.Array:

@@ -21,7 +21,8 @@ _SIGNED_NUMBER = r"^\s*[+-][\d.,]+([eE][+-]?\d+)?\s*$"
 
 
 def write_tables(tables: Iterable[pa.Table], path: Path | None) -> bool:
-    """To standard output as CSV if there is no path. Returns whether text was kept from being a formula."""
+    """To standard output as CSV if the path is None or `-`. Returns whether a formula was made text."""
+    path = None if path == Path("-") else path
     suffix = path.suffix.lower() if path else ""
     if suffix in (*UNREAD_SUFFIXES, ".gz"):
         raise XGBoostError(f"Cannot write {suffix} files. End --output in .csv, .tsv, .parquet or .jsonl.")
