@@ -1,11 +1,14 @@
 """The pages' examples run, and their links lead somewhere."""
 
+import contextlib
 import os
 import re
 import shlex
+import signal
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import tomllib
 from pathlib import Path
 
@@ -39,6 +42,22 @@ def simulator_settings():
     return {} if is_real else {"NUMBA_ENABLE_CUDASIM": "1"}
 
 
+def run_and_clear_up(command, folder, environment):
+    """The status and output. Servers that a failed example leaves are ended with its process group."""
+    with tempfile.TemporaryFile("w+", encoding="utf-8") as output:
+        process = subprocess.Popen(
+            command, cwd=folder, env=environment, stdout=output, stderr=output, start_new_session=True
+        )
+        try:
+            status = process.wait(timeout=900)
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+        output.seek(0)
+        return status, output.read()
+
+
+@pytest.mark.skipif(os.name != "posix", reason="uses bash and process groups")
 @pytest.mark.parametrize("page", [page for page in PAGES if BLOCKS[page]], ids=lambda page: page.name)
 def test_examples_run(page, tmp_path):
     code = "".join(block.code for block in BLOCKS[page])
@@ -47,13 +66,19 @@ def test_examples_run(page, tmp_path):
         environment |= simulator_settings()
     if "DATA_FOLDER" in code:
         write_tables(tmp_path / "DATA_FOLDER")
-    command = [sys.executable, "-P", examples.__file__, page]
-    result = subprocess.run(
-        command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=900
-    )
-    if result.returncode:
-        skip_without_an_extra(result.stderr)
-    assert result.returncode == 0, result.stderr
+    status, output = run_and_clear_up([sys.executable, "-P", examples.__file__, page], tmp_path, environment)
+    if status:
+        skip_without_an_extra(output)
+    assert status == 0, output
+
+
+@pytest.mark.skipif(os.name != "posix", reason="uses bash")
+@pytest.mark.parametrize("block", ["python\nassert 1 == 2", "sh\nfalse\ntrue"])
+def test_a_broken_example_is_noticed(block, tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(f"```python\npass\n```\n\n```{block}\n```\n")
+    with pytest.raises((AssertionError, subprocess.CalledProcessError)):
+        examples.run_page(page)
 
 
 def test_no_example_hides_under_another_language():

@@ -210,3 +210,8 @@ def test_statistics_that_an_old_file_lacks_are_not_made_up():
     params = {"process_type": "update", "updater": "refresh", "refresh_leaf": False, "verbosity": 0}
     contributions = hb.train(params, matrix, 2, xgb_model=booster).predict(matrix, pred_contribs=True)
     np.testing.assert_allclose(contributions.sum(axis=-1), booster.predict(matrix), atol=1e-5)
+
+
+def test_runs_of_integers_end_with_their_list():
+    lists = [[1, 105, -3, 300, 301, 7, 70_000, 2**40, "i", 5], [1, 2], 3, 4, 5, 6, []]
+    assert ubjson.decode(ubjson.encode(lists)) == lists

@@ -9,7 +9,7 @@ import pytest
 from hornbeam.runtime import vectors as simd
 from hornbeam.runtime.compiler import inline, task
 from hornbeam.runtime.lookups import store_chosen
-from hornbeam.runtime.spans import F32, F64, I64, U8, clear, copy, view
+from hornbeam.runtime.spans import F32, F64, I64, U8, clear, copy, data_address, view
 from hornbeam.runtime.structs import EMPTY, Struct
 
 POINT = np.dtype([("x", np.int32), ("y", np.float32)])
@@ -119,3 +119,9 @@ def test_conversions_and_compression_that_some_processors_emulate():
     choose_and_convert(job)
     np.testing.assert_array_equal(job.out, whole.astype(np.float64))
     np.testing.assert_array_equal(job.floats.view(np.int32)[: job.count], whole[whole > 0].astype(np.int32))
+
+
+def test_the_quick_address_of_an_array_is_numpys():
+    values = np.arange(12.0).reshape(3, 4)
+    for array in (values, values[1:], values.T[2], np.frombuffer(b"ab", np.uint8), np.ma.array(values)[2:]):
+        assert data_address(array) == array.ctypes.data
