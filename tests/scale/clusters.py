@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import logging
+import time
 
 import dask.array as da
 import dask.dataframe as dd
@@ -26,6 +27,21 @@ def running(n_workers, **options):
     settings = {"threads_per_worker": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL} | options
     with LocalCluster(n_workers=n_workers, **LOOPBACK, **settings) as cluster, Client(cluster) as client:
         yield client
+
+
+def has_no_fits(client):
+    """Whether the workers soon hold nothing for any fit."""
+
+    def count_fits(dask_worker):
+        return (
+            len(dask_worker.extensions["hornbeam"].mailboxes) if "hornbeam" in dask_worker.extensions else 0
+        )
+
+    for _ in range(600):
+        if not any(client.run(count_fits).values()):
+            return True
+        time.sleep(0.05)
+    return False
 
 
 def _same(block):

@@ -1,9 +1,9 @@
 """`hornbeam.dask` on three worker processes: the model of one fit in memory, and XGBoost's interface."""
 
 import inspect
-import itertools
 import pickle
-import time
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import dask.array as da
@@ -17,12 +17,11 @@ from sklearn.metrics import r2_score
 
 import hornbeam as xgb
 from hornbeam import dask as dxgb
-from hornbeam.callback import LearningRateScheduler, TrainingCheckPoint
+from hornbeam.callback import LearningRateScheduler, TrainingCallback, TrainingCheckPoint
 from hornbeam.core import XGBoostError
 from tests.scale.cases import (
     BINARY,
     CLASSES,
-    EDGES,
     FITS,
     N_ROWS,
     QUERIES,
@@ -34,7 +33,7 @@ from tests.scale.cases import (
     parts_of,
     saved,
 )
-from tests.scale.clusters import fit_on, matrix, spread
+from tests.scale.clusters import fit_on, has_no_fits, matrix, spread
 
 ROWS = {"data": X, "label": SIGNAL}
 FRAME = TABLES["frame"]
@@ -291,12 +290,24 @@ def test_signatures_are_those_of_xgboost(name):
     assert ours == theirs
 
 
-def test_fits_leave_nothing_on_the_workers(client):
-    fit_on(client, {}, matrix(client, ROWS, EDGES))
-    for attempt in itertools.count():
-        if not any(
-            client.run(lambda dask_worker: len(dask_worker.extensions["hornbeam"].mailboxes)).values()
-        ):
-            break
-        assert attempt < 200
-        time.sleep(0.05)
+def test_an_interrupted_fit_keeps_its_rounds_and_frees_the_workers(client):
+    class Interrupter(TrainingCallback):
+        def after_iteration(self, model, epoch, evals_log):
+            raise KeyboardInterrupt
+
+    model = dxgb.DaskXGBRegressor(callbacks=[Interrupter()])
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(spread(client, X), spread(client, SIGNAL))
+    assert model.get_booster().num_boosted_rounds() == 1
+    assert has_no_fits(client)
+
+
+def test_dask_is_imported_only_on_request():
+    script = """
+import sys, hornbeam
+hornbeam.install_as_xgboost()
+assert "dask" not in sys.modules
+from xgboost.dask import DaskDMatrix
+assert DaskDMatrix.__module__.startswith("hornbeam.dask")
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -14,7 +14,7 @@ from hornbeam import dask as dxgb
 from hornbeam.callback import TrainingCallback
 from hornbeam.dask import crew
 from tests.scale.cases import FITS, SIGNAL, X, fit, parts_of, saved
-from tests.scale.clusters import LOOPBACK, fit_on, matrix, running, spread
+from tests.scale.clusters import LOOPBACK, fit_on, has_no_fits, matrix, running, spread
 
 ROWS = {"data": X, "label": SIGNAL}
 pytestmark = pytest.mark.filterwarnings("ignore:A worker was lost")
@@ -46,7 +46,7 @@ def test_training_goes_on_to_the_same_model(client, workers, name, victim):
     assert found == fit(params, xgb.DMatrix(**rows), rounds=5)
 
 
-def test_a_worker_dies_within_a_round(client, workers, tmp_path):
+def test_a_worker_dies_within_a_round(client, workers):
     class Fatal(xgb.objective.Objective):
         def __init__(self, victim):
             self.victim = victim
@@ -85,14 +85,31 @@ def test_scattered_rows_cannot_come_back(client, workers):
     assert saved(caught.value.booster) == saved(model.get_booster()) == expected
 
 
-def test_a_source_that_is_gone(client, workers, tmp_path):
+@pytest.mark.parametrize(
+    ("later", "words"), [(X[::-1], "other rows"), (X[:8000], "has 8000 now"), (None, "FileNotFoundError")]
+)
+def test_a_source_that_has_changed_or_gone(client, workers, tmp_path, later, words):
     np.save(tmp_path / "rows.npy", X)
     loaded = client.submit(np.load, tmp_path / "rows.npy", workers=workers[:1], allow_other_workers=True)
     dtrain = dxgb.DaskDMatrix(client, da.from_delayed(loaded, X.shape, X.dtype), spread(client, SIGNAL))
     (tmp_path / "rows.npy").unlink()
-    with pytest.raises(dxgb.TrainingAborted, match="FileNotFoundError") as caught:
+    if later is not None:
+        np.save(tmp_path / "rows.npy", later)
+    with pytest.raises(dxgb.TrainingAborted, match=f"{words}.*The 2 finished") as caught:
         fit_on(client, {}, dtrain, rounds=5, callbacks=[Killer(client, workers[:1])])
     assert len(caught.value.history["train"]["rmse"]) == caught.value.booster.num_boosted_rounds() == 2
+
+
+def test_workers_let_go_of_a_client_that_has_gone(client, workers):
+    class Leaver(TrainingCallback):
+        def after_iteration(self, model, epoch, evals_log):
+            other.close()
+
+    with Client(client.cluster, set_as_default=False) as other:
+        dtrain = dxgb.DaskDMatrix(other, da.from_array(X, (3000, -1)), da.from_array(SIGNAL, 3000))
+        with pytest.raises(dxgb.TrainingAborted, match="The 1 finished"):
+            fit_on(other, {}, dtrain, callbacks=[Leaver()])
+    assert has_no_fits(client)
 
 
 def test_no_worker_is_left(monkeypatch):

@@ -14,8 +14,7 @@ from distributed import Client, Future, KilledWorker
 from hornbeam.dask import wire
 from hornbeam.dask.channel import WorkerLost, close_mailbox, open_mailbox
 from hornbeam.dask.member import Assignment, Brief, serve
-from hornbeam.dask.partitions import Fields, Piece
-from hornbeam.errors import XGBoostError
+from hornbeam.dask.partitions import DataLost, Fields, Piece
 
 _POLL_SECONDS = 0.05
 _ROLL_CALL_SECONDS = 0.5
@@ -23,10 +22,6 @@ _PARTING_SECONDS = 2.0
 IDLE_SECONDS = 20.0  # that lost partitions may wait while the cluster computes nothing
 
 Pieces = list[tuple[Piece, Fields]]  # of one matrix
-
-
-class DataLost(XGBoostError):
-    """Dask cannot compute a partition again."""
 
 
 def _wait_for(client: Client, futures: list[Future]) -> dict[Any, Sequence[str]]:

@@ -1,23 +1,24 @@
 """A worker's share of a matrix: an ordinary `DMatrix` of its pieces, whose peers hold the other rows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from hornbeam.dask.partitions import Fields, Piece, take_rows
+from hornbeam.dask.partitions import DataLost, Fields, Piece, take_rows
 from hornbeam.dask.queries import with_query_weights
-from hornbeam.data import door
+from hornbeam.data import cells, door
 from hornbeam.data.batches import Batch, join, read_batch
 from hornbeam.data.information import with_information
 from hornbeam.data.peers import Combine, Peers
 from hornbeam.data.reading import Request
-from hornbeam.errors import XGBoostError
 from hornbeam.estimators import labels
 from hornbeam.matrix import DMatrix
 from hornbeam.runtime.spans import U32
 from hornbeam.runtime.team import Team
+
+_FINGERPRINTED_ROWS = 1024  # of each piece
 
 
 @dataclass(frozen=True)
@@ -43,9 +44,9 @@ def _row_numbers(piece: Piece, fields: Fields) -> U32:
 def _read_piece(recipe: Recipe, piece: Piece, fields: Fields) -> Batch:
     rows = fields.pop("rows", None)
     if not piece.is_cut and (found := {block.shape[0] for block in fields.values()}) != {piece.n_rows}:
-        raise XGBoostError(
-            f"Partition {piece.partition} had {piece.n_rows} rows, and has {min(found - {piece.n_rows})} now "
-            "that Dask has computed it again."
+        raise DataLost(
+            f"partition {piece.partition} had {piece.n_rows} rows, and has {min(found - {piece.n_rows})} now "
+            "that Dask has computed it again"
         )
     if rows is not None and not piece.is_cut:
         fields = {name: take_rows(block, rows) for name, block in fields.items()}
@@ -56,17 +57,27 @@ def _read_piece(recipe: Recipe, piece: Piece, fields: Fields) -> Batch:
     return read_batch(request, recipe.enable_categorical, feature_names=names, feature_types=types, **fields)
 
 
+def _fingerprint(piece: Piece, batch: Batch) -> int:
+    """Enough to notice a partition that was shuffled or drawn anew when it was computed again."""
+    table = batch.reading.table
+    rows = np.arange(0, table.n_rows, table.n_rows // _FINGERPRINTED_ROWS + 1)
+    information = {name: array[rows] for name, array in batch.information.items()}
+    sample = Batch(replace(batch.reading, table=cells.take_rows(table, rows)), information)
+    return (piece.partition + 1) * sample.checksum()
+
+
 def build_matrix(
     recipe: Recipe,
     pieces: list[Piece],
     contents: list[Fields],
     earlier: list[DMatrix],
     exchange: Callable[[Any, Combine], Any],
-) -> DMatrix:
-    """It empties `contents`, so that the worker is free to spill the partitions."""
+) -> tuple[DMatrix, int]:
+    """With a fingerprint of all peers' rows. It empties `contents`, so that the worker may spill them."""
     numbers = [_row_numbers(piece, fields) for piece, fields in zip(pieces, contents, strict=True)]
     peers = Peers(exchange, np.concatenate([np.empty(0, np.uint32), *numbers]), recipe.total_rows)
     batches = [_read_piece(recipe, piece, contents.pop(0)) for piece in pieces]
+    fingerprint = peers.sum(sum(map(_fingerprint, pieces, batches)))
     reading, information = join(batches, None, peers)
     if recipe.class_weight is not None:
         information["weight"] = labels.weigh_classes(
@@ -79,4 +90,4 @@ def build_matrix(
         with Team() as team:
             dataset = dataset if reference is None else dataset.like(reference.schema)
             dataset = dataset.quantised(recipe.max_bin, reference, team)
-    return DMatrix._holding(dataset, recipe.missing)
+    return DMatrix._holding(dataset, recipe.missing), fingerprint

@@ -38,6 +38,16 @@ class Brief:
     config: dict[str, Any]
 
 
+@dataclass(frozen=True)
+class Assignment:
+    """What one member is told."""
+
+    fit: str
+    addresses: Sequence[str]
+    brief: Brief
+    pieces: list[list[Piece]]  # by recipe
+
+
 class Round(NamedTuple):
     """What a round did to the model, and how the model then scores."""
 
@@ -66,10 +76,18 @@ def _first_given(first: Any, second: Any) -> Any:
 class Member:
     """The client calls its methods on all members at once, and gets the first one's result."""
 
-    def __init__(self, brief: Brief, channel: Channel, matrices: list[DMatrix]) -> None:
+    def __init__(self, assignment: Assignment, contents: list[list[Fields]], channel: Channel) -> None:
+        brief, matrices, self._fingerprints = assignment.brief, list[DMatrix](), list[int]()
+        for recipe, pieces, own in zip(brief.recipes, assignment.pieces, contents, strict=True):
+            matrix, fingerprint = build_matrix(recipe, pieces, own, matrices, channel.exchange)
+            matrices.append(matrix)
+            self._fingerprints.append(fingerprint)
         self.channel, self._brief, self._training = channel, brief, matrices[brief.training]
         self._evals = [(matrices[index], name) for index, name in brief.evals]
         self._booster = Booster()
+
+    def fingerprints(self) -> list[int]:
+        return self._fingerprints
 
     def load(
         self, model: Model, params: Params, block: dict[str, Any], originals: Forest | None
@@ -142,14 +160,6 @@ def _add_scores(first: dict[str, float], second: dict[str, float]) -> dict[str, 
 Command = tuple[Callable[..., Any], tuple[Any, ...]]  # it is called with a member and then the arguments
 
 
-@dataclass(frozen=True)
-class Assignment:
-    fit: str
-    addresses: Sequence[str]
-    brief: Brief
-    pieces: list[list[Piece]]  # by recipe
-
-
 def serve(assignment: Assignment, contents: list[list[Fields]]) -> None:
     """Take commands until dismissed. The first member hears them, and tells the others."""
     worker, brief = distributed.get_worker(), assignment.brief
@@ -159,10 +169,7 @@ def serve(assignment: Assignment, contents: list[list[Fields]]) -> None:
         open_channel(worker, assignment.fit, assignment.addresses) as channel,
         config_context(**brief.config | {"nthread": brief.config["nthread"] or worker.state.nthreads}),
     ):
-        matrices: list[DMatrix] = []
-        for recipe, pieces, own in zip(brief.recipes, assignment.pieces, contents, strict=True):
-            matrices.append(build_matrix(recipe, pieces, own, matrices, channel.exchange))
-        member = Member(brief, channel, matrices)
+        member = Member(assignment, contents, channel)
         while True:
             heard: Command | None = channel.receive(CLIENT) if channel.rank == 0 else None
             function, arguments = channel.exchange(heard, _first_given)

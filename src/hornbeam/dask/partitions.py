@@ -16,6 +16,10 @@ from hornbeam.errors import XGBoostError
 from hornbeam.runtime.spans import I64
 
 
+class DataLost(Exception):
+    """A partition cannot be had again as it was."""
+
+
 @dataclass(frozen=True)
 class Piece:
     """Some rows of one partition. On the client, its arrays are futures."""

@@ -14,9 +14,10 @@ from hornbeam.callback import CallbackContainer, TrainingCallback
 from hornbeam.config import config_context, get_config
 from hornbeam.dask.channel import Traffic, WorkerLost
 from hornbeam.dask.clients import as_client, run_blocking
-from hornbeam.dask.crew import Crew, DataLost
+from hornbeam.dask.crew import Crew
 from hornbeam.dask.matrices import DaskDMatrix, DaskQuantileDMatrix
 from hornbeam.dask.member import Brief, Member, Round
+from hornbeam.dask.partitions import DataLost
 from hornbeam.errors import TrainingAborted
 from hornbeam.history import CustomMetric, Score
 from hornbeam.loop import run_rounds, with_standard_callbacks
@@ -63,6 +64,7 @@ class _Fit(CallbackContainer):
         )
         self._client, self._pieces, self.booster = client, [matrix._pieces for matrix in matrices], booster
         self._crew: Crew | None = None
+        self._fingerprints: list[int] = []  # of the rows that the first crew read
         self._known: Snapshot | None = None  # to the crew
         self._originals: Forest | None = None  # the trees that process_type="update" is revising
         self._latest_scores: list[Score] = []
@@ -72,7 +74,10 @@ class _Fit(CallbackContainer):
         """With the booster's trees, whatever a callback has done to them."""
         if self._crew is None:
             self._crew, self._known = Crew(self._client, self._brief, self._pieces), None
-            self._n_workers = len(self._crew.addresses)
+            self._n_workers, fingerprints = len(self._crew.addresses), self._crew.call(Member.fingerprints)
+            if fingerprints != (self._fingerprints or fingerprints):
+                raise DataLost("a partition that Dask computed again holds other rows than before")
+            self._fingerprints = fingerprints
         snapshot, known = self.booster._snapshot, self._known
         model = snapshot.model
         if known is None or known.model.forest is not model.forest or known.model.schema is not model.schema:
