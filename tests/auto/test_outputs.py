@@ -11,8 +11,6 @@ import pytest
 import hornbeam as xgb
 from tests.auto.tables import plane
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*float32 resolution")
-
 
 def uneven(n_rows, seed):
     """Heavy-tailed noise that grows with the target."""

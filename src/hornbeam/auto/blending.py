@@ -10,7 +10,6 @@ from hornbeam.auto.goals import Regression
 from hornbeam.auto.numerics import settled
 from hornbeam.runtime.spans import F64, I64
 
-_CAUTION = 5.0  # the log-likelihood that it takes to move a weight, or their sum, by 1
 _MOST_STEPS = 30
 
 
@@ -23,10 +22,11 @@ class Blend:
         return (self.weights[:, None, None] * members).sum(axis=0) + self.intercept
 
 
-def fit_blend(examples: Examples, rows: I64, members: F64, caution: float = _CAUTION) -> Blend:
+def fit_blend(examples: Examples, rows: I64, members: F64, caution: float) -> Blend:
     """`members` is models by `rows` by outputs, each less the prior. Few rows leave them a plain average.
 
-    The weights need not add up to 1, which corrects models that are too sure or too timid.
+    The weights need not add up to 1, which corrects models that are too sure or too timid. `caution` is the
+    log-likelihood that it takes to move a weight, or their sum, by 1.
     """
     goal, targets, shares = examples.goal, examples.targets[rows], examples.weights[rows]
     n_members, shares = len(members), shares / shares.sum()

@@ -16,7 +16,7 @@ from hornbeam.model.tree import Tree
 from hornbeam.pacing import clock
 from hornbeam.runtime.spans import F64
 
-_PATIENCE, _LEAST_PATIENCE = 2.0, 10  # in rounds times the learning rate, and in rounds
+_PATIENCE, _LEAST_PATIENCE = 1.5, 10  # in rounds times the learning rate, and in rounds
 _LEAST_PROGRESS = 1e-4
 
 

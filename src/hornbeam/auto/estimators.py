@@ -22,6 +22,7 @@ from hornbeam.data.information import as_array
 from hornbeam.errors import XGBoostError
 from hornbeam.estimators import labels, saving
 from hornbeam.matrix import DMatrix
+from hornbeam.model import formats
 from hornbeam.pacing import Deadline, ProgressLine
 from hornbeam.runtime.spans import F32, F64
 
@@ -83,10 +84,12 @@ class AutoEstimator(BaseEstimator):
             folds = Folds(examples, seed, self.n_jobs)
             search = Search(folds, seed, deadline, ProgressLine(self.progress_bar, deadline))
             try:
-                search.run()
-            finally:  # after Ctrl-C too
+                ensemble = search.run()
+            except KeyboardInterrupt:
                 if search.best is not None:
                     self._keep(search.best, folds, classes)
+                raise
+            self._keep(ensemble, folds, classes)
         return self
 
     def _keep(self, ensemble: Ensemble, folds: Folds, classes: np.ndarray | None) -> None:
@@ -158,7 +161,8 @@ class AutoEstimator(BaseEstimator):
         """Write JSON to a `.json` file, and UBJSON to any other. A failure leaves the old file intact."""
         booster = storage.pack(self._fitted)
         booster.set_attr(**{saving.ATTRIBUTE: saving.describe(self._saved_type, {})})
-        booster.save_model(fname)
+        # With derived features no other library can score the file, at any resolution.
+        formats.save(booster._model_to_save(), fname, warn=booster.num_features() == self.n_features_in_)
 
     def load_model(self, fname: ModelSource) -> None:
         """Read a file that `save_model` wrote."""
@@ -192,7 +196,7 @@ class AutoRegressor(RegressorMixin, AutoEstimator):
     _saved_type = "auto_regressor"
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """After Ctrl-C the estimator holds the best model that there was."""
+        """After Ctrl-C the estimator holds a blend of the trials that had ended, if any had."""
         values = _one_target(as_array(_required(y), "y"), "MultiOutputRegressor").astype(np.float64)
         if len(invalid := np.flatnonzero(~(np.abs(values) <= _LARGEST_LABEL))):
             raise XGBoostError(
@@ -217,7 +221,7 @@ class AutoClassifier(ClassifierMixin, AutoEstimator):
     _saved_type = "auto_classifier"
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """After Ctrl-C the estimator holds the best model that there was."""
+        """As `AutoRegressor.fit`."""
         observed = _one_target(labels.read_labels(_required(y)), "MultiOutputClassifier")
         classes = labels.find_classes(observed, None)
         if len(classes) > _MOST_CLASSES:

@@ -86,10 +86,8 @@ class LinearModel:
 
     def fit(self, table: Table, shuffled_rows: I64, nthread: int | None) -> LinearFit:
         """On the first of the rows, if they are more than so few coefficients need."""
-        examples, rows = (
-            self._examples,
-            np.sort(shuffled_rows[: min(_MOST_ROWS, _MOST_CELLS // self._ends[-1])]),
-        )
+        examples, most_rows = self._examples, min(_MOST_ROWS, _MOST_CELLS // self._ends[-1])
+        rows = np.sort(shuffled_rows[:most_rows])
         columns, design = table.values[rows].T, np.empty((self._ends[-1], len(rows)))
         for each, block in zip(self._terms, np.split(design, self._ends[:-1]), strict=True):
             block[:] = each.by_step.T[:, each.staircase.steps_of(columns[each.staircase.feature])]
@@ -97,11 +95,8 @@ class LinearModel:
 
         if left_out.shape[1] > 1:
             mixing, bias = _discriminants(left_out, examples.targets[rows], examples.weights[rows])
-            coefficients, offset, left_out = (
-                coefficients @ mixing,
-                offset @ mixing + bias,
-                left_out @ mixing + bias,
-            )
+            coefficients, offset = coefficients @ mixing, offset @ mixing + bias
+            left_out = left_out @ mixing + bias
         blend = fit_blend(examples, rows, left_out[None], _CAUTION)
         (slope,), shift = blend.weights, blend.intercept - examples.prior
         coefficients, offset = settled(slope * coefficients), settled(slope * offset + shift)

@@ -23,8 +23,9 @@ _TRIAL_EFFORT, _FINAL_EFFORT, _EFFORT_WITH_CATEGORIES, _EFFORT_WITH_MANY_ROWS = 
 _MANY_ROWS = 30_000
 _TRIAL_RATE = 0.2
 _TRIAL_ROWS = 250  # held out, below which a trial takes further folds
-_LEAST_SHARE = 0.15
-_RATE_RANGE = (0.03, 0.3)
+_TRIAL_CAUTION, _FINAL_CAUTION = 20.0, 5.0  # see `fit_blend`; a recipe that is dropped never returns
+_LEAST_SHARE = 0.1  # of the trials' blend, for a recipe to be grown
+_RATE_RANGE = (0.05, 0.3)
 _SLOWER_GOES_FURTHER = 1.3  # at a lower rate, the best round comes later than in proportion
 _UNFINISHED = 1.9  # the same for a trial that ran out of effort first
 _OVERRUN = 1.4  # of the effort planned
@@ -41,7 +42,7 @@ class Ensemble:
 
 
 class Search:
-    """`best` is a usable model from the end of the first trial on."""
+    """`best` blends the trials that have ended, for a fit that is interrupted."""
 
     def __init__(self, folds: Folds, seed: int, deadline: Deadline, progress: ProgressLine) -> None:
         self._folds, self._seed, self._deadline, self._progress = folds, seed, deadline, progress
@@ -53,9 +54,9 @@ class Search:
     def _seconds_left(self) -> float:
         return self._deadline.time_limit * (1 - _RESERVE) - self._deadline.elapsed
 
-    def run(self) -> None:
+    def run(self) -> Ensemble:
         try:
-            self._improve_on(self._try_recipes())
+            return self._improve_on(self._try_recipes())
         finally:
             self._progress.close()
 
@@ -65,17 +66,17 @@ class Search:
         folds.prepare(n_folds)
         for recipe in RECIPES:
             trials.append(self._grow(recipe, n_folds, _TRIAL_RATE, _TRIAL_EFFORT * n_folds**0.5))
-            self.best = ensemble = self._blended(trials.copy())
+            self.best = ensemble = self._blended(trials.copy(), _TRIAL_CAUTION)
             if self._seconds_left <= folds.seconds_each:
                 break
         return ensemble
 
-    def _improve_on(self, trials: Ensemble) -> None:
+    def _improve_on(self, trials: Ensemble) -> Ensemble:
         folds, chosen = self._folds, _worth_growing(trials)
         fold_seconds = folds.seconds_each + sum(trial.seconds / trial.n_folds for trial, _ in chosen)
         n_folds = int(min(self._seconds_left / (_OVERRUN * fold_seconds), len(folds.held)))
         if n_folds < chosen[0][0].n_folds:
-            return
+            return trials
         folds.prepare(n_folds)
         grown, unspent = [], 1.0
         for trial, share in chosen:
@@ -86,10 +87,11 @@ class Search:
             rounds = min(effort / trial.effort_each, _MOST_ROUNDS) / n_folds
             grown.append(self._grow(trial.recipe, n_folds, _rate_for(trial, rounds), effort * _OVERRUN))
             unspent -= share
-        if grown:
-            final = self._blended(grown)
-            if self._seconds_left > 0 or self._loss(final, trials.rows) < self._loss(trials, trials.rows):
-                self.best = final
+        final = self._blended(grown, _FINAL_CAUTION) if grown else trials
+        is_worse = self._seconds_left <= 0 and self._loss(final, trials.rows) > self._loss(
+            trials, trials.rows
+        )
+        return trials if is_worse else final
 
     def _loss(self, ensemble: Ensemble, first_rows: I64) -> float:
         return self._folds.examples.mean_loss(first_rows, ensemble.margins[: len(first_rows)])
@@ -108,10 +110,10 @@ class Search:
         self._effort_passed += most_effort
         return committee
 
-    def _blended(self, committees: list[Committee]) -> Ensemble:
+    def _blended(self, committees: list[Committee], caution: float) -> Ensemble:
         rows = np.concatenate(self._folds.held[: committees[0].n_folds])
         members = np.array([each.margins for each in committees])
-        blend = fit_blend(self._folds.examples, rows, members)
+        blend = fit_blend(self._folds.examples, rows, members, caution)
         return Ensemble(committees, blend, rows, blend.margins(members))
 
 

@@ -46,13 +46,13 @@ def from_bytes(content: bytes | bytearray | memoryview) -> Model:
     raise invalid("it is neither JSON nor UBJSON. XGBoost 3.0 or earlier can convert the old binary format")
 
 
-def save(model: Model, path: PathLike) -> None:
+def save(model: Model, path: PathLike, *, warn: bool = True) -> None:
     """Write JSON if the name ends in `.json`, otherwise UBJSON. A failure leaves the old file intact."""
     extension = _extension(path)
     if extension not in _ENCODERS:
         message = "Saving model in the UBJSON format, as the file name ends in neither `.json` nor `.ubj`."
         warnings.warn(message, UserWarning, stacklevel=3)
-    content = to_bytes(model, extension if extension in _ENCODERS else "ubj")
+    content = to_bytes(model, extension if extension in _ENCODERS else "ubj", warn=warn)
     try:
         write_atomically(path, content)
     except OSError as error:
