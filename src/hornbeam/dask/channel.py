@@ -24,6 +24,7 @@ from hornbeam.data.peers import Combine
 
 CLIENT = -1  # in place of a rank
 _POLL_SECONDS = 0.1
+_ENDING = (Status.closing, Status.closed, Status.failed)
 
 
 class WorkerLost(Exception):
@@ -107,13 +108,8 @@ class Channel:
         self, worker: Worker, key: Any, fit: str, addresses: Sequence[str], mailbox: _Mailbox
     ) -> None:
         self.rank, self.size, self.traffic = addresses.index(worker.address), len(addresses), Traffic()
-        self._worker, self._key, self._fit, self._addresses, self._mailbox = (
-            worker,
-            key,
-            fit,
-            addresses,
-            mailbox,
-        )
+        self._worker, self._key, self._mailbox = worker, key, mailbox
+        self._fit, self._addresses = fit, addresses
         self._n_sent, self._n_received = Counter[int](), Counter[int]()
 
     def send(self, rank: int, value: Any) -> None:
@@ -153,9 +149,6 @@ class Channel:
         waiting, self._mailbox.answer = self._mailbox.answer, concurrent.futures.Future()
         if waiting.set_running_or_notify_cancel():
             waiting.set_result(wire.encode(value))
-
-
-_ENDING = (Status.closing, Status.closed, Status.failed)
 
 
 @contextlib.contextmanager
