@@ -268,6 +268,7 @@ def test_a_table_too_large_for_memory_gives_the_same_model_from_disk(run, flags)
     assert "from disk" not in run(line).stdout
     assert "from disk" in run(f"{line} --memory 100KB -o disk.json").stdout
     assert run("predict disk.json table.csv").stdout == run("predict model.json table.csv").stdout
+    assert "flatter" in run("evaluate disk.json table.csv").stderr
     assert sorted(os.listdir()) == ["disk.json", "model.json", "table.csv"]
 
 
@@ -343,4 +344,9 @@ def test_the_report_keeps_names_as_text(run, frame):
     page = Path("report.html").read_text("utf-8")
     assert "&lt;script&gt;size" in page
     assert "<script>" not in page
+    assert "Held-out metrics" not in page
+    assert "Its held-out logloss in training was" in page
+    save(pd.read_csv("table.csv", dtype=str)[::-1], "other.csv")
+    assert not run("report model.json other.csv").stderr
+    assert "Held-out metrics" in Path("report.html").read_text("utf-8")
     run("report model.json table.csv -o table.csv", fails_with="destroy the input")

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 from hornbeam.errors import XGBoostError
 from hornbeam.tables.examination import Examination
+from hornbeam.tables.levels import Levels
 from hornbeam.tables.opening import open_table
 from hornbeam.tables.options import DateOrder, DecimalMark, FileOptions
 from hornbeam.tables.spool import Spool
@@ -368,3 +369,10 @@ def test_cells_come_back_as_written(tmp_path, rows, separator):
         row for batch in batches for row in zip(batch["x"].to_pylist(), batch["z"].to_pylist(), strict=True)
     ]
     assert found == [(x or None, z or None) for x, z in rows]
+
+
+def test_a_batch_to_score_carries_only_its_own_levels():
+    levels = Levels([f"u{at}" for at in range(1000)], lists_all=False)
+    encoded, unseen = levels.encode(pa.array(["u7", "U7", None, "new", "u3"]), ())
+    assert encoded.to_pylist() == ["u7", "u7", None, None, "u3"]
+    assert (encoded.dictionary.to_pylist(), unseen.to_pylist()) == (["u7", "u3"], ["new"])

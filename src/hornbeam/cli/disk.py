@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from hornbeam.cli.fitting import Fit, is_automatic
 from hornbeam.estimators import labels
@@ -21,6 +22,7 @@ from hornbeam.tables.examination import Examination
 # The Auto estimators need their rows in memory. These settings suit most tables that are too large for that.
 _LARGE_TABLE_PARAMS = {"n_estimators": 1000, "learning_rate": 0.1, "max_depth": 8}
 _LARGE_TABLE_FRACTION, _MOST_HELD_OUT_ROWS = 0.1, 500_000
+_MOST_GATHERED_CELLS = 2**22
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class _Examples:
         """The rows whose seeded draw, from 0 to 1, is at least `low` and below `high`."""
         seed = make_params({"random_state": self.fit.params["random_state"]}).seed
         random, classes = np.random.default_rng(seed % 2**32), self.fit.target.classes
-        for table in self.examination.tables():
+        for table in self._tables():
             if high - low < 1:
                 draws = random.random(len(table))
                 table = table.filter((low <= draws) & (draws < high))
@@ -45,6 +47,18 @@ class _Examples:
                 if (factors := self._class_factors) is not None:
                     weight = factors[label.astype(np.intp)] * (1 if weight is None else weight)
             yield {"data": features, "label": label, "weight": weight} | extras
+
+    def _tables(self) -> Iterator[pa.Table]:
+        """Each has about as many rows as there are levels, since the matrix goes through those each time."""
+        columns = self.examination.reader.columns.values()
+        n_levels = sum(len(each.levels.values) for each in columns if each.levels)
+        enough, parts = min(n_levels, _MOST_GATHERED_CELLS // len(columns)), []
+        for part in self.examination.tables():
+            if parts and sum(map(len, parts)) >= enough:
+                yield pa.concat_tables(parts, promote_options="permissive")
+                parts = []
+            parts.append(part)
+        yield pa.concat_tables(parts, promote_options="permissive")
 
     @functools.cached_property
     def _class_factors(self) -> np.ndarray | None:
@@ -77,8 +91,6 @@ class _Batches(DataIter):
 
 class _FromDisk(XGBModel):
     """An estimator whose data is `_Examples`."""
-
-    _scores_training_rows = False
 
     def _build_matrices(self, classes: np.ndarray | None, training: Rows, *arguments: Any) -> Any:
         examples, reading = training["data"], self._reading() | {"max_bin": self.max_bin}

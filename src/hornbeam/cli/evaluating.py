@@ -1,14 +1,16 @@
 """`hornbeam evaluate` and `hornbeam report`: a model against the true values in a file."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
+import numpy as np
 import pyarrow as pa
 
 from hornbeam.cli import paths
 from hornbeam.cli.messages import count, printable, say
+from hornbeam.cli.provenance import checksum_of
 from hornbeam.cli.scoring import Rows, SavedModel
 from hornbeam.cli.task import as_labels
 from hornbeam.errors import XGBoostError
@@ -38,9 +40,11 @@ def run_evaluate(
     threads: int | None,
 ) -> None:
     model = SavedModel(model_file, threads)
-    evaluation = evaluate(model.estimator, **_read_labelled(model, file, options, truth))
+    rows = _read_labelled(model, file, options, truth)
+    evaluation = evaluate(model.estimator, **rows)
+    _warn_if_trained_on(model, rows["y"])
     if as_json:
-        print(json.dumps({"rows": evaluation.n_rows} | evaluation.metrics))
+        print(msgspec.json.encode({"rows": evaluation.n_rows} | evaluation.metrics).decode())
     else:
         print(f"Scores on {count(evaluation.n_rows, 'row')}\n{evaluation}")
 
@@ -52,8 +56,16 @@ def run_report(
     paths.check_suffix(output, ".html", ".htm")
     model = SavedModel(model_file, threads)
     title = f"{model_file.name} on {file.name}"
-    make_report(model.estimator, **_read_labelled(model, file, options, truth), title=title).save(output)
+    rows = _read_labelled(model, file, options, truth)
+    held_out = not _warn_if_trained_on(model, rows["y"])
+    make_report(model.estimator, **rows, title=title, held_out=held_out).save(output)
     print(printable(f"Saved {output}"))
+
+
+def _warn_if_trained_on(model: SavedModel, labels: np.ndarray) -> bool:
+    if is_same := model.provenance.label_checksum == checksum_of([labels], model.classes):
+        say("The targets are those of the training file, row for row, so these scores flatter the model.")
+    return is_same
 
 
 def _read_labelled(
@@ -85,8 +97,6 @@ def _read_labelled(
     rows.say_notes()
     if n_lacking := batch.start + batch.n_rows - len(X):
         say(f"Left out {count(n_lacking, 'row')} with no target.")
-    if len(X) == model.provenance.n_rows:
-        say("The training file had just as many rows. If this is that file, the scores flatter the model.")
     return {
         "X": X,
         "y": as_labels(known["target"], None if model.classes is None else model.classes.dtype),

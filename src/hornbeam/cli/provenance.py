@@ -1,8 +1,11 @@
 """What `train` records in a model about its file, so that the other commands read theirs alike."""
 
+import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import msgspec
+import numpy as np
 
 from hornbeam.booster import Booster
 from hornbeam.errors import XGBoostError
@@ -12,12 +15,21 @@ _ATTRIBUTE = "hornbeam_files"
 _VERSION = 1
 
 
+def checksum_of(parts: Iterable[np.ndarray], classes: np.ndarray | None) -> int:
+    """Of a file's labels in order, which tells the training rows again in any format or spelling."""
+    checksum = 0
+    for labels in parts:
+        values = labels if classes is None else np.searchsorted(classes, labels)
+        checksum = zlib.crc32(values.astype("<f4").tobytes(), checksum)
+    return checksum
+
+
 @dataclass(frozen=True)
 class Provenance:
     """A model from Python has the defaults."""
 
     target: str | None = None
-    n_rows: int | None = None
+    label_checksum: int | None = None
     na: tuple[str, ...] = ()
     numeric: tuple[str, ...] = ()
     date_orders: dict[str, DateOrder] = field(default_factory=dict)

@@ -41,7 +41,7 @@ class SavedModel:
         columns, stored = [], self.provenance
         for feature, name in enumerate(names):
             if (categories := self.schema.categories.get(feature)) is not None:
-                columns.append(Column(name, Kind.CATEGORY, Levels(categories.values)))
+                columns.append(Column(name, Kind.CATEGORY, Levels(categories.values, lists_all=False)))
             elif self.schema.kinds[feature] == TIME:
                 columns.append(Column(name, Kind.DATE, date_order=stored.date_orders.get(name)))
             else:

@@ -32,12 +32,12 @@ class Target:
         return f"classification into {show_all(map(str, self.classes))} ({self.reason})"
 
     def labels(self, column: pa.ChunkedArray) -> np.ndarray:
+        """Gaps are left out."""
         return as_labels(column, None if self.classes is None else self.classes.dtype)
 
 
 def as_labels(column: pa.ChunkedArray, dtype: np.dtype | None) -> np.ndarray:
-    """For a column without gaps."""
-    values = column.combine_chunks()
+    values = column.filter(has_value(column)).combine_chunks()
     if pa.types.is_dictionary(values.type):
         return np.array(values.dictionary.to_pylist(), dtype)[values.indices.to_numpy()]
     return values.to_numpy().astype(dtype or np.float64)

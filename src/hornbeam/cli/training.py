@@ -3,17 +3,19 @@
 import contextlib
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import pyarrow as pa
 
 from hornbeam.cli import memory, paths
 from hornbeam.cli.disk import fit_on_disk
 from hornbeam.cli.fitting import Fit, fit_in_memory, held_out_scores, is_automatic
 from hornbeam.cli.messages import count, printable
 from hornbeam.cli.options import Task
-from hornbeam.cli.provenance import Provenance
+from hornbeam.cli.provenance import Provenance, checksum_of
 from hornbeam.cli.task import infer_target
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.team import thread_count
@@ -82,10 +84,14 @@ def run_train(
         reader = examination.reader
         _check_columns(reader, target_name, weight_name)
         table = examination.whole_table() if spool.is_in_memory else None
-        parts = examination.tables([target_name]) if table is None else [table]
+
+        def target_parts() -> Iterator[pa.ChunkedArray]:
+            return (part[target_name] for part in ([table] if table else examination.tables([target_name])))
+
         holds_truths = examination.surveys[target_name].holds_truths
         column = reader.columns[target_name]
-        target = infer_target(column, holds_truths, (part[target_name] for part in parts), task)
+        target = infer_target(column, holds_truths, target_parts(), task)
+        checksum = checksum_of(map(target.labels, target_parts()), target.classes)
         fit = Fit(target, target_name, weight_name, params)
         _describe(examination, fit)
         estimator = fit_on_disk(fit, examination, folder) if table is None else fit_in_memory(fit, table)
@@ -94,7 +100,7 @@ def run_train(
     has_decimal_commas = options.decimal is DecimalMark.COMMA and source.separator != ","
     Provenance(
         target_name,
-        target.n_rows,
+        checksum,
         options.na,
         tuple(name for name, role in roles.items() if role.is_numeric),
         reader.date_orders,

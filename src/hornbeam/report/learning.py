@@ -16,10 +16,10 @@ _MOST_POINTS = 400
 _MOST_STAGES, _FEWEST_STAGES, _MARGINS_SCORED = 60, 6, 2**27
 
 
-def learning_curves(subject: Subject, X: Any, targets: Targets) -> list[Plot]:
+def learning_curves(subject: Subject, X: Any, targets: Targets, held_out: bool) -> list[Plot]:
     plots = [_recorded(subject)] if subject.history else []
     if isinstance(subject, BoosterSubject) and subject.booster._model.forest.n_rounds:
-        plots.append(_staged(subject, X, targets))
+        plots.append(_staged(subject, X, targets, "held-out" if held_out else "training"))
     return plots
 
 
@@ -31,7 +31,7 @@ def _recorded(subject: Subject) -> Plot:
     return _plot("Learning curve, during training", metric, rounds, curves)
 
 
-def _staged(subject: BoosterSubject, X: Any, targets: Targets) -> Plot:
+def _staged(subject: BoosterSubject, X: Any, targets: Targets, kind: str) -> Plot:
     snapshot, table = subject.booster._snapshot, subject.table(X)
     model, margins = snapshot.model, snapshot.starting_margins(table.n_rows, targets.base_margin)
     rounds = _spread(model.n_rounds, min(max(_MARGINS_SCORED // margins.size, _FEWEST_STAGES), _MOST_STAGES))
@@ -42,7 +42,7 @@ def _staged(subject: BoosterSubject, X: Any, targets: Targets) -> Plot:
         stage.add_margins(table, margins, snapshot.params.nthread)
         metric, score = subject.score(snapshot.objective.default_metric, margins, targets)
         scores.append(score)
-    plot = _plot("Learning curve, on the held-out rows", metric, rounds, {"": scores})
+    plot = _plot(f"Learning curve, on the {kind} rows", metric, rounds, {"": scores})
     if subject.rounds_used < model.n_rounds:
         plot.upright(subject.rounds_used, f"the model predicts with {subject.rounds_used:,} rounds")
     return plot

@@ -47,10 +47,12 @@ def make_report(
     qid: Any = None,
     title: str = "Model report",
     max_rows: int | None = None,
+    held_out: bool = True,
 ) -> Report:
     """Report on a fitted estimator or booster, from rows that it was not trained on.
 
-    The metrics use every row, as in `evaluate`. SHAP values are for a sample, as in `explain`.
+    The metrics use every row, as in `evaluate`. SHAP values are for a sample, as in `explain`. If the rows
+    are those of training after all, `held_out=False` has the page say so.
     """
     subject = subject_of(model)
     X, qid = subject.without_queries(X, qid)
@@ -63,12 +65,14 @@ def make_report(
         outputs = diagnostics.commonest_classes(evaluation, len(explanation.outputs), _MOST_OUTPUTS)
     page = _template().render(
         title=title,
+        held_out=held_out,
+        validation=subject.validation,
         kind=type(model).__name__,
         model=subject.booster._model,
         n_columns=subject.schema.n_features,
         evaluation=evaluation,
         explanation=explanation,
-        curves=learning_curves(subject, X, evaluation.targets),
+        curves=learning_curves(subject, X, evaluation.targets, held_out),
         diagnostics=diagnostics.diagnostic_charts(evaluation, explanation.outputs),
         confusion=confusion,
         effects=effects_on(outputs, subject, X, explanation),

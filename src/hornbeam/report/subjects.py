@@ -32,6 +32,7 @@ class Subject(ABC):
     history: EvalsLog
     classes: np.ndarray | None
     own_metric: str | None = None  # the objective's, where the usual ones for the task do not cover it
+    validation: tuple[str, float] | None = None  # a metric, and its score on rows that the fit set aside
     is_ranker = False
     centres_labels = False  # and so can fit those that float32 could not tell apart
 
@@ -132,6 +133,7 @@ class AutoSubject(Subject):
         super().__init__(model)
         self.booster, self.schema = model.get_booster(), model._fitted.features.columns
         self.history, self.classes = model.evals_result(), getattr(model, "classes_", None)
+        self.validation = model.validation_metric_, model.validation_score_
 
     def table(self, X: Any) -> Table:
         return read_for(self.schema, X, nthread=self.model.n_jobs)

@@ -49,18 +49,21 @@ class Levels:
     """A cell means the level that is spelt the same or, failing that, the only one that it resembles.
 
     So 007 and 7 are different if training had both, and otherwise 7 is a 007 that has lost its zeros.
+    Unless it `lists_all`, an encoded column has only the levels that occur in it, which is quicker to score.
     """
 
-    def __init__(self, values: Sequence[str] | Sequence[int]) -> None:
+    def __init__(self, values: Sequence[str] | Sequence[int], lists_all: bool = True) -> None:
         self.values = pa.array(values) if values else pa.array([], pa.string())
-        self._spellings = self.values.cast(pa.string())
+        self._lists_all = lists_all
+        self._codes = {text: code for code, text in enumerate(self.values.cast(pa.string()).to_pylist())}
 
     @cached_property
     def _codes_by_likeness(self) -> list[tuple[Callable[[str], str], dict[str, int | None]]]:
         found: list[tuple[Callable[[str], str], dict[str, int | None]]] = []
         for likeness in (_spelling, fold, _value):
             codes: dict[str, int | None] = {}
-            for code, key in enumerate(map(likeness, self._spellings.to_pylist())):
+            for text, code in self._codes.items():
+                key = likeness(text)
                 codes[key] = None if key in codes else code
             found.append((likeness, codes))
         return found
@@ -69,14 +72,18 @@ class Levels:
         """The column as a dictionary of the levels, and its cells that are neither a level nor a gap."""
         column = column.dictionary_encode()
         text = cells.as_text(column.dictionary)
-        codes = pc.index_in(text, self._spellings)
+        codes = pa.array(map(self._codes.get, text.to_pylist()), pa.int32())
         is_other = pc.and_not(codes.is_null(), cells.is_gap(cells.trimmed(text), markers))
         if is_other.true_count:
             resembled = pa.array(map(self._resembled, text.filter(is_other).to_pylist()), codes.type)
             codes = pc.replace_with_mask(codes, is_other, resembled)
         is_unseen = pc.and_(is_other, codes.is_null())
         unseen = text.take(column.indices.filter(is_unseen.take(column.indices)))
-        return pa.DictionaryArray.from_arrays(codes.take(column.indices), self.values), unseen
+        levels = self.values
+        if not self._lists_all:
+            present = codes.dictionary_encode()
+            codes, levels = present.indices, levels.take(present.dictionary)
+        return pa.DictionaryArray.from_arrays(codes.take(column.indices), levels), unseen
 
     def _resembled(self, text: str) -> int | None:
         matches = (codes.get(likeness(text)) for likeness, codes in self._codes_by_likeness)
