@@ -6,6 +6,7 @@ import gzip
 import io
 import json
 import unicodedata
+import uuid
 
 import pyarrow as pa
 import pyarrow.parquet
@@ -308,6 +309,21 @@ def test_an_id_is_no_feature_unless_the_user_says_so(examine, name, values, is_i
     content = f"{name},y\n" + "".join(f"{each},1\n" for each in values)
     assert (name not in examine(content).reader.columns) == is_id
     assert name in examine(content, roles={name: Role(is_numeric=True)}).reader.columns
+
+
+def test_a_value_spelt_like_the_targets_name_is_no_header(read):
+    assert read(",x,y\n0,5,n\n1,6,y\n2,7,n\n") == {"x": [5, 6, 7], "y": ["n", "y", "n"]}
+
+
+def test_uuids_are_text_and_other_bytes_are_refused_by_name(read, tmp_path):
+    path, key = tmp_path / "t.parquet", uuid.UUID(int=255)
+    pyarrow.parquet.write_table(pa.table({"x": pa.array([key.bytes], pa.uuid())}), path)
+    assert read(None, path.name) == {"x": [str(key)]}
+    (batch,) = open_table(path, FileOptions()).batches()
+    assert Levels([str(key)]).encode(batch["x"], ())[0].to_pylist() == [str(key)]
+    pyarrow.parquet.write_table(pa.table({"x": [key.bytes]}), path)
+    with pytest.raises(XGBoostError, match="--ignore x"):
+        read(None, path.name)
 
 
 def test_letter_case_can_be_kept(read_column):

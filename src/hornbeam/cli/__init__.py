@@ -205,8 +205,10 @@ def benchmark(
 
 def main() -> None:
     gc.set_threshold(100_000)  # imports make many objects and little garbage
-    # Arrow's allocator would claim a gigabyte at once, which counts against a limit such as `ulimit -d`.
-    os.environ.setdefault("MIMALLOC_ARENA_RESERVE", "32MiB")
+    # Arrow's own allocator, and each thread of SciPy's BLAS, claim memory that they would not use here. It
+    # still counts against a limit such as `ulimit -d`.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names that the terminal's encoding lacks
     try:

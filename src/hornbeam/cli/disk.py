@@ -52,7 +52,7 @@ class _Examples:
         """Each has about as many rows as there are levels, since the matrix goes through those each time."""
         columns = self.examination.reader.columns.values()
         n_levels = sum(len(each.levels.values) for each in columns if each.levels)
-        enough, parts = min(n_levels, _MOST_GATHERED_CELLS // len(columns)), []
+        enough, parts = min(n_levels, _MOST_GATHERED_CELLS // len(columns)), list[pa.Table]()
         for part in self.examination.tables():
             if parts and sum(map(len, parts)) >= enough:
                 yield pa.concat_tables(parts, promote_options="permissive")

@@ -24,6 +24,11 @@ def is_number(dtype: pa.DataType) -> bool:
     )
 
 
+def is_bytes(dtype: pa.DataType) -> bool:
+    types = pa.types
+    return types.is_binary(dtype) or types.is_large_binary(dtype) or types.is_fixed_size_binary(dtype)
+
+
 def has_value(values: pa.Array) -> pa.Array:
     return pc.invert(values.is_null(nan_is_null=True))
 

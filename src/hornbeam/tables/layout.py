@@ -29,7 +29,9 @@ class _Row:
 
     @property
     def n_filled(self) -> int:
-        return sum(map(bool, self.cells))
+        """Blanks before the first cell count too: in a header they stand above row numbers."""
+        first = next((at for at, cell in enumerate(self.cells) if cell), 0)
+        return first + sum(map(bool, self.cells))
 
 
 def find_layout(lines: Sequence[str], options: FileOptions, expected: Collection[str]) -> Layout | None:
@@ -74,7 +76,7 @@ def _read_with(
 
 
 def _choose_header(rows: list[_Row], keys: set[str]) -> tuple[int, _Row]:
-    """Titles are narrower than the table. A header may lack one name, that of the row numbers."""
+    """Titles are narrower than the table. A wide header may lack one name."""
     matches = []
     for row in rows:
         matches.append(len(keys.intersection(map(fold_name, row.cells))))

@@ -70,7 +70,7 @@ class Levels:
 
     def encode(self, column: pa.Array, markers: Sequence[str]) -> tuple[pa.Array, pa.Array]:
         """The column as a dictionary of the levels, and its cells that are neither a level nor a gap."""
-        column = column.dictionary_encode()
+        column = (cells.as_text(column) if column.type == pa.uuid() else column).dictionary_encode()
         text = cells.as_text(column.dictionary)
         codes = pa.array(map(self._codes.get, text.to_pylist()), pa.int32())
         is_other = pc.and_not(codes.is_null(), cells.is_gap(cells.trimmed(text), markers))

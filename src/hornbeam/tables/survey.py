@@ -58,6 +58,10 @@ class Survey:
         """Returns the cells in a compact form. That has lost their text if it makes the tally partial."""
         if pa.types.is_nested(raw.type):
             raise self.error(f"holds lists or records. Leave it out with {flag('ignore', self.name)}")
+        if cells.is_bytes(raw.type) and numbers.cast_if_all(raw, pa.string()) is None:
+            raise self.error(f"holds bytes that are not text. Leave it out with {flag('ignore', self.name)}")
+        if raw.type == pa.uuid():
+            raw = cells.as_text(raw)
         if raw.is_null(nan_is_null=True).true_count == len(raw):
             self.n_blank += len(raw)
             return raw
