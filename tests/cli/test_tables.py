@@ -279,6 +279,14 @@ def test_from_disk_the_text_is_parsed_once(run, monkeypatch):
     assert len(passes) == 1
 
 
+def test_a_large_file_with_few_cells_is_still_fitted_in_memory(run, frame):
+    run(TRAIN_PRICE)
+    save(frame.assign(essay="word " * 400), "long.csv")
+    line = TRAIN_PRICE.replace("table.csv", "long.csv")
+    assert "from disk" not in run(f"{line} --ignore essay --memory 2MB -o long.json").stdout
+    assert Path("long.json").read_bytes() == Path("model.json").read_bytes()
+
+
 def test_options_as_people_type_them(run):
     said = run(
         "train table.csv -t price --ignore sold,day -p early_stopping_rounds=2 -p max_depth=None"

@@ -63,7 +63,9 @@ def one_line_errors() -> Iterator[None]:
 
 def _describe(error: Exception) -> str:
     if isinstance(error, MemoryError):
-        return "Out of memory. For `train`, a smaller --memory moves the rows to disk."
+        return (
+            "Out of memory. For `train`, a smaller --memory moves the features to disk, but not the labels."
+        )
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
     return str(error) if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"

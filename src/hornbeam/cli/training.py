@@ -79,11 +79,11 @@ def run_train(
     (weight_name,) = source.require([choices.weight], "for --weight") if choices.weight else (None,)
     roles, ignored = _resolve(source, choices, target_name, weight_name)
     most_cells, folder = memory.most_cells(memory_limit, is_automatic(params)), output.resolve().parent
-    with contextlib.closing(Spool(most_cells, folder)) as spool:
+    with contextlib.closing(Spool(most_cells, folder, file.stat().st_size)) as spool:
         examination = Examination(source, roles, ignored, spool, thread_count(params["n_jobs"]))
         reader = examination.reader
         _check_columns(reader, target_name, weight_name)
-        table = examination.whole_table() if spool.is_in_memory else None
+        table = examination.whole_table() if spool.fits_in_memory else None
 
         def target_parts() -> Iterator[pa.ChunkedArray]:
             return (part[target_name] for part in ([table] if table else examination.tables([target_name])))

@@ -11,25 +11,29 @@ import pyarrow as pa
 from hornbeam.tables.source import Batch
 
 _CELLS_PER_ROW = 4  # what a fit needs for each row besides its cells
+_LONG_CELL_BYTES = 32
 
 
 class Spool:
-    """In memory up to `most_cells`. With more, all of them go to a nameless file in `folder`."""
+    """In memory up to `most_cells`. With more, all of them go to a nameless file in `folder`.
 
-    def __init__(self, most_cells: int, folder: Path) -> None:
+    If the table's own file has too many bytes, they go there from the start: an allocator may never give
+    back the memory that would be filled in vain.
+    """
+
+    def __init__(self, most_cells: int, folder: Path, file_bytes: int = 0) -> None:
         self._most_cells, self._folder = most_cells, folder
+        self._starts_on_disk = file_bytes > _LONG_CELL_BYTES * most_cells
+        self.fits_in_memory = True
         self._held: list[Batch] = []
         self._file: IO[bytes] | None = None
         self._written: list[tuple[int, int, int]] = []  # a batch's first row, and its bytes' offset and count
 
-    @property
-    def is_in_memory(self) -> bool:
-        return self._file is None
-
     def add(self, batch: Batch) -> None:
         self._held.append(batch)
         n_cells = (batch.start + batch.n_rows) * (len(batch.columns) + _CELLS_PER_ROW)
-        if self._file is None and n_cells > self._most_cells:
+        self.fits_in_memory = n_cells <= self._most_cells
+        if self._file is None and (self._starts_on_disk or not self.fits_in_memory):
             self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
         while self._file is not None and self._held:
             self._write(self._held.pop(0), self._file)
