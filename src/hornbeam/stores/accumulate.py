@@ -53,7 +53,8 @@ _MOST_PASSES = 32
 
 # A worker's buffers, in words.
 _PAIRS, _VALUES, _OFFSETS, _ROWS, _PASSES = 0, _BLOCK, 3 * _BLOCK, 4 * _BLOCK, 5 * _BLOCK
-_NARROW = _PASSES + _MOST_PASSES * PASS_WORDS
+_PLANNED = _PASSES + _MOST_PASSES * PASS_WORDS  # the tree and tile that the passes are for, and their words
+_NARROW = _PLANNED + LANES
 BUFFER_WORDS = _NARROW + SCRATCH_CELLS
 
 
@@ -271,8 +272,11 @@ def sum_rows(
     units, n_rows = routing.growth.units[output], routing.codes.n_rows
     scales = convert(zip_lanes(splat(units.per_g, 8), splat(units.per_h, 8)), np.float32)
     all_pairs = part(view(job.gradients, np.int64), job.gradient_start + output, n_rows)
-    gathered, values, passes = buffers[_PAIRS:_VALUES], buffers[_VALUES:_OFFSETS], buffers[_PASSES:_NARROW]
-    passes = passes[: _plan_passes(job, tile, passes) if tile.stride else 0]
+    gathered, values, planned = buffers[_PAIRS:_VALUES], buffers[_VALUES:_OFFSETS], buffers[_PLANNED:_NARROW]
+    if tile.stride and (planned[0] != routing.growth.n_trees or planned[1] != tile.first_slot):
+        planned[0], planned[1] = routing.growth.n_trees, tile.first_slot
+        planned[2] = _plan_passes(job, tile, buffers[_PASSES:_PLANNED])
+    passes = buffers[_PASSES : _PASSES + planned[2]]
     is_worth_flushing = (stop - start) * tile.cost > tile.n_cells
     may_be_narrow = units.fits_narrow and is_worth_flushing and 0 < tile.n_cells <= SCRATCH_CELLS
     narrow = buffers[_NARROW : _NARROW + tile.n_cells * may_be_narrow]

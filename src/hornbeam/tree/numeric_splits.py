@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 
 from hornbeam.runtime.compiler import Task, inline, kernel, task
-from hornbeam.runtime.intrinsics import lowest_bit
-from hornbeam.runtime.spans import part, view
+from hornbeam.runtime.intrinsics import count_ones, lowest_bit
+from hornbeam.runtime.spans import I64, part, view
 from hornbeam.runtime.vectors import (
     Vector,
     bits_to_mask,
     convert,
     load,
     mask_to_bits,
+    max_lane,
     maximum,
     minimum,
     splat,
@@ -30,6 +31,8 @@ from hornbeam.tree.gain import pair_score, score_numerator
 from hornbeam.tree.layout import LANES, ROW_WORDS, HistogramLayout
 from hornbeam.tree.scoring import NO_SCORE, beats, load_cells, score_splits
 from hornbeam.tree.state import Growth, histogram_of, lanes_of, searched_node, sums_of
+
+_CROWDED = 4  # cells to a row of a group, above which too few rows are empty to be worth finding
 
 
 @inline
@@ -78,28 +81,49 @@ def plain_scale(growth: Growth) -> float:
 
 
 @inline
-def _scan_plain(growth: Growth, node: int, index: int, missing_left: bool, worker: int) -> Any:
-    """Each lane's best score and its last row on the left."""
-    group, cells, terms = (
-        growth.layout.groups[index],
-        histogram_of(growth, node, 0),
-        plain_terms(growth, node),
-    )
+def _occupied_rows(rows: I64, lanes: int) -> int:
+    """A bit for each of at most 64 rows, set if any of these lanes has sums there."""
+    found, wanted = 0, where(bits_to_mask(lanes, LANES), splat(-1, LANES), 0)
+    for word in range(len(rows) - ROW_WORDS, -1, -ROW_WORDS):
+        found += found + (mask_to_bits(load(rows, word, ROW_WORDS) & zip_lanes(wanted, wanted) != 0) != 0)
+    return found
+
+
+@inline
+def _scan_plain(growth: Growth, node: int, index: int, lanes: int, missing_left: bool, worker: int) -> Any:
+    """Each of these lanes' best score and its last row on the left."""
+    group, terms = growth.layout.groups[index], plain_terms(growth, node)
+    cells = histogram_of(growth, node, 0)
+    rows = cells[2 * group.first_cell :][: group.n_rows * ROW_WORDS]
     g, h = sums_before_first_row(cells, group, missing_left)
     best, best_row = splat(NO_SCORE, LANES), splat(0, LANES)
     # In sparse data, most features leave too little outside their first cell to fill a child.
     _, total_h, least, _, _ = terms
-    beyond_first = convert(total_h - load_cells(cells, group.first_cell)[1], np.float64)
-    for row in range(group.n_rows if mask_to_bits(beyond_first >= least) else 0):
-        row_g, row_h = load_cells(cells, group.first_cell + row * LANES)
-        g += row_g
-        h += row_h
-        best, best_row = _keep_best(plain_score(g, h, terms), row, best, best_row, missing_left)
+    if lanes & mask_to_bits(convert(total_h - load_cells(rows, 0)[1], np.float64) >= least) == 0:
+        return best, best_row
+    if growth.nodes[node].n_rows * count_ones(lanes) > _CROWDED * group.n_rows:
+        for row in range(group.n_rows):
+            row_g, row_h = load_cells(rows, row * LANES)
+            g, h = g + row_g, h + row_h
+            best, best_row = _keep_best(plain_score(g, h, terms), row, best, best_row, missing_left)
+        return best * plain_scale(growth), best_row
+    # A run of empty rows is one split. Ties want its first row or, with missing on the left, its last.
+    for start in range(0, group.n_rows, 64):
+        occupied = _occupied_rows(
+            rows[start * ROW_WORDS : minimum(start + 64, group.n_rows) * ROW_WORDS], lanes
+        )
+        while occupied:
+            row = start + lowest_bit(occupied)
+            occupied &= occupied - 1
+            row_g, row_h = load_cells(rows, row * LANES)
+            score = plain_score(g, h, terms) if missing_left else plain_score(g + row_g, h + row_h, terms)
+            g, h = g + row_g, h + row_h
+            best, best_row = _keep_best(score, row - missing_left, best, best_row, missing_left)
     return best * plain_scale(growth), best_row
 
 
 @inline
-def _scan_general(growth: Growth, node: int, index: int, missing_left: bool, worker: int) -> Any:
+def _scan_general(growth: Growth, node: int, index: int, lanes: int, missing_left: bool, worker: int) -> Any:
     """As `_scan_plain`, for vector leaves and monotone constraints."""
     rules, group = growth.rules, growth.layout.groups[index]
     scratch = part(growth.scratch, worker, growth.scratch_words)
@@ -167,8 +191,11 @@ def _make_search(scan: Callable[..., Any]) -> Task:
             group = layout.groups[position]
             lanes, missing_left = allowed[position] & group.numeric_lanes, False
             while lanes:
-                scores, rows = scan(growth, node, position, missing_left, worker)
-                contenders = lanes & mask_to_bits((scores >= candidate.score) & (scores > NO_SCORE))
+                scores, rows = scan(growth, node, position, lanes, missing_left, worker)
+                top = max_lane(where(bits_to_mask(lanes, LANES), scores, NO_SCORE))
+                contenders = lanes & mask_to_bits(
+                    (scores == top) & (scores >= candidate.score) & (scores > NO_SCORE)
+                )
                 while contenders:
                     lane = lowest_bit(contenders)
                     contenders &= contenders - 1

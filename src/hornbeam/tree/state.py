@@ -93,6 +93,7 @@ class Growth(Struct):
     n_outputs: int
     units: Annotated[Any, UNITS]
     root_key: int = 0
+    n_trees: int = 0  # begun so far
 
     nodes: Annotated[Any, GROWING_NODE] = EMPTY
     sums: I64 = EMPTY  # nodes by outputs by (g, h)

@@ -54,6 +54,7 @@ def begin_tree(growth: Growth, n_rows: int) -> None:
     """Request the root's histogram. The store sets the root's sums as it builds it."""
     growth.n_nodes = growth.n_frontier = growth.n_waiting = growth.n_numbered = 0
     growth.sets_used = growth.n_requests = growth.n_batch = growth.n_splits_found = 0
+    growth.n_trees += 1
     reset_pool(growth)
     root = _add_node(growth, -1, 0, growth.root_key)
     growth.nodes[root].n_rows = n_rows
