@@ -15,8 +15,6 @@ from hornbeam.runtime.cuda.compiler import DeviceTask, device_task
 from hornbeam.runtime.cuda.language import add_to, block_max, block_sum, first_item, item_stride, shared
 from hornbeam.runtime.spans import I64
 from hornbeam.runtime.structs import Struct
-from hornbeam.stores.cuda.search import serial_search
-from hornbeam.tree.categorical_splits import search_categorical
 
 
 def device_tasks():
@@ -26,7 +24,7 @@ def device_tasks():
     modules = [importlib.import_module(name) for name in names if ".runtime." not in name]
     found = {each for module in modules for each in vars(module).values() if isinstance(each, DeviceTask)}
     found |= {_gradient_task(each.formula) for each in OBJECTIVES.values() if hasattr(each, "formula")}
-    return [*found, serial_search(search_categorical), _explanation(4)]
+    return [*found, _explanation(4)]
 
 
 def test_every_task_becomes_one_function_with_nothing_fused():

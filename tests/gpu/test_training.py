@@ -86,10 +86,11 @@ def test_sums_that_wrap_in_shared_memory_are_carried(table):
         assert_same_on_both({"histogram_precision": precision}, lambda: hb.DMatrix(X[:, :2], labels))  # noqa: B023
 
 
-def test_many_levels_and_several_tiles(rows):
+@pytest.mark.parametrize("n_levels", [300, 6000])  # the larger's sort keys do not fit shared memory
+def test_many_levels_and_several_tiles(rows, n_levels):
     random = np.random.default_rng(2)
     X = random.standard_normal((3 * rows, 35)).astype(np.float32)
-    X[:, 0] = random.integers(300, size=len(X))
+    X[:, 0] = random.integers(100, size=len(X)) * (n_levels // 100)
     y = X[:, 0] % 7 + X[:, 34]
     booster = assert_same_on_both({}, lambda: hb.DMatrix(X, y, feature_types=["c"] + ["q"] * 34))
     assert {"f0", "f34"} <= set(booster.get_score())
@@ -166,6 +167,7 @@ def test_gradients_from_the_host_are_announced(table, params):
     ("params", "container", "cause"),
     [
         ({"tree_method": "approx"}, np.asarray, "approx"),
+        ({"symmetric_trees": True}, np.asarray, "symmetric"),
         ({"booster": "gblinear"}, np.asarray, "gblinear"),
         ({}, scipy.sparse.csr_array, "sparse input"),
     ],

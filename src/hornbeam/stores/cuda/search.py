@@ -1,16 +1,14 @@
 """The split search on the device, where a block of the histogram is one group of features.
 
-The device has a `Growth` of its own, whose nodes are the root and then those being searched. The usual search
-of numeric features is spread over a block's threads. Every other one is the CPU's, on one thread.
+The device has a `Growth` of its own, whose nodes are the root and then those being searched.
 """
 
-import functools
 from typing import Annotated, Any
 
 import numpy as np
 
-from hornbeam.runtime.compiler import Task, inline
-from hornbeam.runtime.cuda.compiler import DeviceTask, device_task
+from hornbeam.runtime.compiler import inline
+from hornbeam.runtime.cuda.compiler import device_task
 from hornbeam.runtime.cuda.language import (
     barrier,
     block_max,
@@ -24,7 +22,7 @@ from hornbeam.runtime.spans import I32, I64, part, view
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.vectors import minimum, splat, where
 from hornbeam.tree.layout import LANES, ROW_WORDS
-from hornbeam.tree.numeric_splits import plain_scale, plain_score, plain_terms, set_threshold
+from hornbeam.tree.numeric_splits import plain_scale, plain_score, plain_terms, search_general, set_threshold
 from hornbeam.tree.scoring import NO_SCORE
 from hornbeam.tree.state import CANDIDATE, Growth, histogram_of, lanes_of, searched_node
 from hornbeam.tree.steps import better_candidate
@@ -123,26 +121,38 @@ def evaluate_group(job: Searching, block: int, thread: int) -> None:
         _search_plain(growth, node, block, position, allowed, thread)
 
 
-class SerialSearch(Struct):
+class GroupSearch(Struct):
+    """A search of some groups by as many blocks as have scratch."""
+
     growth: Growth
-    groups: I32  # those that have such features
+    groups: I32
 
 
-@functools.cache
-def serial_search(work: Task) -> DeviceTask:
-    """One of the CPU's searches. A block is a worker, with its own scratch."""
-    search = inline(work.function)
+@inline
+def count_items(job: GroupSearch) -> int:
+    return 2 * job.growth.n_requests * len(job.groups)
 
-    @device_task(threads=1)
-    def search_serially(job: SerialSearch, block: int, thread: int) -> None:
-        growth = job.growth
-        for item in range(block, 2 * growth.n_requests * len(job.groups), n_blocks()):
-            number, position = divmod(item, len(job.groups))
-            node = searched_node(growth, number)
-            if node >= 0 and growth.nodes[node].is_open:
-                search(growth, number * len(growth.layout.groups) + job.groups[position], block)
 
-    return search_serially
+@inline
+def item_at(job: GroupSearch, item: int) -> tuple[int, int, int]:
+    """Its node, or -1 if there is nothing to search; its group; and its candidate."""
+    growth = job.growth
+    search, position = divmod(item, len(job.groups))
+    node, group = searched_node(growth, search), job.groups[position]
+    is_wanted = node >= 0 and growth.nodes[node].is_open and lanes_of(growth, search)[group] != 0
+    return node if is_wanted else -1, group, search * len(growth.layout.groups) + group
+
+
+_search_general = inline(search_general.function)
+
+
+@device_task(threads=1)
+def search_constrained(job: GroupSearch, block: int, thread: int) -> None:
+    """Numeric features under monotone constraints or vector leaves: the CPU's search, on one thread."""
+    for item in range(block, count_items(job), n_blocks()):
+        node, _, index = item_at(job, item)
+        if node >= 0:
+            _search_general(job.growth, index, block)
 
 
 class Offering(Struct):

@@ -13,23 +13,23 @@ from hornbeam.runtime.structs import EMPTY
 from hornbeam.runtime.timer import GRADIENTS, HISTOGRAMS, MARGINS, PARTITION, StageTimer
 from hornbeam.stores.arranging import Arranger
 from hornbeam.stores.cuda import histograms, rounding, routing, search, steering
+from hornbeam.stores.cuda.categories import search_categories
 from hornbeam.stores.cuda.histograms import SHARE, Summing
 from hornbeam.stores.cuda.rounding import Rounding
 from hornbeam.stores.cuda.routing import STEP, Routing
 from hornbeam.stores.cuda.tiles import MOST_CODES, make_tiles, plan_lanes
 from hornbeam.stores.order import TreeOrder, not_finite
 from hornbeam.stores.sampling import RowSample
-from hornbeam.tree.categorical_splits import MANY_LEVELS, search_categorical
+from hornbeam.tree.categorical_splits import MANY_LEVELS
 from hornbeam.tree.export import export_tree
 from hornbeam.tree.features import choose_for_search, choose_for_tree
 from hornbeam.tree.fixed_point import PRECISIONS, SURVEY_WORDS
 from hornbeam.tree.grower import FeatureRules, Grower
 from hornbeam.tree.layout import HistogramLayout
-from hornbeam.tree.numeric_splits import search_general
 from hornbeam.tree.state import CANDIDATE, GROWING_NODE, REQUEST, UNITS, Growth, Rules
 
 _POOL_BYTES = 2 << 30
-_SERIAL_WORKERS = 16  # for each multiprocessor
+_SEARCH_WORKERS = 16  # for each multiprocessor
 _SEARCHED = ("units", "nodes", "sums", "bounds", "requests", "tree_lanes", "search_lanes")
 
 
@@ -42,7 +42,7 @@ def obstacle_in(binned: BinnedTable) -> str | None:
 
 
 def _arrange(binned: BinnedTable) -> HistogramLayout:
-    """A categorical feature has a group, and so a thread of the search, to itself."""
+    """A categorical feature has a group, and so a block of the search, to itself."""
     arranger = Arranger(binned.cuts, binned.columns, most_together=0)
     order = np.argsort(-arranger.n_codes, kind="stable")
     arranger.add_features(order[arranger.n_codes[order] > 1])
@@ -121,7 +121,7 @@ class DeviceStore:
     def _make_searched(self, layout: HistogramLayout, n_pool_words: int) -> Growth:
         device, growth, n_groups = self._device, self.growth, len(layout.groups)
         n_candidates = 2 * len(growth.requests) * n_groups
-        self._n_serial_workers = min(n_candidates, device.multiprocessors * _SERIAL_WORKERS)
+        self._n_search_workers = min(n_candidates, device.multiprocessors * _SEARCH_WORKERS)
         return self._blank_growth(
             rules=device.mirror(growth.rules),
             layout=device.mirror(layout, block_starts=device.upload(np.arange(n_groups + 1))),
@@ -129,7 +129,7 @@ class DeviceStore:
             candidates=device.empty(n_candidates, CANDIDATE),
             candidate_sums=device.empty(n_candidates * 2 * growth.n_outputs, np.int64),
             candidate_sets=device.empty(n_candidates * growth.set_words, np.int64),
-            scratch=device.empty(self._n_serial_workers * growth.scratch_words, np.int64),
+            scratch=device.empty(self._n_search_workers * growth.scratch_words, np.int64),
         )
 
     def _blank_growth(self, **given: Any) -> Growth:
@@ -150,12 +150,15 @@ class DeviceStore:
         self._evaluate = device.bind(
             search.evaluate_group, search.Searching(growth=searched, is_plain=is_plain)
         )
-        self._serial_searches = []
-        for work, lanes in ((search_general, "numeric_lanes"), (search_categorical, "categorical_lanes")):
+        self._further_searches = []
+        for work, lanes in (
+            (search.search_constrained, "numeric_lanes"),
+            (search_categories, "categorical_lanes"),
+        ):
             groups = np.flatnonzero(layout.groups[lanes]).astype(np.int32)
-            if len(groups) and not (is_plain and work is search_general):
-                job = search.SerialSearch(growth=searched, groups=device.upload(groups))
-                self._serial_searches.append((device.bind(search.serial_search(work), job), len(groups)))
+            if len(groups) and not (is_plain and lanes == "numeric_lanes"):
+                job = search.GroupSearch(growth=searched, groups=device.upload(groups))
+                self._further_searches.append((device.bind(work, job), len(groups)))
 
         names = {"candidates": "candidates", "sums": "candidate_sums", "sets": "candidate_sets"}
         arrays = {key: getattr(growth, name) for key, name in names.items()}
@@ -287,8 +290,8 @@ class DeviceStore:
             self._clear(n_requests * self._n_stretches)
             self._sum(self._steering.n_blocks)
             self._evaluate(2 * n_requests * self._n_groups)
-            for launch, n_groups in self._serial_searches:
-                launch(min(2 * n_requests * n_groups, self._n_serial_workers))
+            for launch, n_groups in self._further_searches:
+                launch(min(2 * n_requests * n_groups, self._n_search_workers))
             self._offer(2 * n_requests)
         self._device.wait()
 
