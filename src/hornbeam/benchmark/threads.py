@@ -13,7 +13,7 @@ from hornbeam.benchmark.workloads import BINARY
 from hornbeam.runtime.team import serial_share
 
 # Rows, columns and rounds.
-TABLES = {"10M": (10_000_000, 28, 20), "1M": (1_000_000, 28, 20), "10k": (10_000, 28, 200)}
+TABLES = {"10M": (10_000_000, 28, 20), "1M": (1_000_000, 28, 100), "10k": (10_000, 28, 200)}
 DEPTH = 8
 _PARAMS = BINARY | {"eta": 0.1, "max_depth": DEPTH}
 

@@ -34,6 +34,7 @@ from hornbeam.errors import XGBoostError
 from hornbeam.runtime.compiler import inline, kernel, task
 from hornbeam.runtime.intrinsics import count_ones
 from hornbeam.runtime.lookups import store_chosen
+from hornbeam.runtime.sorting import vote
 from hornbeam.runtime.spans import F32, I64, U32, lazy_zeros, part
 from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.team import Board, Team, call_task, lock, unlock
@@ -43,7 +44,6 @@ from hornbeam.runtime.vectors import (
     mask_to_bits,
     maximum,
     minimum,
-    where,
 )
 
 _BLOCK = 512
@@ -91,9 +91,7 @@ def _frequent_key(values: F32) -> int:
     """The majority of a small sample, if there is one."""
     leader, lead = 0, 0
     for i in range(0, len(values), len(values) // 16 + 1):
-        key = int(key_of(values[i]))
-        leader = where(lead == 0, key, leader)
-        lead += where(key == leader, 1, -1)
+        leader, lead = vote(leader, lead, key_of(values[i]))
     return leader
 
 

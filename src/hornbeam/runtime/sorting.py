@@ -7,7 +7,17 @@ import numpy as np
 from hornbeam.runtime.compiler import inline, kernel
 from hornbeam.runtime.intrinsics import count_ones
 from hornbeam.runtime.spans import I64, copy
-from hornbeam.runtime.vectors import convert, load, mask_to_bits, maximum, minimum, reinterpret, splat, store
+from hornbeam.runtime.vectors import (
+    convert,
+    load,
+    mask_to_bits,
+    maximum,
+    minimum,
+    reinterpret,
+    splat,
+    store,
+    where,
+)
 
 SORT_SCRATCH = 256
 _SHORT = 64
@@ -20,6 +30,13 @@ def ordered_bits(value: Any) -> Any:
     """An int32 that orders as the float32 does, with both zeros equal. For scalars and vectors."""
     bits = reinterpret(value + np.float32(0), np.int32)  # the sum turns -0 into 0
     return bits ^ (bits >> 31 & 0x7FFFFFFF)
+
+
+@inline
+def vote(leader: int, lead: int, value: int) -> tuple[int, int]:
+    """A step of Boyer and Moore's search for a majority, which starts from a lead of zero."""
+    leader = where(lead == 0, value, leader)
+    return leader, lead + where(value == leader, 1, -1)
 
 
 @inline

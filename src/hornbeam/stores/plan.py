@@ -16,9 +16,10 @@ from numpy.typing import NDArray
 from hornbeam.data.binned import BinnedTable, Codes, code_at
 from hornbeam.data.cuts import starts_of
 from hornbeam.runtime.compiler import task
+from hornbeam.runtime.sorting import vote
 from hornbeam.runtime.spans import CACHE_LINE, F64, I32, I64
 from hornbeam.runtime.structs import Struct
-from hornbeam.runtime.vectors import maximum, where
+from hornbeam.runtime.vectors import maximum
 from hornbeam.stores.arranging import Arranger
 from hornbeam.tree.categorical_splits import MANY_LEVELS
 from hornbeam.tree.layout import LANES, HistogramLayout
@@ -69,7 +70,7 @@ class _Sampling(Struct):
 
 @task
 def _find_commonest(job: _Sampling, index: int, worker: int) -> None:
-    """Each full column's majority code in a sample, if it has one, by Boyer and Moore's vote."""
+    """Each full column's majority code in a sample, if it has one."""
     codes = job.codes
     stride = maximum(codes.n_rows // _SAMPLE_ROWS, 1) | 1
     for feature in range(len(codes.columns)):
@@ -79,9 +80,7 @@ def _find_commonest(job: _Sampling, index: int, worker: int) -> None:
             continue
         data, leader, lead, n_others = codes.data[column.offset :], 0, 0, 0
         for row in range(0, codes.n_rows, stride):
-            code = code_at(data, column.width, row)
-            leader = where(lead == 0, code, leader)
-            lead += where(code == leader, 1, -1)
+            leader, lead = vote(leader, lead, code_at(data, column.width, row))
         for row in range(0, codes.n_rows, stride):
             n_others += code_at(data, column.width, row) != leader
         job.commonest[feature], job.other_share[feature] = leader, n_others * stride / codes.n_rows

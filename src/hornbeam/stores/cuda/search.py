@@ -160,8 +160,8 @@ class Offering(Struct):
 
     growth: Growth
     candidates: Annotated[Any, CANDIDATE]
-    sums: I64
-    sets: I64
+    candidate_sums: I64
+    candidate_sets: I64
 
 
 @inline
@@ -183,6 +183,8 @@ def offer_best(job: Offering, search: int, thread: int) -> None:
     _copy_together(
         view(part(growth.candidates, best, 1), np.int64), view(job.candidates[search:], np.int64), thread
     )
-    _copy_together(part(growth.candidate_sums, best, width), job.sums[search * width :], thread)
+    _copy_together(part(growth.candidate_sums, best, width), job.candidate_sums[search * width :], thread)
     if growth.candidates[best].is_categorical:
-        _copy_together(part(growth.candidate_sets, best, set_words), job.sets[search * set_words :], thread)
+        _copy_together(
+            part(growth.candidate_sets, best, set_words), job.candidate_sets[search * set_words :], thread
+        )

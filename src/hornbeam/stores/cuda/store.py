@@ -12,11 +12,11 @@ from hornbeam.runtime.cuda.device import Device, Mailbox
 from hornbeam.runtime.structs import EMPTY
 from hornbeam.runtime.timer import GRADIENTS, HISTOGRAMS, MARGINS, PARTITION, StageTimer
 from hornbeam.stores.arranging import Arranger
-from hornbeam.stores.cuda import histograms, rounding, routing, search, steering
-from hornbeam.stores.cuda.categories import search_categories
+from hornbeam.stores.cuda import histograms, rounding, routing, steering
 from hornbeam.stores.cuda.histograms import SHARE, Summing
 from hornbeam.stores.cuda.rounding import Rounding
 from hornbeam.stores.cuda.routing import STEP, Routing
+from hornbeam.stores.cuda.searcher import Searcher, blank_like, pool_words
 from hornbeam.stores.cuda.tiles import MOST_CODES, make_tiles, plan_lanes
 from hornbeam.stores.order import TreeOrder, not_finite
 from hornbeam.stores.sampling import RowSample
@@ -26,10 +26,10 @@ from hornbeam.tree.features import choose_for_search, choose_for_tree
 from hornbeam.tree.fixed_point import PRECISIONS, SURVEY_WORDS
 from hornbeam.tree.grower import FeatureRules, Grower
 from hornbeam.tree.layout import HistogramLayout
-from hornbeam.tree.state import CANDIDATE, GROWING_NODE, REQUEST, UNITS, Growth, Rules
+from hornbeam.tree.state import GROWING_NODE, REQUEST, UNITS, Rules
 
 _POOL_BYTES = 2 << 30
-_SEARCH_WORKERS = 16  # for each multiprocessor
+_WARP = 32
 _SEARCHED = ("units", "nodes", "sums", "bounds", "requests", "tree_lanes", "search_lanes")
 
 
@@ -73,34 +73,33 @@ class DeviceStore:
             rules, feature_rules, layout, n_outputs, 1, most_batch, pool_bytes // 4, pool_elsewhere=pool_bytes
         )
         growth = self.growth = self._grower.growth
-        n_pool_words = len(growth.slot_nodes) * 2 * layout.n_cells * n_outputs
-        # A row has its codes twice; a place and a listing; two planes; and a margin, a pair and a label.
+        # A row has its codes in tiles; a place and a listing; two planes; and a margin, a pair and a label.
         row_bytes = len(lanes) + 8 + 16 * n_outputs + 20 * n_margins
-        codes_bytes = 0 if binned.device is device else binned.codes.data.nbytes
-        device.require(codes_bytes + n_rows * row_bytes + 8 * n_pool_words, "training")
+        codes_bytes = 0 if device in binned.derived else binned.codes.data.nbytes
+        device.require(codes_bytes + n_rows * row_bytes + 8 * pool_words(growth), "training")
 
-        self._n_ranges = min(
-            device.multiprocessors * routing.RANGES_RESIDENT, -(-n_rows // device.block_items)
-        )
         self._own = self._make_rows(binned, n_margins)
-        self._own.routing.range_rows = -(-n_rows // (32 * self._n_ranges)) * 32
-        self._n_ranges = -(-n_rows // self._own.routing.range_rows)
-        self._own.routing.places, self._own.routing.rows = (device.empty(n_rows, np.int32) for _ in range(2))
-        self._own.routing.range_counts = device.empty(self._n_ranges * 2 * len(growth.batch), np.int32)
-        self.margins: Any = self._own.routing.margins
         self._followers: list[steering.Stepping] = []
         self._sets = device.empty(0, np.int64)
+        own = self._own.routing
+        self.margins: Any = own.margins
+        wanted = min(device.multiprocessors * routing.RANGES_RESIDENT, -(-n_rows // device.block_items))
+        own.range_rows = -(-n_rows // (_WARP * wanted)) * _WARP
+        self._n_ranges = -(-n_rows // own.range_rows)
+        own.places, own.rows = device.empty(n_rows, np.int32), device.empty(n_rows, np.int32)
+        own.range_counts = device.empty(self._n_ranges * 2 * len(growth.batch), np.int32)
 
-        self._searched = self._make_searched(layout, n_pool_words)
-        self._rounding = Rounding(
-            routing=self._own.routing,
-            sample=RowSample(),
-            planes=device.empty(2 * n_outputs * n_rows, np.int64),
-        )
+        self._searcher = Searcher(device, growth)
+        planes = device.empty(2 * n_outputs * n_rows, np.int64)
+        self._rounding = Rounding(routing=own, sample=RowSample(), planes=planes)
         tiles = make_tiles(device, codes_on(device, binned), lanes)
-        self._summing = Summing(growth=self._searched, tiles=tiles, rounding=self._rounding)
+        self._summing = Summing(growth=self._searcher.on_device, tiles=tiles, rounding=self._rounding)
+        self._survey = device.bind(rounding.survey_gradients, self._rounding)
+        self._plant = device.bind(rounding.plant_rows, self._rounding)
+        self._divide = device.bind(routing.divide_rows, own)
+        self._list = device.bind(routing.list_rows, own)
+        self._sum = device.bind(histograms.sum_share, self._summing)
         self._precision, self._feature_rules = PRECISIONS[precision], feature_rules
-        self._bind_launches(layout)
         self._connect()
 
     def _make_rows(self, binned: BinnedTable, n_margins: int) -> steering.Stepping:
@@ -118,62 +117,11 @@ class DeviceStore:
         self._connect()
         return self._followers[-1].routing.margins
 
-    def _make_searched(self, layout: HistogramLayout, n_pool_words: int) -> Growth:
-        device, growth, n_groups = self._device, self.growth, len(layout.groups)
-        n_candidates = 2 * len(growth.requests) * n_groups
-        self._n_search_workers = min(n_candidates, device.multiprocessors * _SEARCH_WORKERS)
-        return self._blank_growth(
-            rules=device.mirror(growth.rules),
-            layout=device.mirror(layout, block_starts=device.upload(np.arange(n_groups + 1))),
-            pool=device.empty(n_pool_words, np.int64),
-            candidates=device.empty(n_candidates, CANDIDATE),
-            candidate_sums=device.empty(n_candidates * 2 * growth.n_outputs, np.int64),
-            candidate_sets=device.empty(n_candidates * growth.set_words, np.int64),
-            scratch=device.empty(self._n_search_workers * growth.scratch_words, np.int64),
-        )
-
-    def _blank_growth(self, **given: Any) -> Growth:
-        growth = self.growth
-        arrays = {name: EMPTY for name, value in growth._held.items() if isinstance(value, np.ndarray | None)}
-        sizes = {name: getattr(growth, name) for name in ("n_outputs", "set_words", "scratch_words")}
-        return Growth(**{"rules": growth.rules, "layout": growth.layout, **arrays, **sizes, **given})
-
-    def _bind_launches(self, layout: HistogramLayout) -> None:
-        device, growth, searched, own = self._device, self.growth, self._searched, self._own.routing
-        self._survey = device.bind(rounding.survey_gradients, self._rounding)
-        self._plant = device.bind(rounding.plant_rows, self._rounding)
-        self._divide = device.bind(routing.divide_rows, own)
-        self._list = device.bind(routing.list_rows, own)
-        self._clear = device.bind(histograms.clear_histograms, searched)
-        self._sum = device.bind(histograms.sum_share, self._summing)
-        is_plain = growth.n_outputs == 1 and growth.rules.monotone is EMPTY
-        self._evaluate = device.bind(
-            search.evaluate_group, search.Searching(growth=searched, is_plain=is_plain)
-        )
-        self._further_searches = []
-        for work, lanes in (
-            (search.search_constrained, "numeric_lanes"),
-            (search_categories, "categorical_lanes"),
-        ):
-            groups = np.flatnonzero(layout.groups[lanes]).astype(np.int32)
-            if len(groups) and not (is_plain and lanes == "numeric_lanes"):
-                job = search.GroupSearch(growth=searched, groups=device.upload(groups))
-                self._further_searches.append((device.bind(work, job), len(groups)))
-
-        names = {"candidates": "candidates", "sums": "candidate_sums", "sets": "candidate_sets"}
-        arrays = {key: getattr(growth, name) for key, name in names.items()}
-        offers = Mailbox(
-            device, {key: (each.size, each.dtype) for key, each in arrays.items()}, is_shared=True
-        )
-        for key, name in names.items():
-            setattr(growth, name, offers.host[key])
-        growth.candidates["score"] = -np.inf  # as they stay if every feature is constant
-        self._offer = device.bind(search.offer_best, search.Offering(growth=searched, **offers.on_device))
-        self._n_groups = len(layout.groups)
-        self._n_stretches = -(-2 * growth.n_outputs * layout.n_cells // histograms.CLEARED_WORDS)
-
     def _connect(self) -> None:
-        """Make the arrays that both sides use, with room for as many nodes as the grower has."""
+        """Make the arrays that both sides use, with room for as many nodes as the grower has.
+
+        They are in the order of their use, so that each step sends one run of them.
+        """
         growth, device, own = self.growth, self._device, self._own.routing
         n_nodes, n_searched, width = len(growth.nodes), 1 + 2 * len(growth.requests), 2 * growth.n_outputs
         resident_blocks = device.multiprocessors * histograms.RESIDENT
@@ -192,12 +140,12 @@ class DeviceStore:
             "node_counters": (n_nodes + 1, np.int32),
             "outputs": (n_nodes * growth.n_outputs, np.float32),
             "counts": (2 * len(growth.batch), np.int32),
-            "steps": (n_nodes + 1, STEP),
         }
-        sizes |= {f"steps {number}": (n_nodes, STEP) for number in range(len(self._followers))}
+        tables = {"steps": self._own} | {f"steps {at}": rows for at, rows in enumerate(self._followers)}
+        sizes |= dict.fromkeys(tables, (n_nodes + 1, STEP))
         self._mail = mail = Mailbox(device, sizes)
         for job, names in (
-            (self._searched, _SEARCHED),
+            (self._searcher.on_device, _SEARCHED),
             (self._rounding, ("surveys", "totals", "units")),
             (self._summing, ("shares",)),
             (own, ("list_starts", "node_counters", "counts")),
@@ -205,9 +153,7 @@ class DeviceStore:
             for name in names:
                 setattr(job, name, mail.on_device[name])
         self._adders = []
-        for name, rows in zip(
-            list(sizes)[-1 - len(self._followers) :], (self._own, *self._followers), strict=True
-        ):
+        for name, rows in tables.items():
             rows.steps, rows.routing.steps = mail.host[name], mail.on_device[name]
             rows.routing.outputs = mail.on_device["outputs"]
             n_blocks = device.blocks_for(routing.add_tree, rows.routing.n_rows)
@@ -216,7 +162,7 @@ class DeviceStore:
         self._steering = steering.Steering(
             growth=growth,
             choice=self._grower.choice,
-            outgoing=self._blank_growth(**{name: mail.host[name] for name in _SEARCHED}),
+            outgoing=blank_like(growth, **{name: mail.host[name] for name in _SEARCHED}),
             summing=self._summing,
             precision=self._precision,
             resident_blocks=resident_blocks,
@@ -235,7 +181,8 @@ class DeviceStore:
 
         def charge(stage: int) -> None:
             nonlocal since
-            spent[stage] -= since - (since := time.perf_counter())
+            now = time.perf_counter()
+            spent[stage], since = spent[stage] + now - since, now
 
         self._start(order)
         charge(GRADIENTS)
@@ -286,13 +233,9 @@ class DeviceStore:
         self._mail.send("units", "node_counters", self._own.routing.n_nodes + 1)
         if self._summing.is_listed:
             self._list(self._n_ranges)
-        if self._n_groups:
-            self._clear(n_requests * self._n_stretches)
-            self._sum(self._steering.n_blocks)
-            self._evaluate(2 * n_requests * self._n_groups)
-            for launch, n_groups in self._further_searches:
-                launch(min(2 * n_requests * n_groups, self._n_search_workers))
-            self._offer(2 * n_requests)
+        self._searcher.clear(n_requests)
+        self._sum(self._steering.n_blocks)
+        self._searcher.search(n_requests)
         self._device.wait()
 
     def _send_sets(self) -> None:
