@@ -91,7 +91,7 @@ def run_gpu(settings: Settings) -> None:
     except NoDevice as error:
         print(f"\nThe gpu suite is skipped, as {error}.")
         return
-    libraries = settings.select_libraries(["hornbeam", "xgboost"])
+    libraries = ["hornbeam", *settings.select_libraries(["xgboost"])]
     if "xgboost" in libraries and not importlib.import_module("xgboost").build_info()["USE_CUDA"]:
         libraries.remove("xgboost")
     bandwidth = _measure_bandwidth(device)

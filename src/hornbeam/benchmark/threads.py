@@ -27,7 +27,7 @@ def fit_deep(library: str, matrix_class: str, features: Any, label: Any, rounds:
 def run_threads(settings: Settings) -> None:
     """From one thread to `--threads`, doubling."""
     counts = sorted({settings.threads, *(1 << power for power in range(settings.threads.bit_length()))})
-    libraries = settings.select_libraries(["hornbeam", "xgboost"])
+    libraries = ["hornbeam", *settings.select_libraries(["xgboost"])]
     headings = ["table", "threads", *libraries, "over one thread", "vs XGBoost", "serial share"]
     report = Report(f"Threads, at depth {DEPTH}, binning included", headings)
     for name in filter(settings.wants, TABLES):
@@ -36,8 +36,11 @@ def run_threads(settings: Settings) -> None:
         fit = functools.partial(
             fit_deep, matrix_class="QuantileDMatrix", features=rows.features, label=rows.label
         )
-        fit("hornbeam", rounds=1, nthread=settings.threads)
-        shares: list[float] = []
+        sample = rows.features[:300_000], rows.label[:300_000]
+        for each in libraries:  # imports and compiles
+            serial_share(
+                functools.partial(fit_deep, each, "QuantileDMatrix", *sample, 1, nthread=settings.threads)
+            )
         alone = None
         for count in counts:
             fits: dict[str, Any] = {
@@ -47,13 +50,12 @@ def run_threads(settings: Settings) -> None:
             timings = race(fits, settings)
             own, peer = timings["hornbeam"], timings.get("xgboost")
             alone = alone or own.seconds
-            shares.append(own.result * own.seconds / alone)
             report.add(
                 name,
                 str(count),
                 *(format_seconds(timings[each].seconds) for each in libraries),
                 format_ratio(alone / own.seconds),
                 format_ratio(peer.seconds / own.seconds if peer else None),
-                f"{shares[-1]:.1%}" if count > 1 else "",
+                f"{own.result * own.seconds / alone:.1%}" if count > 1 else "",
             )
     print("\nThe serial share is the time outside the steps that threads share, over the time on one thread.")
