@@ -5,7 +5,8 @@ from typing import Any
 from hornbeam.booster import Booster
 from hornbeam.errors import XGBoostError
 from hornbeam.iterator import DataIter
-from hornbeam.matrix import DMatrix, ExtMemQuantileDMatrix, QuantileDMatrix
+from hornbeam.matrix import DMatrix
+from hornbeam.quantile_matrix import ExtMemQuantileDMatrix, QuantileDMatrix
 
 __all__ = [
     "Booster",

@@ -13,9 +13,10 @@ from hornbeam.config import config_context
 from hornbeam.errors import XGBoostError
 from hornbeam.history import CustomMetric, Score
 from hornbeam.loop import run_rounds, with_standard_callbacks
-from hornbeam.matrix import DMatrix, QuantileDMatrix
+from hornbeam.matrix import DMatrix
 from hornbeam.objective import CustomObjective
 from hornbeam.params import RawParams
+from hornbeam.quantile_matrix import QuantileDMatrix
 from hornbeam.runtime.spans import F32
 from hornbeam.signatures import keywords_by_position
 

@@ -11,9 +11,10 @@ from hornbeam.config import config_context
 from hornbeam.cross_validation import CVPack, cv, mknfold
 from hornbeam.history import CustomMetric
 from hornbeam.loop import run_rounds, with_standard_callbacks
-from hornbeam.matrix import DMatrix, QuantileDMatrix
+from hornbeam.matrix import DMatrix
 from hornbeam.objective import CustomObjective
 from hornbeam.params import RawParams
+from hornbeam.quantile_matrix import QuantileDMatrix
 from hornbeam.signatures import keywords_by_position
 
 __all__ = ["Booster", "CVPack", "cv", "mknfold", "train"]

@@ -19,7 +19,9 @@ from numpy.testing import assert_array_equal
 from hornbeam import matrix as fronts
 from hornbeam.data import binary
 from hornbeam.errors import XGBoostError
-from hornbeam.matrix import DataIter, DMatrix, ExtMemQuantileDMatrix, QuantileDMatrix
+from hornbeam.iterator import DataIter
+from hornbeam.matrix import DMatrix
+from hornbeam.quantile_matrix import ExtMemQuantileDMatrix, QuantileDMatrix
 from hornbeam.runtime.team import Team
 
 X = np.array([[1, 0, 3], [4, 5, 0], [0, 7, 8], [9, 1, 2]], np.float32)

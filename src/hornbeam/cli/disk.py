@@ -14,8 +14,8 @@ from hornbeam.cli.fitting import Fit, is_automatic
 from hornbeam.estimators import labels
 from hornbeam.estimators.matrices import Rows
 from hornbeam.iterator import DataIter
-from hornbeam.matrix import ExtMemQuantileDMatrix
 from hornbeam.params import make_params
+from hornbeam.quantile_matrix import ExtMemQuantileDMatrix
 from hornbeam.sklearn import XGBClassifier, XGBModel, XGBRegressor
 from hornbeam.tables.examination import Examination
 

@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from hornbeam.errors import XGBoostError
-from hornbeam.matrix import DMatrix, QuantileDMatrix
+from hornbeam.matrix import DMatrix
 from hornbeam.params import make_params
+from hornbeam.quantile_matrix import QuantileDMatrix
 from hornbeam.runtime.cuda.finding import device_if_any
 
 Rows = dict[str, Any]  # `data`, and per-row arguments of a matrix such as `label`
