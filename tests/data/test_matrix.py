@@ -16,7 +16,7 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_array_equal
 
-from hornbeam import matrix as fronts
+from hornbeam import core as fronts
 from hornbeam.data import binary
 from hornbeam.errors import XGBoostError
 from hornbeam.iterator import DataIter
@@ -58,7 +58,7 @@ def dense(matrix):
     return matrix.get_data().toarray()
 
 
-@pytest.mark.parametrize("name", fronts.__all__)
+@pytest.mark.parametrize("name", ["DMatrix", "DataIter", "ExtMemQuantileDMatrix", "QuantileDMatrix"])
 def test_signatures_are_those_of_xgboost(name):
     theirs, ours = getattr(pytest.importorskip("xgboost", minversion="3.4"), name), getattr(fronts, name)
     for member in ("__init__", *(each for each in dir(theirs) if not each.startswith("_"))):
