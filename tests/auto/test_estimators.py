@@ -1,6 +1,10 @@
 """Fitting and predicting, as users and scikit-learn do it."""
 
+import io
 import itertools
+import subprocess
+import sys
+import threading
 import unittest
 
 import numpy as np
@@ -15,7 +19,7 @@ from sklearn.utils.estimator_checks import estimator_checks_generator
 
 import hornbeam as xgb
 from hornbeam import pacing
-from hornbeam.auto import search
+from hornbeam.auto import committees, scheduling, search
 from tests.auto.tables import plane, sales
 
 
@@ -59,6 +63,63 @@ def test_threads_and_a_generous_time_limit_change_nothing(fitted):
     model, X, y = fitted
     other = clone(model).set_params(n_jobs=3, time_limit=1e4).fit(X[:1500], y[:1500])
     assert other.get_booster().save_raw() == model.get_booster().save_raw()
+
+
+@pytest.mark.parametrize("n_jobs", [2, 11])
+def test_models_grown_side_by_side_are_the_same(fitted, n_jobs, monkeypatch):
+    model, X, y = fitted
+    advance, threads = committees.Member.advance, set()
+
+    def noting_the_thread(*arguments):
+        threads.add(threading.current_thread())
+        return advance(*arguments)
+
+    monkeypatch.setattr(committees.Member, "advance", noting_the_thread)
+    monkeypatch.setattr(scheduling, "_CELLS_SIDE_BY_SIDE", range(2**30))
+    other = clone(model).set_params(n_jobs=n_jobs).fit(X[:1500], y[:1500])
+    assert threading.current_thread() not in threads
+    assert other.get_booster().save_raw() == model.get_booster().save_raw()
+    assert other.evals_result() == model.evals_result()
+
+
+def test_a_validation_fraction_is_one_split_of_that_size():
+    X, y = sales(1000)
+    model = xgb.AutoRegressor(validation_fraction=0.3).fit(X, y)
+    assert (len(model.held_out_rows_), model.members_[0]["folds"]) == (300, 1)
+    assert model.score(*sales(500, 1)) > 0.8
+    classes = np.repeat([0, 1, 2], [899, 100, 1])
+    model = xgb.AutoClassifier(validation_fraction=0.1).fit(X, classes)
+    assert np.bincount(classes[model.held_out_rows_]).tolist() == [90, 10]
+
+
+@pytest.mark.parametrize("spelling", ["%Y-%m-%d", " %Y/%m/%d %H:%M", "%Y-%m-%dT02:00:00.000+02:00"])
+def test_dates_in_text_are_dates(spelling, hurried):
+    X, y = sales(600)
+    X.loc[::7, "day"] = pd.NaT
+    text = pd.read_csv(io.StringIO(X.to_csv(index=False, date_format=spelling)))[["day"]]
+    text = X.assign(day=text.day)
+    expected = xgb.AutoRegressor().fit(X, y)
+    model = xgb.AutoRegressor().fit(text, y)
+    assert model.get_booster().save_raw() == expected.get_booster().save_raw()
+    for frame in X, text.iloc[:, ::-1], text.fillna({"day": ""}), pl.from_pandas(text):
+        np.testing.assert_array_equal(model.predict(frame), expected.predict(X))
+    assert model.predict(text.iloc[1].to_dict()) == expected.predict(X)[1]
+    with pytest.raises(ValueError, match=r"'day'.*'01/02/2024' is no date"):
+        model.predict(X.assign(day="01/02/2024"))
+
+
+@pytest.mark.parametrize(
+    "values",
+    [pd.Categorical(["2024-01-31", "2024-02-29"]), ["20240131", "20240229"], ["2024-01-31", "2024-77-01"]],
+)
+def test_codes_and_declared_categories_are_not_dates(values, hurried):
+    X = pd.DataFrame({"code": values}).iloc[[0, 1] * 10]
+    assert xgb.AutoRegressor().fit(X, [0, 1] * 10).get_booster().feature_types == ["c"]
+
+
+def test_scoring_does_not_import_the_optimiser():
+    script = "import sklearn.base, sys; sys.modules['scipy.optimize'] = None; import hornbeam.auto"
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
 
 
 def test_the_seed_matters_but_not_the_order_of_rows_or_the_kind_of_frame(hurried):
@@ -166,6 +227,8 @@ def test_tables_with_nothing_to_learn():
         (xgb.AutoRegressor, [1, 2], {}, "2 labels.*3 rows"),
         (xgb.AutoRegressor, np.eye(3), {}, "MultiOutputRegressor"),
         (xgb.AutoRegressor, [1, 2, 3], {"time_limit": 0}, "time_limit"),
+        (xgb.AutoRegressor, [1, 2, 3], {"validation_fraction": 1}, "validation_fraction"),
+        (xgb.AutoRegressor, [0, 1e-60, 2e-60], {}, "Scale them up"),
         (xgb.AutoClassifier, [0.5, 1.5, 2.5], {}, "continuous"),
         (xgb.AutoClassifier, ["a", "b", "c"], {}, "Too few rows"),
         (xgb.AutoClassifier, np.arange(2000), {}, "2,000 classes"),
@@ -186,6 +249,22 @@ def test_a_time_limit_is_kept(limit, monkeypatch):
     assert next(ticks) / 5 < limit + 20
     assert model.score(*sales(500, 1)) > (0.1 if limit == 1 else 0.7)
     assert np.isfinite(model.predict_interval(X)).all()
+
+
+@pytest.mark.parametrize("side_by_side", [range(0), range(2**30)])
+def test_a_fit_interrupted_in_its_first_trial_keeps_its_trees(side_by_side, monkeypatch):
+    accept = committees.Growth.accept
+
+    def interrupt(*arguments):
+        accept(*arguments)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(committees.Growth, "accept", interrupt)
+    monkeypatch.setattr(scheduling, "_CELLS_SIDE_BY_SIDE", side_by_side)
+    model, (X, y) = xgb.AutoClassifier(n_jobs=2), plane(2000)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X, y > 0)
+    assert model.score(X, y > 0) > 0.85
 
 
 def test_an_interrupted_fit_keeps_the_best_model_so_far(monkeypatch):

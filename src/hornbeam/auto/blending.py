@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize
 
 from hornbeam.auto.examples import Examples
 from hornbeam.auto.goals import Regression
@@ -28,6 +27,8 @@ def fit_blend(examples: Examples, rows: I64, members: F64, caution: float) -> Bl
     The weights need not add up to 1, which corrects models that are too sure or too timid. `caution` is the
     log-likelihood that it takes to move a weight, or their sum, by 1.
     """
+    from scipy.optimize import minimize  # slow to import, and scoring has no use for it
+
     goal, targets, shares = examples.goal, examples.targets[rows], examples.weights[rows]
     n_members, shares = len(members), shares / shares.sum()
     pull, unit = caution * (shares**2).sum(), 1.0

@@ -9,7 +9,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
 from hornbeam.auto import storage
-from hornbeam.auto.examples import make_examples
+from hornbeam.auto.examples import make_examples, read_dataset
 from hornbeam.auto.folds import Folds
 from hornbeam.auto.goals import Classification, Goal, Regression
 from hornbeam.auto.merging import solution_of
@@ -21,7 +21,6 @@ from hornbeam.callback import EvalsLog
 from hornbeam.data.information import as_array
 from hornbeam.errors import XGBoostError
 from hornbeam.estimators import labels, saving
-from hornbeam.matrix import DMatrix
 from hornbeam.model import formats
 from hornbeam.pacing import Deadline, ProgressLine
 from hornbeam.runtime.spans import F32, F64
@@ -33,7 +32,8 @@ _LARGEST_LABEL = 1e36  # leaves are float32
 class AutoEstimator(BaseEstimator):
     """What the two share.
 
-    `time_limit` is in seconds. `n_jobs` is the most threads to use, and never changes the model.
+    `time_limit` is in seconds. `validation_fraction` holds that share out once, in place of folds.
+    `n_jobs` is the most threads to use, and never changes the model.
 
     After `fit`, `held_out_rows_` are positions in `X`, and `held_out_predictions_` has for each of them the
     prediction, or the probability of each class, from trees that were not trained on it. A model file leaves
@@ -47,11 +47,13 @@ class AutoEstimator(BaseEstimator):
         self,
         *,
         time_limit: float | None = None,
+        validation_fraction: float | None = None,
         random_state: Any = 0,
         n_jobs: int | None = None,
         progress_bar: bool = True,
     ) -> None:
         self.time_limit = time_limit
+        self.validation_fraction = validation_fraction
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.progress_bar = progress_bar
@@ -75,19 +77,15 @@ class AutoEstimator(BaseEstimator):
     def _fit(self, X: Any, y: F64, sample_weight: Any, goal: Goal, classes: np.ndarray | None = None) -> Self:
         deadline = Deadline(self.time_limit)
         seed = int(check_random_state(self.random_state).randint(2**31))
-        dataset = DMatrix(X, weight=sample_weight, nthread=self.n_jobs)._dataset
-        if len(y) != dataset.n_rows:
-            raise XGBoostError(f"`y` has {len(y)} labels, and `X` has {dataset.n_rows} rows.")
-        examples = make_examples(dataset, y, goal)
-        del dataset
+        examples = make_examples(read_dataset(X, sample_weight, self.n_jobs), y, goal)
         with serial_blas():
-            folds = Folds(examples, seed, self.n_jobs)
+            folds = Folds(examples, seed, self.n_jobs, self.validation_fraction)
             search = Search(folds, seed, deadline, ProgressLine(self.progress_bar, deadline))
             try:
                 ensemble = search.run()
             except KeyboardInterrupt:
-                if search.best is not None:
-                    self._keep(search.best, folds, classes)
+                if (so_far := search.so_far()) is not None:
+                    self._keep(so_far, folds, classes)
                 raise
             self._keep(ensemble, folds, classes)
         return self
@@ -185,7 +183,7 @@ class AutoEstimator(BaseEstimator):
         return state | {"_solution": storage.pack(self._solution)} if "_solution" in state else state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(dict(state))
+        super().__setstate__({"validation_fraction": None} | state)  # early pickles lack it
         if "_solution" in state:
             self._solution = storage.unpack(state["_solution"])
 
@@ -196,7 +194,7 @@ class AutoRegressor(RegressorMixin, AutoEstimator):
     _saved_type = "auto_regressor"
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """After Ctrl-C the estimator holds a blend of the trials that had ended, if any had."""
+        """After Ctrl-C the estimator holds a blend of its trials so far, once a tree has been grown."""
         values = _one_target(as_array(_required(y), "y"), "MultiOutputRegressor").astype(np.float64)
         if len(invalid := np.flatnonzero(~(np.abs(values) <= _LARGEST_LABEL))):
             raise XGBoostError(

@@ -2,23 +2,30 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hornbeam.auto.goals import Goal, Regression
 from hornbeam.auto.numerics import settled
-from hornbeam.data import cells
+from hornbeam.data import cells, door
 from hornbeam.data.dataset import Dataset
+from hornbeam.data.information import with_information
+from hornbeam.data.reading import Request
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import SparseTable, Table
+from hornbeam.data.text_dates import with_evident_dates
 from hornbeam.errors import XGBoostError
+from hornbeam.estimators.holdout import hold_out
 from hornbeam.runtime.spans import F32, F64, I64
 
 _MOST_FOLDS = 5
 # In telling rows: what a fold should hold out, and what is enough for all folds together.
 _HELD_BY_ONE, _HELD_BY_ALL = 300, 24_000
 _PARTS_RANGE = (5, 10)
+
+_LEAST_SPREAD = 1e-36
 
 _CELLS_PER_BLOCK = 2**16
 _MOST_COPIES = 8  # of an average row
@@ -53,7 +60,14 @@ class Examples:
         return float(np.average(self.goal.losses(margins, self.targets[rows]), weights=self.weights[rows]))
 
 
+def read_dataset(X: Any, weights: Any, nthread: int | None) -> Dataset:
+    reading = with_evident_dates(door.read(X, Request(nthread=nthread)))
+    return with_information(door.to_dataset(reading, nthread), {"weight": weights})
+
+
 def make_examples(dataset: Dataset, labels: F64, goal: Goal) -> Examples:
+    if len(labels) != dataset.n_rows:
+        raise XGBoostError(f"`y` has {len(labels)} labels, and `X` has {dataset.n_rows} rows.")
     table, given = dataset.whole_table(), dataset.targets.weights
     used = np.arange(dataset.n_rows) if given is None else np.flatnonzero(given)
     if not len(used):
@@ -75,6 +89,11 @@ def _centre_and_scale(labels: F64) -> tuple[float, float]:
     """The scale is a power of two, so that leaves can be scaled back exactly."""
     centre = float(np.median(labels))
     distances = np.abs(labels[labels != centre] - centre)
+    if len(distances) and distances.max() < _LEAST_SPREAD:
+        raise XGBoostError(
+            f"The labels differ by less than {_LEAST_SPREAD}, which a model's float32 leaves cannot hold. "
+            "Scale them up."
+        )
     typical = max(np.median(distances), distances.max() * 2.0**-40) if len(distances) else 1.0
     return centre, 2.0 ** int(np.frexp(typical)[1] - 1)
 
@@ -121,6 +140,12 @@ def _hash_rows(table: Table, factors: Hashes) -> Hashes:
 def _bits(values: F32) -> Hashes:
     bits = np.where(np.isnan(values), np.float32(np.nan), values + np.float32(0)).view(np.uint32)
     return (bits ^ bits >> 16).astype(np.uint64)
+
+
+def one_fold(examples: Examples, fraction: float, seed: int) -> list[I64]:
+    """In place of `deal_folds`, for a `validation_fraction`."""
+    classes = None if isinstance(examples.goal, Regression) else examples.labels
+    return [hold_out(len(examples), fraction, seed, classes)[1]]
 
 
 def deal_folds(examples: Examples, random: np.random.Generator) -> list[I64]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from hornbeam.auto import dates
 from hornbeam.auto.levels import Statistics
-from hornbeam.data.schema import TIME, Schema
+from hornbeam.data.schema import Schema
 from hornbeam.data.table import DenseTable, Table
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.spans import F32
@@ -18,10 +18,9 @@ from hornbeam.runtime.spans import F32
 class Features:
     def __init__(self, columns: Schema, statistics: Sequence[Statistics]) -> None:
         self.columns, self.statistics = columns, statistics
-        self._times = np.flatnonzero(columns.kinds == TIME).tolist()
         # Each derived feature's columns, and what it says of them.
         self._derived: list[tuple[tuple[int, ...], str]] = [
-            ((column,), part) for column in self._times for part in dates.PARTS
+            ((column,), part) for column in columns.times for part in dates.PARTS
         ]
         for each in statistics:
             means = [f"mean target {output}" for output in range(each.table.shape[1] - 1)]
@@ -55,8 +54,8 @@ class Features:
             return table
         if not isinstance(table, DenseTable):
             raise XGBoostError("This model was fitted on categories or dates, so it cannot read sparse data.")
-        values, offsets = table.values, self.columns.offsets
-        parts = [dates.calendar_parts(values[:, at] + np.float64(offsets.get(at, 0))) for at in self._times]
+        values, times, offsets = table.values, self.columns.times, self.columns.offsets
+        parts = [dates.calendar_parts(values[:, at] + np.float64(offsets.get(at, 0))) for at in times]
         if statistics is None:
             statistics = [each.look_up(values) for each in self.statistics]
         return DenseTable(np.hstack([values, *parts, *statistics]))

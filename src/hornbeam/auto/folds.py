@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hornbeam.auto.examples import Examples, deal_folds
+from hornbeam.auto.examples import Examples, deal_folds, one_fold
 from hornbeam.auto.features import Features
 from hornbeam.auto.goals import Regression
 from hornbeam.auto.levels import choose_tallies, deal_parts
@@ -24,12 +24,6 @@ _MOST_SPLIT_LEVELS = 128  # the trees know a column of more only by its statisti
 _CELL_BYTES = 16  # of a histogram
 
 
-class _Matrix(DMatrix):
-    def __init__(self, dataset: Dataset) -> None:
-        self._keep_settings(None, None, True)
-        self._contents = dataset
-
-
 def _choose_bins(examples: Examples) -> int:
     """A class says less than a number does, so it takes more rows to place a threshold."""
     rows_per_bin = 6 if isinstance(examples.goal, Regression) else 16 * min(examples.goal.n_outputs, 6)
@@ -39,10 +33,10 @@ def _choose_bins(examples: Examples) -> int:
 class Folds:
     """Nothing is prepared before it is needed, since a time limit may never let it be used."""
 
-    def __init__(self, examples: Examples, seed: int, nthread: int | None) -> None:
+    def __init__(self, examples: Examples, seed: int, nthread: int | None, fraction: float | None) -> None:
         random = np.random.default_rng(seed)
         self.examples, self.nthread, self._seed = examples, nthread, seed
-        self.held = deal_folds(examples, random)
+        self.held = deal_folds(examples, random) if fraction is None else one_fold(examples, fraction, seed)
         self._tallies = choose_tallies(examples, random)
         self.features = Features(examples.schema, [each.statistics() for each in self._tallies])
         self.schema, self.max_bin = self.features.schema(), _choose_bins(examples)
@@ -92,7 +86,7 @@ class Folds:
             if from_linear:
                 start += self.linear_fit(fold).margins[rows]
             targets = replace(dataset.targets, base_margin=start.T.copy())
-            matrices.append(_Matrix(dataset.with_targets(targets)))
+            matrices.append(DMatrix._holding(dataset.with_targets(targets), np.nan, silent=True))
         return matrices
 
     def _random(self, fold: int) -> np.random.Generator:

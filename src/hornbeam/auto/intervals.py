@@ -14,6 +14,8 @@ _MOST_SCORES = 10_000
 _ROWS_PER_KNOT = 150
 _MOST_KNOTS = 12
 _LEAST_SCALE = 0.05  # of the mean error
+# The same rows chose the rounds and the blend, so their errors are too small by about this many rows' worth.
+_OPTIMISM = 3
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ def calibrate(predictions: F64, labels: F64) -> Calibration:
     _, groups, sizes = np.unique(np.searchsorted(edges, predictions), return_inverse=True, return_counts=True)
     knots = np.bincount(groups, predictions) / sizes
     scales = np.maximum(np.bincount(groups, errors) / sizes, _LEAST_SCALE * errors.mean())
-    scores = errors / np.interp(predictions, knots, scales)
+    scores = errors / np.interp(predictions, knots, scales) * (1 + _OPTIMISM / len(errors))
     return Calibration(knots.tolist(), scales.tolist(), _thinned(scores))
 
 

@@ -11,10 +11,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from hornbeam.auto.blending import Blend, fit_blend
-from hornbeam.auto.committees import Committee, grow_committee
+from hornbeam.auto.committees import Committee, Growth
 from hornbeam.auto.examples import Examples
 from hornbeam.auto.folds import Folds
 from hornbeam.auto.recipes import RECIPES, Recipe
+from hornbeam.auto.scheduling import grow, models_at_once
 from hornbeam.pacing import Deadline, ProgressLine
 from hornbeam.runtime.spans import F64, I64
 
@@ -42,13 +43,12 @@ class Ensemble:
 
 
 class Search:
-    """`best` blends the trials that have ended, for a fit that is interrupted."""
-
     def __init__(self, folds: Folds, seed: int, deadline: Deadline, progress: ProgressLine) -> None:
         self._folds, self._seed, self._deadline, self._progress = folds, seed, deadline, progress
         self._final_effort = _final_effort(folds.examples)
         self._effort_passed = 0.0  # spent, or saved by stopping early
-        self.best: Ensemble | None = None
+        self._trials: list[Committee] = []
+        self._trying: list[Growth] = []
 
     @property
     def _seconds_left(self) -> float:
@@ -60,16 +60,23 @@ class Search:
         finally:
             self._progress.close()
 
+    def so_far(self) -> Ensemble | None:
+        """A blend of the trials, ended or not, for a fit that was interrupted."""
+        trials = self._trials + [each.committee() for each in self._trying if each.has_begun]
+        return self._blended(trials, _TRIAL_CAUTION) if trials else None
+
     def _try_recipes(self) -> Ensemble:
-        folds, trials = self._folds, []
+        folds = self._folds
         n_folds = min(math.ceil(_TRIAL_ROWS / len(folds.held[0])), len(folds.held))
         folds.prepare(n_folds)
-        for recipe in RECIPES:
-            trials.append(self._grow(recipe, n_folds, _TRIAL_RATE, _TRIAL_EFFORT * n_folds**0.5))
-            self.best = ensemble = self._blended(trials.copy(), _TRIAL_CAUTION)
+        at_once, effort = math.ceil(models_at_once(folds) / n_folds), _TRIAL_EFFORT * n_folds**0.5
+        for first in range(0, len(RECIPES), at_once):
+            recipes = RECIPES[first : first + at_once]
+            self._trying = [self._begin(each, n_folds, _TRIAL_RATE, effort) for each in recipes]
+            self._trials, self._trying = self._trials + self._grow(self._trying), []
             if self._seconds_left <= folds.seconds_each:
                 break
-        return ensemble
+        return self._blended(self._trials, _TRIAL_CAUTION)
 
     def _improve_on(self, trials: Ensemble) -> Ensemble:
         folds, chosen = self._folds, _worth_growing(trials)
@@ -85,7 +92,8 @@ class Search:
                 break
             effort = min(self._final_effort * share, affordable)
             rounds = min(effort / trial.effort_each, _MOST_ROUNDS) / n_folds
-            grown.append(self._grow(trial.recipe, n_folds, _rate_for(trial, rounds), effort * _OVERRUN))
+            growth = self._begin(trial.recipe, n_folds, _rate_for(trial, rounds), effort * _OVERRUN)
+            grown += self._grow([growth])
             unspent -= share
         final = self._blended(grown, _FINAL_CAUTION) if grown else trials
         is_worse = self._seconds_left <= 0 and self._loss(final, trials.rows) > self._loss(
@@ -96,19 +104,22 @@ class Search:
     def _loss(self, ensemble: Ensemble, first_rows: I64) -> float:
         return self._folds.examples.mean_loss(first_rows, ensemble.margins[: len(first_rows)])
 
-    def _grow(self, recipe: Recipe, n_folds: int, rate: float, most_effort: float) -> Committee:
-        examples, whole = self._folds.examples, len(RECIPES) * _TRIAL_EFFORT + self._final_effort * _OVERRUN
-
-        def goes_on(effort: float, score: float) -> bool:
-            if self._progress.is_due:
-                status = f"{recipe.name}  validation-{examples.goal.metric} {score * examples.scale:.5g}"
-                self._progress.update(min((self._effort_passed + effort) / whole, 1), status)
-            return effort < most_effort and self._seconds_left > 0
-
+    def _begin(self, recipe: Recipe, n_folds: int, rate: float, most_effort: float) -> Growth:
         self._seed += n_folds
-        committee = grow_committee(self._folds, n_folds, recipe, rate, self._seed, goes_on)
-        self._effort_passed += most_effort
-        return committee
+        return Growth(self._folds, n_folds, recipe, rate, self._seed, most_effort)
+
+    def _grow(self, growths: list[Growth]) -> list[Committee]:
+        grow(growths, self._folds, lambda: self._seconds_left > 0, lambda: self._show(growths))
+        self._effort_passed += sum(each.most_effort for each in growths)
+        return [each.committee() for each in growths]
+
+    def _show(self, growths: list[Growth]) -> None:
+        if self._progress.is_due:
+            examples, best = self._folds.examples, min(growths, key=lambda each: each.best_score)
+            whole = len(RECIPES) * _TRIAL_EFFORT + self._final_effort * _OVERRUN
+            done = (self._effort_passed + sum(each.effort for each in growths)) / whole
+            score = f"validation-{examples.goal.metric} {best.best_score * examples.scale:.5g}"
+            self._progress.update(min(done, 1), f"{best.recipe.name}  {score}")
 
     def _blended(self, committees: list[Committee], caution: float) -> Ensemble:
         rows = np.concatenate(self._folds.held[: committees[0].n_folds])

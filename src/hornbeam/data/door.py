@@ -20,7 +20,8 @@ from hornbeam.data.sparse import is_scipy_sparse, read_sparse
 from hornbeam.data.survey import survey
 from hornbeam.data.table import DenseTable, SparseTable, Table, with_own_values
 from hornbeam.data.targets import Targets
-from hornbeam.data.translation import Translation, warn_of_values_for_codes
+from hornbeam.data.text_dates import with_required_dates
+from hornbeam.data.translation import Translation, match_columns, warn_of_values_for_codes
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.spans import F32, I64
 
@@ -54,6 +55,10 @@ def read_for(
     request = Request(as_marker(missing), nthread, schema)
     is_row = isinstance(data, dict) and not is_scipy_sparse(data)  # SciPy's DOK format is a dict too
     reading = read_row(data, request) if is_row else read(data, request)
+    if schema.times and reading.schema.categories:
+        order = match_columns(reading.schema, schema, validate_features)
+        times = schema.times if order is None else order[schema.times].tolist()
+        reading = with_required_dates(reading, times)
     table = reading.table
     translation = Translation(reading.schema, schema, isinstance(table, SparseTable), validate_features)
     exact = reading.exact([translation.source_of(each) for each in schema.offsets]) if schema.offsets else {}

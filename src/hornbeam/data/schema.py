@@ -64,6 +64,10 @@ class Schema:
         return self.kinds == CATEGORY
 
     @cached_property
+    def times(self) -> list[int]:
+        return np.flatnonzero(self.kinds == TIME).tolist()
+
+    @cached_property
     def positions(self) -> dict[str, int]:
         return {name: feature for feature, name in enumerate(self.names or ())}
 
@@ -99,7 +103,7 @@ class Schema:
         """Whether a dense array of the right width needs nothing but rounding to float32."""
         has_rules = self.offsets or len(self.zero_is_missing) or len(self.unclear_when_zero)
         has_own_codes = not all(each.declared for each in self.categories.values())
-        return not (has_rules or has_own_codes or TIME in self.kinds) and math.isnan(self.missing)
+        return not (has_rules or has_own_codes or self.times) and math.isnan(self.missing)
 
     def _features_that_saw(self, flags: int, without: int) -> I64:
         if self.seen is None:

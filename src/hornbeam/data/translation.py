@@ -223,7 +223,7 @@ def warn_of_values_for_codes(schema: Schema, values: F32, features: Iterable[int
         )
 
 
-def recode(codes: F32, new_codes: F32) -> F32:
+def recode(codes: F32, new_codes: NDArray[Any]) -> NDArray[Any]:
     """Look up codes, or NaN, in the result of `Categories.codes_of`."""
     return new_codes.take(np.fmin(codes, len(new_codes) - 1).astype(np.intp), mode="clip")
 

@@ -7,7 +7,6 @@ import narwhals
 import numpy as np
 
 from hornbeam.data import cells
-from hornbeam.data.schema import TIME
 from hornbeam.data.table import SparseTable, Table
 from hornbeam.report.axes import Axis, without_outliers
 from hornbeam.report.charts import Plot, Swarms
@@ -69,7 +68,7 @@ def effects_on(outputs: Any, subject: Subject, X: Any, explanation: Explanation)
 
 def _date_columns(subject: Subject, X: Any) -> set[int]:
     """A model knows only that a column holds times, so the frame says which of them are not durations."""
-    times = np.flatnonzero(subject.schema.kinds == TIME).tolist()
+    times = subject.schema.times
     frame = narwhals.from_native(X, eager_only=True, pass_through=True) if times else None
     if not isinstance(frame, narwhals.DataFrame):
         return set()
