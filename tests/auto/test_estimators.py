@@ -239,6 +239,15 @@ def test_bad_input_is_named(kind, y, options, message):
         kind(**options).fit(np.eye(3), y)
 
 
+@pytest.mark.parametrize(
+    ("shape", "n_weights", "message"),
+    [((9, 2), 3, "[Ww]eight"), ((9, 2), 12, "[Ww]eight"), ((9, 0), 9, "0 columns"), ((0, 2), 0, "0 rows")],
+)
+def test_sizes_that_cannot_be_are_named(shape, n_weights, message):
+    with pytest.raises(ValueError, match=message):
+        xgb.AutoRegressor().fit(np.ones(shape), np.arange(shape[0]), np.ones(n_weights))
+
+
 @pytest.mark.parametrize("limit", [1, 300, 1000, 2000])
 def test_a_time_limit_is_kept(limit, monkeypatch):
     """On a clock that moves on by a fifth of a second at each reading."""

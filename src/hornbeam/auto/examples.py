@@ -62,7 +62,14 @@ class Examples:
 
 def read_dataset(X: Any, weights: Any, nthread: int | None) -> Dataset:
     reading = with_evident_dates(door.read(X, Request(nthread=nthread)))
-    return with_information(door.to_dataset(reading, nthread), {"weight": weights})
+    if not (reading.table.n_rows and reading.table.n_columns):
+        raise XGBoostError(
+            f"There is nothing to learn from: `X` has {reading.table.n_rows} rows and "
+            f"{reading.table.n_columns} columns."
+        )
+    dataset = with_information(door.to_dataset(reading, nthread), {"weight": weights})
+    dataset.targets.check_sizes()
+    return dataset
 
 
 def make_examples(dataset: Dataset, labels: F64, goal: Goal) -> Examples:
