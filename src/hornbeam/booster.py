@@ -227,11 +227,13 @@ class Booster(Inspection):
                 scores += session.evaluate(snapshot, matrix, name)
             for matrix, name in evals if metric is not None else ():
                 assert metric is not None
-                predictions = outputs.values(
-                    snapshot, session.margins(snapshot, matrix).T.copy(), output_margin, False
-                )
+                predictions = self._metric_input(matrix, output_margin)
                 scores += [(name, *score) for score in custom_scores(metric, predictions, matrix)]
         return scores
+
+    def _metric_input(self, matrix: DMatrix, output_margin: bool) -> Any:
+        margins = self._session.margins(self._snapshot, matrix)
+        return outputs.values(self._snapshot, margins.T.copy(), output_margin, False)
 
     def eval_set(
         self, evals: Evals, iteration: int = 0, feval: CustomMetric | None = None, output_margin: bool = True

@@ -120,7 +120,7 @@ def _even_parts(count: int, nfold: int, seed: int, shuffle: bool) -> list[tuple[
     return [(np.concatenate(parts[:fold] + parts[fold + 1 :]), parts[fold]) for fold in range(nfold)]
 
 
-def _rows_of_queries(matrix: DMatrix, queries: Any) -> Any:
+def rows_of_queries(matrix: DMatrix, queries: Any) -> Any:
     targets = matrix._dataset.targets
     starts = targets.query_starts
     assert starts is not None
@@ -130,7 +130,7 @@ def _rows_of_queries(matrix: DMatrix, queries: Any) -> Any:
 
 def take_queries(matrix: DMatrix, queries: Any) -> DMatrix:
     targets = matrix._dataset.targets
-    part = matrix.slice(_rows_of_queries(matrix, queries), allow_groups=True)
+    part = matrix.slice(rows_of_queries(matrix, queries), allow_groups=True)
     part.set_group(matrix.get_group()[queries])
     if targets.weights is not None:
         part.set_weight(targets.weights[queries])
@@ -146,7 +146,7 @@ def _split(
         if query_starts is not None:
             parts = _even_parts(len(query_starts) - 1, nfold, seed, shuffle)
             return [
-                (take_queries(matrix, kept), take_queries(matrix, held), _rows_of_queries(matrix, held))
+                (take_queries(matrix, kept), take_queries(matrix, held), rows_of_queries(matrix, held))
                 for kept, held in parts
             ]
         folds = _even_parts(matrix.num_row(), nfold, seed, shuffle)

@@ -47,6 +47,7 @@ class XGBModel(FittedEstimator):
     """
 
     _adapt_metric = staticmethod(adapters.adapt_metric)
+    _split_matrix: Any = staticmethod(split_matrix)
     _scores_training_rows = True  # for the progress bar, if there are no others to score
 
     def __sklearn_tags__(self) -> Any:
@@ -157,7 +158,7 @@ class XGBModel(FittedEstimator):
             return None
         seed = make_params({name: params.get(name) for name in ("random_state", "seed")}).seed
         return functools.partial(
-            split_matrix, fraction=check_fraction(fraction), seed=seed, stratified=stratified
+            self._split_matrix, fraction=check_fraction(fraction), seed=seed, stratified=stratified
         )
 
     def _patience(self) -> int | None:

@@ -4,6 +4,8 @@ import inspect
 import pickle
 import subprocess
 import sys
+import threading
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import dask.array as da
@@ -37,6 +39,7 @@ from tests.scale.clusters import fit_on, has_no_fits, matrix, spread
 
 ROWS = {"data": X, "label": SIGNAL}
 FRAME = TABLES["frame"]
+HOLDING_OUT = {"validation_fraction": 0.2, "subsample": 0.7}
 
 
 @pytest.mark.parametrize("name", FITS)
@@ -131,18 +134,43 @@ def test_custom_objective_and_metric(client):
         return np.tanh(margins - dtrain.get_label()), np.ones(len(margins))
 
     def closeness(margins, dvalid):
-        return "closeness", -np.abs(margins - dvalid.get_label()).mean(dtype=np.float64)
+        return "closeness", -np.median(np.abs(margins - dvalid.get_label()))
 
     options, workers = (
         {"obj": objective, "custom_metric": closeness, "early_stopping_rounds": 1},
         sorted(client.nthreads()),
     )
     remote = matrix(client, ROWS, workers=workers[:2]), matrix(client, ROWS, workers=workers[1:])
-    model, history = fit_on(client, {}, *remote, **options)
-    expected, scores = fit({}, xgb.DMatrix(**ROWS), xgb.DMatrix(**ROWS), **options)
-    assert xgb.Booster(model_file=model).get_dump() == xgb.Booster(model_file=expected).get_dump()
-    assert history["valid"]["closeness"] == pytest.approx(scores["valid"]["closeness"])
-    assert xgb.Booster(model_file=model).best_iteration == 2
+    found = fit_on(client, {}, *remote, **options)
+    assert found == fit({}, xgb.DMatrix(**ROWS), xgb.DMatrix(**ROWS), **options)
+    assert xgb.Booster(model_file=found[0]).best_iteration == 2
+
+
+def test_a_custom_metric_gets_all_rows_in_order_but_no_features(client):
+    def digest(predictions, dvalid):
+        fields = predictions, dvalid.get_label(), dvalid.get_weight(), dvalid.get_group()
+        return "digest", zlib.crc32(b"".join(each.tobytes() for each in fields))
+
+    ids, params = np.arange(N_ROWS) % 70, {"objective": "rank:pairwise"}
+    rows = {"data": X, "label": CLASSES, "qid": np.where(np.arange(N_ROWS) < 5000, ids, ids + 70)}
+    dtrain = matrix(client, rows | {"weight": WEIGHTS[rows["qid"]]})
+    weights = WEIGHTS[pd.unique(rows["qid"])]
+    expected = fit(params, xgb.DMatrix(**rows, weight=weights), custom_metric=digest)
+    assert fit_on(client, params, dtrain, custom_metric=digest) == expected
+    with pytest.raises(XGBoostError, match="features are on the workers"):
+        fit_on(client, params, dtrain, custom_metric=lambda _, dvalid: dvalid.get_data())
+
+
+def test_a_failing_function_raises_its_own_error_and_leaves_nothing(client):
+    def objective(margins, dtrain):
+        raise FileNotFoundError("costs.csv")
+
+    dtrain, lock = matrix(client, ROWS), threading.Lock()
+    with pytest.raises(FileNotFoundError, match="costs"):
+        fit_on(client, {}, dtrain, obj=objective)
+    with pytest.raises(TypeError, match="serialize"):
+        fit_on(client, {}, dtrain, obj=lambda *_: lock)
+    assert has_no_fits(client)
 
 
 @pytest.mark.parametrize(
@@ -171,6 +199,8 @@ def test_bad_arguments(client):
         dxgb.DaskDMatrix(client, data, da.zeros(5))
     with pytest.raises(NotImplementedError, match="qid"):
         dxgb.DaskDMatrix(client, data, group=da.ones(5))
+    with pytest.raises(NotImplementedError, match="tracker"):
+        dxgb.CommunicatorContext()
     with pytest.raises(TypeError, match="DaskDMatrix"):
         dxgb.train(client, {}, xgb.DMatrix(X))
     with pytest.raises(XGBoostError, match="Feature shape mismatch"):
@@ -255,6 +285,10 @@ def test_predictions_with_a_base_margin(client):
         ("XGBClassifier", X, np.column_stack([BINARY, CLASSES == 1]), {}),
         ("XGBRFClassifier", X, np.sort(CLASSES), {}),
         ("XGBRanker", FRAME.assign(qid=QUERIES), pd.Series(CLASSES), {}),
+        ("XGBRegressor", FRAME, pd.Series(SIGNAL), HOLDING_OUT | {"eval_metric": r2_score}),
+        ("XGBClassifier", X, CLASSES + 5, HOLDING_OUT | {"class_weight": "balanced"}),
+        ("XGBRanker", FRAME.assign(qid=QUERIES % 50), pd.Series(CLASSES), HOLDING_OUT),
+        ("XGBRanker", FRAME.assign(qid=QUERIES), pd.Series(CLASSES), HOLDING_OUT),
     ],
 )
 def test_estimators_equal_the_plain_ones(client, name, data, label, params):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from hornbeam.dask import wire
-from hornbeam.dask.butterfly import reduce_all
+from hornbeam.dask.butterfly import collect, reduce_all
 
 
 class QueuePost:
@@ -32,8 +32,11 @@ def test_all_get_the_values_in_order_from_few_peers(size):
     posts = [QueuePost(rank, size, queues) for rank in range(size)]
     with ThreadPoolExecutor(size) as threads:
         found = list(threads.map(lambda post: reduce_all(post, [post.rank], operator.add), posts))
-    assert found == [list(range(size))] * size
-    assert max(len(post.senders) for post in posts) == (size - 1).bit_length()
+        assert found == [list(range(size))] * size
+        assert max(len(post.senders) for post in posts) == (size - 1).bit_length()
+        found = list(threads.map(lambda post: collect(post, post.rank), posts))
+        assert found == [list(range(size))] + [[]] * (size - 1)
+        assert max(len(post.senders) for post in posts) == 2 * (size - 1).bit_length()
     assert all(each.empty() for each in queues.values())
 
 

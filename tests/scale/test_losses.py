@@ -1,4 +1,4 @@
-"""Workers that are killed in the middle of a fit."""
+"""Workers that are killed or paused in the middle of a fit."""
 
 import asyncio
 import os
@@ -8,6 +8,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
+from distributed.core import Status
 
 import hornbeam as xgb
 from hornbeam import dask as dxgb
@@ -112,6 +113,22 @@ def test_workers_let_go_of_a_client_that_has_gone(client, workers):
     assert has_no_fits(client)
 
 
+def test_a_worker_that_stays_paused(client, workers, monkeypatch):
+    def set_status(status, dask_worker):
+        dask_worker.status = status
+
+    monkeypatch.setattr(crew, "IDLE_SECONDS", 0.5)
+    dtrain = matrix(client, ROWS)
+    client.run(set_status, Status.paused, workers=workers[1:2])
+    try:
+        with pytest.raises(dxgb.TrainingAborted, match=r"paused.*memory limit"):
+            fit_on(client, {}, dtrain)
+    finally:
+        client.run(set_status, Status.running, workers=workers[1:2])
+    assert has_no_fits(client)
+    assert fit_on(client, {}, dtrain) == fit({}, xgb.DMatrix(**ROWS))
+
+
 def test_no_worker_is_left(monkeypatch):
     class Closer(TrainingCallback):
         def after_iteration(self, model, epoch, evals_log):
@@ -133,7 +150,10 @@ def test_an_asynchronous_client():
             Client(cluster, asynchronous=True) as own,
         ):
             data, label = da.from_array(X, (2000, -1)), da.from_array(SIGNAL, 2000)
-            result = await dxgb.train(own, {}, await dxgb.DaskDMatrix(own, data, label), 2)
+            dtrain = dxgb.DaskDMatrix(own, data, label)
+            with pytest.raises(xgb.core.XGBoostError, match="await the DaskDMatrix"):
+                dtrain.num_row()
+            result = await dxgb.train(own, {}, await dtrain, 2)
             model = await dxgb.DaskXGBRegressor(n_estimators=2).fit(data, label)
             return await own.gather(
                 own.compute([await dxgb.predict(own, result, data), await model.predict(data)])

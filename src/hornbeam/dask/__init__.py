@@ -5,6 +5,7 @@ import importlib.util
 if not all(map(importlib.util.find_spec, ("dask", "distributed", "pandas", "pyarrow"))):
     raise ImportError("hornbeam.dask needs Dask with its arrays and frames: pip install 'hornbeam[dask]'")
 
+from hornbeam.dask.clients import CommunicatorContext
 from hornbeam.dask.estimators import (
     DaskScikitLearnBase,
     DaskXGBClassifier,
@@ -19,6 +20,7 @@ from hornbeam.dask.training import train
 from hornbeam.errors import TrainingAborted
 
 __all__ = [
+    "CommunicatorContext",
     "DaskDMatrix",
     "DaskQuantileDMatrix",
     "DaskScikitLearnBase",

@@ -9,6 +9,11 @@ from typing import Any, Protocol
 from hornbeam.data.peers import Combine
 
 
+def first_given(first: Any, second: Any) -> Any:
+    """Combining by this tells all peers what one of them knows."""
+    return second if first is None else first
+
+
 class Post(Protocol):
     """Messages between two peers arrive in the order in which they were sent."""
 
@@ -18,6 +23,19 @@ class Post(Protocol):
     def send(self, rank: int, value: Any) -> None: ...
 
     def receive(self, rank: int) -> Any: ...
+
+
+def collect(post: Post, value: Any) -> list[Any]:
+    """Every peer's value for the first peer, and nothing for the others."""
+    values, step = [value], 1
+    while step < post.size:
+        if post.rank & step:
+            post.send(post.rank - step, values)
+            return []
+        if post.rank + step < post.size:
+            values += post.receive(post.rank + step)
+        step *= 2
+    return values
 
 
 def reduce_all(post: Post, value: Any, combine: Combine) -> Any:

@@ -20,6 +20,7 @@ from distributed.protocol import to_serialize
 
 from hornbeam.dask import wire
 from hornbeam.dask.butterfly import reduce_all
+from hornbeam.dask.partitions import DataLost
 from hornbeam.data.peers import Combine
 
 CLIENT = -1  # in place of a rank
@@ -51,6 +52,7 @@ class _Mailbox:
         self.letters: dict[tuple[int, int], bytes] = {}  # by sender, and number among the sender's
         self.failure: Exception | None = None  # for the fit's thread to raise
         self.changed = threading.Condition()
+        self.has_reader = False
         self.answer: concurrent.futures.Future[bytes | None] = concurrent.futures.Future()
 
     def put(self, sender: int, number: int, payload: bytes) -> None:
@@ -87,17 +89,34 @@ class _PostOffice:
         return await asyncio.wrap_future(answer)
 
 
+def _mailboxes_of(worker: Worker) -> dict[str, _Mailbox]:
+    if "hornbeam" not in worker.extensions:
+        worker.extensions["hornbeam"] = _PostOffice(worker)
+    return worker.extensions["hornbeam"].mailboxes
+
+
 def open_mailbox(fit: str, dask_worker: Worker) -> None:
     """On every worker, before any starts to send."""
-    if "hornbeam" not in dask_worker.extensions:
-        dask_worker.extensions["hornbeam"] = _PostOffice(dask_worker)
-    dask_worker.extensions["hornbeam"].mailboxes[fit] = _Mailbox()
+    _mailboxes_of(dask_worker)[fit] = _Mailbox()
+
+
+async def see_task_start(fit: str, patience: float, dask_worker: Worker) -> None:
+    """A busy worker comes to the fit's task in time, but one that is short of memory may never."""
+    mailboxes, deadline = _mailboxes_of(dask_worker), time.monotonic() + patience
+    while fit in mailboxes and not mailboxes[fit].has_reader:
+        if dask_worker.status != Status.paused:
+            deadline = time.monotonic() + patience
+        elif time.monotonic() > deadline:
+            raise DataLost(
+                f"{dask_worker.address} holds rows, and Dask has kept it paused for {patience:g} seconds. "
+                "That happens near a worker's memory limit: give it more, or add workers"
+            )
+        await asyncio.sleep(_POLL_SECONDS / 20)
 
 
 def close_mailbox(fit: str, dask_worker: Worker) -> None:
     """The fit's task then ends when it next listens."""
-    office = dask_worker.extensions.get("hornbeam")
-    if office and (mailbox := office.mailboxes.pop(fit, None)):
+    if mailbox := _mailboxes_of(dask_worker).pop(fit, None):
         mailbox.fail(Dismissed())
 
 
@@ -153,12 +172,12 @@ class Channel:
 
 @contextlib.contextmanager
 def open_channel(worker: Worker, fit: str, addresses: Sequence[str]) -> Iterator[Channel]:
-    office = worker.extensions.get("hornbeam")
-    if office is None or (mailbox := office.mailboxes.get(fit)) is None:
+    if (mailbox := _mailboxes_of(worker).get(fit)) is None:
         raise WorkerLost(f"{worker.address} was restarted")
+    mailbox.has_reader = True
     try:
         yield Channel(worker, worker.get_current_task(), fit, addresses, mailbox)
     finally:
-        office.mailboxes.pop(fit, None)
+        _mailboxes_of(worker).pop(fit, None)
         if not mailbox.answer.done():
             mailbox.answer.set_result(None)

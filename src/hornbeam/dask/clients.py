@@ -30,3 +30,13 @@ def run_blocking(client: Client, work: Callable[[], Any]) -> Any:
         return work()
     with distributed.worker_client():  # a task that waits for others must give up its thread
         return work()
+
+
+class CommunicatorContext:
+    """XGBoost's way for a task to join its tracker. Importing it works, and using it says why it cannot."""
+
+    def __init__(self, **args: Any) -> None:
+        raise NotImplementedError(
+            "CommunicatorContext joins XGBoost's tracker, and hornbeam has none: its workers use Dask's own "
+            "connections. Give the collections to `hornbeam.dask.train` or to a Dask estimator."
+        )

@@ -12,14 +12,14 @@ from typing import Any
 from distributed import Client, Future, KilledWorker
 
 from hornbeam.dask import wire
-from hornbeam.dask.channel import WorkerLost, close_mailbox, open_mailbox
+from hornbeam.dask.channel import WorkerLost, close_mailbox, open_mailbox, see_task_start
 from hornbeam.dask.member import Assignment, Brief, serve
 from hornbeam.dask.partitions import DataLost, Fields, Piece
 
 _POLL_SECONDS = 0.05
 _ROLL_CALL_SECONDS = 0.5
 _PARTING_SECONDS = 2.0
-IDLE_SECONDS = 20.0  # that lost partitions may wait while the cluster computes nothing
+IDLE_SECONDS = 20.0  # that a fit waits for a paused worker, or for an idle cluster to compute lost partitions
 
 Pieces = list[tuple[Piece, Fields]]  # of one matrix
 
@@ -62,19 +62,26 @@ def _assign(client: Client, matrices: list[Pieces]) -> dict[str, list[Pieces]]:
 class Crew:
     """Any call raises `WorkerLost` soon after a member has gone, and the crew is then of no more use."""
 
-    def __init__(self, client: Client, brief: Brief, matrices: list[Pieces]) -> None:
-        assigned = _assign(client, matrices)
+    def __init__(self, client: Client, matrices: list[Pieces]) -> None:
+        self._assigned = _assign(client, matrices)
         self._client, self._fit, self._n_asked = client, uuid.uuid4().hex, 0
-        self.addresses = list(assigned)
-        self._tasks: list[Future] = []
-        self._await(lambda: client.run(open_mailbox, self._fit, workers=self.addresses))
-        for rank, (address, own) in enumerate(assigned.items()):
+        self.addresses = list(self._assigned)
+        self._tasks: dict[str, Future] = {}
+        self.failure: BaseException | None = None  # what a member raised
+
+    def start(self, brief: Brief) -> None:
+        """Dismiss the crew even if this fails."""
+        self._await(lambda: self._client.run(open_mailbox, self._fit, workers=self.addresses))
+        for rank, (address, own) in enumerate(self._assigned.items()):
             assignment = Assignment(
                 self._fit, self.addresses, brief, [[piece for piece, _ in each] for each in own]
             )
             contents = [[fields for _, fields in each] for each in own]
             key = f"hornbeam-train-{self._fit}-{rank}"
-            self._tasks.append(client.submit(serve, assignment, contents, key=key, workers=[address]))
+            self._tasks[address] = self._client.submit(
+                serve, assignment, contents, key=key, workers=[address]
+            )
+        self._await(lambda: self._client.run(see_task_start, self._fit, IDLE_SECONDS, workers=self.addresses))
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Run `function(member, *arguments)` on every worker, and return the first one's result."""
@@ -100,18 +107,15 @@ class Crew:
         try:
             with contextlib.suppress(OSError, DataLost):  # timeouts included
                 present = self._request(self._client.nthreads).result(_PARTING_SECONDS)
-                tasks = {
-                    at: task for at, task in zip(self.addresses, self._tasks, strict=True) if at in present
-                }
-                closing = self._request(
-                    lambda: self._client.run(close_mailbox, self._fit, workers=list(tasks))
-                )
+                reached = [each for each in self.addresses if each in present]
+                tasks = [task for address, task in self._tasks.items() if address in present]
+                closing = self._request(lambda: self._client.run(close_mailbox, self._fit, workers=reached))
                 closing.result(_PARTING_SECONDS)
                 deadline = time.monotonic() + _PARTING_SECONDS
-                while not all(task.done() for task in tasks.values()) and time.monotonic() < deadline:
+                while not all(task.done() for task in tasks) and time.monotonic() < deadline:
                     time.sleep(_POLL_SECONDS / 10)
         finally:
-            for task in self._tasks:
+            for task in self._tasks.values():
                 task.release()
 
     def _request(self, request: Callable[[], Awaitable[Any]]) -> concurrent.futures.Future[Any]:
@@ -141,9 +145,10 @@ class Crew:
             pending.cancel()
 
     def _check_tasks(self) -> None:
-        for task in self._tasks:
+        for task in self._tasks.values():
             if task.status == "error" and not isinstance(task.exception(), KilledWorker):
-                task.result()  # raises what the worker raised
+                self.failure = task.exception()
+                raise self.failure.with_traceback(task.traceback())
             if task.status != "pending":
                 raise WorkerLost(f"the task {task.key} is {task.status}")
 

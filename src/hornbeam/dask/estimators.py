@@ -11,7 +11,7 @@ from distributed import Client
 
 from hornbeam.booster import Booster
 from hornbeam.dask.clients import as_client, run_blocking
-from hornbeam.dask.matrices import DaskDMatrix, DaskQuantileDMatrix
+from hornbeam.dask.matrices import DaskDMatrix, DaskQuantileDMatrix, Subset, with_references
 from hornbeam.dask.partitions import blocks_of, by_rows
 from hornbeam.dask.prediction import map_scores
 from hornbeam.dask.training import train_here
@@ -19,6 +19,7 @@ from hornbeam.errors import XGBoostError
 from hornbeam.estimators import labels
 from hornbeam.estimators.fitted import Rounds
 from hornbeam.estimators.forests import RandomForest
+from hornbeam.estimators.holdout import rows_of_part
 from hornbeam.estimators.matrices import Rows, build_matrices, take_query_column
 from hornbeam.signatures import keywords_by_position
 from hornbeam.sklearn import XGBClassifier, XGBModel, XGBRanker, XGBRegressor
@@ -63,15 +64,15 @@ class DaskScikitLearnBase(XGBModel):
     def _fit_here(self, *arguments: Any) -> Self:
         return super()._fit(*arguments)
 
-    def _splitter(self, params: dict[str, Any], stratified: bool) -> None:
-        if self._option("validation_fraction") is not None:
-            raise XGBoostError("validation_fraction cannot hold rows out on a cluster: pass `eval_set`.")
+    @staticmethod
+    def _split_matrix(matrix: DaskDMatrix, **draw: Any) -> tuple[DaskDMatrix, ...]:
+        return tuple(Subset(matrix, functools.partial(rows_of_part, part, **draw)) for part in range(2))
 
     def _build_matrices(self, classes: np.ndarray | None, training: Rows, *arguments: Any) -> Any:
         reading = {name: value for name, value in self._reading().items() if name != "nthread"}
         makers = [functools.partial(each, self.client) for each in (DaskDMatrix, DaskQuantileDMatrix)]
         matrix, evals = build_matrices(training, *arguments, makers=makers, **reading)
-        for each in (matrix, *(each for each, _ in evals)):
+        for each in with_references([matrix, *(each for each, _ in evals)]):
             each._classes = classes
         return matrix, evals
 
@@ -146,7 +147,7 @@ class DaskXGBClassifier(DaskScikitLearnBase, XGBClassifier):
         if class_weight is not None:  # the training rows, if they are scored too, are scored without it
             training = training | {"data": training["data"].copy()}
         matrix, evals = super()._build_matrices(classes, training, *arguments)
-        matrix._class_weight = class_weight
+        (matrix.ref or matrix)._class_weight = class_weight
         return matrix, evals
 
     def predict_proba(

@@ -7,6 +7,7 @@ from typing import Any, Self
 from distributed import Client
 
 from hornbeam.dask.clients import as_client, run_blocking
+from hornbeam.dask.gathering import RowChoice, Selection
 from hornbeam.dask.local import Recipe
 from hornbeam.dask.partitions import Fields, Piece, by_rows, compute_now, compute_partitions
 from hornbeam.dask.queries import with_whole_queries
@@ -26,6 +27,7 @@ class DaskDMatrix:
 
     ref: "DaskDMatrix | None" = None
     max_bin: int | None = None  # of a matrix whose workers keep only bins
+    _computed: list[tuple[Piece, Fields]] | None = None
 
     @keywords_by_position
     def __init__(
@@ -73,13 +75,22 @@ class DaskDMatrix:
 
     def _compute(self, client: Client, collections: dict[str, Any], feature_weights: Any) -> None:
         self.feature_weights = compute_now(client, feature_weights)
-        self._partitions = compute_partitions(client, collections)
-        check_shape(self.num_row(), self.num_col())
+        partitions = compute_partitions(client, collections)
+        check_shape(sum(piece.n_rows for piece, _ in partitions), self.num_col())
         # An empty partition's types are often made up, so one counts only if there is no other.
-        filled = [each for each in self._partitions if each[0].n_rows] or self._partitions[:1]
+        filled = [each for each in partitions if each[0].n_rows] or partitions[:1]
         self._pieces: list[tuple[Piece, Fields]] = (
             with_whole_queries(client, filled) if "qid" in collections else filled
         )
+        self._computed = partitions
+
+    @property
+    def _partitions(self) -> list[tuple[Piece, Fields]]:
+        if self._computed is None:
+            raise XGBoostError(
+                f"With an asynchronous client, await the {type(self).__name__} before its use."
+            )
+        return self._computed
 
     def __await__(self) -> Generator[Any, None, Self]:
         if self._ready is not None:
@@ -97,7 +108,7 @@ class DaskDMatrix:
         names = ("missing", "feature_names", "feature_types", "enable_categorical")
         return {name: getattr(self, name) for name in names}
 
-    def _recipe(self, matrices: list["DaskDMatrix"]) -> Recipe:
+    def _recipe(self, matrices: list["DaskDMatrix"]) -> Recipe | Selection:
         return Recipe(
             **self._reading(),
             total_rows=self.num_row(),
@@ -158,3 +169,23 @@ class DaskQuantileDMatrix(DaskDMatrix):
             feature_weights=feature_weights,
             enable_categorical=enable_categorical,
         )
+
+
+class Subset(DaskDMatrix):
+    """Some rows of `ref`, which the workers choose when a fit starts."""
+
+    ref: DaskDMatrix
+
+    def __init__(self, source: DaskDMatrix, choose: RowChoice) -> None:
+        self.ref, self._choose, self._pieces = source, choose, []
+
+    def _recipe(self, matrices: list[DaskDMatrix]) -> Selection:
+        return Selection(matrices.index(self.ref), self._choose)
+
+
+def with_references(matrices: Sequence[DaskDMatrix]) -> list[DaskDMatrix]:
+    """Each once, and after the matrix whose bins or rows it takes."""
+    ordered: dict[DaskDMatrix, None] = {}
+    for matrix in matrices:
+        ordered |= dict.fromkeys([*with_references([matrix.ref] if matrix.ref else []), matrix])
+    return list(ordered)

@@ -1,7 +1,7 @@
 """A worker's part in a fit: one long task that boosts on its own rows, in step with its peers."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -14,10 +14,12 @@ from hornbeam.boosting.session import Session
 from hornbeam.boosting.snapshot import Snapshot
 from hornbeam.callback import CallbackContainer
 from hornbeam.config import config_context
+from hornbeam.dask.butterfly import first_given
 from hornbeam.dask.channel import CLIENT, Channel, Dismissed, Traffic, open_channel
+from hornbeam.dask.gathering import Gathering, Selection, take_chosen
 from hornbeam.dask.local import Recipe, build_matrix
 from hornbeam.dask.partitions import Fields, Piece
-from hornbeam.history import CustomMetric, Score, custom_scores
+from hornbeam.history import CustomMetric, Score, custom_scores, prefers_higher
 from hornbeam.matrix import DMatrix
 from hornbeam.model.forest import Forest
 from hornbeam.model.model import Model
@@ -30,7 +32,7 @@ from hornbeam.params import Params
 class Brief:
     """What every member of a fit is told."""
 
-    recipes: list[Recipe]
+    recipes: list[Recipe | Selection]
     training: int  # among the recipes
     evals: list[tuple[int, str]]
     objective: CustomObjective | None
@@ -69,22 +71,24 @@ class Round(NamedTuple):
         return snapshot.changed(**self.changes, forest=forest)
 
 
-def _first_given(first: Any, second: Any) -> Any:
-    return second if first is None else first
-
-
 class Member:
     """The client calls its methods on all members at once, and gets the first one's result."""
 
     def __init__(self, assignment: Assignment, contents: list[list[Fields]], channel: Channel) -> None:
         brief, matrices, self._fingerprints = assignment.brief, list[DMatrix](), list[int]()
         for recipe, pieces, own in zip(brief.recipes, assignment.pieces, contents, strict=True):
-            matrix, fingerprint = build_matrix(recipe, pieces, own, matrices, channel.exchange)
+            if isinstance(recipe, Selection):
+                matrix = take_chosen(matrices[recipe.source], recipe.choose, channel)
+            else:
+                matrix, fingerprint = build_matrix(recipe, pieces, own, matrices, channel.exchange)
+                self._fingerprints.append(fingerprint)
             matrices.append(matrix)
-            self._fingerprints.append(fingerprint)
         self.channel, self._brief, self._training = channel, brief, matrices[brief.training]
         self._evals = [(matrices[index], name) for index, name in brief.evals]
         self._booster = Booster()
+        self._gatherings = {
+            matrix: Gathering(matrix, channel) for matrix, _ in self._evals if brief.metric is not None
+        }
 
     def fingerprints(self) -> list[int]:
         return self._fingerprints
@@ -133,28 +137,32 @@ class Member:
             replace(self.channel.traffic),
         )
 
+    def _gathered(self) -> Iterator[tuple[str, Any, DMatrix]]:
+        """On the first worker, each validation set's name, predictions and labels."""
+        for matrix, data_name in self._evals:
+            gathering = self._gatherings[matrix]
+            own = self._booster._metric_input(matrix, self._brief.objective is not None)
+            predictions = gathering.gather(own)
+            if gathering.labels is not None:
+                yield data_name, predictions, gathering.labels
+
     def _custom_scores(self) -> list[Score]:
-        """A function's scores cannot be merged, so they are averaged over the workers by their rows."""
-        metric, scores = self._brief.metric, []
-        for matrix, data_name in self._evals if metric is not None else ():
-            assert metric is not None
-            own = {}
-            if matrix.num_row():
-                predictions = self._booster.predict(matrix, output_margin=self._brief.objective is not None)
-                share = matrix.num_row() / matrix._dataset.total_rows
-                own = {name: share * value for name, value in custom_scores(metric, predictions, matrix)}
-            totals = matrix._dataset.targets.peers.reduce(own, _add_scores)
-            scores += [(data_name, name, value) for name, value in totals.items()]
-        return scores
+        if (metric := self._brief.metric) is None:
+            return []
+        return [
+            (data_name, *score)
+            for data_name, predictions, labels in self._gathered()
+            for score in custom_scores(metric, predictions, labels)
+        ]
 
     def prefers_higher(self, data_name: str, metric_name: str) -> bool | None:
-        container = CallbackContainer([], self._brief.metric, self._brief.objective is not None)
-        own = container._prober(self._booster, self._evals)(data_name, metric_name)
-        return self.channel.exchange(own, _first_given)
-
-
-def _add_scores(first: dict[str, float], second: dict[str, float]) -> dict[str, float]:
-    return {name: first.get(name, 0) + second.get(name, 0) for name in first | second}
+        built_in = CallbackContainer([])._prober(self._booster, self._evals)(data_name, metric_name)
+        if built_in is not None or (metric := self._brief.metric) is None:
+            return built_in
+        for name, predictions, labels in list(self._gathered()):
+            if name == data_name:
+                return prefers_higher(metric, metric_name, labels, predictions.shape)
+        return None
 
 
 Command = tuple[Callable[..., Any], tuple[Any, ...]]  # it is called with a member and then the arguments
@@ -172,7 +180,7 @@ def serve(assignment: Assignment, contents: list[list[Fields]]) -> None:
         member = Member(assignment, contents, channel)
         while True:
             heard: Command | None = channel.receive(CLIENT) if channel.rank == 0 else None
-            function, arguments = channel.exchange(heard, _first_given)
+            function, arguments = channel.exchange(heard, first_given)
             result = function(member, *arguments)
             if channel.rank == 0:
                 channel.answer(result)

@@ -17,7 +17,7 @@ from hornbeam.runtime.spans import I64
 
 
 class DataLost(Exception):
-    """A partition cannot be had again as it was."""
+    """A partition is out of reach, or cannot be had again as it was."""
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from hornbeam.config import config_context, get_config
 from hornbeam.dask.channel import Traffic, WorkerLost
 from hornbeam.dask.clients import as_client, run_blocking
 from hornbeam.dask.crew import Crew
-from hornbeam.dask.matrices import DaskDMatrix, DaskQuantileDMatrix
+from hornbeam.dask.matrices import DaskDMatrix, DaskQuantileDMatrix, with_references
 from hornbeam.dask.member import Brief, Member, Round
 from hornbeam.dask.partitions import DataLost
 from hornbeam.errors import TrainingAborted
@@ -29,14 +29,6 @@ from hornbeam.training import check_evals
 
 _MOST_LOSSES = 5  # in a row, with no round finished between them
 _SETTLING_SECONDS = 0.5  # for the scheduler to hear of a loss that a peer noticed first
-
-
-def _with_references(matrices: Sequence[DaskDMatrix]) -> list[DaskDMatrix]:
-    """Each once, and after the matrix whose bins it takes."""
-    ordered: dict[DaskDMatrix, None] = {}
-    for matrix in matrices:
-        ordered |= dict.fromkeys([*_with_references([matrix.ref] if matrix.ref else []), matrix])
-    return list(ordered)
 
 
 class _Fit(CallbackContainer):
@@ -53,7 +45,7 @@ class _Fit(CallbackContainer):
         metric: CustomMetric | None,
     ) -> None:
         super().__init__(callbacks, metric)
-        matrices = _with_references([dtrain, *(matrix for matrix, _ in evals)])
+        matrices = with_references([dtrain, *(matrix for matrix, _ in evals)])
         self._brief = Brief(
             [matrix._recipe(matrices) for matrix in matrices],
             matrices.index(dtrain),
@@ -73,7 +65,8 @@ class _Fit(CallbackContainer):
     def _ready_crew(self) -> Crew:
         """With the booster's trees, whatever a callback has done to them."""
         if self._crew is None:
-            self._crew, self._known = Crew(self._client, self._brief, self._pieces), None
+            self._crew, self._known = Crew(self._client, self._pieces), None
+            self._crew.start(self._brief)
             self._n_workers, fingerprints = len(self._crew.addresses), self._crew.call(Member.fingerprints)
             if fingerprints != (self._fingerprints or fingerprints):
                 raise DataLost("a partition that Dask computed again holds other rows than before")
@@ -101,6 +94,8 @@ class _Fit(CallbackContainer):
                     )
                 time.sleep(_SETTLING_SECONDS)
             except (DataLost, OSError) as loss:  # the latter if the scheduler is gone
+                if isinstance(loss, OSError) and self._crew and loss is self._crew.failure:
+                    raise
                 raise self._aborted(str(loss)) from loss
         raise self._aborted(f"{_MOST_LOSSES} attempts in a row each lost a worker ({cause})") from cause
 
@@ -209,8 +204,8 @@ def train(
     """As `hornbeam.train`, and with the same model, on the workers that hold the rows.
 
     The result is a dict of the `booster`, the `history` of scores, and the `traffic` of the busiest worker.
-    Callbacks run on the client. `obj` and `custom_metric` run on each worker, for its rows. `coll_cfg`
-    configures XGBoost's tracker, and there is none here.
+    Callbacks run on the client. `obj` runs on each worker, for its rows, and `custom_metric` on one, for the
+    labels and predictions of all. `coll_cfg` configures XGBoost's tracker, and there is none here.
 
     If a worker is lost, Dask computes its partitions again and training goes on. If that fails,
     `TrainingAborted` is raised, with the finished rounds as its `booster`.

@@ -249,7 +249,8 @@ class Dataset:
         return replace(self, schema=schema, _bins=_Bins())
 
     def _kept_bins(self) -> "BinnedTable":
-        assert self._bins.table is not None
+        if self._bins.table is None:
+            raise XGBoostError("This matrix has labels and the like, but its features are on the workers.")
         return self._bins.table
 
     def _widened(self, width: int) -> "Dataset":

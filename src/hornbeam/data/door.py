@@ -135,7 +135,7 @@ def _merges_at_infinity(exact: NDArray[Any], rounded: F32) -> bool:
 
 def resurveyed(dataset: Dataset, nthread: int | None) -> Dataset:
     """For some of another dataset's rows, which may lack the zeros or gaps that the whole had."""
-    seen, schema = survey(dataset.whole_table(), nthread)[0], dataset.schema
+    seen, schema = survey(dataset.whole_table(), nthread, dataset.targets.peers)[0], dataset.schema
     if schema.offsets and schema.seen is not None:
         seen[list(schema.offsets)] = schema.seen[list(schema.offsets)]
     return replace(dataset, schema=replace(schema, seen=seen))

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.cross_validation import take_queries
+from hornbeam.cross_validation import rows_of_queries, take_queries
+from hornbeam.data.targets import Targets
 from hornbeam.errors import XGBoostError
 from hornbeam.matrix import DMatrix
 from hornbeam.runtime.spans import I64
@@ -48,15 +49,28 @@ def hold_out(
     return np.flatnonzero(~is_held), np.flatnonzero(is_held)
 
 
-def split_matrix(matrix: DMatrix, fraction: float, seed: int, stratified: bool) -> tuple[DMatrix, DMatrix]:
-    """The training and validation parts, each with its weights, base margins and whole queries."""
-    targets = matrix._dataset.targets
+def _draw(targets: Targets, fraction: float, seed: int, stratified: bool) -> tuple[I64, I64]:
+    """Queries if there are any, and otherwise rows."""
     if targets.query_starts is not None:
         has_rows = np.diff(targets.query_starts) > 0
         weights = has_rows if targets.weights is None else has_rows * targets.weights
-        kept, held = hold_out(len(has_rows), fraction, seed, weights=weights)
-        return take_queries(matrix, kept), take_queries(matrix, held)
+        return hold_out(len(has_rows), fraction, seed, weights=weights)
     labels = targets.labels
     classes = labels[0] if stratified and labels is not None and len(labels) == 1 else None
-    kept, held = hold_out(targets.n_rows, fraction, seed, classes, targets.weights)
-    return matrix.slice(kept), matrix.slice(held)
+    return hold_out(targets.n_rows, fraction, seed, classes, targets.weights)
+
+
+def split_matrix(matrix: DMatrix, fraction: float, seed: int, stratified: bool) -> tuple[DMatrix, DMatrix]:
+    """The training and validation parts, each with its weights, base margins and whole queries."""
+    targets = matrix._dataset.targets
+    kept, held = _draw(targets, fraction, seed, stratified)
+    if targets.query_starts is None:
+        return matrix.slice(kept), matrix.slice(held)
+    return take_queries(matrix, kept), take_queries(matrix, held)
+
+
+def rows_of_part(part: int, matrix: DMatrix, fraction: float, seed: int, stratified: bool) -> I64:
+    """The rows of `split_matrix(...)[part]`. The matrix needs no features."""
+    targets = matrix._dataset.targets
+    drawn = _draw(targets, fraction, seed, stratified)[part]
+    return drawn if targets.query_starts is None else rows_of_queries(matrix, drawn)
