@@ -63,6 +63,23 @@ def test_malformed_models_are_refused_by_name(path, value, words):
         from_bytes(edited("categories", path, value))
 
 
+def test_sets_of_categories_are_sorted_and_cannot_repeat():
+    def first_set(codes):
+        tree = document()["learner"]["gradient_booster"]["model"]["trees"][0]
+        tree["categories"][: tree["categories_sizes"][0]] = codes
+        tree["categories_segments"][1:] = [
+            start + len(codes) - tree["categories_sizes"][0] for start in tree["categories_segments"][1:]
+        ]
+        tree["categories_sizes"][0] = len(codes)
+        return from_bytes(edited("categories", TREE, tree)).forest.trees[0].categories[: len(codes)].tolist()
+
+    assert first_set([2, 0, 1]) == [0, 1, 2]
+    with pytest.raises(XGBoostError, match="repeated"):
+        first_set([0, 1, 1])
+    with pytest.raises(XGBoostError, match="out of range"):
+        first_set([0, 2**24, 1])
+
+
 def test_shared_children_are_refused():
     root = document()
     tree = root["learner"]["gradient_booster"]["model"]["trees"][0]

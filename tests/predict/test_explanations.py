@@ -86,12 +86,16 @@ def test_explanations_add_up_and_ignore_batch_container_and_threads(case, method
     np.testing.assert_allclose(totals, margins_of(predictor, values), atol=2e-5)
     for table in tables_of(values):
         np.testing.assert_array_equal(explain(table, 3), whole)
-    np.testing.assert_array_equal(explain(DenseTable(values[41:42])), whole[41:42])
+    for start, stop in ((41, 42), (7, 9), (100, 103)):
+        for table in tables_of(values[start:stop]):
+            np.testing.assert_array_equal(explain(table, 3), whole[start:stop])
 
 
 def test_very_deep_trees_and_empty_children_still_add_up():
     forest, values = random_forest(8, 150, [200, 40], lopsided=True), random_values(8, 40, 150)
     forest.trees[1].nodes["cover"][10:] = 0
     predictor = Predictor(forest, 150)
-    totals = predictor.contributions(DenseTable(values)).sum(axis=2)
-    np.testing.assert_allclose(totals, margins_of(predictor, values), atol=1e-4)
+    whole = predictor.contributions(DenseTable(values))
+    np.testing.assert_allclose(whole.sum(axis=2), margins_of(predictor, values), atol=1e-4)
+    alone = [predictor.contributions(DenseTable(row[None])) for row in values]
+    np.testing.assert_array_equal(np.concatenate(alone), whole)

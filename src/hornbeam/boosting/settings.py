@@ -173,7 +173,7 @@ def loaded(model: Model, previous: Snapshot) -> Snapshot:
         | stored  # to full precision, unlike the block
         | {name: value for name, value in chosen.items() if name not in in_block}
     )
-    if model.forest.n_trees and model.forest.trees[-1].vectors is not None:
+    if model.forest.n_trees and model.forest.flat.has_vectors[-1]:
         values["multi_strategy"] = "multi_output_tree"
     params = make_params(
         values,

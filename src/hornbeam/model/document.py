@@ -72,7 +72,7 @@ class Records:
         """A field that is one integer in each object, possibly written as a string."""
         column = self.column(name)
         try:
-            return np.array([int(each) for each in column], np.int64)
+            return np.array(list(map(int, column)), np.int64)
         except (TypeError, ValueError, OverflowError):
             raise invalid(f"{name} must be an integer") from None
 
@@ -125,10 +125,10 @@ def _typed(values: Any, name: str, dtype: Any) -> NDArray[Any]:
 
 
 def numbers(values: Any, name: str, dtype: Any) -> NDArray[Any]:
-    """A list or array of the document as a new array of `dtype`."""
+    """A list or array of the document as an array of `dtype`, which may be the document's own."""
     typed = _typed(values, name, dtype)
     if np.dtype(dtype).kind != "f" and typed.size and not np.can_cast(typed.dtype, dtype):
         limits = np.iinfo(dtype)
         require(limits.min <= typed.min() and typed.max() <= limits.max, f"{name} has a value out of range")
     with np.errstate(over="ignore", invalid="ignore"):
-        return typed.astype(dtype)
+        return typed.astype(dtype, copy=not typed.flags.writeable)

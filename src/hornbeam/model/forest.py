@@ -137,13 +137,24 @@ class Forest:
         num_parallel_tree: int = 1,
     ) -> "Forest":
         """A forest from its parts, which are trusted."""
-        listed = trees.split() if isinstance(trees, FlatTrees) else list(trees)
-        weights = [1.0] * len(listed) if weights is None else np.asarray(weights, np.float32).tolist()
-        ledger = _Ledger(listed, np.asarray(outputs).tolist(), weights, np.asarray(round_starts).tolist())
-        forest = cls._of_ledger(ledger, num_parallel_tree)
+        forest = cls.__new__(cls)
+        forest.outputs, forest.round_starts = np.array(outputs, np.int32), np.array(round_starts, np.int64)
+        forest.n_trees, forest.n_rounds = len(forest.outputs), len(forest.round_starts) - 1
+        forest.weights = np.array(np.ones(forest.n_trees) if weights is None else weights, np.float32)
+        forest.num_parallel_tree = num_parallel_tree
         if isinstance(trees, FlatTrees):
-            forest.__dict__["flat"] = trees
+            forest.flat = trees
+        else:
+            forest._ledger = forest._ledger_of(list(trees))
         return forest
+
+    def _ledger_of(self, trees: list[Tree]) -> _Ledger:
+        return _Ledger(trees, self.outputs.tolist(), self.weights.tolist(), self.round_starts.tolist())
+
+    @cached_property
+    def _ledger(self) -> _Ledger:
+        """A loaded forest that only scores never needs its trees one by one."""
+        return self._ledger_of(self.flat.split())
 
     def __reduce__(self) -> Any:
         return Forest.of, (self.trees, self.outputs, self.round_starts, self.weights, self.num_parallel_tree)
@@ -177,7 +188,7 @@ class Forest:
     @property
     def has_vector_leaves(self) -> bool:
         """In any tree."""
-        return any(tree.vectors is not None for tree in self.trees)
+        return self.flat.vectors is not None
 
     @cached_property
     def is_weighted(self) -> bool:

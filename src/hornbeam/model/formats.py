@@ -19,7 +19,7 @@ _JSON_START = re.compile(rb'(?:\xef\xbb\xbf)?(\s*\{\s*["}])')
 _UBJSON_START = re.compile(rb"\{[iUIlL#]")
 
 
-def to_bytes(model: Model, raw_format: str = "ubj", *, warn: bool = True) -> bytes:
+def to_bytes(model: Model, raw_format: str = "ubj", *, warn: bool = True) -> bytearray:
     """Pass `warn=False` for bytes that only hornbeam will read, as in a pickle."""
     if raw_format not in _ENCODERS:
         raise XGBoostError(f"Unknown model format {raw_format!r}: raw_format is `ubj` or `json`.")

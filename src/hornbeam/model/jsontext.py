@@ -15,6 +15,7 @@ from hornbeam.runtime.spans import F32, F64
 
 _ESCAPE = re.compile(rb"\\(?:u[0-9a-fA-F]{4}|.)")
 _UNREADABLE_TO_XGBOOST = {rb"\b": rb"\u0008", rb"\f": rb"\u000c"}
+_BLOCK_VALUES = 8192  # these stay in the cache
 
 
 def decode(content: bytes) -> Any:
@@ -29,25 +30,32 @@ def decode(content: bytes) -> Any:
         raise invalid(f"the JSON cannot be parsed ({error})") from None
 
 
-def encode(document: Any) -> bytes:
-    content = msgspec.json.encode(_plain(document))
+def encode(document: Any) -> bytearray:
+    content = bytearray()
+    msgspec.json.Encoder().encode_into(_plain(document), content)
     end = content.rfind(b"\\") + 2  # names come before the trees, which have no escapes
-    return (
-        _ESCAPE.sub(lambda found: _UNREADABLE_TO_XGBOOST.get(found[0], found[0]), content[:end])
-        + content[end:]
-    )
+    head = bytes(content[:end])
+    content[:end] = _ESCAPE.sub(lambda found: _UNREADABLE_TO_XGBOOST.get(found[0], found[0]), head)
+    return content
 
 
 def shortest_decimals(values: F32) -> F64:
     """The float64 numbers with the fewest digits that round to `values`, so that they print briefly."""
+    result = np.empty(len(values))
     with np.errstate(all="ignore"):
-        brief = wide = values.astype(np.float64)
-        exponents = np.floor(np.log10(np.abs(wide)))
-        scale = 10.0 ** np.where(np.isfinite(exponents), 8 - exponents, 0)
-        for _ in range(4):  # nine digits always do, and six cover all that need fewer
-            rounded = np.rint(wide * scale) / scale
-            brief = np.where(rounded.astype(np.float32) == values, rounded, brief)
-            scale /= 10
+        for start in range(0, len(values), _BLOCK_VALUES):
+            result[start : start + _BLOCK_VALUES] = _shorten(values[start : start + _BLOCK_VALUES])
+    return result
+
+
+def _shorten(values: F32) -> F64:
+    brief = wide = values.astype(np.float64)
+    exponents = np.floor(np.log10(np.abs(wide)))
+    scale = 10.0 ** np.where(np.isfinite(exponents), 8 - exponents, 0)
+    for _ in range(4):  # nine digits always do, and six cover all that need fewer
+        rounded = np.rint(wide * scale) / scale
+        brief = np.where(rounded.astype(np.float32) == values, rounded, brief)
+        scale /= 10
     return brief
 
 
@@ -55,13 +63,15 @@ def _number(value: float) -> Any:
     return value if math.isfinite(value) else msgspec.Raw(json.dumps(value))
 
 
-def _listed(values: NDArray[Any]) -> list[Any]:
-    if values.dtype.kind != "f":
-        return values.tolist()
-    listed = shortest_decimals(values).tolist()
-    for index in np.flatnonzero(~np.isfinite(values)).tolist():
-        listed[index] = _number(listed[index])
-    return listed
+def _arrays(values: NDArray[Any], starts: list[int]) -> list[msgspec.Raw]:
+    """Each run is encoded at once, so that few of Python's numbers are alive at a time."""
+    if values.dtype.kind == "f":
+        values = shortest_decimals(values)
+        if len(unusual := np.flatnonzero(~np.isfinite(values))):
+            values = values.astype(object)
+            for index in unusual.tolist():
+                values[index] = _number(values[index])
+    return [msgspec.Raw(msgspec.json.encode(values[a:b].tolist())) for a, b in pairwise(starts)]
 
 
 def _plain(value: Any) -> Any:
@@ -70,10 +80,9 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     if isinstance(value, np.ndarray):
-        return _listed(value)
+        return _arrays(value, [0, len(value)])[0]
     if isinstance(value, Ragged):
-        listed = _listed(value.values)
-        return [listed[start:stop] for start, stop in pairwise(value.starts.tolist())]
+        return _arrays(value.values, value.starts.tolist())
     if isinstance(value, Records):
         columns = _plain(value.fields)
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

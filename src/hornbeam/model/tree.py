@@ -23,6 +23,27 @@ NODE = np.dtype(
     ]
 )
 Nodes = Annotated[Any, NODE]
+_BLOCK_NODES = 8192  # these stay in the cache while their fields are visited in turn
+
+
+def make_nodes(**fields: Any) -> Nodes:
+    """From an array for each field. Those left out are 0."""
+    nodes = np.zeros(len(fields["left"]), NODE)
+    for start in range(0, len(nodes), _BLOCK_NODES):
+        block = slice(start, start + _BLOCK_NODES)
+        for name, column in fields.items():
+            nodes[name][block] = column[block]
+    return nodes
+
+
+def fields_of(nodes: Nodes, *names: str) -> list[Any]:
+    """A new array for each of the named fields."""
+    columns = [np.empty(len(nodes), NODE[name]) for name in names]
+    for start in range(0, len(nodes), _BLOCK_NODES):
+        block = slice(start, start + _BLOCK_NODES)
+        for name, column in zip(names, columns, strict=True):
+            column[block] = nodes[name][block]
+    return columns
 
 
 @dataclass(frozen=True, eq=False, slots=True)

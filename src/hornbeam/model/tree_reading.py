@@ -10,7 +10,7 @@ from hornbeam.data.cuts import starts_of
 from hornbeam.model.document import Ragged, Records, invalid, require
 from hornbeam.model.forest import FlatTrees, owners_of
 from hornbeam.model.limits import MAX_DEPTH, MAX_NODES
-from hornbeam.model.tree import NODE, Nodes
+from hornbeam.model.tree import Nodes, make_nodes
 from hornbeam.runtime.spans import F32, I32, I64
 
 Mask = NDArray[np.bool_]
@@ -72,16 +72,16 @@ class _TreeReader:
         values = self.array("split_conditions", np.float32)
         values[np.isnan(values) & is_split] = -np.inf  # nothing is below either
 
-        nodes = np.zeros(len(left), NODE)
-        nodes["left"], nodes["right"], nodes["parent"] = left, left + is_split, parents
-        nodes["feature"], nodes["default_left"], nodes["value"] = features, default_left, values
+        fields = {"left": left, "right": left + is_split, "parent": parents}
+        fields |= {"feature": features, "default_left": default_left, "value": values}
         for field, name in (("gain", "loss_changes"), ("cover", "sum_hessian")):
             if self.width == 1 or name in self.trees.fields:  # early vector-leaf trees have no statistics
-                nodes[field] = self.array(name, np.float32)
+                fields[field] = self.array(name, np.float32)
         weights, vectors = self.array("base_weights", np.float32, self.sizes * self.widths), None
         if self.width == 1:
-            nodes["base_weight"] = weights
+            nodes = make_nodes(base_weight=weights, **fields)
         else:
+            nodes = make_nodes(**fields)
             in_vector = np.repeat(self.widths > 1, self.sizes * self.widths)
             nodes["base_weight"][~is_wide] = weights[~in_vector]
             vectors = np.zeros((len(nodes), self.width), np.float32)
@@ -96,10 +96,10 @@ class _TreeReader:
     def link(self, left: I32, right: I32, is_split: Mask) -> tuple[I32, Mask]:
         """Check that the nodes form trees. Return each node's parent, and whether a root leads to it."""
         splits = np.flatnonzero(is_split)
-        owners = owners_of(np.searchsorted(splits, self.starts))
-        roots, children = self.starts[owners], left[splits].astype(np.int64)
+        n_splits = np.diff(np.searchsorted(splits, self.starts))
+        roots, children = np.repeat(self.starts[:-1], n_splits), left[splits].astype(np.int64)
         own_ids = splits - roots
-        in_range = (children >= 0) & (children + 1 < self.sizes[owners])
+        in_range = (children >= 0) & (children + 1 < np.repeat(self.sizes, n_splits))
         self.check_nodes(in_range, "a child index is out of range", splits)
         self.check_nodes(children > own_ids, "a child precedes its parent, which allows a cycle", splits)
         self.check_nodes(right[splits] == children + 1, "the right child does not follow the left", splits)
@@ -114,7 +114,7 @@ class _TreeReader:
         self.check_nodes(agrees | ~is_used, "parents disagrees with the children")
         is_used[self.starts[:-1]] = True
         self.check_nodes(is_used[splits], "a split cannot be reached from the root", splits)
-        n_unused = self.sizes - 1 - 2 * np.bincount(owners, minlength=self.trees.count)
+        n_unused = self.sizes - 1 - 2 * n_splits
         if "num_deleted" in self.settings.fields:
             stated = self.settings.integers("num_deleted")
             self.check_trees(stated == n_unused, "num_deleted is not the number of unreachable nodes")
@@ -171,16 +171,22 @@ class _TreeReader:
         has_set[holders] = True
         self.check_nodes((has_set == kinds) | ~is_split, "split_type disagrees with categories_nodes")
 
-        code_holders = np.repeat(holders, counts)
-        in_range = (codes.values >= 0) & (codes.values < MAX_CATEGORIES)
-        self.check_nodes(in_range, "a category is out of range", code_holders)
-        keys = code_holders * MAX_CATEGORIES + codes.values
-        if (keys[1:] <= keys[:-1]).any():
-            keys.sort()
-            self.check_nodes(keys[1:] > keys[:-1], "a category is repeated", code_holders)
-
+        ascending = self.sorted_sets(codes.values, set_starts, holders)
         kept = is_split[holders]  # pruning can leave a set at a leaf
         holders = holders[kept]
         nodes["category_start"][holders], nodes["category_count"][holders] = segments[kept], counts[kept]
         nodes["value"][holders] = 0
-        return Ragged((keys % MAX_CATEGORIES).astype(np.int32), codes.sizes)
+        return Ragged(ascending, codes.sizes)
+
+    def sorted_sets(self, codes: I32, set_starts: I64, holders: I64) -> I32:
+        """Check the codes, and put each set in order."""
+        rises = codes[1:] > codes[:-1]
+        rises[set_starts[1:-1] - 1] = True
+        lowest, highest = codes[set_starts[:-1]], codes[set_starts[1:] - 1]
+        if rises.all() and ((lowest >= 0) & (highest < MAX_CATEGORIES)).all():
+            return codes
+        holders = holders[owners_of(set_starts)]
+        self.check_nodes((codes >= 0) & (codes < MAX_CATEGORIES), "a category is out of range", holders)
+        keys = np.sort(holders * MAX_CATEGORIES + codes)
+        self.check_nodes(keys[1:] > keys[:-1], "a category is repeated", holders)
+        return (keys % MAX_CATEGORIES).astype(np.int32)

@@ -7,6 +7,7 @@ import numpy as np
 from hornbeam.data.cuts import starts_of
 from hornbeam.model.document import Ragged, Records
 from hornbeam.model.forest import FlatTrees
+from hornbeam.model.tree import fields_of
 from hornbeam.runtime.spans import F32, I64
 
 _NONE = 2**31 - 1  # the parent of a scalar tree's root, and the feature of a pruned node
@@ -17,25 +18,30 @@ def write_trees(flat: FlatTrees, values: F32, n_features: int) -> Records:
     """`values` stands in for the nodes' own thresholds and leaves."""
     nodes, starts = flat.nodes, flat.node_starts
     sizes, is_used = np.diff(starts), flat.is_reachable
-    is_split = is_used & (nodes["left"] >= 0)
-    is_categorical = is_split & (nodes["category_count"] > 0)
-    splits = np.flatnonzero(is_split)
-    roots = starts[flat.tree_of_node[splits]]
-    parents = np.zeros(len(nodes), np.int32)
-    parents[roots + nodes["left"][splits]] = parents[roots + nodes["right"][splits]] = splits - roots
+    left, feature, default_left, n_categories, base_weight, gain, cover = fields_of(
+        nodes, "left", "feature", "default_left", "category_count", "base_weight", "gain", "cover"
+    )
+    is_split = is_used & (left >= 0)
+    is_categorical = is_split & (n_categories > 0)
+    splits = flat.splits
+    roots = np.repeat(starts[:-1], np.diff(np.searchsorted(splits, starts)))
+    children, parents = roots + left[splits], np.zeros(len(nodes), np.int32)
+    parents[children] = parents[children + 1] = splits - roots
     parents[starts[:-1]] = np.where(flat.has_vectors, -1, _NONE)
+    left[~is_used], feature = -1, feature * is_split
+    feature[~is_used] = _NONE
 
     per_node = {
-        "base_weights": nodes["base_weight"],
-        "default_left": np.where(is_split, nodes["default_left"] != 0, ~is_used).astype(np.uint8),
-        "left_children": np.where(is_split, nodes["left"], -1),
-        "loss_changes": nodes["gain"],
+        "base_weights": base_weight,
+        "default_left": (is_split & (default_left != 0) | ~is_used).view(np.uint8),
+        "left_children": left,
+        "loss_changes": gain,
         "parents": parents,
-        "right_children": np.where(is_split, nodes["right"], -1),
+        "right_children": left + is_split,
         "split_conditions": np.where(is_categorical, _UNUSED_THRESHOLD, values),
-        "split_indices": np.where(is_used, nodes["feature"] * is_split, _NONE),
-        "split_type": is_categorical.astype(np.uint8),
-        "sum_hessian": nodes["cover"],
+        "split_indices": feature,
+        "split_type": is_categorical.view(np.uint8),
+        "sum_hessian": cover,
     }
     fields: dict[str, Any] = {name: Ragged(column, sizes) for name, column in per_node.items()}
     widths = np.ones(len(sizes), np.int64)
@@ -47,7 +53,7 @@ def write_trees(flat: FlatTrees, values: F32, n_features: int) -> Records:
         per_node["right_children"][leaves] = np.arange(len(leaves)) - firsts[flat.tree_of_node[leaves]]
         per_node["split_conditions"][leaves] = _UNUSED_THRESHOLD
         fields["leaf_weights"] = Ragged(flat.vectors[leaves].ravel(), np.diff(firsts) * width)
-        weights = np.where(is_wide[:, None], flat.vectors, nodes["base_weight"][:, None])
+        weights = np.where(is_wide[:, None], flat.vectors, base_weight[:, None])
         fields["base_weights"] = Ragged(weights[is_wide[:, None] | (np.arange(width) == 0)], sizes * widths)
 
     count = len(sizes)

@@ -22,8 +22,8 @@ _TRUNCATED = "the UBJSON ends too early"
 _MAX_RECORD_FIELDS = 64
 
 
-def decode(content: bytes) -> Any:
-    reader = _Reader(content)
+def decode(content: bytes | bytearray) -> Any:
+    reader = _Reader(bytes(content))
     try:
         document = reader.value(0)
     except UnicodeDecodeError:
@@ -211,7 +211,7 @@ class _LockStepReader:
         if head[:2] == b"[$" and head[2:] in _NUMBERS:
             dtype = np.dtype(_NUMBERS[head[2:]])
             parts, lengths = self.runs(head + b"#L", dtype.itemsize)
-            return Ragged(np.frombuffer(b"".join(parts), dtype), lengths)
+            return Ragged(np.frombuffer(b"".join(parts), dtype).astype(dtype.newbyteorder("=")), lengths)
         return self.integers()
 
     def integers(self) -> list[int]:
@@ -228,10 +228,10 @@ class _LockStepReader:
         return values.tolist()
 
 
-def encode(document: Any) -> bytes:
+def encode(document: Any) -> bytearray:
     parts: list[Any] = []
     _write(document, parts)
-    return b"".join(parts)
+    return bytearray().join(parts)
 
 
 def _length(length: int) -> bytes:

@@ -7,6 +7,7 @@ import numpy as np
 from hornbeam.data.table import Table
 from hornbeam.predict.rows import Rows, dense_rows, load_keys, rows_of
 from hornbeam.predict.shapley import LANES, MAX_POINTS, Explanation, explain_block, scratch_words
+from hornbeam.predict.shapley_row import explain_row, row_scratch_words
 from hornbeam.predict.sharing import Scratch, Threads, count_threads, run_blocks, scratch_of
 from hornbeam.predict.splits import KEYS, LEFT, WORDS, Splits, place_of, side_taken
 from hornbeam.runtime.compiler import task
@@ -14,6 +15,7 @@ from hornbeam.runtime.spans import F32
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.vectors import minimum
 
+_FEW_ROWS = 2  # up to here, a tour for each is quicker than one for a group
 _MOST_WIDTH = 256  # rows explained together
 _PATH_BYTES = 64 << 10  # for a path's products and sums, whose busy end should stay in the first-level cache
 _SCRATCH_WORDS = 1 << 21
@@ -115,17 +117,11 @@ class Explainer:
         if not self.depth or not table.n_rows:
             return
         wants_pairs, most_points = out.ndim == 4, int(self.n_points.max())
-        words = partial(
-            scratch_words, len(self.splits.features), self.depth, most_points, wants_pairs=wants_pairs
-        )
-        width = min(
-            _MOST_WIDTH,
-            max(_PATH_BYTES // (8 * self.depth * most_points), 4 * LANES),
-            LANES * _SCRATCH_WORDS // words(LANES),
-            table.n_rows * self._n_outputs // count_threads(threads) + LANES - 1,
-            table.n_rows + LANES - 1,
-        )
-        width = max(width // LANES, 1) * LANES
+        if table.n_rows <= _FEW_ROWS and background is None and not wants_pairs:
+            work, width, words = explain_row, 1, row_scratch_words(len(self.splits.features), self.depth)
+        else:
+            work = explain_block
+            width, words = self._plan_block(table.n_rows, most_points, wants_pairs, threads)
         job = partial(
             Explanation,
             splits=self.splits,
@@ -142,4 +138,21 @@ class Explainer:
             wants_pairs=wants_pairs,
             out=out,
         )
-        run_blocks(explain_block, job, -(-table.n_rows // width) * self._n_outputs, words(width), threads)
+        run_blocks(work, job, -(-table.n_rows // width) * self._n_outputs, words, threads)
+
+    def _plan_block(
+        self, n_rows: int, most_points: int, wants_pairs: bool, threads: Threads
+    ) -> tuple[int, int]:
+        """The rows to explain together, and the words of scratch that they need."""
+        words = partial(
+            scratch_words, len(self.splits.features), self.depth, most_points, wants_pairs=wants_pairs
+        )
+        width = min(
+            _MOST_WIDTH,
+            max(_PATH_BYTES // (8 * self.depth * most_points), 4 * LANES),
+            LANES * _SCRATCH_WORDS // words(LANES),
+            n_rows * self._n_outputs // count_threads(threads) + LANES - 1,
+            n_rows + LANES - 1,
+        )
+        width = max(width // LANES, 1) * LANES
+        return width, words(width)

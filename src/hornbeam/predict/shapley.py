@@ -38,18 +38,16 @@ from hornbeam.runtime.vectors import Vector, bits_to_mask, load, mask_to_bits, m
 
 LANES = 16  # rows in a group
 MAX_POINTS = 32
-_POINT_LANES = 4
+POINT_LANES = 4
 _CELL = 2 * LANES  # a group's products at one point, then its sums
 
 # An edge's factors, each a run of `MAX_POINTS`. Rows that `pass` satisfy every split on its feature so far.
 # Those that `fail` did until this edge. For the rest, F changes by the edge's share and c stays.
-_INVERSE, _C, PASS_RATIO, _FAIL_RATIO, _PASS_CREDIT, _FAIL_CREDIT, FACTORS = range(
-    0, 7 * MAX_POINTS, MAX_POINTS
-)
+_INVERSE, _C, PASS_RATIO, FAIL_RATIO, PASS_CREDIT, FAIL_CREDIT, FACTORS = range(0, 7 * MAX_POINTS, MAX_POINTS)
 
 # One edge of the current path. Edge 0 stands for the root, and for "no earlier edge on this feature".
-_EDGE = np.dtype([*((name, np.int32) for name in ("split", "side", "place", "earlier")), ("z", np.float32)])
-_EDGE_WORDS, _EDGE_TYPE = _EDGE.itemsize // 4, from_dtype(_EDGE)
+EDGE = np.dtype([*((name, np.int32) for name in ("split", "side", "place", "earlier")), ("z", np.float32)])
+_EDGE_WORDS, _EDGE_TYPE = EDGE.itemsize // 4, from_dtype(EDGE)
 
 
 class Explanation(Struct):
@@ -111,17 +109,17 @@ def set_root_factors(factors: F32) -> None:
 def set_factors(own: F32, earlier: F32, z: Any, scale: Any, points: F32, n_points: int) -> None:
     """`earlier` belongs to the last edge on the same feature. The ratios include `scale`."""
     one = np.float32(1)
-    for at in range(0, n_points, _POINT_LANES):
-        t = load(points, at, _POINT_LANES)
+    for at in range(0, n_points, POINT_LANES):
+        t = load(points, at, POINT_LANES)
         lost = (one - t) * z
-        inverse, before = one / (lost + t), load(earlier, _INVERSE + at, _POINT_LANES) * scale
-        c, c_before = (one - z) * inverse, load(earlier, _C + at, _POINT_LANES)
+        inverse, before = one / (lost + t), load(earlier, _INVERSE + at, POINT_LANES) * scale
+        c, c_before = (one - z) * inverse, load(earlier, _C + at, POINT_LANES)
         store(own, _INVERSE + at, inverse)
         store(own, _C + at, c)
         store(own, PASS_RATIO + at, (lost + t) * before)
-        store(own, _FAIL_RATIO + at, lost * before)
-        store(own, _PASS_CREDIT + at, c - c_before)
-        store(own, _FAIL_CREDIT + at, one / (t - one) - c_before)
+        store(own, FAIL_RATIO + at, lost * before)
+        store(own, PASS_CREDIT + at, c - c_before)
+        store(own, FAIL_CREDIT + at, one / (t - one) - c_before)
 
 
 @inline
@@ -133,13 +131,13 @@ def _by_case(passing: int, reaching: int, if_pass: Any, if_fail: Any, otherwise:
 @inline
 def _credit(factors: F32, point: int, passing: int, reaching: int) -> Vector:
     return _by_case(
-        passing, reaching, factors[_PASS_CREDIT + point], factors[_FAIL_CREDIT + point], np.float32(0)
+        passing, reaching, factors[PASS_CREDIT + point], factors[FAIL_CREDIT + point], np.float32(0)
     )
 
 
 @inline
 def _ratio(factors: F32, point: int, passing: int, reaching: int, share: Any) -> Vector:
-    return _by_case(passing, reaching, factors[PASS_RATIO + point], factors[_FAIL_RATIO + point], share)
+    return _by_case(passing, reaching, factors[PASS_RATIO + point], factors[FAIL_RATIO + point], share)
 
 
 @inline

@@ -13,10 +13,11 @@ import numpy as np
 from hornbeam.data.cuts import starts_of
 from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import FlatTrees, Forest, owners_of
-from hornbeam.runtime.compiler import inline
+from hornbeam.model.tree import Nodes
+from hornbeam.runtime.compiler import inline, task
 from hornbeam.runtime.intrinsics import count_ones
 from hornbeam.runtime.lookups import store_chosen
-from hornbeam.runtime.spans import F32, I32
+from hornbeam.runtime.spans import F32, I32, I64
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.vectors import (
     convert,
@@ -147,12 +148,17 @@ def walk(steps: I32, sets: I32, numbers: Any, codes: I32, stride: int, links: I3
         count = _drop_arrived(lanes, heads, count)
 
 
+def _inner_nodes(flat: FlatTrees) -> tuple[I64, I64]:
+    """The position of each split among the nodes, and its tree."""
+    inner = np.flatnonzero(flat.nodes["left"] >= 0)
+    return inner, owners_of(np.searchsorted(inner, flat.node_starts))
+
+
 def flatten_splits(forest: Forest, n_features: int) -> Splits:
     flat = forest.flat
     nodes = flat.nodes
-    is_split = nodes["left"] >= 0
-    inner = np.flatnonzero(is_split)
-    chosen, trees = nodes.take(inner), flat.tree_of_node[inner]
+    inner, trees = _inner_nodes(flat)
+    chosen = nodes.take(inner)
     links = ~np.arange(len(nodes), dtype=np.int32)
     links[inner] = np.arange(len(inner))
 
@@ -168,15 +174,14 @@ def flatten_splits(forest: Forest, n_features: int) -> Splits:
     # No value is below a NaN threshold, nor below minus infinity.
     bits = (np.fmax(chosen["value"], np.float32(-np.inf)) + np.float32(0)).view(np.int32)
     steps[:, THRESHOLD] = bits ^ ((bits >> 31) & HIGHEST_KEY)  # `ordered_bits`, which only kernels can call
-    first_nodes = flat.node_starts[trees]
-    steps[:, LEFT] = links[first_nodes + chosen["left"]]
-    steps[:, LEFT + 1] = links[first_nodes + chosen["right"]]
+    children = flat.node_starts[trees] + chosen["left"]
+    steps[:, LEFT], steps[:, LEFT + 1] = links[children], links[children + 1]
 
     sets = np.empty(0, np.int32)
     categorical = np.flatnonzero(chosen["category_count"] > 0)
     if len(categorical):
         steps[categorical, SLOT] = ~(KEYS * places[feature[categorical]] + CATEGORY)
-        sets, steps[categorical, THRESHOLD] = _encode_sets(flat, chosen[categorical], trees[categorical])
+        sets, steps[categorical, THRESHOLD] = _encode_sets(flat, chosen.take(categorical), trees[categorical])
 
     values = _leaf_values(forest)
     if forest.is_weighted:
@@ -206,33 +211,48 @@ def _leaf_values(forest: Forest) -> F32:
     return values
 
 
-def _encode_sets(flat: FlatTrees, nodes: Any, trees: Any) -> tuple[I32, Any]:
-    """The keys that go right at each of these categorical nodes, and where each node's set starts."""
-    # Each node gets one key more than it has categories: 0 if missing goes right, and otherwise -1.
-    counts = nodes["category_count"] + 1
-    key_starts = starts_of(counts)
-    owners = owners_of(key_starts)
-    ranks = np.arange(len(owners)) - key_starts[owners]
-    keys = flat.categories[(flat.category_starts[trees] + nodes["category_start"])[owners] + ranks - 1] + 1
-    keys[key_starts[:-1]] = np.where(nodes["default_left"], -1, 0)
+class _SetEncoding(Struct):
+    nodes: Nodes
+    categories: I32
+    sources: I64  # per node, where its codes start
+    targets: I64  # and where its set does
+    sets: I32  # holding only their sizes
 
-    pages = keys[key_starts[1:] - 1] // PAGE_BITS + 1
+
+@task
+def _fill_sets(job: _SetEncoding, index: int, worker: int) -> None:
+    for each in range(len(job.nodes)):
+        node, codes, out = job.nodes[each], job.categories[job.sources[each] :], job.sets[job.targets[each] :]
+        if out[0] > 0:
+            out[1] = where(node.default_left == 0, 1, 0)
+            for rank in range(node.category_count):
+                key = codes[rank] + 1
+                out[1 + (key >> 5)] |= 1 << (key & 31)
+        else:  # the first key stands for missing values, and -1 matches none
+            out[1] = where(node.default_left == 0, 0, -1)
+            for rank in range(node.category_count):
+                out[2 + rank] = codes[rank] + 1
+
+
+def _encode_sets(flat: FlatTrees, nodes: Nodes, trees: I64) -> tuple[I32, I64]:
+    """The keys that go right at each of these categorical nodes, and where each node's set starts."""
+    sources, counts = flat.category_starts[trees] + nodes["category_start"], nodes["category_count"]
+    pages = (flat.categories[sources + counts - 1] + 1) // PAGE_BITS + 1
     has_bits = pages <= MAX_PAGES
-    starts = starts_of(1 + np.where(has_bits, pages * PAGE_WORDS, counts))
-    bodies, as_bit = starts[owners] + 1, has_bits[owners]
-    bits = np.zeros(32 * starts[-1] + MAX_PAGES * PAGE_BITS, bool)  # a look-up may read past the last set
-    bits[(32 * bodies + keys)[as_bit & (keys >= 0)]] = True
-    sets = np.packbits(bits, bitorder="little").view(np.int32)
-    sets[(bodies + ranks)[~as_bit]] = keys[~as_bit]
-    sets[starts[:-1]] = np.where(has_bits, pages * PAGE_BITS, -counts)
+    starts = starts_of(1 + np.where(has_bits, pages * PAGE_WORDS, counts + 1))
+    sets = np.zeros(starts[-1] + MAX_PAGES * PAGE_WORDS, np.int32)  # a look-up may read past the last set
+    sets[starts[:-1]] = np.where(has_bits, pages * PAGE_BITS, -counts - 1)
+    _fill_sets(
+        _SetEncoding(nodes=nodes, categories=flat.categories, sources=sources, targets=starts, sets=sets)
+    )
     return sets, starts[:-1]
 
 
 def child_shares(forest: Forest) -> F32:
     """Splits by two: the part of each split's cover that went left and right."""
     flat = forest.flat
-    inner = np.flatnonzero(flat.nodes["left"] >= 0)
-    first_nodes, cover = flat.node_starts[flat.tree_of_node[inner]], flat.nodes["cover"]
+    inner, trees = _inner_nodes(flat)
+    first_nodes, cover = flat.node_starts[trees], flat.nodes["cover"]
     children = np.stack([cover[first_nodes + flat.nodes[side][inner]] for side in ("left", "right")], axis=1)
     with np.errstate(all="ignore"):
         shares = children / cover[inner, None]
