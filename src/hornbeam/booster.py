@@ -3,7 +3,6 @@
 import copy
 import json
 import math
-import operator
 import os
 import threading
 from collections.abc import Iterator, Sequence
@@ -20,15 +19,15 @@ from hornbeam.boosting.margins import add_margins
 from hornbeam.boosting.session import Session
 from hornbeam.boosting.snapshot import Snapshot
 from hornbeam.data.door import read_for
-from hornbeam.data.labelling import FeatureCategories
-from hornbeam.data.schema import Schema
 from hornbeam.errors import XGBoostError
 from hornbeam.files import PathLike
 from hornbeam.history import CustomMetric, Score, custom_scores
 from hornbeam.inspection import Inspection
 from hornbeam.matrix import DMatrix
+from hornbeam.metadata import Metadata
 from hornbeam.model import formats, ubjson
 from hornbeam.model.model import Model
+from hornbeam.model.slices import rounds_of
 from hornbeam.objective import CustomObjective, Objective, TreeObjective
 from hornbeam.params import Params, RawParams, make_params, updated
 from hornbeam.predict.predictor import make_predictor
@@ -47,7 +46,7 @@ def _require_matrix(data: Any, role: str) -> None:
         raise TypeError(f"Invalid {role}: expecting data to be a DMatrix object, got {type(data).__name__}.")
 
 
-class Booster(Inspection):
+class Booster(Inspection, Metadata):
     """A model, and the means to train it further.
 
     Any number of threads may score with one booster, also while another trains it: each call sees one whole
@@ -91,11 +90,7 @@ class Booster(Inspection):
     def _params(self) -> Params:
         return self._snapshot.params
 
-    def _change_model(self, **changes: Any) -> None:
-        with self._lock:
-            self._snapshot = self._snapshot.changed(**changes)
-
-    # Parameters and attributes
+    # Parameters
 
     def set_param(self, params: RawParams | str, value: Any = None) -> None:
         """Change parameters, given as a dict, a list of pairs, or one name and its `value`."""
@@ -110,63 +105,6 @@ class Booster(Inspection):
     def load_config(self, config: str) -> None:
         with self._lock:
             self._snapshot = settings.retuned(self._snapshot, read_config(self._snapshot, config))
-
-    def attr(self, key: str) -> str | None:
-        return self._attributes.get(key)
-
-    def attributes(self) -> dict[str, str]:
-        return dict(sorted(self._attributes.items()))
-
-    def set_attr(self, **kwargs: Any) -> None:
-        """Store values as text, to be saved with the model. None deletes one."""
-        with self._lock:
-            merged = self._attributes | kwargs
-            self._attributes = {key: str(value) for key, value in merged.items() if value is not None}
-
-    def _early_stopping_result(self, key: str) -> str:
-        if (value := self.attr(key)) is None:
-            raise AttributeError(f"`{key}` is only defined when early stopping is used.")
-        return value
-
-    @property
-    def best_iteration(self) -> int:
-        return int(self._early_stopping_result("best_iteration"))
-
-    @best_iteration.setter
-    def best_iteration(self, iteration: int) -> None:
-        self.set_attr(best_iteration=iteration)
-
-    @property
-    def best_score(self) -> float:
-        return float(self._early_stopping_result("best_score"))
-
-    @best_score.setter
-    def best_score(self, score: float) -> None:
-        self.set_attr(best_score=score)
-
-    def _schema_for(self, per_feature: Sequence[str] | None) -> Schema:
-        schema = self._model.schema
-        return schema if schema.n_features or per_feature is None else Schema.from_xgboost(len(per_feature))
-
-    @property
-    def feature_names(self) -> list[str] | None:
-        return list(self._model.schema.names or ()) or None
-
-    @feature_names.setter
-    def feature_names(self, names: Sequence[str] | None) -> None:
-        self._change_model(schema=self._schema_for(names).with_names(names))
-
-    @property
-    def feature_types(self) -> list[str] | None:
-        return list(self._model.schema.feature_types or ()) or None
-
-    @feature_types.setter
-    def feature_types(self, types: Sequence[str] | None) -> None:
-        self._change_model(schema=self._schema_for(types).with_feature_types(types))
-
-    def get_categories(self, export_to_arrow: bool = False) -> FeatureCategories:
-        """The categories seen in training. As a matrix's `feature_types`, they encode it alike."""
-        return FeatureCategories(self._model.schema, export_to_arrow)
 
     # Training
 
@@ -225,8 +163,9 @@ class Booster(Inspection):
             snapshot, session = self._snapshot, self._session
             for matrix, name in evals:
                 scores += session.evaluate(snapshot, matrix, name)
-            for matrix, name in evals if metric is not None else ():
-                assert metric is not None
+            if metric is None:
+                return scores
+            for matrix, name in evals:
                 predictions = self._metric_input(matrix, output_margin)
                 scores += [(name, *score) for score in custom_scores(metric, predictions, matrix)]
         return scores
@@ -357,7 +296,7 @@ class Booster(Inspection):
         formats.save(self._model_to_save(), fname)
 
     def save_raw(self, raw_format: str = "ubj") -> bytearray:
-        return bytearray(formats.to_bytes(self._model_to_save(), raw_format))
+        return formats.to_bytes(self._model_to_save(), raw_format)
 
     def load_model(self, fname: ModelSource) -> None:
         """Take the model in a file, or in the bytes from `save_raw`."""
@@ -383,7 +322,7 @@ class Booster(Inspection):
         snapshot = self._snapshot
         content = formats.to_bytes(settings.for_saving(snapshot, self._attributes), warn=False)
         config = json.dumps(snapshot.params.as_given())
-        return self._callers_fields() | {"handle": bytearray(content), "config": config}
+        return self._callers_fields() | {"handle": content, "config": config}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         others = dict(state)
@@ -395,7 +334,7 @@ class Booster(Inspection):
             return
         # XGBoost's own pickle, which comes here after `install_as_xgboost`, has both in one document.
         self._begin(settings.loaded(model, settings.empty()), dict(model.attributes))
-        self.load_config(json.dumps(ubjson.decode(bytes(content))["Config"], default=np.ndarray.tolist))
+        self.load_config(json.dumps(ubjson.decode(content)["Config"], default=np.ndarray.tolist))
 
     def _like(self, snapshot: Snapshot, attributes: dict[str, str]) -> Self:
         other = object.__new__(type(self))
@@ -419,36 +358,10 @@ class Booster(Inspection):
         snapshot = self._snapshot
         if snapshot.model.linear is not None:
             raise XGBoostError("Slice is not supported by gblinear, which keeps only its latest weights.")
-        forest = snapshot.model.forest.sliced(*_rounds_of(val, snapshot.model.n_rounds))
+        forest = snapshot.model.forest.sliced(*rounds_of(val, snapshot.model.n_rounds))
         attributes = {key: value for key, value in self._attributes.items() if key not in _EARLY_STOPPING}
         return self._like(snapshot.changed(forest=forest), attributes)
 
     def __iter__(self) -> Iterator[Self]:
         whole = self.copy()
         return (whole[index] for index in range(whole.num_boosted_rounds()))
-
-
-def _rounds_of(key: Any, n_rounds: int) -> tuple[int, int, int]:
-    parts: tuple[Any, Any, Any]
-    if isinstance(key, int | np.integer):
-        parts = key, key + 1, 1
-    elif isinstance(key, slice) or key is ...:
-        parts = (None, None, None) if key is ... else (key.start, key.stop, key.step)
-    elif isinstance(key, tuple):
-        raise XGBoostError(f"Invalid slice {key}: a booster only supports slicing through 1 dimension.")
-    else:
-        raise TypeError(f"Expecting <class 'int'> or <class 'slice'> to pick rounds. Got {type(key)}.")
-    start, stop, step = (
-        default if part is None or part is ... else operator.index(part)
-        for part, default in zip(parts, (0, n_rounds, 1), strict=True)
-    )
-    if start < 0 or stop < 0 or step < 1:
-        raise XGBoostError(f"Invalid slice {key}: begin >= 0, end >= 0 and step >= 1 are required.")
-    if stop < start and parts[1] not in (None, ...):
-        raise XGBoostError(f"Invalid slice {key}: it ends before it begins.")
-    stop = stop or n_rounds  # as in `iteration_range`
-    if stop > n_rounds or start > stop:
-        raise IndexError(f"Layer index out of range: the model has {n_rounds} rounds.")
-    if start == stop:
-        raise XGBoostError(f"Empty slice is not allowed: {key}.")
-    return start, stop, step

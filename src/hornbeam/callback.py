@@ -1,14 +1,15 @@
-"""Code that runs between boosting rounds."""
+"""Ready-made callbacks: code that runs between boosting rounds."""
 
 import math
 import os
 import pickle
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from hornbeam.errors import XGBoostError
 from hornbeam.files import write_atomically
-from hornbeam.history import CustomMetric, EvalsLog, History, Score, is_maximised, prefers_higher
+from hornbeam.history import EvalsLog, Score, is_maximised
+from hornbeam.hooks import CallbackContainer, TrainingCallback
 from hornbeam.pacing import Deadline, ProgressLine
 from hornbeam.signatures import keywords_by_position
 
@@ -22,107 +23,6 @@ __all__ = [
     "TrainingCallback",
     "TrainingCheckPoint",
 ]
-
-_HOOKS = ("before_training", "after_training", "before_iteration", "after_iteration")
-
-
-class TrainingCallback:
-    """Override any of the four hooks. `model` is the booster, or in `cv` an object that holds every fold's.
-
-    `evals_log[data name][metric name]` lists the scores so far; in `cv` each is (mean, deviation).
-    """
-
-    EvalsLog: TypeAlias = EvalsLog
-
-    def __init__(self) -> None:
-        pass
-
-    def before_training(self, model: Any) -> Any:
-        """Return the model to train."""
-        return model
-
-    def after_training(self, model: Any) -> Any:
-        """Return the model to hand back."""
-        return model
-
-    def before_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
-        """Return True to stop."""
-        return False
-
-    def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
-        """Return True to stop."""
-        return False
-
-
-class CallbackContainer:
-    """Scores each round into `history`, and runs the callbacks in order until one says stop."""
-
-    def __init__(
-        self,
-        callbacks: Sequence[TrainingCallback],
-        metric: CustomMetric | None = None,
-        output_margin: bool = True,
-        is_cv: bool = False,
-    ) -> None:
-        self.callbacks = list({id(callback): callback for callback in callbacks}.values())
-        if not all(hasattr(callback, hook) for callback in self.callbacks for hook in _HOOKS) or any(
-            isinstance(callback, type) for callback in self.callbacks
-        ):
-            raise TypeError("Each callback must be an instance of `TrainingCallback`.")
-        if metric is not None and not callable(metric):
-            raise TypeError("A custom metric must be callable. Name built-in metrics in `eval_metric`.")
-        self.metric, self.is_cv = metric, is_cv
-        self.history = History()
-        self.has_stopped = False
-        self._output_margin = output_margin
-
-    def before_training(self, model: Any) -> Any:
-        return self._pass_along("before_training", model)
-
-    def after_training(self, model: Any) -> Any:
-        return self._pass_along("after_training", model)
-
-    def _pass_along(self, hook: str, model: Any) -> Any:
-        for callback in self.callbacks:
-            model = getattr(callback, hook)(model=model)
-            if not hasattr(model, "num_boosted_rounds"):
-                raise TypeError(f"{type(callback).__name__}.{hook} should return the model.")
-        return model
-
-    def before_iteration(self, model: Any, epoch: int, dtrain: Any, evals: Any) -> bool:
-        for callback in self.callbacks:
-            if callback.before_iteration(model, epoch, self.history):
-                self.has_stopped = True
-                return True
-        return False
-
-    def after_iteration(self, model: Any, epoch: int, dtrain: Any, evals: Any) -> bool:
-        if evals or self.is_cv:
-            self.history.record(self._score(model, evals))
-            if self.history.probe is None:
-                fold = model.cvfolds[0] if self.is_cv else None
-                self.history.probe = self._prober(*((fold.bst, fold.watchlist) if fold else (model, evals)))
-        for callback in self.callbacks:
-            if callback.after_iteration(model, epoch, self.history):
-                self.has_stopped = True
-                return True
-        return False
-
-    def _score(self, model: Any, evals: Any) -> list[Score]:
-        return model._scores(evals, self.metric, self._output_margin)
-
-    def _prober(self, booster: Any, evals: Any) -> Callable[[str, str], bool | None]:
-        def probe(data_name: str, metric_name: str) -> bool | None:
-            for built_in in booster._session.metrics(booster._snapshot):
-                if built_in.name == metric_name:
-                    return built_in.maximize
-            matrix = next((matrix for matrix, name in evals if name == data_name), None)
-            if matrix is None or self.metric is None:
-                return None
-            shape = booster.predict(matrix, output_margin=self._output_margin, validate_features=False).shape
-            return prefers_higher(self.metric, metric_name, matrix, shape)
-
-        return probe
 
 
 class LearningRateScheduler(TrainingCallback):

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.cross_validation import rows_of_queries, take_queries
 from hornbeam.data.targets import Targets
 from hornbeam.errors import XGBoostError
+from hornbeam.folds import rows_of_queries, take_queries
 from hornbeam.matrix import DMatrix
 from hornbeam.runtime.spans import I64
 
