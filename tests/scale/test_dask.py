@@ -1,5 +1,7 @@
 """`hornbeam.dask` on three worker processes: the model of one fit in memory, and XGBoost's interface."""
 
+import contextlib
+import gc
 import inspect
 import pickle
 import subprocess
@@ -21,6 +23,7 @@ import hornbeam as xgb
 from hornbeam import dask as dxgb
 from hornbeam.callback import LearningRateScheduler, TrainingCallback, TrainingCheckPoint
 from hornbeam.core import XGBoostError
+from hornbeam.data.dataset import Dataset
 from tests.scale.cases import (
     BINARY,
     CLASSES,
@@ -334,6 +337,23 @@ def test_an_interrupted_fit_keeps_its_rounds_and_frees_the_workers(client):
         model.fit(spread(client, X), spread(client, SIGNAL))
     assert model.get_booster().num_boosted_rounds() == 1
     assert has_no_fits(client)
+
+
+@pytest.mark.parametrize("objective", [None, lambda *_: 1 / 0])
+def test_workers_free_their_copies_without_a_garbage_collection(client, objective):
+    def count_datasets():
+        return sum(type(each) is Dataset for each in gc.get_objects())
+
+    dtrain = matrix(client, ROWS)
+    client.run(gc.collect)
+    client.run(gc.disable)
+    try:
+        with contextlib.suppress(ZeroDivisionError):
+            fit_on(client, {}, dtrain, obj=objective)
+        assert has_no_fits(client)
+        assert not any(client.run(count_datasets).values())
+    finally:
+        client.run(gc.enable)
 
 
 def test_dask_is_imported_only_on_request():

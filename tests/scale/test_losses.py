@@ -108,7 +108,7 @@ def test_workers_let_go_of_a_client_that_has_gone(client, workers):
 
     with Client(client.cluster, set_as_default=False) as other:
         dtrain = dxgb.DaskDMatrix(other, da.from_array(X, (3000, -1)), da.from_array(SIGNAL, 3000))
-        with pytest.raises(dxgb.TrainingAborted, match="The 1 finished"):
+        with pytest.raises(dxgb.TrainingAborted, match=r"lost its scheduler.*The 1 finished"):
             fit_on(other, {}, dtrain, callbacks=[Leaver()])
     assert has_no_fits(client)
 

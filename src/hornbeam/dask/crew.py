@@ -24,10 +24,16 @@ IDLE_SECONDS = 20.0  # that a fit waits for a paused worker, or for an idle clus
 Pieces = list[tuple[Piece, Fields]]  # of one matrix
 
 
+def _check_scheduler(client: Client) -> None:
+    if client.status != "running":
+        raise DataLost("the client has lost its scheduler")
+
+
 def _wait_for(client: Client, futures: list[Future]) -> dict[Any, Sequence[str]]:
     """The workers that hold each future, once Dask has computed those that were lost."""
     deadline = time.monotonic() + IDLE_SECONDS
     while True:
+        _check_scheduler(client)
         for future in futures:
             if future.status == "error":
                 raise DataLost(f"computing a partition failed with {future.exception()!r}")
@@ -124,8 +130,7 @@ class Crew:
         async def send() -> Any:
             return await request()
 
-        if self._client.status != "running":
-            raise DataLost("the client has lost its scheduler")
+        _check_scheduler(self._client)
         return asyncio.run_coroutine_threadsafe(send(), self._client.loop.asyncio_loop)
 
     def _await(self, request: Callable[[], Awaitable[Any]]) -> Any:

@@ -1,6 +1,7 @@
 """A worker's part in a fit: one long task that boosts on its own rows, in step with its peers."""
 
 import contextlib
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -168,19 +169,28 @@ class Member:
 Command = tuple[Callable[..., Any], tuple[Any, ...]]  # it is called with a member and then the arguments
 
 
+def _take_commands(member: Member) -> None:
+    """The first member hears them, and tells the others."""
+    channel = member.channel
+    while True:
+        heard: Command | None = channel.receive(CLIENT) if channel.rank == 0 else None
+        function, arguments = channel.exchange(heard, first_given)
+        result = function(member, *arguments)
+        if channel.rank == 0:
+            channel.answer(result)
+
+
 def serve(assignment: Assignment, contents: list[list[Fields]]) -> None:
-    """Take commands until dismissed. The first member hears them, and tells the others."""
-    worker, brief = distributed.get_worker(), assignment.brief
+    """Take part in a fit until dismissed."""
+    worker, config = distributed.get_worker(), assignment.brief.config
     distributed.secede()  # or two fits could each hold the thread that the other waits for
     with (
         contextlib.suppress(Dismissed),
         open_channel(worker, assignment.fit, assignment.addresses) as channel,
-        config_context(**brief.config | {"nthread": brief.config["nthread"] or worker.state.nthreads}),
+        config_context(**config | {"nthread": config["nthread"] or worker.state.nthreads}),
     ):
-        member = Member(assignment, contents, channel)
-        while True:
-            heard: Command | None = channel.receive(CLIENT) if channel.rank == 0 else None
-            function, arguments = channel.exchange(heard, first_given)
-            result = function(member, *arguments)
-            if channel.rank == 0:
-                channel.answer(result)
+        try:
+            _take_commands(Member(assignment, contents, channel))
+        except Exception as ending:
+            traceback.clear_frames(ending.__traceback__)  # it outlives the task, and would keep the rows
+            raise
