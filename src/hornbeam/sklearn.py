@@ -21,6 +21,7 @@ from hornbeam.estimators.parameters import constructor_defaults
 from hornbeam.interop import import_xgboost
 from hornbeam.matrix import DMatrix
 from hornbeam.metrics import make_metric
+from hornbeam.runtime.team import Team
 from hornbeam.signatures import keywords_by_position
 from hornbeam.training import train
 
@@ -257,19 +258,16 @@ class XGBRanker(XGBModel):
 
     def score(self, X: Any, y: Any) -> float:
         """The last metric of `eval_metric`, or the objective's own, over the queries of `X["qid"]`."""
-        X, qid = take_query_column(X)
-        matrix = DMatrix(X, y, qid=qid, **self._reading())
+        X, qid = self._take_query_column(X)
+        margins = np.array(self.predict(X, output_margin=True))
+        matrix = DMatrix(np.zeros((len(margins), 1), np.float32), y, qid=qid)  # metrics need no features
         names, metric = adapters.split_metrics(self.eval_metric)
-        stop = self._rounds(None)[1]
-        booster = self.get_booster()[:stop] if stop else self.get_booster().copy()
         if metric is not None:
-            return self._adapt_metric(metric)(booster.predict(matrix), matrix)[1]
-        objective = booster._snapshot.objective
-        wanted = make_metric(
-            names[-1] if names else objective.default_metric, objective.params, objective
-        ).name
-        booster.set_param("eval_metric", wanted)  # it joins any earlier ones
-        return next(value for _, name, value in booster._scores([(matrix, "score")]) if name == wanted)
+            return self._adapt_metric(metric)(margins, matrix)[1]
+        objective = self.get_booster()._snapshot.objective
+        built_in = make_metric(names[-1] if names else objective.default_metric, objective.params, objective)
+        with Team(self._reading()["nthread"]) as team:
+            return float(built_in.bind(matrix._dataset.targets, margins.reshape(1, -1))(team))
 
 
 class XGBRFRegressor(RandomForest, XGBRegressor):

@@ -309,6 +309,14 @@ def test_estimators_equal_the_plain_ones(client, name, data, label, params):
     assert found.score(*remote) == expected.score(data, label)
 
 
+def test_a_ranker_scores_without_fetching_features(client, monkeypatch):
+    frame, label = FRAME.assign(qid=QUERIES), pd.Series(CLASSES)
+    remote = spread(client, frame), spread(client, label)
+    model = dxgb.DaskXGBRanker(n_estimators=2).fit(*remote, eval_set=[remote], verbose=False)
+    monkeypatch.setattr(dd.DataFrame, "compute", None)
+    assert model.score(*remote) == model.evals_result()["validation_0"]["ndcg@32"][-1]
+
+
 def test_an_estimator_finds_the_direction_of_a_function(client):
     remote = spread(client, X), spread(client, SIGNAL)
     model = dxgb.DaskXGBRegressor(n_estimators=4, eval_metric=r2_score, early_stopping_rounds=1)

@@ -6,6 +6,7 @@ import importlib
 import multiprocessing
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from hornbeam.benchmark.workloads import BINARY
 
 _ROWS, _COLUMNS, _BATCHES, _ROUNDS = 12_000_000, 64, 48, 30
 _LEAST_CAP = 700e6  # in a trial run too, the interpreter and its libraries must fit
+_TURNS_SECONDS = 60
 _IN_MEMORY = "hornbeam in memory"
 
 
@@ -89,7 +91,7 @@ def run(settings: Settings) -> None:
     title = (
         f"{n_rows:,} x {_COLUMNS} ({4 * n_rows * _COLUMNS / 1e6:,.0f} MB), {rounds} rounds, under a cap of "
         f"{cap / 1e6:,.0f} MB that leaves out the system's file cache. Targets: 3x XGBoost's speed, and at "
-        "most 1.5x the time in memory"
+        f"most 1.5x the time in memory. A library gets no further turn after {_TURNS_SECONDS} seconds"
     )
     report = Report(title, ["library", "matrix", "training", "total", "over hornbeam's"])
     libraries = settings.select_libraries(("hornbeam", "xgboost"))
@@ -98,7 +100,9 @@ def run(settings: Settings) -> None:
         _write_batches(Path(folder), n_rows)
         for contender in libraries + [_IN_MEMORY] * ("hornbeam" in libraries):
             arguments = (contender, Path(folder), cap, settings.threads, rounds)
-            outcomes = [_in_new_process(*arguments) for _ in range(settings.repeats)]
+            outcomes, deadline = list[tuple[float, float] | str](), time.monotonic() + _TURNS_SECONDS
+            while len(outcomes) < settings.repeats and time.monotonic() < deadline:
+                outcomes.append(_in_new_process(*arguments))
             finished = [each for each in outcomes if not isinstance(each, str)]
             if not finished:
                 report.add(contender, "", "", str(outcomes[0]), "")
