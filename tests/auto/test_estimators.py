@@ -159,11 +159,12 @@ def test_a_pair_of_categories_is_found():
     assert model.feature_importances_[1] < 0.05
 
 
-def test_oversampled_rows_are_not_validated_on_their_copies():
+@pytest.mark.parametrize("copies", [4, 10])
+def test_oversampled_rows_are_not_validated_on_their_copies(copies):
     X, y = plane(300, noise=2)
-    model = xgb.AutoRegressor().fit(np.tile(X, (4, 1)), np.tile(y, 4))
+    model = xgb.AutoRegressor().fit(np.tile(X, (copies, 1)), np.tile(y, copies))
     assert model.validation_score_ > 1.8
-    assert len(model.held_out_rows_) == 1200
+    assert len(model.held_out_rows_) == 300 * copies
 
 
 def test_rows_that_are_equal_by_chance_are_all_learnt_from():

@@ -120,7 +120,10 @@ def _arrange(table: Table, categorical: NDArray[np.bool_], labels: F64, used: I6
         label_ranks = np.unique(labels[used], return_inverse=True)[1].astype(np.uint64)
         _, firsts, copies = np.unique(features + label_ranks, return_index=True, return_inverse=True)
         agree = len(firsts) <= n_distinct * (1 + _MOST_CONFLICTS)
-        if agree and len(used) <= _MOST_COPIES * n_distinct and not _may_coincide(table, len(used)):
+        # Many repeats suggest a population that repeats, unless they are too even for chance.
+        counts = np.bincount(copies)
+        are_copies = counts.mean() <= _MOST_COPIES or counts.var() < counts.mean() / 4
+        if agree and are_copies and not _may_coincide(table, len(used)):
             first, copy_of = firsts, copies
     return np.argsort(np.lexsort([first, order[first]]))[copy_of]
 
