@@ -68,7 +68,8 @@ def _measure(contender: str, folder: Path, cap: int, threads: int, rounds: int) 
         make = functools.partial(library.QuantileDMatrix, features, label, nthread=threads)
     else:
         library.train(params, from_disk(1), 2)
-        resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
+        if contender == "hornbeam":  # XGBoost runs out of memory under it
+            resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
         make = functools.partial(from_disk, _BATCHES)
     matrix = time_calls(make)
     return matrix.seconds, time_calls(lambda: library.train(params, matrix.result, rounds)).seconds
@@ -89,8 +90,8 @@ def run(settings: Settings) -> None:
     n_rows, rounds = settings.scaled(_ROWS, 4800) // _BATCHES * _BATCHES, settings.scaled(_ROUNDS, 2)
     cap = int(max(n_rows * _COLUMNS, _LEAST_CAP))
     title = (
-        f"{n_rows:,} x {_COLUMNS} ({4 * n_rows * _COLUMNS / 1e6:,.0f} MB), {rounds} rounds, under a cap of "
-        f"{cap / 1e6:,.0f} MB that leaves out the system's file cache. Targets: 3x XGBoost's speed, and at "
+        f"{n_rows:,} x {_COLUMNS} ({4 * n_rows * _COLUMNS / 1e6:,.0f} MB), {rounds} rounds, hornbeam under "
+        f"{cap / 1e6:,.0f} MB, not counting the system's file cache. Targets: 3x XGBoost's speed, and at "
         f"most 1.5x the time in memory. A library gets no further turn after {_TURNS_SECONDS} seconds"
     )
     report = Report(title, ["library", "matrix", "training", "total", "over hornbeam's"])
