@@ -303,7 +303,11 @@ def test_a_target_beyond_reach_is_refused(run, frame, values, cause):
 
 
 def test_predicting_imports_nothing_that_only_reports_need():
-    script = "import sys, hornbeam.cli.predicting; print({'sklearn.metrics', 'scipy.stats'} & {*sys.modules})"
+    script = (
+        "import sys, sklearn.base; "  # which before 1.10 imports scipy.stats itself
+        "heavy = {'sklearn.metrics', 'scipy.stats'} - {*sys.modules}; "
+        "import hornbeam.cli.predicting; print(heavy & {*sys.modules})"
+    )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 
 
