@@ -86,7 +86,7 @@ def test_sums_that_wrap_in_shared_memory_are_carried(table):
         assert_same_on_both({"histogram_precision": precision}, lambda: hb.DMatrix(X[:, :2], labels))  # noqa: B023
 
 
-@pytest.mark.parametrize("n_levels", [300, 6000])  # the larger's sort keys do not fit shared memory
+@pytest.mark.parametrize("n_levels", [300, 6000])
 def test_many_levels_and_several_tiles(rows, n_levels):
     random = np.random.default_rng(2)
     X = random.standard_normal((3 * rows, 35)).astype(np.float32)

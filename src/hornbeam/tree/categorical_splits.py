@@ -72,72 +72,48 @@ def _believed_cell(
     return zip_lanes(splat(int(believed), 1), splat(cell[1], 1))
 
 
-@inline
-def spread_terms(growth: Growth, node: int, output: int, feature: Any, code: int) -> tuple[Vector, int]:
-    """For eight codes, their squared differences from the node's average over their Hessians; and a count."""
-    totals, (g, h) = (
-        sums_of(growth, node),
-        load_cells(histogram_of(growth, node, output), feature.first_cell + code),
-    )
-    average = totals[2 * output] / maximum(totals[2 * output + 1], 1)
-    difference = convert(g, np.float64) - convert(h, np.float64) * average
-    return where(h > 0, difference * difference / convert(h, np.float64), 0.0), count_ones(
-        mask_to_bits(h > 0)
-    )
-
-
-@inline
-def in_noise_units(squares: Vector, units: Any) -> Vector:
-    return squares * (units.g * units.g / (units.h * units.noise))
-
-
-@inline
-def smoothing_for(growth: Growth, node: int, spread: Vector, n_terms: int) -> float:
+@kernel
+def _estimate_smoothing(growth: Growth, node: int, feature: Any) -> float:
     """By the method of moments, with a cap: among many rare levels, a few frequent ones may still matter."""
+    spread, n_terms, cover, totals = splat(0.0, LANES), 0, 0.0, sums_of(growth, node)
+    for output in range(growth.n_outputs):
+        cells, units = histogram_of(growth, node, output), growth.units[output]
+        average, squares = totals[2 * output] / maximum(totals[2 * output + 1], 1), splat(0.0, LANES)
+        for code in range(0, feature.n_codes, LANES):
+            g, h = load_cells(cells, feature.first_cell + code)
+            difference = convert(g, np.float64) - convert(h, np.float64) * average
+            squares += where(h > 0, difference * difference / convert(h, np.float64), 0.0)
+            n_terms += count_ones(mask_to_bits(h > 0))
+        spread += squares * (units.g * units.g / (units.h * units.noise))
+        cover += totals[2 * output + 1] * units.h
     n_free = maximum(n_terms - growth.n_outputs, 1)
     excess = sum_lanes(spread) - n_free - _SIGNIFICANCE * sqrt(2.0 * n_free)
     most = _MOST_SMOOTHING_ROWS * abs(node_cover(growth, 0)) / (growth.n_outputs * growth.nodes[0].n_rows)
-    return minimum(node_cover(growth, node) / excess, most) if excess > 0 else most
+    return minimum(cover / excess, most) if excess > 0 else most
 
 
 @kernel
-def _estimate_smoothing(growth: Growth, node: int, feature: Any) -> float:
-    spread, n_terms = splat(0.0, LANES), 0
-    for output in range(growth.n_outputs):
-        squares = splat(0.0, LANES)
-        for code in range(0, feature.n_codes, LANES):
-            terms, count = spread_terms(growth, node, output, feature, code)
-            squares, n_terms = squares + terms, n_terms + count
-        spread += in_noise_units(squares, growth.units[output])
-    return smoothing_for(growth, node, spread, n_terms)
-
-
-@inline
-def supported_codes(growth: Growth, node: int, feature: Any, smoothing: float, code: int) -> int:
-    """A bit for each of eight codes that is a level with enough Hessian, in an average output."""
-    least = maximum(_LEAST_SUPPORT * smoothing, _LEAST_WEIGHT * growth.rules.min_child_weight)
-    cover, levels = splat(0.0, LANES), lane_numbers(LANES) + (code - feature.has_missing)
-    for output in range(growth.n_outputs):
-        h = load_cells(histogram_of(growth, node, output), feature.first_cell + code)[1]
-        cover += convert(h, np.float64) * growth.units[output].h
-    is_supported = (cover > 0.0) & (cover >= least * growth.n_outputs)
-    return mask_to_bits(is_supported & (levels >= 0) & (levels < feature.n_bins))
-
-
-@kernel
-def _supported_levels(growth: Growth, node: int, feature: Any, smoothing: float, levels: I64) -> I64:
+def _supported_levels(growth: Growth, node: int, feature: Any, least_cover: float, levels: I64) -> int:
+    """List the levels with at least this Hessian in an average output, and count them."""
     count = 0
     for code in range(0, feature.n_codes, LANES):
-        found = supported_codes(growth, node, feature, smoothing, code)
+        cover = splat(0.0, LANES)
+        for output in range(growth.n_outputs):
+            h = load_cells(histogram_of(growth, node, output), feature.first_cell + code)[1]
+            cover += convert(h, np.float64) * growth.units[output].h
+        found = mask_to_bits((cover > 0.0) & (cover >= least_cover * growth.n_outputs))
+        found &= ~feature.has_missing if code == 0 else ~0
         while found:
-            levels[count] = code + lowest_bit(found) - feature.has_missing
+            level = code + lowest_bit(found) - feature.has_missing
             found &= found - 1
-            count += 1
-    return levels[:count]
+            if level < feature.n_bins:
+                levels[count] = level
+                count += 1
+    return count
 
 
 @kernel
-def attach_weights(growth: Growth, node: int, feature: Any, smoothing: float, levels: I64) -> None:
+def _attach_weights(growth: Growth, node: int, feature: Any, smoothing: float, levels: I64) -> None:
     """Turn levels into sort keys. Several outputs' weights are projected on the node's own."""
     l2, l1, max_step = penalty_of(growth.rules)
     penalty = (l2, l1, max_step) if smoothing == 0 else (0.0, 0.0, np.inf)
@@ -215,29 +191,28 @@ def record_set(growth: Growth, node: int, index: int, feature: Any, right: I64, 
         store(growth.candidate_sums, 2 * (index * growth.n_outputs + output), left)
 
 
-@inline
-def tries_each_alone(growth: Growth, feature: Any) -> bool:
-    return feature.n_bins < growth.rules.max_cat_to_onehot
-
-
-@inline
-def _count_tries(growth: Growth, feature: Any, n_keys: int) -> int:
-    if tries_each_alone(growth, feature):
-        return feature.n_bins
-    return minimum(minimum(feature.n_bins, growth.rules.max_cat_threshold) - 1, n_keys)
-
-
 @kernel
-def choose_set(
-    growth: Growth, node: int, index: int, number: int, keys: I64, smoothing: float, tries: I64
-) -> None:
-    """Improve the candidate, given the feature's levels. Unless each is tried alone, the ends are sorted."""
-    feature, candidate = growth.layout.features[number], growth.candidates[index]
-    each_alone, n_tries = tries_each_alone(growth, feature), _count_tries(growth, feature, len(keys))
+def _search_feature(growth: Growth, node: int, index: int, number: int, scratch: I64) -> None:
+    rules, feature, candidate = growth.rules, growth.layout.features[number], growth.candidates[index]
+    n_levels = feature.n_bins
+    keys, tries = scratch[SORT_SCRATCH : SORT_SCRATCH + n_levels], scratch[SORT_SCRATCH + n_levels :]
+    each_alone, smoothing = n_levels < rules.max_cat_to_onehot, 0.0
+    n_tries = n_levels if each_alone else minimum(n_levels, rules.max_cat_threshold) - 1
+    if n_levels > MANY_LEVELS and not each_alone:
+        smoothing = _estimate_smoothing(growth, node, feature)
+        least_cover = maximum(_LEAST_SUPPORT * smoothing, _LEAST_WEIGHT * rules.min_child_weight)
+        keys = keys[: _supported_levels(growth, node, feature, least_cover, keys)]
+        n_tries = minimum(n_tries, len(keys))
+    else:
+        for level in range(n_levels):
+            keys[level] = level
     if each_alone:
         _list_single_levels(growth, node, feature, tries, 2 * n_tries)
     elif n_tries:
+        _attach_weights(growth, node, feature, smoothing, keys)
+        sort_ends(keys, n_tries, scratch)
         _list_runs(growth, node, feature, keys, smoothing, tries, 2 * n_tries)
+
     score, best = _best_try(growth, node, number, tries, 2 * n_tries)
     if score == NO_SCORE or not beats(score, number, candidate):
         return
@@ -247,27 +222,11 @@ def choose_set(
         right, default_left = keys[best >> 1 : (best >> 1) + 1], best & 1 == 0
     elif n_highest <= 0:
         right, default_left = keys[: best + 1], True
-    elif feature.n_bins > MANY_LEVELS:  # mirrored, so that the short side is the one listed
+    elif n_levels > MANY_LEVELS:  # mirrored, so that the short side is the one listed
         right, default_left = keys[len(keys) - n_highest :], True
     else:
-        right, default_left = keys[: feature.n_bins - n_highest], False
+        right, default_left = keys[: n_levels - n_highest], False
     record_set(growth, node, index, feature, right, default_left)
-
-
-@kernel
-def _search_feature(growth: Growth, node: int, index: int, number: int, scratch: I64) -> None:
-    feature, smoothing = growth.layout.features[number], 0.0
-    keys, each_alone = scratch[SORT_SCRATCH:][: feature.n_bins], tries_each_alone(growth, feature)
-    if feature.n_bins > MANY_LEVELS and not each_alone:
-        smoothing = _estimate_smoothing(growth, node, feature)
-        keys = _supported_levels(growth, node, feature, smoothing, keys)
-    else:
-        for level in range(len(keys)):
-            keys[level] = level
-    if not each_alone:
-        attach_weights(growth, node, feature, smoothing, keys)
-        sort_ends(keys, _count_tries(growth, feature, len(keys)), scratch)
-    choose_set(growth, node, index, number, keys, smoothing, scratch[SORT_SCRATCH + feature.n_bins :])
 
 
 @task

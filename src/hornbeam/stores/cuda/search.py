@@ -1,14 +1,15 @@
 """The split search on the device, where a block of the histogram is one group of features.
 
-The device has a `Growth` of its own, whose nodes are the root and then those being searched.
+The device has a `Growth` of its own, whose nodes are the root and then those being searched. The usual search
+of numeric features is spread over a block's threads. Every other one is the CPU's, on one thread.
 """
 
 from typing import Annotated, Any
 
 import numpy as np
 
-from hornbeam.runtime.compiler import inline
-from hornbeam.runtime.cuda.compiler import device_task
+from hornbeam.runtime.compiler import Task, inline
+from hornbeam.runtime.cuda.compiler import DeviceTask, device_task
 from hornbeam.runtime.cuda.language import (
     barrier,
     block_max,
@@ -21,11 +22,12 @@ from hornbeam.runtime.cuda.language import (
 from hornbeam.runtime.spans import I32, I64, part, view
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.vectors import minimum, splat, where
+from hornbeam.tree.categorical_splits import search_categorical
 from hornbeam.tree.layout import LANES, ROW_WORDS
 from hornbeam.tree.numeric_splits import plain_scale, plain_score, plain_terms, search_general, set_threshold
 from hornbeam.tree.scoring import NO_SCORE
 from hornbeam.tree.state import CANDIDATE, Growth, histogram_of, lanes_of, searched_node
-from hornbeam.tree.steps import better_candidate
+from hornbeam.tree.steps import best_candidate
 
 _THREADS = 256
 _LAST_RANK = 1 << 62
@@ -128,31 +130,23 @@ class GroupSearch(Struct):
     groups: I32
 
 
-@inline
-def count_items(job: GroupSearch) -> int:
-    return 2 * job.growth.n_requests * len(job.groups)
+def _on_one_thread(work: Task) -> DeviceTask:
+    search = inline(work.function)
+
+    @device_task(threads=1)
+    def search_serially(job: GroupSearch, block: int, thread: int) -> None:
+        growth = job.growth
+        for item in range(block, 2 * growth.n_requests * len(job.groups), n_blocks()):
+            number, position = divmod(item, len(job.groups))
+            node = searched_node(growth, number)
+            if node >= 0 and growth.nodes[node].is_open:
+                search(growth, number * len(growth.layout.groups) + job.groups[position], block)
+
+    return search_serially
 
 
-@inline
-def item_at(job: GroupSearch, item: int) -> tuple[int, int, int]:
-    """Its node, or -1 if there is nothing to search; its group; and its candidate."""
-    growth = job.growth
-    search, position = divmod(item, len(job.groups))
-    node, group = searched_node(growth, search), job.groups[position]
-    is_wanted = node >= 0 and growth.nodes[node].is_open and lanes_of(growth, search)[group] != 0
-    return node if is_wanted else -1, group, search * len(growth.layout.groups) + group
-
-
-_search_general = inline(search_general.function)
-
-
-@device_task(threads=1)
-def search_constrained(job: GroupSearch, block: int, thread: int) -> None:
-    """Numeric features under monotone constraints or vector leaves: the CPU's search, on one thread."""
-    for item in range(block, count_items(job), n_blocks()):
-        node, _, index = item_at(job, item)
-        if node >= 0:
-            _search_general(job.growth, index, block)
+search_constrained = _on_one_thread(search_general)
+search_categories = _on_one_thread(search_categorical)
 
 
 class Offering(Struct):
@@ -170,16 +164,10 @@ def _copy_together(source: I64, target: I64, thread: int) -> None:
         target[word] = source[word]
 
 
-@device_task(32, 8 * 32)
+@device_task(threads=32)
 def offer_best(job: Offering, search: int, thread: int) -> None:
-    growth, n_groups, bests = job.growth, len(job.growth.layout.groups), shared(np.int64)
-    best, width, set_words = search * n_groups, 2 * growth.n_outputs, growth.set_words
-    for position in range(best + thread, best + n_groups, n_threads()):
-        best = better_candidate(growth, best, position)
-    bests[thread] = best
-    barrier()
-    for other in range(minimum(n_groups, n_threads())):
-        best = better_candidate(growth, best, bests[other])
+    growth = job.growth
+    best, width, set_words = best_candidate(growth, search), 2 * growth.n_outputs, growth.set_words
     _copy_together(
         view(part(growth.candidates, best, 1), np.int64), view(job.candidates[search:], np.int64), thread
     )

@@ -7,7 +7,6 @@ import numpy as np
 from hornbeam.runtime.cuda.device import Device, Launch, Mailbox
 from hornbeam.runtime.structs import EMPTY
 from hornbeam.stores.cuda import search
-from hornbeam.stores.cuda.categories import search_categories
 from hornbeam.stores.cuda.histograms import CLEARED_WORDS, clear_histograms
 from hornbeam.tree.scoring import NO_SCORE
 from hornbeam.tree.state import CANDIDATE, Growth
@@ -52,7 +51,7 @@ class Searcher:
         self._further: list[tuple[Launch, int]] = []
         for work, is_for_it in (
             (search.search_constrained, (layout.groups["numeric_lanes"] > 0) & (not is_plain)),
-            (search_categories, layout.groups["categorical_lanes"] > 0),
+            (search.search_categories, layout.groups["categorical_lanes"] > 0),
         ):
             if len(groups := np.flatnonzero(is_for_it).astype(np.int32)):
                 job = search.GroupSearch(growth=own, groups=device.upload(groups))

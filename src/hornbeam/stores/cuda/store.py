@@ -42,7 +42,7 @@ def obstacle_in(binned: BinnedTable) -> str | None:
 
 
 def _arrange(binned: BinnedTable) -> HistogramLayout:
-    """A categorical feature has a group, and so a block of the search, to itself."""
+    """A categorical feature has a group, and so a thread of the search, to itself."""
     arranger = Arranger(binned.cuts, binned.columns, most_together=0)
     order = np.argsort(-arranger.n_codes, kind="stable")
     arranger.add_features(order[arranger.n_codes[order] > 1])
