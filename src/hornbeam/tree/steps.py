@@ -64,17 +64,13 @@ def begin_tree(growth: Growth, n_rows: int) -> None:
 
 
 @inline
-def better_candidate(growth: Growth, best: int, other: int) -> int:
-    rival = growth.candidates[other]
-    return other if beats(rival.score, rival.feature, growth.candidates[best]) else best
-
-
-@inline
 def best_candidate(growth: Growth, search: int) -> int:
     n_blocks = len(growth.layout.block_starts) - 1
     best = search * n_blocks
     for position in range(best + 1, best + n_blocks):
-        best = better_candidate(growth, best, position)
+        rival = growth.candidates[position]
+        if beats(rival.score, rival.feature, growth.candidates[best]):
+            best = position
     return best
 
 

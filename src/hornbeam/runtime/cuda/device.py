@@ -13,7 +13,6 @@ from hornbeam.errors import XGBoostError
 from hornbeam.runtime.cuda.compiler import DeviceTask
 from hornbeam.runtime.structs import EMPTY, ForeignArray, Struct
 
-ALIGNMENT = 256  # of every allocation
 Launch = Callable[[int], None]  # takes the number of blocks
 
 
