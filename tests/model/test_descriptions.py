@@ -38,6 +38,8 @@ def test_feature_maps_name_and_type_features(tmp_path, dump_format):
     ours = dumps.get_dump(model, fmap, True, dump_format)
     assert ours == booster.get_dump(fmap, True, dump_format)
     assert summaries.get_score(model, fmap) == booster.get_score(fmap)
+    (tmp_path / "notepad").write_text(fmap.read_text(), "utf-8-sig", newline="\r\n")
+    assert dumps.get_dump(model, tmp_path / "notepad", True, dump_format) == ours
     booster.dump_model(tmp_path / "dump", fmap, True, dump_format)
     assert dumps.join_dumps(ours, dump_format) == (tmp_path / "dump").read_text()
 

@@ -7,6 +7,7 @@ which holds each field of all the trees together, so that nothing has to be done
 import reprlib
 from array import array
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
@@ -64,6 +65,9 @@ class Records:
         if isinstance(column, Ragged):
             return Ragged(numbers(column.values, name, dtype), column.sizes)
         require(isinstance(column, list), f"{name} must be a list of numbers")
+        if set(map(type, column)) == {list}:  # as in JSON
+            values = numbers(list(chain.from_iterable(column)), name, dtype)
+            return Ragged(values, np.array(list(map(len, column)), np.int64))
         parts = [_typed(each, name, dtype) for each in column]
         sizes = np.array([len(part) for part in parts], np.int64)
         return Ragged(numbers(np.concatenate(parts), name, dtype), sizes)

@@ -92,13 +92,11 @@ class _Text:
         return texts
 
     def conditions(self, splits: Selection) -> list[str]:
-        names, columns = (
-            self.names,
-            (splits["feature"], self.thresholds(splits), splits.are_bare(self.labels)),
-        )
-        texts = [names[each] if is_bare else f"{names[each]}<{at}" for each, at, is_bare in _rows(*columns)]
+        names = [self.names[feature] for feature in splits["feature"].tolist()]
+        rows = _rows(names, self.thresholds(splits), splits.are_bare(self.labels))
+        texts = [name if is_bare else f"{name}<{threshold}" for name, threshold, is_bare in rows]
         for place, codes in splits.categories().items():
-            texts[place] = f"{names[columns[0][place]]}:{{{','.join(map(str, codes))}}}"
+            texts[place] = f"{names[place]}:{{{','.join(map(str, codes))}}}"
         return texts
 
     def statistics(self, nodes: Selection, *fields: str) -> list[str]:
@@ -229,10 +227,8 @@ class _Dot(_Text):
             for answer in ("no", "yes")
             for missing, colour in zip(("", ", missing"), self.colours, strict=True)
         ]
-        is_yes, is_missing = (
-            (splits["category_count"] > 0) == is_right,
-            (splits["default_left"] == 0) == is_right,
-        )
+        is_yes = (splits["category_count"] > 0) == is_right
+        is_missing = (splits["default_left"] == 0) == is_right
         rows = _rows(splits.ids, splits["left"] + is_right, 2 * is_yes + is_missing)
         return [f"    {node} -> {child} {styles[style]}\n" for node, child, style in rows]
 

@@ -16,6 +16,7 @@ from hornbeam.runtime.spans import F32, F64
 _ESCAPE = re.compile(rb"\\(?:u[0-9a-fA-F]{4}|.)")
 _UNREADABLE_TO_XGBOOST = {rb"\b": rb"\u0008", rb"\f": rb"\u000c"}
 _BLOCK_VALUES = 8192  # these stay in the cache
+_encode = msgspec.json.encode
 
 
 def decode(content: bytes) -> Any:
@@ -63,27 +64,41 @@ def _number(value: float) -> Any:
     return value if math.isfinite(value) else msgspec.Raw(json.dumps(value))
 
 
-def _arrays(values: NDArray[Any], starts: list[int]) -> list[msgspec.Raw]:
-    """Each run is encoded at once, so that few of Python's numbers are alive at a time."""
+def _arrays(values: NDArray[Any], starts: list[int]) -> list[bytes]:
+    """The text of each run. They are encoded in turn, so that few of Python's numbers are alive at a time."""
+    if not len(values):
+        return [b"[]"] * (len(starts) - 1)
     if values.dtype.kind == "f":
         values = shortest_decimals(values)
         if len(unusual := np.flatnonzero(~np.isfinite(values))):
             values = values.astype(object)
             for index in unusual.tolist():
                 values[index] = _number(values[index])
-    return [msgspec.Raw(msgspec.json.encode(values[a:b].tolist())) for a, b in pairwise(starts)]
+    return [_encode(values[start:stop].tolist()) for start, stop in pairwise(starts)]
+
+
+def _objects(records: Records) -> list[bytes]:
+    """The text of each object."""
+    keys, columns = [], []
+    for key, column in sorted(records.fields.items()):
+        keys.append(_encode(key) + b":%b")
+        if isinstance(column, Records):
+            columns.append(_objects(column))
+        elif isinstance(column, Ragged):
+            columns.append(_arrays(column.values, column.starts.tolist()))
+        else:
+            columns.append(list(map(_encode, column)))
+    template = b"{" + b",".join(keys) + b"}"
+    return [template % row for row in zip(*columns, strict=True)]
 
 
 def _plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _plain(value[key]) for key in sorted(value)}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return value if set(map(type, value)) <= {int, str} else [_plain(item) for item in value]
     if isinstance(value, np.ndarray):
-        return _arrays(value, [0, len(value)])[0]
-    if isinstance(value, Ragged):
-        return _arrays(value.values, value.starts.tolist())
+        return msgspec.Raw(_arrays(value, [0, len(value)])[0])
     if isinstance(value, Records):
-        columns = _plain(value.fields)
-        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        return list(map(msgspec.Raw, _objects(value)))
     return _number(float(value)) if isinstance(value, float) else value

@@ -45,7 +45,7 @@ def label_features(model: Model, fmap: PathLike = "") -> dict[int, Label]:
 
 def _read_feature_map(fmap: PathLike) -> tuple[tuple[str, ...], tuple[str, ...]]:
     try:
-        lines = Path(fmap).expanduser().read_text("utf-8").split("\n")
+        lines = Path(fmap).expanduser().read_text("utf-8-sig").split("\n")
     except (OSError, UnicodeDecodeError) as error:
         raise XGBoostError(f"Cannot read the feature map fmap: {error}") from error
     names: list[str] = []
