@@ -425,3 +425,54 @@ def test_values_that_merge_at_infinity_warn():
         read([[1e50], [2e50]])
     with warnings.catch_warnings(action="error"):
         read([[1e300], [np.inf], [1e300], [-1e300], [1.0]])
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        np.array(["1.5", "", "2"]),
+        np.array([b"1.5", b" ", b"2"]),
+        np.array(["1.5", pd.NA, 2], object),
+        np.array(["1.5", None, "2"], np.dtypes.StringDType(na_object=None)),
+        np.ma.array(["1.5", "unknown", "2"], mask=[False, True, False]),
+    ],
+)
+def test_a_gap_does_not_turn_numbers_in_text_into_categories(column):
+    table, schema = read_training(column[:, None])
+    assert not schema.categories
+    assert_array_equal(values_of(table)[:, 0], [1.5, NAN, 2])
+
+
+def test_a_list_of_masked_rows_keeps_its_masks():
+    assert_array_equal(read(list(np.ma.masked_equal(X, 0))), np.where(X == 0, NAN, X))
+
+
+@pytest.mark.parametrize("start", [10**9, 2**60])
+def test_an_array_of_objects_keeps_large_integers_apart(start):
+    rows = np.array([[start + row, row > 0, None if row else 0.5] for row in range(5)], object)
+    values = read(rows)
+    assert_array_equal(np.diff(values[:, 0]), 1)
+    assert_array_equal(values[:2, 1:], [[0, 0.5], [1, NAN]])
+
+
+def test_times_as_objects_are_exactly_those_of_a_typed_column():
+    microseconds = np.random.default_rng(0).integers(-(10**16), 10**16, 200)
+    for dtype in ("M8[us]", "m8[us]"):
+        typed = microseconds.astype(dtype)[:, None]
+        expected, found = (door.read(each, Request()).exact([0])[0] for each in (typed, typed.astype(object)))
+        assert_array_equal(found, expected)
+
+
+def test_times_of_day_agree_between_libraries():
+    times = [dt.time(1, 2, 3), None, dt.time(23, 59)]
+    for column in (pd.Series(times), pl.Series(times), pa.array(times), pa.array(times, pa.time32("s"))):
+        table, schema = read_training(column)
+        assert schema.kinds[0] == TIME
+        assert_array_equal(values_of(table)[:, 0], [3723, NAN, 86340])
+
+
+def test_categories_that_cannot_be_read_say_why():
+    with pytest.raises(XGBoostError, match="two are written '1'"):
+        read(pd.Series([1, "1"], dtype="category"))
+    with pytest.raises(XGBoostError, match="Column 'band'"):
+        read(pa.table(pd.DataFrame({"band": pd.cut([1, 2, 3], 2)})))

@@ -334,3 +334,7 @@ def test_codes_and_values_that_cannot_be_matched_warn():
         DMatrix(FRAME[["c"]])._dataset.conformed(by_code.schema)
     with pytest.warns(UserWarning, match="no category order"):
         by_code.conformed(DMatrix(pd.DataFrame({"c": ["z", "a"]}))._dataset.schema)
+
+
+def test_a_label_column_named_collect_is_no_lazy_frame():
+    assert DMatrix(np.eye(2), pd.DataFrame({"collect": [1, 2]})).get_label().tolist() == [1, 2]

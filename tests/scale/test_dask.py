@@ -7,6 +7,8 @@ import pickle
 import subprocess
 import sys
 import threading
+import time
+import warnings
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 
@@ -23,6 +25,7 @@ import hornbeam as xgb
 from hornbeam import dask as dxgb
 from hornbeam.callback import LearningRateScheduler, TrainingCallback, TrainingCheckPoint
 from hornbeam.core import XGBoostError
+from hornbeam.data import notices
 from hornbeam.data.dataset import Dataset
 from tests.scale.cases import (
     BINARY,
@@ -373,3 +376,38 @@ from xgboost.dask import DaskDMatrix
 assert DaskDMatrix.__module__.startswith("hornbeam.dask")
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("beyond", [slice(0, 2), slice(98, 100), slice(None)])
+def test_the_caller_is_warned_once_whichever_worker_holds_the_rows(client, beyond):
+    data = np.zeros((100, 1))
+    data[beyond, 0] = np.arange(1, 101)[beyond] * 1e40
+    dtrain = matrix(client, {"data": data, "label": SIGNAL[:100]}, [0, 30, 60, 100])
+    with pytest.warns(UserWarning, match="beyond the range of float32") as caught:
+        dxgb.train(client, {}, dtrain, 2)
+    assert sum("float32" in str(each.message) for each in caught) == 1
+
+
+def test_a_warning_from_another_workers_last_round_reaches_the_caller(client):
+    def objective(margins, rows):
+        if rows.num_row() == 40:
+            notices.warn("late")
+        return margins - rows.get_label(), np.ones_like(margins)
+
+    dtrain = matrix(client, {"data": X[:100], "label": SIGNAL[:100]}, [0, 30, 60, 100])
+    with pytest.warns(UserWarning, match="late"):
+        dxgb.train(client, {}, dtrain, 1, obj=objective)
+
+
+def test_a_predictions_warning_reaches_the_client(client):
+    frame = pd.DataFrame({"size": pd.Categorical([10, 20] * 10)})
+    booster = xgb.train({}, xgb.DMatrix(frame, np.arange(20) % 2), 1)
+    scores = dxgb.inplace_predict(client, booster, da.from_array(frame.to_numpy(float)))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        scores.compute()
+        deadline = time.monotonic() + 30
+        while not (found := [each for each in caught if "read as codes" in str(each.message)]):
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+    assert found[0].category is UserWarning

@@ -68,9 +68,11 @@ def _assign(client: Client, matrices: list[Pieces]) -> dict[str, list[Pieces]]:
 class Crew:
     """Any call raises `WorkerLost` soon after a member has gone, and the crew is then of no more use."""
 
-    def __init__(self, client: Client, matrices: list[Pieces]) -> None:
+    def __init__(self, client: Client, matrices: list[Pieces], warn: Callable[[str], None]) -> None:
+        """`warn` is given the members' warnings about the data."""
         self._assigned = _assign(client, matrices)
         self._client, self._fit, self._n_asked = client, uuid.uuid4().hex, 0
+        self._warn = warn
         self.addresses = list(self._assigned)
         self._tasks: dict[str, Future] = {}
         self.failure: BaseException | None = None  # what a member raised
@@ -102,7 +104,10 @@ class Crew:
             self._check_tasks()
             self._call_the_roll()
             time.sleep(_POLL_SECONDS)
-        return wire.decode(answer)
+        result, warned = wire.decode(answer)
+        for message in warned:
+            self._warn(message)
+        return result
 
     def dismiss(self) -> None:
         """End the tasks, and wait a little for that.

@@ -20,6 +20,7 @@ from hornbeam.dask.channel import CLIENT, Channel, Dismissed, Traffic, open_chan
 from hornbeam.dask.gathering import Gathering, Selection, take_chosen
 from hornbeam.dask.local import Recipe, build_matrix
 from hornbeam.dask.partitions import Fields, Piece
+from hornbeam.data import notices
 from hornbeam.history import CustomMetric, Score, custom_scores, prefers_higher
 from hornbeam.matrix import DMatrix
 from hornbeam.model.forest import Forest
@@ -167,17 +168,26 @@ class Member:
 
 
 Command = tuple[Callable[..., Any], tuple[Any, ...]]  # it is called with a member and then the arguments
+_News = tuple[Command | None, list[str]]  # with warnings
 
 
-def _take_commands(member: Member) -> None:
-    """The first member hears them, and tells the others."""
+def _join_news(first: _News, second: _News) -> _News:
+    return first_given(first[0], second[0]), first[1] + second[1]
+
+
+def _take_commands(member: Member, warned: list[str]) -> None:
+    """The first member hears them, and tells the others. It answers with a result and all their warnings.
+
+    The others' warnings travel as the next command is shared, which saves an exchange in every round.
+    """
     channel = member.channel
     while True:
         heard: Command | None = channel.receive(CLIENT) if channel.rank == 0 else None
-        function, arguments = channel.exchange(heard, first_given)
+        (function, arguments), earlier = channel.exchange((heard, warned.copy()), _join_news)
+        warned.clear()
         result = function(member, *arguments)
         if channel.rank == 0:
-            channel.answer(result)
+            channel.answer((result, earlier + warned))
 
 
 def serve(assignment: Assignment, contents: list[list[Fields]]) -> None:
@@ -188,9 +198,10 @@ def serve(assignment: Assignment, contents: list[list[Fields]]) -> None:
         contextlib.suppress(Dismissed),
         open_channel(worker, assignment.fit, assignment.addresses) as channel,
         config_context(**config | {"nthread": config["nthread"] or worker.state.nthreads}),
+        notices.collecting() as warned,
     ):
         try:
-            _take_commands(Member(assignment, contents, channel))
+            _take_commands(Member(assignment, contents, channel), warned)
         except Exception as ending:
             traceback.clear_frames(ending.__traceback__)  # it outlives the task, and would keep the rows
             raise

@@ -8,6 +8,7 @@ from typing import Any
 import dask
 import dask.array as da
 import dask.dataframe as dd
+import distributed
 import numpy as np
 import pandas as pd
 from distributed import Client, Future
@@ -17,6 +18,7 @@ from hornbeam.config import config_context, get_config
 from hornbeam.dask.clients import as_client, current_worker, run_blocking
 from hornbeam.dask.matrices import DaskDMatrix
 from hornbeam.dask.partitions import blocks_of, by_rows
+from hornbeam.data import notices
 from hornbeam.errors import XGBoostError
 from hornbeam.matrix import DMatrix
 from hornbeam.signatures import keywords_by_position
@@ -26,8 +28,12 @@ Score = Callable[[Any, Any], np.ndarray]  # of one partition and its base margin
 
 def _score_block(block: Any, margin: Any, score: Score) -> np.ndarray:
     worker = current_worker()
-    with config_context(nthread=get_config()["nthread"] or (worker and worker.state.nthreads)):
-        return score(block, margin)
+    nthread = get_config()["nthread"] or (worker and worker.state.nthreads)
+    with config_context(nthread=nthread), notices.collecting() as warned:
+        scores = score(block, margin)
+    for message in warned:
+        distributed.warn(message, UserWarning)  # Dask shows it on the client too
+    return scores
 
 
 def _as_frame(scores: np.ndarray, index: Any) -> Any:

@@ -1,5 +1,6 @@
 """Training on a cluster. The client keeps the model and the callbacks, and the workers grow each round."""
 
+import contextlib
 import time
 import warnings
 from collections.abc import Callable, MutableMapping, Sequence
@@ -18,6 +19,7 @@ from hornbeam.dask.crew import Crew
 from hornbeam.dask.matrices import DaskDMatrix, DaskQuantileDMatrix, with_references
 from hornbeam.dask.member import Brief, Member, Round
 from hornbeam.dask.partitions import DataLost
+from hornbeam.data import notices
 from hornbeam.errors import TrainingAborted
 from hornbeam.history import CustomMetric, Score
 from hornbeam.loop import run_rounds, with_standard_callbacks
@@ -59,13 +61,19 @@ class _Fit(CallbackContainer):
         self._fingerprints: list[int] = []  # of the rows that the first crew read
         self._known: Snapshot | None = None  # to the crew
         self._originals: Forest | None = None  # the trees that process_type="update" is revising
+        self._warned: set[str] = set()
         self._latest_scores: list[Score] = []
         self._traffic, self._n_trees, self._n_workers = Traffic(), 0, 0
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            notices.warn(message)
 
     def _ready_crew(self) -> Crew:
         """With the booster's trees, whatever a callback has done to them."""
         if self._crew is None:
-            self._crew, self._known = Crew(self._client, self._pieces), None
+            self._crew, self._known = Crew(self._client, self._pieces, self._warn_once), None
             self._crew.start(self._brief)
             self._n_workers, fingerprints = len(self._crew.addresses), self._crew.call(Member.fingerprints)
             if fingerprints != (self._fingerprints or fingerprints):
@@ -110,6 +118,12 @@ class _Fit(CallbackContainer):
     def start(self) -> None:
         """Have the workers read their rows, so that even a model without rounds knows the features."""
         self._despite_losses(lambda crew: None)
+
+    def finish(self) -> None:
+        """One more call brings the last round's warnings. The model is whole, whatever is lost by now."""
+        if self._crew is not None:
+            with contextlib.suppress(WorkerLost, DataLost, OSError):
+                self._crew.call(Member.fingerprints)
 
     def update(self, model: Booster, epoch: int) -> None:
         def boost(crew: Crew) -> Round:
@@ -179,7 +193,9 @@ def train_here(
         fit = _Fit(client, booster, dtrain, evals, obj, callbacks, custom_metric)
         try:
             fit.start()
-            return run_rounds(booster, fit, num_boost_round, dtrain, evals, obj, fit.update), fit.traffic()
+            booster = run_rounds(booster, fit, num_boost_round, dtrain, evals, obj, fit.update)
+            fit.finish()
+            return booster, fit.traffic()
         finally:
             fit.dismiss()
             evals_result.update(fit.history)

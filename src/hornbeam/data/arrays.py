@@ -19,8 +19,7 @@ _PLAIN_NUMBERS = {float, int, bool, np.float64, np.float32, np.int64, np.int32}
 
 
 def read_array(data: Any, request: Request) -> Reading:
-    gaps = np.ma.getmaskarray(data) if isinstance(data, np.ndarray) and hasattr(data, "mask") else None
-    array = _as_array(data)
+    array, gaps = _as_array(data)
     if array.dtype.names and array.ndim == 1:
         return _read_records(array, gaps, request)
     if array.ndim == 1 and request.model is not None and request.model.n_features == 1:
@@ -34,6 +33,10 @@ def read_array(data: Any, request: Request) -> Reading:
         gaps = None
     if array.dtype.kind == "c":
         raise XGBoostError("Complex data not supported.")
+    if gaps is not None and array.dtype.kind in "OUST":
+        array, gaps = _with_none_at(gaps, array), None
+    if array.dtype.kind == "O":
+        array = _as_floats(array)
     if array.dtype.kind not in "biuf":
         return _read_by_column(array, gaps, request)
     values = rounded(array, request if gaps is None else replace(request, must_copy=True))
@@ -66,21 +69,48 @@ def read_row(row: dict[Any, Any], request: Request) -> Reading:
     return columns.assemble(everything, (1, len(row)), tuple(map(str, row)), request)
 
 
-def _as_array(data: Any) -> NDArray[Any]:
+def _as_array(data: Any) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
+    """With its mask, if it has one."""
+    is_list = isinstance(data, list | tuple)
     try:
+        if is_list and any(map(_is_masked, set(map(type, data)))):
+            data = np.ma.array(data)  # of masked rows
         array = np.asarray(data)
     except ValueError as error:
         raise XGBoostError(f"data must have rows of equal length: {error}") from None
-    if array.dtype.kind in "US" and isinstance(data, list | tuple):  # NumPy has made text of the numbers too
-        return np.asarray(data, object)
-    return array
+    gaps = np.ma.getmaskarray(data) if _is_masked(type(data)) else None
+    if array.dtype.kind in "US" and is_list:  # NumPy has made text of the numbers too
+        return np.asarray(data, object), gaps
+    return array, gaps
+
+
+def _is_masked(kind: type) -> bool:
+    """Naming `np.ma` would import it."""
+    return issubclass(kind, np.ndarray) and hasattr(kind, "mask")
+
+
+def _as_floats(objects: NDArray[Any]) -> NDArray[Any]:
+    """All at once, if that loses nothing, as with `frame.to_numpy()` of flags and floats. Else as given."""
+    types = set(map(type, objects.ravel("K")))
+    if types <= {*_PLAIN_NUMBERS, type(None)}:
+        with contextlib.suppress(OverflowError):
+            floats = objects.astype(np.float64)
+            if types.isdisjoint((int, np.int64)) or not (np.abs(floats) >= 2**53).any():
+                return floats
+    return objects
 
 
 def _column(values: NDArray[Any], gaps: Any, name: Any) -> Column:
     if gaps is not None and values.dtype.kind in "OUST":
-        return columns.from_objects(np.where(gaps, None, values.astype(object)).tolist(), name)  # type: ignore[call-overload]
+        return columns.from_numpy(_with_none_at(gaps, values), name)
     column = columns.from_numpy(values, name)
     return column if gaps is None else replace(column, gaps=gaps)
+
+
+def _with_none_at(gaps: NDArray[np.bool_], values: NDArray[Any]) -> NDArray[Any]:
+    objects = values.astype(object)
+    objects[gaps] = None
+    return objects
 
 
 def _read_records(records: NDArray[Any], gaps: Any, request: Request) -> Reading:
@@ -101,7 +131,7 @@ def _read_by_column(array: NDArray[Any], gaps: Any, request: Request) -> Reading
         if values.dtype.kind in "OUST" and position not in known:
             values = _parse_numbers(values)
         parts.append((position, _column(values, None if gaps is None else gaps[:, position], position)))
-    if gaps is None and any(column.kind == CATEGORY for _, column in parts):  # so these are values, not codes
+    if any(column.kind == CATEGORY for _, column in parts):  # so these are values, not codes
         for position, column in parts:
             if column.kind == NUMBER and position in known:
                 parts[position] = position, columns.from_labels(array[:, position].tolist())
@@ -112,8 +142,14 @@ def _read_by_column(array: NDArray[Any], gaps: Any, request: Request) -> Reading
 
 
 def _parse_numbers(values: NDArray[Any]) -> NDArray[Any]:
-    """An array has one type for all its columns, so text in it may well be numbers."""
+    """An array has one type for all its columns, so text in it may well be numbers, and blanks their gaps."""
     if values.dtype.kind != "O" or str in set(map(type, values)):
-        with contextlib.suppress(ValueError, TypeError):
+        with contextlib.suppress(ValueError, TypeError, OverflowError):
             return values.astype(np.float64)
+        with contextlib.suppress(ValueError, TypeError, OverflowError):
+            return np.array([np.nan if _is_blank(each) else float(each) for each in values.tolist()])
     return values
+
+
+def _is_blank(value: Any) -> bool:
+    return not value.strip() if isinstance(value, str | bytes) else columns.is_gap(value)

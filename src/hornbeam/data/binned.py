@@ -138,12 +138,10 @@ class BinnedTable:
         """The number of stored cells that are not missing."""
         columns = self.codes.columns
         present = int(columns["count"][columns["has_missing"] == 0].sum())
-        for offset, count, width in columns[columns["has_missing"] == 1][
-            ["offset", "count", "width"]
-        ].tolist():
-            present += int(
-                np.count_nonzero(self.codes.data[offset : offset + count * width].view(f"u{width}"))
-            )
+        with_gaps = columns[columns["has_missing"] == 1]
+        for offset, count, width in with_gaps[["offset", "count", "width"]].tolist():
+            codes = self.codes.data[offset : offset + count * width].view(f"u{width}")
+            present += int(np.count_nonzero(codes))
         return present
 
     def decode(self, start: int, stop: int) -> Table:

@@ -1,6 +1,7 @@
 """The values that a categorical feature's codes stand for."""
 
 import datetime
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -37,7 +38,11 @@ class Categories:
         if not set(map(type, self.values)) <= {int if self.are_integers else str}:
             raise XGBoostError(f"Categories of type {self.dtype} hold a value of another type.")
         if len(set(self.values)) != len(self.values):
-            raise XGBoostError("A feature's categories must be distinct.")
+            repeated = Counter(self.values).most_common(1)[0][0]
+            raise XGBoostError(
+                f"A feature's categories must be distinct, but two are written {repeated!r}. If a column "
+                "mixes types, such as numbers and text, give it one."
+            )
         if self.are_integers and self.values:
             limits = np.iinfo(self.dtype)
             if min(self.values) < limits.min or max(self.values) > limits.max:

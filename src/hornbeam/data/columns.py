@@ -32,6 +32,7 @@ _NUMBERS = (numbers.Real, np.bool_, Decimal)
 _TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 _GAP_TYPES = ("NoneType", "NAType", "NaTType", "MaskedConstant")
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+_NAIVE_EPOCH = _EPOCH.replace(tzinfo=None)
 _SMALL_FRAME = 2**12
 
 
@@ -63,12 +64,12 @@ def from_numpy(values: NDArray[Any], name: Any) -> Column:
 
 def from_objects(values: list[Any], name: Any) -> Column:
     """A column of Python objects: all numbers, all times or all strings, apart from gaps."""
-    types = {each for each in set(map(type, values)) if each.__name__ not in _GAP_TYPES}
+    all_types = set(map(type, values))
+    types = {each for each in all_types if each.__name__ not in _GAP_TYPES}
     if any(issubclass(each, (str, bytes, *_TIMES)) for each in types):
-        present = [value for value in values if not _is_gap(value)]
-        if all(isinstance(value, _TIMES) for value in present):
-            return Column(np.array([math.nan if _is_gap(each) else _moment(each) for each in values]), TIME)
-        if not all(isinstance(value, str | bytes) for value in present):
+        if _are_all(values, types, _TIMES):
+            return Column(np.array([math.nan if is_gap(each) else _moment(each) for each in values]), TIME)
+        if not _are_all(values, types, (str, bytes)):
             raise XGBoostError(f"Column {name!r} mixes text or dates with other values. Give it one type.")
         return from_labels(values)
     if others := [each for each in types if not issubclass(each, _NUMBERS)]:
@@ -76,12 +77,20 @@ def from_objects(values: list[Any], name: Any) -> Column:
             f"Column {name!r} holds a {others[0].__name__}, but each argument must be a string, a date or a "
             "real number."
         )
-    gaps = np.array([type(value) not in types for value in values], bool)
-    filled = [value if type(value) in types else False for value in values] if gaps.any() else values
-    array = np.array(filled)
+    gaps = None
+    if types != all_types:
+        gaps = np.array([type(value) not in types for value in values], bool)
+        values = [value if type(value) in types else False for value in values]
+    array = np.array(values)
     if array.dtype.kind == "O":  # decimals, fractions, or integers beyond 64 bits
-        array = np.array([_nearest_number(value) for value in filled])
+        array = np.array([_nearest_number(value) for value in values])
     return Column(array, gaps=gaps)
+
+
+def _are_all(values: list[Any], types: set[type], wanted: tuple[type, ...]) -> bool:
+    """Apart from gaps. `types` are those among the values."""
+    others = {each for each in types if not issubclass(each, wanted)}
+    return not others or all(is_gap(value) for value in values if type(value) in others)
 
 
 def _nearest_number(value: Any) -> int | float:
@@ -95,9 +104,11 @@ def _nearest_number(value: Any) -> int | float:
 
 def from_labels(values: list[Any]) -> Column:
     """A categorical column of any hashable values."""
-    found: dict[Any, int] = {}
-    codes = [-1 if _is_gap(value) else found.setdefault(value, len(found)) for value in values]
-    return from_unordered_codes(np.array(codes, np.int32), list(found))
+    if any(each.__name__ in _GAP_TYPES for each in set(map(type, values)) - {type(None)}):
+        values = [None if is_gap(value) else value for value in values]  # the others do not compare or hash
+    labels = [value for value in dict.fromkeys(values) if not is_gap(value)]
+    code_of = {label: code for code, label in enumerate(labels)}
+    return from_unordered_codes(np.array([code_of.get(value, -1) for value in values], np.int32), labels)
 
 
 def from_codes(codes: NDArray[Any], values: list[Any], dtype: str = "") -> Column:
@@ -117,7 +128,7 @@ def unsupported(name: Any, dtype: Any) -> XGBoostError:
     )
 
 
-def _is_gap(value: Any) -> bool:
+def is_gap(value: Any) -> bool:
     return type(value).__name__ in _GAP_TYPES or value != value
 
 
@@ -132,17 +143,18 @@ def _seconds(times: NDArray[Any]) -> NDArray[np.float64]:
 
 
 def _moment(value: Any) -> float:
+    """What `_seconds` gives, for one object."""
     if hasattr(value, "to_numpy"):  # pandas keeps nanoseconds
         value = value.to_numpy()
-    elif isinstance(value, datetime.datetime):
-        value = (value if value.tzinfo else value.replace(tzinfo=datetime.UTC)) - _EPOCH
+    if isinstance(value, np.generic):
+        return float(_seconds(np.array([value]))[0])
+    if isinstance(value, datetime.datetime):
+        value = value - (_EPOCH if value.tzinfo else _NAIVE_EPOCH)
     elif isinstance(value, datetime.time):
         value = datetime.datetime.combine(_EPOCH, value, datetime.UTC) - _EPOCH
     elif isinstance(value, datetime.date):
         value = value - _EPOCH.date()
-    return float(
-        _seconds(np.array([np.timedelta64(value) if type(value) is datetime.timedelta else value]))[0]
-    )
+    return value.days * 86400 + value.seconds + value.microseconds / 1e6
 
 
 def _write(target: F32, column: Column, missing: float) -> None:

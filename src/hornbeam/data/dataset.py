@@ -1,7 +1,6 @@
 """Rows with everything known about them: what a `DMatrix` holds."""
 
 import time
-import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 from hornbeam.data import cells
 from hornbeam.data.categories import MAX_CATEGORIES
+from hornbeam.data.notices import warn
 from hornbeam.data.schema import Schema
 from hornbeam.data.space import MEMORY, Space
 from hornbeam.data.table import OnDevice, SparseTable, Table
@@ -150,14 +150,13 @@ class Dataset:
             translation.warn_if_unclear(self.table)
             return self
         table = self._translated(translation, schema)
-        weights = self.feature_weights
+        if (weights := self.feature_weights) is not None:
+            weights = weights[[translation.source_of(feature) for feature in range(len(weights))]]
         return replace(
             self,
             schema=schema,
             table=table,
-            feature_weights=None
-            if weights is None
-            else weights[[*map(translation.source_of, range(len(weights)))]],
+            feature_weights=weights,
             exact={translation.target_of(column): values for column, values in self.exact.items()},
             with_valid_codes=frozenset(map(translation.target_of, self.with_valid_codes)),
             with_unseen_categories=translation.with_unseen_categories,
@@ -266,18 +265,15 @@ class Dataset:
     def check_codes(self) -> None:
         """Whether the categories are fit to train on."""
         if self.with_unseen_categories:
-            warnings.warn(
+            warn(
                 f"Feature {self.schema.describe(self.with_unseen_categories)} has categories that the model "
-                "lacks, so training reads them as missing. Declare every category in the first fit.",
-                stacklevel=2,
+                "lacks, so training reads them as missing. Declare every category in the first fit."
             )
-        given_as_codes = set(np.flatnonzero(self.schema.categorical).tolist()) - self.with_valid_codes
-        if isinstance(self.table, OnDevice) and not self.table.may_hold_other_than_codes(
-            list(given_as_codes)
-        ):
+        given_as_codes = sorted(set(np.flatnonzero(self.schema.categorical).tolist()) - self.with_valid_codes)
+        if isinstance(self.table, OnDevice) and not self.table.may_hold_other_than_codes(given_as_codes):
             return
         for _, table in self.blocks() if given_as_codes else ():
-            for feature, (index, _) in cells.locate(table, sorted(given_as_codes)).items():
+            for feature, (index, _) in cells.locate(table, given_as_codes).items():
                 codes = np.ascontiguousarray(table.values[index])
                 if ((codes < 0) | (codes >= MAX_CATEGORIES) | (codes > np.floor(codes))).any():
                     raise _invalid_codes(self.schema, feature)

@@ -1,7 +1,6 @@
 """The one way in for feature values: any supported input becomes a `Table`."""
 
 import math
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +11,7 @@ from hornbeam.data import cells
 from hornbeam.data.arrays import read_array, read_row
 from hornbeam.data.dataset import Dataset
 from hornbeam.data.frames import read_frame
+from hornbeam.data.notices import warn
 from hornbeam.data.offsets import choose_offset, deciding_values, huddled_columns, subtract
 from hornbeam.data.peers import ALONE, Peers
 from hornbeam.data.reading import Reading, Request, is_on_gpu
@@ -112,10 +112,9 @@ def to_dataset(reading: Reading, nthread: int | None, peers: Peers = ALONE) -> D
             table.values[index] = subtract(values, offset, like=rounded)
             offsets[column] = offset
         elif _merges_at_infinity(values, rounded):
-            warnings.warn(
+            warn(
                 f"Feature {schema.describe([column])} holds different values beyond the range of float32, "
-                "which all become infinite. Scale it down, or take its logarithm.",
-                stacklevel=2,
+                "which all become infinite. Scale it down, or take its logarithm."
             )
     return Dataset(
         replace(schema, seen=seen, offsets=offsets),

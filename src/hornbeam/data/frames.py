@@ -3,7 +3,6 @@
 import contextlib
 import re
 import sys
-import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -15,6 +14,7 @@ from hornbeam.data import columns
 from hornbeam.data.arrays import read_array
 from hornbeam.data.categories import make_categories
 from hornbeam.data.columns import Column
+from hornbeam.data.notices import warn
 from hornbeam.data.reading import Reading, Request
 from hornbeam.data.schema import CATEGORY
 from hornbeam.errors import XGBoostError
@@ -63,7 +63,9 @@ def _once_per_index(index: Any, derive: Callable[[Any], Any]) -> Any:
 
 
 def _names(index: Any) -> tuple[str, ...]:
-    return tuple(" ".join(map(str, name)) if index.nlevels > 1 else str(name) for name in index.tolist())
+    if index.nlevels > 1:
+        return tuple(" ".join(map(str, name)) for name in index.tolist())
+    return tuple(map(str, index.tolist()))
 
 
 def _categories(index: Any) -> Any:
@@ -127,10 +129,7 @@ def _pandas_column(array: Any, name: str) -> Column:
     elif isinstance(dtype, pandas.PeriodDtype):
         array = array.to_timestamp()
     elif isinstance(dtype, pandas.SparseDtype):
-        warnings.warn(
-            "Sparse arrays from pandas are converted into dense ones. To save memory, pass a SciPy matrix.",
-            stacklevel=2,
-        )
+        warn("Sparse arrays from pandas are converted into dense ones. To save memory, pass a SciPy matrix.")
     elif isinstance(dtype, pandas.IntervalDtype):
         return columns.from_labels(array.tolist())
     elif dtype.kind in "biu" and hasattr(dtype, "numpy_dtype"):
@@ -157,6 +156,8 @@ def _polars_column(series: Any) -> Column:
         return columns.from_unordered_codes(codes, values.to_list())
     if dtype.is_nested():
         raise columns.unsupported(series.name, dtype)
+    if isinstance(dtype, polars.Time):
+        series = series.cast(polars.Duration("ns"))
     if dtype.is_decimal() or isinstance(dtype, polars.Null) or str(dtype).endswith("Int128"):
         integers = None if getattr(dtype, "scale", 0) else series.cast(polars.Int64, strict=False)
         fits = integers is not None and integers.null_count() == series.null_count() < len(series)
@@ -174,6 +175,8 @@ def _arrow_column(chunks: Any, name: str) -> Column:
     if types.is_run_end_encoded(dtype):
         return _arrow_column(pyarrow.compute.run_end_decode(chunks), name)
     if types.is_dictionary(dtype):
+        if types.is_nested(getattr(dtype.value_type, "storage_type", dtype.value_type)):
+            raise columns.unsupported(name, dtype)
         return _arrow_dictionary(chunks)
     if types.is_string(dtype) or types.is_large_string(dtype) or types.is_string_view(dtype):
         encoded = chunks.cast(pyarrow.large_string()).combine_chunks().dictionary_encode()
@@ -185,8 +188,8 @@ def _arrow_column(chunks: Any, name: str) -> Column:
             return _arrow_column(chunks.cast(pyarrow.int64()), name)
     if types.is_decimal(dtype) or types.is_null(dtype):
         chunks = chunks.cast(pyarrow.float64())
-    elif types.is_time64(dtype):
-        chunks = chunks.cast(pyarrow.int64()).cast(pyarrow.duration(dtype.unit))
+    elif types.is_time(dtype):
+        chunks = chunks.cast(pyarrow.time64("ns")).cast(pyarrow.int64()).cast(pyarrow.duration("ns"))
     elif chunks.null_count and (types.is_integer(dtype) or types.is_boolean(dtype)):
         filled = chunks.fill_null(pyarrow.scalar(False).cast(dtype))
         return Column(filled.to_numpy(), gaps=chunks.is_null().to_numpy())

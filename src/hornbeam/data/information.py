@@ -1,6 +1,5 @@
 """Checking labels, weights, margins and queries as users give them."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 
 from hornbeam.data.cuts import starts_of
 from hornbeam.data.dataset import Dataset
+from hornbeam.data.notices import warn
 from hornbeam.data.peers import Peers
 from hornbeam.data.reading import MAX_ROWS, is_finer_than_float32, on_host
 from hornbeam.data.sparse import is_scipy_sparse
@@ -38,22 +38,13 @@ def with_information(dataset: Dataset, given: Mapping[str, Any]) -> Dataset:
             weights = _read_feature_weights(array, dataset.schema.n_features) if array.size else None
             dataset = replace(dataset, feature_weights=weights)
         else:
-            if name == "base_margin":
-                is_transposed = array.ndim == 2 and 1 < len(array) != n_rows == array.shape[1]
-                array, changes["margin_is_transposed"] = (
-                    array.ravel() if is_transposed else array,
-                    is_transposed,
-                )
+            if name == "base_margin":  # a transposed one is refused when the matrix is used
+                changes["margin_is_transposed"] = is_transposed = _is_transposed(array, n_rows)
+                array = array.ravel() if is_transposed else array
             field, read_field = _ROW_FIELDS[name]
             changes[field] = None if is_cleared else read_field(array, name, n_rows)
-            if (
-                name == "label"
-                and not is_cleared
-                and dataset.total_rows
-                and is_finer_than_float32(array.dtype)
-            ):
-                for exact, rounded in zip(_by_row(array, name, n_rows).T, changes[field], strict=True):
-                    _check_rounding(exact, rounded, peers)
+            if name == "label" and not is_cleared and dataset.total_rows:
+                _check_labels_fit(array, changes[field], peers)
     return dataset.with_targets(replace(dataset.targets, **changes)) if changes else dataset
 
 
@@ -77,7 +68,7 @@ def as_array(value: Any, name: str) -> NDArray[Any]:
         value = value.toarray()
     elif isinstance(value, np.ndarray) and hasattr(value, "mask"):
         value = np.ma.filled(value.astype(np.float64), np.nan) if np.ma.is_masked(value) else value.data
-    elif hasattr(value, "collect"):  # a lazy frame
+    elif hasattr(type(value), "collect"):  # a lazy frame
         value = value.collect()
     try:
         array = np.asarray(on_host(value))
@@ -121,10 +112,9 @@ def _by_row(array: NDArray[Any], name: str, n_rows: int) -> NDArray[Any]:
 def _read_labels(array: NDArray[Any], name: str, n_rows: int) -> F32:
     exact = _by_row(array, name, n_rows).T
     if array.ndim == 1 and len(exact) > 1:
-        warnings.warn(
+        warn(
             f"label has {array.size} entries for {n_rows} rows, so it is read as {len(exact)} targets for "
-            "each row. If that is meant, give it two dimensions.",
-            stacklevel=2,
+            "each row. If that is meant, give it two dimensions."
         )
     labels = _float32_copy(exact)
     if not np.isfinite(labels).all():
@@ -140,6 +130,12 @@ def _deviation(values: NDArray[Any], peers: Peers) -> float:
     return float(np.sqrt(peers.sum(np.square(values - peers.sum(values.sum()) / count).sum()) / count))
 
 
+def _check_labels_fit(given: NDArray[Any], labels: F32, peers: Peers) -> None:
+    if is_finer_than_float32(given.dtype):
+        for exact, rounded in zip(_by_row(given, "label", labels.shape[1]).T, labels, strict=True):
+            _check_rounding(exact, rounded, peers)
+
+
 def _check_rounding(exact: NDArray[Any], rounded: F32, peers: Peers) -> None:
     low, high = float(peers.min(rounded.min(initial=np.inf))), float(peers.max(rounded.max(initial=-np.inf)))
     largest = max(abs(low), abs(high))
@@ -152,6 +148,10 @@ def _check_rounding(exact: NDArray[Any], rounded: F32, peers: Peers) -> None:
             f"label varies too little for float32, in which models work: it lies around {low:.6g} "
             f"with a spread of {spread:.3g}. Subtract its mean, and add that to the predictions."
         )
+
+
+def _is_transposed(margin: NDArray[Any], n_rows: int) -> bool:
+    return margin.ndim == 2 and margin.shape[1] == n_rows and len(margin) not in (0, 1, n_rows)
 
 
 def _read_margin(array: NDArray[Any], name: str, n_rows: int) -> F32:

@@ -209,7 +209,7 @@ def _per_feature(strings: Iterable[str] | None, count: int, argument: str) -> tu
             f"The {argument.replace('_', ' ')} must have the same length as the number of data columns, "
             f"expected {count}, got {len(given)}: see {argument}."
         )
-    if not all(isinstance(each, str) for each in given):
+    if not all(issubclass(each, str) for each in set(map(type, given))):
         raise XGBoostError(f"{argument} must be strings.")
     return tuple(map(str, given)) or None
 

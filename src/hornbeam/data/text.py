@@ -88,6 +88,13 @@ def _number(text: str) -> float | None:
         return math.nan if text.strip().lower() in _GAP_WORDS else None
 
 
+def _numbers_among(fields: list[str]) -> list[float]:
+    try:
+        return list(map(float, fields))
+    except ValueError:
+        return [number for number in map(_number, fields) if number is not None]
+
+
 def _read_csv(lines: Iterable[str], options: dict[str, str]) -> tuple[Any, list[str] | None, dict[str, Any]]:
     delimiter = options.get("delimiter", ",")
     if len(delimiter) != 1:
@@ -98,7 +105,7 @@ def _read_csv(lines: Iterable[str], options: dict[str, str]) -> tuple[Any, list[
         # Without a label to give it away, a line of separators may be a row whose values are all missing.
         if not "".join(fields).strip() and (len(fields) < 2 or "label_column" in options):
             continue
-        numbers = [number for number in map(_number, fields) if number is not None]
+        numbers = _numbers_among(fields)
         if not width and len(fields) - len(numbers) > 1 and all(map(math.isnan, numbers)):
             header = [each.strip() for each in fields]
             if "" in header:

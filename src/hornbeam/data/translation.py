@@ -1,7 +1,6 @@
 """Turning a table that was read on its own terms into the one that a model's schema expects."""
 
 import math
-import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 from hornbeam.data import cells
 from hornbeam.data.categories import Categories
+from hornbeam.data.notices import warn
 from hornbeam.data.offsets import subtract
 from hornbeam.data.schema import CATEGORY, GAPS, KIND_NAMES, NUMBER, TIME, ZEROS, Schema, list_briefly
 from hornbeam.data.table import DenseTable, SparseTable, Table, with_own_values
@@ -120,10 +120,9 @@ class Translation:
             unclear = self._that_saw(unclear, GAPS if self._is_sparse else ZEROS)
         if len(unclear):
             rule = "an absent cell is read as missing" if self._is_sparse else "a zero is read as a value"
-            warnings.warn(
+            warn(
                 f"Training saw both zeros and missing values in feature {target.describe(unclear)}, so "
-                f"{'sparse' if self._is_sparse else 'dense'} input is ambiguous: {rule}.",
-                stacklevel=2,
+                f"{'sparse' if self._is_sparse else 'dense'} input is ambiguous: {rule}."
             )
 
     def _that_saw(self, features: I64, flag: int) -> I64:
@@ -177,10 +176,9 @@ class Translation:
 
     def _warn_of_unknown_values(self, feature: int, given: Categories) -> None:
         if given.values != tuple(range(len(given.values))):
-            warnings.warn(
+            warn(
                 f"Feature {self._target.describe([feature])} was trained on codes, so its categories cannot "
-                "be matched by value: the column's own codes are used.",
-                stacklevel=2,
+                "be matched by value: the column's own codes are used."
             )
 
     def _warn_of_foreign_codes(self) -> None:
@@ -191,11 +189,10 @@ class Translation:
             if holds_codes and not known.declared and column not in own.categories:
                 guessed.append(feature)
         if guessed:
-            warnings.warn(
+            warn(
                 f"Feature {self._target.describe(guessed)} had no category order of its own in training, so "
                 "its numbers are read as positions in get_categories(), which is sorted. Pass the values "
-                "themselves to be safe.",
-                stacklevel=2,
+                "themselves to be safe."
             )
 
     def _kind_error(self, feature: int) -> XGBoostError:
@@ -216,10 +213,9 @@ def warn_of_values_for_codes(schema: Schema, values: F32, features: Iterable[int
     """`frame.to_numpy()` holds a categorical column's values, which pass for codes if they are numbers."""
     columns, telling = values[:_ROWS_INSPECTED].T, schema.confusable_codes
     if found := [each for each in features if not telling[each].isdisjoint(columns[each].tolist())]:
-        warnings.warn(
+        warn(
             f"Feature {schema.describe(found)} seems to hold the values of its categories, but numbers in an "
-            "array are read as codes. Pass a data frame with categorical columns, or the training codes.",
-            stacklevel=2,
+            "array are read as codes. Pass a data frame with categorical columns, or the training codes."
         )
 
 
@@ -246,10 +242,9 @@ def match_columns(own: Schema, target: Schema, validate_names: bool) -> I64 | No
         if not lacking and not extra:
             return np.array([own.positions[name] for name in target.names])
         if validate_names:
-            problems = [f"expected {list_briefly(lacking)} in input data"] * bool(lacking)
-            problems += [f"training data did not have the following fields: {list_briefly(extra)}"] * bool(
-                extra
-            )
+            problems = [f"expected {list_briefly(lacking)} in input data"] if lacking else []
+            if extra:
+                problems.append(f"training data did not have the following fields: {list_briefly(extra)}")
             raise XGBoostError(f"feature_names mismatch: {'; '.join(problems)}.")
     if own.n_features != target.n_features:
         lacks = range(own.n_features, target.n_features)
