@@ -476,3 +476,11 @@ def test_categories_that_cannot_be_read_say_why():
         read(pd.Series([1, "1"], dtype="category"))
     with pytest.raises(XGBoostError, match="Column 'band'"):
         read(pa.table(pd.DataFrame({"band": pd.cut([1, 2, 3], 2)})))
+
+
+@pytest.mark.parametrize(("trained", "scored"), [(np.float32, np.float64), (np.float64, np.float32)])
+def test_fractions_as_categories_match_in_either_precision(trained, scored):
+    schema = schema_of(pd.DataFrame({"rate": pd.Categorical(np.array([0.1, 0.2, 3], trained))}))
+    later = pd.DataFrame({"rate": pd.Categorical(np.array([0.2, 0.3, 3, 0.1], scored))})
+    assert_array_equal(read_for(schema, later).values[:, 0], [1, NAN, 2, 0])
+    assert read_for(schema, {"rate": scored(0.2)}).values[0, 0] == 1

@@ -338,3 +338,40 @@ def test_codes_and_values_that_cannot_be_matched_warn():
 
 def test_a_label_column_named_collect_is_no_lazy_frame():
     assert DMatrix(np.eye(2), pd.DataFrame({"collect": [1, 2]})).get_label().tolist() == [1, 2]
+
+
+def joined(*tables):
+    return DMatrix(Listed(*({"data": table} for table in tables)))
+
+
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize(
+    "columns",
+    [
+        ([1, 2], [1.5, None]),
+        ([True, False], [3, 4]),
+        (pl.Series([None, None], dtype=pl.String), [1.5, 2.5]),
+        (pl.Series([None], dtype=pl.String), np.array(["2020-01-01", "2021-01-01"], "M8[D]")),
+        ([np.nan], ["b", "a"]),
+    ],
+)
+def test_a_columns_type_suits_every_batch(columns, step):
+    frames = [pl.DataFrame({"a": column}) for column in columns]
+    last = DMatrix(frames[-1])
+    found = joined(*frames[::step])
+    assert found.feature_types == last.feature_types
+    assert found._contents.schema.kinds == last._contents.schema.kinds
+    rows = slice(-last.num_row(), None) if step == 1 else slice(last.num_row())
+    assert_array_equal(dense(found)[rows], dense(last))
+
+
+def test_numbers_in_one_batch_are_no_codes_for_text_in_another():
+    text = np.array([["x"], ["1"], ["a"]])
+    with pytest.raises(XGBoostError, match="feature 0 holds text in one"):
+        joined(np.array([["0"], ["1"]]), text)
+    assert joined(np.array([[""]]), text).num_nonmissing() == 3
+
+
+def test_feature_names_need_an_order():
+    with pytest.raises(TypeError, match="feature_names must be a sequence"):
+        DMatrix(X, feature_names={"a", "b", "c"})

@@ -119,3 +119,10 @@ def test_trees_are_drawn_on_axes():
     if not shutil.which("dot"):
         pytest.skip("Graphviz is not installed")
     assert plotting.plot_tree(Described("frame"), ax=figure.subplots(), with_stats=True).images
+
+
+@pytest.mark.parametrize("dump_format", ["text", "json"])
+def test_loading_a_dump_says_what_it_is(dump_format):
+    content = dumps.join_dumps(dumps.get_dump(both("plain")[1], dump_format=dump_format), dump_format)
+    with pytest.raises(XGBoostError, match="output of dump_model"):
+        from_bytes(content.encode())

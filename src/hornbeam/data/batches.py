@@ -14,7 +14,7 @@ from hornbeam.data.information import FIELDS, as_array
 from hornbeam.data.labelling import labelled, recoded
 from hornbeam.data.peers import ALONE, Peers
 from hornbeam.data.reading import Reading, Request, check_shape
-from hornbeam.data.schema import Schema
+from hornbeam.data.schema import NUMBER, Schema
 from hornbeam.data.space import MEMORY, Space
 from hornbeam.data.stacking import DenseStack, SparseStack, Stack
 from hornbeam.data.table import SparseTable
@@ -23,6 +23,7 @@ from hornbeam.errors import XGBoostError
 from hornbeam.runtime.team import Team
 
 Information = dict[str, Any]  # labels, weights and so on, under the names in `FIELDS`
+_LABELS_BY_WIDTH = ("i", "int", "float", "q", "c")  # dumps round the thresholds of the first two
 
 
 class Batch(NamedTuple):
@@ -148,15 +149,35 @@ def _common_schema(first: Schema, second: Schema) -> tuple[Schema, NDArray[np.in
     differ = np.flatnonzero(second.kinds != first.kinds[features]).tolist()
     if any(_holds_codes(second, each) or _holds_codes(first, features[each]) for each in differ):
         raise XGBoostError("Inconsistent feature types between batches.")
+    first = _without_empty_categories(first, features[differ].tolist())
+    second = _without_empty_categories(second, differ)
     kinds, categories = first.kinds.copy(), dict[int, Categories](first.categories)
     kinds[features] = np.maximum(kinds[features], second.kinds)
     for column, each in second.categories.items():
         categories[int(features[column])] = merge_categories([categories.get(features[column], each), each])
-    labels = first.feature_types and tuple(
-        "c" if feature in categories else label for feature, label in enumerate(first.feature_types)
-    )
+    labels = list(first.feature_types or ())
+    if labels and second.feature_types:
+        for feature, label in zip(features.tolist(), second.feature_types, strict=True):
+            if label != labels[feature]:
+                labels[feature] = max(label, labels[feature], key=_LABELS_BY_WIDTH.index)
+    for feature in categories if labels else ():
+        labels[feature] = "c"
     categories = dict(sorted(categories.items()))
-    return replace(first, kinds=kinds, feature_types=labels, categories=categories), features
+    return replace(first, kinds=kinds, feature_types=tuple(labels) or None, categories=categories), features
+
+
+def _without_empty_categories(schema: Schema, features: list[int]) -> Schema:
+    """Readers of CSV take a column of nothing but gaps for text. Such features become numeric."""
+    empty = {each for each in features if each in schema.categories and not schema.categories[each].values}
+    if not empty:
+        return schema
+    kinds = schema.kinds.copy()
+    kinds[list(empty)] = NUMBER
+    labels = schema.feature_types and tuple(
+        "float" if feature in empty else label for feature, label in enumerate(schema.feature_types)
+    )
+    categories = {feature: each for feature, each in schema.categories.items() if feature not in empty}
+    return replace(schema, kinds=kinds, feature_types=labels, categories=categories)
 
 
 def _holds_codes(schema: Schema, feature: int) -> bool:
@@ -189,6 +210,7 @@ class Joiner:
         self._n_rows, self._lengths = 0, dict.fromkeys(whole.fields, 0)
 
     def add(self, batch: Batch, team: Team) -> None:
+        self._refuse_numbers_for_text(batch.reading)
         try:
             reading = recoded(batch.reading, self._schema)
         except XGBoostError as error:
@@ -204,6 +226,21 @@ class Joiner:
             else:
                 self._information[name][self._lengths[name] : self._lengths[name] + len(array)] = array
                 self._lengths[name] += len(array)
+
+    def _refuse_numbers_for_text(self, reading: Reading) -> None:
+        """In an array they would pass for codes, but no one can know the codes that text is going to get."""
+        own, schema = reading.schema, self._schema
+        if own.feature_types is not None or not schema.categories:
+            return
+        order = match_columns(own, schema, validate_names=True)
+        text = [feature for feature, each in schema.categories.items() if not each.declared]
+        columns = text if order is None else order[text].tolist()
+        for column, (index, _) in cells.locate(reading.table, columns).items():
+            if column not in own.categories and not np.isnan(reading.table.values[index]).all():
+                raise XGBoostError(
+                    f"Inconsistent feature types between batches: feature {own.describe([column])} holds "
+                    "text in one and only numbers in another. Use data frames, which keep a column's type."
+                )
 
     def _add_exact(self, reading: Reading) -> None:
         """Where a batch has nothing finer than float32, its rounded values serve."""

@@ -1,6 +1,7 @@
 """The values that a categorical feature's codes stand for."""
 
 import datetime
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -54,7 +55,11 @@ class Categories:
 
     @cached_property
     def _codes(self) -> dict[str, int]:
-        return {str(value): code for code, value in enumerate(self.values)}
+        codes = {str(value): code for code, value in enumerate(self.values)}
+        for code, value in enumerate(self.values if self.dtype == "other" else ()):
+            for spelling in _float32_spellings(value):
+                codes.setdefault(spelling, code)
+        return codes
 
     @cached_property
     def beyond_codes(self) -> frozenset[float]:
@@ -84,6 +89,17 @@ class Categories:
         """Whether one holds strings and the other integers."""
         comparable = self.values and other.values and "other" not in (self.dtype, other.dtype)
         return bool(comparable) and self.are_integers != other.are_integers
+
+
+def _float32_spellings(text: str) -> tuple[str, ...]:
+    """0.1 is one category whether or not it has been through float32, which makes it 0.10000000149011612."""
+    try:
+        number = float(text)
+    except ValueError:
+        return ()
+    if number.is_integer() or not math.isfinite(number):
+        return ()
+    return str(float(str(np.float32(number)))), str(float(np.float32(number)))
 
 
 def _plain(value: Any) -> int | str:

@@ -201,7 +201,7 @@ def list_briefly(items: Sequence[str], most: int = 10) -> str:
 def _per_feature(strings: Iterable[str] | None, count: int, argument: str) -> tuple[str, ...] | None:
     if strings is None:
         return None
-    if not isinstance(strings, Iterable):
+    if not isinstance(strings, Iterable) or isinstance(strings, set | frozenset):  # a set has no order
         raise TypeError(f"{argument} must be a sequence of strings, not {type(strings).__name__}.")
     given = tuple(strings)
     if given and len(given) != count:

@@ -43,6 +43,8 @@ def from_bytes(content: bytes | bytearray | memoryview) -> Model:
         return read_model(ubjson.decode(content))
     if content.startswith(b"\x80"):
         raise invalid("it looks like a pickle, which only pickle.load reads")
+    if content.startswith((b"booster[", b"[\n")):
+        raise invalid("it looks like the output of dump_model, which cannot be loaded. Use save_model")
     raise invalid("it is neither JSON nor UBJSON. XGBoost 3.0 or earlier can convert the old binary format")
 
 
