@@ -159,12 +159,20 @@ def test_a_pair_of_categories_is_found():
     assert model.feature_importances_[1] < 0.05
 
 
-@pytest.mark.parametrize("copies", [4, 10])
-def test_oversampled_rows_are_not_validated_on_their_copies(copies):
-    X, y = plane(300, noise=2)
-    model = xgb.AutoRegressor().fit(np.tile(X, (copies, 1)), np.tile(y, copies))
+@pytest.mark.parametrize("container", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("copies", [4, 10, np.random.default_rng(0).integers(1, 60, 300)])
+def test_oversampled_rows_are_not_validated_on_their_copies(copies, container, hurried):
+    X, y = (each.repeat(copies, axis=0) for each in plane(300, noise=2))
+    model = xgb.AutoRegressor().fit(container(X), y)
     assert model.validation_score_ > 1.8
-    assert len(model.held_out_rows_) == 300 * copies
+    assert len(model.held_out_rows_) == len(y)
+
+
+@pytest.mark.parametrize("n_rows", [400, 2000])
+def test_the_levels_of_a_one_hot_column_are_not_taken_for_copies(n_rows):
+    levels = np.random.default_rng(0).integers(60, size=n_rows)
+    X, y = np.eye(60)[levels], levels % 2
+    assert xgb.AutoRegressor().fit(X, y).score(X, y) > 0.9
 
 
 def test_rows_that_are_equal_by_chance_are_all_learnt_from():
@@ -195,6 +203,17 @@ def test_a_class_between_two_others_and_one_of_a_single_row():
     model = xgb.AutoClassifier().fit(np.vstack([X[::2], [[9, 9, 9, 9]]]), [*y[::2], 3])
     assert log_loss(y[1::2], model.predict_proba(X[1::2]), labels=range(4)) < 0.2
     assert 75 not in model.held_out_rows_
+
+
+@pytest.mark.parametrize("validation_fraction", [None, 0.3])
+def test_many_classes_of_a_single_row_get_their_share_and_count_in_the_score(validation_fraction):
+    random = np.random.default_rng(0)
+    y, centres = np.append(np.arange(200) % 3, np.arange(3, 43)), random.normal(size=(43, 5))
+    X, new = (centres[labels] + random.normal(size=(len(labels), 5)) for labels in (y, y.repeat(10)))
+    model = xgb.AutoClassifier(validation_fraction=validation_fraction).fit(X, y)
+    probabilities = model.predict_proba(new)
+    assert probabilities[:, 3:].sum(axis=1).mean() == pytest.approx(40 / 240, rel=0.25)
+    assert model.validation_score_ == pytest.approx(log_loss(y.repeat(10), probabilities), rel=0.2)
 
 
 def test_many_classes_that_a_category_decides():

@@ -12,6 +12,7 @@ from hornbeam.auto import storage
 from hornbeam.auto.examples import make_examples, read_dataset
 from hornbeam.auto.folds import Folds
 from hornbeam.auto.goals import Classification, Goal, Regression
+from hornbeam.auto.lone_classes import allow_for_lone_classes
 from hornbeam.auto.merging import solution_of
 from hornbeam.auto.numerics import serial_blas
 from hornbeam.auto.search import Ensemble, Search
@@ -91,6 +92,7 @@ class AutoEstimator(BaseEstimator):
         return self
 
     def _keep(self, ensemble: Ensemble, folds: Folds, classes: np.ndarray | None) -> None:
+        ensemble = allow_for_lone_classes(ensemble, folds)
         self._solution, examples = solution_of(ensemble, folds), folds.examples
         if classes is not None:
             self.classes_ = classes

@@ -1,10 +1,11 @@
-"""Each fold's features, binned once for every recipe."""
+"""The rows that each fold holds out, and its features, binned once for every recipe."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
-from hornbeam.auto.examples import Examples, deal_folds, one_fold
+from hornbeam.auto.examples import Examples
 from hornbeam.auto.features import Features
 from hornbeam.auto.goals import Regression
 from hornbeam.auto.levels import choose_tallies, deal_parts
@@ -13,15 +14,48 @@ from hornbeam.data import cells
 from hornbeam.data.dataset import Dataset
 from hornbeam.data.table import DenseTable, Table
 from hornbeam.data.targets import Targets
+from hornbeam.errors import XGBoostError
+from hornbeam.estimators.holdout import hold_out
 from hornbeam.matrix import DMatrix
 from hornbeam.pacing import clock
 from hornbeam.runtime.forking import cached_property
 from hornbeam.runtime.spans import I64
 from hornbeam.runtime.team import Team
 
+_MOST_FOLDS = 5
+# In telling rows: what a fold should hold out, and what is enough for all folds together.
+_HELD_BY_ONE, _HELD_BY_ALL = 300, 24_000
+_PARTS_RANGE = (5, 10)
+
 _BINS_RANGE = (48, 256)
 _MOST_SPLIT_LEVELS = 128  # the trees know a column of more only by its statistics
 _CELL_BYTES = 16  # of a histogram
+
+
+def _one_fold(examples: Examples, fraction: float, seed: int) -> list[I64]:
+    """In place of `_deal_folds`, for a `validation_fraction`."""
+    classes = None if isinstance(examples.goal, Regression) else examples.labels
+    return [hold_out(len(examples), fraction, seed, classes)[1]]
+
+
+def _deal_folds(examples: Examples, random: np.random.Generator) -> list[I64]:
+    """The rows that each fold holds out. Each gets its share of every class, or size of label."""
+    order = random.permutation(len(examples))
+    order = order[np.argsort(examples.labels[order], kind="stable")]
+    n_telling = len(order)
+    if not isinstance(examples.goal, Regression):
+        classes = examples.labels[order].astype(np.intp)
+        sizes = np.bincount(classes)
+        order = order[sizes[classes] > 1]  # a class's only row must be trained on
+        n_telling = min(n_telling, 4 * int(n_telling - sizes.max()))  # a dominant class tells little
+    if len(order) < 2:
+        raise XGBoostError(
+            "Too few rows to hold any out for validation: that takes two rows (in classification, of one "
+            f"class), and n_samples={len(examples)}."
+        )
+    n_parts = min(int(np.clip(n_telling // _HELD_BY_ONE, *_PARTS_RANGE)), len(order))
+    n_folds = min(math.ceil(_HELD_BY_ALL * n_parts / max(n_telling, 1)), _MOST_FOLDS, n_parts)
+    return [np.sort(order[part::n_parts]) for part in random.permutation(n_parts)[:n_folds]]
 
 
 def _choose_bins(examples: Examples) -> int:
@@ -36,7 +70,7 @@ class Folds:
     def __init__(self, examples: Examples, seed: int, nthread: int | None, fraction: float | None) -> None:
         random = np.random.default_rng(seed)
         self.examples, self.nthread, self._seed = examples, nthread, seed
-        self.held = deal_folds(examples, random) if fraction is None else one_fold(examples, fraction, seed)
+        self.held = _deal_folds(examples, random) if fraction is None else _one_fold(examples, fraction, seed)
         self._tallies = choose_tallies(examples, random)
         self.features = Features(examples.schema, [each.statistics() for each in self._tallies])
         self.schema, self.max_bin = self.features.schema(), _choose_bins(examples)

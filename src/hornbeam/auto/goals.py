@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, logsumexp, softmax
+import scipy  # which imports `special` at first use
 
 from hornbeam.runtime.spans import F64
 
@@ -67,7 +67,7 @@ class Classification:
         return (labels[:, None] == classes).astype(np.float64)
 
     def predictions(self, margins: F64) -> F64:
-        return softmax(margins, axis=1) if self.n_outputs > 1 else expit(margins)
+        return scipy.special.softmax(margins, axis=1) if self.n_outputs > 1 else scipy.special.expit(margins)
 
     def prior(self, targets: F64, weights: F64) -> F64:
         """Half a row more of each class keeps it finite."""
@@ -76,8 +76,10 @@ class Classification:
         return margins - (margins.mean() if self.n_outputs > 1 else np.log(weights.sum() - totals + 0.5))
 
     def losses(self, margins: F64, targets: F64) -> F64:
-        whole = logsumexp(margins, axis=1) if self.n_outputs > 1 else np.logaddexp(0, margins[:, 0])
-        return whole - (margins * targets).sum(axis=1)
+        own = (margins * targets).sum(axis=1)
+        if self.n_outputs > 1:
+            return scipy.special.logsumexp(margins, axis=1) - own
+        return np.logaddexp(0, margins[:, 0]) - own
 
     def score(self, mean_loss: float) -> float:
         return float(mean_loss)

@@ -36,7 +36,7 @@ def _validation(ensemble: Ensemble, examples: Examples) -> Validation:
     if isinstance(goal, Regression):
         predictions = examples.in_user_units(ensemble.margins[:, 0])
         calibration = calibrate(predictions, examples.in_user_units(examples.labels[rows]))
-    score = examples.scale * goal.score(examples.mean_loss(rows, ensemble.margins))
+    score = examples.scale * goal.score(ensemble.loss)
     curve = [examples.scale * each for each in ranked[0][1].curve]
     return Validation(goal.metric, float(np.float32(score)), curve, members, calibration)
 

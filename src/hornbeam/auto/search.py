@@ -40,6 +40,7 @@ class Ensemble:
     blend: Blend
     rows: I64  # those held out, fold after fold
     margins: F64  # the blend's, for those rows
+    loss: float
 
 
 class Search:
@@ -125,7 +126,8 @@ class Search:
         rows = np.concatenate(self._folds.held[: committees[0].n_folds])
         members = np.array([each.margins for each in committees])
         blend = fit_blend(self._folds.examples, rows, members, caution)
-        return Ensemble(committees, blend, rows, blend.margins(members))
+        margins = blend.margins(members)
+        return Ensemble(committees, blend, rows, margins, self._folds.examples.mean_loss(rows, margins))
 
 
 def _final_effort(examples: Examples) -> float:

@@ -37,7 +37,10 @@ class Solution:
         return self.features.extend(read_for(self.features.columns, X, nthread=nthread))
 
     def margins(self, X: Any, nthread: int | None) -> F64:
-        table = self._read(X, nthread)
+        return self.margins_of(read_for(self.features.columns, X, nthread=nthread), nthread)
+
+    def margins_of(self, columns: Table, nthread: int | None) -> F64:
+        table = self.features.extend(columns)
         margins = np.zeros((table.n_rows, len(self.intercept)), np.float32)
         self.booster._snapshot.predictor().add_margins(table, margins, nthread)
         return margins + self.intercept
