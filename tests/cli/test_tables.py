@@ -40,6 +40,26 @@ def save(frame, name):
         frame.to_csv(name, index=False, sep="\t" if name.endswith(".tsv") else ",")
 
 
+@pytest.mark.parametrize("names", [["size", "price"], ["1.50", "2.50"]])
+@pytest.mark.parametrize("intruder", ["", ",,\n", "HEADER", "\n"])
+def test_columns_of_numbers_are_scored_alike_whatever_comes_late_in_the_file(run, frame, names, intruder):
+    X = frame[["size", "price"]].set_axis(names, axis=1)
+    model = hornbeam.XGBRegressor(n_estimators=5).fit(X, frame["price"])
+    model.save_model("model.json")
+    header, *lines = X.assign(id=frame["id"]).to_csv(index=False).splitlines(keepends=True)
+    lines.insert(280, intruder.replace("HEADER", header))
+    Path("new.csv").write_text(header + "".join(lines))
+    predicted = table_of(run("predict model.json new.csv --id id"))
+    assert predicted["id"].tolist() == frame["id"].tolist()
+    np.testing.assert_allclose(predicted["prediction"], model.predict(X), rtol=1e-6)
+
+
+def test_predicting_imports_no_pandas(run):
+    run(TRAIN_PRICE)
+    command = [sys.executable, "-X", "importtime", "-m", "hornbeam", "predict", "model.json", "table.csv"]
+    assert "pandas.core" not in subprocess.run(command, capture_output=True, text=True, check=True).stderr
+
+
 def test_without_parameters_it_says_what_it_inferred_and_fits_an_auto_estimator(run, frame):
     said = run("train table.csv --target sold --ignore price").stdout
     for part in (

@@ -171,7 +171,7 @@ def benchmark(
             "--suite",
             "-s",
             help="training (default), grid, interfaces, families, prediction, mechanisms, memory, scaling, "
-            "contention, threads, gpu, start-up, command-line or all",
+            "contention, threads, gpu, disk, dask, start-up, command-line, auto or all",
         ),
     ] = None,
     workload: Annotated[list[str] | None, typer.Option("--workload", "-w", help="Only these.")] = None,

@@ -68,12 +68,13 @@ class Rows:
             raise XGBoostError(f"The options name a column twice: {show_all(others)}.")
         own_names = source.require(names, "which the model needs") if names else self._by_position()
         self._reader = ColumnReader(source, model.columns(names or own_names), own_names)
+        numeric = {name for name, column in self._reader.columns.items() if column.kind is Kind.NUMBER}
+        source.numeric_names = numeric - set(self.other_names)
 
     def _by_position(self) -> list[str]:
         names = [name for name in self.source.names if name and name not in self.other_names]
-        if numbers.read_numbers(pa.array(names, pa.string()), None).null_count == 0 and names != list(
-            map(str, range(len(names)))
-        ):
+        are_numbers = numbers.read_numbers(pa.array(names, pa.string()), None).null_count == 0
+        if are_numbers and names != list(map(str, range(len(names)))):
             raise self.source.error("The first line holds numbers. Put a line of column names above it.")
         if len(set(names)) != (n_features := self._model.schema.n_features):
             raise self.source.error(

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, softmax
+import scipy
 from sklearn.base import is_classifier
 from sklearn.utils import _safe_indexing, indexable
 
@@ -106,9 +106,9 @@ class BoosterSubject(Subject):
         snapshot.predictor((0, self.rounds_used)).add_margins(table, margins, snapshot.params.nthread)
         scores = {} if self.own_metric is None else dict([self.score(self.own_metric, margins, targets)])
         if snapshot.model.objective == "multi:softmax":
-            return softmax(margins, axis=1), scores
+            return scipy.special.softmax(margins, axis=1), scores
         if snapshot.model.objective == "binary:logitraw":
-            return expit(margins), scores
+            return scipy.special.expit(margins), scores
         return snapshot.objective.transform(margins), scores
 
     def score(self, metric_name: str, margins: F32, targets: Targets) -> tuple[str, float]:

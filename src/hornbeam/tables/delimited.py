@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,14 @@ import pyarrow.csv
 
 from hornbeam.tables import source
 from hornbeam.tables.layout import find_layout
-from hornbeam.tables.options import FileOptions
+from hornbeam.tables.options import DecimalMark, FileOptions
 from hornbeam.tables.source import Batch, Source
 from hornbeam.tables.spelling import fold, show, tidy
 
 _LINES_INSPECTED = 200
 _CHARACTERS_INSPECTED = 2**20
 _LONGEST_CELL = 2**25
+_NUMBER = re.compile(r"(?i)[+-]?([\d.]+(e[+-]?\d+)?|nan|inf|infinity)")
 _TOTAL = re.compile(r"((grand|overall) )?(totals?|sum):?")
 
 
@@ -52,10 +53,14 @@ class DelimitedText(Source):
 
     def batches(self, columns: Sequence[str] | None = None) -> Iterator[Batch]:
         start, held = 0, None  # each table waits for the next, since only the last can end in totals
+        numeric = self._plainly_numeric()
         for first_line, block in self._blocks():
             if len(self.names) == 1 and "\n\n" in block.rstrip():
                 self.note("Skipped blank lines. In a lone column, write a missing value as NA.")
-            if table := self._without_empty_rows(self._parse(block, first_line)):
+            if not numeric or (table := self._parse_numbers(block, numeric)) is None:
+                numeric.clear()  # or every block might be parsed twice
+                table = self._without_empty_rows(self._parse_text(block, first_line))
+            if table:
                 if held:
                     yield self._batch(start, held)
                     start += len(held)
@@ -66,7 +71,7 @@ class DelimitedText(Source):
     def _batch(self, start: int, table: pa.Table) -> Batch:
         cells = (each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for each in table.columns)
         if self._is_spaced:
-            cells = (pc.utf8_ltrim(each, " ") for each in cells)
+            cells = (pc.utf8_ltrim(each, " ") if each.type == pa.string() else each for each in cells)
         return Batch(start, len(table), dict(zip(self.names, cells, strict=True)))
 
     def _blocks(self) -> Iterator[tuple[int, str]]:
@@ -97,7 +102,44 @@ class DelimitedText(Source):
         pattern = f"^(?:{self._cell}{self._edge})*{self._cell}$"
         return pc.match_substring_regex(pa.scalar(block.encode()), pattern).as_py()
 
-    def _parse(self, block: str, first_line: int) -> pa.Table:
+    def _read_block(self, block: str, numeric: Collection[str], on_ragged: Callable[[Any], str]) -> pa.Table:
+        types = {
+            str(at): pa.float64() if name in numeric else pa.string() for at, name in enumerate(self.names)
+        }
+        content = f"\n{block}".encode()  # so that a block of one unfinished line is not empty
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(content),
+            pyarrow.csv.ReadOptions(use_threads=False, block_size=len(content) + 1, column_names=list(types)),
+            pyarrow.csv.ParseOptions(
+                delimiter=self._separator,
+                quote_char=self.options.quotes and '"',
+                newlines_in_values=True,
+                invalid_row_handler=on_ragged,
+            ),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False, column_types=types, null_values=[""], strings_can_be_null=True
+            ),
+        )
+
+    def _plainly_numeric(self) -> set[str]:
+        """Under a name that is a number, a repeat of the header would pass for a row."""
+        if self.options.decimal is DecimalMark.COMMA:
+            return set()
+        return {name for name in self.numeric_names if not _NUMBER.fullmatch(name)}
+
+    def _parse_numbers(self, block: str, numeric: Collection[str]) -> pa.Table | None:
+        """The quick way. None if a cell is no plain number, or if a row may be empty."""
+        try:
+            table = self._read_block(block, numeric, lambda row: "error")
+        except pa.ArrowInvalid:
+            return None
+        return (
+            table
+            if any(each.type == pa.float64() and not each.null_count for each in table.columns)
+            else None
+        )
+
+    def _parse_text(self, block: str, first_line: int) -> pa.Table:
         ragged = []
 
         def skip_if_blank(row: Any) -> str:
@@ -106,26 +148,8 @@ class DelimitedText(Source):
                 return "error"
             return "skip"
 
-        content, positions = block.encode(), list(map(str, range(len(self.names))))
         try:
-            return pyarrow.csv.read_csv(
-                pa.BufferReader(b"\n" + content),  # so that a block of one unfinished line is not empty
-                pyarrow.csv.ReadOptions(
-                    use_threads=False, block_size=len(content) + 2, column_names=positions
-                ),
-                pyarrow.csv.ParseOptions(
-                    delimiter=self._separator,
-                    quote_char=self.options.quotes and '"',
-                    newlines_in_values=True,
-                    invalid_row_handler=skip_if_blank,
-                ),
-                pyarrow.csv.ConvertOptions(
-                    check_utf8=False,
-                    column_types=dict.fromkeys(positions, pa.string()),
-                    null_values=[""],
-                    strings_can_be_null=True,
-                ),
-            )
+            return self._read_block(block, (), skip_if_blank)
         except pa.ArrowInvalid:
             if not ragged:
                 raise
@@ -153,7 +177,7 @@ class DelimitedText(Source):
         return table
 
     def _without_total(self, table: pa.Table) -> pa.Table:
-        cells = [tidy(column[-1].as_py() or "") for column in table.columns]
+        cells = [tidy(column[-1].cast(pa.string()).as_py() or "") for column in table.columns]
         at = next((at for at, cell in enumerate(cells) if cell), 0)
         if self.options.drop_total is False or not _TOTAL.fullmatch(fold(cells[at])):
             return table

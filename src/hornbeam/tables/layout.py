@@ -50,7 +50,7 @@ def _split(lines: Sequence[str], separator: str, quotes: bool) -> list[_Row]:
     reader = csv.reader(lines, delimiter=separator, quotechar='"' if quotes else None, skipinitialspace=True)
     with contextlib.suppress(csv.Error):  # a huge cell: the rows before it will do
         for cells in reader:
-            row = _Row(list(map(tidy, cells)), start, start := reader.line_num)
+            row = _Row(list(map(str.strip, cells)), start, start := reader.line_num)
             if row.n_filled:
                 rows.append(row)
     return rows
@@ -62,7 +62,7 @@ def _read_with(
     widths = Counter(len(row.cells) for row in rows)
     width = max(widths, key=lambda each: each * widths[each])
     n_expected, header = _choose_header(rows if may_have_title else rows[:1], keys)
-    names = header.cells
+    names = list(map(tidy, header.cells))
     # Some programs end only the header with a separator, and some only the other rows.
     if not any(cell for row in rows for cell in row.cells[min(width, len(names)) :]):
         names = (names + [""] * width)[:width]
@@ -79,7 +79,7 @@ def _choose_header(rows: list[_Row], keys: set[str]) -> tuple[int, _Row]:
     """Titles are narrower than the table. A wide header may lack one name."""
     matches = []
     for row in rows:
-        matches.append(len(keys.intersection(map(fold_name, row.cells))))
+        matches.append(len(keys.intersection(map(fold_name, set(row.cells)))))
         if matches[-1] == len(keys) > 1:
             return len(keys), row
     most = max(matches)

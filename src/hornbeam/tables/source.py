@@ -6,7 +6,7 @@ import gzip
 import zlib
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,6 +43,7 @@ class Source(ABC):
 
     names: list[str]
     separator: str | None = None
+    numeric_names: Collection[str] = ()  # these may come as numbers, since nobody needs their text
 
     def __init__(self, path: Path, options: FileOptions) -> None:
         self.path, self.options = path, options
