@@ -133,6 +133,7 @@ class _QueryCurveJob(Struct):
 
 @task
 def _query_concordance(job: _QueryCurveJob, batch: int, worker: int) -> None:
+    """The share of pairs that are scored in the order of `rows_by_label`. A tied score counts half."""
     queries = job.queries
     for query in range(queries.batch_starts[batch], queries.batch_starts[batch + 1]):
         rows = job.rows_by_label[queries.starts[query] : queries.starts[query + 1]]
@@ -161,6 +162,8 @@ def _query_precision(job: _QueryCurveJob, batch: int, worker: int) -> None:
 
 
 class RocArea(Metric):
+    """The area for each output, or else for each query. `aucpr` swaps the tasks that measure it."""
+
     family = "auc"
     maximize = True
     area_task, query_task = _roc_area, _query_concordance
@@ -170,16 +173,17 @@ class RocArea(Metric):
         weighs_rows = (
             targets.weights is not None and targets.peers.sum(len(targets.weights)) == targets.total_rows
         )
-        score = (self._by_query if has_queries and not weighs_rows else self._by_output)(targets, predictions)
+        if has_queries and not weighs_rows:
+            score = self._by_query(targets, predictions)
+            cause = "each query has under 3 rows, or only positive or negative samples"
+        else:
+            score = self._by_output(targets, predictions)
+            cause = "the dataset contains only positive or negative samples of some class"
 
         def evaluate(team: Team) -> float:
             area = score(team)
             if math.isnan(area):
-                warnings.warn(
-                    f"{self.name} is NaN: the dataset contains only positive or negative samples.",
-                    UserWarning,
-                    stacklevel=2,
-                )
+                warnings.warn(f"{self.name} is NaN: {cause}.", UserWarning, stacklevel=2)
             return min(area, 1.0)
 
         return evaluate
@@ -255,6 +259,7 @@ class MedianSignificance(Metric):
     """The approximate median significance of the top fraction of rows, or for 0 of the best cut."""
 
     family = "ams"
+    maximize = True
     example_suffix = "@0.5"
 
     def configure(self, suffix: str) -> None:

@@ -151,9 +151,8 @@ class PoissonLoss(PointwiseMetric):
     def label_term(self, labels: F32, weights: F32 | None, peers: Peers) -> float:
         from scipy.special import gammaln
 
-        return sum(mean(gammaln(column.astype(np.float64) + 1), weights, peers) for column in labels) / len(
-            labels
-        )
+        means = [mean(gammaln(column.astype(np.float64) + 1), weights, peers) for column in labels]
+        return sum(means) / len(means)
 
     @staticmethod
     @inline

@@ -54,10 +54,8 @@ def _score_tops(job: _TopJob, batch: int, worker: int) -> None:
     for query in range(first, stop):
         total = hits = 0.0
         if job.factors[query] != 0:
-            keys, gains = (
-                rank_query(queries, batch, query, job.predictions),
-                job.gains[queries.starts[query] :],
-            )
+            keys = rank_query(queries, batch, query, job.predictions)
+            gains = job.gains[queries.starts[query] :]
             for rank in range(minimum(job.cutoff, len(keys))):
                 gain = gains[keys[rank] & ROW_BITS]
                 hits += gain
@@ -79,7 +77,7 @@ class _TopMetric(Metric):
             )
         self.cutoff = int(match[1] or DEFAULT_CUTOFF)
         self.score_if_empty = 0.0 if match[2] else 1.0
-        # XGBoost gives this one metric the objective's settings, under which drawn pairs have no cut-off.
+        # As in XGBoost, the default metric under `lambdarank_pair_method="mean"` has no cut-off.
         if not self.params.eval_metric and self.name == self.objective.default_metric == "ndcg":
             self.cutoff = 2**32
 

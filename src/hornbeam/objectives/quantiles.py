@@ -117,11 +117,8 @@ def _expectile_gradients(job: RowsJob, block: int, worker: int) -> None:
     n_rows = job.n_rows
     labels, weights = block_of(job.labels, 0, n_rows, block), block_of(job.weights, 0, n_rows, block)
     count = len(labels)
-    running, pulls, curvatures = (
-        block_scratch(np.float32),
-        block_scratch(np.float32),
-        block_scratch(np.float32),
-    )
+    running = block_scratch(np.float32)
+    pulls, curvatures = block_scratch(np.float32), block_scratch(np.float32)
     # Each output's predictions wait in the second half of its pairs, which is overwritten last.
     for output in range(job.n_outputs):
         margins = block_of(job.margins, output * n_rows, n_rows, block)

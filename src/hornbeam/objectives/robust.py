@@ -53,10 +53,8 @@ class ResidualScaled(PointwiseObjective):
 
     def prepare(self, targets: Targets, margins: F32, gradients: F32) -> GradientStep:
         job = self.make_job(targets, margins)
-        mean_roots, step = (
-            bind_means(root_distance, job, targets.peers),
-            gradient_step(gradient_task(self.formula, read_label), job, gradients),
-        )
+        mean_roots = bind_means(root_distance, job, targets.peers)
+        step = gradient_step(gradient_task(self.formula, read_label), job, gradients)
         scales = job.constants[:, 0]
 
         def compute(team: Team, round_index: int) -> None:
