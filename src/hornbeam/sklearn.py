@@ -21,6 +21,7 @@ from hornbeam.estimators.parameters import constructor_defaults
 from hornbeam.interop import import_xgboost
 from hornbeam.matrix import DMatrix
 from hornbeam.metrics import make_metric
+from hornbeam.params import make_params
 from hornbeam.runtime.team import Team
 from hornbeam.signatures import keywords_by_position
 from hornbeam.training import train
@@ -82,6 +83,7 @@ class XGBModel(FittingEstimator):
         xgboost = import_xgboost()
         name = next(each.__name__ for each in type(self).__mro__ if each.__name__ in __all__)
         params = {key: getattr(self, key) for key in constructor_defaults(XGBModel) if key != "callbacks"}
+        params |= {key: each for key, each in self._extra_params.items() if key not in self._wrapper_params()}
         if self._is_default("missing"):
             params["missing"] = self.get_booster()._model.schema.missing
         converted = getattr(xgboost, name)(**params)
@@ -165,16 +167,17 @@ class XGBClassifier(ClassifierMixin, FittedClassifier, XGBModel):
                 codes if is_training_label else labels.encode(labels.read_labels(rows["label"]), classes)
             )
         training["label"] = codes
-        class_weight = self.get_params(deep=False).get("class_weight")
+        class_weight = self._option("class_weight")
         if class_weight is not None:
             training["weight"] = labels.weigh_classes(class_weight, classes, codes, training["weight"])
         return self._train(params, training, validation, verbose, start, feature_weights, classes)
 
     @staticmethod
     def _settle_classes(observed: np.ndarray, params: dict[str, Any], start: Booster | None) -> np.ndarray:
-        """It gives `params` an objective to match."""
+        """The classes. `params` is given an objective that suits them."""
+        checked = make_params(objective=params["objective"], num_class=params.get("num_class"))
         if start is None:
-            classes = labels.find_classes(observed, params.get("num_class"))
+            classes = labels.find_classes(observed, checked.num_class)
         else:
             classes = labels.classes_of(start._model)
         labels.fit_objective(params, len(classes))
@@ -206,7 +209,7 @@ class XGBRanker(XGBModel):
     def _check_objective(self) -> None:
         if callable(self.objective):
             raise XGBoostError("A custom objective function not supported by XGBRanker can go to `train`.")
-        if not (self.objective or "rank:").startswith("rank:"):
+        if self.objective is not None and not str(self.objective).startswith("rank:"):
             raise XGBoostError(
                 f"Use XGBRanker for ranking tasks only: {self.objective!r} is not a `rank:` objective."
             )

@@ -77,6 +77,46 @@ def test_extra_parameters_survive_cloning_and_reach_the_booster(X, y):
     assert np.ptp(model.fit(X, y).predict(X)) == 0
 
 
+@pytest.mark.filterwarnings("ignore:`XGBRF.*deprecated:FutureWarning")
+def test_an_alias_replaces_a_forests_default(X, y):
+    aliased = xgb.XGBRFRegressor(n_estimators=3, eta=0.5, **{"lambda": 2}).fit(X, y)
+    named = xgb.XGBRFRegressor(n_estimators=3, learning_rate=0.5, reg_lambda=2).fit(X, y)
+    np.testing.assert_array_equal(aliased.predict(X), named.predict(X))
+    with pytest.raises(ValueError, match="aliases"):
+        aliased.set_params(learning_rate=0.7).fit(X, y)
+
+
+def test_an_alias_keeps_a_saved_parameter_from_being_restored(X, y, tmp_path):
+    xgb.XGBRegressor(n_estimators=2, learning_rate=0.1, seed=1).fit(X, y).save_model(tmp_path / "model.json")
+    model = xgb.XGBRegressor(eta=0.2, random_state=2)
+    model.load_model(tmp_path / "model.json")
+    params = model.fit(X, y).get_params()
+    assert (params["n_estimators"], params["learning_rate"], params.get("seed")) == (2, None, None)
+
+
+@pytest.mark.filterwarnings("ignore:`XGBRF.*deprecated:FutureWarning")
+@pytest.mark.parametrize(
+    ("name", "params"),
+    [
+        ("XGBRFRegressor", {"n_estimators": 3}),
+        ("XGBRFClassifier", {"n_estimators": 3}),
+        ("XGBRegressor", {"n_estimators": 1, "num_parallel_tree": 3}),
+    ],
+)
+def test_a_loaded_forest_is_fitted_again_as_a_forest(name, params, X, codes, tmp_path):
+    model = getattr(xgb, name)(**params).fit(X, codes)
+    model.save_model(tmp_path / "model.json")
+    loaded = xgb.load_estimator(tmp_path / "model.json")
+    assert type(loaded) is type(model)
+    np.testing.assert_array_equal(loaded.fit(X, codes).predict(X), model.predict(X))
+
+
+@pytest.mark.parametrize("name", ["XGBRegressor", "XGBClassifier", "XGBRanker"])
+def test_a_dict_of_parameters_in_place_of_the_objective_is_named(name, X, codes):
+    with pytest.warns(FutureWarning), pytest.raises(ValueError, match=r"max_depth.*objective"):
+        getattr(xgb, name)({"max_depth": 2}).fit(X, codes)
+
+
 def test_subclasses_may_fix_or_forward_parameters(X, y):
     class Stumps(xgb.XGBRegressor):
         def __init__(self, n_estimators=3):

@@ -31,6 +31,11 @@ def test_estimators(name):
     np.testing.assert_allclose(converted.predict(FRAME), model.predict(FRAME), atol=1e-5)
 
 
+def test_further_keywords_carry_over_unless_they_are_hornbeams_own():
+    model = xgb.XGBRegressor(objective="reg:quantileerror", quantile_alpha=0.3, n_estimators=2, time_limit=60)
+    assert model.fit(FRAME, CODES).to_xgboost().kwargs == {"quantile_alpha": 0.3}
+
+
 def test_missing_marker_and_best_round_carry_over():
     X = np.where(CODES[:, None] == 1, -999, FRAME[["x"]])
     model = xgb.XGBRegressor(missing=-999, early_stopping_rounds=2)

@@ -135,7 +135,9 @@ class FittedEstimator(ParameterizedEstimator):
 
     def load_model(self, fname: str | os.PathLike[str] | bytearray) -> None:
         """Read a model. Its saved parameters replace those that this estimator has left at their defaults."""
-        booster = Booster(model_file=fname)
+        self._take_loaded(Booster(model_file=fname))
+
+    def _take_loaded(self, booster: Booster) -> None:
         file_type, params = saving.read_description(booster.attr(saving.ATTRIBUTE))
         if file_type not in (None, self._estimator_type):
             raise TypeError(

@@ -73,10 +73,10 @@ def find_classes(labels: np.ndarray, num_class: int | None) -> np.ndarray:
     """The sorted distinct labels. Codes below `num_class`, or below 2, count even if no row has them."""
     classes = distinct(labels)
     n_codes = max(num_class or 0, 2)
-    if classes.dtype.kind in "ib" and np.isin(classes, np.arange(n_codes)).all():
-        classes = (
-            np.arange(n_codes).astype(classes.dtype) if classes.dtype.kind == "i" else np.array([False, True])
-        )
+    if classes.dtype.kind == "b":
+        classes = np.array([False, True])
+    elif _are_below(classes, n_codes):
+        classes = np.arange(n_codes)
     if labels.ndim == 2 and classes.tolist() != [0, 1]:
         raise XGBoostError("Invalid classes in `y`: a multi-label target must hold only 0 and 1.")
     if num_class and num_class > 1 and num_class != len(classes):

@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator
 
 from hornbeam.callback import TrainingCallback
 from hornbeam.estimators.adapters import split_metrics
+from hornbeam.params import canonical_name
 from hornbeam.signatures import keywords_by_position
 
 DEFAULT_N_ESTIMATORS = 100
@@ -137,11 +138,11 @@ class ParameterizedEstimator(BaseEstimator):
         )
 
     def _option(self, name: str) -> Any:
-        """A parameter that XGBoost's constructors lack, and that comes as a further keyword."""
+        """A parameter's value, whether it came as a further keyword or is an attribute."""
         return self._extra_params.get(name, getattr(self, name, None))
 
     def _is_default(self, name: str) -> bool:
-        value, default = self._all_params().get(name), constructor_defaults(type(self)).get(name)
+        value, default = self._option(name), constructor_defaults(type(self)).get(name)
         if isinstance(default, float) and isinstance(value, float) and math.isnan(default):
             return math.isnan(value)
         return type(value) is type(default) and value == default
@@ -156,7 +157,10 @@ class ParameterizedEstimator(BaseEstimator):
                 self.kwargs = {key: each for key, each in self._extra_params.items() if key != name}
             else:
                 setattr(self, name, defaults.get(name))
-        self._saved_params = {name: value for name, value in saved.items() if self._is_default(name)}
+        chosen = {canonical_name(name) for name in self._all_params() if not self._is_default(name)}
+        self._saved_params = {
+            name: value for name, value in saved.items() if canonical_name(name) not in chosen
+        }
         ParameterizedEstimator.set_params(self, **self._saved_params)
 
     def _wrapper_params(self) -> set[str]:
@@ -194,6 +198,9 @@ class ParameterizedEstimator(BaseEstimator):
 
     def _booster_params(self) -> dict[str, Any]:
         params = {name: value for name, value in self.get_xgb_params().items() if value is not None}
+        for alias in params.keys() & self._extra_params.keys():  # `eta` replaces a forest's own learning_rate
+            if (name := canonical_name(alias)) != alias and self._is_default(name):
+                params.pop(name, None)
         return {"objective": self._default_objective} | params
 
     def get_num_boosting_rounds(self) -> int:

@@ -2,8 +2,10 @@
 
 from hornbeam.params.parsing import (
     RawParams,
+    canonical_name,
     changed_names,
     make_params,
+    pairs_of,
     resolve_constraints,
     unused_names,
     updated,
@@ -14,8 +16,10 @@ __all__ = [
     "PARAMETERS",
     "Params",
     "RawParams",
+    "canonical_name",
     "changed_names",
     "make_params",
+    "pairs_of",
     "resolve_constraints",
     "unused_names",
     "updated",

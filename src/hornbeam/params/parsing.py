@@ -15,7 +15,7 @@ _DEFAULTS = Params()
 
 
 def make_params(raw: RawParams | None = None, /, **more: Any) -> Params:
-    return updated(_DEFAULTS, [*_pairs(raw or ()), *more.items()])
+    return updated(_DEFAULTS, [*pairs_of(raw or ()), *more.items()])
 
 
 def updated(params: Params, raw: RawParams) -> Params:
@@ -23,7 +23,7 @@ def updated(params: Params, raw: RawParams) -> Params:
     values: dict[str, Any] = {}
     spellings: dict[str, str] = {}
     unknown = []
-    for spelling, value in _pairs(raw):
+    for spelling, value in pairs_of(raw):
         name = CANONICAL_NAMES.get(spelling)
         if value is None:
             continue
@@ -63,8 +63,19 @@ def changed_names(before: Params, after: Params) -> set[str]:
     return {name for name in (*before.given, *after.given, "objective") if old[name] != new[name]}
 
 
-def _pairs(raw: RawParams) -> Iterable[tuple[str, Any]]:
-    return raw.items() if isinstance(raw, Mapping) else raw
+def pairs_of(raw: RawParams) -> Iterable[tuple[str, Any]]:
+    if isinstance(raw, Mapping):
+        return raw.items()
+    try:
+        return [(name, value) for name, value in raw]
+    except (TypeError, ValueError):
+        raise TypeError(
+            f"params must be a dict or a list of (name, value) pairs, not this {type(raw).__name__}."
+        ) from None
+
+
+def canonical_name(spelling: str) -> str:
+    return CANONICAL_NAMES.get(spelling, spelling)
 
 
 def _parse(name: str, spelling: str, value: Any) -> Any:
