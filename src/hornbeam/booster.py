@@ -41,7 +41,7 @@ _OWN_FIELDS = {"_snapshot", "_attributes", "_session", "_lock", "stage_seconds"}
 _EARLY_STOPPING = ("best_iteration", "best_score")
 
 
-def _require_matrix(data: Any, role: str) -> None:
+def require_matrix(data: Any, role: str) -> None:
     if not isinstance(data, DMatrix):
         raise TypeError(f"Invalid {role}: expecting data to be a DMatrix object, got {type(data).__name__}.")
 
@@ -62,7 +62,7 @@ class Booster(Inspection, Metadata):
     ) -> None:
         cache = list(cache or ())
         for matrix in cache:
-            _require_matrix(matrix, "cache item")
+            require_matrix(matrix, "cache item")
         if isinstance(model_file, Booster):
             self._begin(settings.detached(model_file._snapshot), model_file._attributes, cache)
         elif model_file is None and cache:
@@ -113,7 +113,7 @@ class Booster(Inspection, Metadata):
         if fobj is not None:
             self.boost(dtrain, iteration, fobj=fobj)
             return
-        _require_matrix(dtrain, "training matrix")
+        require_matrix(dtrain, "training matrix")
         self._add_round(dtrain, None)
 
     def _add_round(self, dtrain: DMatrix, gradients: Gradients | None) -> None:
@@ -136,9 +136,11 @@ class Booster(Inspection, Metadata):
         fobj: CustomObjective | None = None,
     ) -> None:
         """Add one round from `grad` and `hess`, each rows by outputs, or from those that `fobj` returns."""
-        _require_matrix(dtrain, "training matrix")
+        require_matrix(dtrain, "training matrix")
         if fobj is not None and (grad is not None or hess is not None):
             raise XGBoostError("Provide either the objective, or the gradient and hessian, not both.")
+        if fobj is not None and not callable(fobj):
+            raise TypeError(f"A custom objective must be a function. Give {fobj!r} as `objective` in params.")
         if fobj is None and (grad is None or hess is None):
             raise XGBoostError("Invalid input for the boost function: it needs grad and hess, or fobj.")
         with self._lock:
@@ -179,7 +181,7 @@ class Booster(Inspection, Metadata):
     ) -> str:
         """A line of scores for (matrix, name) pairs. With `output_margin`, `feval` is given margins."""
         for matrix, name in evals:
-            _require_matrix(matrix, "evaluation matrix")
+            require_matrix(matrix, "evaluation matrix")
             if not isinstance(name, str):
                 raise TypeError(f"Name in evals: expected string, got {type(name).__name__}.")
         with self._lock:
@@ -227,7 +229,7 @@ class Booster(Inspection, Metadata):
         stopping. `training` leaves out the trees that dropout would in the next round. `strict_shape` keeps
         the axis of outputs when there is only one.
         """
-        _require_matrix(data, "data to predict (`inplace_predict` takes arrays and frames)")
+        require_matrix(data, "data to predict (`inplace_predict` takes arrays and frames)")
         if sum(map(bool, (output_margin, pred_leaf, pred_contribs, pred_interactions))) > 1:
             raise XGBoostError("One type of prediction at a time.")
         snapshot = self._snapshot

@@ -258,6 +258,8 @@ class TrainingCheckPoint(TrainingCallback):
         self._iterations, self._start = interval, 0
 
     def before_training(self, model: Any) -> Any:
+        if hasattr(model, "cvfolds") and not self._as_pickle:
+            raise ValueError("`TrainingCheckPoint` cannot write the folds of `cv` to one model file.")
         os.makedirs(self._path, exist_ok=True)  # now, rather than failing a hundred rounds in
         self._start = model.num_boosted_rounds()
         return model

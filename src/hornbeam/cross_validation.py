@@ -1,12 +1,12 @@
 """Cross-validation: one booster for each fold, trained in step."""
 
 import importlib.util
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hornbeam.booster import Booster
+from hornbeam.booster import Booster, require_matrix
 from hornbeam.boosting import outputs
 from hornbeam.callback import CallbackContainer, TrainingCallback
 from hornbeam.config import config_context
@@ -17,7 +17,7 @@ from hornbeam.loop import run_rounds, with_standard_callbacks
 from hornbeam.matrix import DMatrix
 from hornbeam.metadata import BestRound
 from hornbeam.objective import CustomObjective
-from hornbeam.params import RawParams
+from hornbeam.params import RawParams, make_params, pairs_of
 from hornbeam.quantile_matrix import QuantileDMatrix
 from hornbeam.runtime.spans import F32
 from hornbeam.signatures import keywords_by_position
@@ -165,17 +165,14 @@ def cv(
     With `return_models` the result is (scores, models, predictions): the table, each fold's booster as of the
     table's last round, and the out-of-fold predictions in the order of `dtrain`.
     """
-    if not isinstance(dtrain, DMatrix):
-        raise TypeError(f"dtrain must be a DMatrix, not {type(dtrain).__name__}.")
+    require_matrix(dtrain, "dtrain")
     if isinstance(dtrain, QuantileDMatrix):
         raise ValueError(
             "`QuantileDMatrix` is not yet supported by `cv`, which needs the rows: use a DMatrix."
         )
-    pairs = list(params.items() if isinstance(params, Mapping) else params)
-    named = [metrics] if isinstance(metrics, str) else list(metrics)
-    if not named:
-        listed = [value for name, value in pairs if name == "eval_metric" and value is not None]
-        named = [each for value in listed for each in (value if isinstance(value, list | tuple) else [value])]
+    pairs = pairs_of(params)
+    named = make_params(eval_metric=metrics).eval_metric
+    named = named or make_params(pair for pair in pairs if pair[0] == "eval_metric").eval_metric
     packs = mknfold(
         dall=dtrain,
         nfold=nfold,

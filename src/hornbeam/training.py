@@ -5,7 +5,7 @@ import warnings
 from collections.abc import MutableMapping, Sequence
 from typing import Any
 
-from hornbeam.booster import Booster
+from hornbeam.booster import Booster, require_matrix
 from hornbeam.callback import CallbackContainer, TrainingCallback
 from hornbeam.config import config_context
 from hornbeam.cross_validation import CVPack, cv, mknfold
@@ -45,6 +45,7 @@ def train(
     `obj(margins, dtrain)` returns a gradient and a Hessian. `custom_metric(predictions, matrix)` returns
     (name, value) or a list of them, and is given margins if `obj` is set.
     """
+    require_matrix(dtrain, "dtrain")
     evals = list(evals or ())
     check_evals(evals, dtrain, DMatrix, QuantileDMatrix)
     booster = Booster(params, [dtrain, *(matrix for matrix, _ in evals)], xgb_model)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import metrics
-from sklearn.model_selection import KFold
+from sklearn.model_selection import GroupKFold, KFold
 
 import hornbeam as hb
 from hornbeam.callback import EarlyStopping, LearningRateScheduler, TrainingCallback, TrainingCheckPoint
@@ -193,11 +193,52 @@ def test_an_objective_can_choose_splits_from_fewer_outputs(table, xgboost):
         ({"booster": "gblinear", "feature_selector": "greedy"}, {}, ValueError, "feature selector"),
         ({"device": "cuda:99", "fail_on_invalid_gpu_id": True}, {}, ValueError, "device"),
         ({"num_feature": 3}, {}, ValueError, "num_feature"),
+        ("eta", {}, TypeError, "params must be a dict"),
+        ({}, {"obj": "reg:gamma"}, TypeError, "as `objective` in params"),
     ],
 )
 def test_misuse_is_refused(params, arguments, error, words, dtrain):
     with pytest.raises(error, match=words):
         hb.train(params, dtrain, 2, **arguments)
+
+
+@pytest.mark.parametrize("function", [hb.train, hb.cv])
+def test_an_array_is_refused_as_dtrain(function, table):
+    with pytest.raises(TypeError, match="dtrain"):
+        function({}, table[0])
+
+
+def test_early_stopping_maximises_median_significance(table):
+    matrix = hb.DMatrix(table[0], table[1] > 14)
+    params, history = {"objective": "binary:logistic", "eval_metric": "ams@0.4", "max_depth": 1}, {}
+    booster = hb.train(params, matrix, evals=[(matrix, "a")], evals_result=history, early_stopping_rounds=3)
+    assert booster.best_score == max(history["a"]["ams@0.4"]) > history["a"]["ams@0.4"][0]
+
+
+@pytest.mark.parametrize(
+    ("group", "arguments", "words"),
+    [
+        (None, {"stratified": True}, "continuous"),
+        (None, {"folds": GroupKFold(2)}, "'groups' parameter"),
+        (None, {"folds": 3}, "folds must be"),
+        (None, {"folds": [1, 2]}, "folds must be"),
+        (None, {"callbacks": [TrainingCheckPoint("unused")]}, "TrainingCheckPoint"),
+        ([100] * 6, {"folds": KFold(2)}, "keeps each query whole"),
+    ],
+)
+def test_cross_validation_says_what_is_wrong(group, arguments, words, table):
+    with pytest.raises(ValueError, match=words):
+        hb.cv({}, hb.DMatrix(*table, group=group), 2, **arguments)
+
+
+def test_a_splitter_divides_rows_that_have_only_bounds(table):
+    times = 1 + abs(table[1])
+    matrix = hb.DMatrix(table[0], label_lower_bound=times, label_upper_bound=2 * times)
+    given, built_in = (
+        hb.cv({"objective": "survival:aft"}, matrix, 2, as_pandas=False, **arguments)
+        for arguments in ({"folds": KFold(3)}, {"shuffle": False})
+    )
+    assert given == built_in
 
 
 def test_quantile_matrices_are_checked(table):
