@@ -59,12 +59,11 @@ def _are_below(labels: np.ndarray, limit: int) -> bool:
 
 
 def distinct(labels: np.ndarray) -> np.ndarray:
+    if _are_below(labels, labels.size):
+        return np.flatnonzero(np.bincount(labels.ravel()))
     try:
-        return (
-            np.flatnonzero(np.bincount(labels.ravel()))
-            if _are_below(labels, labels.size)
-            else np.unique(labels)
-        )
+        # Sorting every row's string would take longer than many a fit.
+        return np.unique(np.fromiter(set(labels.flat), object) if labels.dtype == object else labels)
     except TypeError:
         raise XGBoostError("The labels in `y` must be of one type that can be sorted.") from None
 
