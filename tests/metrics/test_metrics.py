@@ -79,6 +79,13 @@ def test_errors_neither_overflow_nor_vanish(scale):
     assert score_of("mphe", {}, targets, [0, 0]) / min(scale, scale**2 / 2) == pytest.approx(1)
 
 
+@pytest.mark.parametrize("name", ["auc", "aucpr"])
+def test_a_query_without_weight_has_no_part_in_an_area(name):
+    labels, scores = [1, 0, 0, 1, 0, 0], [3, 2, 1, 1, 2, 3]
+    assert score_of(name, {}, make_targets(labels, [2, 0], [3, 3]), scores) == 1
+    assert score_of(name, {}, make_targets(labels, [2, 1], [3, 3]), scores) < 1
+
+
 def test_degenerate_data():
     assert math.isnan(score_of("rmse", {}, make_targets([]), []))
     assert score_of("mape", {}, make_targets([0, 2], [0, 1]), [1, 1]) == 0.5

@@ -19,7 +19,15 @@ from hornbeam.objectives.labels import (
     row_weights,
     single_label,
 )
-from hornbeam.objectives.queries import ROW_BITS, Queries, places_by_label, rank_query, read_queries, sort_key
+from hornbeam.objectives.queries import (
+    ROW_BITS,
+    Queries,
+    places_by_label,
+    query_weights,
+    rank_query,
+    read_queries,
+    sort_key,
+)
 from hornbeam.objectives.sums import total
 from hornbeam.runtime.compiler import inline, kernel, task
 from hornbeam.runtime.intrinsics import count_ones
@@ -175,7 +183,7 @@ class RocArea(Metric):
         )
         if has_queries and not weighs_rows:
             score = self._by_query(targets, predictions)
-            cause = "each query has under 3 rows, or only positive or negative samples"
+            cause = "each query has no weight, under 3 rows, or only positive or negative samples"
         else:
             score = self._by_output(targets, predictions)
             cause = "the dataset contains only positive or negative samples of some class"
@@ -232,13 +240,13 @@ class RocArea(Metric):
     def _by_query(self, targets: Targets, predictions: F32) -> Evaluation:
         queries = read_queries(targets, self.name)
         self.check_query_labels(queries.labels)
-        areas = np.empty(len(queries.starts) - 1)
+        areas, has_weight = np.empty(len(queries.starts) - 1), query_weights(targets, self.name) > 0
         rows = queries.rows[places_by_label(queries)]
         job = _QueryCurveJob(queries=queries, scores=predictions, rows_by_label=rows, areas=areas)
 
         def score(team: Team) -> float:
             team.run(self.query_task, job, queries.n_batches)
-            counted = areas[~np.isnan(areas)]
+            counted = areas[has_weight & ~np.isnan(areas)]
             return total(counted, None, targets.peers) / (targets.peers.sum(len(counted)) or math.nan)
 
         return score
