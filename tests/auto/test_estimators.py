@@ -163,7 +163,7 @@ def test_a_pair_of_categories_is_found():
 @pytest.mark.parametrize("copies", [4, 10, np.random.default_rng(0).integers(1, 60, 300)])
 def test_oversampled_rows_are_not_validated_on_their_copies(copies, container, hurried):
     X, y = (each.repeat(copies, axis=0) for each in plane(300, noise=2))
-    model = xgb.AutoRegressor().fit(container(X), y)
+    model = xgb.AutoRegressor().fit(container(X[:, :2]), y)
     assert model.validation_score_ > 1.8
     assert len(model.held_out_rows_) == len(y)
 

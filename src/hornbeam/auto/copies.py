@@ -8,10 +8,10 @@ from hornbeam.data.table import SparseTable, Table
 from hornbeam.runtime.spans import F32, F64, I64
 
 _CELLS_PER_BLOCK = 2**16
-_FEW_COPIES = 8  # of an average row
+_BEYOND_CHANCE, _FEW_COPIES = 1.2, 8  # copies of an average row
 _ENOUGH_ROWS = 30  # distinct ones, to learn from once their copies are gone
 _MOST_CONFLICTS = 0.01
-_COLUMNS_INSPECTED, _ROWS_INSPECTED = 64, 500
+_COLUMNS_INSPECTED, _CELLS_INSPECTED, _FEWEST_ROWS_INSPECTED = 64, 2**17, 200
 
 Hashes = NDArray[np.uint64]
 
@@ -37,11 +37,13 @@ def arrange(table: Table, categorical: NDArray[np.bool_], labels: F64, used: I64
 
 def _are_copies(table: Table, distinct: I64, counts: I64) -> bool:
     """If not, equal rows are different cases, new rows will repeat them too, and each must be learnt."""
-    chance = _chance_of_equality(cells.take_rows(table, distinct[:_ROWS_INSPECTED]))
-    if len(distinct) >= _ENOUGH_ROWS and chance * len(distinct) ** 2 < 1:  # even among all pairs of rows
+    sample = distinct[: max(_CELLS_INSPECTED // table.n_columns, _FEWEST_ROWS_INSPECTED)]
+    twins_by_chance = len(distinct) * _chance_of_equality(cells.take_rows(table, sample))  # for each row
+    rarely_coincide = twins_by_chance < len(distinct) ** -0.5
+    if rarely_coincide and counts.mean() > _BEYOND_CHANCE and len(distinct) >= _ENOUGH_ROWS:
         return True
     are_few_or_even = bool(counts.mean() <= _FEW_COPIES or counts.var() < counts.mean() / 4)
-    return chance * len(distinct) < 1 and are_few_or_even and not _may_coincide(table, int(counts.sum()))
+    return twins_by_chance < 1 and are_few_or_even and not _may_coincide(table, int(counts.sum()))
 
 
 def _chance_of_equality(table: Table) -> float:

@@ -13,14 +13,14 @@ from hornbeam.auto.numerics import settled
 from hornbeam.data.categories import MAX_CATEGORIES
 from hornbeam.runtime.spans import F32, F64, I64
 
-FEW_LEVELS = 16  # trees split such a column by its levels, and need no statistics
+_FEW_LEVELS = 16  # trees split such a column by its levels, and need no statistics
 _MOST_TARGETS = 16
 _N_PARTS = 8
 _SMOOTHING_RANGE = (1.0, 20.0)  # in rows
 
 _MOST_PAIRED_COLUMNS, _MOST_PAIR_FEATURES = 12, 64
 _ROWS_FOR_PAIRING = 50_000
-_LEAST_PAIR_LEVELS = FEW_LEVELS**2  # trees find smaller interactions themselves
+_LEAST_PAIR_LEVELS = _FEW_LEVELS**2  # trees find smaller interactions themselves
 _LEAST_EVIDENCE = 3.0  # standard deviations
 
 
@@ -123,7 +123,7 @@ def choose_tallies(examples: Examples, random: np.random.Generator) -> list[Tall
     singles = [Tally(values, (column,), terms, weights) for column in columns]
     sample = random.permutation(len(examples))[:_ROWS_FOR_PAIRING]
     pairs = _telling_pairs(values[np.ix_(sample, columns)], terms[sample], weights[sample])
-    return [each for each in singles if len(each.keys) > FEW_LEVELS] + [
+    return [each for each in singles if len(each.keys) > _FEW_LEVELS] + [
         Tally(values, (columns[first], columns[second]), terms, weights) for first, second in pairs
     ]
 
@@ -142,6 +142,5 @@ def _telling_pairs(values: F32, terms: F64, weights: F64) -> list[tuple[int, int
         if len(pair.keys) > max(1.1 * len(first.keys), 1.1 * len(second.keys), _LEAST_PAIR_LEVELS):
             evidence[columns] = float(settled(np.array(pair.evidence(unexplained))))
     telling = [columns for columns, found in evidence.items() if found > _LEAST_EVIDENCE]
-    return sorted(telling, key=lambda columns: -evidence[columns])[
-        : _MOST_PAIR_FEATURES // (terms.shape[1] + 1)
-    ]
+    most = _MOST_PAIR_FEATURES // (terms.shape[1] + 1)
+    return sorted(telling, key=lambda columns: -evidence[columns])[:most]

@@ -97,10 +97,9 @@ class Search:
             grown += self._grow([growth])
             unspent -= share
         final = self._blended(grown, _FINAL_CAUTION) if grown else trials
-        is_worse = self._seconds_left <= 0 and self._loss(final, trials.rows) > self._loss(
-            trials, trials.rows
-        )
-        return trials if is_worse else final
+        if self._seconds_left <= 0 and self._loss(final, trials.rows) > trials.loss:  # cut short
+            return trials
+        return final
 
     def _loss(self, ensemble: Ensemble, first_rows: I64) -> float:
         return self._folds.examples.mean_loss(first_rows, ensemble.margins[: len(first_rows)])
