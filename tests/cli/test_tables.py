@@ -54,6 +54,15 @@ def test_columns_of_numbers_are_scored_alike_whatever_comes_late_in_the_file(run
     np.testing.assert_allclose(predicted["prediction"], model.predict(X), rtol=1e-6)
 
 
+def test_ids_may_be_listed_with_commas(run):
+    run(TRAIN_PRICE)
+    assert list(table_of(run("predict model.json table.csv --id id,size"))) == ["id", "size", "prediction"]
+
+
+def test_regression_on_text_shows_the_values_as_they_are_written(run):
+    run("train table.csv -t sold --task regression", fails_with="has 'no', 'yes'.")
+
+
 def test_predicting_imports_no_pandas(run):
     run(TRAIN_PRICE)
     command = [sys.executable, "-X", "importtime", "-m", "hornbeam", "predict", "model.json", "table.csv"]

@@ -75,7 +75,7 @@ def _read_labelled(
     target = truth.target or model.provenance.target
     if target is None:
         raise XGBoostError("This model does not record its target's name. Pass --target COLUMN.")
-    rows = Rows(model, file, options, [name for name in (target, truth.weight, truth.query) if name])
+    rows = Rows(model, file, options, truths=[name for name in (target, truth.weight, truth.query) if name])
     columns = [_target_column(model, target)] + [Column("weight", Kind.NUMBER)] * bool(truth.weight)
     reader = ColumnReader(rows.source, columns, rows.other_names[: len(columns)])
     features, truths = [], []

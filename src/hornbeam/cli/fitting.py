@@ -46,9 +46,8 @@ class Fit:
 
 def fit_in_memory(fit: Fit, table: pa.Table) -> Any:
     family = "Auto" if is_automatic(fit.params) else "XGB"
-    estimator = getattr(hornbeam, family + ("Regressor" if fit.target.classes is None else "Classifier"))(
-        **fit.params
-    )
+    kind = "Regressor" if fit.target.classes is None else "Classifier"
+    estimator = getattr(hornbeam, family + kind)(**fit.params)
     print(f"Model: {type(estimator).__name__}", flush=True)
     features, labels, weights = fit.split(table)
     return estimator.fit(features, labels, sample_weight=weights)

@@ -34,7 +34,7 @@ def run_predict(
     model = SavedModel(model_file, threads)
     if interval is not None and not hasattr(model.estimator, "predict_interval"):
         raise XGBoostError("--interval needs a regression model that was trained without parameters.")
-    rows = Rows(model, file, options, ids)
+    rows = Rows(model, file, options, ids=ids)
     _write(_results(rows, lambda features: _predictions(model, features, interval), model.n_outputs), output)
     rows.say_notes()
 
@@ -72,7 +72,7 @@ def run_explain(
         importances = dict(zip(names, model.estimator.feature_importances_, strict=True))
         print_ranking("Importance in training, as a share of all columns'", importances)
         return
-    rows = Rows(model, file, options, ids)
+    rows = Rows(model, file, options, ids=ids)
     if output:
         per_row = model.n_outputs * model.schema.n_features
         _write(_results(rows, lambda features: _contributions(model, features), per_row), output)

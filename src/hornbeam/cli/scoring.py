@@ -50,22 +50,27 @@ class SavedModel:
 
 
 class Rows:
-    """`others` are the columns that the command needs besides the model's. `other_names` are the file's."""
+    """`other_names` are the file's for the `ids` and `truths`, which are read beside the features."""
 
-    def __init__(self, model: SavedModel, file: Path, options: FileOptions, others: Sequence[str]) -> None:
+    def __init__(
+        self,
+        model: SavedModel,
+        file: Path,
+        options: FileOptions,
+        *,
+        ids: Sequence[str] = (),
+        truths: Sequence[str] = (),
+    ) -> None:
         self._model, stored = model, model.provenance
         names = model.schema.names
         options = replace(options, na=(*stored.na, *options.na))
-        self.source = source = open_table(file, options, [*(names or ()), *others])
-        if (
-            options.decimal is None
-            and source.separator
-            and source.separator == stored.separator_with_decimal_comma
-        ):
+        self.source = source = open_table(file, options, [*(names or ()), *ids, *truths])
+        is_written_alike = source.separator and source.separator == stored.separator_with_decimal_comma
+        if options.decimal is None and is_written_alike:
             source.options = replace(options, decimal=DecimalMark.COMMA)
-        self.other_names = source.require(others, "in the file")
-        if len(set(self.other_names)) < len(others):
-            raise XGBoostError(f"The options name a column twice: {show_all(others)}.")
+        self.other_names = source.require_listed(ids, "for --id") + source.require(truths, "in the file")
+        if len(set(self.other_names)) < len(self.other_names):
+            raise XGBoostError(f"The options name a column twice: {show_all(self.other_names)}.")
         own_names = source.require(names, "which the model needs") if names else self._by_position()
         self._reader = ColumnReader(source, model.columns(names or own_names), own_names)
         numeric = {name for name, column in self._reader.columns.items() if column.kind is Kind.NUMBER}

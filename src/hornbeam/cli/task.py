@@ -54,39 +54,48 @@ def infer_target(
     values, n_rows = _distinct_values(parts)
     if column.kind is Kind.NUMBER and not np.isfinite(values).all():
         raise XGBoostError(f"The target {name} has an infinite value. Mend it, or pass --na inf --na=-inf.")
-    are_whole = column.kind is Kind.NUMBER and bool((values == np.rint(values)).all())
     if len(values) < 2:
         raise XGBoostError(
             f"The target {name} has fewer than two different values, so there is nothing to learn."
         )
-    if column.kind is Kind.CATEGORY:
-        inferred, reason = Task.CLASSIFICATION, "holds text"
-    elif not are_whole:
-        inferred, reason = Task.REGRESSION, "holds fractions"
-    elif len(values) <= max(2, min(_MOST_NUMBERED_CLASSES, n_rows // _ROWS_PER_NUMBERED_CLASS)):
-        inferred, reason = Task.CLASSIFICATION, f"has only {len(values)} values"
-    else:
-        inferred, reason = Task.REGRESSION, "has many different numbers"
+    inferred, reason = _infer_task(values, column.kind, n_rows)
     reason = "as asked" if task else f"inferred, as {name} {reason}; see --task"
     if (task or inferred) is Task.REGRESSION:
         if column.kind is Kind.CATEGORY:
-            raise XGBoostError(f"Regression needs numbers, but the target {name} has {show_all(values, 3)}.")
+            found = show_all(values.tolist(), 3)
+            raise XGBoostError(f"Regression needs numbers, but the target {name} has {found}.")
         return Target(None, n_rows, reason)
+    return Target(_as_classes(values, column, holds_truths), n_rows, reason)
+
+
+def _infer_task(values: np.ndarray, kind: Kind, n_rows: int) -> tuple[Task, str]:
+    """And what about the target decides it."""
+    if kind is Kind.CATEGORY:
+        return Task.CLASSIFICATION, "holds text"
+    if (values % 1).any():
+        return Task.REGRESSION, "holds fractions"
+    if len(values) <= max(2, min(_MOST_NUMBERED_CLASSES, n_rows // _ROWS_PER_NUMBERED_CLASS)):
+        return Task.CLASSIFICATION, f"has only {len(values)} values"
+    return Task.REGRESSION, "has many different numbers"
+
+
+def _as_classes(values: np.ndarray, column: Column, holds_truths: bool) -> np.ndarray:
+    name = show(column.name)
     if len(values) > _MOST_CLASSES:
         raise XGBoostError(
             f"The target {name} has more than {_MOST_CLASSES:,} different values: too many classes."
         )
-    if column.kind is Kind.NUMBER:
-        if not are_whole:
-            raise XGBoostError(
-                f"The target {name} holds fractions. To take them as classes, name it in --categorical."
-            )
-        if np.abs(values).max() > _LARGEST_EXACT:
-            raise XGBoostError(
-                f"The target {name} has very long numbers. Name it in --categorical, or see --task."
-            )
-        values = values.astype(bool if holds_truths else np.int64)
-    return Target(values, n_rows, reason)
+    if column.kind is Kind.CATEGORY:
+        return values
+    if (values % 1).any():
+        raise XGBoostError(
+            f"The target {name} holds fractions. To take them as classes, name it in --categorical."
+        )
+    if np.abs(values).max() > _LARGEST_EXACT:
+        raise XGBoostError(
+            f"The target {name} has very long numbers. Name it in --categorical, or see --task."
+        )
+    return values.astype(bool if holds_truths else np.int64)
 
 
 def _distinct_values(parts: Iterable[pa.ChunkedArray]) -> tuple[np.ndarray, int]:

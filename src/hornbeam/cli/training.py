@@ -28,7 +28,12 @@ from hornbeam.tables.spelling import show, show_all
 from hornbeam.tables.spool import Spool
 from hornbeam.tables.survey import Role
 
-_ESTIMATOR_NAMES = {"seed": "random_state", "nthread": "n_jobs", "num_boost_round": "n_estimators"}
+_ESTIMATOR_NAMES = {
+    "seed": "random_state",
+    "nthread": "n_jobs",
+    "num_boost_round": "n_estimators",
+    "num_round": "n_estimators",
+}
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 _VALIDATION_FRACTION = 0.1
 
@@ -123,10 +128,10 @@ def _resolve(
     source: Source, choices: ColumnChoices, target: str, weight: str | None
 ) -> tuple[dict[str, Role], list[str]]:
     """Each named column's role, and the ignored ones, by the file's own names."""
-    ignored = _listed(source, choices.ignored, "to ignore")
-    categorical = _listed(source, choices.categorical, "for --categorical")
-    numeric = _listed(source, choices.numeric, "for --numeric")
-    keep_case = _listed(source, choices.keep_case, "for --keep-case")
+    ignored = source.require_listed(choices.ignored, "to ignore")
+    categorical = source.require_listed(choices.categorical, "for --categorical")
+    numeric = source.require_listed(choices.numeric, "for --numeric")
+    keep_case = source.require_listed(choices.keep_case, "for --keep-case")
     used = [target, weight] if weight else [target]
     both = {*used} & {*ignored} | {*categorical} & {*numeric} | {target} & {weight}
     if both:
@@ -136,14 +141,6 @@ def _resolve(
         for name in (target, *categorical, *numeric, *keep_case)
     }
     return roles, ignored
-
-
-def _listed(source: Source, typed: Sequence[str], purpose: str) -> list[str]:
-    """`a,b` is two columns, unless one is called that."""
-    found = source.find([each for each in typed if "," in each])
-    return source.require(
-        [name for each in typed for name in ([each] if each in found else each.split(","))], purpose
-    )
 
 
 def _check_columns(reader: ColumnReader, target: str, weight: str | None) -> None:

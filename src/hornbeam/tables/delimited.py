@@ -133,11 +133,8 @@ class DelimitedText(Source):
             table = self._read_block(block, numeric, lambda row: "error")
         except pa.ArrowInvalid:
             return None
-        return (
-            table
-            if any(each.type == pa.float64() and not each.null_count for each in table.columns)
-            else None
-        )
+        has_full_column = any(each.type == pa.float64() and not each.null_count for each in table.columns)
+        return table if has_full_column else None
 
     def _parse_text(self, block: str, first_line: int) -> pa.Table:
         ragged = []

@@ -87,6 +87,12 @@ class Source(ABC):
             raise self.error(f"There is no column {show_all(lacking)} {purpose}. {hint}")
         return [found[name] for name in wanted]
 
+    def require_listed(self, typed: Sequence[str], purpose: str) -> list[str]:
+        """`a,b` is two columns, unless one is called that."""
+        found = self.find([each for each in typed if "," in each])
+        names = [name for each in typed for name in ([each] if each in found else each.split(","))]
+        return self.require(names, purpose)
+
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)

@@ -1,5 +1,6 @@
 """When two spellings of a column name or a value are the same, and how to show one in a message."""
 
+import functools
 import re
 import shlex
 import unicodedata
@@ -23,6 +24,7 @@ def fold(text: str) -> str:
     return folded[:-1] if folded.endswith(".") and folded[-2:-1].isalpha() else folded
 
 
+@functools.lru_cache(2**16)
 def fold_name(name: str) -> str:
     """The same for `signed_up`, `Signed Up` and `SignedUp`."""
     return _BETWEEN_WORDS.sub("", fold(name))

@@ -58,17 +58,15 @@ def _write_parquet(tables: Iterator[pa.Table], file: BinaryIO) -> None:
 def _write_json_lines(tables: Iterable[pa.Table], file: BinaryIO) -> None:
     encoder = msgspec.json.Encoder()
     for table in tables:
-        # By way of their shortest text, or 0.1 in single precision would be written as 0.10000000149.
-        columns = [
-            each.cast(pa.string()).cast(pa.float64())
-            if each.type == pa.float32()
-            else each.cast(pa.string())
-            if pa.types.is_temporal(each.type)
-            else each
-            for each in table.columns
-        ]
+        columns = list(map(_for_json, table.columns))
         for rows in pa.Table.from_arrays(columns, table.column_names).to_batches(2**13):
             file.write(encoder.encode_lines(rows.to_pylist()))
+
+
+def _for_json(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if column.type == pa.float32():  # by way of its shortest text, or 0.1 would be written as 0.10000000149
+        return column.cast(pa.string()).cast(pa.float64())
+    return column.cast(pa.string()) if pa.types.is_temporal(column.type) else column
 
 
 def _write_delimited(tables: Iterable[pa.Table], file: BinaryIO, separator: str) -> bool:
