@@ -381,6 +381,17 @@ def bits_to_mask(typing: Any, bits: Any, lanes: Any) -> Any:
     return mask(types.int64, lanes), generate
 
 
+@intrinsic(prefer_literal=True)
+def repeat(typing: Any, vector: Any, times: Any) -> Any:
+    """So many copies of a vector, end to end."""
+    order = list(range(vector.lanes)) * times.literal_value
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return shuffle_lanes(builder, args[0], args[0], order)
+
+    return VectorType(vector.dtype, len(order))(vector, times), generate
+
+
 @intrinsic
 def zip_lanes(typing: Any, first: Any, second: Any) -> Any:
     """`first[0], second[0], first[1], second[1], ...` as one vector."""

@@ -44,6 +44,7 @@ from hornbeam.stores.scatter import (
 from hornbeam.stores.tiles import LIST_PADDING, Tiles
 from hornbeam.tree.fixed_point import whole_units
 from hornbeam.tree.layout import LANES, ROW_WORDS
+from hornbeam.tree.state import Growth
 
 _BLOCK = 1024
 _BURST = 12  # rows prefetched at a time
@@ -117,7 +118,7 @@ def _plan_passes(job: Summing, tile: Any, passes: I64) -> int:
 
 
 @kernel
-def _take_rows(routing: Routing, node: int, shard: int, skip: int, out: U32) -> tuple[int, int]:
+def take_rows(routing: Routing, node: int, shard: int, skip: int, out: U32) -> tuple[int, int]:
     """Fill `out` with the node's rows, from `skip` rows into `shard`. Returns where to go on from."""
     taken = 0
     while taken < len(out):
@@ -134,7 +135,7 @@ def _take_rows(routing: Routing, node: int, shard: int, skip: int, out: U32) -> 
 
 
 @inline
-def _gather_pairs(pairs: I64, rows: U32, out: I64) -> None:
+def gather_pairs(pairs: I64, rows: U32, out: I64) -> None:
     """Fill `out` with the rows' pairs and then zeros."""
     is_unbroken = rows[len(rows) - 1] - rows[0] == len(rows) - 1
     store(out, len(out) - 8, splat(0, 8))
@@ -142,6 +143,18 @@ def _gather_pairs(pairs: I64, rows: U32, out: I64) -> None:
         store(out, i, load(pairs, rows[i], 8) if is_unbroken else gather(pairs, rows, i, 8))
     for i in range(len(rows) & -8, len(rows)):
         out[i] = pairs[rows[i]]
+
+
+@inline
+def pairs_of(job: Summing, output: int) -> I64:
+    """Every row's float32 gradient and Hessian, as one word."""
+    return part(view(job.gradients, np.int64), job.gradient_start + output, job.routing.codes.n_rows)
+
+
+@inline
+def scales_of(growth: Growth, output: int) -> Vector:
+    units = growth.units[output]
+    return convert(zip_lanes(splat(units.per_g, 8), splat(units.per_h, 8)), np.float32)
 
 
 @inline
@@ -166,7 +179,7 @@ def _round_narrow(pairs: F32, scales: Vector, values: I64) -> float:
 
 
 @kernel
-def _round_wide(pairs: F32, scales: Vector, values: I64) -> None:
+def round_wide(pairs: F32, scales: Vector, values: I64) -> None:
     for word in range(0, len(pairs), 16):
         store(values, word, convert(_rounded(pairs, word, scales), np.int64))
 
@@ -269,28 +282,27 @@ def sum_rows(
 ) -> Vector:
     """Add a range of the node's rows to `wide`, overwriting it if fresh. For the root, return their total."""
     routing, buffers = job.routing, part(job.buffers, worker, BUFFER_WORDS)
-    units, n_rows = routing.growth.units[output], routing.codes.n_rows
-    scales = convert(zip_lanes(splat(units.per_g, 8), splat(units.per_h, 8)), np.float32)
-    all_pairs = part(view(job.gradients, np.int64), job.gradient_start + output, n_rows)
+    all_pairs, scales = pairs_of(job, output), scales_of(routing.growth, output)
     gathered, values, planned = buffers[_PAIRS:_VALUES], buffers[_VALUES:_OFFSETS], buffers[_PLANNED:_NARROW]
     if tile.stride and (planned[0] != routing.growth.n_trees or planned[1] != tile.first_slot):
         planned[0], planned[1] = routing.growth.n_trees, tile.first_slot
         planned[2] = _plan_passes(job, tile, buffers[_PASSES:_PLANNED])
     passes = buffers[_PASSES : _PASSES + planned[2]]
     is_worth_flushing = (stop - start) * tile.cost > tile.n_cells
-    may_be_narrow = units.fits_narrow and is_worth_flushing and 0 < tile.n_cells <= SCRATCH_CELLS
+    fits_narrow = routing.growth.units[output].fits_narrow
+    may_be_narrow = fits_narrow and is_worth_flushing and 0 < tile.n_cells <= SCRATCH_CELLS
     narrow = buffers[_NARROW : _NARROW + tile.n_cells * may_be_narrow]
 
     total, held = splat(0, 2), 0.0
     row_buffers, turn = view(buffers[_ROWS:_PASSES], np.uint32), 0
     coming = row_buffers[: minimum(_BLOCK, stop - start)]
-    shard, skip = _take_rows(routing, node, job.first_shard, start, coming)
+    shard, skip = take_rows(routing, node, job.first_shard, start, coming)
     while len(coming):
         rows, start, turn = coming, start + len(coming), 1 - turn
         coming = part(row_buffers, turn, _BLOCK)[: minimum(_BLOCK, stop - start)]
-        shard, skip = _take_rows(routing, node, shard, skip, coming)
+        shard, skip = take_rows(routing, node, shard, skip, coming)
         padded = (len(rows) + 7) & -8
-        _gather_pairs(all_pairs, rows, gathered[:padded])
+        gather_pairs(all_pairs, rows, gathered[:padded])
         pairs = view(gathered[:padded], np.float32)
 
         size = _round_narrow(pairs, scales, values) if may_be_narrow else np.inf
@@ -301,7 +313,7 @@ def sum_rows(
                 held, is_fresh = 0.0, False
             held += size + 1
         else:
-            _round_wide(pairs, scales, values)
+            round_wide(pairs, scales, values)
             if is_fresh:
                 clear(wide)
                 is_fresh = False

@@ -45,19 +45,19 @@ class Arranger:
         lanes, n_rows = np.concatenate(self._lanes), np.concatenate(self._group_rows)
         features, categorical = self.features, self.cuts.categorical
         groups = np.zeros(len(lanes), GROUP)
-        groups["first_cell"], groups["n_rows"] = starts_of(LANES * n_rows)[:-1], n_rows
+        groups["first_cell"] = starts_of(LANES * n_rows)[:-1]
+        groups["n_rows"] = np.minimum(n_rows, np.where(lanes >= 0, self.n_codes[lanes], 0).max(axis=1))
         group, lane = np.nonzero(lanes >= 0)
         placed = lanes[group, lane]
         features["group"][placed], features["lane"][placed] = group, lane
         features["first_cell"][placed] = groups["first_cell"][group] + lane
         features["step"] = np.where(self.is_alone, 1, LANES)
         is_numeric = (lanes >= 0) & ~categorical[lanes]
-        omitted = np.where(is_numeric, features["omitted_code"][lanes], -1)
         for name, flags in {
             "numeric_lanes": is_numeric,
             "categorical_lanes": (lanes >= 0) & ~is_numeric,
             "missing_lanes": is_numeric & (features["has_missing"][lanes] == 1),
-            "omitting_lanes": omitted >= 0,
+            "omitting_lanes": (lanes >= 0) & (features["omitted_code"][lanes] >= 0),
         }.items():
             groups[name] = np.packbits(flags, bitorder="little")
         return HistogramLayout(
@@ -65,7 +65,6 @@ class Arranger:
             features=features,
             groups=groups,
             lane_features=lanes.astype(np.int32),
-            lane_omitted=omitted.astype(np.int32),
             cut_starts=self.cuts.starts,
             cuts=self.cuts.values,
             block_starts=np.array(block_starts),

@@ -19,7 +19,7 @@ from hornbeam.runtime.vectors import load, maximum, minimum, splat, store
 from hornbeam.stores.accumulate import Summing, sum_rows
 from hornbeam.stores.plan import SCRATCH_CELLS, Plan
 from hornbeam.tree.layout import LANES, ROW_WORDS
-from hornbeam.tree.state import charge, histogram_of, sums_of
+from hornbeam.tree.state import charge, histogram_of, is_small, sums_of
 
 SHARE = np.dtype([(name, np.int32) for name in ("request", "tile", "turn", "n_turns", "meeting")])
 TASKS_PER_WORKER = 4
@@ -41,6 +41,7 @@ class Building(Struct):
     meeting_words: int
     root_sums: I64  # tiles by outputs by (g, h)
     evaluate_address: int
+    small_address: int = 0  # of `build_small`, if any group is ever squeezed
     request_rows: I64  # how many rows each request's node has here
     is_adding: bool = False  # to sums that are there already, and without finishing the block
 
@@ -125,14 +126,15 @@ def _unpack_bundles(plan: Plan, tile: Any, cells: I64) -> None:
 
 
 @inline
-def _finish_block(job: Building, request: int, block: int, worker: int, since: int) -> None:
+def hand_over(job: Building, request: int, block: int, worker: int, since: int) -> None:
+    """Give the grower a block that is wholly summed."""
     growth, plan = job.summing.routing.growth, job.summing.tiles.plan
     node, tile = growth.requests[request].built, plan.tiles[block]
     if node == 0:  # every tile writes the same sums
         root_sums = part(job.root_sums, block, 2 * growth.n_outputs)
         for word in range(len(root_sums)):
             sums_of(growth, 0)[word], root_sums[word] = root_sums[word], 0
-    for output in range(growth.n_outputs if tile.stride else 0):
+    for output in range(growth.n_outputs if tile.stride and not is_small(growth, node) else 0):
         _unpack_bundles(plan, tile, histogram_of(growth, node, output))
     charge(growth, worker, MERGING, since)
     call_task(job.evaluate_address, growth, request * len(plan.tiles) + block, worker)
@@ -140,9 +142,9 @@ def _finish_block(job: Building, request: int, block: int, worker: int, since: i
 
 @task
 def finish_block(job: Building, index: int, worker: int) -> None:
-    """Hand a block that is wholly summed to the grower. `index` counts requests by blocks."""
+    """`index` counts requests by blocks."""
     request, block = divmod(index, len(job.summing.tiles.plan.tiles))
-    _finish_block(job, request, block, worker, read_clock())
+    hand_over(job, request, block, worker, read_clock())
 
 
 @task
@@ -152,6 +154,9 @@ def build_share(job: Building, index: int, worker: int) -> None:
     growth, tile = routing.growth, plan.tiles[share.tile]
     node, is_shared = growth.requests[share.request].built, share.n_turns > 1
     n_rows, root_sums = job.request_rows[share.request], part(job.root_sums, share.tile, 2 * growth.n_outputs)
+    if tile.stride and is_small(growth, node):
+        call_task(job.small_address, job, index, worker)
+        return
     start, stop = n_rows * share.turn // share.n_turns, n_rows * (share.turn + 1) // share.n_turns
     meeting = part(job.meetings, share.meeting if is_shared else 0, job.meeting_words)
     for output in range(growth.n_outputs):
@@ -169,4 +174,4 @@ def build_share(job: Building, index: int, worker: int) -> None:
             _merge(job, own, cells, flags, worker * STRIPES // job.board.size)
             since = charge(growth, worker, MERGING, since)
     if not job.is_adding and (not is_shared or atomic_add(meeting, 0, 1) == share.n_turns - 1):
-        _finish_block(job, share.request, share.tile, worker, since)
+        hand_over(job, share.request, share.tile, worker, since)

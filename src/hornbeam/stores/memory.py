@@ -18,6 +18,7 @@ from hornbeam.stores.order import TreeOrder, not_finite
 from hornbeam.stores.plan import SCRATCH_CELLS
 from hornbeam.stores.routing import Routing, add_tree, divide_rows, routing_words
 from hornbeam.stores.sampling import RowSample, RowSampling, sample_rows
+from hornbeam.stores.small_nodes import build_small
 from hornbeam.stores.tiles import tiles_of
 from hornbeam.tree.categorical_splits import MANY_LEVELS
 from hornbeam.tree.evaluate import evaluate_block
@@ -48,6 +49,7 @@ class MemoryStore:
     """Grows trees on one table, and adds each to that table's margins and its followers'."""
 
     _batch_bytes = 0  # see `Grower`
+    _has_whole_nodes = True  # all of a node's rows are summed at once
 
     def __init__(
         self,
@@ -91,6 +93,10 @@ class MemoryStore:
             evaluate_address=evaluate_block.address,
             request_rows=np.zeros(len(self.growth.requests), np.int64),
         )
+        plan = tiles.plan
+        if plan.small_below and self._has_whole_nodes and not rules.is_symmetric:
+            self.growth.small_below, self.growth.squeezed_below = plan.small_below, plan.squeezed_below
+            building.small_address = build_small.address
         self._driver = Driver(
             building=building,
             sampling=RowSampling(routing=self._routing, sample=RowSample()),

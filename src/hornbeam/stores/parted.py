@@ -116,6 +116,7 @@ def _add_surveys(first: tuple[I64, int], second: tuple[I64, int]) -> tuple[I64, 
 class PartedStore(MemoryStore):
     # Every batch costs a pass over the pages or an exchange. Peers must agree on it, whatever their threads.
     _batch_bytes = POOL_BYTES // 4
+    _has_whole_nodes = False
 
     def __init__(self, binned: BinnedTable, *arguments: Any) -> None:
         super().__init__(binned, *arguments)

@@ -13,7 +13,7 @@ from hornbeam.data.binned import Codes, cells_between, code_at
 from hornbeam.runtime.compiler import inline, kernel
 from hornbeam.runtime.intrinsics import bit_length, count_ones
 from hornbeam.runtime.lookups import REGISTER_BYTES, gather, look_up, pick_bytes, store_chosen
-from hornbeam.runtime.spans import I32, I64, U32, copy, view
+from hornbeam.runtime.spans import I32, I64, U32, clear, copy, view
 from hornbeam.runtime.vectors import (
     Vector,
     bits_to_mask,
@@ -21,6 +21,7 @@ from hornbeam.runtime.vectors import (
     load,
     mask_to_bits,
     reinterpret,
+    where,
 )
 from hornbeam.tree.state import SET_PADDING
 
@@ -28,6 +29,7 @@ VECTOR = 16
 _WINDOW_BITS = 5  # the bitmap is read through a window of 2**5 words
 _WINDOW_ROWS = 32 << _WINDOW_BITS
 _BITMAP_SHARE = 3 * REGISTER_BYTES // 5  # a run of over one in this many rows pays for a bitmap
+_CELLS_PER_SEARCH = 6  # of a sparse column, that take as long to map as a row takes to seek
 
 
 def partition_words(shard_rows: int) -> int:
@@ -63,17 +65,39 @@ def _goes_right(node: Any, sets: I64, column: Any, code: int) -> int:
     return int((code < first) | (code >= first + count))
 
 
+@inline
+def _seek_rows(listed: I32, rows: U32, found: I32) -> None:
+    """Where each row is listed, if it is. The searches go in step, so that their loads overlap."""
+    clear(found[: len(rows)])
+    length = len(listed)
+    while length > 1:
+        half = length >> 1
+        for i in range(len(rows)):
+            found[i] += where(listed[found[i] + half] <= rows[i], half, 0)
+        length -= half
+
+
 @kernel
-def _map_sparse(codes: Codes, node: Any, sets: I64, start: int, stop: int, bitmap: I64) -> None:
-    column = codes.columns[node.feature]
-    data, rows = codes.data[column.offset :], codes.rows[column.row_start :]
+def _map_sparse(codes: Codes, node: Any, sets: I64, rows: U32, bitmap: I64, scratch: I32) -> None:
+    """By the column's cells in the rows' span or, if those are many more, by the rows alone."""
+    column, start, stop = codes.columns[node.feature], rows[0], rows[len(rows) - 1] + 1
+    first, last = cells_between(codes, column, start, stop)
+    data = codes.data[column.offset + first * column.width :]
+    listed = codes.rows[column.row_start + first : column.row_start + last]
     usual = _goes_right(node, sets, column, column.absent_code)
+    if len(listed) > _CELLS_PER_SEARCH * len(rows):
+        _seek_rows(listed, rows, scratch)
+        for i in range(len(rows)):
+            code = code_at(data, column.width, scratch[i])
+            side = where(listed[scratch[i]] == rows[i], _goes_right(node, sets, column, code), usual)
+            bit = rows[i] - start
+            bitmap[bit >> 6] ^= (_bit(bitmap, bit) ^ side) << (bit & 63)
+        return
     for word in range((stop - start + 63) >> 6):
         bitmap[word] = -usual
-    first, last = cells_between(codes, column, start, stop)
-    for position in range(first, last):
+    for position in range(len(listed)):
         differs = usual ^ _goes_right(node, sets, column, code_at(data, column.width, position))
-        bitmap[(rows[position] - start) >> 6] ^= differs << ((rows[position] - start) & 63)
+        bitmap[(listed[position] - start) >> 6] ^= differs << ((listed[position] - start) & 63)
 
 
 @kernel
@@ -137,7 +161,7 @@ def partition(codes: Codes, node: Any, sets: I64, rows: U32, scratch: I64) -> in
     bitmap, right = scratch[:n_words], view(scratch[n_words:], np.uint32)
     is_mappable = column.width == 1 and (node.set_start < 0 or column.n_codes < 128)
     if column.row_start >= 0:
-        _map_sparse(codes, node, sets, start, stop, bitmap)
+        _map_sparse(codes, node, sets, rows, bitmap, view(right, np.int32))
     elif is_mappable and len(rows) * _BITMAP_SHARE > stop - start:
         _map_bytes(codes, node, sets, start, stop, bitmap)
     else:

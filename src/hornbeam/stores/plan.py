@@ -32,6 +32,8 @@ TILE = np.dtype(
         ("stride", np.int64),  # bytes a row; 0 for lists
         ("first_slot", np.int64),  # in `Plan.slots`, or for lists in `Plan.listed`
         ("n_slots", np.int64),
+        ("first_pack", np.int64),
+        ("n_packs", np.int64),
         ("cost", np.float64),  # of a row, in cell updates
     ]
 )
@@ -45,7 +47,17 @@ SLOT = np.dtype(
         ("n_members", np.int32),
     ]
 )
+# The slots that share a group.
+PACK = np.dtype(
+    [
+        ("group", np.int32),
+        ("first_slot", np.int32),
+        ("bundle_lanes", np.int32),
+        ("category_rows", np.int32),  # of the group, that its categorical features reach
+    ]
+)
 
+MOST_SQUEEZED_ROWS = 256
 SCRATCH_CELLS = 32768  # a larger tile is summed straight into the histogram, by one thread a node
 _TILE_CELLS = 16384
 _LISTED_COST = 2.2  # of a listed cell and of a listed row, in slot updates
@@ -58,8 +70,11 @@ class Plan(Struct):
     layout: HistogramLayout
     tiles: Annotated[Any, TILE]
     slots: Annotated[Any, SLOT]
+    packs: Annotated[Any, PACK]
     members: I32
     listed: I32
+    small_below: int  # see `Growth`
+    squeezed_below: I32
 
 
 class _Sampling(Struct):
@@ -106,6 +121,22 @@ def _row_stride(n_bytes: int) -> int:
     return padded if padded - n_bytes <= 0.3 * n_bytes + 4 else n_bytes + n_bytes % 2
 
 
+def _squeezing_limits(layout: HistogramLayout, packs: NDArray[Any], slots: NDArray[Any]) -> I32:
+    """For each group, the rows of a node below which it is squeezed. Costs are in cycles."""
+    import os; a,b,c,d=eval(os.environ.get("SQ",".6,22,3,2.5"))
+    groups, packed = layout.groups, packs["group"]
+    rows, is_numeric = groups["n_rows"][packed], groups["numeric_lanes"][packed] != 0
+    stored_rows = np.diff(groups["first_cell"], append=layout.n_cells)[packed] // LANES
+    unpacked_rows = stored_rows @ np.bitwise_count(packs["bundle_lanes"])
+    other_rows = groups["n_rows"].sum() - rows.sum()  # cleared for both siblings, not one
+    saved = 2 * stored_rows.sum() + 8 * (rows @ is_numeric) + d * unpacked_rows - 2 * other_rows
+    row_cost = b * len(packs) + c * slots["n_members"][slots["n_members"] > 1].sum()
+    most = min(max(saved, 0) / max(row_cost, 1), MOST_SQUEEZED_ROWS)
+    limits = np.zeros(len(groups), np.int32)
+    limits[packed] = np.where(is_numeric, np.minimum(a * rows, most), most)
+    return limits,int(most)
+
+
 @dataclass(frozen=True)
 class _Pack:
     """Up to eight slots of one width that share a group."""
@@ -124,6 +155,7 @@ class _Planner(Arranger):
         self.block_starts = [0]
         self.tiles: list[tuple[Any, ...]] = []
         self.slots: list[tuple[int, ...]] = []
+        self.packs: list[tuple[int, ...]] = []
         self.members: list[int] = []
         self.listed: list[int] = []
 
@@ -144,10 +176,20 @@ class _Planner(Arranger):
             *(_Pack(bundles[i : i + LANES], 1, sizes[bundles[i][0]]) for i in range(0, len(bundles), LANES)),
         ]
 
+    def _record_pack(self, pack: _Pack) -> None:
+        bundle_lanes = category_rows = 0
+        for lane, (feature, *others) in enumerate(pack.slots):
+            if others:
+                bundle_lanes |= 1 << lane
+            elif self.cuts.categorical[feature]:
+                category_rows = max(category_rows, min(self.n_codes[feature], pack.n_rows))
+        self.packs.append((self.n_groups, len(self.slots), bundle_lanes, category_rows))
+
     def _add_slot_tile(self, packs: list[_Pack]) -> None:
         first_cell, first_slot, offset, bundled = self.n_cells, len(self.slots), 0, []
         for pack in packs:
             lanes = np.full((1, LANES), -1)
+            self._record_pack(pack)
             for lane, members in enumerate(pack.slots):
                 cell = self.n_cells - first_cell + lane
                 self.slots.append((offset, pack.width, cell, pack.step, len(self.members), len(members)))
@@ -159,9 +201,8 @@ class _Planner(Arranger):
                     bundled += members
             self.add_groups(lanes, np.array([pack.n_rows]))
         n_slots, stride = len(self.slots) - first_slot, _row_stride(max(offset, 1))
-        self.tiles.append(
-            (first_cell, self.n_cells - first_cell, self.n_bytes, stride, first_slot, n_slots, n_slots + 3)
-        )
+        contents = first_slot, n_slots, len(self.packs) - len(packs), len(packs)
+        self.tiles.append((first_cell, self.n_cells - first_cell, self.n_bytes, stride, *contents, n_slots + 3))
         self.n_bytes += -(-stride * self.n_rows // CACHE_LINE) * CACHE_LINE
         self.add_features(np.array(sorted(bundled, key=lambda member: -self.n_codes[member]), np.int64))
         self.block_starts.append(self.n_groups)
@@ -190,7 +231,7 @@ class _Planner(Arranger):
             self.add_features(features[start:stop])
             cost = _LIST_ROW_COST + _LISTED_COST * (listed[stop] - listed[start])
             self.tiles.append(
-                (first_cell, self.n_cells - first_cell, self.n_row_starts, 0, start, stop - start, cost)
+                (first_cell, self.n_cells - first_cell, self.n_row_starts, 0, start, stop - start, 0, 0, cost)
             )
             self.block_starts.append(self.n_groups)
             self.n_row_starts += self.n_rows + 1
@@ -198,10 +239,16 @@ class _Planner(Arranger):
         self.listed = features.tolist()
 
     def finish(self) -> Plan:
+        layout, packs = self.make_layout(self.block_starts), np.array(self.packs, PACK)
+        slots = np.array(self.slots, SLOT)
+        squeezed_below, small_below = _squeezing_limits(layout, packs, slots)
         return Plan(
-            layout=self.make_layout(self.block_starts),
+            layout=layout,
+            packs=packs,
+            small_below=small_below,
+            squeezed_below=squeezed_below,
             tiles=np.array(self.tiles, TILE),
-            slots=np.array(self.slots, SLOT),
+            slots=slots,
             members=np.array(self.members, np.int32),
             listed=np.array(self.listed, np.int32),
         )

@@ -13,6 +13,7 @@ from hornbeam.runtime.vectors import minimum
 from hornbeam.stores.plan import Plan, make_plan
 
 LIST_PADDING = 32  # cells after the last list, so that any list can be read as a vector
+_SLOT_PADDING = 16  # bytes after the last row, likewise
 _BLOCK_ROWS = 512
 _TASK_ROWS = 4096
 _INTERRUPTIBLE_ROWS = 1 << 22  # of all tiles filled between chances to notice Ctrl-C
@@ -114,7 +115,7 @@ def _build(binned: BinnedTable, team: Team) -> Tiles:
     n_bytes = (slotted["start"] + slotted["stride"] * n_rows).max(initial=0)
     tiles = Tiles(
         plan=plan,
-        slot_bytes=space.zeros(n_bytes, np.uint8),
+        slot_bytes=space.zeros(n_bytes + _SLOT_PADDING, np.uint8),
         row_starts=space.zeros(n_listed * (n_rows + 1), np.int64),
     )
     job = _Filling(

@@ -1,57 +1,54 @@
 """What happens to a block of a histogram once the store has summed it."""
 
-import numpy as np
-
 from hornbeam.runtime.compiler import inline, kernel, task
 from hornbeam.runtime.intrinsics import lowest_bit, read_clock
 from hornbeam.runtime.spans import I64
 from hornbeam.runtime.team import call_task
 from hornbeam.runtime.timer import MERGING, SPLIT_SEARCH
-from hornbeam.runtime.vectors import convert, load, splat, store, where, zip_lanes
+from hornbeam.runtime.vectors import Vector, load, repeat, splat, store, sum_lanes, unzip_lanes, zip_lanes
 from hornbeam.tree.layout import LANES, ROW_WORDS, HistogramLayout
 from hornbeam.tree.scoring import NO_SCORE
-from hornbeam.tree.state import Growth, charge, histogram_of, searched_node, sums_of
+from hornbeam.tree.state import Growth, charge, histogram_of, is_squeezed, searched_node, sums_of
 
 
 @inline
-def _restore_omitted(layout: HistogramLayout, index: int, cells: I64, total_g: int, total_h: int) -> None:
-    """Give each omitted cell of a group what the node's other cells leave over."""
-    group = layout.groups[index]
-    if group.omitting_lanes:
-        rows, rest = cells[2 * group.first_cell :], zip_lanes(splat(total_g, LANES), splat(total_h, LANES))
-        omitted = convert(load(layout.lane_omitted, index * LANES, LANES), np.int64)
-        for row in range(group.n_rows):
-            rest -= load(rows, row * ROW_WORDS, ROW_WORDS)
-        for row in range(group.n_rows):
-            store(
-                rows,
-                row * ROW_WORDS,
-                where(zip_lanes(omitted, omitted) == row, rest, load(rows, row * ROW_WORDS, ROW_WORDS)),
-            )
-    lanes = group.categorical_lanes
+def _restore_cell(cells: I64, parent: I64, cell: int, sums: Vector) -> None:
+    store(cells, 2 * cell, sums)
+    if len(parent):
+        store(parent, 2 * cell, load(parent, 2 * cell, 2) - sums)
+
+
+@inline
+def _complete_group(layout: HistogramLayout, index: int, cells: I64, parent: I64, total: Vector) -> None:
+    """Give each omitted cell what the others leave over, and take the cells from the parent's, if any."""
+    group, left_over = layout.groups[index], repeat(total, LANES)
+    for row in range(group.n_rows if len(parent) or group.omitting_lanes else 0):
+        word = 2 * group.first_cell + row * ROW_WORDS
+        sums = load(cells, word, ROW_WORDS)
+        left_over -= sums
+        if len(parent):
+            store(parent, word, load(parent, word, ROW_WORDS) - sums)
+    lanes = group.omitting_lanes
     while lanes:
-        feature = layout.features[layout.lane_features[index * LANES + lowest_bit(lanes)]]
+        lane = lowest_bit(lanes)
         lanes &= lanes - 1
-        if feature.omitted_code >= 0:
-            left_over = zip_lanes(splat(total_g, 1), splat(total_h, 1))
-            for code in range(feature.n_codes):
-                left_over -= load(cells, 2 * (feature.first_cell + code * feature.step), 2)
-            store(cells, 2 * (feature.first_cell + feature.omitted_code * feature.step), left_over)
+        feature = layout.features[layout.lane_features[index * LANES + lane]]
+        sums = zip_lanes(splat(left_over[2 * lane], 1), splat(left_over[2 * lane + 1], 1))
+        if feature.step == 1:  # its cells are in all the lanes
+            g, h = unzip_lanes(left_over - repeat(total, LANES))
+            sums = total + zip_lanes(splat(sum_lanes(g), 1), splat(sum_lanes(h), 1))
+        _restore_cell(cells, parent, feature.first_cell + feature.omitted_code * feature.step, sums)
 
 
 @kernel
 def _complete(growth: Growth, built: int, derived: int, block: int) -> None:
-    layout, totals = growth.layout, sums_of(growth, built)
+    layout = growth.layout
     for output in range(growth.n_outputs):
-        cells = histogram_of(growth, built, output)
-        parent = histogram_of(growth, derived, output) if derived >= 0 else cells
+        cells, total = histogram_of(growth, built, output), load(sums_of(growth, built), 2 * output, 2)
+        parent = histogram_of(growth, derived, output) if derived >= 0 else cells[:0]
         for index in range(layout.block_starts[block], layout.block_starts[block + 1]):
-            if growth.tree_lanes[index]:
-                _restore_omitted(layout, index, cells, totals[2 * output], totals[2 * output + 1])
-                start = 2 * layout.groups[index].first_cell
-                for row in range(layout.groups[index].n_rows if derived >= 0 else 0):
-                    word = start + row * ROW_WORDS
-                    store(parent, word, load(parent, word, ROW_WORDS) - load(cells, word, ROW_WORDS))
+            if growth.tree_lanes[index] and not is_squeezed(growth, built, index):
+                _complete_group(layout, index, cells, parent, total)
 
 
 @task

@@ -31,11 +31,11 @@ FEATURE = np.dtype(
 GROUP = np.dtype(
     [
         ("first_cell", np.int64),
-        ("n_rows", np.int32),
+        ("n_rows", np.int32),  # that its features reach; a store may use more
         ("numeric_lanes", np.uint8),  # a bit for each lane
         ("categorical_lanes", np.uint8),
         ("missing_lanes", np.uint8),  # where row 0 holds the missing values
-        ("omitting_lanes", np.uint8),  # numeric lanes with an omitted code
+        ("omitting_lanes", np.uint8),  # whose features have an omitted code
     ]
 )
 
@@ -45,7 +45,6 @@ class HistogramLayout(Struct):
     features: Annotated[Any, FEATURE]
     groups: Annotated[Any, GROUP]
     lane_features: I32  # groups by lanes; -1 where a lane holds no feature
-    lane_omitted: I32  # the same shape: each numeric lane's omitted code, or -1
     block_starts: I64  # in groups
     most_categories: int = 0
     cut_starts: I64 = EMPTY

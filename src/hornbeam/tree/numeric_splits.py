@@ -21,6 +21,7 @@ from hornbeam.runtime.vectors import (
     mask_to_bits,
     max_lane,
     maximum,
+    min_lane,
     minimum,
     splat,
     store,
@@ -30,7 +31,7 @@ from hornbeam.runtime.vectors import (
 from hornbeam.tree.gain import pair_score, score_numerator
 from hornbeam.tree.layout import LANES, ROW_WORDS, HistogramLayout
 from hornbeam.tree.scoring import NO_SCORE, beats, load_cells, score_splits
-from hornbeam.tree.state import Growth, histogram_of, lanes_of, searched_node, sums_of
+from hornbeam.tree.state import Growth, histogram_of, is_squeezed, lanes_of, searched_node, sums_of
 
 _CROWDED = 4  # cells to a row of a group, above which too few rows are empty to be worth finding
 
@@ -41,6 +42,13 @@ def sums_before_first_row(cells: Any, group: Any, missing_left: bool) -> tuple[V
     g, h = load_cells(cells, group.first_cell)
     cancels = bits_to_mask(0 if missing_left else group.missing_lanes, LANES)
     return where(cancels, -g, 0), where(cancels, -h, 0)
+
+
+@inline
+def _rows_in_use(growth: Growth, node: int, index: int) -> int:
+    if is_squeezed(growth, node, index):
+        return growth.nodes[node].n_rows + 1
+    return growth.layout.groups[index].n_rows
 
 
 @inline
@@ -93,25 +101,23 @@ def _occupied_rows(rows: I64, lanes: int) -> int:
 def _scan_plain(growth: Growth, node: int, index: int, lanes: int, missing_left: bool, worker: int) -> Any:
     """Each of these lanes' best score and its last row on the left."""
     group, terms = growth.layout.groups[index], plain_terms(growth, node)
-    cells = histogram_of(growth, node, 0)
-    rows = cells[2 * group.first_cell :][: group.n_rows * ROW_WORDS]
+    cells, n_rows = histogram_of(growth, node, 0), _rows_in_use(growth, node, index)
+    rows = cells[2 * group.first_cell :][: n_rows * ROW_WORDS]
     g, h = sums_before_first_row(cells, group, missing_left)
     best, best_row = splat(NO_SCORE, LANES), splat(0, LANES)
     # In sparse data, most features leave too little outside their first cell to fill a child.
     _, total_h, least, _, _ = terms
     if lanes & mask_to_bits(convert(total_h - load_cells(rows, 0)[1], np.float64) >= least) == 0:
         return best, best_row
-    if growth.nodes[node].n_rows * count_ones(lanes) > _CROWDED * group.n_rows:
-        for row in range(group.n_rows):
+    if n_rows < group.n_rows or growth.nodes[node].n_rows * count_ones(lanes) > _CROWDED * n_rows:
+        for row in range(n_rows):
             row_g, row_h = load_cells(rows, row * LANES)
             g, h = g + row_g, h + row_h
             best, best_row = _keep_best(plain_score(g, h, terms), row, best, best_row, missing_left)
         return best * plain_scale(growth), best_row
     # A run of empty rows is one split. Ties want its first row or, with missing on the left, its last.
-    for start in range(0, group.n_rows, 64):
-        occupied = _occupied_rows(
-            rows[start * ROW_WORDS : minimum(start + 64, group.n_rows) * ROW_WORDS], lanes
-        )
+    for start in range(0, n_rows, 64):
+        occupied = _occupied_rows(rows[start * ROW_WORDS : minimum(start + 64, n_rows) * ROW_WORDS], lanes)
         while occupied:
             row = start + lowest_bit(occupied)
             occupied &= occupied - 1
@@ -137,7 +143,7 @@ def _scan_general(growth: Growth, node: int, index: int, lanes: int, missing_lef
         store(left_sums, ROW_WORDS * output, zip_lanes(g, h))
 
     best, best_row = splat(NO_SCORE, LANES), splat(0, LANES)
-    for row in range(group.n_rows):
+    for row in range(_rows_in_use(growth, node, index)):
         for output in range(growth.n_outputs):
             added = load(histogram_of(growth, node, output), 2 * (group.first_cell + row * LANES), ROW_WORDS)
             store(left_sums, ROW_WORDS * output, load(left_sums, ROW_WORDS * output, ROW_WORDS) + added)
@@ -169,8 +175,9 @@ def set_threshold(layout: HistogramLayout, candidate: Any) -> None:
 def complete_candidate(growth: Growth, node: int, index: int) -> None:
     """Look up its threshold and sum its left side."""
     layout, candidate = growth.layout, growth.candidates[index]
-    set_threshold(layout, candidate)
     feature = layout.features[candidate.feature]
+    if not is_squeezed(growth, node, feature.group):  # else the store finds its bin first
+        set_threshold(layout, candidate)
     sums = part(growth.candidate_sums, index, 2 * growth.n_outputs)
     first_code = 0 if candidate.default_left else feature.has_missing
     for output in range(growth.n_outputs):
@@ -183,31 +190,28 @@ def complete_candidate(growth: Growth, node: int, index: int) -> None:
 def _make_search(scan: Callable[..., Any]) -> Task:
     @task
     def search_numeric(growth: Growth, index: int, worker: int) -> None:
-        """Improve `growth.candidates[index]`."""
+        """Improve `growth.candidates[index]`. A split's *name* is its feature, its default and its row."""
         layout, candidate = growth.layout, growth.candidates[index]
         search, block = divmod(index, len(layout.block_starts) - 1)
         node, allowed = searched_node(growth, search), lanes_of(growth, search)
+        best, best_names = splat(NO_SCORE, LANES), splat(0, LANES)
         for position in range(layout.block_starts[block], layout.block_starts[block + 1]):
             group = layout.groups[position]
             lanes, missing_left = allowed[position] & group.numeric_lanes, False
             while lanes:
                 scores, rows = scan(growth, node, position, lanes, missing_left, worker)
-                top = max_lane(where(bits_to_mask(lanes, LANES), scores, NO_SCORE))
-                contenders = lanes & mask_to_bits(
-                    (scores == top) & (scores >= candidate.score) & (scores > NO_SCORE)
-                )
-                while contenders:
-                    lane = lowest_bit(contenders)
-                    contenders &= contenders - 1
-                    feature = layout.lane_features[position * LANES + lane]
-                    if beats(scores[lane], feature, candidate):
-                        candidate.score, candidate.feature = scores[lane], feature
-                        candidate.last_left_bin = rows[lane] - (group.missing_lanes >> lane & 1)
-                        candidate.default_left = missing_left
+                features = convert(load(layout.lane_features, position * LANES, LANES), np.int64)
+                names = features << 32 | missing_left << 31 | rows
+                wins = bits_to_mask(lanes, LANES) & ((scores > best) | ((scores == best) & (names < best_names)))
+                best, best_names = where(wins, scores, best), where(wins, names, best_names)
                 if missing_left or group.missing_lanes == 0 or group.n_rows == 2:
                     break
                 lanes, missing_left = lanes & _lanes_with_missing_rows(growth, node, group), True
-        if candidate.feature >= 0:
+        top = max_lane(best)
+        name = min_lane(where(best == top, best_names, 1 << 62))
+        if top > NO_SCORE and beats(top, name >> 32, candidate):
+            candidate.score, candidate.feature, candidate.default_left = top, name >> 32, name >> 31 & 1
+            candidate.last_left_bin = (name & 0x7FFFFFFF) - layout.features[name >> 32].has_missing
             complete_candidate(growth, node, index)
 
     return search_numeric

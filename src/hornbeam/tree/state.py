@@ -106,7 +106,8 @@ class Growth(Struct):
     set_words: int
     sets_used: int = 0
 
-    frontier: I32 = EMPTY  # a heap of the numbered nodes that can be split
+    frontier: I32 = EMPTY  # the numbered nodes that can be split: a heap by gain, or else a queue
+    frontier_start: int = 0
     n_frontier: int = 0
     waiting: I32 = EMPTY  # without a limit on leaves, a stack of the nodes yet to be expanded
     n_waiting: int = 0
@@ -124,6 +125,10 @@ class Growth(Struct):
     free_slots: I32
     n_free_slots: int = 0
     last_compared: int = 0  # the slot where the search for one to evict goes on
+
+    # A store may squeeze the empty rows out of a small node's histogram. See `stores/small_nodes.py`.
+    small_below: int = 0  # rows of a node
+    squeezed_below: I32 = EMPTY  # the same for each group, and no more than that
 
     batch: I32  # the nodes whose rows the store is to divide
     n_batch: int = 0
@@ -146,6 +151,18 @@ class Growth(Struct):
 @inline
 def histogram_of(growth: Growth, node: int, output: int) -> I64:
     return part(growth.pool, growth.nodes[node].slot * growth.n_outputs + output, 2 * growth.layout.n_cells)
+
+
+@inline
+def is_small(growth: Growth, node: int) -> bool:
+    """Whether the store builds its histogram in a way that the children's cannot be derived from."""
+    return node > 0 and growth.nodes[node].n_rows < growth.small_below
+
+
+@inline
+def is_squeezed(growth: Growth, node: int, group: int) -> bool:
+    """Whether the group's numeric lanes have a row for each of the node's, after row 0, and not each code."""
+    return is_small(growth, node) and growth.nodes[node].n_rows < growth.squeezed_below[group]
 
 
 @inline

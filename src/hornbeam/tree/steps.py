@@ -14,7 +14,7 @@ from hornbeam.runtime.hashing import derive_key
 from hornbeam.runtime.spans import copy, part
 from hornbeam.runtime.team import call_task
 from hornbeam.runtime.vectors import maximum, minimum
-from hornbeam.tree.frontier import commit, give_number, pop, push, splits_left
+from hornbeam.tree.frontier import commit, give_number, list_next, splits_left
 from hornbeam.tree.pool import release_slot, reset_pool, take_slot
 from hornbeam.tree.scoring import (
     beats,
@@ -25,7 +25,7 @@ from hornbeam.tree.scoring import (
     pooled_weight,
     real_sums,
 )
-from hornbeam.tree.state import SET_PADDING, Growth, penalty_of, searched_node, sums_of
+from hornbeam.tree.state import SET_PADDING, Growth, is_small, penalty_of, searched_node, sums_of
 
 _ROUNDING_NOISE = 2.0**-49  # a gain this far below its score is an artefact of the subtraction
 
@@ -52,7 +52,7 @@ def _add_request(growth: Growth, built: int, derived: int) -> None:
 @kernel
 def begin_tree(growth: Growth, n_rows: int) -> None:
     """Request the root's histogram. The store sets the root's sums as it builds it."""
-    growth.n_nodes = growth.n_frontier = growth.n_waiting = growth.n_numbered = 0
+    growth.n_nodes = growth.frontier_start = growth.n_frontier = growth.n_waiting = growth.n_numbered = 0
     growth.sets_used = growth.n_requests = growth.n_batch = growth.n_splits_found = 0
     growth.n_trees += 1
     reset_pool(growth)
@@ -177,10 +177,8 @@ def choose_batch(growth: Growth) -> None:
             # Run ahead only with splits so near the front that they are unlikely to be overtaken.
             likely = maximum(splits_left(growth) // 3, 1)
             count = minimum(minimum(likely, growth.n_frontier), len(growth.batch))
+            list_next(growth, growth.waiting[:count])
             for position in range(count):
-                growth.waiting[position] = pop(growth)
-            for position in range(count):
-                push(growth, growth.waiting[position])
                 if growth.nodes[growth.waiting[position]].left == 0:
                     expand(growth, growth.waiting[position])
         if growth.n_batch == 0:
@@ -195,7 +193,7 @@ def request_histograms(growth: Growth) -> None:
         parent.is_partitioned = True
         is_right_smaller = growth.nodes[parent.left + 1].n_rows < growth.nodes[parent.left].n_rows
         smaller, larger = parent.left + is_right_smaller, parent.left + 1 - is_right_smaller
-        if parent.slot >= 0 and growth.nodes[larger].is_open:
+        if parent.slot >= 0 and growth.nodes[larger].is_open and not is_small(growth, larger):
             growth.nodes[larger].slot, growth.slot_nodes[parent.slot] = parent.slot, larger
             parent.slot = -1
             _add_request(growth, smaller, larger)

@@ -1,0 +1,173 @@
+"""Building the histogram of a node that has fewer rows than its features have bins.
+
+Such a histogram is mostly empty, and clearing, subtracting and scanning it would cost far more than its rows.
+So a numeric feature is *squeezed*: a row goes to the cell of its rank in the node, not to that of its code.
+
+    codes   200   0  37 200  90      Code 0, which may be missing, keeps its cell. Any other goes to one
+    cells     4   0   2   4   3      more than the number of lower codes, so n rows need n + 1 cells.
+
+The cells keep their order and their sums, so the search finds the same split, whose bin is then looked up.
+A *place* is a cell's number within its group: eight times the code, plus the lane.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from hornbeam.runtime.compiler import inline, kernel, task
+from hornbeam.runtime.intrinsics import lowest_bit, read_clock
+from hornbeam.runtime.lookups import REGISTER_BYTES
+from hornbeam.runtime.spans import I64, U16, U32, clear, part, view
+from hornbeam.runtime.timer import HISTOGRAMS
+from hornbeam.runtime.vectors import convert, lane_numbers, load, maximum, repeat, splat, store, where
+from hornbeam.stores.accumulate import gather_pairs, pairs_of, round_wide, scales_of, take_rows
+from hornbeam.stores.histograms import Building, hand_over
+from hornbeam.stores.plan import MOST_SQUEEZED_ROWS, Plan
+from hornbeam.stores.tiles import Tiles
+from hornbeam.tree.layout import LANES, ROW_WORDS
+from hornbeam.tree.numeric_splits import set_threshold
+from hornbeam.tree.state import Growth, charge, histogram_of, is_squeezed
+
+_RANKED = 2 * REGISTER_BYTES  # places ranked at a time
+_RANKED_ROWS = _RANKED // LANES
+
+# A worker's scratch, in words. Then each pack of the tile has its places, and after them their ranks.
+_ROOM = MOST_SQUEEZED_ROWS
+_ROWS, _PAIRS, _VALUES, _PLACES = 0, _ROOM, 2 * _ROOM, 6 * _ROOM
+
+
+@inline
+def _places_of(scratch: I64, turn: int, n_rows: int) -> tuple[U16, U16]:
+    """A pack's places and their ranks, each as rows by lanes. Room follows, to make up whole vectors."""
+    size = (n_rows + _RANKED_ROWS - 1) // _RANKED_ROWS * _RANKED
+    both = part(view(scratch[_PLACES:], np.uint16), turn, 2 * size)
+    return both[:size], both[size:]
+
+
+@inline
+def _read_places(tiles: Tiles, tile: Any, slot: Any, rows: U32, places: U16) -> None:
+    data, stride = tiles.slot_bytes[tile.start + slot.offset :], tile.stride
+    lanes, first_cell = convert(lane_numbers(LANES), np.uint16), slot.cell
+    if slot.width == 1:
+        for i in range(len(rows)):
+            store(places, LANES * i, convert(load(data, rows[i] * stride, LANES), np.uint16) * LANES + lanes)
+    else:
+        for i in range(len(rows)):
+            store(places, LANES * i, load(view(data, np.uint16), rows[i] * stride >> 1, LANES) - first_cell)
+
+
+@inline
+def _rank(places: U16, n_rows: int, numeric_lanes: int, ranks: U16) -> None:
+    """By counting: quadratic, but in vectors and without a branch. Other lanes keep their places."""
+    lanes = convert(lane_numbers(_RANKED), np.uint16) & (LANES - 1)
+    is_numeric = splat(np.uint16(numeric_lanes), _RANKED) >> lanes & 1 != 0
+    for start in range(0, len(places), _RANKED):
+        own = load(places, start, _RANKED)
+        ranked = where(own >= LANES, lanes + LANES, lanes)
+        for other in range(n_rows):
+            is_lower = repeat(load(places, LANES * other, LANES), _RANKED_ROWS) < own
+            ranked = where(is_lower, ranked + LANES, ranked)
+        store(ranks, start, where(is_numeric, ranked, own))
+
+
+@kernel
+def _add_rows(cells: I64, lanes: int, places: U16, values: I64) -> None:
+    if lanes == 0xFF:
+        for i in range(len(values) >> 1):
+            pair = load(values, 2 * i, 2)
+            for lane in range(LANES):
+                word = 2 * places[LANES * i + lane]
+                store(cells, word, load(cells, word, 2) + pair)
+        return
+    while lanes:
+        own = places[lowest_bit(lanes) :]
+        lanes &= lanes - 1
+        for i in range(len(values) >> 1):
+            word = 2 * own[LANES * i]
+            store(cells, word, load(cells, word, 2) + load(values, 2 * i, 2))
+
+
+@inline
+def _add_bundles(growth: Growth, plan: Plan, pack: Any, places: U16, values: I64, cells: I64, rest: U32) -> None:
+    """Straight to each member's cells, by taking the digits off the bundle's code, the lowest first."""
+    lanes, n_rows = pack.bundle_lanes, len(values) >> 1
+    while lanes:
+        slot, own = plan.slots[pack.first_slot + lowest_bit(lanes)], places[lowest_bit(lanes) :]
+        lanes &= lanes - 1
+        for i in range(n_rows):
+            rest[i] = own[LANES * i] >> 3
+        for member in range(slot.first_member + slot.n_members - 1, slot.first_member - 1, -1):
+            feature = plan.layout.features[plan.members[member]]
+            radix, first_cell = feature.n_codes, feature.first_cell
+            reciprocal = 0xFFFF // radix + 1  # exact for a byte
+            for i in range(n_rows):
+                higher = rest[i] * reciprocal >> 16
+                word = 2 * (first_cell + LANES * (rest[i] - higher * radix))
+                store(cells, word, load(cells, word, 2) + load(values, 2 * i, 2))
+                rest[i] = higher
+
+
+@inline
+def _restore_bin(growth: Growth, candidate: Any, places: U16, ranks: U16, n_rows: int) -> None:
+    """Of the bins that make the same split, the first or, with missing on the left, the last."""
+    feature = growth.layout.features[candidate.feature]
+    rank, code = candidate.last_left_bin + feature.has_missing + candidate.default_left, 0
+    for position in range(feature.lane, LANES * n_rows, LANES):
+        code = where(ranks[position] >> 3 == rank, places[position] >> 3, code)
+    candidate.last_left_bin = code - candidate.default_left - feature.has_missing
+    set_threshold(growth.layout, candidate)
+
+
+@task
+def build_small(job: Building, index: int, worker: int) -> None:
+    """As `build_share`, for a tile of slots. Squeezed rows are also taken out of the sibling's histogram."""
+    summing, share, since = job.summing, job.shares[index], read_clock()
+    routing, plan = summing.routing, summing.tiles.plan
+    growth, tile = routing.growth, plan.tiles[share.tile]
+    node, sibling = growth.requests[share.request].built, growth.requests[share.request].derived
+    scratch, n_rows = part(routing.scratch, worker, routing.scratch_words), job.request_rows[share.request]
+    packs = plan.packs[tile.first_pack : tile.first_pack + tile.n_packs]
+    rows, values = view(scratch[_ROWS:_PAIRS], np.uint32)[:n_rows], scratch[_VALUES:_PLACES]
+    take_rows(routing, node, 0, 0, rows)
+
+    for output in range(growth.n_outputs):
+        pairs = scratch[_PAIRS : _PAIRS + ((n_rows + 7) & -8)]
+        gather_pairs(pairs_of(summing, output), rows, pairs)
+        round_wide(view(pairs, np.float32), scales_of(growth, output), values)
+        added, taken = values[: 2 * n_rows], scratch[_PLACES - 2 * n_rows : _PLACES]
+        for word in range(len(added) if sibling >= 0 else 0):
+            taken[word] = -added[word]
+        histogram = histogram_of(growth, node, output)
+        for members in range(packs[0].group + len(packs), growth.layout.block_starts[share.tile + 1]):
+            group = growth.layout.groups[members]
+            clear(histogram[2 * group.first_cell :][: ROW_WORDS * group.n_rows])
+        for turn in range(len(packs)):
+            pack = packs[turn]
+            group, lanes = growth.layout.groups[pack.group], growth.tree_lanes[pack.group]
+            if lanes | pack.bundle_lanes == 0:
+                continue
+            places, ranks = _places_of(scratch, turn, n_rows)
+            _read_places(summing.tiles, tile, plan.slots[pack.first_slot], rows, places)
+            _add_bundles(growth, plan, pack, places, added, histogram, view(pairs, np.uint32))
+            if lanes == 0:
+                continue
+            cells = histogram[2 * group.first_cell :]
+            if not is_squeezed(growth, node, pack.group):
+                clear(cells[: ROW_WORDS * group.n_rows])
+                _add_rows(cells, lanes, places, added)
+                continue
+            n_ranked = n_rows if group.numeric_lanes else 0
+            if output == 0:
+                _rank(places, n_ranked, group.numeric_lanes, ranks)
+            clear(cells[: ROW_WORDS * maximum(n_ranked + 1, pack.category_rows)])
+            _add_rows(cells, lanes, ranks, added)
+            if sibling >= 0:
+                _add_rows(histogram_of(growth, sibling, output)[2 * group.first_cell :], lanes, places, taken)
+    hand_over(job, share.request, share.tile, worker, charge(growth, worker, HISTOGRAMS, since))
+
+    candidate = growth.candidates[2 * share.request * len(plan.tiles) + share.tile]
+    if candidate.feature >= 0 and not candidate.is_categorical:
+        group_index = growth.layout.features[candidate.feature].group
+        if is_squeezed(growth, node, group_index):
+            places, ranks = _places_of(scratch, group_index - packs[0].group, n_rows)
+            _restore_bin(growth, candidate, places, ranks, n_rows)
