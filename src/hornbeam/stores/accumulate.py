@@ -33,6 +33,7 @@ from hornbeam.stores.routing import Routing, run_of, shard_rows
 from hornbeam.stores.scatter import (
     BYTES,
     MOST_ASSORTED,
+    MOST_NEIGHBOURS,
     NEIGHBOURS,
     PASS_CELLS,
     PASS_OFFSETS,
@@ -51,6 +52,7 @@ _BURST = 12  # rows prefetched at a time
 _CLOSE_BYTES = 24  # rows this close on average are fetched by the processor itself
 _NARROW_LIMIT = 0.999 * 2.0**31  # the margin covers rounding in the float32 sums compared with it
 _MOST_PASSES = 32
+_PASS_CELLS = 2048  # that fit the first-level cache
 
 # A worker's buffers, in words.
 _PAIRS, _VALUES, _OFFSETS, _ROWS, _PASSES = 0, _BLOCK, 3 * _BLOCK, 4 * _BLOCK, 5 * _BLOCK
@@ -64,56 +66,56 @@ class Summing(Struct):
     tiles: Tiles
     gradients: F32 = EMPTY  # outputs by rows by (g, h)
     gradient_start: int = 0  # the tree's first output
+    cached: int = 0
     first_shard: int = 0  # a node's rows are counted from here
     buffers: I64  # `BUFFER_WORDS` for each worker; the narrow accumulators are zero between uses
 
 
 @inline
-def _is_needed(job: Summing, slot: Any) -> bool:
-    """Whether the tree may split on any of a slot's features."""
-    plan, is_needed = job.tiles.plan, False
-    for member in range(slot.first_member, slot.first_member + slot.n_members):
-        feature = plan.layout.features[plan.members[member]]
-        is_needed |= job.routing.growth.tree_lanes[feature.group] >> feature.lane & 1 != 0
-    return is_needed
+def _needed_lanes(job: Summing, pack: Any) -> int:
+    """The slots that hold a feature which the tree may split on."""
+    plan, tree_lanes = job.tiles.plan, job.routing.growth.tree_lanes
+    needed = tree_lanes[pack.group]
+    for lane in range(pack.n_slots if pack.bundle_lanes else 0):
+        slot = plan.slots[pack.first_slot + lane]
+        for member in range(slot.first_member, slot.first_member + slot.n_members):
+            feature = plan.layout.features[plan.members[member]]
+            needed |= (tree_lanes[feature.group] >> feature.lane & 1) << lane
+    return needed
+
+
+@inline
+def _begin_pass(passes: I64, n_words: int, kind: int) -> I64:
+    plan = passes[n_words : n_words + PASS_WORDS]
+    plan[0], plan[1] = kind, 0
+    return plan
 
 
 @kernel
 def _plan_passes(job: Summing, tile: Any, passes: I64) -> int:
     """Fill `passes` for the tile's needed slots, and return how many words that took."""
-    slots, n_words, start = job.tiles.plan.slots[tile.first_slot : tile.first_slot + tile.n_slots], 0, 0
-    unfilled = passes[:0]  # a pass of assorted slots that has room for more
-    while start < len(slots):
-        stop, needed = start, 0
-        while (
-            stop < len(slots)
-            and slots[stop].cell == slots[start].cell + stop - start
-            and stop < start + LANES
-        ):
-            needed |= _is_needed(job, slots[stop]) << (stop - start)
-            stop += 1
-        kind = WORDS if slots[start].width == 2 else BYTES
-        if kind == BYTES and count_ones(needed) > 0.7 * (stop - start):
-            kind, needed = NEIGHBOURS, 1
+    slots, packs, n_words = job.tiles.plan.slots, job.tiles.plan.packs, 0
+    neighbours = assorted = passes[:0]  # the last pass of each sort, while it may take more
+    for index in range(tile.first_pack, tile.first_pack + tile.n_packs):
+        pack, needed = packs[index], _needed_lanes(job, packs[index])
+        first = slots[pack.first_slot]
+        if first.width == 1 and count_ones(needed) > 0.7 * pack.n_slots:
+            is_open = len(neighbours) and neighbours[1] < MOST_NEIGHBOURS and pack.n_slots == LANES
+            if not is_open or first.cell + LANES * pack.n_rows - neighbours[PASS_CELLS] > _PASS_CELLS:
+                neighbours, n_words = _begin_pass(passes, n_words, NEIGHBOURS), n_words + PASS_WORDS
+                neighbours[PASS_OFFSETS] = first.offset
+            neighbours[PASS_CELLS + neighbours[1] // LANES] = first.cell
+            neighbours[1] += pack.n_slots
+            continue
+        neighbours, kind = passes[:0], WORDS if first.width == 2 else BYTES
         while needed:
-            if (
-                kind == NEIGHBOURS
-                or len(unfilled) == 0
-                or unfilled[0] != kind
-                or unfilled[1] == MOST_ASSORTED
-            ):
-                plan = passes[n_words : n_words + PASS_WORDS]
-                plan[0], plan[1] = kind, 0
-                n_words += PASS_WORDS
-                unfilled = unfilled if kind == NEIGHBOURS else plan
-            else:
-                plan = unfilled
-            slot = slots[start + lowest_bit(needed)]
-            plan[PASS_OFFSETS + plan[1]] = slot.offset
-            plan[PASS_CELLS + plan[1]] = 0 if kind == WORDS else slot.cell
-            plan[1] += stop - start if kind == NEIGHBOURS else 1
+            if len(assorted) == 0 or assorted[0] != kind or assorted[1] == MOST_ASSORTED:
+                assorted, n_words = _begin_pass(passes, n_words, kind), n_words + PASS_WORDS
+            slot = slots[pack.first_slot + lowest_bit(needed)]
+            assorted[PASS_OFFSETS + assorted[1]] = slot.offset
+            assorted[PASS_CELLS + assorted[1]] = 0 if kind == WORDS else slot.cell
+            assorted[1] += 1
             needed &= needed - 1
-        start = stop
     return n_words
 
 
@@ -331,7 +333,7 @@ def sum_rows(
                 tile,
                 passes,
                 offsets,
-                coming[:0] if is_close else coming,
+                coming[:0] if is_close or len(job.tiles.slot_bytes) < job.cached else coming,
                 all_pairs,
                 values,
                 narrow if is_narrow else wide,

@@ -80,7 +80,7 @@ class MemoryStore:
         self._make_runs()
 
         self._summing = Summing(
-            routing=self._routing, tiles=tiles, buffers=lazy_zeros(team.size * BUFFER_WORDS, np.int64)
+            cached=int(__import__('os').environ.get('CA',0)),routing=self._routing, tiles=tiles, buffers=lazy_zeros(team.size * BUFFER_WORDS, np.int64)
         )
         n_tiles, n_extra = len(tiles.plan.tiles), TASKS_PER_WORKER * team.size + 1
         building = Building(

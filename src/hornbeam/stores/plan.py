@@ -52,6 +52,8 @@ PACK = np.dtype(
     [
         ("group", np.int32),
         ("first_slot", np.int32),
+        ("n_slots", np.int32),
+        ("n_rows", np.int32),
         ("bundle_lanes", np.int32),
         ("category_rows", np.int32),  # of the group, that its categorical features reach
     ]
@@ -126,7 +128,7 @@ def _squeezing_limits(layout: HistogramLayout, packs: NDArray[Any], slots: NDArr
     import os; a,b,c,d=eval(os.environ.get("SQ",".6,22,3,2.5"))
     groups, packed = layout.groups, packs["group"]
     rows, is_numeric = groups["n_rows"][packed], groups["numeric_lanes"][packed] != 0
-    stored_rows = np.diff(groups["first_cell"], append=layout.n_cells)[packed] // LANES
+    stored_rows = packs["n_rows"]
     unpacked_rows = stored_rows @ np.bitwise_count(packs["bundle_lanes"])
     other_rows = groups["n_rows"].sum() - rows.sum()  # cleared for both siblings, not one
     saved = 2 * stored_rows.sum() + 8 * (rows @ is_numeric) + d * unpacked_rows - 2 * other_rows
@@ -183,7 +185,7 @@ class _Planner(Arranger):
                 bundle_lanes |= 1 << lane
             elif self.cuts.categorical[feature]:
                 category_rows = max(category_rows, min(self.n_codes[feature], pack.n_rows))
-        self.packs.append((self.n_groups, len(self.slots), bundle_lanes, category_rows))
+        self.packs.append((self.n_groups, len(self.slots), len(pack.slots), pack.n_rows, bundle_lanes, category_rows))
 
     def _add_slot_tile(self, packs: list[_Pack]) -> None:
         first_cell, first_slot, offset, bundled = self.n_cells, len(self.slots), 0, []

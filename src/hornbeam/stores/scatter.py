@@ -17,16 +17,20 @@ from hornbeam.runtime.spans import int64
 from hornbeam.runtime.vectors import call_llvm, int32
 from hornbeam.tree.layout import LANES
 
-# Kinds of pass: neighbouring one-byte slots of one group, any one-byte slots, and any two-byte slots.
+# Kinds of pass: neighbouring one-byte slots, any one-byte slots, and any two-byte slots. Neighbours are some of
+# one group, or several whole groups.
 NEIGHBOURS, BYTES, WORDS = range(3)
-MOST_ASSORTED = 4  # bounded by the registers that their addresses take
-_MOST_SLOTS = {NEIGHBOURS: LANES, BYTES: MOST_ASSORTED, WORDS: MOST_ASSORTED}
+MOST_ASSORTED, MOST_NEIGHBOURS = 4, 4 * LANES  # bounded by the registers that their addresses take
 # A pass is `PASS_WORDS` integers: its kind, how many slots, their offsets in a row, and their first cells.
-PASS_OFFSETS, PASS_CELLS, PASS_WORDS = 2, 6, 10
+# Neighbours have one offset, and a first cell for each group.
+PASS_OFFSETS, PASS_CELLS, PASS_WORDS = 2, 2 + MOST_ASSORTED, 2 + 2 * MOST_ASSORTED
 _AHEAD = 16  # rows: so many offsets past a run's end must be readable
 
 _byte = ir.IntType(8)
-_VARIANTS = [(kind, count) for kind, most in _MOST_SLOTS.items() for count in range(1, most + 1)]
+_VARIANTS = [
+    *((NEIGHBOURS, count) for count in (*range(1, LANES), *range(LANES, MOST_NEIGHBOURS + 1, LANES))),
+    *((kind, count) for kind in (BYTES, WORDS) for count in range(1, MOST_ASSORTED + 1)),
+]
 
 
 def _define_variant(module: Any, kind: int, count: int, words: int) -> Any:
@@ -47,20 +51,22 @@ def _define_variant(module: Any, kind: int, count: int, words: int) -> Any:
     def planned(base: Any, word: int) -> Any:
         return builder.gep(base, [builder.load(builder.gep(plan, [int64(word)]))])
 
-    # For each slot: where its codes and its cells start, and a constant to add to both.
-    slots = [
-        (planned(slot_bytes, PASS_OFFSETS + own), planned(cells, PASS_CELLS + own), int64(slot - own))
-        for slot in range(count)
-        for own in [0 if kind == NEIGHBOURS else slot]
-    ]
+    def starts_of(slot: int) -> tuple[Any, Any, Any, Any]:
+        """Where its codes start and how far on they are, and the same for its cells."""
+        if kind == NEIGHBOURS:
+            group_cells = planned(cells, PASS_CELLS + slot // LANES)
+            return planned(slot_bytes, PASS_OFFSETS), int64(slot), group_cells, int64(slot % LANES)
+        return planned(slot_bytes, PASS_OFFSETS + slot), int64(0), planned(cells, PASS_CELLS + slot), int64(0)
+
+    slots = [starts_of(slot) for slot in range(count)]
     with cgutils.for_range(builder, n_rows) as loop:
         later = builder.load(builder.gep(offsets, [builder.add(loop.index, int64(_AHEAD))]))
         into_first_level = [builder.gep(slots[0][0], [later]), int32(0), int32(3), int32(1)]
         call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), into_first_level)
         offset = builder.load(builder.gep(offsets, [loop.index]))
         value = builder.load(builder.gep(values, [loop.index]), align=8)
-        for codes, first_cell, lane in slots:
-            place = builder.bitcast(builder.gep(builder.gep(codes, [offset]), [lane]), code_type.as_pointer())
+        for codes, byte, first_cell, lane in slots:
+            place = builder.bitcast(builder.gep(builder.gep(codes, [offset]), [byte]), code_type.as_pointer())
             code = builder.zext(builder.load(place, align=1), int64)
             cell = builder.gep(builder.gep(first_cell, [builder.mul(code, int64(step))]), [lane])
             builder.store(builder.add(builder.load(cell, align=8), value), cell, align=8)
@@ -80,10 +86,10 @@ def _make_pass(words: int) -> Callable[..., None]:
             ]
             kind, count = (builder.load(builder.gep(arguments[4], [int64(word)])) for word in (0, 1))
             done = builder.append_basic_block()
-            choice = builder.switch(builder.add(builder.mul(kind, int64(LANES)), count), done)
+            choice = builder.switch(builder.add(builder.mul(kind, int64(MOST_NEIGHBOURS)), count), done)
             for each_kind, each_count in _VARIANTS:
                 builder.position_at_end(builder.append_basic_block())
-                choice.add_case(int64(each_kind * LANES + each_count), builder.block)
+                choice.add_case(int64(each_kind * MOST_NEIGHBOURS + each_count), builder.block)
                 builder.call(_define_variant(builder.module, each_kind, each_count, words), arguments)
                 builder.branch(done)
             builder.position_at_end(done)

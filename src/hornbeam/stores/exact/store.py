@@ -123,7 +123,6 @@ def _make_layout(columns: SortedColumns, n_workers: int) -> HistogramLayout:
         features=features,
         groups=groups,
         lane_features=EMPTY,
-        lane_omitted=EMPTY,
         block_starts=block_starts,
     )
 
