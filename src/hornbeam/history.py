@@ -1,10 +1,13 @@
 """The scores of a training run, and which way each of them improves."""
 
+import contextlib
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
+
+from hornbeam.objectives import Objective
 
 CustomMetric = Callable[[Any, Any], Any]
 Score = tuple[str, str, Any]  # data name, metric name, and a value or, in `cv`, (mean, deviation)
@@ -49,16 +52,17 @@ def custom_scores(metric: CustomMetric, predictions: Any, matrix: Any) -> list[t
         ) from None
 
 
-def prefers_higher(metric: CustomMetric, name: str, matrix: Any, shape: tuple[int, ...]) -> bool | None:
-    """Whether `metric` scores the true labels above the same labels in the worst order, if either."""
-    try:
-        with np.errstate(all="ignore"):
-            for pair in _best_and_worst(matrix.get_label(), shape):
+def prefers_higher(
+    metric: CustomMetric, name: str, matrix: Any, shape: tuple[int, ...], objective: Objective
+) -> bool | None:
+    """Whether `metric` scores ideal predictions above the same values in the worst order, if either."""
+    # The matrix may have no labels, and a metric has every right to refuse made-up predictions.
+    with contextlib.suppress(ValueError), np.errstate(all="ignore"):
+        for pair in _best_and_worst(objective.ideal_predictions(matrix._dataset.targets).T, shape):
+            with contextlib.suppress(Exception):
                 best, worst = (dict(custom_scores(metric, each, matrix))[name] for each in pair)
                 if best > worst or best < worst:
                     return best > worst
-    except Exception:  # a metric has every right to refuse made-up predictions
-        return None
     return None
 
 

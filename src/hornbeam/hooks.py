@@ -101,6 +101,6 @@ class CallbackContainer:
             if matrix is None or self.metric is None:
                 return None
             shape = booster.predict(matrix, output_margin=self._output_margin, validate_features=False).shape
-            return prefers_higher(self.metric, metric_name, matrix, shape)
+            return prefers_higher(self.metric, metric_name, matrix, shape, booster._snapshot.objective)
 
         return probe

@@ -93,6 +93,13 @@ def test_continuing_leaves_the_original_and_forgets_its_best_round(dtrain, dvali
     ("params", "make_labels", "score", "rises"),
     [
         ({}, lambda y: y, metrics.r2_score, True),
+        (
+            {"objective": "count:poisson"},
+            lambda y: y.clip(0),
+            lambda y, p: metrics.d2_tweedie_score(y, p, power=1),  # it refuses a prediction of 0
+            True,
+        ),
+        ({"objective": "survival:cox"}, lambda y: 9 + y, lambda y, p: np.corrcoef(y, np.log(p))[0, 1], False),
         ({}, lambda y: y, metrics.mean_absolute_error, False),
         ({"objective": "binary:logistic"}, lambda y: y > 12, metrics.roc_auc_score, True),
         (
@@ -117,6 +124,14 @@ def test_early_stopping_finds_a_custom_metrics_direction(params, make_labels, sc
         hb.train(params, matrix, 5, evals=[(matrix, "a")], verbose_eval=False, **options).best_iteration == 4
     )
     assert len(hb.cv(params, matrix, 5, as_pandas=False, **options)[f"test-{name}-mean"]) == 5
+
+
+def test_early_stopping_finds_a_direction_from_survival_bounds(table):
+    times = 9 + table[1]
+    matrix = hb.DMatrix(table[0], label_lower_bound=times, label_upper_bound=times)
+    options = {"custom_metric": lambda p, d: ("fit", metrics.r2_score(times, p)), "early_stopping_rounds": 3}
+    booster = hb.train({"objective": "survival:aft"}, matrix, 5, evals=[(matrix, "a")], **options)
+    assert booster.best_iteration == 4
 
 
 def test_early_stopping_starts_afresh_and_refuses_nan(dtrain, dvalid):

@@ -163,7 +163,8 @@ class Member:
             return built_in
         for name, predictions, labels in list(self._gathered()):
             if name == data_name:
-                return prefers_higher(metric, metric_name, labels, predictions.shape)
+                objective = self._booster._snapshot.objective
+                return prefers_higher(metric, metric_name, labels, predictions.shape, objective)
         return None
 
 

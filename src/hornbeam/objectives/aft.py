@@ -182,10 +182,13 @@ class AcceleratedFailureTime(Objective):
         extent = min(float(highest - lowest), _WIDEST_EXTENT)
         return extent + 4 * self.params.aft_loss_distribution_scale
 
+    def ideal_predictions(self, targets: Targets) -> F32:
+        lower, upper = read_bounds(targets, self.name)
+        return np.where(upper < math.inf, upper, lower)[None]
+
     def _log_times(self, targets: Targets) -> tuple[F32, F32 | None]:
         """A finite end of each interval that has one, and its weight."""
-        lower, upper = read_bounds(targets, self.name)
-        times, weights = np.where(upper < math.inf, upper, lower), row_weights(targets)
+        times, weights = self.ideal_predictions(targets)[0], row_weights(targets)
         is_known = times > 0
         logs = np.log(times[is_known], dtype=np.float64).astype(np.float32)
         return logs, None if weights is None else weights[is_known]

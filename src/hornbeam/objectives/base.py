@@ -92,6 +92,10 @@ class Objective(ABC):
         steps = [gradient / (hessian or EPSILON) for gradient, hessian in sums]
         return self.transform(0 - np.array([steps], np.float32))[0]
 
+    def ideal_predictions(self, targets: Targets) -> F32:
+        """Label columns by rows. Early stopping learns a custom metric's direction by scoring them."""
+        return label_columns(targets, self.name)
+
     def to_margin(self, base_score: F32) -> F32:
         return self.link.invert(np.asarray(base_score, np.float32))
 

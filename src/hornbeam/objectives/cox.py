@@ -97,6 +97,11 @@ class Cox(Objective):
     def estimate_base_score(self, targets: Targets, team: Team) -> F32:
         return self.base_score_by_step(targets, team)
 
+    def ideal_predictions(self, targets: Targets) -> F32:
+        """The shorter the time, the higher the hazard."""
+        times = np.abs(single_label(targets, self.name))
+        return (1 / (1 + times[None] / times.mean())).astype(np.float32)
+
     def max_delta_step(self, targets: Targets) -> float:
         return step_under_heavy_weights(targets)
 
