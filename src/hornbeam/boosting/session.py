@@ -4,7 +4,6 @@ Nothing here is told of changes. Each part records what it was made from, and is
 and the matrix of every call. Matrices are held weakly, so what belongs to one goes when it does.
 """
 
-import warnings
 import weakref
 from collections.abc import Iterable
 from typing import Any, Protocol
@@ -15,6 +14,7 @@ from hornbeam.boosting.settings import started
 from hornbeam.boosting.snapshot import Snapshot
 from hornbeam.boosting.trainers import Descending, Growing, Idling, Revising, Trainer
 from hornbeam.data.dataset import Dataset
+from hornbeam.data.notices import warn
 from hornbeam.errors import XGBoostError
 from hornbeam.metrics import Metric, make_metric
 from hornbeam.model.forest import Forest
@@ -54,7 +54,7 @@ class Session:
     def _notify(self, params: Params, note: str) -> None:
         if note not in self._notes and choices.verbosity_of(params):
             self._notes.add(note)
-            warnings.warn(note, UserWarning, stacklevel=2)
+            warn(note)
 
     def team(self, params: Params) -> Team:
         if self._team is None or self._team.size != thread_count(params.nthread):
@@ -135,7 +135,7 @@ class Session:
             choices.announce(params)
             self._has_announced = True
         if not dataset.total_rows:
-            warnings.warn("Empty dataset: the training data has no rows, so nothing is learnt.", stacklevel=2)
+            warn("Empty dataset: the training data has no rows, so nothing is learnt.")
         elif model.n_rounds and dataset.schema.names and not model.schema.names:
             dataset.conformed(model.schema)
             snapshot = snapshot.changed(schema=model.schema.with_names(dataset.schema.names))

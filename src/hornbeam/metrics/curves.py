@@ -1,10 +1,10 @@
 """Metrics of the curve that a falling threshold traces: AUC, AUCPR and AMS."""
 
 import math
-import warnings
 
 import numpy as np
 
+from hornbeam.data.notices import warn
 from hornbeam.data.peers import Peers
 from hornbeam.data.targets import Targets
 from hornbeam.errors import XGBoostError
@@ -191,7 +191,7 @@ class RocArea(Metric):
         def evaluate(team: Team) -> float:
             area = score(team)
             if math.isnan(area):
-                warnings.warn(f"{self.name} is NaN: {cause}.", UserWarning, stacklevel=2)
+                warn(f"{self.name} is NaN: {cause}.")
             return min(area, 1.0)
 
         return evaluate
