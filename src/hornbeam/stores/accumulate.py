@@ -66,7 +66,6 @@ class Summing(Struct):
     tiles: Tiles
     gradients: F32 = EMPTY  # outputs by rows by (g, h)
     gradient_start: int = 0  # the tree's first output
-    cached: int = 0
     first_shard: int = 0  # a node's rows are counted from here
     buffers: I64  # `BUFFER_WORDS` for each worker; the narrow accumulators are zero between uses
 
@@ -333,7 +332,7 @@ def sum_rows(
                 tile,
                 passes,
                 offsets,
-                coming[:0] if is_close or len(job.tiles.slot_bytes) < job.cached else coming,
+                coming[:0] if is_close else coming,
                 all_pairs,
                 values,
                 narrow if is_narrow else wide,

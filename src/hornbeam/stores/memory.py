@@ -18,7 +18,7 @@ from hornbeam.stores.order import TreeOrder, not_finite
 from hornbeam.stores.plan import SCRATCH_CELLS
 from hornbeam.stores.routing import Routing, add_tree, divide_rows, routing_words
 from hornbeam.stores.sampling import RowSample, RowSampling, sample_rows
-from hornbeam.stores.small_nodes import build_small
+from hornbeam.stores.small_nodes import build_small, small_node_limits
 from hornbeam.stores.tiles import tiles_of
 from hornbeam.tree.categorical_splits import MANY_LEVELS
 from hornbeam.tree.evaluate import evaluate_block
@@ -80,7 +80,7 @@ class MemoryStore:
         self._make_runs()
 
         self._summing = Summing(
-            cached=int(__import__('os').environ.get('CA',0)),routing=self._routing, tiles=tiles, buffers=lazy_zeros(team.size * BUFFER_WORDS, np.int64)
+            routing=self._routing, tiles=tiles, buffers=lazy_zeros(team.size * BUFFER_WORDS, np.int64)
         )
         n_tiles, n_extra = len(tiles.plan.tiles), TASKS_PER_WORKER * team.size + 1
         building = Building(
@@ -93,10 +93,9 @@ class MemoryStore:
             evaluate_address=evaluate_block.address,
             request_rows=np.zeros(len(self.growth.requests), np.int64),
         )
-        plan = tiles.plan
-        if plan.small_below and self._has_whole_nodes and not rules.is_symmetric:
-            self.growth.small_below, self.growth.squeezed_below = plan.small_below, plan.squeezed_below
-            building.small_address = build_small.address
+        if self._has_whole_nodes and not rules.is_symmetric:
+            self.growth.small_below, self.growth.squeezed_below = small_node_limits(tiles.plan)
+            building.small_address = build_small.address if self.growth.small_below else 0
         self._driver = Driver(
             building=building,
             sampling=RowSampling(routing=self._routing, sample=RowSample()),

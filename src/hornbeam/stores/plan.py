@@ -59,7 +59,6 @@ PACK = np.dtype(
     ]
 )
 
-MOST_SQUEEZED_ROWS = 256
 SCRATCH_CELLS = 32768  # a larger tile is summed straight into the histogram, by one thread a node
 _TILE_CELLS = 16384
 _LISTED_COST = 2.2  # of a listed cell and of a listed row, in slot updates
@@ -75,8 +74,6 @@ class Plan(Struct):
     packs: Annotated[Any, PACK]
     members: I32
     listed: I32
-    small_below: int  # see `Growth`
-    squeezed_below: I32
 
 
 class _Sampling(Struct):
@@ -121,22 +118,6 @@ def _row_stride(n_bytes: int) -> int:
     """Rows that do not straddle cache lines, if the padding is small."""
     padded = 1 << (n_bytes - 1).bit_length()
     return padded if padded - n_bytes <= 0.3 * n_bytes + 4 else n_bytes + n_bytes % 2
-
-
-def _squeezing_limits(layout: HistogramLayout, packs: NDArray[Any], slots: NDArray[Any]) -> I32:
-    """For each group, the rows of a node below which it is squeezed. Costs are in cycles."""
-    import os; a,b,c,d=eval(os.environ.get("SQ",".6,22,3,2.5"))
-    groups, packed = layout.groups, packs["group"]
-    rows, is_numeric = groups["n_rows"][packed], groups["numeric_lanes"][packed] != 0
-    stored_rows = packs["n_rows"]
-    unpacked_rows = stored_rows @ np.bitwise_count(packs["bundle_lanes"])
-    other_rows = groups["n_rows"].sum() - rows.sum()  # cleared for both siblings, not one
-    saved = 2 * stored_rows.sum() + 8 * (rows @ is_numeric) + d * unpacked_rows - 2 * other_rows
-    row_cost = b * len(packs) + c * slots["n_members"][slots["n_members"] > 1].sum()
-    most = min(max(saved, 0) / max(row_cost, 1), MOST_SQUEEZED_ROWS)
-    limits = np.zeros(len(groups), np.int32)
-    limits[packed] = np.where(is_numeric, np.minimum(a * rows, most), most)
-    return limits,int(most)
 
 
 @dataclass(frozen=True)
@@ -185,7 +166,9 @@ class _Planner(Arranger):
                 bundle_lanes |= 1 << lane
             elif self.cuts.categorical[feature]:
                 category_rows = max(category_rows, min(self.n_codes[feature], pack.n_rows))
-        self.packs.append((self.n_groups, len(self.slots), len(pack.slots), pack.n_rows, bundle_lanes, category_rows))
+        self.packs.append(
+            (self.n_groups, len(self.slots), len(pack.slots), pack.n_rows, bundle_lanes, category_rows)
+        )
 
     def _add_slot_tile(self, packs: list[_Pack]) -> None:
         first_cell, first_slot, offset, bundled = self.n_cells, len(self.slots), 0, []
@@ -204,7 +187,9 @@ class _Planner(Arranger):
             self.add_groups(lanes, np.array([pack.n_rows]))
         n_slots, stride = len(self.slots) - first_slot, _row_stride(max(offset, 1))
         contents = first_slot, n_slots, len(self.packs) - len(packs), len(packs)
-        self.tiles.append((first_cell, self.n_cells - first_cell, self.n_bytes, stride, *contents, n_slots + 3))
+        self.tiles.append(
+            (first_cell, self.n_cells - first_cell, self.n_bytes, stride, *contents, n_slots + 3)
+        )
         self.n_bytes += -(-stride * self.n_rows // CACHE_LINE) * CACHE_LINE
         self.add_features(np.array(sorted(bundled, key=lambda member: -self.n_codes[member]), np.int64))
         self.block_starts.append(self.n_groups)
@@ -241,16 +226,11 @@ class _Planner(Arranger):
         self.listed = features.tolist()
 
     def finish(self) -> Plan:
-        layout, packs = self.make_layout(self.block_starts), np.array(self.packs, PACK)
-        slots = np.array(self.slots, SLOT)
-        squeezed_below, small_below = _squeezing_limits(layout, packs, slots)
         return Plan(
-            layout=layout,
-            packs=packs,
-            small_below=small_below,
-            squeezed_below=squeezed_below,
+            layout=self.make_layout(self.block_starts),
             tiles=np.array(self.tiles, TILE),
-            slots=slots,
+            packs=np.array(self.packs, PACK),
+            slots=np.array(self.slots, SLOT),
             members=np.array(self.members, np.int32),
             listed=np.array(self.listed, np.int32),
         )

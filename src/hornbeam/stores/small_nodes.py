@@ -17,23 +17,38 @@ import numpy as np
 from hornbeam.runtime.compiler import inline, kernel, task
 from hornbeam.runtime.intrinsics import lowest_bit, read_clock
 from hornbeam.runtime.lookups import REGISTER_BYTES
-from hornbeam.runtime.spans import I64, U16, U32, clear, part, view
+from hornbeam.runtime.spans import I32, I64, U16, U32, clear, part, view
 from hornbeam.runtime.timer import HISTOGRAMS
 from hornbeam.runtime.vectors import convert, lane_numbers, load, maximum, repeat, splat, store, where
 from hornbeam.stores.accumulate import gather_pairs, pairs_of, round_wide, scales_of, take_rows
 from hornbeam.stores.histograms import Building, hand_over
-from hornbeam.stores.plan import MOST_SQUEEZED_ROWS, Plan
+from hornbeam.stores.plan import Plan
 from hornbeam.stores.tiles import Tiles
 from hornbeam.tree.layout import LANES, ROW_WORDS
 from hornbeam.tree.numeric_splits import set_threshold
 from hornbeam.tree.state import Growth, charge, histogram_of, is_squeezed
 
+_MOST_ROWS = 256
 _RANKED = 2 * REGISTER_BYTES  # places ranked at a time
 _RANKED_ROWS = _RANKED // LANES
+_FULLEST = 0.6  # rows of a node to each of a group's, past which squeezing gains nothing
 
 # A worker's scratch, in words. Then each pack of the tile has its places, and after them their ranks.
-_ROOM = MOST_SQUEEZED_ROWS
-_ROWS, _PAIRS, _VALUES, _PLACES = 0, _ROOM, 2 * _ROOM, 6 * _ROOM
+_ROWS, _PAIRS, _ADDED, _TAKEN, _PLACES = 0, _MOST_ROWS, 2 * _MOST_ROWS, 4 * _MOST_ROWS, 6 * _MOST_ROWS
+
+
+def small_node_limits(plan: Plan) -> tuple[int, I32]:
+    """`Growth.small_below` and `squeezed_below`, from rough costs in cycles."""
+    groups, packs, members = plan.layout.groups, plan.packs, plan.slots["n_members"]
+    rows, is_numeric = groups["n_rows"][packs["group"]], groups["numeric_lanes"][packs["group"]] != 0
+    cleared_and_unpacked = packs["n_rows"] @ (1 + np.bitwise_count(packs["bundle_lanes"]))
+    cleared_for_both_siblings = groups["n_rows"].sum() - rows.sum()
+    saved = 8 * (rows @ is_numeric) + 2 * (cleared_and_unpacked - cleared_for_both_siblings)
+    row_cost = 22 * len(packs) + 3 * members[members > 1].sum()
+    limit = int(min(max(saved, 0) / max(row_cost, 1), _MOST_ROWS))
+    by_group = np.zeros(len(groups), np.int32)
+    by_group[packs["group"]] = np.where(is_numeric, _FULLEST * rows, limit)
+    return limit, by_group
 
 
 @inline
@@ -88,7 +103,7 @@ def _add_rows(cells: I64, lanes: int, places: U16, values: I64) -> None:
 
 
 @inline
-def _add_bundles(growth: Growth, plan: Plan, pack: Any, places: U16, values: I64, cells: I64, rest: U32) -> None:
+def _add_bundles(plan: Plan, pack: Any, places: U16, values: I64, cells: I64, rest: U32) -> None:
     """Straight to each member's cells, by taking the digits off the bundle's code, the lowest first."""
     lanes, n_rows = pack.bundle_lanes, len(values) >> 1
     while lanes:
@@ -118,51 +133,59 @@ def _restore_bin(growth: Growth, candidate: Any, places: U16, ranks: U16, n_rows
     set_threshold(growth.layout, candidate)
 
 
+@inline
+def _add_pack(
+    growth: Growth, request: Any, output: int, pack: Any, places: U16, ranks: U16, scratch: I64
+) -> None:
+    """Its unbundled features. If they are squeezed, the rows are also taken from the sibling's cells."""
+    group, lanes = growth.layout.groups[pack.group], growth.tree_lanes[pack.group]
+    n_rows = growth.nodes[request.built].n_rows
+    cells, added = (
+        histogram_of(growth, request.built, output)[2 * group.first_cell :],
+        scratch[_ADDED:][: 2 * n_rows],
+    )
+    if not is_squeezed(growth, request.built, pack.group):
+        clear(cells[: ROW_WORDS * group.n_rows])
+        _add_rows(cells, lanes, places, added)
+        return
+    n_ranked = n_rows if group.numeric_lanes else 0
+    if output == 0:
+        _rank(places, n_ranked, group.numeric_lanes, ranks)
+    clear(cells[: ROW_WORDS * maximum(n_ranked + 1, pack.category_rows)])
+    _add_rows(cells, lanes, ranks, added)
+    if request.derived >= 0:
+        siblings = histogram_of(growth, request.derived, output)[2 * group.first_cell :]
+        _add_rows(siblings, lanes, places, scratch[_TAKEN:][: 2 * n_rows])
+
+
 @task
 def build_small(job: Building, index: int, worker: int) -> None:
-    """As `build_share`, for a tile of slots. Squeezed rows are also taken out of the sibling's histogram."""
+    """In place of `build_share`, for a small node and a tile of slots."""
     summing, share, since = job.summing, job.shares[index], read_clock()
     routing, plan = summing.routing, summing.tiles.plan
-    growth, tile = routing.growth, plan.tiles[share.tile]
-    node, sibling = growth.requests[share.request].built, growth.requests[share.request].derived
-    scratch, n_rows = part(routing.scratch, worker, routing.scratch_words), job.request_rows[share.request]
-    packs = plan.packs[tile.first_pack : tile.first_pack + tile.n_packs]
-    rows, values = view(scratch[_ROWS:_PAIRS], np.uint32)[:n_rows], scratch[_VALUES:_PLACES]
+    growth, tile, request = routing.growth, plan.tiles[share.tile], routing.growth.requests[share.request]
+    node, scratch = request.built, part(routing.scratch, worker, routing.scratch_words)
+    packs, n_rows = plan.packs[tile.first_pack : tile.first_pack + tile.n_packs], growth.nodes[node].n_rows
+    rows, pairs = view(scratch[_ROWS:], np.uint32)[:n_rows], scratch[_PAIRS:][: (n_rows + 7) & -8]
     take_rows(routing, node, 0, 0, rows)
 
     for output in range(growth.n_outputs):
-        pairs = scratch[_PAIRS : _PAIRS + ((n_rows + 7) & -8)]
+        histogram, added = histogram_of(growth, node, output), scratch[_ADDED:][: 2 * n_rows]
         gather_pairs(pairs_of(summing, output), rows, pairs)
-        round_wide(view(pairs, np.float32), scales_of(growth, output), values)
-        added, taken = values[: 2 * n_rows], scratch[_PLACES - 2 * n_rows : _PLACES]
-        for word in range(len(added) if sibling >= 0 else 0):
-            taken[word] = -added[word]
-        histogram = histogram_of(growth, node, output)
-        for members in range(packs[0].group + len(packs), growth.layout.block_starts[share.tile + 1]):
-            group = growth.layout.groups[members]
+        round_wide(view(pairs, np.float32), scales_of(growth, output), scratch[_ADDED:_TAKEN])
+        for word in range(len(added) if request.derived >= 0 else 0):
+            scratch[_TAKEN + word] = -added[word]
+        for of_members in range(packs[0].group + len(packs), growth.layout.block_starts[share.tile + 1]):
+            group = growth.layout.groups[of_members]
             clear(histogram[2 * group.first_cell :][: ROW_WORDS * group.n_rows])
         for turn in range(len(packs)):
             pack = packs[turn]
-            group, lanes = growth.layout.groups[pack.group], growth.tree_lanes[pack.group]
-            if lanes | pack.bundle_lanes == 0:
-                continue
             places, ranks = _places_of(scratch, turn, n_rows)
-            _read_places(summing.tiles, tile, plan.slots[pack.first_slot], rows, places)
-            _add_bundles(growth, plan, pack, places, added, histogram, view(pairs, np.uint32))
-            if lanes == 0:
-                continue
-            cells = histogram[2 * group.first_cell :]
-            if not is_squeezed(growth, node, pack.group):
-                clear(cells[: ROW_WORDS * group.n_rows])
-                _add_rows(cells, lanes, places, added)
-                continue
-            n_ranked = n_rows if group.numeric_lanes else 0
-            if output == 0:
-                _rank(places, n_ranked, group.numeric_lanes, ranks)
-            clear(cells[: ROW_WORDS * maximum(n_ranked + 1, pack.category_rows)])
-            _add_rows(cells, lanes, ranks, added)
-            if sibling >= 0:
-                _add_rows(histogram_of(growth, sibling, output)[2 * group.first_cell :], lanes, places, taken)
+            if growth.tree_lanes[pack.group] | pack.bundle_lanes:
+                _read_places(summing.tiles, tile, plan.slots[pack.first_slot], rows, places)
+                _add_bundles(plan, pack, places, added, histogram, view(pairs, np.uint32))
+            if growth.tree_lanes[pack.group]:
+                _add_pack(growth, request, output, pack, places, ranks, scratch)
     hand_over(job, share.request, share.tile, worker, charge(growth, worker, HISTOGRAMS, since))
 
     candidate = growth.candidates[2 * share.request * len(plan.tiles) + share.tile]

@@ -202,7 +202,9 @@ def _make_search(scan: Callable[..., Any]) -> Task:
                 scores, rows = scan(growth, node, position, lanes, missing_left, worker)
                 features = convert(load(layout.lane_features, position * LANES, LANES), np.int64)
                 names = features << 32 | missing_left << 31 | rows
-                wins = bits_to_mask(lanes, LANES) & ((scores > best) | ((scores == best) & (names < best_names)))
+                wins = bits_to_mask(lanes, LANES) & (
+                    (scores > best) | ((scores == best) & (names < best_names))
+                )
                 best, best_names = where(wins, scores, best), where(wins, names, best_names)
                 if missing_left or group.missing_lanes == 0 or group.n_rows == 2:
                     break

@@ -128,7 +128,7 @@ class Growth(Struct):
 
     # A store may squeeze the empty rows out of a small node's histogram. See `stores/small_nodes.py`.
     small_below: int = 0  # rows of a node
-    squeezed_below: I32 = EMPTY  # the same for each group, and no more than that
+    squeezed_below: I32 = EMPTY  # the same for each group of a small node
 
     batch: I32  # the nodes whose rows the store is to divide
     n_batch: int = 0
