@@ -9,7 +9,7 @@ from hornbeam.runtime.structs import Struct
 from hornbeam.stores import scatter
 from hornbeam.tree.layout import LANES
 
-STRIDE, GUARD = 24, 64
+STRIDE, GUARD = 40, 64
 
 
 class Pass(Struct):
@@ -36,16 +36,21 @@ def test_a_pass_adds_to_the_named_cells_and_no_others(kind, count, words):
     table = rng.integers(256, size=(300, STRIDE), dtype=np.uint8)
     table[0], table[1] = 0, 255
     if kind == scatter.NEIGHBOURS:
-        places, firsts = 3 + np.arange(count), 16 + np.arange(count)
+        places, firsts = (
+            3 + np.arange(count),
+            16 + np.arange(count) % LANES + np.arange(count) // LANES * 3000,
+        )
     else:
         places, firsts = 2 * rng.permutation(STRIDE // 2)[:count], rng.integers(100, size=count)
     if kind == scatter.WORDS:
         targets = firsts + table.view(np.uint16)[:, places // 2]
     else:
         targets = firsts + LANES * table[:, places].astype(int)
-    plan, named = np.full(scatter.PASS_WORDS, 1 << 40), 1 if kind == scatter.NEIGHBOURS else count
+    if kind == scatter.NEIGHBOURS:
+        places, firsts = places[:1], firsts[::LANES]
+    plan = np.full(scatter.PASS_WORDS, 1 << 40)
     plan[:2] = kind, count
-    plan[scatter.PASS_OFFSETS :][:named], plan[scatter.PASS_CELLS :][:named] = places[:named], firsts[:named]
+    plan[scatter.PASS_OFFSETS :][: len(places)], plan[scatter.PASS_CELLS :][: len(firsts)] = places, firsts
 
     for n_rows in (0, 1, 17, 300):
         rows = np.sort(rng.permutation(300)[:n_rows])

@@ -40,9 +40,9 @@ def vote(leader: int, lead: int, value: int) -> tuple[int, int]:
 
 
 @inline
-def sort_key(value: float, number: int) -> int:
-    """An integer that orders by `value` as a float32 and then by `number`, which is its low 32 bits."""
-    return ordered_bits(convert(value, np.float32)) << 32 | number
+def sort_key(value: Any, number: Any) -> Any:
+    """An int64 that orders by `value` as a float32 and then by `number`, its low half. Also for vectors."""
+    return convert(ordered_bits(convert(value, np.float32)), np.int64) << 32 | number
 
 
 @kernel

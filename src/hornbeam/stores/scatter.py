@@ -17,8 +17,8 @@ from hornbeam.runtime.spans import int64
 from hornbeam.runtime.vectors import call_llvm, int32
 from hornbeam.tree.layout import LANES
 
-# Kinds of pass: neighbouring one-byte slots, any one-byte slots, and any two-byte slots. Neighbours are some of
-# one group, or several whole groups.
+# Kinds of pass: neighbouring one-byte slots, any one-byte slots, and any two-byte slots. Neighbours are some
+# of one group, or several whole groups.
 NEIGHBOURS, BYTES, WORDS = range(3)
 MOST_ASSORTED, MOST_NEIGHBOURS = 4, 4 * LANES  # bounded by the registers that their addresses take
 # A pass is `PASS_WORDS` integers: its kind, how many slots, their offsets in a row, and their first cells.

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from hornbeam.runtime.compiler import inline, kernel, task
-from hornbeam.runtime.intrinsics import count_ones, lowest_bit
+from hornbeam.runtime.intrinsics import bit_length, count_ones, lowest_bit
+from hornbeam.runtime.lookups import gather
 from hornbeam.runtime.sorting import SORT_SCRATCH, sort_ends, sort_key
 from hornbeam.runtime.spans import I64, clear, part
 from hornbeam.runtime.vectors import (
@@ -24,17 +25,30 @@ from hornbeam.runtime.vectors import (
     mask_to_bits,
     max_lane,
     maximum,
+    min_lane,
     minimum,
     splat,
     sqrt,
     store,
     sum_lanes,
+    unzip_lanes,
     where,
     zip_lanes,
 )
 from hornbeam.tree.gain import leaf_weight
 from hornbeam.tree.layout import LANES
-from hornbeam.tree.scoring import NO_SCORE, beats, load_cells, node_cover, node_weight, score_splits
+from hornbeam.tree.scoring import (
+    NO_SCORE,
+    beats,
+    is_plain,
+    load_cells,
+    node_cover,
+    node_weight,
+    plain_scale,
+    plain_score,
+    plain_terms,
+    score_splits,
+)
 from hornbeam.tree.state import Growth, histogram_of, lanes_of, penalty_of, searched_node, sums_of
 
 MANY_LEVELS = 64
@@ -50,7 +64,7 @@ def scratch_words(
     most_categories: int, max_cat_threshold: int, max_cat_to_onehot: int, n_outputs: int
 ) -> int:
     tries = 2 * min(most_categories, max(max_cat_threshold, max_cat_to_onehot)) + LANES
-    return SORT_SCRATCH + most_categories + 2 * tries * n_outputs
+    return SORT_SCRATCH + most_categories + LANES + 2 * tries * n_outputs
 
 
 @inline
@@ -59,17 +73,44 @@ def _cell(cells: I64, feature: Any, code: int) -> Vector:
 
 
 @inline
+def _believed(growth: Growth, node: int, output: int, g: Any, h: Any, smoothing: float) -> Any:
+    """A level's gradient, drawn towards what the node's average would give it. For scalars and vectors."""
+    if smoothing == 0:
+        return g
+    totals, cover = sums_of(growth, node), convert(h, np.float64) * growth.units[output].h
+    expected = convert(h, np.float64) * (totals[2 * output] / maximum(totals[2 * output + 1], 1))
+    belief = cover / (abs(cover) + smoothing)
+    return convert(expected + (convert(g, np.float64) - expected) * belief, np.int64)
+
+
+@inline
 def _believed_cell(
     growth: Growth, node: int, output: int, feature: Any, key: int, smoothing: float
 ) -> Vector:
-    """A level's sums, with its gradient drawn towards what the node's average would give it."""
     cell = _cell(histogram_of(growth, node, output), feature, (key & _LEVEL) + feature.has_missing)
     if smoothing == 0:
         return cell
-    totals, cover = sums_of(growth, node), cell[1] * growth.units[output].h
-    expected = cell[1] * (totals[2 * output] / maximum(totals[2 * output + 1], 1))
-    believed = expected + (cell[0] - expected) * (cover / (abs(cover) + smoothing))
-    return zip_lanes(splat(int(believed), 1), splat(cell[1], 1))
+    g, h = unzip_lanes(cell)
+    return zip_lanes(_believed(growth, node, output, g, h, smoothing), h)
+
+
+@inline
+def _empty_codes(growth: Growth, node: int, feature: Any, first: int, count: int) -> int:
+    """A bit for each of at most 64 codes from `first` on, set if its cell holds nothing."""
+    occupied = 0
+    for output in range(growth.n_outputs):
+        cells, step = histogram_of(growth, node, output)[2 * feature.first_cell :], 2 * feature.step
+        for code in range(count):
+            word = (first + code) * step
+            occupied |= where(cells[word] | cells[word + 1] != 0, 1, 0) << code
+    return ~occupied & where(count < 64, ~(-1 << (count & 63)), -1)
+
+
+@inline
+def _inner_bits(bits: int) -> int:
+    """All but the lowest and the highest."""
+    bits &= bits - 1
+    return bits & ~(1 << (bit_length(bits) - 1 & 63))
 
 
 @kernel
@@ -113,18 +154,23 @@ def _supported_levels(growth: Growth, node: int, feature: Any, least_cover: floa
 
 
 @kernel
-def _attach_weights(growth: Growth, node: int, feature: Any, smoothing: float, levels: I64) -> None:
-    """Turn levels into sort keys. Several outputs' weights are projected on the node's own."""
+def _attach_weights(
+    growth: Growth, node: int, feature: Any, smoothing: float, levels: I64, count: int
+) -> None:
+    """Turn the first levels into sort keys. Several outputs' weights are projected on the node's own."""
     l2, l1, max_step = penalty_of(growth.rules)
     penalty = (l2, l1, max_step) if smoothing == 0 else (0.0, 0.0, np.inf)
-    for position in range(len(levels)):
-        order = 0.0
+    store(levels, count, splat(0, LANES))
+    for start in range(0, count, LANES):
+        numbers, order = load(levels, start, LANES), splat(0.0, LANES)
+        store(levels, start, (numbers + feature.has_missing) * (2 * feature.step))
         for output in range(growth.n_outputs):
-            units = growth.units[output]
-            cell = _believed_cell(growth, node, output, feature, levels[position], smoothing)
-            weight = leaf_weight(cell[0] * units.g, cell[1] * units.h, penalty)
+            cells, units = histogram_of(growth, node, output)[2 * feature.first_cell :], growth.units[output]
+            h = gather(cells[1:], levels, start, LANES)
+            g = _believed(growth, node, output, gather(cells, levels, start, LANES), h, smoothing)
+            weight = leaf_weight(convert(g, np.float64) * units.g, convert(h, np.float64) * units.h, penalty)
             order += weight if growth.n_outputs == 1 else weight * node_weight(growth, node, output)
-        levels[position] = sort_key(order, levels[position])
+        store(levels, start, sort_key(order, numbers))
 
 
 @kernel
@@ -140,35 +186,40 @@ def _list_single_levels(growth: Growth, node: int, feature: Any, tries: I64, cou
             store(left, 4 * level + 2, others - _cell(cells, feature, 0) * feature.has_missing)
 
 
-@kernel
+@inline
 def _list_runs(
-    growth: Growth, node: int, feature: Any, keys: I64, smoothing: float, tries: I64, count: int
+    growth: Growth, node: int, feature: Any, keys: I64, smoothing: float, tries: I64, n_runs: int, count: int
 ) -> None:
     """Write the left side's sums when the lowest levels go right, and then when the highest go left."""
     for output in range(growth.n_outputs):
         left = part(tries, output, 2 * (count + LANES))
         rest, highest = load(sums_of(growth, node), 2 * output, 2), splat(0, 2)
+        for run in range(n_runs):
+            rest -= _believed_cell(growth, node, output, feature, keys[run], smoothing)
+            store(left, 2 * run, rest)
         unknown = feature.n_bins + feature.has_missing
         if unknown < feature.n_codes and feature.n_bins <= MANY_LEVELS:  # never listed, so always left
             highest = _cell(histogram_of(growth, node, output), feature, unknown)
-        for run in range(count >> 1):
-            rest -= _believed_cell(growth, node, output, feature, keys[run], smoothing)
+        for run in range(count - n_runs):
             highest += _believed_cell(growth, node, output, feature, keys[len(keys) - 1 - run], smoothing)
-            store(left, 2 * run, rest)
-            store(left, count + 2 * run, highest)
+            store(left, 2 * (n_runs + run), highest)
 
 
-@kernel
+@inline
 def _best_try(growth: Growth, node: int, number: int, tries: I64, count: int) -> tuple[float, int]:
-    rules, best, best_try = growth.rules, NO_SCORE, 0
+    rules, terms = growth.rules, plain_terms(growth, node)
+    best, best_try = splat(NO_SCORE, LANES), splat(0, LANES)
     direction = splat(float(rules.monotone[number]) if len(rules.monotone) else 0.0, LANES)
     for first in range(0, count, LANES):
-        scores = score_splits(growth, node, tries[2 * first :], count + LANES, direction)
-        scores = where((lane_numbers(LANES) < count - first) & (scores == scores), scores, NO_SCORE)
-        top = max_lane(scores)
-        if top > best:
-            best, best_try = top, first + lowest_bit(mask_to_bits(scores == top))
-    return best, best_try
+        if is_plain(growth):
+            g, h = load_cells(tries, first)
+            scores = plain_score(g, h, terms) * plain_scale(growth)
+        else:
+            scores = score_splits(growth, node, tries[2 * first :], count + LANES, direction)
+        wins = (lane_numbers(LANES) < count - first) & (scores > best)
+        best, best_try = where(wins, scores, best), where(wins, lane_numbers(LANES) + first, best_try)
+    top = max_lane(best)
+    return top, min_lane(where(best == top, best_try, count))
 
 
 @kernel
@@ -191,42 +242,63 @@ def record_set(growth: Growth, node: int, index: int, feature: Any, right: I64, 
         store(growth.candidate_sums, 2 * (index * growth.n_outputs + output), left)
 
 
-@kernel
-def _search_feature(growth: Growth, node: int, index: int, number: int, scratch: I64) -> None:
-    rules, feature, candidate = growth.rules, growth.layout.features[number], growth.candidates[index]
-    n_levels = feature.n_bins
-    keys, tries = scratch[SORT_SCRATCH : SORT_SCRATCH + n_levels], scratch[SORT_SCRATCH + n_levels :]
-    each_alone, smoothing = n_levels < rules.max_cat_to_onehot, 0.0
-    n_tries = n_levels if each_alone else minimum(n_levels, rules.max_cat_threshold) - 1
-    if n_levels > MANY_LEVELS and not each_alone:
+@inline
+def _offer(growth: Growth, index: int, number: int, score: float) -> bool:
+    candidate = growth.candidates[index]
+    is_better = score > NO_SCORE and beats(score, number, candidate)
+    if is_better:
+        candidate.score, candidate.feature = score, number
+    return is_better
+
+
+@inline
+def _search_singly(growth: Growth, node: int, index: int, number: int, scratch: I64) -> None:
+    feature, tries = growth.layout.features[number], scratch[1:]
+    _list_single_levels(growth, node, feature, tries, 2 * feature.n_bins)
+    score, best = _best_try(growth, node, number, tries, 2 * feature.n_bins)
+    if _offer(growth, index, number, score):
+        scratch[0] = best >> 1
+        record_set(growth, node, index, feature, scratch[:1], best & 1 == 0)
+
+
+@inline
+def _search_runs(growth: Growth, node: int, index: int, number: int, scratch: I64) -> None:
+    rules, feature = growth.rules, growth.layout.features[number]
+    n_levels, levels = feature.n_bins, scratch[SORT_SCRATCH:]
+    smoothing, passed_over, n_listed, n_ends = 0.0, 0, 0, 2
+    if n_levels > MANY_LEVELS:
         smoothing = _estimate_smoothing(growth, node, feature)
         least_cover = maximum(_LEAST_SUPPORT * smoothing, _LEAST_WEIGHT * rules.min_child_weight)
-        keys = keys[: _supported_levels(growth, node, feature, least_cover, keys)]
-        n_tries = minimum(n_tries, len(keys))
+        n_listed = _supported_levels(growth, node, feature, least_cover, levels)
+        n_runs = minimum(minimum(n_levels, rules.max_cat_threshold) - 1, n_listed)
     else:
+        if n_levels <= rules.max_cat_threshold:  # every run is tried
+            # Empty levels sort together and change no sum, so the first and the last stand for them all.
+            passed_over = _inner_bits(_empty_codes(growth, node, feature, feature.has_missing, n_levels))
+            # Without missing values, the runs from the other end make the same splits.
+            n_ends = 2 if feature.has_missing and not _empty_codes(growth, node, feature, 0, 1) else 1
         for level in range(n_levels):
-            keys[level] = level
-    if each_alone:
-        _list_single_levels(growth, node, feature, tries, 2 * n_tries)
-    elif n_tries:
-        _attach_weights(growth, node, feature, smoothing, keys)
-        sort_ends(keys, n_tries, scratch)
-        _list_runs(growth, node, feature, keys, smoothing, tries, 2 * n_tries)
-
-    score, best = _best_try(growth, node, number, tries, 2 * n_tries)
-    if score == NO_SCORE or not beats(score, number, candidate):
+            levels[n_listed] = level
+            n_listed += ~passed_over >> level & 1
+        n_runs = minimum(n_listed, rules.max_cat_threshold) - 1
+    keys, tries = levels[:n_listed], levels[n_levels + LANES :]
+    _attach_weights(growth, node, feature, smoothing, levels, n_listed)
+    sort_ends(keys, n_runs, scratch)
+    _list_runs(growth, node, feature, keys, smoothing, tries, n_runs, n_ends * n_runs)
+    score, best = _best_try(growth, node, number, tries, n_ends * n_runs)
+    if not _offer(growth, index, number, score):
         return
-    candidate.score, candidate.feature = score, number
-    n_highest = best - n_tries + 1
-    if each_alone:
-        right, default_left = keys[best >> 1 : (best >> 1) + 1], best & 1 == 0
-    elif n_highest <= 0:
-        right, default_left = keys[: best + 1], True
-    elif n_levels > MANY_LEVELS:  # mirrored, so that the short side is the one listed
-        right, default_left = keys[len(keys) - n_highest :], True
-    else:
-        right, default_left = keys[: n_levels - n_highest], False
-    record_set(growth, node, index, feature, right, default_left)
+    last_in_run = best if best < n_runs else n_listed - 1 - (best - n_runs)
+    if best >= n_runs and n_levels > MANY_LEVELS:  # mirrored, so that the short side is the one listed
+        record_set(growth, node, index, feature, keys[last_in_run:], True)
+        return
+    n_right, boundary = last_in_run + (best < n_runs), keys[last_in_run]
+    while passed_over:  # they go where they would have been sorted
+        key = sort_key(0.0, lowest_bit(passed_over))
+        passed_over &= passed_over - 1
+        levels[n_right] = key
+        n_right += key < boundary
+    record_set(growth, node, index, feature, levels[:n_right], best < n_runs)
 
 
 @task
@@ -238,7 +310,9 @@ def search_categorical(growth: Growth, index: int, worker: int) -> None:
     for position in range(layout.block_starts[block], layout.block_starts[block + 1]):
         lanes = allowed[position] & layout.groups[position].categorical_lanes
         while lanes:
-            _search_feature(
-                growth, node, index, layout.lane_features[position * LANES + lowest_bit(lanes)], scratch
-            )
+            number = layout.lane_features[position * LANES + lowest_bit(lanes)]
             lanes &= lanes - 1
+            if layout.features[number].n_bins < growth.rules.max_cat_to_onehot:
+                _search_singly(growth, node, index, number, scratch)
+            else:
+                _search_runs(growth, node, index, number, scratch)

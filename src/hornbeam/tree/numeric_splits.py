@@ -28,10 +28,17 @@ from hornbeam.runtime.vectors import (
     where,
     zip_lanes,
 )
-from hornbeam.tree.gain import pair_score, score_numerator
 from hornbeam.tree.layout import LANES, ROW_WORDS, HistogramLayout
-from hornbeam.tree.scoring import NO_SCORE, beats, load_cells, score_splits
-from hornbeam.tree.state import Growth, histogram_of, is_squeezed, lanes_of, searched_node, sums_of
+from hornbeam.tree.scoring import (
+    NO_SCORE,
+    beats,
+    load_cells,
+    plain_scale,
+    plain_score,
+    plain_terms,
+    score_splits,
+)
+from hornbeam.tree.state import Growth, histogram_of, is_squeezed, lanes_of, searched_node
 
 _CROWDED = 4  # cells to a row of a group, above which too few rows are empty to be worth finding
 
@@ -55,37 +62,6 @@ def _rows_in_use(growth: Growth, node: int, index: int) -> int:
 def _keep_best(score: Vector, row: int, best: Vector, best_row: Vector, missing_left: bool) -> Any:
     is_better = score >= best if missing_left else score > best
     return maximum(score, best), where(is_better, row, best_row)
-
-
-@inline
-def plain_terms(growth: Growth, node: int) -> Any:
-    """What `plain_score` needs of a node, in the histogram's own units."""
-    rules, units, totals = growth.rules, growth.units[0], sums_of(growth, node)
-    least = maximum(rules.min_child_weight * units.per_h, 1.0)
-    penalty = (rules.l2 * units.per_h, rules.l1 * units.per_g, rules.max_step * units.h * units.per_g)
-    return totals[0], totals[1], least, penalty, rules.l1 == 0.0 and rules.max_step == np.inf
-
-
-@inline
-def plain_score(g: Any, h: Any, terms: Any) -> Any:
-    """`score_splits` for one output without constraints, from the left side's sums. Also for scalars.
-
-    The units are powers of two, so the scores are the same once multiplied by `plain_scale`.
-    """
-    total_g, total_h, least, penalty, only_l2 = terms
-    left_g, left_h = convert(g, np.float64), convert(h, np.float64)
-    right_g, right_h = convert(total_g - g, np.float64), convert(total_h - h, np.float64)
-    if only_l2:
-        left, right = left_g * left_g, right_g * right_g
-    else:
-        left, right = score_numerator(left_g, left_h, penalty), score_numerator(right_g, right_h, penalty)
-    score = pair_score(left, left_h, right, right_h, penalty[0])
-    return where(minimum(left_h, right_h) >= least, score, NO_SCORE)
-
-
-@inline
-def plain_scale(growth: Growth) -> float:
-    return growth.units[0].g * growth.units[0].g * growth.units[0].per_h
 
 
 @inline

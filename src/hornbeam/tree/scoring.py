@@ -1,4 +1,4 @@
-"""Scoring candidate splits in full generality: any number of outputs, with or without monotone bounds."""
+"""Scoring candidate splits: for any number of outputs and monotone bounds, and quicker for the plain case."""
 
 from typing import Any
 
@@ -97,6 +97,42 @@ def score_splits(growth: Growth, node: int, left_sums: I64, stride: int, directi
         score += score_at(left, left_g, left_h, penalty) + score_at(right, right_g, right_h, penalty)
     smaller = minimum(left_cover, right_cover)
     return where((smaller > 0.0) & (smaller >= least * growth.n_outputs), score, NO_SCORE)
+
+
+@inline
+def is_plain(growth: Growth) -> bool:
+    return growth.n_outputs == 1 and len(growth.bounds) == 0
+
+
+@inline
+def plain_terms(growth: Growth, node: int) -> Any:
+    """What `plain_score` needs of a node, in the histogram's own units."""
+    rules, units, totals = growth.rules, growth.units[0], sums_of(growth, node)
+    least = maximum(rules.min_child_weight * units.per_h, 1.0)
+    penalty = (rules.l2 * units.per_h, rules.l1 * units.per_g, rules.max_step * units.h * units.per_g)
+    return totals[0], totals[1], least, penalty, rules.l1 == 0.0 and rules.max_step == np.inf
+
+
+@inline
+def plain_score(g: Any, h: Any, terms: Any) -> Any:
+    """`score_splits` for one output without constraints, from the left side's sums. Also for scalars.
+
+    The units are powers of two, so the scores are the same once multiplied by `plain_scale`.
+    """
+    total_g, total_h, least, penalty, only_l2 = terms
+    left_g, left_h = convert(g, np.float64), convert(h, np.float64)
+    right_g, right_h = convert(total_g - g, np.float64), convert(total_h - h, np.float64)
+    if only_l2:
+        left, right = left_g * left_g, right_g * right_g
+    else:
+        left, right = score_numerator(left_g, left_h, penalty), score_numerator(right_g, right_h, penalty)
+    score = pair_score(left, left_h, right, right_h, penalty[0])
+    return where(minimum(left_h, right_h) >= least, score, NO_SCORE)
+
+
+@inline
+def plain_scale(growth: Growth) -> float:
+    return growth.units[0].g * growth.units[0].g * growth.units[0].per_h
 
 
 @inline

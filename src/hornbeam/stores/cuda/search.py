@@ -24,8 +24,8 @@ from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.vectors import minimum, splat, where
 from hornbeam.tree.categorical_splits import search_categorical
 from hornbeam.tree.layout import LANES, ROW_WORDS
-from hornbeam.tree.numeric_splits import plain_scale, plain_score, plain_terms, search_general, set_threshold
-from hornbeam.tree.scoring import NO_SCORE
+from hornbeam.tree.numeric_splits import search_general, set_threshold
+from hornbeam.tree.scoring import NO_SCORE, plain_scale, plain_score, plain_terms
 from hornbeam.tree.state import CANDIDATE, Growth, histogram_of, lanes_of, searched_node
 from hornbeam.tree.steps import best_candidate
 
