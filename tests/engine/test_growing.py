@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hornbeam
+from hornbeam.stores import memory
 from hornbeam.tree import grower
 from tests.engine import tables
 
@@ -100,6 +101,19 @@ def test_trees_are_the_same_on_any_number_of_threads(case):
             return tables.trees_of(hornbeam.train(CASES[case][1], matrix_for(case, 70_000), 2))
 
     assert trees(1) == trees(2) == trees(7)
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case != "exact"])
+@pytest.mark.parametrize("monotone", ["()", "(1,0,-1)"])
+def test_squeezing_small_nodes_changes_nothing(case, monotone, monkeypatch):
+    params = CASES[case][1] | {"max_depth": 11, "min_child_weight": 0, "monotone_constraints": monotone}
+    matrix, limits = matrix_for(case, 3000), memory.small_node_limits
+
+    def trees(small_below):
+        monkeypatch.setattr(memory, "small_node_limits", lambda plan: (small_below, limits(plan)[1]))
+        return tables.trees_of(hornbeam.train(params, matrix, 2))
+
+    assert trees(0) == trees(30) == trees(256)
 
 
 def test_112_threads_grow_the_same_trees():

@@ -16,6 +16,7 @@ LIST_PADDING = 32  # cells after the last list, so that any list can be read as 
 _SLOT_PADDING = 16  # bytes after the last row, likewise
 _BLOCK_ROWS = 512
 _TASK_ROWS = 4096
+_CELLS_PER_SEEK = 128
 _INTERRUPTIBLE_ROWS = 1 << 22  # of all tiles filled between chances to notice Ctrl-C
 
 
@@ -129,11 +130,10 @@ def _build(binned: BinnedTable, team: Team) -> Tiles:
     for job.first_tile in range(0, len(slotted), at_once):
         team.run(_fill_slots, job, min(at_once, len(slotted) - job.first_tile) * job.n_row_tasks)
     if n_listed:
-        # Every task visits every column, so tables with very many get fewer tasks.
-        job.first_tile, job.task_rows = (
-            len(slotted),
-            max(_TASK_ROWS, min(len(plan.listed), -(-n_rows // team.size))),
-        )
+        # Every task seeks its rows in every column, so tables of very sparse columns get fewer tasks.
+        rows_per_cell = n_rows / max(binned.columns["count"][plan.listed].mean(), 1)
+        worth_seeking = min(int(_CELLS_PER_SEEK * rows_per_cell), -(-n_rows // team.size))
+        job.first_tile, job.task_rows = len(slotted), max(_TASK_ROWS, worth_seeking)
         job.n_row_tasks = -(-n_rows // job.task_rows)
         team.run(_fill_lists, job, n_listed * job.n_row_tasks)
         counts = tiles.row_starts
