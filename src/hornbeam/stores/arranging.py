@@ -53,11 +53,15 @@ class Arranger:
         features["first_cell"][placed] = groups["first_cell"][group] + lane
         features["step"] = np.where(self.is_alone, 1, LANES)
         is_numeric = (lanes >= 0) & ~categorical[lanes]
+        omitted = features.take(placed[features["omitted_code"][placed] >= 0])
+        row, lane = np.divmod(omitted["omitted_code"] * omitted["step"] + omitted["lane"], LANES)
+        omitted_rows = np.full(lanes.shape, -1, np.int32)
+        omitted_rows[omitted["group"], lane] = row
         for name, flags in {
             "numeric_lanes": is_numeric,
             "categorical_lanes": (lanes >= 0) & ~is_numeric,
             "missing_lanes": is_numeric & (features["has_missing"][lanes] == 1),
-            "omitting_lanes": (lanes >= 0) & (features["omitted_code"][lanes] >= 0),
+            "omitting_lanes": omitted_rows >= 0,
         }.items():
             groups[name] = np.packbits(flags, bitorder="little")
         return HistogramLayout(
@@ -65,6 +69,7 @@ class Arranger:
             features=features,
             groups=groups,
             lane_features=lanes.astype(np.int32),
+            omitted_rows=omitted_rows,
             cut_starts=self.cuts.starts,
             cuts=self.cuts.values,
             block_starts=np.array(block_starts),

@@ -1,54 +1,77 @@
 """What happens to a block of a histogram once the store has summed it."""
 
+import numpy as np
+
 from hornbeam.runtime.compiler import inline, kernel, task
 from hornbeam.runtime.intrinsics import lowest_bit, read_clock
 from hornbeam.runtime.spans import I64
 from hornbeam.runtime.team import call_task
 from hornbeam.runtime.timer import MERGING, SPLIT_SEARCH
-from hornbeam.runtime.vectors import Vector, load, repeat, splat, store, sum_lanes, unzip_lanes, zip_lanes
+from hornbeam.runtime.vectors import (
+    Vector,
+    convert,
+    load,
+    mask_to_bits,
+    repeat,
+    splat,
+    store,
+    sum_lanes,
+    unzip_lanes,
+    where,
+    zip_lanes,
+)
 from hornbeam.tree.layout import LANES, ROW_WORDS, HistogramLayout
 from hornbeam.tree.scoring import NO_SCORE
 from hornbeam.tree.state import Growth, charge, histogram_of, is_squeezed, searched_node, sums_of
 
 
 @inline
-def _restore_cell(cells: I64, parent: I64, cell: int, sums: Vector) -> None:
-    store(cells, 2 * cell, sums)
-    if len(parent):
-        store(parent, 2 * cell, load(parent, 2 * cell, 2) - sums)
+def _is_one_feature(layout: HistogramLayout, index: int) -> bool:
+    """Whether a group's cells all belong to a feature with many levels."""
+    is_categorical = layout.groups[index].categorical_lanes == 1
+    return is_categorical and layout.features[layout.lane_features[index * LANES]].step == 1
 
 
 @inline
-def _complete_group(layout: HistogramLayout, index: int, cells: I64, parent: I64, total: Vector) -> None:
+def _restore(cells: I64, parent: I64, word: int, sums: Vector) -> None:
+    store(cells, word, load(cells, word, ROW_WORDS) + sums)
+    if len(parent):
+        store(parent, word, load(parent, word, ROW_WORDS) - sums)
+
+
+@inline
+def _complete_group(layout: HistogramLayout, index: int, cells: I64, parent: I64, totals: Vector) -> None:
     """Give each omitted cell what the others leave over, and take the cells from the parent's, if any."""
-    group, left_over = layout.groups[index], repeat(total, LANES)
-    for row in range(group.n_rows if len(parent) or group.omitting_lanes else 0):
-        word = 2 * group.first_cell + row * ROW_WORDS
+    group, left_over = layout.groups[index], totals
+    first_word, lanes = 2 * group.first_cell, group.omitting_lanes
+    for row in range(group.n_rows if len(parent) or lanes else 0):
+        word = first_word + row * ROW_WORDS
         sums = load(cells, word, ROW_WORDS)
         left_over -= sums
         if len(parent):
             store(parent, word, load(parent, word, ROW_WORDS) - sums)
-    lanes = group.omitting_lanes
-    while lanes:
-        lane = lowest_bit(lanes)
-        lanes &= lanes - 1
-        feature = layout.features[layout.lane_features[index * LANES + lane]]
-        sums = zip_lanes(splat(left_over[2 * lane], 1), splat(left_over[2 * lane + 1], 1))
-        if feature.step == 1:  # its cells are in all the lanes
-            g, h = unzip_lanes(left_over - repeat(total, LANES))
-            sums = total + zip_lanes(splat(sum_lanes(g), 1), splat(sum_lanes(h), 1))
-        _restore_cell(cells, parent, feature.first_cell + feature.omitted_code * feature.step, sums)
+    if lanes and _is_one_feature(layout, index):
+        g, h = unzip_lanes(left_over - totals)
+        left_over = totals + zip_lanes(splat(sum_lanes(g), LANES), splat(sum_lanes(h), LANES))
+    while lanes:  # lanes mostly omit the same row, and then share a turn
+        rows = convert(load(layout.omitted_rows, index * LANES, LANES), np.int64)
+        row = layout.omitted_rows[index * LANES + lowest_bit(lanes)]
+        lanes &= ~mask_to_bits(rows == row)
+        _restore(
+            cells, parent, first_word + row * ROW_WORDS, where(zip_lanes(rows, rows) == row, left_over, 0)
+        )
 
 
 @kernel
 def _complete(growth: Growth, built: int, derived: int, block: int) -> None:
     layout = growth.layout
     for output in range(growth.n_outputs):
-        cells, total = histogram_of(growth, built, output), load(sums_of(growth, built), 2 * output, 2)
+        cells = histogram_of(growth, built, output)
+        totals = repeat(load(sums_of(growth, built), 2 * output, 2), LANES)
         parent = histogram_of(growth, derived, output) if derived >= 0 else cells[:0]
         for index in range(layout.block_starts[block], layout.block_starts[block + 1]):
             if growth.tree_lanes[index] and not is_squeezed(growth, built, index):
-                _complete_group(layout, index, cells, parent, total)
+                _complete_group(layout, index, cells, parent, totals)
 
 
 @task

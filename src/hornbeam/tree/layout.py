@@ -35,7 +35,7 @@ GROUP = np.dtype(
         ("numeric_lanes", np.uint8),  # a bit for each lane
         ("categorical_lanes", np.uint8),
         ("missing_lanes", np.uint8),  # where row 0 holds the missing values
-        ("omitting_lanes", np.uint8),  # whose features have an omitted code
+        ("omitting_lanes", np.uint8),  # that have an omitted cell
     ]
 )
 
@@ -45,6 +45,7 @@ class HistogramLayout(Struct):
     features: Annotated[Any, FEATURE]
     groups: Annotated[Any, GROUP]
     lane_features: I32  # groups by lanes; -1 where a lane holds no feature
+    omitted_rows: I32  # the same shape: the row of each lane's omitted cell, or -1
     block_starts: I64  # in groups
     most_categories: int = 0
     cut_starts: I64 = EMPTY

@@ -123,6 +123,7 @@ def _make_layout(columns: SortedColumns, n_workers: int) -> HistogramLayout:
         features=features,
         groups=groups,
         lane_features=EMPTY,
+        omitted_rows=EMPTY,
         block_starts=block_starts,
     )
 
