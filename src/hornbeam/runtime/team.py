@@ -230,10 +230,10 @@ class Team:
             self._signals[_JOB] = job.address
             self._with_helpers(min(count, self.size), _hand_out, self.board, count)
 
-    def lead(self, leader: Task, job: Struct) -> None:
+    def lead(self, leader: Task, job: Struct, wants_help: bool = True) -> None:
         """Call `leader(job, 0, 0)` here, with the helpers standing by for its `run_on_team` calls."""
         self.board.hand_out_address = _hand_out.address
-        self._with_helpers(self.size, leader, job, 0)
+        self._with_helpers(self.size if wants_help else 1, leader, job, 0)
 
     def _with_helpers(self, workers: int, work: Task, job: Struct, index: int) -> None:
         if workers > 1 and work.address and _serve.address:  # compile before any helper starts to wait

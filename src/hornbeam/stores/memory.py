@@ -15,7 +15,7 @@ from hornbeam.stores.accumulate import BUFFER_WORDS, Summing
 from hornbeam.stores.driver import Driver, grow_tree, measure_noise, prepare_shard
 from hornbeam.stores.histograms import SHARE, TASKS_PER_WORKER, Building, build_share, meeting_words
 from hornbeam.stores.order import TreeOrder, not_finite
-from hornbeam.stores.plan import SCRATCH_CELLS
+from hornbeam.stores.plan import SCRATCH_CELLS, Plan
 from hornbeam.stores.routing import Routing, add_tree, divide_rows, routing_words
 from hornbeam.stores.sampling import RowSample, RowSampling, sample_rows
 from hornbeam.stores.small_nodes import build_small, small_node_limits
@@ -31,12 +31,19 @@ from hornbeam.tree.symmetric_splits import choose_level, search_level
 
 _LEAST_SHARD_ROWS, _CACHED_SHARD_ROWS = 2048, 65536
 _SHARD_ROWS_PER_LEAF = 32
+_LEAST_SHARED_COST = 90_000  # of a tree, in cell updates: a smaller one is slowed by a second thread
 
 
 def _most_shard_rows(n_rows: int, rules: Rules, n_workers: int) -> int:
     """Every node has a run in every shard, so trees that may have very many get fewer, longer shards."""
     most_leaves = min(rules.max_leaves or n_rows, 1 << min(rules.max_depth, 31))
     return max(_CACHED_SHARD_ROWS, min(_SHARD_ROWS_PER_LEAF * most_leaves, n_rows // (2 * n_workers) + 1))
+
+
+def _tree_cost(plan: Plan, n_rows: int, rules: Rules) -> float:
+    """Roughly, in cell updates."""
+    depth = min(rules.max_depth, (rules.max_leaves or n_rows).bit_length())
+    return depth * (n_rows * plan.tiles["cost"].sum() + 4 * plan.layout.n_cells)
 
 
 def _shard_starts(n_rows: int, most_rows: int, n_workers: int) -> I64:
@@ -77,6 +84,7 @@ class MemoryStore:
         self._scratch = lazy_zeros(team.size * words, np.int64)
         self._routing = self._make_routing(binned, margins)
         self._followers: list[Routing] = []
+        self._wants_help = _tree_cost(tiles.plan, binned.n_rows, rules) * n_outputs > _LEAST_SHARED_COST
         self._make_runs()
 
         self._summing = Summing(
@@ -141,11 +149,11 @@ class MemoryStore:
 
     def _take_steps(self, team: Team) -> None:
         """Grow the tree that the driver is set for, and add it to the training margins."""
-        team.lead(grow_tree, self._driver)
+        team.lead(grow_tree, self._driver, self._wants_help)
         while self._driver.state == driver.PAUSED:
             self._grower.make_room()
             self._make_runs()
-            team.lead(grow_tree, self._driver)
+            team.lead(grow_tree, self._driver, self._wants_help)
 
     def grow(self, order: TreeOrder, team: Team) -> Tree:
         job, started = self._driver, time.perf_counter()
