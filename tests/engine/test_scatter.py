@@ -54,7 +54,7 @@ def test_a_pass_adds_to_the_named_cells_and_no_others(kind, count, words):
 
     for n_rows in (0, 1, 17, 300):
         rows = np.sort(rng.permutation(300)[:n_rows])
-        offsets = np.append(rows * STRIDE, np.full(scatter._AHEAD, 1 << 40))[:n_rows]
+        offsets = np.concatenate([rows * STRIDE, [0], np.full(scatter.AHEAD, 1 << 40)])[:n_rows]
         values = rng.integers(-(2**50), 2**50, (n_rows, words))
         guarded = rng.integers(99, size=(targets.max() + 1 + 2 * GUARD, words))
         expected = guarded.copy()

@@ -31,6 +31,7 @@ from hornbeam.runtime.vectors import (
 from hornbeam.stores.plan import SCRATCH_CELLS
 from hornbeam.stores.routing import Routing, run_of, shard_rows
 from hornbeam.stores.scatter import (
+    AHEAD,
     BYTES,
     MOST_ASSORTED,
     MOST_NEIGHBOURS,
@@ -55,7 +56,9 @@ _MOST_PASSES = 32
 _PASS_CELLS = 2048  # that fit the first-level cache
 
 # A worker's buffers, in words.
-_PAIRS, _VALUES, _OFFSETS, _ROWS, _PASSES = 0, _BLOCK, 3 * _BLOCK, 4 * _BLOCK, 5 * _BLOCK
+_PAIRS, _VALUES, _OFFSETS = 0, _BLOCK, 3 * _BLOCK
+_ROWS = _OFFSETS + _BLOCK + AHEAD
+_PASSES = _ROWS + _BLOCK
 _PLANNED = _PASSES + _MOST_PASSES * PASS_WORDS  # the tree and tile that the passes are for, and their words
 _NARROW = _PLANNED + LANES
 BUFFER_WORDS = _NARROW + SCRATCH_CELLS
@@ -324,6 +327,7 @@ def sum_rows(
             offsets, stride = buffers[_OFFSETS : _OFFSETS + len(rows)], tile.stride
             for i in range(len(rows)):
                 offsets[i] = rows[i] * (stride & 0xFF)
+            buffers[_OFFSETS + len(rows)] = 0
             is_close = len(coming) > 0 and (
                 coming[len(coming) - 1] - coming[0]
             ) * stride < _CLOSE_BYTES * len(coming)

@@ -3,6 +3,9 @@
 A *pass* adds a few slots for a run of rows: few enough that their cells stay in the first-level cache. It is
 generated as LLVM IR, unrolled over the slots for each number of them. Each variant is a function of its own,
 because inlined they compete for registers. Passes are the one thing that bounds checking does not see into.
+
+A row's codes are read while the row before is added. Otherwise each read would come after stores whose addresses
+are not yet known, and where the system forbids guessing (Spectre v4's mitigation) that is ten times slower.
 """
 
 from collections.abc import Callable
@@ -24,7 +27,7 @@ MOST_ASSORTED, MOST_NEIGHBOURS = 4, 4 * LANES  # bounded by the registers that t
 # A pass is `PASS_WORDS` integers: its kind, how many slots, their offsets in a row, and their first cells.
 # Neighbours have one offset, and a first cell for each group.
 PASS_OFFSETS, PASS_CELLS, PASS_WORDS = 2, 2 + MOST_ASSORTED, 2 + 2 * MOST_ASSORTED
-_AHEAD = 16  # rows: so many offsets past a run's end must be readable
+AHEAD = 16  # rows: so many offsets past a run's end must be readable, and the first must be a row's
 
 _byte = ir.IntType(8)
 _VARIANTS = [
@@ -33,43 +36,62 @@ _VARIANTS = [
 ]
 
 
-def _define_variant(module: Any, kind: int, count: int, words: int) -> Any:
-    name = f"hornbeam_pass_{kind}_{count}_{words}"
-    if name in module.globals:
-        return module.globals[name]
+def _declare(module: Any, name: str) -> Any:
     arguments = [int64.as_pointer(), _byte.as_pointer(), *[int64.as_pointer()] * 3, int64]
     function = ir.Function(module, ir.FunctionType(ir.VoidType(), arguments), name)
     function.linkage = "internal"
     function.attributes.add("noinline")
     function.attributes.add("optsize")
+    return function
+
+
+def _define_variant(module: Any, kind: int, count: int, words: int) -> Any:
+    name = f"hornbeam_pass_{kind}_{count}_{words}"
+    if name in module.globals:
+        return module.globals[name]
+    function = _declare(module, name)
     builder = ir.IRBuilder(function.append_basic_block())
     cells, slot_bytes, offsets, values, plan, n_rows = function.args
     value_type = int64 if words == 1 else ir.VectorType(int64, words)
     cells, values = (builder.bitcast(each, value_type.as_pointer()) for each in (cells, values))
-    code_type, step = (ir.IntType(16), 1) if kind == WORDS else (_byte, LANES)
+
+    def element(array: Any, index: Any, further: int = 0) -> Any:
+        return builder.load(builder.gep(array, [builder.add(index, int64(further))]), align=8)
 
     def planned(base: Any, word: int) -> Any:
-        return builder.gep(base, [builder.load(builder.gep(plan, [int64(word)]))])
+        return builder.gep(base, [element(plan, int64(word))])
 
-    def starts_of(slot: int) -> tuple[Any, Any, Any, Any]:
-        """Where its codes start and how far on they are, and the same for its cells."""
-        if kind == NEIGHBOURS:
-            group_cells = planned(cells, PASS_CELLS + slot // LANES)
-            return planned(slot_bytes, PASS_OFFSETS), int64(slot), group_cells, int64(slot % LANES)
-        return planned(slot_bytes, PASS_OFFSETS + slot), int64(0), planned(cells, PASS_CELLS + slot), int64(0)
+    # A *read* is one load from a row: the codes of a group of neighbours, or else one code.
+    per_read, read_type = {NEIGHBOURS: (LANES, int64), BYTES: (1, _byte), WORDS: (1, ir.IntType(16))}[kind]
+    reads = range(-(-count // per_read))
+    if kind == NEIGHBOURS:
+        sources = [builder.gep(planned(slot_bytes, PASS_OFFSETS), [int64(LANES * each)]) for each in reads]
+    else:
+        sources = [planned(slot_bytes, PASS_OFFSETS + each) for each in reads]
+    targets = [cells if kind == WORDS else planned(cells, PASS_CELLS + each) for each in reads]
 
-    slots = [starts_of(slot) for slot in range(count)]
-    with cgutils.for_range(builder, n_rows) as loop:
-        later = builder.load(builder.gep(offsets, [builder.add(loop.index, int64(_AHEAD))]))
-        into_first_level = [builder.gep(slots[0][0], [later]), int32(0), int32(3), int32(1)]
-        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), into_first_level)
-        offset = builder.load(builder.gep(offsets, [loop.index]))
-        value = builder.load(builder.gep(values, [loop.index]), align=8)
-        for codes, byte, first_cell, lane in slots:
-            place = builder.bitcast(builder.gep(builder.gep(codes, [offset]), [byte]), code_type.as_pointer())
-            code = builder.zext(builder.load(place, align=1), int64)
-            cell = builder.gep(builder.gep(first_cell, [builder.mul(code, int64(step))]), [lane])
+    def read_row(offset: Any) -> list[Any]:
+        places = (builder.bitcast(builder.gep(each, [offset]), read_type.as_pointer()) for each in sources)
+        return [builder.zext(builder.load(place, align=1), int64) for place in places]
+
+    def add_row(codes: list[Any], value: Any) -> None:
+        for read, lane in (divmod(slot, per_read) for slot in range(count)):
+            index = codes[read]
+            if kind != WORDS:
+                index = builder.mul(builder.and_(builder.lshr(index, int64(8 * lane)), int64(0xFF)), int64(LANES))
+            cell = builder.gep(builder.gep(targets[read], [index]), [int64(lane)])
             builder.store(builder.add(builder.load(cell, align=8), value), cell, align=8)
+
+    coming = [cgutils.alloca_once_value(builder, each) for each in read_row(element(offsets, int64(0)))]
+    next_offset = cgutils.alloca_once_value(builder, element(offsets, int64(1)))
+    with cgutils.for_range(builder, n_rows) as loop:
+        codes = [builder.load(each) for each in coming]
+        for variable, read in zip(coming, read_row(builder.load(next_offset)), strict=True):
+            builder.store(read, variable)
+        builder.store(element(offsets, loop.index, 2), next_offset)
+        later = builder.gep(sources[0], [element(offsets, loop.index, AHEAD)])
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), [later, int32(0), int32(3), int32(1)])
+        add_row(codes, element(values, loop.index))
     builder.ret_void()
     return function
 
