@@ -16,7 +16,11 @@ TABLE_PADDING = 16  # `look_up` may read this many words even from a shorter tab
 
 # The table sizes, as powers of two, that permutes serve. A larger table is read lane by lane.
 _PERMUTED_BITS = {64: (4, 5, 6, 7, 8), 32: (3, 4, 5, 6), 16: ()}[REGISTER_BYTES]
-_BYTE_SHUFFLE = {64: "llvm.x86.avx512.pshuf.b.512", 32: "llvm.x86.avx2.pshuf.b"}.get(REGISTER_BYTES)
+_BYTE_SHUFFLES = {
+    64: "llvm.x86.avx512.pshuf.b.512",
+    32: "llvm.x86.avx2.pshuf.b",
+    16: "llvm.x86.ssse3.pshuf.b.128",
+}
 
 
 def _by_register(builder: Any, vector: Any, lanes: int, function: Any) -> Any:
@@ -93,6 +97,24 @@ def look_up(typing: Any, table: Any, start: Any, bits: Any, indices: Any) -> Any
     return indices(table, types.int64, types.int64, indices), generate
 
 
+def shuffle_bytes(builder: Any, sixteen: Any, indices: Any) -> Any:
+    """For intrinsics: pick from sixteen bytes by a vector of byte indices."""
+    lanes = min(REGISTER_BYTES, indices.type.count)
+    if REGISTER_BYTES > 16:
+        source = shuffle_lanes(builder, sixteen, sixteen, [lane % 16 for lane in range(lanes)])
+        return _by_register(
+            builder,
+            indices,
+            lanes,
+            lambda part: call_llvm(builder, _BYTE_SHUFFLES[lanes], part.type, [source, part]),
+        )
+    picked = indices
+    for position in range(16):
+        byte = shuffle_lanes(builder, sixteen, sixteen, [position] * indices.type.count)
+        picked = builder.select(builder.icmp_unsigned("==", indices, indices.type(position)), byte, picked)
+    return picked
+
+
 @intrinsic
 def pick_bytes(typing: Any, table: Any, start: Any, indices: Any) -> Any:
     """For byte indices below 16, the bytes of the four words from `table[start]` on."""
@@ -100,20 +122,7 @@ def pick_bytes(typing: Any, table: Any, start: Any, indices: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pointer = vector_pointer(context, builder, args[0], args[1], VectorType(types.int32, 4))
         sixteen = builder.bitcast(builder.load(pointer, align=1), ir.VectorType(ir.IntType(8), 16))
-        index = picked = args[2]
-        if _BYTE_SHUFFLE is not None:
-            name, repeated = _BYTE_SHUFFLE, [lane % 16 for lane in range(REGISTER_BYTES)]
-            source = shuffle_lanes(builder, sixteen, sixteen, repeated)
-            return _by_register(
-                builder,
-                index,
-                REGISTER_BYTES,
-                lambda part: call_llvm(builder, name, part.type, [source, part]),
-            )
-        for position in range(16):
-            byte = shuffle_lanes(builder, sixteen, sixteen, [position] * indices.lanes)
-            picked = builder.select(builder.icmp_unsigned("==", index, index.type(position)), byte, picked)
-        return picked
+        return shuffle_bytes(builder, sixteen, args[2])
 
     return indices(table, types.int64, indices), generate
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from hornbeam.runtime.compiler import inline, kernel
-from hornbeam.runtime.intrinsics import count_ones, lowest_bit, prefetch
+from hornbeam.runtime.intrinsics import prefetch
 from hornbeam.runtime.lookups import gather
 from hornbeam.runtime.spans import F32, I64, U32, clear, copy, part, view
 from hornbeam.runtime.structs import EMPTY, Struct
@@ -28,21 +28,10 @@ from hornbeam.runtime.vectors import (
     where,
     zip_lanes,
 )
+from hornbeam.stores.passes import MOST_PASSES, plan_passes
 from hornbeam.stores.plan import SCRATCH_CELLS
 from hornbeam.stores.routing import Routing, run_of, shard_rows
-from hornbeam.stores.scatter import (
-    AHEAD,
-    BYTES,
-    MOST_ASSORTED,
-    MOST_NEIGHBOURS,
-    NEIGHBOURS,
-    PASS_CELLS,
-    PASS_OFFSETS,
-    PASS_WORDS,
-    WORDS,
-    add_narrow_pass,
-    add_wide_pass,
-)
+from hornbeam.stores.scatter import AHEAD, PASS_WORDS, add_narrow_pass, add_wide_pass
 from hornbeam.stores.tiles import LIST_PADDING, Tiles
 from hornbeam.tree.fixed_point import whole_units
 from hornbeam.tree.layout import LANES, ROW_WORDS
@@ -52,14 +41,12 @@ _BLOCK = 1024
 _BURST = 12  # rows prefetched at a time
 _CLOSE_BYTES = 24  # rows this close on average are fetched by the processor itself
 _NARROW_LIMIT = 0.999 * 2.0**31  # the margin covers rounding in the float32 sums compared with it
-_MOST_PASSES = 32
-_PASS_CELLS = 2048  # that fit the first-level cache
 
 # A worker's buffers, in words.
 _PAIRS, _VALUES, _OFFSETS = 0, _BLOCK, 3 * _BLOCK
 _ROWS = _OFFSETS + _BLOCK + AHEAD
 _PASSES = _ROWS + _BLOCK
-_PLANNED = _PASSES + _MOST_PASSES * PASS_WORDS  # the tree and tile that the passes are for, and their words
+_PLANNED = _PASSES + MOST_PASSES * PASS_WORDS  # the tree and tile that the passes are for, and their words
 _NARROW = _PLANNED + LANES
 BUFFER_WORDS = _NARROW + SCRATCH_CELLS
 
@@ -71,54 +58,6 @@ class Summing(Struct):
     gradient_start: int = 0  # the tree's first output
     first_shard: int = 0  # a node's rows are counted from here
     buffers: I64  # `BUFFER_WORDS` for each worker; the narrow accumulators are zero between uses
-
-
-@inline
-def _needed_lanes(job: Summing, pack: Any) -> int:
-    """The slots that hold a feature which the tree may split on."""
-    plan, tree_lanes = job.tiles.plan, job.routing.growth.tree_lanes
-    needed = tree_lanes[pack.group]
-    for lane in range(pack.n_slots if pack.bundle_lanes else 0):
-        slot = plan.slots[pack.first_slot + lane]
-        for member in range(slot.first_member, slot.first_member + slot.n_members):
-            feature = plan.layout.features[plan.members[member]]
-            needed |= (tree_lanes[feature.group] >> feature.lane & 1) << lane
-    return needed
-
-
-@inline
-def _begin_pass(passes: I64, n_words: int, kind: int) -> I64:
-    plan = passes[n_words : n_words + PASS_WORDS]
-    plan[0], plan[1] = kind, 0
-    return plan
-
-
-@kernel
-def _plan_passes(job: Summing, tile: Any, passes: I64) -> int:
-    """Fill `passes` for the tile's needed slots, and return how many words that took."""
-    slots, packs, n_words = job.tiles.plan.slots, job.tiles.plan.packs, 0
-    neighbours = assorted = passes[:0]  # the last pass of each sort, while it may take more
-    for index in range(tile.first_pack, tile.first_pack + tile.n_packs):
-        pack, needed = packs[index], _needed_lanes(job, packs[index])
-        first = slots[pack.first_slot]
-        if first.width == 1 and count_ones(needed) > 0.7 * pack.n_slots:
-            is_open = len(neighbours) and neighbours[1] < MOST_NEIGHBOURS and pack.n_slots == LANES
-            if not is_open or first.cell + LANES * pack.n_rows - neighbours[PASS_CELLS] > _PASS_CELLS:
-                neighbours, n_words = _begin_pass(passes, n_words, NEIGHBOURS), n_words + PASS_WORDS
-                neighbours[PASS_OFFSETS] = first.offset
-            neighbours[PASS_CELLS + neighbours[1] // LANES] = first.cell
-            neighbours[1] += pack.n_slots
-            continue
-        neighbours, kind = passes[:0], WORDS if first.width == 2 else BYTES
-        while needed:
-            if len(assorted) == 0 or assorted[0] != kind or assorted[1] == MOST_ASSORTED:
-                assorted, n_words = _begin_pass(passes, n_words, kind), n_words + PASS_WORDS
-            slot = slots[pack.first_slot + lowest_bit(needed)]
-            assorted[PASS_OFFSETS + assorted[1]] = slot.offset
-            assorted[PASS_CELLS + assorted[1]] = 0 if kind == WORDS else slot.cell
-            assorted[1] += 1
-            needed &= needed - 1
-    return n_words
 
 
 @kernel
@@ -288,12 +227,14 @@ def sum_rows(
     routing, buffers = job.routing, part(job.buffers, worker, BUFFER_WORDS)
     all_pairs, scales = pairs_of(job, output), scales_of(routing.growth, output)
     gathered, values, planned = buffers[_PAIRS:_VALUES], buffers[_VALUES:_OFFSETS], buffers[_PLANNED:_NARROW]
+    fits_narrow = routing.growth.units[output].fits_narrow != 0
     if tile.stride and (planned[0] != routing.growth.n_trees or planned[1] != tile.first_slot):
         planned[0], planned[1] = routing.growth.n_trees, tile.first_slot
-        planned[2] = _plan_passes(job, tile, buffers[_PASSES:_PLANNED])
+        planned[2] = plan_passes(
+            job.tiles.plan, routing.growth.tree_lanes, tile, fits_narrow, buffers[_PASSES:_PLANNED]
+        )
     passes = buffers[_PASSES : _PASSES + planned[2]]
     is_worth_flushing = (stop - start) * tile.cost > tile.n_cells
-    fits_narrow = routing.growth.units[output].fits_narrow
     may_be_narrow = fits_narrow and is_worth_flushing and 0 < tile.n_cells <= SCRATCH_CELLS
     narrow = buffers[_NARROW : _NARROW + tile.n_cells * may_be_narrow]
 

@@ -4,8 +4,8 @@ A *pass* adds a few slots for a run of rows: few enough that their cells stay in
 generated as LLVM IR, unrolled over the slots for each number of them. Each variant is a function of its own,
 because inlined they compete for registers. Passes are the one thing that bounds checking does not see into.
 
-A row's codes are read while the row before is added. Otherwise each read would come after stores whose addresses
-are not yet known, and where the system forbids guessing (Spectre v4's mitigation) that is ten times slower.
+A row's codes are read while the row before is added. Otherwise each read would follow stores whose addresses
+are still unknown, which is ten times slower where the system forbids guessing them, as against Spectre v4.
 """
 
 from collections.abc import Callable
@@ -16,82 +16,108 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from hornbeam.runtime.lookups import shuffle_bytes
 from hornbeam.runtime.spans import int64
 from hornbeam.runtime.vectors import call_llvm, int32
 from hornbeam.tree.layout import LANES
 
-# Kinds of pass: neighbouring one-byte slots, any one-byte slots, and any two-byte slots. Neighbours are some
-# of one group, or several whole groups.
-NEIGHBOURS, BYTES, WORDS = range(3)
-MOST_ASSORTED, MOST_NEIGHBOURS = 4, 4 * LANES  # bounded by the registers that their addresses take
-# A pass is `PASS_WORDS` integers: its kind, how many slots, their offsets in a row, and their first cells.
-# Neighbours have one offset, and a first cell for each group.
-PASS_OFFSETS, PASS_CELLS, PASS_WORDS = 2, 2 + MOST_ASSORTED, 2 + 2 * MOST_ASSORTED
+NEIGHBOURS, ASSORTED = range(2)
+MOST_NEIGHBOURS, MOST_ASSORTED, WINDOW = 4 * LANES, 8, 16
+# A pass is `PASS_WORDS` integers: its kind, its number of slots, its offset in a row, and then by kind:
+# - Neighbours are one-byte slots: the first few of a group, or whole groups. Each group has its first cell.
+# - Assorted slots lie within `WINDOW` bytes. Each has a uint16 in four vectors: the two bytes to pick, the
+#   bits of those to keep, a factor, and a cell to add.
+KIND, COUNT, OFFSET, CELLS, PICKS, MASKS, FACTORS, PASS_WORDS = 0, 1, 2, 3, 5, 7, 9, 11
 AHEAD = 16  # rows: so many offsets past a run's end must be readable, and the first must be a row's
 
 _byte = ir.IntType(8)
+_places = ir.VectorType(ir.IntType(16), MOST_ASSORTED)
 _VARIANTS = [
     *((NEIGHBOURS, count) for count in (*range(1, LANES), *range(LANES, MOST_NEIGHBOURS + 1, LANES))),
-    *((kind, count) for kind in (BYTES, WORDS) for count in range(1, MOST_ASSORTED + 1)),
+    *((ASSORTED, count) for count in range(1, MOST_ASSORTED + 1)),
 ]
 
 
-def _declare(module: Any, name: str) -> Any:
-    arguments = [int64.as_pointer(), _byte.as_pointer(), *[int64.as_pointer()] * 3, int64]
-    function = ir.Function(module, ir.FunctionType(ir.VoidType(), arguments), name)
-    function.linkage = "internal"
-    function.attributes.add("noinline")
-    function.attributes.add("optsize")
-    return function
+def _read(builder: Any, array: Any, index: Any, as_type: Any = None) -> Any:
+    place = builder.gep(array, [index])
+    return builder.load(builder.bitcast(place, as_type.as_pointer()) if as_type else place, align=1)
+
+
+def _field(builder: Any, words: list[Any], position: int, bits: int) -> Any:
+    word, shift = divmod(position * bits, 64)
+    return builder.and_(builder.lshr(words[word], int64(shift)), int64((1 << bits) - 1))
+
+
+class _Neighbours:
+    """Each kind reads a row into words, and finds a slot's cell from those."""
+
+    def __init__(self, builder: Any, count: int, plan: Any, cells: Any) -> None:
+        self._builder, self._read_type = builder, ir.IntType(8 << (min(count, LANES) - 1).bit_length())
+        groups = range(-(-count // LANES))
+        self._cells = [builder.gep(cells, [_read(builder, plan, int64(CELLS + each))]) for each in groups]
+
+    def read(self, row: Any) -> list[Any]:
+        builder, starts = self._builder, range(0, LANES * len(self._cells), LANES)
+        return [builder.zext(_read(builder, row, int64(each), self._read_type), int64) for each in starts]
+
+    def cell(self, words: list[Any], slot: int) -> Any:
+        builder, (group, lane) = self._builder, divmod(slot, LANES)
+        first = builder.gep(self._cells[group], [builder.mul(_field(builder, words, slot, 8), int64(LANES))])
+        return builder.gep(first, [int64(lane)])
+
+
+class _Assorted:
+    def __init__(self, builder: Any, count: int, plan: Any, cells: Any) -> None:
+        self._builder, self._cells, self._n_words = builder, cells, -(-count // 4)
+        self._picks = _read(builder, plan, int64(PICKS), ir.VectorType(_byte, WINDOW))
+        self._masks, self._factors, self._firsts = (
+            _read(builder, plan, int64(each), _places) for each in (MASKS, FACTORS, CELLS)
+        )
+
+    def read(self, row: Any) -> list[Any]:
+        builder = self._builder
+        picked = shuffle_bytes(builder, _read(builder, row, int64(0), self._picks.type), self._picks)
+        codes = builder.and_(builder.bitcast(picked, _places), self._masks)
+        places = builder.add(builder.mul(codes, self._factors), self._firsts)
+        words = builder.bitcast(places, ir.VectorType(int64, 2))
+        return [builder.extract_element(words, int32(each)) for each in range(self._n_words)]
+
+    def cell(self, words: list[Any], slot: int) -> Any:
+        return self._builder.gep(self._cells, [_field(self._builder, words, slot, 16)])
 
 
 def _define_variant(module: Any, kind: int, count: int, words: int) -> Any:
     name = f"hornbeam_pass_{kind}_{count}_{words}"
     if name in module.globals:
         return module.globals[name]
-    function = _declare(module, name)
+    arguments = [int64.as_pointer(), _byte.as_pointer(), *[int64.as_pointer()] * 3, int64]
+    function = ir.Function(module, ir.FunctionType(ir.VoidType(), arguments), name)
+    function.linkage = "internal"
+    function.attributes.add("noinline")
+    function.attributes.add("optsize")
     builder = ir.IRBuilder(function.append_basic_block())
     cells, slot_bytes, offsets, values, plan, n_rows = function.args
     value_type = int64 if words == 1 else ir.VectorType(int64, words)
     cells, values = (builder.bitcast(each, value_type.as_pointer()) for each in (cells, values))
+    slots = (_Neighbours if kind == NEIGHBOURS else _Assorted)(builder, count, plan, cells)
+    first_row = builder.gep(slot_bytes, [_read(builder, plan, int64(OFFSET))])
 
-    def element(array: Any, index: Any, further: int = 0) -> Any:
-        return builder.load(builder.gep(array, [builder.add(index, int64(further))]), align=8)
+    def row_at(index: Any, further: int) -> Any:
+        return builder.gep(first_row, [_read(builder, offsets, builder.add(index, int64(further)))])
 
-    def planned(base: Any, word: int) -> Any:
-        return builder.gep(base, [element(plan, int64(word))])
-
-    # A *read* is one load from a row: the codes of a group of neighbours, or else one code.
-    per_read, read_type = {NEIGHBOURS: (LANES, int64), BYTES: (1, _byte), WORDS: (1, ir.IntType(16))}[kind]
-    reads = range(-(-count // per_read))
-    if kind == NEIGHBOURS:
-        sources = [builder.gep(planned(slot_bytes, PASS_OFFSETS), [int64(LANES * each)]) for each in reads]
-    else:
-        sources = [planned(slot_bytes, PASS_OFFSETS + each) for each in reads]
-    targets = [cells if kind == WORDS else planned(cells, PASS_CELLS + each) for each in reads]
-
-    def read_row(offset: Any) -> list[Any]:
-        places = (builder.bitcast(builder.gep(each, [offset]), read_type.as_pointer()) for each in sources)
-        return [builder.zext(builder.load(place, align=1), int64) for place in places]
-
-    def add_row(codes: list[Any], value: Any) -> None:
-        for read, lane in (divmod(slot, per_read) for slot in range(count)):
-            index = codes[read]
-            if kind != WORDS:
-                index = builder.mul(builder.and_(builder.lshr(index, int64(8 * lane)), int64(0xFF)), int64(LANES))
-            cell = builder.gep(builder.gep(targets[read], [index]), [int64(lane)])
-            builder.store(builder.add(builder.load(cell, align=8), value), cell, align=8)
-
-    coming = [cgutils.alloca_once_value(builder, each) for each in read_row(element(offsets, int64(0)))]
-    next_offset = cgutils.alloca_once_value(builder, element(offsets, int64(1)))
+    coming_codes = [cgutils.alloca_once_value(builder, each) for each in slots.read(row_at(int64(0), 0))]
+    coming_row = cgutils.alloca_once_value(builder, row_at(int64(0), 1))
     with cgutils.for_range(builder, n_rows) as loop:
-        codes = [builder.load(each) for each in coming]
-        for variable, read in zip(coming, read_row(builder.load(next_offset)), strict=True):
-            builder.store(read, variable)
-        builder.store(element(offsets, loop.index, 2), next_offset)
-        later = builder.gep(sources[0], [element(offsets, loop.index, AHEAD)])
-        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), [later, int32(0), int32(3), int32(1)])
-        add_row(codes, element(values, loop.index))
+        codes = [builder.load(each) for each in coming_codes]
+        for variable, word in zip(coming_codes, slots.read(builder.load(coming_row)), strict=True):
+            builder.store(word, variable)
+        builder.store(row_at(loop.index, 2), coming_row)
+        into_first_level = [row_at(loop.index, AHEAD), int32(0), int32(3), int32(1)]
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), into_first_level)
+        value = _read(builder, values, loop.index)
+        for slot in range(count):
+            cell = slots.cell(codes, slot)
+            builder.store(builder.add(builder.load(cell, align=8), value), cell, align=8)
     builder.ret_void()
     return function
 
@@ -106,7 +132,7 @@ def _make_pass(words: int) -> Callable[..., None]:
                 *(builder.extract_value(span, 0) for span in args),
                 builder.extract_value(args[2], 1),
             ]
-            kind, count = (builder.load(builder.gep(arguments[4], [int64(word)])) for word in (0, 1))
+            kind, count = (builder.load(builder.gep(arguments[4], [int64(word)])) for word in (KIND, COUNT))
             done = builder.append_basic_block()
             choice = builder.switch(builder.add(builder.mul(kind, int64(MOST_NEIGHBOURS)), count), done)
             for each_kind, each_count in _VARIANTS:
