@@ -35,22 +35,21 @@ def test_a_pass_adds_to_the_named_cells_and_no_others(kind, count, words):
     rng = np.random.default_rng(0)
     table = rng.integers(256, size=(300, STRIDE), dtype=np.uint8)
     table[0], table[1] = 0, 255
-    if kind == scatter.NEIGHBOURS:
-        places, firsts = (
-            3 + np.arange(count),
-            16 + np.arange(count) % LANES + np.arange(count) // LANES * 3000,
-        )
-    else:
-        places, firsts = 2 * rng.permutation(STRIDE // 2)[:count], rng.integers(100, size=count)
-    if kind == scatter.WORDS:
-        targets = firsts + table.view(np.uint16)[:, places // 2]
-    else:
-        targets = firsts + LANES * table[:, places].astype(int)
-    if kind == scatter.NEIGHBOURS:
-        places, firsts = places[:1], firsts[::LANES]
     plan = np.full(scatter.PASS_WORDS, 1 << 40)
-    plan[:2] = kind, count
-    plan[scatter.PASS_OFFSETS :][: len(places)], plan[scatter.PASS_CELLS :][: len(firsts)] = places, firsts
+    plan[[scatter.KIND, scatter.COUNT, scatter.OFFSET]] = kind, count, 3
+    if kind == scatter.NEIGHBOURS:
+        firsts = 16 + np.arange(count) % LANES + np.arange(count) // LANES * 3000
+        plan[scatter.CELLS :][: len(firsts[::LANES])] = firsts[::LANES]
+        targets = firsts + LANES * table[:, 3 : 3 + count].astype(int)
+    else:
+        picks, is_code = rng.integers(scatter.WINDOW - 1, size=count), rng.random(count) < 0.5
+        firsts, lanes = rng.integers(100, size=count) * is_code, plan.view(np.uint16)
+        lanes[4 * scatter.PICKS :][:count] = picks | (picks + 1) << 8
+        lanes[4 * scatter.MASKS :][:count] = np.where(is_code, 0xFF, 0xFFFF)
+        lanes[4 * scatter.FACTORS :][:count] = np.where(is_code, LANES, 1)
+        lanes[4 * scatter.CELLS :][:count] = firsts
+        low, high = table[:, 3 + picks].astype(int), table[:, 4 + picks].astype(int)
+        targets = np.where(is_code, firsts + LANES * low, low | high << 8)
 
     for n_rows in (0, 1, 17, 300):
         rows = np.sort(rng.permutation(300)[:n_rows])

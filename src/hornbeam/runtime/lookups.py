@@ -145,6 +145,25 @@ def gather(typing: Any, table: Any, indices: Any, start: Any, lanes: Any) -> Any
     return result(table, indices, types.int64, lanes), generate
 
 
+@intrinsic
+def eight_from(typing: Any, span: Any, start: Any) -> Any:
+    """A tuple of a span's integers, for a loop that stores at each of them.
+
+    Where the system forbids guessing (see `stores/scatter.py`), a read waits until the addresses of all
+    earlier stores are known. Reading eight at once waits once.
+    """
+    result = types.UniTuple(types.int64, 8)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        places = (
+            element_pointer(context, builder, args[0], builder.add(args[1], int64(i))) for i in range(8)
+        )
+        found = [context.cast(builder, builder.load(each), span.dtype, types.int64) for each in places]
+        return context.make_tuple(builder, result, found)
+
+    return result(span, types.int64), generate
+
+
 def _chosen_lanes_table(module: Any) -> Any:
     """For each mask of eight lanes, the numbers of the chosen ones as bytes."""
     name = "hornbeam_chosen_lanes"

@@ -11,7 +11,7 @@ import numpy as np
 
 from hornbeam.runtime.compiler import inline, kernel
 from hornbeam.runtime.intrinsics import prefetch
-from hornbeam.runtime.lookups import gather
+from hornbeam.runtime.lookups import eight_from, gather
 from hornbeam.runtime.spans import F32, I64, U32, clear, copy, part, view
 from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.vectors import (
@@ -168,14 +168,26 @@ def _add_slots(
                 add_wide_pass(cells, slot_bytes, chunk, values[2 * start :], plan)
 
 
+@inline
+def add_pair(cells: I64, cell: int, pair: Vector) -> None:
+    store(cells, 2 * cell, load(cells, 2 * cell, 2) + pair)
+
+
 @kernel
 def _add_listed(cells: I64, is_narrow: bool, places: U32, owners: U32, values: I64) -> None:
-    if is_narrow:
-        for i in range(len(places)):
+    for start in range(0, len(places) - 7, 8):
+        eight = eight_from(places, start)
+        if is_narrow:
+            for lane in range(8):
+                cells[eight[lane]] += values[owners[start + lane]]
+        else:
+            for lane in range(8):
+                add_pair(cells, eight[lane], load(values, 2 * owners[start + lane], 2))
+    for i in range(len(places) & -8, len(places)):
+        if is_narrow:
             cells[places[i]] += values[owners[i]]
-    else:
-        for i in range(len(places)):
-            store(cells, 2 * places[i], load(cells, 2 * places[i], 2) + load(values, 2 * owners[i], 2))
+        else:
+            add_pair(cells, places[i], load(values, 2 * owners[i], 2))
 
 
 @kernel

@@ -9,6 +9,7 @@ from typing import Any
 from hornbeam.data.binned import Codes
 from hornbeam.runtime.compiler import inline, kernel, task
 from hornbeam.runtime.intrinsics import read_clock
+from hornbeam.runtime.lookups import eight_from
 from hornbeam.runtime.spans import F32, I32, I64, U32, part
 from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.timer import MARGINS, PARTITION
@@ -72,7 +73,10 @@ def _add_leaf(routing: Routing, number: int, rows: U32) -> None:
     for output in range(growth.n_outputs):
         margins = part(routing.margins, routing.first_output + output, routing.codes.n_rows)
         value = growth.outputs[number * growth.n_outputs + output]
-        for i in range(len(rows)):
+        for start in range(0, len(rows) - 7, 8):
+            for row in eight_from(rows, start):
+                margins[row] += value
+        for i in range(len(rows) & -8, len(rows)):
             margins[rows[i]] += value
 
 

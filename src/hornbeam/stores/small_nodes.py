@@ -16,11 +16,11 @@ import numpy as np
 
 from hornbeam.runtime.compiler import inline, kernel, task
 from hornbeam.runtime.intrinsics import lowest_bit, read_clock
-from hornbeam.runtime.lookups import REGISTER_BYTES
+from hornbeam.runtime.lookups import REGISTER_BYTES, eight_from
 from hornbeam.runtime.spans import I32, I64, U16, U32, clear, part, view
 from hornbeam.runtime.timer import HISTOGRAMS
 from hornbeam.runtime.vectors import convert, lane_numbers, load, maximum, repeat, splat, store, where
-from hornbeam.stores.accumulate import gather_pairs, pairs_of, round_wide, scales_of, take_rows
+from hornbeam.stores.accumulate import add_pair, gather_pairs, pairs_of, round_wide, scales_of, take_rows
 from hornbeam.stores.histograms import Building, hand_over
 from hornbeam.stores.plan import Plan
 from hornbeam.stores.tiles import Tiles
@@ -90,16 +90,14 @@ def _add_rows(cells: I64, lanes: int, places: U16, values: I64) -> None:
     if lanes == 0xFF:
         for i in range(len(values) >> 1):
             pair = load(values, 2 * i, 2)
-            for lane in range(LANES):
-                word = 2 * places[LANES * i + lane]
-                store(cells, word, load(cells, word, 2) + pair)
+            for place in eight_from(places, LANES * i):
+                add_pair(cells, place, pair)
         return
     while lanes:
         own = places[lowest_bit(lanes) :]
         lanes &= lanes - 1
         for i in range(len(values) >> 1):
-            word = 2 * own[LANES * i]
-            store(cells, word, load(cells, word, 2) + load(values, 2 * i, 2))
+            add_pair(cells, own[LANES * i], load(values, 2 * i, 2))
 
 
 @inline
@@ -117,8 +115,7 @@ def _add_bundles(plan: Plan, pack: Any, places: U16, values: I64, cells: I64, re
             reciprocal = 0xFFFF // radix + 1  # exact for a byte
             for i in range(n_rows):
                 higher = rest[i] * reciprocal >> 16
-                word = 2 * (first_cell + LANES * (rest[i] - higher * radix))
-                store(cells, word, load(cells, word, 2) + load(values, 2 * i, 2))
+                add_pair(cells, first_cell + LANES * (rest[i] - higher * radix), load(values, 2 * i, 2))
                 rest[i] = higher
 
 
