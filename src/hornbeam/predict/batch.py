@@ -9,7 +9,7 @@ from hornbeam.predict.crowns import Crowns, divide_trees
 from hornbeam.predict.engine import Engine
 from hornbeam.predict.rows import Rows
 from hornbeam.predict.sharing import Scratch, Threads, count_threads, scratch_of
-from hornbeam.predict.splits import WALK_PADDING, Splits, walk
+from hornbeam.predict.splits import Splits, walk, walk_words
 from hornbeam.predict.tiles import I8, STRIP, TILE, TilePlan, fill_tile, plan_tiles
 from hornbeam.runtime.compiler import inline, kernel, task
 from hornbeam.runtime.lookups import look_up, pick_bytes
@@ -157,7 +157,7 @@ def _exchange_margins(margins: Rows, start: int, count: int, sums: F32, is_done:
 
 
 # Scratch, in words: a group's exits, the lanes of a walk, then each tile with its sums, then staged values.
-_SPARE, _TILES = _GROUP * _TILE_WORDS, _GROUP * _TILE_WORDS + 3 * TILE + 2 * WALK_PADDING
+_SPARE, _TILES = _GROUP * _TILE_WORDS, _GROUP * _TILE_WORDS + TILE + walk_words(TILE)
 
 
 @task

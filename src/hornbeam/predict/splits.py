@@ -17,16 +17,15 @@ from hornbeam.model.tree import Nodes
 from hornbeam.runtime.compiler import inline, task
 from hornbeam.runtime.intrinsics import count_ones
 from hornbeam.runtime.lookups import store_chosen
-from hornbeam.runtime.spans import F32, I32, I64
+from hornbeam.runtime.spans import F32, I32, I64, part
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.vectors import (
     convert,
+    lane_numbers,
     load,
     mask_to_bits,
     maximum,
     minimum,
-    splat,
-    store,
     where,
 )
 
@@ -109,18 +108,25 @@ def place_of(steps: I32, split: int) -> int:
 
 
 @inline
-def _drop_arrived(lanes: I32, heads: I32, count: int) -> int:
-    """Close up the first `count` lanes and their links over those that have reached a leaf."""
+def _drop_arrived(lanes: I32, heads: I32, count: int, arrived_lanes: I32, leaves: I32) -> int:
+    """Close up the first `count` lanes over those at a leaf, and count them. List the others, given room."""
     kept = 0
-    store(heads, count, splat(np.int32(-1), WALK_PADDING))
     for turn in range(0, count, WALK_PADDING):
-        links = load(heads, turn, WALK_PADDING)
-        n_walking = count_ones(mask_to_bits(links >= 0))
+        numbers, links = load(lanes, turn, WALK_PADDING), load(heads, turn, WALK_PADDING)
+        is_walking = (links >= 0) & (convert(lane_numbers(WALK_PADDING), np.int32) < count - turn)
+        n_walking = count_ones(mask_to_bits(is_walking))
+        if n_walking < WALK_PADDING and len(leaves):
+            store_chosen(arrived_lanes, turn - kept, numbers, links < 0)
+            store_chosen(leaves, turn - kept, links, links < 0)
         if kept + n_walking < turn + WALK_PADDING and n_walking:
-            store_chosen(lanes, kept, load(lanes, turn, WALK_PADDING), links >= 0)
-            store_chosen(heads, kept, links, links >= 0)
+            store_chosen(lanes, kept, numbers, is_walking)
+            store_chosen(heads, kept, links, is_walking)
         kept += n_walking
     return kept
+
+
+def walk_words(n_lanes: int) -> int:
+    return 4 * (n_lanes + WALK_PADDING)
 
 
 @inline
@@ -128,24 +134,27 @@ def walk(steps: I32, sets: I32, numbers: Any, codes: I32, stride: int, links: I3
     """Follow each of `links` down to a leaf. Lane `i` finds its keys `i * stride` past their slots.
 
     Lanes take turns, one step each, so that their loads overlap. No branch or address of a store depends on
-    the way taken. `scratch` has two words for each lane and for `WALK_PADDING` more.
+    the way taken.
     """
-    lanes, heads = scratch, scratch[len(links) + WALK_PADDING :]
+    room = len(links) + WALK_PADDING
+    lanes, heads = part(scratch, 0, room), part(scratch, 1, room)
+    arrived_lanes, leaves = part(scratch, 2, room), part(scratch, 3, room)
     for lane in range(len(links)):
         lanes[lane], heads[lane] = lane, links[lane]
-    count = _drop_arrived(lanes, heads, len(links))
+    count = n_started = _drop_arrived(lanes, heads, len(links), leaves[:0], leaves[:0])
     while count:
         if len(sets):
             for turn in range(count):
-                lane, split = lanes[turn], heads[turn]
-                side = _side_without_branch(steps, sets, split, numbers, codes, lane * stride)
-                links[lane] = heads[turn] = steps[WORDS * split + LEFT + side]
+                side = _side_without_branch(steps, sets, heads[turn], numbers, codes, lanes[turn] * stride)
+                heads[turn] = steps[WORDS * heads[turn] + LEFT + side]
         else:
             for turn in range(count):
-                lane, split = lanes[turn], heads[turn]
-                side = _numeric_side(steps, split, numbers, lane * stride)
-                links[lane] = heads[turn] = steps[WORDS * split + LEFT + side]
-        count = _drop_arrived(lanes, heads, count)
+                side = _numeric_side(steps, heads[turn], numbers, lanes[turn] * stride)
+                heads[turn] = steps[WORDS * heads[turn] + LEFT + side]
+        n_arrived = n_started - count
+        count = _drop_arrived(lanes, heads, count, arrived_lanes[n_arrived:], leaves[n_arrived:])
+    for turn in range(n_started):
+        links[arrived_lanes[turn]] = leaves[turn]
 
 
 def _inner_nodes(flat: FlatTrees) -> tuple[I64, I64]:

@@ -6,14 +6,14 @@ from hornbeam.data.table import Table
 from hornbeam.predict.engine import Engine
 from hornbeam.predict.rows import Rows, dense_rows, load_keys, rows_of
 from hornbeam.predict.sharing import Scratch, Threads, run_blocks, scratch_of
-from hornbeam.predict.splits import KEYS, WALK_PADDING, Splits, walk
+from hornbeam.predict.splits import KEYS, Splits, walk, walk_words
 from hornbeam.runtime.compiler import task
 from hornbeam.runtime.spans import F32, I64, copy
 from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.vectors import minimum
 
 _LANES = 128  # trees walked together
-_KEYS_START = 3 * _LANES + 2 * WALK_PADDING  # in scratch, after the lanes' links and the walk's own
+_KEYS_START = _LANES + walk_words(_LANES)  # in scratch, after the lanes' links and the walk's own
 _BLOCK_WALKS = 2500  # rows times trees in a block: enough to pay for handing it to a thread
 
 
