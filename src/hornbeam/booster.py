@@ -237,7 +237,7 @@ class Booster(Inspection, Metadata):
         is_whole = rounds == (0, model.n_rounds)
         drop = draw_drop(snapshot.params, model.forest) if training and is_whole else None
         if is_whole and not (drop or pred_leaf or pred_contribs or pred_interactions):
-            margins = self._margins_from_session(snapshot, data)
+            margins = self._margins_from_session(snapshot, data, validate_features)
             if margins is not None:
                 return outputs.values(snapshot, margins, output_margin, strict_shape)
         dataset = data._dataset.conformed(model.schema, validate_features)
@@ -254,10 +254,11 @@ class Booster(Inspection, Metadata):
         add_margins(predictor, dataset, margins, snapshot.params.nthread, snapshot.device)
         return outputs.values(snapshot, margins, output_margin, strict_shape)
 
-    def _margins_from_session(self, snapshot: Snapshot, matrix: DMatrix) -> F32 | None:
-        """The margins that training keeps, for hand-written loops. This never waits for another thread."""
+    def _margins_from_session(self, snapshot: Snapshot, matrix: DMatrix, may_add: bool) -> F32 | None:
+        """The margins that training keeps, for loops and callbacks. This never waits for another thread."""
         session = self._session
-        if not session.knows(snapshot, matrix) or not self._lock.acquire(blocking=False):
+        is_kept = session.knows(snapshot, matrix) or (may_add and session.is_training)
+        if not is_kept or not self._lock.acquire(blocking=False):
             return None
         try:
             return session.margins(snapshot, matrix).T.copy() if snapshot is self._snapshot else None

@@ -92,6 +92,10 @@ class Session:
         cached = self._margins.get(matrix)
         return cached is not None and cached.suits(matrix._dataset, snapshot)
 
+    @property
+    def is_training(self) -> bool:
+        return bool(self._trainers)
+
     def metrics(self, snapshot: Snapshot) -> list[Metric]:
         # A new objective comes with any change that metrics could see.
         if self._metrics[0] is not snapshot.objective:

@@ -104,14 +104,23 @@ class Snapshot:
         if type(iteration_range) is tuple and (known := self._predictors.get(iteration_range)):
             return known
         model, rounds = self.require_features(), self.rounds_in(iteration_range)
-        predictor = self._predictors.get(rounds) or make_predictor(
-            model, model.forest.sliced(*rounds) if model.linear is None else None
-        )
+        predictor = self._predictors.get(rounds) or self._make_predictor(*rounds)
         # Replaced rather than changed, since other threads may be reading it.
         spellings = [rounds, (rounds[0], 0)] if rounds[1] == model.n_rounds else [rounds]
-        kept = dict(list(self._predictors.items())[-_MOST_PREDICTORS:])
+        known_now = list(self._predictors.items())
+        kept = dict([each for each in known_now if each[0] == (0, 0)] + known_now[-_MOST_PREDICTORS:])
         self._predictors = kept | dict.fromkeys(spellings, predictor)
         return predictor
+
+    def _make_predictor(self, start: int, stop: int) -> AnyPredictor:
+        model = self.model
+        if model.linear is not None or (start, stop) == (0, model.n_rounds):
+            return make_predictor(model)
+        # A second range is likely one of many, as for a learning curve. They share the work of preparing.
+        whole = self.predictor() if self._predictors else None
+        if isinstance(whole, Predictor):
+            return whole.part(start, stop)
+        return make_predictor(model, model.forest.sliced(start, stop))
 
     def score_row(self, predictor: Predictor, row: F32, output_margin: bool) -> F32:
         owner, idle = self._row_scorers

@@ -44,6 +44,19 @@ class FlatTrees:
             np.array(widths, np.bool_),
         )
 
+    def part(self, start: int, stop: int) -> "FlatTrees":
+        """These trees, as views."""
+        nodes, categories = self.node_starts[start : stop + 1], self.category_starts[start : stop + 1]
+        has_vectors = self.has_vectors[start:stop]
+        return FlatTrees(
+            self.nodes[nodes[0] : nodes[-1]],
+            nodes - nodes[0],
+            self.categories[categories[0] : categories[-1]],
+            categories - categories[0],
+            self.vectors[nodes[0] : nodes[-1]] if self.vectors is not None and has_vectors.any() else None,
+            has_vectors,
+        )
+
     def split(self) -> list[Tree]:
         """Each tree as a view."""
         nodes, categories = self.nodes, self.categories
@@ -219,13 +232,20 @@ class Forest:
             raise IndexError(f"Rounds {start}:{stop}:{step} are out of range for {self.n_rounds} rounds.")
         if (start, stop, step) == (0, self.n_rounds, 1):
             return self
+        if step == 1 and "flat" in vars(self):
+            starts = self.round_starts[start : stop + 1]
+            span = slice(starts[0], starts[-1])
+            trees = self.flat.part(span.start, span.stop)
+            return Forest.of(
+                trees, self.outputs[span], starts - starts[0], self.weights[span], self.num_parallel_tree
+            )
         ledger = self._ledger
-        rounds = [range(*ledger.round_starts[index : index + 2]) for index in range(start, stop, step)]
-        kept = [tree for trees in rounds for tree in trees]
+        members = [range(*ledger.round_starts[index : index + 2]) for index in range(start, stop, step)]
+        kept = [tree for of_round in members for tree in of_round]
         part = _Ledger(
             [ledger.trees[tree] for tree in kept],
             [ledger.outputs[tree] for tree in kept],
             [ledger.weights[tree] for tree in kept],
-            list(accumulate(map(len, rounds), initial=0)),
+            list(accumulate(map(len, members), initial=0)),
         )
         return self._of_ledger(part, self.num_parallel_tree)

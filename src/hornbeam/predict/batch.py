@@ -1,5 +1,6 @@
 """The batch engine: bin a tile of rows to bytes, then take each tree's crown for all of them at once."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -210,6 +211,14 @@ class BatchEngine(Engine):
             is_deep = len(self._crowns.tails) > _DEEP_TAILS_PER_TREE * len(splits.roots)
             self._most_at_once = max(min(_DEEP_TILES, _DEEP_BYTES // self._pitch), 1) if is_deep else 1
         self._plan.steps = np.empty(0, np.int32)  # the crowns and tails have replaced them
+
+    def part(self, trees: slice) -> "BatchEngine":
+        """For some of the trees."""
+        part, splits = copy.copy(self), self._splits
+        Engine.__init__(part, self.n_features, self.n_outputs)  # desks of its own
+        part._splits = splits.replaced(roots=splits.roots[trees], outputs=splits.outputs[trees])
+        part._crowns = self._crowns.replaced(crowns=self._crowns.crowns[trees])
+        return part
 
     def suits(self, table: Table) -> bool:
         """Whether this engine beats walking for a large table of this kind."""

@@ -24,6 +24,7 @@ _BATCH_MIN_ROWS, _SPLITS_PER_ROW, _MOST_MIN_ROWS = 6, 16, 32
 # It is prepared once walking has cost about as much as preparing would, counted in walks of a row through a
 # tree. So a script that scores a few rows never compiles or loads it.
 _PREPARATION_WALKS, _PREPARATION_WALKS_PER_SPLIT = 200_000, 20
+_FEATURES_PER_WALK = 10  # that are binned in the time of a walk
 _WALKS_PER_EXPLANATION = 1000  # a GPU needs thousands of rows to be quicker at SHAP, whatever the model
 
 
@@ -56,9 +57,16 @@ class Predictor:
         self._walks_until_batch = _PREPARATION_WALKS + _PREPARATION_WALKS_PER_SPLIT * n_splits
         self.walker = Walker(splits, n_features, self.n_outputs)
         self._batch: BatchEngine | None = None
+        self._whole: tuple[Predictor, slice] | None = None  # that this is a part of, and which trees
         self._explainer: Explainer | None = None
         self._on_devices: dict[Any, Any] = {}
         self._has_covers = False  # known to
+
+    def part(self, start: int, stop: int) -> "Predictor":
+        """For these rounds. Until it has a batch engine of its own, it may borrow this one's."""
+        part = Predictor(self.forest.sliced(start, stop), self.n_features, self.n_outputs)
+        part._whole = self, slice(*self.forest.round_starts[[start, stop]])
+        return part
 
     def add_margins(self, table: Table, margins: F32, threads: Threads = None, device: Any = None) -> None:
         """Add the trees' outputs, one tree after another, to float32 `margins` of rows by outputs."""
@@ -67,7 +75,9 @@ class Predictor:
         if device := _chosen_device(table, device, n_rows * self.forest.n_trees):
             self.on(device).add_margins(table, margins)
             return
-        batch = self._batch_engine(table) if n_rows >= self._batch_min_rows else None
+        batch = None
+        if n_rows >= self._batch_min_rows:
+            batch = self._batch_engine(table, n_rows * self.forest.n_trees) or self._borrowed_engine(table)
         (batch or self.walker).add_margins(table, margins, threads)
 
     def leaves(self, table: Table, threads: Threads = None) -> F32:
@@ -116,9 +126,9 @@ class Predictor:
             self._on_devices[device] = DeviceForest(device, self._splits, self.n_outputs)
         return self._on_devices[device]
 
-    def _batch_engine(self, table: Table) -> "BatchEngine | None":
+    def _batch_engine(self, table: Table, n_walks: int) -> "BatchEngine | None":
         if self._batch is None:
-            self._walks_until_batch -= table.n_rows * self.forest.n_trees
+            self._walks_until_batch -= n_walks
             if self._walks_until_batch > 0:
                 return None
             from hornbeam.predict.batch import BatchEngine
@@ -127,6 +137,15 @@ class Predictor:
                 self._splits, child_shares(self.forest), self.n_features, self.n_outputs
             )
         return self._batch if self._batch.suits(table) else None
+
+    def _borrowed_engine(self, table: Table) -> "BatchEngine | None":
+        if self._whole is None:
+            return None
+        (whole, trees), n_trees = self._whole, self.forest.n_trees
+        if not 0 < len(whole._splits.features) <= _FEATURES_PER_WALK * n_trees:
+            return None
+        engine = whole._batch_engine(table, table.n_rows * n_trees)
+        return engine and engine.part(trees)
 
     def _explain_by_cover(self) -> "Explainer":
         if not self._has_covers:

@@ -17,8 +17,9 @@ from hornbeam.model.tree import Nodes
 from hornbeam.runtime.compiler import inline, task
 from hornbeam.runtime.intrinsics import count_ones
 from hornbeam.runtime.lookups import store_chosen
+from hornbeam.runtime.sorting import ordered_bits
 from hornbeam.runtime.spans import F32, I32, I64, part
-from hornbeam.runtime.structs import Struct
+from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.vectors import (
     convert,
     lane_numbers,
@@ -163,34 +164,66 @@ def _inner_nodes(flat: FlatTrees) -> tuple[I64, I64]:
     return inner, owners_of(np.searchsorted(inner, flat.node_starts))
 
 
+class _Flattening(Struct):
+    nodes: Nodes
+    node_starts: I64
+    links: I32  # per node
+    places: I32  # per feature; at first, whether it is in use, with a spare for leaves to mark
+    steps: I32 = EMPTY
+    n_splits: int = 0
+    n_categorical: int = 0
+    is_valid: bool = True
+
+
+@task
+def _link_nodes(job: _Flattening, index: int, worker: int) -> None:
+    nodes, links, is_used, n_splits, is_valid = job.nodes, job.links, job.places, 0, True
+    for position in range(len(nodes)):
+        is_split, feature = nodes[position].left >= 0, nodes[position].feature
+        is_known = (feature >= 0) & (feature < len(is_used) - 1)
+        links[position] = where(is_split, n_splits, ~position)
+        is_used[where(is_split & is_known, feature, len(is_used) - 1)] = 1
+        n_splits, is_valid = n_splits + is_split, is_valid & (is_known | (not is_split))
+    job.n_splits, job.is_valid = n_splits, is_valid
+
+
+@task
+def _write_steps(job: _Flattening, index: int, worker: int) -> None:
+    nodes, links, places, steps = job.nodes, job.links, job.places, job.steps
+    for tree in range(len(job.node_starts) - 1):
+        first = job.node_starts[tree]
+        for position in range(first, job.node_starts[tree + 1]):
+            if links[position] < 0:
+                continue
+            node, step = nodes[position], part(steps, links[position], WORDS)
+            step[SLOT] = KEYS * places[node.feature] + (node.default_left != 0)
+            # No value is below a NaN threshold, nor below minus infinity.
+            step[THRESHOLD] = ordered_bits(maximum(node.value, np.float32(-np.inf)))
+            step[LEFT], step[LEFT + 1] = links[first + node.left], links[first + node.left + 1]
+            if node.category_count > 0:
+                step[SLOT] = ~(KEYS * places[node.feature] + CATEGORY)
+                job.n_categorical += 1
+
+
 def flatten_splits(forest: Forest, n_features: int) -> Splits:
     flat = forest.flat
-    nodes = flat.nodes
-    inner, trees = _inner_nodes(flat)
-    chosen = nodes.take(inner)
-    links = ~np.arange(len(nodes), dtype=np.int32)
-    links[inner] = np.arange(len(inner))
-
-    feature = chosen["feature"].astype(np.intp)
-    if len(inner) and not 0 <= feature.min() <= feature.max() < n_features:
+    links, places = np.empty(len(flat.nodes), np.int32), np.zeros(n_features + 1, np.int32)
+    job = _Flattening(nodes=flat.nodes, node_starts=flat.node_starts, links=links, places=places)
+    _link_nodes(job)
+    if not job.is_valid:
         raise XGBoostError(f"The trees split on a feature that is not among the model's {n_features}.")
-    features = np.flatnonzero(np.bincount(feature)).astype(np.int32)
-    places = np.full(feature.max(initial=-1) + 1, -1, np.int32)
-    places[features] = np.arange(len(features))
-
-    steps = np.empty((len(inner), WORDS), np.int32)
-    steps[:, SLOT] = KEYS * places[feature] + (chosen["default_left"] != 0)
-    # No value is below a NaN threshold, nor below minus infinity.
-    bits = (np.fmax(chosen["value"], np.float32(-np.inf)) + np.float32(0)).view(np.int32)
-    steps[:, THRESHOLD] = bits ^ ((bits >> 31) & HIGHEST_KEY)  # `ordered_bits`, which only kernels can call
-    children = flat.node_starts[trees] + chosen["left"]
-    steps[:, LEFT], steps[:, LEFT + 1] = links[children], links[children + 1]
+    features = np.flatnonzero(places[:-1]).astype(np.int32)
+    job.places = np.full(features[-1] + 1 if len(features) else 0, -1, np.int32)
+    job.places[features] = np.arange(len(features))
+    job.steps = steps = np.empty((job.n_splits, WORDS), np.int32)
+    _write_steps(job)
 
     sets = np.empty(0, np.int32)
-    categorical = np.flatnonzero(chosen["category_count"] > 0)
-    if len(categorical):
-        steps[categorical, SLOT] = ~(KEYS * places[feature[categorical]] + CATEGORY)
-        sets, steps[categorical, THRESHOLD] = _encode_sets(flat, chosen.take(categorical), trees[categorical])
+    if job.n_categorical:
+        inner, trees = _inner_nodes(flat)
+        categorical = np.flatnonzero(steps[:, SLOT] < 0)
+        chosen = flat.nodes.take(inner[categorical])
+        sets, steps[categorical, THRESHOLD] = _encode_sets(flat, chosen, trees[categorical])
 
     values = _leaf_values(forest)
     if forest.is_weighted:
@@ -203,7 +236,7 @@ def flatten_splits(forest: Forest, n_features: int) -> Splits:
         leaf_values=np.ascontiguousarray(values),
         leaf_width=values.shape[1],
         features=features,
-        places=places,
+        places=job.places,
     )
 
 

@@ -3,7 +3,7 @@
 import functools
 from array import array
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, dataclass_transform, get_args
+from typing import Any, ClassVar, Self, dataclass_transform, get_args
 
 import numpy as np
 from llvmlite import ir
@@ -168,6 +168,9 @@ class Struct:
         self.address = self._words.buffer_info()[0]
         for name, value in values.items():
             setters[name](self, value)
+
+    def replaced(self, **changes: Any) -> Self:
+        return type(self)(**{name: getattr(self, name) for name in self._fields} | changes)
 
     def __reduce__(self) -> Any:
         raise TypeError(f"{type(self).__name__} holds addresses, so it cannot be copied or pickled")

@@ -11,9 +11,9 @@ from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.timer import SPLIT_SEARCH
 from hornbeam.runtime.vectors import minimum, where
 from hornbeam.stores.exact.columns import SortedColumns
-from hornbeam.tree.gain import leaf_weight, pair_score, score_at, score_numerator
+from hornbeam.tree.gain import leaf_weight, score_at
 from hornbeam.tree.layout import LANES
-from hornbeam.tree.scoring import NO_SCORE, bounded
+from hornbeam.tree.scoring import NO_SCORE, bounded, is_plain, plain_scale, plain_score, plain_terms
 from hornbeam.tree.state import Growth, charge, lanes_of, penalty_of, searched_node, sums_of
 
 # Gradients are whole numbers of the tree's units. `search` is -1 for a row in no node being searched.
@@ -41,31 +41,39 @@ def _between(low: Any, high: Any) -> Any:
     return where(middle > low, middle, high)
 
 
-@inline
-def _score(growth: Growth, feature: int, own: Any, is_upward: bool) -> float:
-    """Of splitting the rows passed from the rest."""
+@kernel
+def _bounded_score(growth: Growth, feature: int, own: Any, is_upward: bool) -> float:
     units, penalty = growth.units[0], penalty_of(growth.rules)
     g, h = own.g * units.g, own.h * units.h
     rest_g, rest_h = (own.total_g - own.g) * units.g, (own.total_h - own.h) * units.h
-    if len(growth.bounds) == 0:
-        score = pair_score(
-            score_numerator(g, h, penalty), h, score_numerator(rest_g, rest_h, penalty), rest_h, penalty[0]
-        )
-    else:
-        weight = bounded(growth, own.node, 0, leaf_weight(g, h, penalty))
-        rest_weight = bounded(growth, own.node, 0, leaf_weight(rest_g, rest_h, penalty))
-        score = score_at(weight, g, h, penalty) + score_at(rest_weight, rest_g, rest_h, penalty)
-        if growth.rules.monotone[feature] * where(is_upward, rest_weight - weight, weight - rest_weight) < 0:
-            score = NO_SCORE
-    smaller = minimum(h, rest_h)
-    return where((smaller > 0) & (smaller >= growth.rules.min_child_weight), score, NO_SCORE)
+    weight = bounded(growth, own.node, 0, leaf_weight(g, h, penalty))
+    rest_weight = bounded(growth, own.node, 0, leaf_weight(rest_g, rest_h, penalty))
+    score = score_at(weight, g, h, penalty) + score_at(rest_weight, rest_g, rest_h, penalty)
+    rise, smaller = where(is_upward, rest_weight - weight, weight - rest_weight), minimum(h, rest_h)
+    is_allowed = (smaller > 0) & (smaller >= growth.rules.min_child_weight)
+    return where(is_allowed & (growth.rules.monotone[feature] * rise >= 0), score, NO_SCORE)
+
+
+@inline
+def _scoring(growth: Growth) -> Any:
+    """What `_score` needs, to be bound before a loop."""
+    return is_plain(growth), plain_terms(growth, 0), plain_scale(growth)
+
+
+@inline
+def _score(growth: Growth, feature: int, own: Any, is_upward: bool, scoring: Any) -> float:
+    """Of splitting the rows passed from the rest."""
+    is_unbounded, (_, _, least, penalty, only_l2), scale = scoring
+    if is_unbounded:
+        return plain_score(own.g, own.h, (own.total_g, own.total_h, least, penalty, only_l2)) * scale
+    return _bounded_score(growth, feature, own, is_upward)
 
 
 @kernel
 def _offer(
     growth: Growth, index: int, feature: int, own: Any, is_upward: bool, threshold: Any, default_left: bool
 ) -> None:
-    candidate, score = growth.candidates[index], _score(growth, feature, own, is_upward)
+    candidate, score = growth.candidates[index], _score(growth, feature, own, is_upward, _scoring(growth))
     if score > candidate.score:
         candidate.score, candidate.feature = score, feature
         candidate.threshold, candidate.default_left = threshold, default_left
@@ -90,6 +98,7 @@ def _walk(
         ):
             own.node, own.total_g, own.total_h = node, sums_of(growth, node)[0], sums_of(growth, node)[1]
             own.best = growth.candidates[search * n_blocks + block].score
+    scoring = _scoring(growth)
     first, step = (0, 1) if is_upward else (len(entries) - 1, -1)
     for turn in range(len(entries)):
         prefetch(rows, entries[first + step * minimum(turn + 24, len(entries) - 1)].row)
@@ -98,7 +107,8 @@ def _walk(
         if row.search < 0:
             continue
         own = progress[row.search]
-        if entry.value != own.last and own.node >= 0 and _score(growth, feature, own, is_upward) > own.best:
+        is_candidate = entry.value != own.last and own.node >= 0
+        if is_candidate and _score(growth, feature, own, is_upward, scoring) > own.best:
             threshold = _between(own.last, entry.value) if is_upward else _between(entry.value, own.last)
             _offer(growth, row.search * n_blocks + block, feature, own, is_upward, threshold, default_left)
         own.g += np.int64(row.g)
