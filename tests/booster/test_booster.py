@@ -44,6 +44,30 @@ def test_every_prediction_has_xgboosts_shape_and_values(kind, table, xgboost):
     assert len(ours.inplace_predict(X[:0])) == len(ours.predict(hb.DMatrix(X[:0]), pred_contribs=True)) == 0
 
 
+@pytest.mark.parametrize("kind", MODELS)
+def test_many_ranges_of_one_model_agree_with_its_slices(kind, table):
+    (params, make_labels), (X, y) = MODELS[kind], table
+    booster, rows = hb.train(params, hb.DMatrix(X, make_labels(y)), 12), np.resize(X, (4000, X.shape[1]))
+    ranges = [(start, stop) for start in range(11) for stop in range(start + 1, 13)]
+    expected = [booster[start:stop].inplace_predict(rows) for start, stop in ranges]
+    for each, wanted in zip(ranges, expected, strict=True):
+        assert_array_equal(booster.inplace_predict(rows, iteration_range=each), wanted)
+        assert_array_equal(booster.inplace_predict(rows[:99], iteration_range=each), wanted[:99])
+    assert booster._snapshot.predictor()._batch is not None  # so some ranges borrowed it
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_predictions_within_a_training_loop_follow_the_model_and_the_matrix(kind, table):
+    (params, make_labels), (X, y) = MODELS[kind], table
+    matrix, other = hb.DMatrix(X, make_labels(y)), hb.DMatrix(X[::2])
+    booster = hb.Booster(params, [matrix])
+    for epoch in range(5):
+        booster.update(matrix, epoch)
+        if epoch == 3:
+            other.set_base_margin(booster.predict(other, output_margin=True))
+        assert_array_equal(booster.predict(other), booster.copy().predict(other))
+
+
 def test_slices_and_ranges_agree(dtrain):
     booster = hb.train({"base_score": 0}, dtrain, 6)
     booster.set_attr(note=1, best_iteration=2)

@@ -93,10 +93,8 @@ def run(settings: Settings) -> None:
             *(format_seconds(seconds.get(library)) for library in FITTERS),
             format_ratio(speed_ups[-1]),
         )
-    loss_ratio, speed_up = (
-        _format_closely(geometric_mean(loss_ratios)),
-        format_ratio(geometric_mean(speed_ups)),
-    )
+    loss_ratio = _format_closely(geometric_mean(loss_ratios))
+    speed_up = format_ratio(geometric_mean(speed_ups))
     report.add("geometric mean", "", "", "", loss_ratio, "", "", speed_up)
 
 

@@ -86,10 +86,8 @@ def _report_costs(client: Any, collections: tuple[Any, Any], n_rows: int, thread
     most_bytes = _fit("hornbeam", client, collections, 1, histogram_precision="double")["traffic"][
         "bytes_per_tree"
     ]
-    latency, command = (
-        brief.exchange_seconds / brief.exchanges,
-        max(brief.seconds - brief.exchange_seconds, 0),
-    )
+    latency = brief.exchange_seconds / brief.exchanges
+    command = max(brief.seconds - brief.exchange_seconds, 0)
     per_byte = max(wide.exchange_seconds - latency * wide.exchanges, 0) / wide.n_bytes
     talk = command + large.exchanges * latency + large.n_bytes * per_byte
     per_row = max(large.seconds - talk, 0) * _WORKERS * threads / n_rows
@@ -127,10 +125,8 @@ def run(settings: Settings) -> None:
     from distributed import Client, LocalCluster
 
     n_rows, rounds = settings.scaled(_ROWS, 4000), settings.scaled(_ROUNDS, 2)
-    threads, libraries = (
-        max(settings.threads // _WORKERS, 1),
-        settings.select_libraries(("hornbeam", "xgboost")),
-    )
+    threads = max(settings.threads // _WORKERS, 1)
+    libraries = settings.select_libraries(("hornbeam", "xgboost"))
     with (
         LocalCluster(
             n_workers=_WORKERS,
@@ -143,10 +139,8 @@ def run(settings: Settings) -> None:
         ) as cluster,
         Client(cluster) as client,
     ):
-        collections, small = (
-            _spread(client, synthetic(n_rows, _COLUMNS)),
-            _spread(client, synthetic(20_000, _COLUMNS)),
-        )
+        collections = _spread(client, synthetic(n_rows, _COLUMNS))
+        small = _spread(client, synthetic(20_000, _COLUMNS))
         for library in libraries:
             _fit(library, client, small, 2)
         fits = {

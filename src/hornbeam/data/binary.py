@@ -144,11 +144,8 @@ def _table(arrays: dict[str, NDArray[Any]], n_rows: int, schema: Schema) -> Tabl
         values = take("values", np.float32, 2)
         _require(values.shape == (n_rows, schema.n_features), "Its values have the wrong shape.")
         return DenseTable(values)
-    starts, columns, values = (
-        take("row_starts", np.int64, 1),
-        take("columns", np.int32, 1),
-        take("values", np.float32, 1),
-    )
+    starts, columns = take("row_starts", np.int64, 1), take("columns", np.int32, 1)
+    values = take("values", np.float32, 1)
     check_compressed(starts, columns, len(values), n_rows, schema.n_features)
     _require(starts[-1] == len(values) and is_ascending(starts, columns), "Its columns are out of order.")
     return SparseTable(starts, columns, values, schema.absent)

@@ -89,10 +89,10 @@ def _softmax_gradients(job: RowsJob, block: int, thread: int) -> None:
 def _sum_root_distances(job: RowsJob, block: int, thread: int) -> None:
     terms = part(shared(np.float64), thread, _THREAD_TERMS + 1)  # an odd length spreads them over the banks
     for output in range(job.n_outputs):
-        accumulator, count = (
-            part(job.accumulators, output * _ACCUMULATORS + block % _ACCUMULATORS, ACCUMULATOR_WORDS),
-            0,
+        accumulator = part(
+            job.accumulators, output * _ACCUMULATORS + block % _ACCUMULATORS, ACCUMULATOR_WORDS
         )
+        count = 0
         for row in range(first_item(block, thread), job.n_rows, item_stride()):
             margin, label, constants = _row_of(job, output, row)
             weight = np.float64(job.weights[row]) if len(job.weights) else 1.0
@@ -122,10 +122,8 @@ def bind_gradients(
         return compute
 
     job.accumulators = device.empty((job.n_outputs, _ACCUMULATORS, ACCUMULATOR_WORDS), np.int64)
-    weight, add_up = (
-        total_weight(on_host.weights, job.n_rows, targets.peers),
-        device.bind(_sum_root_distances, job),
-    )
+    weight = total_weight(on_host.weights, job.n_rows, targets.peers)
+    add_up = device.bind(_sum_root_distances, job)
 
     def rescale_and_compute() -> None:
         job.accumulators.clear()

@@ -132,10 +132,8 @@ def _add_leaves(job: _Scoring, tree: int, tile: I8, exits: I8, count: int, sums:
             store(spare, row, _by_exit(crowns.exit_links, crown, exits, row))
         walk(crowns.tails, job.splits.sets, tile, view(tile, np.int32), 1, links, spare[TILE:])
     for each in range(job.splits.leaf_width):
-        values, out = (
-            crowns.leaf_values[each * crowns.n_leaves :],
-            sums[(job.splits.outputs[tree] + each) * TILE :],
-        )
+        values = crowns.leaf_values[each * crowns.n_leaves :]
+        out = sums[(job.splits.outputs[tree] + each) * TILE :]
         if crown.has_tails:
             values = values[crown.first_leaf :]
             for row in range(count):
@@ -163,12 +161,8 @@ _SPARE, _TILES = _GROUP * _TILE_WORDS, _GROUP * _TILE_WORDS + TILE + walk_words(
 
 @task
 def _score_block(job: _Scoring, block: int, worker: int) -> None:
-    scratch, crowns, sets, n_trees = (
-        scratch_of(job.scratch, worker),
-        job.crowns,
-        job.splits.sets,
-        len(job.splits.roots),
-    )
+    scratch, crowns = scratch_of(job.scratch, worker), job.crowns
+    sets, n_trees = job.splits.sets, len(job.splits.roots)
     exits, spare, tiles = view(scratch, np.int8), scratch[_SPARE:], view(scratch[_TILES:], np.int8)
     size = job.plan.size
     pitch = size + 4 * TILE * job.margins.n_columns

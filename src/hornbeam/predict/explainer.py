@@ -42,12 +42,8 @@ class _Paths(Struct):
 
 @task
 def _credit_paths(job: _Paths, block: int, worker: int) -> None:
-    splits, keys, changes, size = (
-        job.splits,
-        scratch_of(job.scratch, worker),
-        job.changes,
-        job.rows.n_columns + 1,
-    )
+    splits, keys = job.splits, scratch_of(job.scratch, worker)
+    changes, size = job.changes, job.rows.n_columns + 1
     steps, sets, features, width = splits.steps, splits.sets, splits.features, splits.leaf_width
     start = block * _PATH_BLOCK_ROWS
     for row in range(start, minimum(start + _PATH_BLOCK_ROWS, job.rows.n_rows)):

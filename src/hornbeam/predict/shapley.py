@@ -240,11 +240,8 @@ def _tour(
             edge.earlier = last_edges[edge.place]
         place, earlier = edge.place, edge.earlier
         reaching, passing = _masks_of(masks, earlier, n_groups), _masks_of(masks, depth, n_groups)
-        parent, level, out = (
-            levels[(depth - 1) * level_size :],
-            levels[depth * level_size :],
-            credits[place * width :],
-        )
+        parent, level = levels[(depth - 1) * level_size :], levels[depth * level_size :]
+        out = credits[place * width :]
         share, is_live = job.shares[2 * split + side], True
         if is_new:
             if job.background.n_rows:
@@ -267,10 +264,8 @@ def _tour(
         for above in range(1, depth if job.wants_pairs and is_live else 0):
             other = edges[above]
             if other.place != place:
-                reaching, passing = (
-                    _masks_of(masks, other.earlier, n_groups),
-                    _masks_of(masks, above, n_groups),
-                )
+                reaching = _masks_of(masks, other.earlier, n_groups)
+                passing = _masks_of(masks, above, n_groups)
                 out = credits[(n_places + _pair_of(other.place, place)) * width :]
                 _credit_pair(factors[above * FACTORS :], reaching, passing, level, n_points, out)
         is_new, edge.side = side == 0, 1

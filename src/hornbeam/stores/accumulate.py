@@ -141,16 +141,32 @@ def _flush(narrow: I64, wide: I64, is_fresh: bool) -> None:
         store(narrow, cell, splat(0, LANES))
 
 
+@inline
+def _passes_for(job: Summing, tile: Any, buffers: I64) -> I64:
+    """The worker keeps its plan for as long as the tree and the tile stay the same."""
+    growth, planned = job.routing.growth, buffers[_PLANNED:_NARROW]
+    if planned[0] != growth.n_trees or planned[1] != tile.first_slot:
+        is_narrow, room = growth.units[0].fits_narrow != 0, buffers[_PASSES:_PLANNED]
+        planned[0], planned[1] = growth.n_trees, tile.first_slot
+        planned[2] = plan_passes(job.tiles.plan, growth.tree_lanes, tile, is_narrow, room)
+    return buffers[_PASSES : _PASSES + planned[2]]
+
+
 @kernel
-def _add_slots(
-    job: Summing, tile: Any, passes: I64, offsets: I64, coming: U32, pairs: I64, values: I64, cells: I64
-) -> None:
+def _add_slots(job: Summing, tile: Any, rows: U32, coming: U32, pairs: I64, cells: I64, buffers: I64) -> None:
     """Add a block and meanwhile fetch the next: below the root, waiting costs as much as adding."""
     slot_bytes, stride, is_narrow = (
         job.tiles.slot_bytes[tile.start :],
         tile.stride,
         len(cells) == tile.n_cells,
     )
+    passes, values = _passes_for(job, tile, buffers), buffers[_VALUES:_OFFSETS]
+    offsets = buffers[_OFFSETS : _OFFSETS + len(rows)]
+    for i in range(len(rows)):
+        offsets[i] = rows[i] * (stride & 0xFF)  # the mask allows a 32-bit multiplication
+    buffers[_OFFSETS + len(rows)] = 0
+    if len(coming) and (coming[len(coming) - 1] - coming[0]) * stride < _CLOSE_BYTES * len(coming):
+        coming = coming[:0]
     n_passes, fetched = len(passes) // PASS_WORDS, 0
     chunk_rows = _BURST * n_passes if len(coming) else _BLOCK
     for turn in range(n_passes):
@@ -191,9 +207,10 @@ def _add_listed(cells: I64, is_narrow: bool, places: U32, owners: U32, values: I
 
 
 @kernel
-def _add_lists(job: Summing, tile: Any, rows: U32, values: I64, cells: I64, scratch: U32) -> None:
+def _add_lists(job: Summing, tile: Any, rows: U32, cells: I64, buffers: I64) -> None:
     """Rows' lists are first joined by vector copies: a loop over each would be mispredicted at every end."""
     starts, listed, last = job.tiles.row_starts[tile.start :], job.tiles.listed_cells, len(rows) - 1
+    values, scratch = buffers[_VALUES:_OFFSETS], view(buffers[_OFFSETS:_ROWS], np.uint32)
     places, owners, count, is_narrow = scratch[:_BLOCK], scratch[_BLOCK:], 0, len(cells) == tile.n_cells
     for i in range(len(rows)):
         prefetch(starts, rows[minimum(i + 32, last)])
@@ -238,14 +255,8 @@ def sum_rows(
     """Add a range of the node's rows to `wide`, overwriting it if fresh. For the root, return their total."""
     routing, buffers = job.routing, part(job.buffers, worker, BUFFER_WORDS)
     all_pairs, scales = pairs_of(job, output), scales_of(routing.growth, output)
-    gathered, values, planned = buffers[_PAIRS:_VALUES], buffers[_VALUES:_OFFSETS], buffers[_PLANNED:_NARROW]
-    fits_narrow = routing.growth.units[output].fits_narrow != 0
-    if tile.stride and (planned[0] != routing.growth.n_trees or planned[1] != tile.first_slot):
-        planned[0], planned[1] = routing.growth.n_trees, tile.first_slot
-        planned[2] = plan_passes(
-            job.tiles.plan, routing.growth.tree_lanes, tile, fits_narrow, buffers[_PASSES:_PLANNED]
-        )
-    passes = buffers[_PASSES : _PASSES + planned[2]]
+    gathered, values = buffers[_PAIRS:_VALUES], buffers[_VALUES:_OFFSETS]
+    fits_narrow = routing.growth.units[output].fits_narrow
     is_worth_flushing = (stop - start) * tile.cost > tile.n_cells
     may_be_narrow = fits_narrow and is_worth_flushing and 0 < tile.n_cells <= SCRATCH_CELLS
     narrow = buffers[_NARROW : _NARROW + tile.n_cells * may_be_narrow]
@@ -277,32 +288,9 @@ def sum_rows(
         if node == 0:
             total += _block_total(values[: padded if is_narrow else 2 * padded], is_narrow)
         if tile.stride:
-            offsets, stride = buffers[_OFFSETS : _OFFSETS + len(rows)], tile.stride
-            for i in range(len(rows)):
-                offsets[i] = rows[i] * (stride & 0xFF)
-            buffers[_OFFSETS + len(rows)] = 0
-            is_close = len(coming) > 0 and (
-                coming[len(coming) - 1] - coming[0]
-            ) * stride < _CLOSE_BYTES * len(coming)
-            _add_slots(
-                job,
-                tile,
-                passes,
-                offsets,
-                coming[:0] if is_close else coming,
-                all_pairs,
-                values,
-                narrow if is_narrow else wide,
-            )
+            _add_slots(job, tile, rows, coming, all_pairs, narrow if is_narrow else wide, buffers)
         else:
-            _add_lists(
-                job,
-                tile,
-                rows,
-                values,
-                narrow if is_narrow else wide,
-                view(buffers[_OFFSETS:_ROWS], np.uint32),
-            )
+            _add_lists(job, tile, rows, narrow if is_narrow else wide, buffers)
     if held:
         _flush(narrow, wide, is_fresh)
     elif is_fresh:

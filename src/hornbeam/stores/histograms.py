@@ -73,13 +73,8 @@ def share_out(job: Building) -> int:
                 n_turns -= n_turns % n_workers
             for turn in range(n_turns):
                 share = job.shares[count + turn]
-                share.request, share.tile, share.turn, share.n_turns, share.meeting = (
-                    request,
-                    tile,
-                    turn,
-                    n_turns,
-                    n_meetings,
-                )
+                share.request, share.tile, share.turn = request, tile, turn
+                share.n_turns, share.meeting = n_turns, n_meetings
             count += n_turns
             n_meetings += n_turns > 1
     clear(job.meetings[: n_meetings * job.meeting_words])

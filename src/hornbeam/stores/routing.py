@@ -93,17 +93,10 @@ def _descend(routing: Routing, shard: int, start: int, stop: int, are_sampled: b
             else:
                 middle = start + _divide(routing, node, rows[start:stop], worker)
             # Going on with the shorter run keeps the stack short.
-            left_first = middle - start < stop - middle
-            stack[3 * depth] = node.left + left_first
-            stack[3 * depth + 1], stack[3 * depth + 2] = (
-                where(left_first, middle, start),
-                where(left_first, stop, middle),
-            )
-            index, start, stop = (
-                node.left + 1 - left_first,
-                where(left_first, start, middle),
-                where(left_first, middle, stop),
-            )
+            is_left_shorter, later = middle - start < stop - middle, part(stack, depth, 3)
+            later[0], index = node.left + is_left_shorter, node.left + 1 - is_left_shorter
+            later[1], later[2] = where(is_left_shorter, middle, start), where(is_left_shorter, stop, middle)
+            start, stop = where(is_left_shorter, start, middle), where(is_left_shorter, middle, stop)
             depth += 1
             continue
         if start < stop:

@@ -137,10 +137,8 @@ def _add_pack(
     """Its unbundled features. If they are squeezed, the rows are also taken from the sibling's cells."""
     group, lanes = growth.layout.groups[pack.group], growth.tree_lanes[pack.group]
     n_rows = growth.nodes[request.built].n_rows
-    cells, added = (
-        histogram_of(growth, request.built, output)[2 * group.first_cell :],
-        scratch[_ADDED:][: 2 * n_rows],
-    )
+    cells = histogram_of(growth, request.built, output)[2 * group.first_cell :]
+    added = scratch[_ADDED:][: 2 * n_rows]
     if not is_squeezed(growth, request.built, pack.group):
         clear(cells[: ROW_WORDS * group.n_rows])
         _add_rows(cells, lanes, places, added)

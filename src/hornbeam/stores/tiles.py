@@ -67,11 +67,8 @@ def _fill_slots(job: _Filling, index: int, worker: int) -> None:
         codes = part(job.scratch, worker, _BLOCK_ROWS)[: minimum(_BLOCK_ROWS, task_stop - start)]
         for position in range(tile.first_slot, tile.first_slot + tile.n_slots):
             slot = plan.slots[position]
-            target, first_cell, step = (
-                job.tiles.slot_bytes[tile.start + start * stride + slot.offset :],
-                slot.cell,
-                slot.step,
-            )
+            target = job.tiles.slot_bytes[tile.start + start * stride + slot.offset :]
+            first_cell, step = slot.cell, slot.step
             _slot_codes(plan, job.codes, slot, start, codes)
             if slot.width == 1:
                 for row in range(len(codes)):

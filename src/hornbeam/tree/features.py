@@ -70,11 +70,8 @@ def _permit_interactions(choice: FeatureChoice, node: int, permitted: U8) -> Non
     nodes, n_features = choice.growth.nodes, len(permitted)
     clear(permitted)
     for group in range(len(choice.interaction_groups) // n_features):
-        members, has_path, ancestor = (
-            part(choice.interaction_groups, group, n_features),
-            True,
-            nodes[node].parent,
-        )
+        members, has_path = part(choice.interaction_groups, group, n_features), True
+        ancestor = nodes[node].parent
         while ancestor >= 0:
             permitted[nodes[ancestor].feature] = 1
             has_path &= members[nodes[ancestor].feature] != 0

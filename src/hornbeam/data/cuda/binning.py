@@ -79,11 +79,8 @@ def _count(job: _Search, block: int, thread: int) -> None:
         if job.findings[column].n_cuts >= 0 or first_row >= grid.n_rows:
             continue
         state, links = summaries.states[column], part(summaries.links, column, summaries.capacity)
-        tallies, depth, root_shift = (
-            part(summaries.tallies, column, summaries.capacity),
-            state.depth,
-            state.root_shift,
-        )
+        tallies, depth = part(summaries.tallies, column, summaries.capacity), state.depth
+        root_shift = state.root_shift
         last_key, last_bucket, pending = -1, 0, 0  # a run of one value is reported once
         for row in range(first_row, grid.n_rows, row_step):
             key: Any = np.int64(key_of(job.cells[cell_at(grid, row, column)]))

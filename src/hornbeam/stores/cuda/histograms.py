@@ -134,10 +134,8 @@ def sum_share(job: Summing, block: int, thread: int) -> None:
     gap, stop = n_threads() // TILE_WORDS, share.stop
     position, stride = share.start + 4 * gap * share.turn + own_row, 4 * gap * share.n_turns
     while position < stop:
-        first, second = (
-            _fetch(job, words, plane, position, stop),
-            _fetch(job, words, plane, position + gap, stop),
-        )
+        first = _fetch(job, words, plane, position, stop)
+        second = _fetch(job, words, plane, position + gap, stop)
         third = _fetch(job, words, plane, position + 2 * gap, stop)
         fourth = _fetch(job, words, plane, position + 3 * gap, stop)
         _add_row(sums, first, thread, lane_bytes, target)

@@ -55,11 +55,8 @@ class Rounding(Struct):
 
 @device_task(_SURVEY_THREADS, 4 * (SURVEY_WORDS + _SURVEY_THREADS), 4)
 def survey_gradients(job: Rounding, block: int, thread: int) -> None:
-    n_rows, counts, scratch = (
-        job.routing.n_rows,
-        shared(np.int32)[:SURVEY_WORDS],
-        shared(np.int32)[SURVEY_WORDS:],
-    )
+    n_rows, counts = job.routing.n_rows, shared(np.int32)[:SURVEY_WORDS]
+    scratch = shared(np.int32)[SURVEY_WORDS:]
     for output in range(len(job.units)):
         bits = view(part(job.gradients, job.gradient_start + output, 2 * n_rows), np.int32)
         survey, largest_g, largest_h = part(job.surveys, output, SURVEY_WORDS), 0, 0

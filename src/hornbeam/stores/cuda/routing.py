@@ -119,11 +119,8 @@ def report_counts(routing: Routing, block: int, thread: int, counts: I32) -> Non
 
 @device_task(RANGE_THREADS, 8 * MOST_BATCH, RANGES_RESIDENT)
 def divide_rows(routing: Routing, block: int, thread: int) -> None:
-    counts, (start, stop), gap = (
-        shared(np.int32)[: routing.n_counters],
-        rows_in_range(routing, block),
-        n_threads(),
-    )
+    counts, (start, stop) = shared(np.int32)[: routing.n_counters], rows_in_range(routing, block)
+    gap = n_threads()
     clear_shared(counts, thread)
     for row in range(start + thread, stop, 4 * gap):
         first, second = _meet(routing, row, stop), _meet(routing, row + gap, stop)

@@ -61,11 +61,8 @@ def _search_plain(growth: Growth, node: int, index: int, position: int, allowed:
     layout, group, lane = growth.layout, growth.layout.groups[position], thread % LANES
     cells, stretch_sums = histogram_of(growth, node, 0)[2 * (group.first_cell + lane) :], shared(np.int64)
     length = (group.n_rows * LANES + n_threads() - 1) // n_threads()
-    start, stop, left = (
-        thread // LANES * length,
-        minimum((thread // LANES + 1) * length, group.n_rows),
-        splat(0, 2),
-    )
+    start, stop = thread // LANES * length, minimum((thread // LANES + 1) * length, group.n_rows)
+    left = splat(0, 2)
     for row in range(start, stop):
         left += load_aligned(cells, row * ROW_WORDS, 2)
     store_aligned(stretch_sums, 2 * thread, left)
@@ -92,11 +89,8 @@ def _search_plain(growth: Growth, node: int, index: int, position: int, allowed:
     first = -block_max(shared(np.int64), thread, -where(score == top, rank, _LAST_RANK))
     if top > NO_SCORE and rank == first:
         candidate, row = growth.candidates[index], rank << 32 >> 32
-        candidate.score, candidate.feature, candidate.default_left = (
-            top * plain_scale(growth),
-            feature,
-            row < 0,
-        )
+        candidate.score, candidate.feature = top * plain_scale(growth), feature
+        candidate.default_left = row < 0
         candidate.last_left_bin = where(row < 0, ~row, row) - has_missing
         set_threshold(layout, candidate)
         store_aligned(growth.candidate_sums, 2 * index, left)
@@ -107,11 +101,8 @@ def evaluate_group(job: Searching, block: int, thread: int) -> None:
     """Derive a group if need be, and start its candidate. Blocks count searches by groups."""
     growth = job.growth
     search, position = divmod(block, len(growth.layout.groups))
-    node, group, candidate = (
-        searched_node(growth, search),
-        growth.layout.groups[position],
-        growth.candidates[block],
-    )
+    node, group = searched_node(growth, search), growth.layout.groups[position]
+    candidate = growth.candidates[block]
     if thread == 0:
         candidate.score, candidate.feature, candidate.is_categorical = NO_SCORE, -1, False
     if node < 0 or growth.tree_lanes[position] == 0:

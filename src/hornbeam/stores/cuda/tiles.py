@@ -64,12 +64,8 @@ class _Tiling(Struct):
 
 @device_task()
 def _fill_tiles(job: _Tiling, block: int, thread: int) -> None:
-    codes, lanes, words, row_words = (
-        job.codes,
-        job.tiles.lanes,
-        job.tiles.words,
-        job.tiles.n_tiles * TILE_WORDS,
-    )
+    codes, lanes = job.codes, job.tiles.lanes
+    words, row_words = job.tiles.words, job.tiles.n_tiles * TILE_WORDS
     for row in range(first_item(block, thread), codes.n_rows, item_stride()):
         for position in range(row_words):
             word = 0

@@ -160,10 +160,8 @@ def search_block(job: Scanning, block: int, worker: int) -> None:
     """Find each search's best split among one block of features."""
     growth, starts, since = job.growth, job.growth.layout.block_starts, read_clock()
     n_searches = 2 * growth.n_requests
-    upward, downward = (
-        part(job.progress, 2 * worker, n_searches),
-        part(job.progress, 2 * worker + 1, n_searches),
-    )
+    upward = part(job.progress, 2 * worker, n_searches)
+    downward = part(job.progress, 2 * worker + 1, n_searches)
     for search in range(n_searches):
         candidate = growth.candidates[search * (len(starts) - 1) + block]
         candidate.score, candidate.feature, candidate.is_categorical = NO_SCORE, -1, False

@@ -59,10 +59,8 @@ def _fill_root(job: _Moving, index: int, worker: int) -> None:
         row, pair = rows[number], part(job.gradients, number, 2)
         row.node = row.search = -1
         if is_sampled(job.sample, number):
-            row.g, row.h = (
-                whole_units(pair[0], per_g, np.float32(0)),
-                whole_units(pair[1], per_h, np.float32(1)),
-            )
+            row.g = whole_units(pair[0], per_g, np.float32(0))
+            row.h = whole_units(pair[1], per_h, np.float32(1))
             row.node = row.search = 0
             total_g += int(row.g)
             total_h += int(row.h)
