@@ -173,7 +173,7 @@ def test_unsorted_queries_leave_rows_in_place():
     targets = matrix._dataset.targets
     assert_array_equal(matrix.get_label(), Y)
     assert_array_equal(matrix.get_group(), [2, 2])
-    assert_array_equal(targets.in_query_order().labels, [[0, 2, 1, 3]])
+    assert_array_equal(targets.query_rows, [0, 2, 1, 3])
     assert_array_equal(targets.row_weights(), [1, 2, 1, 2])
 
 

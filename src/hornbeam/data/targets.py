@@ -1,6 +1,6 @@
 """What is known about rows besides their features."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,7 @@ class Targets:
     """Checked, contiguous arrays that nothing modifies: a change makes a new `Targets`.
 
     Rows always stay in the caller's order. If an unsorted `qid` scatters a query, `query_rows` is set, and
-    query q is the rows `query_rows[query_starts[q] : query_starts[q + 1]]`. Code that works query by query
-    then uses `in_query_order()` on `margins[:, query_rows]`, and writes to `gradients[:, query_rows]`.
+    query q is the rows `query_rows[query_starts[q] : query_starts[q + 1]]`.
     """
 
     n_rows: int
@@ -81,9 +80,3 @@ class Targets:
         arrays = {name: getattr(self, name) for name in ROW_FIELDS} | {"weights": self.row_weights()}
         taken: dict[str, Any] = {name: a.take(rows, axis=-1) for name, a in arrays.items() if a is not None}
         return Targets(len(rows), **taken)
-
-    def in_query_order(self) -> "Targets":
-        """These targets with their rows rearranged by `query_rows`, so that each query is contiguous."""
-        if self.query_rows is None:
-            return self
-        return replace(self.take(self.query_rows), weights=self.weights, query_starts=self.query_starts)
