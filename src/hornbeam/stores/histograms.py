@@ -22,7 +22,7 @@ from hornbeam.tree.layout import LANES, ROW_WORDS
 from hornbeam.tree.state import charge, histogram_of, is_small, sums_of
 
 SHARE = np.dtype([(name, np.int32) for name in ("request", "tile", "turn", "n_turns", "meeting")])
-TASKS_PER_WORKER = 4
+TASKS_PER_WORKER = 8
 STRIPES = 8  # the cells are locked in parts, so that several threads can merge at once
 _LEAST_SHARE_COST = 20_000.0  # in cell updates
 _LEAST_COST_PER_MERGED_CELL = 8.0
@@ -60,7 +60,7 @@ def share_out(job: Building) -> int:
     count = n_meetings = 0
     for tile in range(len(tiles)):
         least = maximum(_LEAST_SHARE_COST, _LEAST_COST_PER_MERGED_CELL * tiles[tile].n_cells)
-        coarse, fine = maximum(worker_cost / 2, least), maximum(worker_cost / TASKS_PER_WORKER, 10 * least)
+        coarse, fine = maximum(worker_cost / 2, least), maximum(worker_cost / TASKS_PER_WORKER, 5 * least)
         most_turns = (
             TASKS_PER_WORKER * n_workers if n_workers > 1 and tiles[tile].n_cells <= SCRATCH_CELLS else 1
         )
