@@ -15,7 +15,6 @@ from hornbeam.data.information import FLOAT_FIELDS, as_array, information_of, wi
 from hornbeam.data.labelling import FeatureCategories, labelled
 from hornbeam.data.reading import Request
 from hornbeam.data.space import MEMORY, Space
-from hornbeam.data.text import read_text
 from hornbeam.errors import XGBoostError
 from hornbeam.files import PathLike
 from hornbeam.iterator import DataIter, read_batches
@@ -34,8 +33,12 @@ def _read_dataset(
 ) -> Dataset:
     if isinstance(data, str | os.PathLike):
         path = os.fspath(data)
-        is_text = "?" in path and not os.path.exists(path)
-        dataset = read_text(path, request) if is_text else binary.load(path)
+        if "?" in path and not os.path.exists(path):
+            from hornbeam.data.text import read_text
+
+            dataset = read_text(path, request)
+        else:
+            dataset = binary.load(path)
         return with_information(dataset.relabelled(names, types), information)
     if isinstance(data, DataIter):
         if any(value is not None for value in information.values()):

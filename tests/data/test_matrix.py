@@ -288,24 +288,43 @@ def test_mutated_files_load_or_raise(data, tmp_path):
             assert dataset.take(np.arange(4)).count_present() <= 4 * dataset.schema.n_features
 
 
-def read_text(tmp_path, text, options):
-    (tmp_path / "file").write_bytes(text.encode())
-    return DMatrix(f"{tmp_path / 'file'}?format={options}")
+@pytest.fixture(params=[1, 2**19], ids=["line by line", "whole"])
+def read_text(request, tmp_path, monkeypatch):
+    monkeypatch.setattr("hornbeam.data.text._BLOCK_LENGTH", request.param)
+
+    def read(text, options):
+        (tmp_path / "file").write_bytes(text.encode())
+        return DMatrix(f"{tmp_path / 'file'}?format={options}")
+
+    return read
 
 
-def test_libsvm(tmp_path):
+def test_libsvm(read_text):
     text = "\ufeff1:2 qid:1 4:2 1:3 # remark\r\n\r\n0:1 qid:2 2:1\r\n"
-    matrix = read_text(tmp_path, text, "libsvm")
+    matrix = read_text(text, "libsvm")
     assert_array_equal(dense(matrix), [[0, 3, 0, 0, 2], [0, 0, 1, 0, 0]])
     assert_array_equal(
         [matrix.get_label(), matrix.get_weight(), matrix.get_group()], [[1, 0], [2, 1], [1, 1]]
     )
-    assert read_text(tmp_path, text, "libsvm&indexing_mode=1").num_col() == 4
+    assert read_text(text, "libsvm&indexing_mode=1").num_col() == 4
     assert matrix._dataset.conformed(DMatrix(np.ones((1, 9)))._dataset.schema).table.n_columns == 9
 
 
-def test_csv(tmp_path):
-    matrix = read_text(tmp_path, 'a;y;b\n1;2;"3"\n\nNA;5;\n;;\n', "csv&label_column=1&delimiter=;")
+def test_libsvm_spellings(read_text):
+    matrix = read_text(f"+1 qid:{2**62} +1:.5\t0\n# only\n-1: qid:{2**62 + 1}\r2. qid:1 1:-1E1", "libsvm")
+    assert_array_equal(dense(matrix), [[1, 0.5], [0, 0], [0, -10]])
+    assert_array_equal([matrix.get_label(), matrix.get_group()], [[1, -1, 2], [1, 1, 1]])
+    assert read_text("", "libsvm").num_row() == 0
+
+
+def test_csv_spellings(read_text):
+    matrix = read_text('\ufeff\r\n"a,""b""", c\r\n+1, n/A \r\n \r\n,\r\n"2e1","Null"', "csv")
+    assert (matrix.feature_names, matrix.num_nonmissing()) == (['a,"b"', "c"], 2)
+    assert_array_equal(dense(matrix), [[1, 0], [0, 0], [20, 0]])
+
+
+def test_csv(read_text):
+    matrix = read_text('a;y;b\n1;2;"3"\n\nNA;5;\n;;\n', "csv&label_column=1&delimiter=;")
     assert (matrix.feature_names, matrix.num_nonmissing()) == (["a", "b"], 2)
     assert_array_equal(matrix.get_label(), [2, 5])
 
@@ -314,6 +333,13 @@ def test_csv(tmp_path):
     ("text", "options", "words"),
     [
         ("1,5;2\n", "csv", "line 1 holds '5;2'"),
+        ('1,2,3\n\n4,"5,6"\n', "csv", "line 3 holds '5,6'"),
+        ('1\n2"3"\n', "csv", "line 2 holds"),
+        ("\na,,b\n", "csv", "column 1 has no name on line 2"),
+        (" \n", "csv", "empty"),
+        ("1 1:2\n#\n1 1.5:2\n", "libsvm", "line 3 holds '1.5:2'"),
+        ("qid:1 1:2\n", "libsvm", "line 1 holds 'qid:1'"),
+        ("1:2 1:2\n1 1:2\n", "libsvm", "only some lines have a weight"),
         ("1,2\n3\n", "csv", "line 2 has 1"),
         ("1,2\n", "csv&label_column=2", "label_column"),
         ("1,2\n", "csv&label=0", "`label` is unknown"),
@@ -323,9 +349,9 @@ def test_csv(tmp_path):
         ("", "excel", "format"),
     ],
 )
-def test_bad_text(tmp_path, text, options, words):
+def test_bad_text(read_text, text, options, words):
     with pytest.raises(XGBoostError, match=words):
-        read_text(tmp_path, text, options)
+        read_text(text, options)
 
 
 def test_codes_and_values_that_cannot_be_matched_warn():
