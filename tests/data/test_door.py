@@ -241,6 +241,35 @@ def test_pandas_specialities():
     assert_array_equal(read(pd.DataFrame(X).iloc[:, ::-1]), X[:, ::-1])
 
 
+@pytest.mark.parametrize("frequency", ["M", "Q-MAR", "W", "2h"])
+def test_periods_are_seconds_in_every_container(frequency):
+    frame = pd.DataFrame({"p": pd.PeriodIndex(["2026-02-03", None, "1960-01-01"], freq=frequency)})
+    table = pa.table(frame)
+    tags = {"ARROW:extension:name": "pandas.period", "ARROW:extension:metadata": f'{{"freq": "{frequency}"}}'}
+    unregistered = pa.table(
+        [table["p"].cast("int64")], schema=pa.schema([pa.field("p", "int64", True, tags)])
+    )
+    for data in (table, unregistered, pl.from_arrow(table), table.to_pandas(types_mapper=pd.ArrowDtype)):
+        assert schema_of(data).kinds[0] == TIME
+        assert_array_equal(read(data), read(frame))
+
+
+def test_time_objects_of_several_units():
+    times = [pd.Timestamp(1_500_000_000), pd.NaT, np.datetime64("3000", "Y"), None, dt.date(1970, 1, 2)]
+    exact = door.read(np.array(times, object)[:, None], Request()).exact([0])
+    assert_array_equal(exact[0], [1.5, NAN, 32_503_680_000, NAN, 86400])
+
+
+@pytest.mark.parametrize("n_rows", [100, 1100])
+def test_chunks_and_gaps_keep_full_precision(n_rows):
+    frame = pd.DataFrame({"a": 1_760_000_000.0 + np.arange(n_rows), "b": np.resize([1, NAN], n_rows)})
+    table = pa.Table.from_batches(pa.table(frame).to_batches(30))
+    whole = table.set_column(0, "a", table["a"].cast("int64"))
+    for data in (table, whole, pl.from_arrow(table, rechunk=False)):
+        assert schema_of(data).offsets == schema_of(frame).offsets != {}
+        assert_array_equal(read(data), read(frame))
+
+
 def test_categories_are_matched_by_value_and_codes_keep_their_meaning():
     frame = pd.DataFrame({"c": pd.Categorical(["z", "a", None], ["z", "unused", "a"])})
     schema = schema_of(frame)

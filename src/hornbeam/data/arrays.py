@@ -91,7 +91,7 @@ def _is_masked(kind: type) -> bool:
 
 def _as_floats(objects: NDArray[Any]) -> NDArray[Any]:
     """All at once, if that loses nothing, as with `frame.to_numpy()` of flags and floats. Else as given."""
-    types = set(map(type, objects.ravel("K")))
+    types = set(map(type, objects.ravel("K").flat))
     if types <= {*_PLAIN_NUMBERS, type(None)}:
         with contextlib.suppress(OverflowError):
             floats = objects.astype(np.float64)

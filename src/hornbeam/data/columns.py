@@ -44,6 +44,11 @@ class Column:
     kind: int = NUMBER
     categories: Categories | None = None
     gaps: NDArray[np.bool_] | None = None
+    # For numbers that NumPy must copy, so that the copies are not all held at once. `values` is then empty.
+    fetch: Callable[[], NDArray[Any]] | None = None
+
+    def fetched(self) -> NDArray[Any]:
+        return self.fetch() if self.fetch else self.values
 
     @property
     def label(self) -> str:
@@ -68,7 +73,7 @@ def from_objects(values: list[Any], name: Any) -> Column:
     types = {each for each in all_types if each.__name__ not in _GAP_TYPES}
     if any(issubclass(each, (str, bytes, *_TIMES)) for each in types):
         if _are_all(values, types, _TIMES):
-            return Column(np.array([math.nan if is_gap(each) else _moment(each) for each in values]), TIME)
+            return Column(_moments(values), TIME)
         if not _are_all(values, types, (str, bytes)):
             raise XGBoostError(f"Column {name!r} mixes text or dates with other values. Give it one type.")
         return from_labels(values)
@@ -142,12 +147,24 @@ def _seconds(times: NDArray[Any]) -> NDArray[np.float64]:
     return whole / second + (elapsed - whole) / second
 
 
+def _moments(values: list[Any]) -> NDArray[np.float64]:
+    """What `_seconds` gives, for objects. NumPy's go unit by unit, as a common one could overflow."""
+    seconds, by_unit = np.full(len(values), np.nan), dict[Any, dict[int, Any]]()
+    for row, value in enumerate(values):
+        if is_gap(value):
+            continue
+        if hasattr(value, "to_numpy"):  # pandas keeps nanoseconds
+            value = value.to_numpy()
+        if isinstance(value, np.generic):
+            by_unit.setdefault(value.dtype, {})[row] = value
+        else:
+            seconds[row] = _moment(value)
+    for unit, times in by_unit.items():
+        seconds[list(times)] = _seconds(np.array(list(times.values()), unit))
+    return seconds
+
+
 def _moment(value: Any) -> float:
-    """What `_seconds` gives, for one object."""
-    if hasattr(value, "to_numpy"):  # pandas keeps nanoseconds
-        value = value.to_numpy()
-    if isinstance(value, np.generic):
-        return float(_seconds(np.array([value]))[0])
     if isinstance(value, datetime.datetime):
         value = value - (_EPOCH if value.tzinfo else _NAIVE_EPOCH)
     elif isinstance(value, datetime.time):
@@ -162,7 +179,7 @@ def _write(target: F32, column: Column, missing: float) -> None:
         target[...] = column.values
         target[column.values < 0] = np.nan
     else:
-        round_into(target, column.values, missing if column.kind == NUMBER else math.nan)
+        round_into(target, column.fetched(), missing if column.kind == NUMBER else math.nan)
     if column.gaps is not None:
         target[column.gaps] = np.nan
 
@@ -201,8 +218,10 @@ def assemble(
     def exact(wanted: Sequence[int]) -> dict[int, NDArray[Any]]:
         found, chosen = {}, set(wanted)
         for position, column in parts if chosen else ():
-            if column.kind != CATEGORY and is_finer_than_float32(column.values.dtype):
-                each = zip(np.atleast_1d(position).tolist(), np.atleast_2d(column.values), strict=True)
+            features = np.atleast_1d(position).tolist()
+            is_fine = column.kind != CATEGORY and is_finer_than_float32(column.values.dtype)
+            if is_fine and not chosen.isdisjoint(features):
+                each = zip(features, np.atleast_2d(column.fetched()), strict=True)
                 found.update({feature: values.copy() for feature, values in each if feature in chosen})
         return found
 

@@ -1,6 +1,7 @@
 """Reading data frames. Each library is used through the caller's objects, so none is imported for nothing."""
 
 import contextlib
+import json
 import re
 import sys
 import weakref
@@ -20,6 +21,8 @@ from hornbeam.data.schema import CATEGORY
 from hornbeam.errors import XGBoostError
 
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
+_PERIOD = "pandas.period"
+_FEW_ROWS = 2**10  # up to here, a copy of a column costs less than the calls that read it alone
 _by_index: dict[tuple[int, Any], tuple[Any, Any]] = {}
 
 
@@ -31,18 +34,16 @@ def read_frame(data: Any, request: Request) -> Reading | None:
         if isinstance(data, polars.LazyFrame):
             data = data.collect()
         if isinstance(data, polars.DataFrame | polars.Series):
-            frame = data.to_frame() if isinstance(data, polars.Series) else data
-            parts = list(enumerate(map(_polars_column, frame.get_columns())))
-            return columns.assemble(parts, frame.shape, tuple(frame.columns), request)
+            return _read_polars(data.to_frame() if isinstance(data, polars.Series) else data, request)
     if hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__"):
         import pyarrow
 
-        is_column = isinstance(data, pyarrow.Array | pyarrow.ChunkedArray)
-        table = pyarrow.table({"0": data} if is_column else data)
-        table = _without_pandas_index(table, request)
-        names = tuple(table.column_names)
-        parts = list(enumerate(map(_arrow_column, table.columns, names)))
-        return columns.assemble(parts, table.shape, names, request)
+        if not isinstance(data, pyarrow.Table):  # or each of its chunks would be exported and imported again
+            is_column = isinstance(data, pyarrow.Array | pyarrow.ChunkedArray)
+            data = pyarrow.table({"0": data} if is_column else data)
+        table = _without_pandas_index(data, request)
+        parts = list(enumerate(map(_arrow_field, table.columns, table.schema)))
+        return columns.assemble(parts, table.shape, tuple(table.column_names), request)
     return None
 
 
@@ -143,8 +144,21 @@ def _pandas_column(array: Any, name: str) -> Column:
     return columns.from_numpy(values, name)
 
 
+def _read_polars(frame: Any, request: Request) -> Reading:
+    parts: list[tuple[Any, Column]]
+    if frame.height <= _FEW_ROWS and len(types := set(frame.dtypes)) == 1 and types.pop().is_float():
+        parts = [(np.arange(frame.width), Column(frame.to_numpy().T))]
+    else:
+        parts = list(enumerate(map(_polars_column, frame.get_columns())))
+    return columns.assemble(parts, frame.shape, tuple(frame.columns), request)
+
+
 def _polars_column(series: Any) -> Column:
     polars, dtype = sys.modules["polars"], series.dtype
+    if dtype.is_float():
+        return Column(series.to_numpy())
+    if hasattr(dtype, "ext_name") and dtype.ext_name() == _PERIOD:
+        return _periods(series.ext.storage().to_arrow(), dtype.ext_metadata(), series.name)
     if isinstance(dtype, polars.Enum):
         codes = series.to_physical().cast(polars.Int32).fill_null(-1).to_numpy()
         return columns.from_codes(codes, dtype.categories.to_list())
@@ -167,11 +181,35 @@ def _polars_column(series: Any) -> Column:
     return columns.from_numpy(series.to_numpy(), series.name)
 
 
+def _periods(ordinals: Any, description: str | bytes, name: str) -> Column:
+    """Arrow and Polars hold a count of periods, which pandas alone can turn into a date."""
+    try:
+        import pandas
+    except ImportError:
+        raise XGBoostError(f"Column {name!r} holds periods, and reading them needs pandas.") from None
+    counts = np.asarray(ordinals.fill_null(pandas.NaT.value))
+    periods = pandas.PeriodIndex.from_ordinals(counts, freq=json.loads(description)["freq"])
+    return _pandas_column(periods.array, name)
+
+
+def _arrow_field(chunks: Any, field: Any) -> Column:
+    """An extension type that no library has registered yet is named in the field's metadata."""
+    if (metadata := field.metadata) and metadata.get(b"ARROW:extension:name") == _PERIOD.encode():
+        return _periods(chunks, metadata[b"ARROW:extension:metadata"], field.name)
+    return _arrow_column(chunks, field.name)
+
+
 def _arrow_column(chunks: Any, name: str) -> Column:
     import pyarrow
     import pyarrow.compute
 
     types, dtype = pyarrow.types, chunks.type
+    if types.is_floating(dtype) or (types.is_integer(dtype) and not chunks.null_count):
+        if chunks.num_chunks > 1 or chunks.null_count:
+            return Column(chunks.slice(0, 0).to_numpy(), fetch=chunks.to_numpy)
+        return Column(chunks.to_numpy())
+    if getattr(dtype, "extension_name", None) == _PERIOD:
+        return _periods(chunks.cast(dtype.storage_type), dtype.__arrow_ext_serialize__(), name)
     if types.is_run_end_encoded(dtype):
         return _arrow_column(pyarrow.compute.run_end_decode(chunks), name)
     if types.is_dictionary(dtype):
