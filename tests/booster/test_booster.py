@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import hornbeam as hb
 from hornbeam.errors import XGBoostError
 from hornbeam.predict.predictor import Predictor
+from hornbeam.predict.sharing import count_threads
 
 MODELS = {
     "regression": ({}, lambda y: y),
@@ -66,6 +67,23 @@ def test_predictions_within_a_training_loop_follow_the_model_and_the_matrix(kind
         if epoch == 3:
             other.set_base_margin(booster.predict(other, output_margin=True))
         assert_array_equal(booster.predict(other), booster.copy().predict(other))
+
+
+def test_scoring_after_a_loop_prepares_the_trees_once_and_heeds_nthread(dtrain, table, monkeypatch):
+    booster = hb.Booster({"nthread": 2}, [dtrain])
+    for epoch in range(3):
+        booster.update(dtrain, epoch)
+    booster.set_param("nthread", 1)
+    calls, add_margins = [], Predictor.add_margins
+
+    def record(predictor, rows, margins, threads, device):
+        calls.append((predictor, count_threads(threads)))
+        add_margins(predictor, rows, margins, threads, device)
+
+    monkeypatch.setattr(Predictor, "add_margins", record)
+    for row in range(3):
+        booster.predict(hb.DMatrix(table[0][row : row + 1]))
+    assert calls == [(calls[0][0], 1)] * 3
 
 
 def test_slices_and_ranges_agree(dtrain):

@@ -85,7 +85,7 @@ class CachedMargins:
     def _add(self, snapshot: Snapshot, forest: Forest, threads: Threads) -> None:
         self.lineage = None  # in case of an interruption
         self.take_back()
-        if forest.n_trees or snapshot.model.linear is not None:
-            add_margins(
-                make_predictor(snapshot.model, forest), self.dataset, self.values.T, threads, snapshot.device
-            )
+        model = snapshot.model
+        if forest.n_trees or model.linear is not None:
+            predictor = snapshot.predictor() if forest is model.forest else make_predictor(model, forest)
+            add_margins(predictor, self.dataset, self.values.T, threads, snapshot.device)

@@ -85,7 +85,7 @@ class Session:
     def margins(self, snapshot: Snapshot, matrix: Matrix) -> F32:
         """Outputs by rows. The array is the cache itself."""
         cached = self._cached(snapshot, matrix)
-        cached.bring_up_to(snapshot, self._team or self.team(snapshot.params))
+        cached.bring_up_to(snapshot, self.team(snapshot.params))
         return cached.values
 
     def knows(self, snapshot: Snapshot, matrix: Matrix) -> bool:
@@ -106,7 +106,7 @@ class Session:
         cached, metrics = self._cached(snapshot, matrix), self.metrics(snapshot)
         if not cached.dataset.total_rows and matrix in self._trainers:  # nothing to learn, and so no loss
             return [(name, each.name, 0.0) for each in metrics]
-        team = self._team or self.team(snapshot.params)
+        team = self.team(snapshot.params)
         cached.bring_up_to(snapshot, team)
         if cached.evaluations[0] is not metrics:
             targets = cached.dataset.targets
