@@ -13,6 +13,7 @@ from hornbeam.boosting import choices
 from hornbeam.boosting.custom import Gradients
 from hornbeam.boosting.dropout import Drop, draw_drop
 from hornbeam.boosting.margins import CachedMargins
+from hornbeam.boosting.revising import prune, refresh
 from hornbeam.boosting.rounds import TreeBooster
 from hornbeam.boosting.rules import make_rules
 from hornbeam.boosting.snapshot import Snapshot
@@ -67,8 +68,6 @@ class Trainer:
     def _revised(
         self, grown: Round, updaters: Sequence[str], snapshot: Snapshot, gradients: Gradients | None
     ) -> Round:
-        from hornbeam.boosting.revising import prune, refresh
-
         for updater in updaters:
             if updater == "prune":
                 grown = [(prune(tree, self.params), output) for tree, output in grown]
@@ -151,8 +150,6 @@ class Growing(Trainer):
 
     def _grow_aside(self, round_index: int, gradients: Gradients) -> Round:
         """Trees whose leaves are yet to change, and so must not be added to the margins."""
-        from hornbeam.boosting.revising import refresh
-
         params, dataset, pairs = self._engine_params, self.margins.dataset, gradients.pairs
         guide = pairs if gradients.for_splits is None else gradients.for_splits
         has_vectors = params.multi_strategy == "multi_output_tree" and len(pairs) > 1

@@ -155,16 +155,13 @@ def _passes_for(job: Summing, tile: Any, buffers: I64) -> I64:
 @kernel
 def _add_slots(job: Summing, tile: Any, rows: U32, coming: U32, pairs: I64, cells: I64, buffers: I64) -> None:
     """Add a block and meanwhile fetch the next: below the root, waiting costs as much as adding."""
-    slot_bytes, stride, is_narrow = (
-        job.tiles.slot_bytes[tile.start :],
-        tile.stride,
-        len(cells) == tile.n_cells,
-    )
+    slot_bytes, stride = job.tiles.slot_bytes[tile.start :], tile.stride
+    is_narrow = len(cells) == tile.n_cells
     passes, values = _passes_for(job, tile, buffers), buffers[_VALUES:_OFFSETS]
     offsets = buffers[_OFFSETS : _OFFSETS + len(rows)]
     for i in range(len(rows)):
         offsets[i] = rows[i] * (stride & 0xFF)  # the mask allows a 32-bit multiplication
-    buffers[_OFFSETS + len(rows)] = 0
+    buffers[_OFFSETS + len(rows)] = 0  # a pass reads the codes of one row more than it adds
     if len(coming) and (coming[len(coming) - 1] - coming[0]) * stride < _CLOSE_BYTES * len(coming):
         coming = coming[:0]
     n_passes, fetched = len(passes) // PASS_WORDS, 0

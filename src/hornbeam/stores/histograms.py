@@ -24,7 +24,7 @@ from hornbeam.tree.state import charge, histogram_of, is_small, sums_of
 SHARE = np.dtype([(name, np.int32) for name in ("request", "tile", "turn", "n_turns", "meeting")])
 TASKS_PER_WORKER = 8
 STRIPES = 8  # the cells are locked in parts, so that several threads can merge at once
-_LEAST_SHARE_COST = 20_000.0  # in cell updates
+_LEAST_SHARE_COST = 20_000.0  # in cell updates; more than any small node's, as `build_small` cannot share
 _LEAST_COST_PER_MERGED_CELL = 8.0
 
 
@@ -84,7 +84,7 @@ def share_out(job: Building) -> int:
 @kernel
 def _merge(job: Building, own: I64, shared: I64, flags: I64, first_stripe: int) -> None:
     for turn in range(STRIPES):
-        stripe, n_rows = (first_stripe + turn) % STRIPES, len(own) // (ROW_WORDS)
+        stripe, n_rows = (first_stripe + turn) % STRIPES, len(own) // ROW_WORDS
         start, stop = n_rows * stripe // STRIPES * ROW_WORDS, n_rows * (stripe + 1) // STRIPES * ROW_WORDS
         lock(job.board, flags, stripe)
         if flags[STRIPES + stripe] or job.is_adding:

@@ -23,7 +23,7 @@ from hornbeam.stores.tiles import tiles_of
 from hornbeam.tree.categorical_splits import MANY_LEVELS
 from hornbeam.tree.evaluate import evaluate_block
 from hornbeam.tree.export import export_tree
-from hornbeam.tree.features import choose_for_search, choose_for_tree
+from hornbeam.tree.features import FeatureChoice, choose_for_search, choose_for_tree
 from hornbeam.tree.fixed_point import PRECISIONS, SURVEY_WORDS
 from hornbeam.tree.grower import FeatureRules, Grower
 from hornbeam.tree.state import Growth, Rules
@@ -52,6 +52,46 @@ def _shard_starts(n_rows: int, most_rows: int, n_workers: int) -> I64:
     return np.arange(count + 1) * n_rows // count
 
 
+def _make_building(summing: Summing, team: Team) -> Building:
+    growth, n_tiles = summing.routing.growth, len(summing.tiles.plan.tiles)
+    n_requests, n_extra_shares = len(growth.requests), TASKS_PER_WORKER * team.size + 1
+    return Building(
+        board=team.board,
+        summing=summing,
+        shares=np.zeros(n_requests * n_tiles + n_extra_shares, SHARE),
+        meetings=aligned_zeros(n_extra_shares * meeting_words(growth.n_outputs), np.int64),
+        meeting_words=meeting_words(growth.n_outputs),
+        root_sums=np.zeros(n_tiles * 2 * growth.n_outputs, np.int64),
+        evaluate_address=evaluate_block.address,
+        small_address=build_small.address if growth.small_below else 0,
+        request_rows=np.zeros(n_requests, np.int64),
+    )
+
+
+def _make_driver(
+    building: Building, choice: FeatureChoice, feature_rules: FeatureRules, precision: str, total_rows: int
+) -> Driver:
+    routing, growth = building.summing.routing, choice.growth
+    return Driver(
+        building=building,
+        sampling=RowSampling(routing=routing, sample=RowSample()),
+        choice=choice,
+        precision=PRECISIONS[precision],
+        surveys=aligned_zeros(building.board.size * growth.n_outputs * SURVEY_WORDS, np.int64),
+        total_rows=total_rows,
+        prepare_address=prepare_shard.address,
+        build_address=build_share.address,
+        divide_address=divide_rows.address,
+        export_address=export_tree.address,
+        add_tree_address=add_tree.address,
+        noise_address=measure_noise.address if growth.layout.most_categories > MANY_LEVELS else 0,
+        tree_features_address=choose_for_tree.address if feature_rules.tree_share < 1 else 0,
+        search_features_address=choose_for_search.address if feature_rules.vary_by_node else 0,
+        search_level_address=search_level.address if growth.rules.is_symmetric else 0,
+        choose_level_address=choose_level.address if growth.rules.is_symmetric else 0,
+    )
+
+
 class MemoryStore:
     """Grows trees on one table, and adds each to that table's margins and its followers'."""
 
@@ -72,69 +112,42 @@ class MemoryStore:
         """`n_outputs` is that of one tree."""
         with timer.stage(BINNING):
             tiles = tiles_of(binned, team)
-        self.cuts, self.n_workers, self._timer = binned.cuts, team.size, timer
+        self.cuts, self._n_workers, self._timer = binned.cuts, team.size, timer
         self._grower = Grower(
             rules, feature_rules, tiles.plan.layout, n_outputs, team.size, batch_bytes=self._batch_bytes
         )
         self.growth: Growth = self._grower.growth
+        if self._has_whole_nodes and not rules.is_symmetric:
+            self.growth.small_below, self.growth.squeezed_below = small_node_limits(tiles.plan)
         timer.count_with(self.growth.ticks)
+        self._wants_help = _tree_cost(tiles.plan, binned.n_rows, rules) * n_outputs > _LEAST_SHARED_COST
+
         self._shard_rows = _most_shard_rows(binned.n_rows, rules, team.size)
-        # Routing and merging never run at the same time, so they share this.
+        # Routing rows and summing them never run at the same time, so they share this.
         words = -(-max(routing_words(self._shard_rows), 2 * SCRATCH_CELLS) // 8) * 8
         self._scratch = lazy_zeros(team.size * words, np.int64)
         self._routing = self._make_routing(binned, margins)
         self._followers: list[Routing] = []
-        self._wants_help = _tree_cost(tiles.plan, binned.n_rows, rules) * n_outputs > _LEAST_SHARED_COST
         self._make_runs()
 
-        self._summing = Summing(
-            routing=self._routing, tiles=tiles, buffers=lazy_zeros(team.size * BUFFER_WORDS, np.int64)
-        )
-        n_tiles, n_extra = len(tiles.plan.tiles), TASKS_PER_WORKER * team.size + 1
-        building = Building(
-            board=team.board,
-            summing=self._summing,
-            shares=np.zeros(len(self.growth.requests) * n_tiles + n_extra, SHARE),
-            meetings=aligned_zeros(n_extra * meeting_words(n_outputs), np.int64),
-            meeting_words=meeting_words(n_outputs),
-            root_sums=np.zeros(n_tiles * 2 * n_outputs, np.int64),
-            evaluate_address=evaluate_block.address,
-            request_rows=np.zeros(len(self.growth.requests), np.int64),
-        )
-        if self._has_whole_nodes and not rules.is_symmetric:
-            self.growth.small_below, self.growth.squeezed_below = small_node_limits(tiles.plan)
-            building.small_address = build_small.address if self.growth.small_below else 0
-        self._driver = Driver(
-            building=building,
-            sampling=RowSampling(routing=self._routing, sample=RowSample()),
-            choice=self._grower.choice,
-            precision=PRECISIONS[precision],
-            surveys=aligned_zeros(team.size * n_outputs * SURVEY_WORDS, np.int64),
-            total_rows=binned.peers.count_rows(binned.n_rows),
-            prepare_address=prepare_shard.address,
-            build_address=build_share.address,
-            divide_address=divide_rows.address,
-            export_address=export_tree.address,
-            add_tree_address=add_tree.address,
-            noise_address=measure_noise.address if tiles.plan.layout.most_categories > MANY_LEVELS else 0,
-            tree_features_address=choose_for_tree.address if feature_rules.tree_share < 1 else 0,
-            search_features_address=choose_for_search.address if feature_rules.vary_by_node else 0,
-            search_level_address=search_level.address if rules.is_symmetric else 0,
-            choose_level_address=choose_level.address if rules.is_symmetric else 0,
-        )
+        buffers = lazy_zeros(team.size * BUFFER_WORDS, np.int64)
+        self._summing = Summing(routing=self._routing, tiles=tiles, buffers=buffers)
+        building, total_rows = _make_building(self._summing, team), binned.peers.count_rows(binned.n_rows)
+        self._driver = _make_driver(building, self._grower.choice, feature_rules, precision, total_rows)
 
     def _make_routing(self, binned: BinnedTable, margins: F32) -> Routing:
         return Routing(
             growth=self.growth,
             codes=binned.codes,
-            shard_starts=_shard_starts(binned.n_rows, self._shard_rows, self.n_workers),
+            shard_starts=_shard_starts(binned.n_rows, self._shard_rows, self._n_workers),
             rows=binned.space.zeros(binned.n_rows, np.uint32),
             margins=margins,
             scratch=self._scratch,
-            scratch_words=len(self._scratch) // self.n_workers,
+            scratch_words=len(self._scratch) // self._n_workers,
         )
 
     def _make_runs(self) -> None:
+        """Give every shard a run for each node that the grower has room for, keeping those it has."""
         routing, n_nodes = self._routing, len(self.growth.nodes)
         if routing.runs is not EMPTY and routing.runs.shape[1] == n_nodes:
             return

@@ -28,7 +28,9 @@ MOST_NEIGHBOURS, MOST_ASSORTED, WINDOW = 4 * LANES, 8, 16
 # - Assorted slots lie within `WINDOW` bytes. Each has a uint16 in four vectors: the two bytes to pick, the
 #   bits of those to keep, a factor, and a cell to add.
 KIND, COUNT, OFFSET, CELLS, PICKS, MASKS, FACTORS, PASS_WORDS = 0, 1, 2, 3, 5, 7, 9, 11
-AHEAD = 16  # rows: so many offsets past a run's end must be readable, and the first must be a row's
+# Rows are prefetched this far ahead. So that many offsets past a run's end must be readable, and the first
+# of them must be a real row's, since its codes are read too.
+AHEAD = 16
 
 _byte = ir.IntType(8)
 _places = ir.VectorType(ir.IntType(16), MOST_ASSORTED)
@@ -49,7 +51,7 @@ def _field(builder: Any, words: list[Any], position: int, bits: int) -> Any:
 
 
 class _Neighbours:
-    """Each kind reads a row into words, and finds a slot's cell from those."""
+    """Emits the code that reads a row into words, and that finds a slot's cell from those."""
 
     def __init__(self, builder: Any, count: int, plan: Any, cells: Any) -> None:
         self._builder, self._read_type = builder, ir.IntType(8 << (min(count, LANES) - 1).bit_length())
@@ -67,6 +69,8 @@ class _Neighbours:
 
 
 class _Assorted:
+    """As `_Neighbours`, but one shuffle turns the row's bytes into cell numbers."""
+
     def __init__(self, builder: Any, count: int, plan: Any, cells: Any) -> None:
         self._builder, self._cells, self._n_words = builder, cells, -(-count // 4)
         self._picks = _read(builder, plan, int64(PICKS), ir.VectorType(_byte, WINDOW))

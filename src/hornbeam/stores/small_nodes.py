@@ -28,10 +28,10 @@ from hornbeam.tree.layout import LANES, ROW_WORDS
 from hornbeam.tree.numeric_splits import set_threshold
 from hornbeam.tree.state import Growth, charge, histogram_of, is_squeezed
 
-_MOST_ROWS = 256
+_MOST_ROWS = 256  # of a small node
 _RANKED = 2 * REGISTER_BYTES  # places ranked at a time
 _RANKED_ROWS = _RANKED // LANES
-_FULLEST = 0.6  # rows of a node to each of a group's, past which squeezing gains nothing
+_FULLEST = 0.6  # a node's rows as a share of a group's codes, past which squeezing gains nothing
 
 # A worker's scratch, in words. Then each pack of the tile has its places, and after them their ranks.
 _ROWS, _PAIRS, _ADDED, _TAKEN, _PLACES = 0, _MOST_ROWS, 2 * _MOST_ROWS, 4 * _MOST_ROWS, 6 * _MOST_ROWS
@@ -102,7 +102,7 @@ def _add_rows(cells: I64, lanes: int, places: U16, values: I64) -> None:
 
 @inline
 def _add_bundles(plan: Plan, pack: Any, places: U16, values: I64, cells: I64, rest: U32) -> None:
-    """Straight to each member's cells, by taking the digits off the bundle's code, the lowest first."""
+    """Add rows straight to each member's cells, taking digits off the bundle's code from the lowest."""
     lanes, n_rows = pack.bundle_lanes, len(values) >> 1
     while lanes:
         slot, own = plan.slots[pack.first_slot + lowest_bit(lanes)], places[lowest_bit(lanes) :]
@@ -121,7 +121,11 @@ def _add_bundles(plan: Plan, pack: Any, places: U16, values: I64, cells: I64, re
 
 @inline
 def _restore_bin(growth: Growth, candidate: Any, places: U16, ranks: U16, n_rows: int) -> None:
-    """Of the bins that make the same split, the first or, with missing on the left, the last."""
+    """Turn the candidate's rank back into a bin.
+
+    Empty bins tie, so this takes the one that a full scan would: the first or, with missing on the left, the
+    last.
+    """
     feature = growth.layout.features[candidate.feature]
     rank, code = candidate.last_left_bin + feature.has_missing + candidate.default_left, 0
     for position in range(feature.lane, LANES * n_rows, LANES):
@@ -134,7 +138,7 @@ def _restore_bin(growth: Growth, candidate: Any, places: U16, ranks: U16, n_rows
 def _add_pack(
     growth: Growth, request: Any, output: int, pack: Any, places: U16, ranks: U16, scratch: I64
 ) -> None:
-    """Its unbundled features. If they are squeezed, the rows are also taken from the sibling's cells."""
+    """Add rows to the pack's unbundled features. Squeezed ones are also taken from the sibling's cells."""
     group, lanes = growth.layout.groups[pack.group], growth.tree_lanes[pack.group]
     n_rows = growth.nodes[request.built].n_rows
     cells = histogram_of(growth, request.built, output)[2 * group.first_cell :]

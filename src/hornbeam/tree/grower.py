@@ -60,6 +60,55 @@ def _level_width(rules: Rules, slot_bytes: int) -> int:
     return width
 
 
+def _pool_shape(
+    rules: Rules, slot_bytes: int, pool_bytes: int, batch_bytes: int, most_batch: int
+) -> tuple[int, int]:
+    """How many nodes are divided at once, and how many histograms are kept."""
+    most_alive = min(2 * rules.max_leaves or 1 << 30, 1 << min(rules.max_depth, 16))
+    n_batch = max(min(batch_bytes // slot_bytes, most_batch, most_alive // 2), 1)
+    return n_batch, max(min(pool_bytes // slot_bytes, most_alive), 2 * n_batch + 1)
+
+
+def _scratch_words(rules: Rules, layout: HistogramLayout, n_outputs: int) -> int:
+    """What a worker needs for any of the searches, in whole cache lines."""
+    for_thresholds = LANES * (1 + 2 * n_outputs)
+    for_categories = categorical_splits.scratch_words(
+        layout.most_categories, rules.max_cat_threshold, rules.max_cat_to_onehot, n_outputs
+    )
+    for_levels = symmetric_splits.scratch_words(layout, n_outputs) if rules.is_symmetric else 0
+    return -(-max(for_thresholds, for_categories, for_levels) // LANES) * LANES
+
+
+def _choose_searches(growth: Growth) -> None:
+    """Name the searches that `evaluate_block` runs. Those that a table does not need are never compiled."""
+    if growth.layout.n_cells:
+        is_plain = growth.n_outputs == 1 and growth.rules.monotone is EMPTY
+        growth.numeric_search_address = (search_plain if is_plain else search_general).address
+    if growth.layout.most_categories:
+        growth.categorical_search_address = categorical_splits.search_categorical.address
+
+
+def _make_choice(growth: Growth, rules: FeatureRules, n_workers: int) -> FeatureChoice:
+    n_features = len(growth.layout.features)
+    groups = np.zeros((len(rules.interaction_groups), n_features), np.uint8)
+    for members, group in zip(groups, rules.interaction_groups, strict=True):
+        members[list(group)] = 1
+    tree_count = _kept(rules.tree_share, n_features)
+    level_count = _kept(rules.level_share, tree_count)
+    words = features.scratch_words(n_features)
+    return FeatureChoice(
+        growth=growth,
+        tree_features=np.arange(n_features),
+        tree_count=tree_count,
+        level_count=level_count,
+        node_count=_kept(rules.node_share, level_count),
+        weights=EMPTY if rules.weights is None else rules.weights,
+        interaction_groups=groups,
+        scratch=lazy_zeros(words * (n_workers if rules.vary_by_node else 1), np.int64),
+        scratch_words=words,
+    )
+
+
 class Grower:
     def __init__(
         self,
@@ -77,76 +126,45 @@ class Grower:
         A store that keeps and searches the histograms itself gives their room in bytes as `pool_elsewhere`.
         """
         slot_bytes = max(16 * layout.n_cells * n_outputs, 1)
-        batch_bytes = batch_bytes or min(_BATCH_BYTES_PER_WORKER * n_workers, POOL_BYTES // 10)
-        most_alive = min(2 * rules.max_leaves or 1 << 30, 1 << min(rules.max_depth, 16))
-        n_batch = max(min(batch_bytes // slot_bytes, most_batch, most_alive // 2), 1)
-        n_slots = max(min((pool_elsewhere or POOL_BYTES) // slot_bytes, most_alive), 2 * n_batch + 1)
         self._level_width = _level_width(rules, slot_bytes)
         if rules.is_symmetric:
             n_batch = n_slots = self._level_width
-        n_searches, n_blocks = 4 * n_batch, len(layout.block_starts) - 1
+        else:
+            pool_bytes = pool_elsewhere or POOL_BYTES
+            batch_bytes = batch_bytes or min(_BATCH_BYTES_PER_WORKER * n_workers, POOL_BYTES // 10)
+            n_batch, n_slots = _pool_shape(rules, slot_bytes, pool_bytes, batch_bytes, most_batch)
+        n_searches = 4 * n_batch
+        n_candidates = n_searches * (len(layout.block_starts) - 1)
         set_words = (layout.most_categories >> 6) + 2 if layout.most_categories else 0
-        for_categories = categorical_splits.scratch_words(
-            layout.most_categories, rules.max_cat_threshold, rules.max_cat_to_onehot, n_outputs
-        )
-        for_levels = symmetric_splits.scratch_words(layout, n_outputs) if rules.is_symmetric else 0
-        scratch_words = -(-max(for_categories, for_levels, LANES * (1 + 2 * n_outputs)) // LANES) * LANES
-        search = search_plain if n_outputs == 1 and rules.monotone is EMPTY else search_general
+        scratch_words = _scratch_words(rules, layout, n_outputs)
 
-        is_here = not pool_elsewhere
-        all_lanes = layout.groups["numeric_lanes"] | layout.groups["categorical_lanes"]
-        self.growth = Growth(
+        self.growth = growth = Growth(
             rules=rules,
             layout=layout,
             n_outputs=n_outputs,
             units=np.zeros(n_outputs, UNITS),
             set_words=set_words,
-            pool=aligned_zeros(n_slots * 2 * layout.n_cells * n_outputs * is_here, np.int64),
+            pool=aligned_zeros(0 if pool_elsewhere else n_slots * 2 * layout.n_cells * n_outputs, np.int64),
             slot_nodes=np.zeros(n_slots, np.int32),
             free_slots=np.zeros(n_slots, np.int32),
             batch=np.zeros(n_batch, np.int32),
             requests=np.zeros(2 * n_batch, REQUEST),
-            tree_lanes=all_lanes,
-            search_lanes=np.zeros(n_searches * len(all_lanes), np.uint8)
-            if feature_rules.vary_by_node
-            else EMPTY,
-            candidates=aligned_zeros(n_searches * n_blocks, CANDIDATE),
-            candidate_sums=np.zeros(n_searches * n_blocks * 2 * n_outputs, np.int64),
-            candidate_sets=lazy_zeros(n_searches * n_blocks * set_words, np.int64),
+            tree_lanes=layout.groups["numeric_lanes"] | layout.groups["categorical_lanes"],
+            candidates=aligned_zeros(n_candidates, CANDIDATE),
+            candidate_sums=np.zeros(n_candidates * 2 * n_outputs, np.int64),
+            candidate_sets=lazy_zeros(n_candidates * set_words, np.int64),
             scratch=lazy_zeros(n_workers * scratch_words, np.int64),
             scratch_words=scratch_words,
             ticks=aligned_zeros(n_workers * TICK_WORDS, np.int64),
-            numeric_search_address=search.address if layout.n_cells and is_here else 0,
-            categorical_search_address=categorical_splits.search_categorical.address
-            if set_words and is_here
-            else 0,
             bound_address=0 if rules.monotone is EMPTY else bound_children.address,
         )
-        if rules.is_symmetric:  # its levels are searched once all their histograms are built
-            self.growth.numeric_search_address = self.growth.categorical_search_address = 0
-        self.choice = self._make_choice(feature_rules, n_workers)
+        if feature_rules.vary_by_node:
+            growth.search_lanes = np.zeros(n_searches * len(layout.groups), np.uint8)
+        if not (pool_elsewhere or rules.is_symmetric):  # a symmetric tree searches a whole level at once
+            _choose_searches(growth)
+        self.choice = _make_choice(growth, feature_rules, n_workers)
         self._draws_features = feature_rules.tree_share < 1 or feature_rules.vary_by_node
         self.make_room()
-
-    def _make_choice(self, rules: FeatureRules, n_workers: int) -> FeatureChoice:
-        n_features = len(self.growth.layout.features)
-        groups = np.zeros((len(rules.interaction_groups), n_features), np.uint8)
-        for members, group in zip(groups, rules.interaction_groups, strict=True):
-            members[list(group)] = 1
-        tree_count = _kept(rules.tree_share, n_features)
-        level_count = _kept(rules.level_share, tree_count)
-        words = features.scratch_words(n_features)
-        return FeatureChoice(
-            growth=self.growth,
-            tree_features=np.arange(n_features),
-            tree_count=tree_count,
-            level_count=level_count,
-            node_count=_kept(rules.node_share, level_count),
-            weights=EMPTY if rules.weights is None else rules.weights,
-            interaction_groups=groups,
-            scratch=lazy_zeros(words * (n_workers if rules.vary_by_node else 1), np.int64),
-            scratch_words=words,
-        )
 
     def name_tree(self, name: tuple[int, ...]) -> None:
         """Key the next tree's draws of features."""

@@ -59,10 +59,7 @@ UNITS = np.dtype(
         ("fits_narrow", np.int64),
         ("largest_g", np.float64),  # powers of two above every row's magnitude
         ("largest_h", np.float64),
-        (
-            "noise",
-            np.float64,
-        ),  # squared gradient per unit of Hessian; measured only for many-level categories
+        ("noise", np.float64),  # squared gradient per unit of Hessian, if a category has many levels
     ]
 )
 SET_PADDING = 128  # words past the last category set, so that any set can be read as a table of this size
@@ -135,7 +132,7 @@ class Growth(Struct):
     requests: Annotated[Any, REQUEST]
     n_requests: int = 0
     tree_lanes: U8  # per group, the lanes that this tree may use
-    search_lanes: U8  # searches by groups, the same for each node; empty if they are the tree's
+    search_lanes: U8 = EMPTY  # searches by groups, the same for each node; empty if they are the tree's
     candidates: Annotated[Any, CANDIDATE]  # searches by blocks
     candidate_sums: I64  # searches by blocks by outputs by the left child's (g, h)
     candidate_sets: I64  # searches by blocks by set words

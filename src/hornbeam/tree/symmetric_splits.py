@@ -16,14 +16,16 @@ from hornbeam.runtime.vectors import bits_to_mask, load, maximum, splat, store, 
 from hornbeam.tree.categorical_splits import record_set
 from hornbeam.tree.frontier import commit, give_number
 from hornbeam.tree.layout import LANES, ROW_WORDS, HistogramLayout
-from hornbeam.tree.numeric_splits import (
-    complete_candidate,
+from hornbeam.tree.numeric_splits import complete_candidate, sums_before_first_row
+from hornbeam.tree.scoring import (
+    beats,
+    load_cells,
+    node_score,
     plain_scale,
     plain_score,
     plain_terms,
-    sums_before_first_row,
+    score_splits,
 )
-from hornbeam.tree.scoring import beats, load_cells, node_score, score_splits
 from hornbeam.tree.state import Growth, histogram_of
 from hornbeam.tree.steps import best_candidate, expand, take_split
 
