@@ -116,6 +116,22 @@ def test_squeezing_small_nodes_changes_nothing(case, monotone, monkeypatch):
     assert trees(0) == trees(30) == trees(256)
 
 
+@pytest.mark.parametrize("max_bin", [256, 8192])
+def test_squeezing_changes_nothing_when_rows_are_weightless_or_cancel(max_bin, monkeypatch):
+    X, rng = tables.continuous(9000, n_columns=5), np.random.default_rng(0)
+    gradients = np.round(tables.signal(X)) * (rng.random(len(X)) < 0.5)
+    pairs = gradients, rng.choice([-1.0, 0.0, 1.0, 1.0, 1.0], len(X))
+    params, matrix = {"max_depth": 12, "max_bin": max_bin, "min_child_weight": 0}, hornbeam.DMatrix(X)
+
+    def trees():
+        return tables.trees_of(hornbeam.train(params, matrix, 1, obj=lambda *_: pairs))
+
+    squeezed = trees()
+    monkeypatch.setattr(memory, "small_node_limits", lambda plan: (0, np.zeros(0, np.int32)))
+    assert len(squeezed[0]["left_children"]) > 100
+    assert trees() == squeezed
+
+
 def test_112_threads_grow_the_same_trees():
     matrix = matrix_for("dense", 250_000)
     one, many = (tables.trees_of(hornbeam.train({"nthread": count}, matrix, 2)) for count in (1, 112))
