@@ -91,7 +91,8 @@ def run(settings: Settings) -> None:
                 }
                 if "hornbeam" in runs:
                     runs["hornbeam"]()  # compiles its kernels
-                seconds = [timing.seconds for timing in map(race(runs, settings).__getitem__, libraries)]
+                timings = race(runs, settings)
+                seconds = [timings[each].seconds for each in libraries]
                 ratios.append(seconds[1] / seconds[0] if len(seconds) == 2 else None)
                 report.add(file, step, *map(format_seconds, seconds), format_ratio(ratios[-1]))
     report.add("geometric mean", "", *[""] * len(libraries), format_ratio(geometric_mean(ratios)))

@@ -11,7 +11,7 @@ from hornbeam.model.forest import owners_of
 from hornbeam.predict.rows import Rows, dense_rows, rows_of
 from hornbeam.predict.shapes import check_background, check_margins, check_width, on_diagonal
 from hornbeam.predict.sharing import Scratch, Threads, run_blocks
-from hornbeam.runtime.compiler import task
+from hornbeam.runtime.compiler import inline, task
 from hornbeam.runtime.spans import F32
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.vectors import minimum, where
@@ -27,6 +27,11 @@ class _Products(Struct):
     scratch: Scratch
 
 
+@inline
+def _or_zero(value: Any) -> Any:
+    return where(value == value, value, np.float32(0))
+
+
 @task
 def _add_products(job: _Products, block: int, worker: int) -> None:
     rows, margins, coefficients, n_outputs = job.rows, job.margins, job.coefficients, len(job.bias)
@@ -37,15 +42,11 @@ def _add_products(job: _Products, block: int, worker: int) -> None:
             total = margins.values[at] + job.bias[output]
             if len(row_starts):
                 for cell in range(row_starts[row], row_starts[row + 1]):
-                    value = where(values[cell] == values[cell], values[cell], np.float32(0))
-                    total += value * coefficients[columns[cell] * n_outputs + output]
+                    total += _or_zero(values[cell]) * coefficients[columns[cell] * n_outputs + output]
             else:
                 cells = values[row * rows.row_stride :]
                 for column in range(rows.n_columns):
-                    value = where(
-                        cells[column * step] == cells[column * step], cells[column * step], np.float32(0)
-                    )
-                    total += value * coefficients[column * n_outputs + output]
+                    total += _or_zero(cells[column * step]) * coefficients[column * n_outputs + output]
             margins.values[at] = total
 
 
