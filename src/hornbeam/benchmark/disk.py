@@ -3,7 +3,6 @@
 import concurrent.futures
 import functools
 import importlib
-import multiprocessing
 import sys
 import tempfile
 import time
@@ -16,7 +15,7 @@ import numpy as np
 from hornbeam.benchmark.datasets import synthetic
 from hornbeam.benchmark.report import Report, format_ratio, format_seconds
 from hornbeam.benchmark.settings import Settings
-from hornbeam.benchmark.timing import time_calls
+from hornbeam.benchmark.timing import in_new_process, time_calls
 from hornbeam.benchmark.workloads import BINARY
 
 _ROWS, _COLUMNS, _BATCHES, _ROUNDS = 12_000_000, 64, 48, 30
@@ -75,12 +74,11 @@ def _measure(contender: str, folder: Path, cap: int, threads: int, rounds: int) 
     return matrix.seconds, time_calls(lambda: library.train(params, matrix.result, rounds)).seconds
 
 
-def _in_new_process(*arguments: Any) -> tuple[float, float] | str:
-    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        try:
-            return process.submit(_measure, *arguments).result()
-        except (MemoryError, ValueError, concurrent.futures.BrokenExecutor) as error:
-            return f"failed: {type(error).__name__}"
+def _try_measuring(*arguments: Any) -> tuple[float, float] | str:
+    try:
+        return in_new_process(_measure, *arguments)
+    except (MemoryError, ValueError, concurrent.futures.BrokenExecutor) as error:
+        return f"failed: {type(error).__name__}"
 
 
 def run(settings: Settings) -> None:
@@ -103,7 +101,7 @@ def run(settings: Settings) -> None:
             arguments = (contender, Path(folder), cap, settings.threads, rounds)
             outcomes, deadline = list[tuple[float, float] | str](), time.monotonic() + _TURNS_SECONDS
             while len(outcomes) < settings.repeats and time.monotonic() < deadline:
-                outcomes.append(_in_new_process(*arguments))
+                outcomes.append(_try_measuring(*arguments))
             finished = [each for each in outcomes if not isinstance(each, str)]
             if not finished:
                 report.add(contender, "", "", str(outcomes[0]), "")

@@ -1,11 +1,9 @@
 """Measurements that need processes of their own: peak memory, busy neighbours and start-up."""
 
-import concurrent.futures
 import contextlib
 import ctypes
 import functools
 import importlib
-import multiprocessing
 import os
 import subprocess
 import sys
@@ -18,7 +16,7 @@ import numpy as np
 from hornbeam.benchmark.datasets import Rows, synthetic
 from hornbeam.benchmark.report import Report, format_ratio, format_seconds
 from hornbeam.benchmark.settings import Settings
-from hornbeam.benchmark.timing import race, time_calls
+from hornbeam.benchmark.timing import in_new_process, race, time_calls
 from hornbeam.benchmark.workloads import BINARY
 
 MEMORY_SHAPES = {"tall": (2_000_000, 28), "wide": (500_000, 200)}
@@ -50,9 +48,7 @@ def _extra_peak_bytes(library: str, shape: tuple[int, int], threads: int) -> int
     return _resident_bytes("VmHWM") - before
 
 
-def _in_new_process(library: str, shape: tuple[int, int], threads: int) -> int:
-    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(_extra_peak_bytes, library, shape, threads).result()
+_measure_peak = functools.partial(in_new_process, _extra_peak_bytes)
 
 
 def run_memory(settings: Settings) -> None:
@@ -67,10 +63,8 @@ def run_memory(settings: Settings) -> None:
         table = 4 * shape[0] * n_columns
         for library in settings.select_libraries(_LIBRARIES):
             if library == "hornbeam":
-                _in_new_process(library, shape, settings.threads)  # the compiler's memory must not count
-            few, many = (
-                _in_new_process(library, shape, count) for count in (settings.threads, _MANY_THREADS)
-            )
+                _measure_peak(library, shape, settings.threads)  # the compiler's memory must not count
+            few, many = (_measure_peak(library, shape, count) for count in (settings.threads, _MANY_THREADS))
             per_thread = (many - few) / max(_MANY_THREADS - settings.threads, 1)
             sizes = [table, 0.6 * table + 32 * shape[0], few, many]
             report.add(
@@ -92,7 +86,7 @@ def run_scaling(settings: Settings) -> None:
         seconds = {threads: timing.seconds for threads, timing in race(fits, settings).items()}
         own = seconds[str(settings.threads)]
         peak = (
-            _in_new_process("hornbeam", (n_rows, 28), settings.threads) if sys.platform == "linux" else np.nan
+            _measure_peak("hornbeam", (n_rows, 28), settings.threads) if sys.platform == "linux" else np.nan
         )
         cells = (
             f"{own / n_rows / rounds * 1e9:.1f} ns",

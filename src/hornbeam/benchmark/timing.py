@@ -1,6 +1,8 @@
 """Timing contenders fairly on a machine whose speed drifts."""
 
+import concurrent.futures
 import gc
+import multiprocessing
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -23,6 +25,12 @@ def time_calls(run: Callable[[], Any], calls: int = 1) -> Timing:
     for _ in range(calls):
         result = run()
     return Timing((time.perf_counter() - start) / calls, result)
+
+
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    """For measurements that the memory in use here would disturb."""
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
 
 
 def race(
