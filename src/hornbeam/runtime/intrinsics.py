@@ -88,17 +88,21 @@ def count_ones(typing: Any, bits: Any) -> Any:
 @intrinsic
 def lowest_bit(typing: Any, bits: Any) -> Any:
     """The position of the lowest set bit, or 64."""
-    return types.int64(types.int64), lambda context, builder, signature, args: builder.cttz(
-        args[0], ir.IntType(1)(0)
-    )
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], ir.IntType(1)(0))
+
+    return types.int64(types.int64), generate
 
 
 @intrinsic
 def bit_length(typing: Any, value: Any) -> Any:
     """As `int.bit_length`, for values that are not negative."""
-    return types.int64(types.int64), lambda context, builder, signature, args: builder.sub(
-        int64(64), builder.ctlz(args[0], ir.IntType(1)(0))
-    )
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.sub(int64(64), builder.ctlz(args[0], ir.IntType(1)(0)))
+
+    return types.int64(types.int64), generate
 
 
 @intrinsic

@@ -30,6 +30,7 @@ class _Format:
 
 _SINGLE = _Format(32, 23, 127, 7, 4, 0.693359375, -2.1219444005469057e-4)
 _DOUBLE = _Format(64, 52, 1023, 13, 10, 0.6931471803691238, 1.9082149292705877e-10)
+_FORMATS = {types.float32: _SINGLE, types.float64: _DOUBLE}
 
 
 def _operator(for_floats: str, for_integers: str = "", reflected: bool = False) -> Any:
@@ -161,12 +162,13 @@ def _tanh(x: _Value) -> _Value:
 def _for_kernels(formula: Callable[[_Value], _Value]) -> Any:
     def define(typing: Any, value: Any) -> Any:
         dtype = value.dtype if isinstance(value, VectorType) else value
-        form = {types.float32: _SINGLE, types.float64: _DOUBLE}.get(dtype)
-        if form is None:
+        if dtype not in _FORMATS:
             return None
-        return value(
-            value
-        ), lambda context, builder, signature, args: formula(_Value(builder, args[0], form)).llvm
+
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return formula(_Value(builder, args[0], _FORMATS[dtype])).llvm
+
+        return value(value), generate
 
     return intrinsic(define)
 

@@ -312,9 +312,10 @@ def reinterpret(typing: Any, value: Any, dtype: Any) -> Any:
 
 
 def _elementwise(name: str, value: Any) -> Any:
-    return value(value), lambda context, builder, signature, args: call_llvm(
-        builder, name, args[0].type, args
-    )
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return call_llvm(builder, name, args[0].type, args)
+
+    return value(value), generate
 
 
 @intrinsic
