@@ -1,18 +1,16 @@
 """The slots that hold histograms. There is a fixed number, and an evicted histogram is simply built again."""
 
-from hornbeam.runtime.compiler import kernel
+from hornbeam.runtime.compiler import inline, kernel
 from hornbeam.runtime.vectors import where
 from hornbeam.tree.state import Growth
 
 _MOST_COMPARED = 256
 
 
-@kernel
+@inline
 def reset_pool(growth: Growth) -> None:
-    count = len(growth.free_slots)
-    growth.n_free_slots = count
-    for position in range(count):  # slots are reused last in, first out, so that few are ever touched
-        growth.free_slots[position] = count - 1 - position
+    """Released slots are reused before untouched ones, so that few are ever touched."""
+    growth.n_free_slots = growth.n_touched_slots = 0
 
 
 @kernel
@@ -27,7 +25,10 @@ def release_slot(growth: Growth, node: int) -> None:
 @kernel
 def take_slot(growth: Growth, node: int) -> None:
     """If none is free, take that of the waiting node with the fewest rows, among the next few in turn."""
-    if growth.n_free_slots == 0:
+    if growth.n_free_slots == 0 and growth.n_touched_slots < len(growth.slot_nodes):
+        growth.free_slots[0], growth.n_free_slots = growth.n_touched_slots, 1
+        growth.n_touched_slots += 1
+    elif growth.n_free_slots == 0:
         victim, fewest, count = -1, 1 << 62, len(growth.slot_nodes)
         for turn in range(count):
             if turn >= _MOST_COMPARED and victim >= 0:

@@ -121,6 +121,7 @@ class Growth(Struct):
     slot_nodes: I32
     free_slots: I32
     n_free_slots: int = 0
+    n_touched_slots: int = 0
     last_compared: int = 0  # the slot where the search for one to evict goes on
 
     # A store may squeeze the empty rows out of a small node's histogram. See `stores/small_nodes.py`.
