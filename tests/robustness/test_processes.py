@@ -127,9 +127,9 @@ def test_long_steps_return_to_python_often_and_that_changes_nothing(monkeypatch)
     def counting(method):
         return lambda team, work, *rest: calls.append(work.function.__name__) or method(team, work, *rest)
 
-    def lead_one_step(team, work, job, lead=Team.lead):
+    def lead_one_step(team, work, job, *rest, lead=Team.lead):
         job.pause_ticks = 20_000
-        lead(team, work, job)
+        lead(team, work, job, *rest)
 
     monkeypatch.setattr(Team, "run", counting(Team.run))
     monkeypatch.setattr(Team, "lead", counting(lead_one_step))
