@@ -4,18 +4,17 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from hornbeam import callback, config, core, objective, training
-from hornbeam.config import config_context, get_config, set_config
+from hornbeam.api.interop import install_as_xgboost
 from hornbeam.core import Booster, DataIter, DMatrix, ExtMemQuantileDMatrix, QuantileDMatrix, build_info
-from hornbeam.interop import install_as_xgboost
+from hornbeam.runtime.config import config_context, get_config, set_config
 from hornbeam.training import cv, train
 
 if TYPE_CHECKING:
     from hornbeam import interpret
+    from hornbeam.api.plotting import plot_importance, plot_tree, to_graphviz
     from hornbeam.auto import AutoClassifier, AutoRegressor
-    from hornbeam.loading import load_estimator
-    from hornbeam.plotting import plot_importance, plot_tree, to_graphviz
-    from hornbeam.report import evaluate, explain, make_report
-    from hornbeam.sklearn import (
+    from hornbeam.auto.loading import load_estimator
+    from hornbeam.estimators.classes import (
         XGBClassifier,
         XGBModel,
         XGBRanker,
@@ -23,6 +22,7 @@ if TYPE_CHECKING:
         XGBRFClassifier,
         XGBRFRegressor,
     )
+    from hornbeam.report import evaluate, explain, make_report
 
 __version__ = "0.1.0"
 
@@ -66,7 +66,7 @@ __all__ = [
 _LAZY_MODULES = {
     "auto": ("AutoClassifier", "AutoRegressor"),
     "interpret": (),
-    "loading": ("load_estimator",),
+    "auto.loading": ("load_estimator",),
     "plotting": ("plot_importance", "plot_tree", "to_graphviz"),
     "report": ("evaluate", "explain", "make_report"),
     "sklearn": tuple(name for name in __all__ if name.startswith("XGB")),
@@ -83,4 +83,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__, *_LAZY_MODULES})
+    return sorted({*globals(), *__all__, *(name for name in _LAZY_MODULES if "." not in name)})

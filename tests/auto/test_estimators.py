@@ -18,8 +18,8 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 from sklearn.utils.estimator_checks import estimator_checks_generator
 
 import hornbeam as xgb
-from hornbeam import pacing
-from hornbeam.auto import committees, scheduling, search
+from hornbeam.api import progress
+from hornbeam.auto import fold_ensembles, scheduling, search
 from tests.auto.tables import plane, sales
 
 
@@ -68,13 +68,13 @@ def test_threads_and_a_generous_time_limit_change_nothing(fitted):
 @pytest.mark.parametrize("n_jobs", [2, 11])
 def test_models_grown_side_by_side_are_the_same(fitted, n_jobs, monkeypatch):
     model, X, y = fitted
-    advance, threads = committees.Member.advance, set()
+    advance, threads = fold_ensembles.Member.advance, set()
 
     def noting_the_thread(*arguments):
         threads.add(threading.current_thread())
         return advance(*arguments)
 
-    monkeypatch.setattr(committees.Member, "advance", noting_the_thread)
+    monkeypatch.setattr(fold_ensembles.Member, "advance", noting_the_thread)
     monkeypatch.setattr(scheduling, "_CELLS_SIDE_BY_SIDE", range(2**30))
     other = clone(model).set_params(n_jobs=n_jobs).fit(X[:1500], y[:1500])
     assert threading.current_thread() not in threads
@@ -272,7 +272,7 @@ def test_sizes_that_cannot_be_are_named(shape, n_weights, message):
 def test_a_time_limit_is_kept(limit, monkeypatch):
     """On a clock that moves on by a fifth of a second at each reading."""
     ticks = itertools.count()
-    monkeypatch.setattr(pacing.time, "perf_counter", lambda: next(ticks) / 5)
+    monkeypatch.setattr(progress.time, "perf_counter", lambda: next(ticks) / 5)
     X, y = sales(1500)
     model = xgb.AutoRegressor(time_limit=limit, progress_bar=False).fit(X, y)
     assert next(ticks) / 5 < limit + 20
@@ -282,13 +282,13 @@ def test_a_time_limit_is_kept(limit, monkeypatch):
 
 @pytest.mark.parametrize("side_by_side", [range(0), range(2**30)])
 def test_a_fit_interrupted_in_its_first_trial_keeps_its_trees(side_by_side, monkeypatch):
-    accept = committees.Growth.accept
+    accept = fold_ensembles.Growth.accept
 
     def interrupt(*arguments):
         accept(*arguments)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(committees.Growth, "accept", interrupt)
+    monkeypatch.setattr(fold_ensembles.Growth, "accept", interrupt)
     monkeypatch.setattr(scheduling, "_CELLS_SIDE_BY_SIDE", side_by_side)
     model, (X, y) = xgb.AutoClassifier(n_jobs=2), plane(2000)
     with pytest.raises(KeyboardInterrupt):

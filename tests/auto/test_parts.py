@@ -9,8 +9,8 @@ from sklearn.linear_model import RidgeCV
 
 from hornbeam.auto import linear
 from hornbeam.auto.dates import calendar_parts
-from hornbeam.auto.levels import Tally, deal_parts
-from hornbeam.auto.staircases import Staircase
+from hornbeam.auto.step_trees import Staircase
+from hornbeam.auto.target_encoding import Tally, deal_parts
 from hornbeam.data.table import DenseTable
 from hornbeam.model.forest import Forest
 from hornbeam.predict.predictor import Predictor

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hornbeam.data.balance import COLUMN_OVERHEAD_CELLS, balance
+from hornbeam.binning.balance import COLUMN_OVERHEAD_CELLS, balance
 
 SHAPES = {
     "13 long columns": np.full(13, 5_000_000),

@@ -5,16 +5,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from hornbeam.data.binning import bin_like, bin_table
+from hornbeam.binning.binner import bin_like, bin_table
 from hornbeam.data.table import DenseTable, SparseTable
-from hornbeam.runtime.team import Team
+from hornbeam.runtime.threads import ThreadPool
 
 
 def binned(values, weights=None, max_bin=256, nthread=2, categorical=()):
     table = values if isinstance(values, SparseTable) else DenseTable(np.asarray(values, np.float32))
     is_categorical = np.isin(np.arange(table.n_columns), categorical)
-    with Team(nthread) as team:
-        return bin_table(table, is_categorical, weights, max_bin, team)
+    with ThreadPool(nthread) as thread_pool:
+        return bin_table(table, is_categorical, weights, max_bin, thread_pool)
 
 
 def cuts_of(table, column):
@@ -126,7 +126,7 @@ def test_categories_keep_their_codes_and_unknown_ones_get_a_bin_of_their_own():
     codes = np.array([[0, 70_000], [3, 300], [np.nan, 5]], np.float32)
     table = binned(codes, max_bin=2, categorical=[0, 1])
     np.testing.assert_array_equal(decoded(table), codes)
-    later = bin_like(DenseTable(np.array([[9, -1], [3, np.nan]], np.float32)), table.cuts, Team(1))
+    later = bin_like(DenseTable(np.array([[9, -1], [3, np.nan]], np.float32)), table.cuts, ThreadPool(1))
     np.testing.assert_array_equal(decoded(later), [[4, 70_001], [3, np.nan]])
 
 
@@ -145,7 +145,7 @@ def test_any_floats_are_binned_like_a_plain_search(values, later, max_bin):
     table = binned(values, max_bin=max_bin)
     np.testing.assert_array_equal(decoded(table), naive_decoded(table, values))
     np.testing.assert_array_equal(
-        decoded(bin_like(DenseTable(later), table.cuts, Team(2))), naive_decoded(table, later)
+        decoded(bin_like(DenseTable(later), table.cuts, ThreadPool(2))), naive_decoded(table, later)
     )
     assert table.count_present() == np.count_nonzero(~np.isnan(values))
     for column, x in enumerate(values.T):

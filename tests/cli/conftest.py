@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from hornbeam.cli import app
-from hornbeam.tables import source
+from hornbeam.cli.readers import source
 
 
 @pytest.fixture

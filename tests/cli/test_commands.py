@@ -41,7 +41,7 @@ def test_warmup_refuses_a_cache_that_it_cannot_write(tmp_path):
 _LIST_COMPILED_TASKS = """
 import gc, json
 from hornbeam.cli import app
-from hornbeam.runtime.compiler import Task
+from hornbeam.runtime.kernels import Task
 
 app(["warmup"], standalone_mode=False)
 tasks = [each for each in gc.get_objects() if type(each) is Task]

@@ -12,8 +12,8 @@ import pandas as pd
 import pytest
 
 import hornbeam
+from hornbeam.cli.readers.delimited import DelimitedText
 from hornbeam.report import evaluate
-from hornbeam.tables.delimited import DelimitedText
 
 pytestmark = pytest.mark.filterwarnings("ignore:This model has float64 offsets")
 

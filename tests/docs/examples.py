@@ -13,7 +13,7 @@ from typing import NamedTuple
 _FENCE = re.compile(r"^ *```(.*)\n((?s:.*?))^ *```$", re.MULTILINE)
 # These set up an environment or run the tests, so a test cannot run them. `.ci/run` does.
 SET_UP = re.compile(r"^(?:python quickstart\.py \w+|pip install [^#\n]*|\.ci/run\b).*", re.MULTILINE)
-_BENCHMARK = re.compile(r"\bhornbeam benchmark [^#\n]*")
+_BENCHMARK = re.compile(r"\bpython -m benchmarks [^#\n]*")
 _AS_A_TRIAL = " --scale=0.001 --repeats=1 --rest=0 --threads=1 "
 
 

@@ -15,11 +15,11 @@ from pathlib import Path
 import pytest
 
 from hornbeam.runtime.cuda import finding
-from tests.benchmark.tables import write_tables
+from tests.benchmarks.tables import write_tables
 from tests.docs import examples
 
 ROOT = Path(__file__).parents[2]
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 BLOCKS = {page: examples.blocks_of(page) for page in PAGES}
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"][
     "optional-dependencies"
@@ -58,7 +58,9 @@ def run_and_clear_up(command, folder, environment):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="uses bash and process groups")
-@pytest.mark.parametrize("page", [page for page in PAGES if BLOCKS[page]], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if BLOCKS[page]], ids=lambda page: str(page.relative_to(ROOT))
+)
 def test_examples_run(page, tmp_path):
     code = "".join(block.code for block in BLOCKS[page])
     environment = os.environ | {"PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]}
@@ -66,6 +68,7 @@ def test_examples_run(page, tmp_path):
         environment |= simulator_settings()
     if "DATA_FOLDER" in code:
         write_tables(tmp_path / "DATA_FOLDER")
+        (tmp_path / "benchmarks").symlink_to(ROOT / "benchmarks")
     status, output = run_and_clear_up([sys.executable, "-P", examples.__file__, page], tmp_path, environment)
     if status:
         skip_without_an_extra(output)

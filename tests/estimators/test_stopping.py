@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from sklearn.base import clone
 
 import hornbeam as xgb
-from hornbeam import pacing
+from hornbeam.api import progress
 from hornbeam.estimators.holdout import hold_out
 
 
@@ -118,7 +118,7 @@ class SecondPerRound(xgb.callback.TrainingCallback):
 @pytest.fixture
 def ticking(monkeypatch):
     callback = SecondPerRound()
-    monkeypatch.setattr(pacing, "clock", lambda: callback.now)
+    monkeypatch.setattr(progress, "clock", lambda: callback.now)
     return callback
 
 

@@ -8,7 +8,7 @@ from sklearn import metrics as reference
 from hornbeam.errors import XGBoostError
 from hornbeam.metrics import make_metric
 from hornbeam.params import make_params
-from hornbeam.runtime.team import Team
+from hornbeam.runtime.threads import ThreadPool
 from tests.objectives.support import floats, make_problem, make_targets, objective_for, score_of
 
 LOGISTIC = {"objective": "binary:logistic"}
@@ -67,9 +67,9 @@ def test_an_evaluation_follows_its_margins():
     margins = np.zeros((1, 2), np.float32)
     metric = make_metric("logloss", make_params(LOGISTIC), objective_for(LOGISTIC))
     evaluate = metric.bind(make_targets([0, 1]), margins)
-    assert evaluate(Team(1)) == pytest.approx(math.log(2))
+    assert evaluate(ThreadPool(1)) == pytest.approx(math.log(2))
     margins[:] = [-2, 2]
-    assert evaluate(Team(1)) == pytest.approx(math.log1p(math.exp(-2)))
+    assert evaluate(ThreadPool(1)) == pytest.approx(math.log1p(math.exp(-2)))
 
 
 @pytest.mark.parametrize("scale", [1e-30, 1e30])

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from hornbeam.files import atomic_writer, write_atomically
+from hornbeam.runtime.files import atomic_writer, write_atomically
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def test_a_failed_write_leaves_only_the_previous_file(path):
 
 
 def run_writer(path, code):
-    start = "import os, resource, sys\nfrom hornbeam.files import *\n"
+    start = "import os, resource, sys\nfrom hornbeam.runtime.files import *\n"
     return subprocess.run([sys.executable, "-c", start + code, path], capture_output=True, text=True)
 
 

@@ -6,7 +6,7 @@ from hornbeam.data.targets import Targets
 from hornbeam.metrics import make_metric
 from hornbeam.objectives import make_objective
 from hornbeam.params import make_params
-from hornbeam.runtime.team import Team
+from hornbeam.runtime.threads import ThreadPool
 
 
 def floats(values):
@@ -32,16 +32,16 @@ def objective_for(params):
 def gradients_of(objective, targets, margins, nthread=1, round_index=0):
     margins = floats(np.atleast_2d(margins))
     gradients = np.full((*margins.shape, 2), np.nan, np.float32)
-    with Team(nthread) as team:
-        objective.bind(targets, margins, gradients)(team, round_index)
+    with ThreadPool(nthread) as thread_pool:
+        objective.bind(targets, margins, gradients)(thread_pool, round_index)
     return gradients
 
 
 def score_of(name, params, targets, margins, nthread=1):
     objective = objective_for(params)
     metric = make_metric(name, make_params(params), objective)
-    with Team(nthread) as team:
-        return metric.bind(targets, floats(np.atleast_2d(margins)))(team)
+    with ThreadPool(nthread) as thread_pool:
+        return metric.bind(targets, floats(np.atleast_2d(margins)))(thread_pool)
 
 
 def make_problem(kind, n_rows=603, weighted=False, seed=0):

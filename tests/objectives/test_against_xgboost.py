@@ -7,7 +7,7 @@ import pytest
 
 from hornbeam.objectives import OBJECTIVES, make_objective, parameters_in_block
 from hornbeam.params import make_params
-from hornbeam.runtime.team import Team
+from hornbeam.runtime.threads import ThreadPool
 from tests.objectives.support import gradients_of, make_problem, make_targets, objective_for
 
 xgboost = pytest.importorskip("xgboost", minversion="3.4")
@@ -69,7 +69,9 @@ def test_gradients_intercept_link_and_block(name, kind, settings, weighted):
     learner = json.loads(theirs.save_raw("json"))["learner"]
     base_score = np.array(json.loads(learner["learner_model_param"]["base_score"]), np.float32)
     if name not in OWN_INTERCEPT:
-        np.testing.assert_allclose(objective.estimate_base_score(targets, Team(1)), base_score, 1e-5, 1e-6)
+        np.testing.assert_allclose(
+            objective.estimate_base_score(targets, ThreadPool(1)), base_score, 1e-5, 1e-6
+        )
 
     def own_gradients(margins, _):
         pairs = gradients_of(objective, targets, margins.T)

@@ -10,7 +10,7 @@ from hornbeam.data.targets import Targets
 from hornbeam.errors import XGBoostError
 from hornbeam.objectives import make_objective
 from hornbeam.params import make_params
-from hornbeam.runtime.team import Team
+from hornbeam.runtime.threads import ThreadPool
 from tests.objectives.support import floats, gradients_of, make_problem, make_targets, objective_for
 
 LEVELS = np.array([0.2, 0.5, 0.9])
@@ -106,7 +106,7 @@ def test_bits_depend_on_neither_row_order_nor_threads(params, kind):
     expected = gradients_of(objective, targets, margins)
     assert np.isfinite(expected).all()
     np.testing.assert_array_equal(gradients_of(objective, shuffled, margins[:, order], 3), expected[:, order])
-    scores = [objective.estimate_base_score(each, Team(1)) for each in (targets, shuffled)]
+    scores = [objective.estimate_base_score(each, ThreadPool(1)) for each in (targets, shuffled)]
     np.testing.assert_array_equal(*scores)
 
 
@@ -114,7 +114,7 @@ def test_bits_depend_on_neither_row_order_nor_threads(params, kind):
 def test_a_prediction_does_not_depend_on_its_batch(params, kind):
     objective, _, margins = problem(params, kind, 4200)
     before = margins.copy()
-    whole = objective.transform(margins.T, Team(2))
+    whole = objective.transform(margins.T, ThreadPool(2))
     np.testing.assert_array_equal(objective.transform(floats(margins.T)), whole)
     np.testing.assert_array_equal(margins, before)
     for rows in (slice(0, 0), slice(7, 8), slice(4090, 4107)):
@@ -126,7 +126,7 @@ def test_a_prediction_does_not_depend_on_its_batch(params, kind):
 def test_tiny_tables(params, kind, n_rows):
     objective, targets, margins = problem(params, kind, 1)
     targets = targets if n_rows else targets.take(np.arange(0))
-    assert np.isfinite(objective.to_margin(objective.estimate_base_score(targets, Team(1)))).all()
+    assert np.isfinite(objective.to_margin(objective.estimate_base_score(targets, ThreadPool(1)))).all()
     assert np.isfinite(gradients_of(objective, targets, margins[:, :n_rows])).all()
 
 

@@ -6,7 +6,7 @@ from sklearn.metrics import r2_score
 
 import hornbeam as xgb
 from hornbeam.objectives import OBJECTIVES
-from hornbeam.runtime.team import Team
+from hornbeam.runtime.threads import ThreadPool
 from tests.objectives.support import gradients_of, make_targets, objective_for, score_of
 
 RNG = np.random.default_rng(0)
@@ -104,7 +104,7 @@ def test_tied_times_teach_cox_nothing_about_the_order_of_rows():
 )
 def test_the_intercept_minimises_the_loss(name, metric):
     targets = make_targets(100 + np.exp(Y), np.exp(X[:, 2]))
-    best = objective_for({"objective": name}).estimate_base_score(targets, Team(1))[0]
+    best = objective_for({"objective": name}).estimate_base_score(targets, ThreadPool(1))[0]
     below, here, above = (score_of(metric, {}, targets, np.full(400, best + d)) for d in (-0.1, 0, 0.1))
     assert here < min(below, above)
 
@@ -126,7 +126,7 @@ def test_the_intercept_minimises_the_loss(name, metric):
 def test_gradients_stay_finite_at_extreme_scales(name, scale):
     objective = objective_for({"objective": f"reg:{name}", "quantile_alpha": 0.3, "expectile_alpha": 0.3})
     targets = make_targets(np.exp(Y) * scale)
-    start = objective.to_margin(objective.estimate_base_score(targets, Team(1)))
+    start = objective.to_margin(objective.estimate_base_score(targets, ThreadPool(1)))
     gradients = gradients_of(objective, targets, np.full(400, start[0]))
     assert np.isfinite(gradients).all()
     assert (gradients[..., 1] > 0).all()

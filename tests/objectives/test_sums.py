@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hornbeam.objectives.sums import ACCUMULATOR_WORDS, accumulate, label_quantiles, read_accumulator, total
-from hornbeam.runtime.compiler import task
+from hornbeam.runtime.kernels import task
 from hornbeam.runtime.spans import F64, I64
 from hornbeam.runtime.structs import Struct
 

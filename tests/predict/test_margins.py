@@ -14,7 +14,7 @@ from hornbeam.predict.linear import LinearPredictor
 from hornbeam.predict.predictor import Predictor
 from hornbeam.predict.splits import child_shares, flatten_splits
 from hornbeam.predict.walker import Walker
-from hornbeam.runtime.team import Team
+from hornbeam.runtime.threads import ThreadPool
 from tests.predict.forests import naive_leaves, naive_margins, random_forest, random_values, tables_of
 
 LEVELS = (3, 300, 7000, 2**24)
@@ -95,9 +95,9 @@ def test_threads_sharing_a_predictor_get_the_serial_answers_at_any_batch_size():
 
     with ThreadPoolExecutor(16) as pool:
         list(pool.map(score, [1, 2, 9, 1, 30, 100, 700, 5000] * 12))
-    with Team(3) as team:
+    with ThreadPool(3) as thread_pool:
         margins = np.zeros((5000, 2), np.float32)
-        predictor.add_margins(DenseTable(values), margins, team)
+        predictor.add_margins(DenseTable(values), margins, thread_pool)
     np.testing.assert_array_equal(margins, expected)
 
 

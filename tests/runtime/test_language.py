@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from hornbeam.runtime import vectors as simd
-from hornbeam.runtime.compiler import inline, task
+from hornbeam.runtime.kernels import inline, task
 from hornbeam.runtime.lookups import store_chosen
 from hornbeam.runtime.spans import F32, F64, I64, U8, clear, copy, data_address, view
 from hornbeam.runtime.structs import EMPTY, Struct
@@ -88,7 +88,9 @@ def test_vectors_agree_with_numpy_and_with_scalars():
 
 def test_kernels_compile_once_and_survive_a_damaged_or_unusable_cache(tmp_path):
     def compiles(folder):
-        script = "from hornbeam.runtime import team; team._hand_out(team.Team(1).board, 0)"
+        script = (
+            "from hornbeam.runtime import threads; threads._hand_out(threads.ThreadPool(1).work_queue, 0)"
+        )
         environment = {**os.environ, "HORNBEAM_CACHE_DIR": str(folder)}
         done = subprocess.run(
             [sys.executable, "-c", script], env=environment, capture_output=True, check=True

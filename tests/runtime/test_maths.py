@@ -5,7 +5,7 @@ import pytest
 from scipy import special
 
 from hornbeam.runtime import maths
-from hornbeam.runtime.compiler import task
+from hornbeam.runtime.kernels import task
 from hornbeam.runtime.spans import U8, view
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.vectors import load, store

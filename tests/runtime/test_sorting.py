@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hornbeam.runtime.compiler import task
+from hornbeam.runtime.kernels import task
 from hornbeam.runtime.sorting import SORT_SCRATCH, keep_lowest, sort_ends, sort_key
 from hornbeam.runtime.spans import F64, I64, copy
 from hornbeam.runtime.structs import Struct

@@ -8,6 +8,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
+from hornbeam.api.booster import Booster, ModelSource
+from hornbeam.api.callbacks import EvalsLog
+from hornbeam.api.progress import Deadline, ProgressLine
 from hornbeam.auto import storage
 from hornbeam.auto.examples import make_examples, read_dataset
 from hornbeam.auto.folds import Folds
@@ -17,13 +20,10 @@ from hornbeam.auto.merging import solution_of
 from hornbeam.auto.numerics import serial_blas
 from hornbeam.auto.search import Ensemble, Search
 from hornbeam.auto.solution import Solution
-from hornbeam.booster import Booster, ModelSource
-from hornbeam.callback import EvalsLog
-from hornbeam.data.information import as_array
+from hornbeam.data.meta_info import as_array
 from hornbeam.errors import XGBoostError
 from hornbeam.estimators import labels, saving
 from hornbeam.model import formats
-from hornbeam.pacing import Deadline, ProgressLine
 from hornbeam.runtime.spans import F32, F64
 
 _MOST_CLASSES = 1000

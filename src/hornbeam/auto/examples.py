@@ -8,9 +8,9 @@ import numpy as np
 from hornbeam.auto.copies import arrange
 from hornbeam.auto.goals import Goal, Regression
 from hornbeam.auto.numerics import settled
-from hornbeam.data import cells, door
+from hornbeam.data import cells, ingest
 from hornbeam.data.dataset import Dataset
-from hornbeam.data.information import with_information
+from hornbeam.data.meta_info import with_information
 from hornbeam.data.reading import Request
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import Table
@@ -47,13 +47,13 @@ class Examples:
 
 
 def read_dataset(X: Any, weights: Any, nthread: int | None) -> Dataset:
-    reading = with_evident_dates(door.read(X, Request(nthread=nthread)))
+    reading = with_evident_dates(ingest.read(X, Request(nthread=nthread)))
     if not (reading.table.n_rows and reading.table.n_columns):
         raise XGBoostError(
             f"There is nothing to learn from: `X` has {reading.table.n_rows} rows and "
             f"{reading.table.n_columns} columns."
         )
-    dataset = with_information(door.to_dataset(reading, nthread), {"weight": weights})
+    dataset = with_information(ingest.to_dataset(reading, nthread), {"weight": weights})
     dataset.targets.check_sizes()
     return dataset
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hornbeam.auto import dates
-from hornbeam.auto.levels import Statistics
+from hornbeam.auto.target_encoding import Statistics
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import DenseTable, Table
 from hornbeam.errors import XGBoostError

@@ -5,22 +5,22 @@ from dataclasses import replace
 
 import numpy as np
 
+from hornbeam.api.matrix import DMatrix
+from hornbeam.api.progress import clock
 from hornbeam.auto.examples import Examples
 from hornbeam.auto.features import Features
 from hornbeam.auto.goals import Regression
-from hornbeam.auto.levels import choose_tallies, deal_parts
 from hornbeam.auto.linear import LinearFit, LinearModel
+from hornbeam.auto.target_encoding import choose_tallies, deal_parts
 from hornbeam.data import cells
 from hornbeam.data.dataset import Dataset
 from hornbeam.data.table import DenseTable, Table
 from hornbeam.data.targets import Targets
 from hornbeam.errors import XGBoostError
 from hornbeam.estimators.holdout import hold_out
-from hornbeam.matrix import DMatrix
-from hornbeam.pacing import clock
 from hornbeam.runtime.forking import cached_property
 from hornbeam.runtime.spans import I64
-from hornbeam.runtime.team import Team
+from hornbeam.runtime.threads import ThreadPool
 
 _MOST_FOLDS = 5
 # In telling rows: what a fold should hold out, and what is enough for all folds together.
@@ -84,9 +84,11 @@ class Folds:
     def prepare(self, n_folds: int) -> None:
         for fold in range(len(self._datasets), n_folds):
             started, table = clock(), self._table(fold)
-            with Team(self.nthread) as team:
-                training = self._dataset(table, self._training_rows(fold)).quantised(self.max_bin, None, team)
-                held = self._dataset(table, self.held[fold]).quantised(self.max_bin, training, team)
+            with ThreadPool(self.nthread) as thread_pool:
+                training = self._dataset(table, self._training_rows(fold)).quantised(
+                    self.max_bin, None, thread_pool
+                )
+                held = self._dataset(table, self.held[fold]).quantised(self.max_bin, training, thread_pool)
             self._datasets.append((training, held))
             self.seconds_each = clock() - started
 

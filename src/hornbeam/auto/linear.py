@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from hornbeam.auto.blending import fit_blend
 from hornbeam.auto.examples import Examples
 from hornbeam.auto.numerics import settled
-from hornbeam.auto.staircases import Staircase
+from hornbeam.auto.step_trees import Staircase
 from hornbeam.data.table import Table
 from hornbeam.model.forest import Forest
 from hornbeam.model.tree import Tree

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from hornbeam.api.booster import Booster
 from hornbeam.auto.examples import Examples
 from hornbeam.auto.folds import Folds
 from hornbeam.auto.goals import Regression
 from hornbeam.auto.intervals import calibrate
 from hornbeam.auto.search import Ensemble
 from hornbeam.auto.solution import Solution, Validation
-from hornbeam.booster import Booster
 from hornbeam.boosting import settings
 from hornbeam.model.forest import FlatTrees, Forest
 from hornbeam.model.tree import Tree

@@ -6,10 +6,10 @@ A round on a small table has little that threads could share, so there each mode
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from hornbeam.auto.committees import Growth
+from hornbeam.api.progress import clock
+from hornbeam.auto.fold_ensembles import Growth
 from hornbeam.auto.folds import Folds
-from hornbeam.pacing import clock
-from hornbeam.runtime.team import thread_count
+from hornbeam.runtime.threads import thread_count
 
 # Rows by features by outputs. With fewer, a round is mostly Python, and threads would queue for its lock.
 _CELLS_SIDE_BY_SIDE = range(2**14, 2**20)

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hornbeam.api.progress import Deadline, ProgressLine
 from hornbeam.auto.blending import Blend, fit_blend
-from hornbeam.auto.committees import Committee, Growth
 from hornbeam.auto.examples import Examples
+from hornbeam.auto.fold_ensembles import Committee, Growth
 from hornbeam.auto.folds import Folds
 from hornbeam.auto.recipes import RECIPES, Recipe
 from hornbeam.auto.scheduling import grow, models_at_once
-from hornbeam.pacing import Deadline, ProgressLine
 from hornbeam.runtime.spans import F64, I64
 
 # In the units of `Committee.effort`.

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from hornbeam.api.booster import Booster
 from hornbeam.auto.features import Features
 from hornbeam.auto.intervals import Calibration
-from hornbeam.booster import Booster
-from hornbeam.data.door import read_for
+from hornbeam.data.ingest import read_for
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import Table
 from hornbeam.runtime.spans import F32, F64

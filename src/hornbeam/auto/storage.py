@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
+from hornbeam.api.booster import Booster
 from hornbeam.auto.features import Features, leading_columns
-from hornbeam.auto.levels import Statistics
 from hornbeam.auto.solution import Solution, Validation
-from hornbeam.booster import Booster
+from hornbeam.auto.target_encoding import Statistics
 from hornbeam.errors import XGBoostError
 from hornbeam.model.model import Model
 

@@ -2,7 +2,6 @@
 
 import warnings
 
-from hornbeam.config import get_config
 from hornbeam.data.dataset import Dataset
 from hornbeam.errors import XGBoostError
 from hornbeam.model.model import Model
@@ -10,6 +9,7 @@ from hornbeam.objectives.labels import require_all_rows
 from hornbeam.params import Params, resolve_constraints, unused_names
 from hornbeam.params.parsing import replaced, warn_unused
 from hornbeam.params.specification import LINEAR_UPDATERS
+from hornbeam.runtime.config import get_config
 from hornbeam.runtime.cuda.finding import NoDevice, open_device
 
 _STANDARD_UPDATERS = {

@@ -6,17 +6,17 @@ are independent, and run side by side.
 
 import numpy as np
 
-from hornbeam.data.cuts import starts_of
+from hornbeam.binning.cuts import starts_of
 from hornbeam.data.table import DenseTable, Table
 from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import owners_of
 from hornbeam.model.model import LinearWeights
 from hornbeam.params import Params
-from hornbeam.runtime.compiler import kernel, task
 from hornbeam.runtime.hashing import make_key
+from hornbeam.runtime.kernels import kernel, task
 from hornbeam.runtime.spans import F32, F64, I32, I64
 from hornbeam.runtime.structs import EMPTY, Struct
-from hornbeam.runtime.team import Team
+from hornbeam.runtime.threads import ThreadPool
 from hornbeam.runtime.vectors import convert, load, maximum, minimum, splat, sum_lanes
 
 _LANES = 16
@@ -132,7 +132,9 @@ class LinearBooster:
         self._job.least_curvatures *= min(self._total_weight / table.n_rows, 1.0)
         self._largest_change = np.inf
 
-    def boost(self, params: Params, before: LinearWeights, gradients: F32, team: Team) -> LinearWeights:
+    def boost(
+        self, params: Params, before: LinearWeights, gradients: F32, thread_pool: ThreadPool
+    ) -> LinearWeights:
         if params.tolerance and self._largest_change <= params.tolerance:
             return LinearWeights(before.coefficients, before.bias, before.n_rounds + 1)
         job = self._job
@@ -146,17 +148,17 @@ class LinearBooster:
         shifts = (-job.rate * slopes / np.where(curvatures > 0, curvatures, np.inf)).astype(np.float32)
         job.gradients += job.hessians * shifts[:, None]
 
-        order = self._order(params, before.n_rounds, team)
+        order = self._order(params, before.n_rounds, thread_pool)
         job.n_updates = order.shape[-1]
         job.order = np.broadcast_to(order, (len(shifts), job.n_updates)).astype(np.int64, order="C")
-        team.run(_descend, job, len(shifts))
+        thread_pool.run(_descend, job, len(shifts))
         after = LinearWeights(job.weights.T.copy(), before.bias + shifts, before.n_rounds + 1)
         self._largest_change = float(abs(np.vstack([after.coefficients - before.coefficients, shifts])).max())
         if not np.isfinite(self._largest_change):
             raise XGBoostError("The weights of `gblinear` are no longer finite. Lower learning_rate.")
         return after
 
-    def _order(self, params: Params, round_index: int, team: Team) -> I64:
+    def _order(self, params: Params, round_index: int, thread_pool: ThreadPool) -> I64:
         n_outputs, n_features = self._job.weights.shape
         count = min(params.top_k or n_features, n_features)
         if params.feature_selector == "cyclic":
@@ -164,7 +166,7 @@ class LinearBooster:
         if params.feature_selector == "greedy":
             return np.full(count, _STEEPEST)
         if params.feature_selector == "thrifty":
-            team.run(_measure_steps, self._job, n_outputs)
+            thread_pool.run(_measure_steps, self._job, n_outputs)
             return np.argsort(-abs(self._job.steps), axis=1, kind="stable")[:, :count]
         bits = np.random.PCG64(make_key(params.seed, _PURPOSE, round_index)).random_raw(n_features)
         if params.feature_selector == "shuffle":

@@ -5,10 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hornbeam.backends.base import TreeOrder
+from hornbeam.backends.cpu.backend import CpuBackend
+from hornbeam.backends.paged.backend import PagedBackend
+from hornbeam.binning.binned import BinnedTable
+from hornbeam.binning.binner import bin_table
 from hornbeam.boosting.margins import add_margins
 from hornbeam.boosting.revising import prune
-from hornbeam.data.binned import BinnedTable
-from hornbeam.data.binning import bin_table
 from hornbeam.data.dataset import Dataset
 from hornbeam.model.forest import Forest
 from hornbeam.model.tree import Tree
@@ -16,13 +19,10 @@ from hornbeam.params import Params
 from hornbeam.params.parsing import replaced
 from hornbeam.predict.predictor import Predictor
 from hornbeam.runtime.spans import F32
-from hornbeam.runtime.team import Team
+from hornbeam.runtime.threads import ThreadPool
 from hornbeam.runtime.timer import BINNING, MARGINS, StageTimer
-from hornbeam.stores.memory import MemoryStore
-from hornbeam.stores.order import TreeOrder
-from hornbeam.stores.parted import PartedStore
 from hornbeam.tree.grower import FeatureRules
-from hornbeam.tree.state import Rules
+from hornbeam.tree.state import TreeParams
 
 
 @dataclass(frozen=True)
@@ -32,115 +32,123 @@ class Setting:
     params: Params
     dataset: Dataset
     margins: F32
-    rules: Rules
+    tree_params: TreeParams
     feature_rules: FeatureRules
     tree_outputs: int
     timer: StageTimer
 
 
 class Method(ABC):
-    def __init__(self, setting: Setting, team: Team) -> None:
+    def __init__(self, setting: Setting, thread_pool: ThreadPool) -> None:
         self.setting = setting
 
     @abstractmethod
-    def follow(self, dataset: Dataset, margins: F32, team: Team) -> None: ...
+    def follow(self, dataset: Dataset, margins: F32, thread_pool: ThreadPool) -> None: ...
 
     @abstractmethod
-    def grow(self, order: TreeOrder, team: Team) -> Tree: ...
+    def grow(self, order: TreeOrder, thread_pool: ThreadPool) -> Tree: ...
 
-    def _make_store(self, binned: BinnedTable, team: Team) -> MemoryStore:
+    def _make_store(self, binned: BinnedTable, thread_pool: ThreadPool) -> CpuBackend:
         own = self.setting
         precision = own.params.histogram_precision
-        store = PartedStore if binned.space.is_disk or binned.peers else MemoryStore
+        store = PagedBackend if binned.space.is_disk or binned.communicator else CpuBackend
         return store(
-            binned, own.margins, own.rules, own.feature_rules, precision, own.tree_outputs, own.timer, team
+            binned,
+            own.margins,
+            own.tree_params,
+            own.feature_rules,
+            precision,
+            own.tree_outputs,
+            own.timer,
+            thread_pool,
         )
 
 
 class Hist(Method):
-    def __init__(self, setting: Setting, team: Team) -> None:
-        super().__init__(setting, team)
-        binned = setting.dataset.binned(setting.params.max_bin, team)
+    def __init__(self, setting: Setting, thread_pool: ThreadPool) -> None:
+        super().__init__(setting, thread_pool)
+        binned = setting.dataset.binned(setting.params.max_bin, thread_pool)
         setting.timer.direct[BINNING] += setting.dataset.binning_seconds
-        self._store = self._make_store(binned, team)
+        self._store = self._make_store(binned, thread_pool)
 
-    def follow(self, dataset: Dataset, margins: F32, team: Team) -> None:
+    def follow(self, dataset: Dataset, margins: F32, thread_pool: ThreadPool) -> None:
         with self.setting.timer.stage(BINNING):
-            self._store.follow(dataset.binned_like(self._store.cuts, team), margins)
+            self._store.follow(dataset.binned_like(self._store.cuts, thread_pool), margins)
 
-    def grow(self, order: TreeOrder, team: Team) -> Tree:
-        return self._store.grow(order, team)
+    def grow(self, order: TreeOrder, thread_pool: ThreadPool) -> Tree:
+        return self._store.grow(order, thread_pool)
 
 
 class _OnRawValues(Method):
     """A method without fixed cuts, whose followers are scored by the predictor."""
 
-    def __init__(self, setting: Setting, team: Team) -> None:
-        super().__init__(setting, team)
+    def __init__(self, setting: Setting, thread_pool: ThreadPool) -> None:
+        super().__init__(setting, thread_pool)
         self._table = setting.dataset.whole_table()
         self._followers: list[tuple[Dataset, F32]] = []
 
-    def follow(self, dataset: Dataset, margins: F32, team: Team) -> None:
+    def follow(self, dataset: Dataset, margins: F32, thread_pool: ThreadPool) -> None:
         self._followers.append((dataset, margins))
 
-    def _add_to_followers(self, tree: Tree, order: TreeOrder, team: Team) -> None:
+    def _add_to_followers(self, tree: Tree, order: TreeOrder, thread_pool: ThreadPool) -> None:
         if not self._followers:
             return
         with self.setting.timer.stage(MARGINS):
             forest = Forest().appended([(tree, order.first_output)])
             predictor = Predictor(forest, self._table.n_columns, len(self.setting.margins))
             for dataset, margins in self._followers:
-                add_margins(predictor, dataset, margins.T, team)
+                add_margins(predictor, dataset, margins.T, thread_pool)
 
 
 class Approx(_OnRawValues):
     """Bins the rows anew, weighted by Hessian, whenever the Hessians have changed."""
 
-    def __init__(self, setting: Setting, team: Team) -> None:
-        super().__init__(setting, team)
+    def __init__(self, setting: Setting, thread_pool: ThreadPool) -> None:
+        super().__init__(setting, thread_pool)
         setting.dataset.check_codes()
-        self._store: MemoryStore | None = None
+        self._store: CpuBackend | None = None
         self._hessians = np.zeros(0, np.float32)
 
-    def grow(self, order: TreeOrder, team: Team) -> Tree:
-        own, peers = self.setting, self.setting.dataset.targets.peers
+    def grow(self, order: TreeOrder, thread_pool: ThreadPool) -> Tree:
+        own, communicator = self.setting, self.setting.dataset.targets.communicator
         hessians = np.nan_to_num(np.abs(order.gradients[order.gradient_start, :, 1]))
-        if self._store is None or peers.union(not np.array_equal(hessians, self._hessians)):
+        if self._store is None or communicator.union(not np.array_equal(hessians, self._hessians)):
             with own.timer.stage(BINNING):
                 binned = bin_table(
                     self._table,
                     own.dataset.schema.categorical,
                     hessians,
                     own.params.max_bin,
-                    team,
-                    peers=peers,
+                    thread_pool,
+                    communicator=communicator,
                 )
             own.dataset.note_cuts(binned.cuts)
-            self._store, self._hessians = self._make_store(binned, team), hessians
-        tree = self._store.grow(order, team)
-        self._add_to_followers(tree, order, team)
+            self._store, self._hessians = self._make_store(binned, thread_pool), hessians
+        tree = self._store.grow(order, thread_pool)
+        self._add_to_followers(tree, order, thread_pool)
         return tree
 
 
 class Exact(_OnRawValues):
     """Grows without `gamma` and then prunes by it. The pruned tree is scored on the training rows too."""
 
-    def __init__(self, setting: Setting, team: Team) -> None:
-        from hornbeam.stores.exact.store import SortedStore
+    def __init__(self, setting: Setting, thread_pool: ThreadPool) -> None:
+        from hornbeam.backends.exact.backend import ExactBackend
 
-        super().__init__(setting, team)
-        setting.rules.gamma = 0.0
+        super().__init__(setting, thread_pool)
+        setting.tree_params.gamma = 0.0
         direction = setting.params.default_direction
-        self._store = SortedStore(
-            self._table, setting.rules, setting.feature_rules, direction, setting.timer, team
+        self._store = ExactBackend(
+            self._table, setting.tree_params, setting.feature_rules, direction, setting.timer, thread_pool
         )
-        self.follow(setting.dataset, setting.margins, team)
+        self.follow(setting.dataset, setting.margins, thread_pool)
 
-    def grow(self, order: TreeOrder, team: Team) -> Tree:
-        tree, params = self._store.grow(order, team), self.setting.params
+    def grow(self, order: TreeOrder, thread_pool: ThreadPool) -> Tree:
+        tree, params = self._store.grow(order, thread_pool), self.setting.params
         if params.gamma > 0:
             tree = prune(
-                tree, replaced(params, learning_rate=self.setting.rules.learning_rate, num_parallel_tree=1)
+                tree,
+                replaced(params, learning_rate=self.setting.tree_params.learning_rate, num_parallel_tree=1),
             )
-        self._add_to_followers(tree, order, team)
+        self._add_to_followers(tree, order, thread_pool)
         return tree

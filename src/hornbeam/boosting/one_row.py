@@ -5,7 +5,7 @@ from collections.abc import Callable
 from hornbeam.objectives import Objective
 from hornbeam.objectives.blocks import count_blocks
 from hornbeam.objectives.links import CompiledLink
-from hornbeam.predict.engine import Desk
+from hornbeam.predict.engine import SmallBatchBuffer
 from hornbeam.predict.predictor import Predictor
 from hornbeam.runtime.spans import F32
 
@@ -14,7 +14,7 @@ class RowScorer:
     """Ready buffers and jobs, for one call at a time."""
 
     def __init__(self, predictor: Predictor, objective: Objective, intercept: F32) -> None:
-        self._desk = desk = Desk(predictor.walker)
+        self._desk = desk = SmallBatchBuffer(predictor.walker)
         desk.resize(1)
         self._objective, self._intercept = objective, intercept
         self._apply_link: Callable[[], None] | None = None

@@ -8,12 +8,12 @@ import numpy as np
 
 from hornbeam.boosting.snapshot import AnyPredictor, Snapshot
 from hornbeam.data.dataset import Dataset
-from hornbeam.data.information import read_base_margin
+from hornbeam.data.meta_info import read_base_margin
 from hornbeam.data.table import DenseTable, OnDevice, Table
 from hornbeam.errors import XGBoostError
 from hornbeam.predict.predictor import Predictor
 from hornbeam.runtime.spans import F32
-from hornbeam.runtime.team import brief_team
+from hornbeam.runtime.threads import brief_thread_pool
 
 _WORTH_A_TEAM = 1 << 17  # values to pass through the link
 
@@ -23,7 +23,7 @@ def values(snapshot: Snapshot, margins: F32, output_margin: bool, strict_shape: 
     if not output_margin and margins.size < _WORTH_A_TEAM:
         margins = snapshot.objective.transform(margins)
     elif not output_margin:
-        margins = snapshot.objective.transform(margins, brief_team(snapshot.params.nthread))
+        margins = snapshot.objective.transform(margins, brief_thread_pool(snapshot.params.nthread))
     return margins if strict_shape or margins.shape[1] != 1 else margins.ravel()
 
 

@@ -2,20 +2,20 @@
 
 import numpy as np
 
-from hornbeam.boosting.rules import rate_of
+from hornbeam.backends.base import not_finite
+from hornbeam.boosting.tree_params import rate_of
 from hornbeam.data.dataset import Dataset
 from hornbeam.data.integers import whole_scale
 from hornbeam.model.forest import Forest
 from hornbeam.model.tree import Tree
 from hornbeam.params import Params
 from hornbeam.predict.predictor import Predictor
-from hornbeam.runtime.compiler import task
+from hornbeam.runtime.kernels import task
 from hornbeam.runtime.spans import F32, F64, I64
 from hornbeam.runtime.structs import Struct
-from hornbeam.runtime.team import Team
-from hornbeam.stores.order import not_finite
+from hornbeam.runtime.threads import ThreadPool
 from hornbeam.tree.gain import leaf_weight, score_at
-from hornbeam.tree.state import Rules
+from hornbeam.tree.state import TreeParams
 
 
 class _Sums(Struct):
@@ -23,12 +23,12 @@ class _Sums(Struct):
     hessians: F64
     weights: F64
     scores: F64
-    rules: Rules
+    tree_params: TreeParams
 
 
 @task
 def _weigh(job: _Sums, index: int, worker: int) -> None:
-    penalty = (job.rules.l2, job.rules.l1, job.rules.max_step)
+    penalty = (job.tree_params.l2, job.tree_params.l1, job.tree_params.max_step)
     for node in range(len(job.weights)):
         gradient, hessian = job.gradients[node], job.hessians[node]
         job.weights[node] = leaf_weight(gradient, hessian, penalty)
@@ -49,12 +49,14 @@ def refresh(
     dataset: Dataset,
     gradients: F32,
     params: Params,
-    rules: Rules,
-    team: Team,
+    tree_params: TreeParams,
+    thread_pool: ThreadPool,
 ) -> list[tuple[Tree, int]]:
     """One round's trees with statistics from these gradients. Vector leaves take all of their outputs."""
-    peers = dataset.targets.peers
-    scales = np.array([[whole_scale(pairs[:, part], peers) for pairs in gradients] for part in range(2)])
+    communicator = dataset.targets.communicator
+    scales = np.array(
+        [[whole_scale(pairs[:, part], communicator) for pairs in gradients] for part in range(2)]
+    )
     if np.isnan(scales).any():
         raise not_finite()
     outputs = [slice(output, output + 1) if tree.vectors is None else slice(None) for tree, output in grown]
@@ -64,7 +66,7 @@ def refresh(
     ]
     predictor = Predictor(Forest().appended(grown), dataset.schema.n_features)
     for start, table in dataset.blocks():
-        leaves = predictor.leaves(table, team).T.astype(np.intp, order="C")
+        leaves = predictor.leaves(table, thread_pool).T.astype(np.intp, order="C")
         for nodes, totals, own in zip(leaves, sums, outputs, strict=True):
             for part, output in np.ndindex(totals.shape[:2]):
                 addends = (
@@ -72,12 +74,12 @@ def refresh(
                 )
                 np.add.at(totals[part, output], nodes, np.rint(addends).astype(np.int64))
     return [
-        (_with_sums(tree, peers.sum(totals) / scales[:, own, None], params, rules), output)
+        (_with_sums(tree, communicator.sum(totals) / scales[:, own, None], params, tree_params), output)
         for (tree, output), totals, own in zip(grown, sums, outputs, strict=True)
     ]
 
 
-def _with_sums(tree: Tree, sums: F64, params: Params, rules: Rules) -> Tree:
+def _with_sums(tree: Tree, sums: F64, params: Params, tree_params: TreeParams) -> Tree:
     """`sums` is (gradient, Hessian) by outputs by nodes, so far only at the leaves."""
     nodes = tree.nodes.copy()
     left, right, is_leaf = nodes["left"], nodes["right"], nodes["left"] < 0
@@ -85,7 +87,9 @@ def _with_sums(tree: Tree, sums: F64, params: Params, rules: Rules) -> Tree:
     for level in reversed(levels):
         sums[..., level] = sums[..., left[level]] + sums[..., right[level]]
     weights, scores = np.empty_like(sums)
-    _weigh(_Sums(gradients=sums[0], hessians=sums[1], weights=weights, scores=scores, rules=rules))
+    _weigh(
+        _Sums(gradients=sums[0], hessians=sums[1], weights=weights, scores=scores, tree_params=tree_params)
+    )
     score = scores.sum(axis=0)
     for level in levels:
         nodes["gain"][level] = score[left[level]] + score[right[level]] - score[level]

@@ -4,37 +4,37 @@ import math
 
 import numpy as np
 
-from hornbeam.data.cuts import starts_of
+from hornbeam.binning.cuts import starts_of
 from hornbeam.data.integers import whole_scale, whole_weights
-from hornbeam.data.peers import ALONE, Peers
+from hornbeam.runtime.communicator import ALONE, Communicator
 from hornbeam.runtime.spans import F32
 
 _HESSIAN_SHARE = np.float32(0.1)
 
 
-def _threshold(sizes: F32, wanted: int, peers: Peers) -> float:
+def _threshold(sizes: F32, wanted: int, communicator: Communicator) -> float:
     """The rows above it are certain, and the others share what is left of `wanted` by their sizes."""
-    if math.isnan(scale := whole_scale(sizes, peers)):
+    if math.isnan(scale := whole_scale(sizes, communicator)):
         return 0.0  # the store refuses such gradients
     ascending = whole_weights(np.sort(sizes), scale)
     running, n_shared, n_certain = starts_of(ascending), len(sizes), -1
     while True:  # every pass lowers the threshold, until it makes no more rows certain
-        rest, found = peers.sum(np.array([running[n_shared], len(sizes) - n_shared])).tolist()
+        rest, found = communicator.sum(np.array([running[n_shared], len(sizes) - n_shared])).tolist()
         if found == n_certain:
             return rest / (wanted - n_certain) / scale
         n_shared, n_certain = int(np.searchsorted(ascending, rest // (wanted - found), side="right")), found
 
 
-def sampling_chances(gradients: F32, share: float, peers: Peers = ALONE) -> F32:
+def sampling_chances(gradients: F32, share: float, communicator: Communicator = ALONE) -> F32:
     """`min(1, size / threshold)` for each row, with the threshold that keeps about `share` of them."""
     squares = (
         gradients[..., 0].astype(np.float64) ** 2 + _HESSIAN_SHARE * gradients[..., 1].astype(np.float64) ** 2
     )
     sizes = np.sqrt(squares.sum(axis=0)).astype(np.float32)
-    wanted = int(peers.count_rows(len(sizes)) * share)
+    wanted = int(communicator.count_rows(len(sizes)) * share)
     if wanted == 0:
         return np.zeros_like(sizes)
-    threshold = _threshold(sizes, wanted, peers)
+    threshold = _threshold(sizes, wanted, communicator)
     if not threshold > 0:
         return (sizes > 0).astype(np.float32)
     return np.minimum(sizes / np.float32(threshold), np.float32(1))

@@ -20,7 +20,7 @@ from hornbeam.metrics import Metric, make_metric
 from hornbeam.model.forest import Forest
 from hornbeam.params import Params, changed_names
 from hornbeam.runtime.spans import F32
-from hornbeam.runtime.team import Team, thread_count
+from hornbeam.runtime.threads import ThreadPool, thread_count
 
 
 class Matrix(Protocol):
@@ -45,7 +45,7 @@ class Session:
         self._margins: weakref.WeakKeyDictionary[Matrix, CachedMargins] = weakref.WeakKeyDictionary()
         self._trainers: weakref.WeakKeyDictionary[Matrix, Trainer] = weakref.WeakKeyDictionary()
         self._metrics: tuple[object, list[Metric]] = (None, [])
-        self._team: Team | None = None
+        self._thread_pool: ThreadPool | None = None
         self._originals = originals  # under process_type="update", once they have been set aside
         self._has_announced = has_announced
         self._notes: set[str] = set()
@@ -56,13 +56,13 @@ class Session:
             self._notes.add(note)
             warn(note)
 
-    def team(self, params: Params) -> Team:
-        if self._team is None or self._team.size != thread_count(params.nthread):
-            self._team = Team(params.nthread)
-        return self._team
+    def thread_pool(self, params: Params) -> ThreadPool:
+        if self._thread_pool is None or self._thread_pool.size != thread_count(params.nthread):
+            self._thread_pool = ThreadPool(params.nthread)
+        return self._thread_pool
 
     def share_threads(self, other: "Session", params: Params) -> None:
-        self._team = other.team(params)
+        self._thread_pool = other.thread_pool(params)
 
     def forget_originals(self) -> None:
         self._originals = None
@@ -73,8 +73,8 @@ class Session:
         self._trainers, self._margins = weakref.WeakKeyDictionary(), weakref.WeakKeyDictionary()
 
     def close(self) -> None:
-        if self._team is not None:
-            self._team.__exit__()
+        if self._thread_pool is not None:
+            self._thread_pool.__exit__()
 
     def _cached(self, snapshot: Snapshot, matrix: Matrix) -> CachedMargins:
         cached = self._margins.get(matrix)
@@ -85,7 +85,7 @@ class Session:
     def margins(self, snapshot: Snapshot, matrix: Matrix) -> F32:
         """Outputs by rows. The array is the cache itself."""
         cached = self._cached(snapshot, matrix)
-        cached.bring_up_to(snapshot, self.team(snapshot.params))
+        cached.bring_up_to(snapshot, self.thread_pool(snapshot.params))
         return cached.values
 
     def knows(self, snapshot: Snapshot, matrix: Matrix) -> bool:
@@ -106,12 +106,14 @@ class Session:
         cached, metrics = self._cached(snapshot, matrix), self.metrics(snapshot)
         if not cached.dataset.total_rows and matrix in self._trainers:  # nothing to learn, and so no loss
             return [(name, each.name, 0.0) for each in metrics]
-        team = self.team(snapshot.params)
-        cached.bring_up_to(snapshot, team)
+        thread_pool = self.thread_pool(snapshot.params)
+        cached.bring_up_to(snapshot, thread_pool)
         if cached.evaluations[0] is not metrics:
             targets = cached.dataset.targets
             cached.evaluations = metrics, [(each.name, each.bind(targets, cached.values)) for each in metrics]
-        return [(name, metric, float(evaluation(team))) for metric, evaluation in cached.evaluations[1]]
+        return [
+            (name, metric, float(evaluation(thread_pool))) for metric, evaluation in cached.evaluations[1]
+        ]
 
     def prepare(self, snapshot: Snapshot, matrix: Matrix, is_custom: bool) -> tuple[Snapshot, Trainer]:
         """The snapshot that the next round builds on, and the trainer for it."""
@@ -152,7 +154,7 @@ class Session:
             self._originals = model.forest
             return snapshot.changed(forest=Forest(model.forest.num_parallel_tree))
         if not model.n_rounds and self._originals is None:
-            return started(snapshot, dataset, self.team(params), is_custom)
+            return started(snapshot, dataset, self.thread_pool(params), is_custom)
         if not is_custom and (found := snapshot.objective.n_outputs(dataset.targets)) != model.n_outputs:
             raise XGBoostError(
                 f"Invalid shape of labels: they make {found} outputs, not the model's {model.n_outputs}."
@@ -160,24 +162,24 @@ class Session:
         return snapshot
 
     def _make_trainer(self, snapshot: Snapshot, matrix: Matrix) -> Trainer:
-        margins, team = self._cached(snapshot, matrix), self.team(snapshot.params)
+        margins, thread_pool = self._cached(snapshot, matrix), self.thread_pool(snapshot.params)
         if snapshot.device is not None and (self._originals is not None or snapshot.model.linear is not None):
             self._notify(snapshot.params, choices.stays_on_cpu("updating trees and `gblinear`"))
         if self._originals is not None:
-            return Revising(snapshot, margins, team, self._originals)
+            return Revising(snapshot, margins, thread_pool, self._originals)
         if not margins.dataset.total_rows:
-            return Idling(snapshot, margins, team)
+            return Idling(snapshot, margins, thread_pool)
         if snapshot.model.linear is not None:
-            return Descending(snapshot, margins, team)
+            return Descending(snapshot, margins, thread_pool)
         others = dict.fromkeys(
             each for ref in self._watched if (each := ref()) is not None and each is not matrix
         )
         followers = [self._cached(snapshot, each) for each in others]
         if snapshot.device is None:
-            trainer = Growing(snapshot, margins, team, followers)
+            trainer = Growing(snapshot, margins, thread_pool, followers)
         else:
             from hornbeam.boosting.cuda import grow_on_device
 
-            trainer = grow_on_device(snapshot, margins, team, followers, self._notify)
+            trainer = grow_on_device(snapshot, margins, thread_pool, followers, self._notify)
         self.timer = trainer.engine.timer
         return trainer

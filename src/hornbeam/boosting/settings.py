@@ -16,7 +16,7 @@ from hornbeam.objectives import make_objective, parameters_in_block
 from hornbeam.params import PARAMETERS, Params, changed_names, make_params
 from hornbeam.params.parsing import replaced
 from hornbeam.runtime.spans import F32
-from hornbeam.runtime.team import Team
+from hornbeam.runtime.threads import ThreadPool
 
 # Fields of the file itself say these.
 _STRUCTURE = {"booster", "objective", "num_class", "num_target", "num_feature", "num_parallel_tree"}
@@ -73,7 +73,7 @@ def _reshaped(snapshot: Snapshot, params: Params, schema: Schema, targets: Targe
     return fresh.changed(classes=before.classes, parameters=before.parameters)
 
 
-def started(snapshot: Snapshot, dataset: Dataset, team: Team, is_custom: bool) -> Snapshot:
+def started(snapshot: Snapshot, dataset: Dataset, thread_pool: ThreadPool, is_custom: bool) -> Snapshot:
     """The model that the first round builds on: it has the data's schema, and an intercept."""
     schema, names, targets = dataset.schema, snapshot.model.schema.names, dataset.targets
     if not schema.n_features:
@@ -98,7 +98,7 @@ def started(snapshot: Snapshot, dataset: Dataset, team: Team, is_custom: bool) -
         return snapshot.changed(base_score=neutral, trained_with_base_margin=True)
     if is_custom or not model.boost_from_average:
         return snapshot
-    return snapshot.changed(base_score=objective.estimate_base_score(targets, team))
+    return snapshot.changed(base_score=objective.estimate_base_score(targets, thread_pool))
 
 
 def retuned(snapshot: Snapshot, params: Params) -> Snapshot:

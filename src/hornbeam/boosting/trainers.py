@@ -15,8 +15,8 @@ from hornbeam.boosting.dropout import Drop, draw_drop
 from hornbeam.boosting.margins import CachedMargins
 from hornbeam.boosting.revising import prune, refresh
 from hornbeam.boosting.rounds import TreeBooster
-from hornbeam.boosting.rules import make_rules
 from hornbeam.boosting.snapshot import Snapshot
+from hornbeam.boosting.tree_params import make_tree_params
 from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import Forest
 from hornbeam.model.tree import NODE, Tree
@@ -25,23 +25,23 @@ from hornbeam.params import Params
 from hornbeam.params.parsing import replaced
 from hornbeam.runtime.forking import cached_property
 from hornbeam.runtime.spans import F32
-from hornbeam.runtime.team import Team
-from hornbeam.tree.state import Rules
+from hornbeam.runtime.threads import ThreadPool
+from hornbeam.tree.state import TreeParams
 
 Round = list[tuple[Tree, int]]  # each tree and its output
 
 
 class Trainer:
-    def __init__(self, snapshot: Snapshot, margins: CachedMargins, team: Team) -> None:
+    def __init__(self, snapshot: Snapshot, margins: CachedMargins, thread_pool: ThreadPool) -> None:
         self.params, self.objective = snapshot.params, snapshot.objective
-        self.margins, self.team = margins, team
+        self.margins, self.thread_pool = margins, thread_pool
 
     def set_learning_rate(self, params: Params) -> None:
         self.params = params
 
     def score(self, snapshot: Snapshot) -> None:
         """Make the training margins those at which the next round takes its gradients."""
-        self.margins.bring_up_to(snapshot, self.team)
+        self.margins.bring_up_to(snapshot, self.thread_pool)
 
     def boost(self, snapshot: Snapshot, gradients: Gradients | None) -> Snapshot:
         raise NotImplementedError
@@ -56,12 +56,12 @@ class Trainer:
             return gradients.pairs
         self.score(snapshot)
         pairs, compute = self._bound_objective
-        compute(self.team, snapshot.model.n_rounds)
+        compute(self.thread_pool, snapshot.model.n_rounds)
         return pairs
 
     @cached_property
-    def _rules(self) -> Rules:
-        return make_rules(
+    def _rules(self) -> TreeParams:
+        return make_tree_params(
             replaced(self.params, monotone_constraints=()), self.objective, self.margins.dataset
         )
 
@@ -73,7 +73,9 @@ class Trainer:
                 grown = [(prune(tree, self.params), output) for tree, output in grown]
             else:
                 pairs = self._pairs(snapshot, gradients)
-                grown = refresh(grown, self.margins.dataset, pairs, self.params, self._rules, self.team)
+                grown = refresh(
+                    grown, self.margins.dataset, pairs, self.params, self._rules, self.thread_pool
+                )
         return grown
 
     def _extended(self, snapshot: Snapshot, forest: Forest) -> Snapshot:
@@ -84,30 +86,36 @@ class Trainer:
 
 class Growing(Trainer):
     def __init__(
-        self, snapshot: Snapshot, margins: CachedMargins, team: Team, followers: Sequence[CachedMargins]
+        self,
+        snapshot: Snapshot,
+        margins: CachedMargins,
+        thread_pool: ThreadPool,
+        followers: Sequence[CachedMargins],
     ) -> None:
-        super().__init__(snapshot, margins, team)
+        super().__init__(snapshot, margins, thread_pool)
         self._engine_params = choices.for_growing(self.params, snapshot.model, margins.dataset)
         self._tracked = [margins, *followers]
         self.engine = self._make_engine()
         for follower in followers:
-            self.engine.follow(follower.dataset, follower.values, team)
+            self.engine.follow(follower.dataset, follower.values, thread_pool)
         self._has_dropout = bool(self.params.rate_drop or self.params.one_drop)
         self._revisers = self.params.updater[1:] if "refresh" in self.params.updater else ()
         self._side_engine: tuple[int, TreeBooster] | None = None
 
     def _make_engine(self) -> TreeBooster:
         margins = self.margins
-        return TreeBooster(self._engine_params, self.objective, margins.dataset, margins.values, self.team)
+        return TreeBooster(
+            self._engine_params, self.objective, margins.dataset, margins.values, self.thread_pool
+        )
 
     def _catch_up(self, snapshot: Snapshot) -> None:
         for margins in self._tracked:
-            margins.bring_up_to(snapshot, self.team)
+            margins.bring_up_to(snapshot, self.thread_pool)
 
     def _grow_round(self, round_index: int, pairs: F32 | None) -> Round:
         for margins in self._tracked:
             margins.take_back()
-        return self.engine.boost(round_index, self.team, pairs)
+        return self.engine.boost(round_index, self.thread_pool, pairs)
 
     def set_learning_rate(self, params: Params) -> None:
         self._engine_params = replaced(self._engine_params, learning_rate=params.learning_rate)
@@ -117,9 +125,9 @@ class Growing(Trainer):
     def score(self, snapshot: Snapshot) -> None:
         drop = draw_drop(self.params, snapshot.model.forest)
         if drop is None:
-            self.margins.bring_up_to(snapshot, self.team)
+            self.margins.bring_up_to(snapshot, self.thread_pool)
         else:
-            self.margins.score_afresh(snapshot, drop.kept(), self.team)
+            self.margins.score_afresh(snapshot, drop.kept(), self.thread_pool)
 
     def boost(self, snapshot: Snapshot, gradients: Gradients | None) -> Snapshot:
         forest = snapshot.model.forest
@@ -159,23 +167,27 @@ class Growing(Trainer):
             raise XGBoostError("Monotonic constraints are not supported with reduced gradients (split_grad).")
         if self._side_engine is None or self._side_engine[0] != len(guide):
             unused_margins = dataset.space.zeros(guide.shape[:2], np.float32)
-            engine = TreeBooster(params, self.objective, dataset, unused_margins, self.team)
+            engine = TreeBooster(params, self.objective, dataset, unused_margins, self.thread_pool)
             self._side_engine = len(guide), engine
-        grown = self._side_engine[1].boost(round_index, self.team, guide)
-        if guide is pairs or dataset.targets.peers.min(np.array_equal(guide, pairs)):
+        grown = self._side_engine[1].boost(round_index, self.thread_pool, guide)
+        if guide is pairs or dataset.targets.communicator.min(np.array_equal(guide, pairs)):
             return grown  # the leaves are right already
         grown = [
             (replace(tree, vectors=np.zeros((len(tree.nodes), len(pairs)), np.float32)), 0)
             for tree, _ in grown
         ]
-        return refresh(grown, dataset, pairs, replaced(params, refresh_leaf=True), self._rules, self.team)
+        return refresh(
+            grown, dataset, pairs, replaced(params, refresh_leaf=True), self._rules, self.thread_pool
+        )
 
 
 class Revising(Trainer):
     """Each round takes the same round of `originals` through the updaters, and adds it to the model."""
 
-    def __init__(self, snapshot: Snapshot, margins: CachedMargins, team: Team, originals: Forest) -> None:
-        super().__init__(snapshot, margins, team)
+    def __init__(
+        self, snapshot: Snapshot, margins: CachedMargins, thread_pool: ThreadPool, originals: Forest
+    ) -> None:
+        super().__init__(snapshot, margins, thread_pool)
         self._originals = originals
 
     def boost(self, snapshot: Snapshot, gradients: Gradients | None) -> Snapshot:
@@ -212,10 +224,10 @@ class Idling(Trainer):
 
 
 class Descending(Trainer):
-    def __init__(self, snapshot: Snapshot, margins: CachedMargins, team: Team) -> None:
+    def __init__(self, snapshot: Snapshot, margins: CachedMargins, thread_pool: ThreadPool) -> None:
         from hornbeam.boosting.linear import LinearBooster
 
-        super().__init__(snapshot, margins, team)
+        super().__init__(snapshot, margins, thread_pool)
         dataset = margins.dataset
         choices.check_linear(self.params, dataset)
         assert dataset.table is not None
@@ -224,4 +236,4 @@ class Descending(Trainer):
     def boost(self, snapshot: Snapshot, gradients: Gradients | None) -> Snapshot:
         weights, pairs = snapshot.model.linear, self._pairs(snapshot, gradients)
         assert weights is not None
-        return snapshot.changed(linear=self._engine.boost(self.params, weights, pairs, self.team))
+        return snapshot.changed(linear=self._engine.boost(self.params, weights, pairs, self.thread_pool))

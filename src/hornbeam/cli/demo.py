@@ -5,7 +5,7 @@ import time
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
-from hornbeam.sklearn import XGBClassifier
+from hornbeam.estimators.classes import XGBClassifier
 
 
 def run_demo() -> None:

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from hornbeam.api.iterator import DataIter
+from hornbeam.api.quantile_matrix import ExtMemQuantileDMatrix
 from hornbeam.cli.fitting import Fit, is_automatic
+from hornbeam.cli.readers.schema_inference import SchemaInference
 from hornbeam.estimators import labels
+from hornbeam.estimators.classes import XGBClassifier, XGBModel, XGBRegressor
 from hornbeam.estimators.matrices import Rows
-from hornbeam.iterator import DataIter
 from hornbeam.params import make_params
-from hornbeam.quantile_matrix import ExtMemQuantileDMatrix
-from hornbeam.sklearn import XGBClassifier, XGBModel, XGBRegressor
-from hornbeam.tables.examination import Examination
 
 # The Auto estimators need their rows in memory. These settings suit most tables that are too large for that.
 _LARGE_TABLE_PARAMS = {"n_estimators": 1000, "learning_rate": 0.1, "max_depth": 8}
@@ -28,7 +28,7 @@ _MOST_GATHERED_CELLS = 2**22
 @dataclass(frozen=True)
 class _Examples:
     fit: Fit
-    examination: Examination
+    examination: SchemaInference
     folder: str  # for the pages
 
     def batches(self, low: float, high: float, extras: Rows) -> Iterator[Rows]:
@@ -114,7 +114,7 @@ class _DiskRegressor(_FromDisk, XGBRegressor): ...
 class _DiskClassifier(_FromDisk, XGBClassifier): ...
 
 
-def fit_on_disk(fit: Fit, examination: Examination, folder: Path) -> XGBModel:
+def fit_on_disk(fit: Fit, examination: SchemaInference, folder: Path) -> XGBModel:
     """The pages go under `folder`: the system's temporary one is often held in memory."""
     params, classes = fit.params, fit.target.classes
     if is_automatic(params):

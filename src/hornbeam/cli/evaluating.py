@@ -11,15 +11,15 @@ import pyarrow as pa
 from hornbeam.cli import paths
 from hornbeam.cli.messages import count, printable, say
 from hornbeam.cli.provenance import checksum_of
+from hornbeam.cli.readers import cells
+from hornbeam.cli.readers.columns import Column, ColumnReader, Kind
+from hornbeam.cli.readers.levels import Levels
+from hornbeam.cli.readers.options import FileOptions
+from hornbeam.cli.readers.spelling import show, show_all
 from hornbeam.cli.scoring import Rows, SavedModel
 from hornbeam.cli.task import as_labels
 from hornbeam.errors import XGBoostError
 from hornbeam.report import evaluate, make_report
-from hornbeam.tables import cells
-from hornbeam.tables.columns import Column, ColumnReader, Kind
-from hornbeam.tables.levels import Levels
-from hornbeam.tables.options import FileOptions
-from hornbeam.tables.spelling import show, show_all
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 import hornbeam
+from hornbeam.cli.readers.cells import has_value
+from hornbeam.cli.readers.spelling import show
 from hornbeam.cli.task import Target
 from hornbeam.errors import XGBoostError
-from hornbeam.tables.cells import has_value
-from hornbeam.tables.spelling import show
 
 _AUTO_PARAMS = {"n_jobs", "random_state", "time_limit"}
 

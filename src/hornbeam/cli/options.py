@@ -11,7 +11,7 @@ import typer
 
 from hornbeam.cli.imports import import_arrow_alone
 from hornbeam.cli.messages import one_line_errors
-from hornbeam.tables.options import DateOrder, DecimalMark, FileOptions
+from hornbeam.cli.readers.options import DateOrder, DecimalMark, FileOptions
 
 
 class Task(StrEnum):

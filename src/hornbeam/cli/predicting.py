@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from hornbeam.api.interpret import shap_values
 from hornbeam.cli import paths
 from hornbeam.cli.messages import count, print_ranking, say
+from hornbeam.cli.readers.options import FileOptions
+from hornbeam.cli.readers.spelling import show
+from hornbeam.cli.readers.writing import write_tables
 from hornbeam.cli.scoring import Rows, SavedModel
 from hornbeam.errors import XGBoostError
-from hornbeam.interpret import shap_values
 from hornbeam.report import explain
-from hornbeam.tables.options import FileOptions
-from hornbeam.tables.spelling import show
-from hornbeam.tables.writing import write_tables
 
 _MOST_RESULTS_AT_ONCE = 2**21
 _ROWS_RANKED_BY = 2000

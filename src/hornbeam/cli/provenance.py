@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 import msgspec
 import numpy as np
 
-from hornbeam.booster import Booster
+from hornbeam.api.booster import Booster
+from hornbeam.cli.readers.options import DateOrder
 from hornbeam.errors import XGBoostError
-from hornbeam.tables.options import DateOrder
 
 _ATTRIBUTE = "hornbeam_files"
 _VERSION = 1

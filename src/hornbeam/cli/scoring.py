@@ -6,19 +6,19 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from hornbeam.auto.loading import load_estimator
 from hornbeam.cli.messages import count, say, say_all
 from hornbeam.cli.provenance import Provenance
+from hornbeam.cli.readers import numbers
+from hornbeam.cli.readers.columns import Column, ColumnReader, Kind
+from hornbeam.cli.readers.levels import Levels
+from hornbeam.cli.readers.opening import open_table
+from hornbeam.cli.readers.options import DecimalMark, FileOptions
+from hornbeam.cli.readers.source import Batch, read_ahead
+from hornbeam.cli.readers.spelling import show, show_all
 from hornbeam.data.schema import TIME
 from hornbeam.errors import XGBoostError
-from hornbeam.loading import load_estimator
 from hornbeam.report.subjects import subject_of
-from hornbeam.tables import numbers
-from hornbeam.tables.columns import Column, ColumnReader, Kind
-from hornbeam.tables.levels import Levels
-from hornbeam.tables.opening import open_table
-from hornbeam.tables.options import DecimalMark, FileOptions
-from hornbeam.tables.source import Batch, read_ahead
-from hornbeam.tables.spelling import show, show_all
 
 
 class SavedModel:

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from hornbeam.cli.options import Task
+from hornbeam.cli.readers.cells import has_value
+from hornbeam.cli.readers.columns import Column, Kind
+from hornbeam.cli.readers.spelling import show, show_all
 from hornbeam.errors import XGBoostError
-from hornbeam.tables.cells import has_value
-from hornbeam.tables.columns import Column, Kind
-from hornbeam.tables.spelling import show, show_all
 
 _MOST_NUMBERED_CLASSES = 20
 _ROWS_PER_NUMBERED_CLASS = 5

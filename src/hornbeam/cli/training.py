@@ -16,17 +16,17 @@ from hornbeam.cli.fitting import Fit, fit_in_memory, held_out_scores, is_automat
 from hornbeam.cli.messages import count, printable
 from hornbeam.cli.options import Task
 from hornbeam.cli.provenance import Provenance, checksum_of
+from hornbeam.cli.readers.column_stats import Role
+from hornbeam.cli.readers.columns import ColumnReader, Kind
+from hornbeam.cli.readers.opening import open_table
+from hornbeam.cli.readers.options import DecimalMark, FileOptions
+from hornbeam.cli.readers.schema_inference import SchemaInference
+from hornbeam.cli.readers.source import Source
+from hornbeam.cli.readers.spelling import show, show_all
+from hornbeam.cli.readers.spool import Spool
 from hornbeam.cli.task import infer_target
 from hornbeam.errors import XGBoostError
-from hornbeam.runtime.team import thread_count
-from hornbeam.tables.columns import ColumnReader, Kind
-from hornbeam.tables.examination import Examination
-from hornbeam.tables.opening import open_table
-from hornbeam.tables.options import DecimalMark, FileOptions
-from hornbeam.tables.source import Source
-from hornbeam.tables.spelling import show, show_all
-from hornbeam.tables.spool import Spool
-from hornbeam.tables.survey import Role
+from hornbeam.runtime.threads import thread_count
 
 _ESTIMATOR_NAMES = {
     "seed": "random_state",
@@ -85,7 +85,7 @@ def run_train(
     roles, ignored = _resolve(source, choices, target_name, weight_name)
     most_cells, folder = memory.most_cells(memory_limit, is_automatic(params)), output.resolve().parent
     with contextlib.closing(Spool(most_cells, folder, file.stat().st_size)) as spool:
-        examination = Examination(source, roles, ignored, spool, thread_count(params["n_jobs"]))
+        examination = SchemaInference(source, roles, ignored, spool, thread_count(params["n_jobs"]))
         reader = examination.reader
         _check_columns(reader, target_name, weight_name)
         table = examination.whole_table() if spool.fits_in_memory else None
@@ -153,7 +153,7 @@ def _check_columns(reader: ColumnReader, target: str, weight: str | None) -> Non
         raise source.error("No column is left to learn from: the others are ignored, empty or ids.")
 
 
-def _describe(examination: Examination, fit: Fit) -> None:
+def _describe(examination: SchemaInference, fit: Fit) -> None:
     by_kind = defaultdict(list)
     for name, column in examination.reader.columns.items():
         if name not in fit.other_names:

@@ -13,10 +13,10 @@ import hornbeam
 from hornbeam.metrics import METRICS
 from hornbeam.objectives import OBJECTIVES
 from hornbeam.runtime.cache import cache_folder, make_folder
-from hornbeam.runtime.compiler import Task
+from hornbeam.runtime.kernels import Task
 
 _ROWS = 24
-_FRONTS = ("benchmark", "cli", "dask", "estimators", "tables")
+_FRONTS = ("cli", "dask", "estimators")
 
 
 def module_level_tasks() -> Iterator[Task]:

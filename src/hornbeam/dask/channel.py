@@ -18,10 +18,10 @@ from distributed import Worker
 from distributed.core import Status
 from distributed.protocol import to_serialize
 
-from hornbeam.dask import wire
-from hornbeam.dask.butterfly import reduce_all
 from hornbeam.dask.partitions import DataLost
-from hornbeam.data.peers import Combine
+from hornbeam.distributed import wire
+from hornbeam.distributed.allreduce import reduce_all
+from hornbeam.runtime.communicator import Combine
 
 CLIENT = -1  # in place of a rank
 _POLL_SECONDS = 0.1

@@ -9,7 +9,8 @@ import dask.dataframe as dd
 import numpy as np
 from distributed import Client
 
-from hornbeam.booster import Booster
+from hornbeam.api.booster import Booster
+from hornbeam.api.signatures import keywords_by_position
 from hornbeam.dask.clients import as_client, run_blocking
 from hornbeam.dask.matrices import DaskDMatrix, DaskQuantileDMatrix, Subset, with_references
 from hornbeam.dask.partitions import blocks_of, by_rows
@@ -17,12 +18,11 @@ from hornbeam.dask.prediction import map_scores
 from hornbeam.dask.training import train_here
 from hornbeam.errors import XGBoostError
 from hornbeam.estimators import labels
+from hornbeam.estimators.classes import XGBClassifier, XGBModel, XGBRanker, XGBRegressor
 from hornbeam.estimators.fitted import Rounds
 from hornbeam.estimators.forests import RandomForest
 from hornbeam.estimators.holdout import rows_of_part
 from hornbeam.estimators.matrices import Rows, build_matrices, take_query_column
-from hornbeam.signatures import keywords_by_position
-from hornbeam.sklearn import XGBClassifier, XGBModel, XGBRanker, XGBRegressor
 
 
 def _call(plain: XGBModel, method: str, options: dict[str, Any], block: Any, margin: Any) -> Any:

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.dask.butterfly import collect, first_given
+from hornbeam.api.matrix import DMatrix
 from hornbeam.dask.channel import Channel
 from hornbeam.dask.queries import with_query_weights
-from hornbeam.data import door
+from hornbeam.data import ingest
 from hornbeam.data.dataset import Dataset
-from hornbeam.data.information import information_of, with_information
-from hornbeam.data.peers import Peers
+from hornbeam.data.meta_info import information_of, with_information
 from hornbeam.data.targets import Targets
-from hornbeam.matrix import DMatrix
+from hornbeam.distributed.allreduce import collect, first_given
+from hornbeam.runtime.communicator import Communicator
 from hornbeam.runtime.spans import I64, U32
 
 RowChoice = Callable[[DMatrix], I64]  # given the labels and so on of all rows
@@ -33,7 +33,7 @@ class Selection:
 
 
 def _row_numbers(matrix: DMatrix) -> U32:
-    numbers = matrix._dataset.targets.peers.row_numbers
+    numbers = matrix._dataset.targets.communicator.row_numbers
     assert numbers is not None
     return numbers
 
@@ -74,8 +74,11 @@ def take_chosen(matrix: DMatrix, choose: RowChoice, channel: Channel) -> DMatrix
     numbers = np.flatnonzero(np.isin(chosen, _row_numbers(matrix)))
     order = np.argsort(_row_numbers(matrix))
     rows = order[np.searchsorted(_row_numbers(matrix), chosen[numbers], sorter=order)]
-    part, peers = dataset.take(rows), Peers(channel.exchange, numbers.astype(np.uint32), len(chosen))
-    part = door.resurveyed(part.with_targets(replace(part.targets, peers=peers)), None)
+    part, communicator = (
+        dataset.take(rows),
+        Communicator(channel.exchange, numbers.astype(np.uint32), len(chosen)),
+    )
+    part = ingest.resurveyed(part.with_targets(replace(part.targets, communicator=communicator)), None)
     if dataset.targets.query_starts is not None:
         part = with_query_weights(with_information(part, {"qid": dataset.targets.query_of_rows()[rows]}))
     return DMatrix._holding(part, matrix.missing)

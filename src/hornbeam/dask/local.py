@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from hornbeam.api.matrix import DMatrix
 from hornbeam.dask.partitions import DataLost, Fields, Piece, take_rows
 from hornbeam.dask.queries import with_query_weights
-from hornbeam.data import cells, door
+from hornbeam.data import cells, ingest
 from hornbeam.data.batches import Batch, join, read_batch
-from hornbeam.data.information import with_information
-from hornbeam.data.peers import Combine, Peers
+from hornbeam.data.meta_info import with_information
 from hornbeam.data.reading import Request
 from hornbeam.estimators import labels
-from hornbeam.matrix import DMatrix
+from hornbeam.runtime.communicator import Combine, Communicator
 from hornbeam.runtime.spans import U32
-from hornbeam.runtime.team import Team
+from hornbeam.runtime.threads import ThreadPool
 
 _FINGERPRINTED_ROWS = 1024  # of each piece
 
@@ -75,19 +75,23 @@ def build_matrix(
 ) -> tuple[DMatrix, int]:
     """With a fingerprint of all peers' rows. It empties `contents`, so that the worker may spill them."""
     numbers = [_row_numbers(piece, fields) for piece, fields in zip(pieces, contents, strict=True)]
-    peers = Peers(exchange, np.concatenate([np.empty(0, np.uint32), *numbers]), recipe.total_rows)
+    communicator = Communicator(
+        exchange, np.concatenate([np.empty(0, np.uint32), *numbers]), recipe.total_rows
+    )
     batches = [_read_piece(recipe, piece, contents.pop(0)) for piece in pieces]
-    fingerprint = peers.sum(sum(map(_fingerprint, pieces, batches)))
-    reading, information = join(batches, None, peers)
+    fingerprint = communicator.sum(sum(map(_fingerprint, pieces, batches)))
+    reading, information = join(batches, None, communicator)
     if recipe.class_weight is not None:
         information["weight"] = labels.weigh_classes(
-            recipe.class_weight, recipe.classes, information["label"], information["weight"], peers
+            recipe.class_weight, recipe.classes, information["label"], information["weight"], communicator
         )
     information["feature_weights"] = recipe.feature_weights
-    dataset = with_query_weights(with_information(door.to_dataset(reading, None, peers), information))
+    dataset = with_query_weights(
+        with_information(ingest.to_dataset(reading, None, communicator), information)
+    )
     if recipe.max_bin is not None:
         reference = None if recipe.reference is None else earlier[recipe.reference]._dataset
-        with Team() as team:
+        with ThreadPool() as thread_pool:
             dataset = dataset if reference is None else dataset.like(reference.schema)
-            dataset = dataset.quantised(recipe.max_bin, reference, team)
+            dataset = dataset.quantised(recipe.max_bin, reference, thread_pool)
     return DMatrix._holding(dataset, recipe.missing), fingerprint

@@ -6,16 +6,16 @@ from typing import Any, Self
 
 from distributed import Client
 
+from hornbeam.api.signatures import keywords_by_position
 from hornbeam.dask.clients import as_client, run_blocking
 from hornbeam.dask.gathering import RowChoice, Selection
 from hornbeam.dask.local import Recipe
 from hornbeam.dask.partitions import Fields, Piece, by_rows, compute_now, compute_partitions
 from hornbeam.dask.queries import with_whole_queries
-from hornbeam.data.door import as_marker
+from hornbeam.data.ingest import as_marker
 from hornbeam.data.reading import check_shape
 from hornbeam.errors import XGBoostError
 from hornbeam.params import make_params
-from hornbeam.signatures import keywords_by_position
 
 
 class DaskDMatrix:

@@ -10,8 +10,8 @@ import dask.dataframe as dd
 import numpy as np
 from distributed import Client, Future
 
-from hornbeam.data.cuts import starts_of
-from hornbeam.data.information import as_array
+from hornbeam.binning.cuts import starts_of
+from hornbeam.data.meta_info import as_array
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.spans import I64
 

@@ -13,15 +13,15 @@ import numpy as np
 import pandas as pd
 from distributed import Client, Future
 
-from hornbeam.booster import Booster
-from hornbeam.config import config_context, get_config
+from hornbeam.api.booster import Booster
+from hornbeam.api.matrix import DMatrix
+from hornbeam.api.signatures import keywords_by_position
 from hornbeam.dask.clients import as_client, current_worker, run_blocking
 from hornbeam.dask.matrices import DaskDMatrix
 from hornbeam.dask.partitions import blocks_of, by_rows
 from hornbeam.data import notices
 from hornbeam.errors import XGBoostError
-from hornbeam.matrix import DMatrix
-from hornbeam.signatures import keywords_by_position
+from hornbeam.runtime.config import config_context, get_config
 
 Score = Callable[[Any, Any], np.ndarray]  # of one partition and its base margin, which may be None
 

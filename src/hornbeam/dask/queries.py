@@ -7,10 +7,10 @@ import numpy as np
 from distributed import Client
 from numpy.typing import NDArray
 
+from hornbeam.binning.cuts import starts_of
 from hornbeam.dask.partitions import Fields, Piece, take_rows
-from hornbeam.data.cuts import starts_of
 from hornbeam.data.dataset import Dataset
-from hornbeam.data.information import as_array, read_query_ids
+from hornbeam.data.meta_info import as_array, read_query_ids
 from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import owners_of
 from hornbeam.runtime.spans import I64

@@ -8,26 +8,26 @@ from typing import Any
 
 from distributed import Client
 
-from hornbeam.booster import Booster
+from hornbeam.api.booster import Booster
+from hornbeam.api.callbacks import CallbackContainer, TrainingCallback
+from hornbeam.api.custom_objective import CustomObjective
+from hornbeam.api.history import CustomMetric, Score
+from hornbeam.api.loop import run_rounds, with_standard_callbacks
+from hornbeam.api.signatures import keywords_by_position
+from hornbeam.api.training import check_evals
 from hornbeam.boosting import choices
 from hornbeam.boosting.snapshot import Snapshot
-from hornbeam.callback import CallbackContainer, TrainingCallback
-from hornbeam.config import config_context, get_config
 from hornbeam.dask.channel import Traffic, WorkerLost
 from hornbeam.dask.clients import as_client, run_blocking
-from hornbeam.dask.crew import Crew
 from hornbeam.dask.matrices import DaskDMatrix, DaskQuantileDMatrix, with_references
-from hornbeam.dask.member import Brief, Member, Round
 from hornbeam.dask.partitions import DataLost
+from hornbeam.dask.worker import Brief, Round, Worker
+from hornbeam.dask.worker_group import WorkerGroup
 from hornbeam.data import notices
 from hornbeam.errors import TrainingAborted
-from hornbeam.history import CustomMetric, Score
-from hornbeam.loop import run_rounds, with_standard_callbacks
 from hornbeam.model.forest import Forest
-from hornbeam.objective import CustomObjective
 from hornbeam.params import RawParams
-from hornbeam.signatures import keywords_by_position
-from hornbeam.training import check_evals
+from hornbeam.runtime.config import config_context, get_config
 
 _MOST_LOSSES = 5  # in a row, with no round finished between them
 _SETTLING_SECONDS = 0.5  # for the scheduler to hear of a loss that a peer noticed first
@@ -57,7 +57,7 @@ class _Fit(CallbackContainer):
             get_config() | {"nthread": max(booster._params.nthread, 0) or get_config()["nthread"]},
         )
         self._client, self._pieces, self.booster = client, [matrix._pieces for matrix in matrices], booster
-        self._crew: Crew | None = None
+        self._crew: WorkerGroup | None = None
         self._fingerprints: list[int] = []  # of the rows that the first crew read
         self._known: Snapshot | None = None  # to the crew
         self._originals: Forest | None = None  # the trees that process_type="update" is revising
@@ -70,12 +70,12 @@ class _Fit(CallbackContainer):
             self._warned.add(message)
             notices.warn(message)
 
-    def _ready_crew(self) -> Crew:
+    def _ready_crew(self) -> WorkerGroup:
         """With the booster's trees, whatever a callback has done to them."""
         if self._crew is None:
-            self._crew, self._known = Crew(self._client, self._pieces, self._warn_once), None
+            self._crew, self._known = WorkerGroup(self._client, self._pieces, self._warn_once), None
             self._crew.start(self._brief)
-            self._n_workers, fingerprints = len(self._crew.addresses), self._crew.call(Member.fingerprints)
+            self._n_workers, fingerprints = len(self._crew.addresses), self._crew.call(Worker.fingerprints)
             if fingerprints != (self._fingerprints or fingerprints):
                 raise DataLost("a partition that Dask computed again holds other rows than before")
             self._fingerprints = fingerprints
@@ -83,12 +83,12 @@ class _Fit(CallbackContainer):
         model = snapshot.model
         if known is None or known.model.forest is not model.forest or known.model.schema is not model.schema:
             block = snapshot.objective.to_block()
-            if blank := self._crew.call(Member.load, model, snapshot.params, block, self._originals):
+            if blank := self._crew.call(Worker.load, model, snapshot.params, block, self._originals):
                 self.booster._snapshot = Snapshot(blank, snapshot.params, snapshot.objective)
             self._known = self.booster._snapshot
         return self._crew
 
-    def _despite_losses(self, work: Callable[[Crew], Any]) -> Any:
+    def _despite_losses(self, work: Callable[[WorkerGroup], Any]) -> Any:
         for _ in range(_MOST_LOSSES):
             try:
                 return work(self._ready_crew())
@@ -117,18 +117,18 @@ class _Fit(CallbackContainer):
 
     def start(self) -> None:
         """Have the workers read their rows, so that even a model without rounds knows the features."""
-        self._despite_losses(lambda crew: None)
+        self._despite_losses(lambda worker_group: None)
 
     def finish(self) -> None:
         """One more call brings the last round's warnings. The model is whole, whatever is lost by now."""
         if self._crew is not None:
             with contextlib.suppress(WorkerLost, DataLost, OSError):
-                self._crew.call(Member.fingerprints)
+                self._crew.call(Worker.fingerprints)
 
     def update(self, model: Booster, epoch: int) -> None:
-        def boost(crew: Crew) -> Round:
+        def boost(worker_group: WorkerGroup) -> Round:
             is_retuned = self._known is None or self._known.params is not model._params
-            return crew.call(Member.boost, epoch, model._params if is_retuned else None)
+            return worker_group.call(Worker.boost, epoch, model._params if is_retuned else None)
 
         self.booster = model  # a callback may have put another in its place
         grown: Round = self._despite_losses(boost)
@@ -145,7 +145,9 @@ class _Fit(CallbackContainer):
         return self._latest_scores
 
     def _prober(self, booster: Any, evals: Any) -> Callable[[str, str], bool | None]:
-        return lambda *names: self._despite_losses(lambda crew: crew.call(Member.prefers_higher, *names))
+        return lambda *names: self._despite_losses(
+            lambda worker_group: worker_group.call(Worker.prefers_higher, *names)
+        )
 
     def traffic(self) -> dict[str, float]:
         n_trees = max(self._n_trees, 1)
@@ -157,9 +159,9 @@ class _Fit(CallbackContainer):
         }
 
     def dismiss(self) -> None:
-        crew, self._crew = self._crew, None
-        if crew is not None:
-            crew.dismiss()
+        worker_group, self._crew = self._crew, None
+        if worker_group is not None:
+            worker_group.dismiss()
 
 
 def train_here(

@@ -1,1 +1,1 @@
-"""From user input to binned rows."""
+"""From user input to checked tables, with their schema and meta info."""

@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.data import cells, door
+from hornbeam.data import cells, ingest
 from hornbeam.data.categories import Categories, merge_categories
-from hornbeam.data.information import FIELDS, as_array
 from hornbeam.data.labelling import labelled, recoded
-from hornbeam.data.peers import ALONE, Peers
+from hornbeam.data.meta_info import FIELDS, as_array
 from hornbeam.data.reading import Reading, Request, check_shape
 from hornbeam.data.schema import NUMBER, Schema
 from hornbeam.data.space import MEMORY, Space
@@ -20,7 +19,8 @@ from hornbeam.data.stacking import DenseStack, SparseStack, Stack
 from hornbeam.data.table import SparseTable
 from hornbeam.data.translation import match_columns
 from hornbeam.errors import XGBoostError
-from hornbeam.runtime.team import Team
+from hornbeam.runtime.communicator import ALONE, Communicator
+from hornbeam.runtime.threads import ThreadPool
 
 Information = dict[str, Any]  # labels, weights and so on, under the names in `FIELDS`
 _LABELS_BY_WIDTH = ("i", "int", "float", "q", "c")  # dumps round the thresholds of the first two
@@ -33,7 +33,7 @@ class Batch(NamedTuple):
     def detached(self, nthread: int | None) -> "Batch":
         """Independent of the input, if that was read with `must_copy`: an iterator may reuse its buffers."""
         information = {name: array.copy() for name, array in self.information.items()}
-        return Batch(door.detached(self.reading, nthread), information)
+        return Batch(ingest.detached(self.reading, nthread), information)
 
     def checksum(self) -> int:
         table, schema = self.reading.table, self.reading.schema
@@ -63,7 +63,7 @@ def read_batch(
         raise TypeError("Keyword argument is required: call input_data(data=..., label=...).")
     if unknown := fields.keys() - set(FIELDS):
         raise TypeError(f"input_data got an unexpected keyword argument {min(unknown)!r}.")
-    reading = labelled(door.read(data, request), feature_names, feature_types, enable_categorical)
+    reading = labelled(ingest.read(data, request), feature_names, feature_types, enable_categorical)
     given = {name: value for name, value in fields.items() if value is not None}
     return Batch(reading, {name: np.atleast_1d(as_array(value, name)) for name, value in given.items()})
 
@@ -97,7 +97,7 @@ class Outline:
                 [given[name].size / table.n_rows] if table.n_rows and not is_per_query else []
             )
             fields[name] = _Field(given[name].dtype, given[name].shape[1:], len(given[name]), per_row)
-        exact_types = {column: each.dtype for column, each in door.exact_of(batch.reading, nthread).items()}
+        exact_types = {column: each.dtype for column, each in ingest.exact_of(batch.reading, nthread).items()}
         is_sparse = isinstance(table, SparseTable)
         return cls(batch.reading.schema, is_sparse, table.n_rows, table.values.size, exact_types, fields)
 
@@ -187,8 +187,10 @@ def _holds_codes(schema: Schema, feature: int) -> bool:
 class Joiner:
     """Give it the outlined batches again, in order. With peers, the table is this process's part."""
 
-    def __init__(self, own: Outline | None, space: Space = MEMORY, peers: Peers = ALONE) -> None:
-        whole = peers.reduce(own, merge_outlines)
+    def __init__(
+        self, own: Outline | None, space: Space = MEMORY, communicator: Communicator = ALONE
+    ) -> None:
+        whole = communicator.reduce(own, merge_outlines)
         if whole is None:
             raise XGBoostError("A data iterator must have at least 1 batch.")
         own, self._schema = own or whole.emptied(), whole.schema
@@ -196,7 +198,7 @@ class Joiner:
         self._stack: Stack = (
             SparseStack(own.n_rows, own.n_cells, whole.schema.absent, space)
             if whole.is_sparse
-            else DenseStack(own.n_rows, whole.schema.n_features, space, space.is_disk or bool(peers))
+            else DenseStack(own.n_rows, whole.schema.n_features, space, space.is_disk or bool(communicator))
         )
         self._exact = {
             column: space.zeros(own.n_rows, dtype)
@@ -209,7 +211,7 @@ class Joiner:
             self._information[name] = make((own.fields[name].length, *field.row_shape), field.dtype)
         self._n_rows, self._lengths = 0, dict.fromkeys(whole.fields, 0)
 
-    def add(self, batch: Batch, team: Team) -> None:
+    def add(self, batch: Batch, thread_pool: ThreadPool) -> None:
         self._refuse_numbers_for_text(batch.reading)
         try:
             reading = recoded(batch.reading, self._schema)
@@ -217,7 +219,7 @@ class Joiner:
             raise XGBoostError(
                 f"Inconsistent feature types. Inconsistent number of categories between batches: {error}"
             ) from None
-        self._stack.add(reading.table, team)
+        self._stack.add(reading.table, thread_pool)
         self._add_exact(reading)
         self._n_rows += reading.table.n_rows
         for name, array in batch.information.items():
@@ -261,16 +263,18 @@ class Joiner:
         return Reading(self._stack.finish(), self._schema, True, exact), self._information
 
 
-def join(batches: list[Batch], nthread: int | None, peers: Peers = ALONE) -> tuple[Reading, Information]:
+def join(
+    batches: list[Batch], nthread: int | None, communicator: Communicator = ALONE
+) -> tuple[Reading, Information]:
     """Of batches that are at hand. They leave the list, and so are freed in turn."""
-    if len(batches) == 1 and not peers:
+    if len(batches) == 1 and not communicator:
         return batches.pop()
     outline = None
     for position in range(len(batches)):
         outline = merge_outlines(outline, Outline.of(batches[position], nthread))
-    joiner = Joiner(outline, MEMORY, peers)
+    joiner = Joiner(outline, MEMORY, communicator)
     batches.reverse()
-    with Team(nthread) as team:
+    with ThreadPool(nthread) as thread_pool:
         while batches:
-            joiner.add(batches.pop(), team)
+            joiner.add(batches.pop(), thread_pool)
     return joiner.finish()

@@ -16,14 +16,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hornbeam.data.dataset import Dataset
-from hornbeam.data.information import FIELDS, information_of, with_information
+from hornbeam.data.meta_info import FIELDS, information_of, with_information
 from hornbeam.data.reading import check_shape
 from hornbeam.data.schema import Schema
 from hornbeam.data.sparse import check_compressed, is_ascending
 from hornbeam.data.table import DenseTable, SparseTable, Table
 from hornbeam.data.targets import Targets
 from hornbeam.errors import XGBoostError
-from hornbeam.files import PathLike, atomic_writer
+from hornbeam.runtime.files import PathLike, atomic_writer
 
 _SIGNATURE = b"hornbeam matrix\n"
 _VERSION = 1

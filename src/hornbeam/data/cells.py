@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.data.cuts import ragged_positions, starts_of
+from hornbeam.binning.cuts import ragged_positions, starts_of
 from hornbeam.data.table import DenseTable, SparseTable, Table
 from hornbeam.runtime.spans import F32, I64
 

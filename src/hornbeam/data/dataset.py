@@ -18,11 +18,11 @@ from hornbeam.data.targets import Targets
 from hornbeam.data.translation import Translation
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.spans import F32, I64
-from hornbeam.runtime.team import Team
+from hornbeam.runtime.threads import ThreadPool
 
 if TYPE_CHECKING:
-    from hornbeam.data.binned import BinnedTable
-    from hornbeam.data.cuts import Cuts
+    from hornbeam.binning.binned import BinnedTable
+    from hornbeam.binning.cuts import Cuts
     from hornbeam.runtime.cuda.device import Device
 
 _CELLS_PER_BLOCK = 2**22
@@ -77,9 +77,9 @@ class Dataset:
     def note_cuts(self, cuts: "Cuts | None") -> None:
         self._bins.cuts = cuts
 
-    def binned(self, max_bin: int, team: Team, device: "Device | None" = None) -> "BinnedTable":
+    def binned(self, max_bin: int, thread_pool: ThreadPool, device: "Device | None" = None) -> "BinnedTable":
         """The rows binned by their own quantiles, or by those that a quantile matrix was built with."""
-        from hornbeam.data.binning import bin_table
+        from hornbeam.binning.binner import bin_table
 
         self.note_cuts(None)
         bins = self._bins.table
@@ -93,18 +93,22 @@ class Dataset:
         started = time.perf_counter()
         self.targets.check_sizes()
         self.check_codes()
-        weights, peers = self.targets.row_weights(), self.targets.peers
+        weights, communicator = self.targets.row_weights(), self.targets.communicator
         bins, categorical = None, self.schema.categorical
         if device or isinstance(self.table, OnDevice):
-            from hornbeam.data.cuda.binning import bin_on_device
+            from hornbeam.binning.cuda.binner import bin_on_device
 
             bins = bin_on_device(self.table, device, categorical, weights, max_bin)
-        bins = bins or bin_table(self.table, categorical, weights, max_bin, team, self.space, peers)
+        bins = bins or bin_table(
+            self.table, categorical, weights, max_bin, thread_pool, self.space, communicator
+        )
         self._bins.table, self._bins.seconds = bins, time.perf_counter() - started
         return bins
 
-    def binned_like(self, cuts: "Cuts", team: Team, device: "Device | None" = None) -> "BinnedTable":
-        from hornbeam.data.binning import bin_like
+    def binned_like(
+        self, cuts: "Cuts", thread_pool: ThreadPool, device: "Device | None" = None
+    ) -> "BinnedTable":
+        from hornbeam.binning.binner import bin_like
 
         bins = self._bins.table
         if bins is not None and _same_cuts(bins.cuts, cuts):
@@ -115,20 +119,24 @@ class Dataset:
                 "build it with ref=dtrain."
             )
         if device or isinstance(self.table, OnDevice):
-            from hornbeam.data.cuda.binning import bin_like_on_device
+            from hornbeam.binning.cuda.binner import bin_like_on_device
 
             if bins := bin_like_on_device(self.table, device, cuts):
                 return bins
-        return bin_like(self.table, cuts, team, self.space, self.targets.peers)
+        return bin_like(self.table, cuts, thread_pool, self.space, self.targets.communicator)
 
     def quantised(
-        self, max_bin: int, reference: "Dataset | None", team: Team, device: "Device | None" = None
+        self,
+        max_bin: int,
+        reference: "Dataset | None",
+        thread_pool: ThreadPool,
+        device: "Device | None" = None,
     ) -> "Dataset":
         """With bins in place of values: its own, or those of a reference whose schema it has."""
         if reference is None:
-            bins = self.binned(max_bin, team, device)
+            bins = self.binned(max_bin, thread_pool, device)
         else:
-            bins = self.binned_like(reference.binned(max_bin, team).cuts, team, device)
+            bins = self.binned_like(reference.binned(max_bin, thread_pool).cuts, thread_pool, device)
         return replace(self, table=None, exact={}, _bins=_Bins(bins, self._bins.seconds))
 
     def without_bins(self) -> "Dataset":
@@ -176,7 +184,7 @@ class Dataset:
         )
         for start, block in self.blocks():
             exact = {column: values[start : start + block.n_rows] for column, values in self.exact.items()}
-            stack.add(translation.apply(block, exact), Team(1))
+            stack.add(translation.apply(block, exact), ThreadPool(1))
         return stack.finish()
 
     def like(self, reference: Schema) -> "Dataset":

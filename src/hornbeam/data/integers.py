@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.data.peers import Peers
 from hornbeam.data.space import MEMORY, Space
+from hornbeam.runtime.communicator import Communicator
 from hornbeam.runtime.spans import I64
 
 _SCALED_AT_ONCE = 1 << 16
 
 
-def whole_scale(values: NDArray[Any], peers: Peers) -> float:
+def whole_scale(values: NDArray[Any], communicator: Communicator) -> float:
     """The largest power of two at which any sum of the values fits 64 bits; NaN unless all are finite."""
-    largest = float(peers.max(np.maximum(values.max(initial=0), -values.min(initial=0))))
-    exponent = 62 - peers.sum(len(values)).bit_length() - math.frexp(largest)[1]
+    largest = float(communicator.max(np.maximum(values.max(initial=0), -values.min(initial=0))))
+    exponent = 62 - communicator.sum(len(values)).bit_length() - math.frexp(largest)[1]
     return 2.0**exponent if math.isfinite(largest) else math.nan
 
 

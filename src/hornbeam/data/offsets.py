@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hornbeam.data import cells
-from hornbeam.data.peers import Peers
 from hornbeam.data.table import Table
+from hornbeam.runtime.communicator import Communicator
 from hornbeam.runtime.spans import F32, I64
 
 LARGE = 2.0**24  # from here on float32 skips integers
@@ -57,12 +57,12 @@ def _join_samples(first: tuple[F32, I64], second: tuple[F32, I64]) -> tuple[F32,
     return joined, columns
 
 
-def huddled_columns(table: Table, peers: Peers) -> I64:
+def huddled_columns(table: Table, communicator: Communicator) -> I64:
     """The columns that may have lost their differences to rounding, judged by a few rows."""
-    step = sample_step(peers.count_rows(table.n_rows))
-    sample, columns = cells.sample_rows(table, peers.every(step))
-    if peers:  # sorted, the values are a sketch of each column and no longer rows
-        sample, columns = peers.reduce((np.sort(sample, axis=0), columns), _join_samples)
+    step = sample_step(communicator.count_rows(table.n_rows))
+    sample, columns = cells.sample_rows(table, communicator.every(step))
+    if communicator:  # sorted, the values are a sketch of each column and no longer rows
+        sample, columns = communicator.reduce((np.sort(sample, axis=0), columns), _join_samples)
     if len(sample) < 2:
         return columns[(np.abs(sample) > 0).any(axis=0)]
     ordered = np.sort(sample, axis=0)
@@ -73,13 +73,15 @@ def huddled_columns(table: Table, peers: Peers) -> I64:
     return columns[is_narrow & ((counts >= _LEAST_SAMPLED) | (step == 1))]
 
 
-def deciding_values(exact: NDArray[Any], rows: Any, rounded: F32, peers: Peers) -> NDArray[Any]:
+def deciding_values(exact: NDArray[Any], rows: Any, rounded: F32, communicator: Communicator) -> NDArray[Any]:
     """A column's present values, or a sample of very many. `rounded` belongs to the index `rows`."""
     is_kept = ~np.isnan(rounded)
     is_sampled = np.zeros(len(exact), np.bool_)
-    is_sampled[peers.every(_step(peers.sum(int(np.count_nonzero(is_kept))), _DECIDING_VALUES))] = True
+    is_sampled[
+        communicator.every(_step(communicator.sum(int(np.count_nonzero(is_kept))), _DECIDING_VALUES))
+    ] = True
     is_kept &= is_sampled[rows]
-    return np.concatenate(peers.gather(exact[rows][is_kept]))
+    return np.concatenate(communicator.gather(exact[rows][is_kept]))
 
 
 def choose_offset(exact: NDArray[Any]) -> float:

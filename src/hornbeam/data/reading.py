@@ -13,7 +13,7 @@ from hornbeam.data.schema import MAX_FEATURES, Schema
 from hornbeam.data.table import Table
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.spans import F32
-from hornbeam.runtime.team import thread_count
+from hornbeam.runtime.threads import thread_count
 
 MAX_ROWS = 2**31 - 1
 _CELLS_PER_STEP = 2**18

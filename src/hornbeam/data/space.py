@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hornbeam.errors import XGBoostError
-from hornbeam.files import PathLike
+from hornbeam.runtime.files import PathLike
 from hornbeam.runtime.spans import aligned_zeros
 
 _WRITE_BYTES = 1 << 20

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from hornbeam.binning.column_blocks import transpose_into
 from hornbeam.data import cells
 from hornbeam.data.space import Space
 from hornbeam.data.table import DenseTable, SparseTable, Table
-from hornbeam.data.waves import transpose_into
 from hornbeam.runtime.spans import F32
-from hornbeam.runtime.team import Team
+from hornbeam.runtime.threads import ThreadPool
 
 
 class DenseStack:
@@ -18,9 +18,9 @@ class DenseStack:
         else:
             self._values = space.zeros((n_rows, n_columns), np.float32)
 
-    def add(self, table: Table, team: Team) -> None:
+    def add(self, table: Table, thread_pool: ThreadPool) -> None:
         if table.values.flags.c_contiguous and not self._values.flags.c_contiguous:
-            transpose_into(table.values, 0, self._values.T, self._n_written, team)
+            transpose_into(table.values, 0, self._values.T, self._n_written, thread_pool)
         else:
             self._values[self._n_written : self._n_written + table.n_rows] = table.values
         self._n_written += table.n_rows
@@ -37,7 +37,7 @@ class SparseStack:
         self._row_starts = space.zeros(n_rows + 1, np.int64)
         self._columns, self._values = space.zeros(most_cells, np.int32), space.zeros(most_cells, np.float32)
 
-    def add(self, table: Table, team: Team) -> None:
+    def add(self, table: Table, thread_pool: ThreadPool) -> None:
         table = table if isinstance(table, SparseTable) else cells.without_gaps(table)
         starts = self._row_starts[self._n_written : self._n_written + table.n_rows + 1]
         starts[:] = table.row_starts + starts[0]

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.data.peers import ALONE, Peers
 from hornbeam.errors import XGBoostError
+from hornbeam.runtime.communicator import ALONE, Communicator
 from hornbeam.runtime.spans import F32, I64
 
 ROW_FIELDS = ("labels", "label_lower_bound", "label_upper_bound", "base_margin")
@@ -29,11 +29,11 @@ class Targets:
     base_margin: F32 | None = None  # outputs by rows
     query_rows: I64 | None = None
     margin_is_transposed: bool = False  # it was given with a column for each row
-    peers: Peers = ALONE  # who hold the table's other rows; a query is never divided among them
+    communicator: Communicator = ALONE  # who hold the table's other rows; a query is never divided among them
 
     @property
     def total_rows(self) -> int:
-        return self.peers.count_rows(self.n_rows)
+        return self.communicator.count_rows(self.n_rows)
 
     def check_row_count(self) -> None:
         if self.query_starts is not None and self.query_starts[-1] != self.n_rows:

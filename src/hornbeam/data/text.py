@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from hornbeam.data import door
+from hornbeam.data import ingest
 from hornbeam.data.dataset import Dataset
-from hornbeam.data.information import with_information
+from hornbeam.data.meta_info import with_information
 from hornbeam.data.reading import Request
 from hornbeam.data.schema import MAX_FEATURES
 from hornbeam.errors import XGBoostError
@@ -43,7 +43,7 @@ def read_text(uri: str, request: Request) -> Dataset:
             data, names, information = (_read_csv if name == "csv" else _read_libsvm)(file, options)
     except (OSError, ValueError, OverflowError, csv.Error) as error:
         raise XGBoostError(f"Cannot read {path!r} as {name}: {error}") from None
-    dataset = door.to_dataset(door.read(data, request), request.nthread)
+    dataset = ingest.to_dataset(ingest.read(data, request), request.nthread)
     dataset = replace(dataset, schema=dataset.schema.with_names(names), may_be_narrow=name == "libsvm")
     return with_information(dataset, information)
 

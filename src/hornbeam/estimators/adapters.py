@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from hornbeam.api.custom_objective import CustomObjective, Objective
+from hornbeam.api.matrix import DMatrix
 from hornbeam.errors import XGBoostError
-from hornbeam.matrix import DMatrix
-from hornbeam.objective import CustomObjective, Objective
 
 Metric = Callable[[np.ndarray, DMatrix], tuple[str, float]]
 

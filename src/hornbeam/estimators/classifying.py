@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.booster import Booster
-from hornbeam.callback import EvalsLog
+from hornbeam.api.booster import Booster
+from hornbeam.api.callbacks import EvalsLog
+from hornbeam.api.signatures import keywords_by_position
 from hornbeam.estimators import labels
 from hornbeam.estimators.fitted import FittedEstimator, Rounds
-from hornbeam.signatures import keywords_by_position
 
 
 class FittedClassifier(FittedEstimator):

@@ -8,16 +8,16 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
-from hornbeam.booster import Booster
+from hornbeam.api.booster import Booster
+from hornbeam.api.callbacks import EvalsLog
+from hornbeam.api.matrix import DMatrix
+from hornbeam.api.signatures import keywords_by_position
 from hornbeam.boosting.session import metrics_of
-from hornbeam.callback import EvalsLog
 from hornbeam.data.reading import on_host
 from hornbeam.errors import XGBoostError
 from hornbeam.estimators import saving
 from hornbeam.estimators.adapters import split_metrics
 from hornbeam.estimators.parameters import ParameterizedEstimator
-from hornbeam.matrix import DMatrix
-from hornbeam.signatures import keywords_by_position
 
 Rounds: TypeAlias = tuple[int, int] | None
 

@@ -7,18 +7,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from hornbeam.booster import Booster
-from hornbeam.callback import EarlyStopping, ProgressBar, TimeLimit, TrainingCallback
-from hornbeam.config import config_context
+from hornbeam.api.booster import Booster
+from hornbeam.api.callbacks import EarlyStopping, ProgressBar, TimeLimit, TrainingCallback
+from hornbeam.api.matrix import DMatrix
+from hornbeam.api.progress import Deadline
 from hornbeam.errors import TrainingAborted, XGBoostError
 from hornbeam.estimators import adapters, labels
 from hornbeam.estimators.fitted import FittedEstimator
 from hornbeam.estimators.holdout import check_fraction, split_matrix
 from hornbeam.estimators.keeper import BoosterKeeper
 from hornbeam.estimators.matrices import Rows, build_matrices
-from hornbeam.matrix import DMatrix
-from hornbeam.pacing import Deadline
 from hornbeam.params import make_params
+from hornbeam.runtime.config import config_context
 
 _PATIENCE = 20  # with `validation_fraction` and no `early_stopping_rounds`
 

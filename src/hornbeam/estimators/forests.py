@@ -5,8 +5,8 @@ from typing import Any
 
 from sklearn.base import ClassifierMixin
 
+from hornbeam.api.signatures import keywords_by_position
 from hornbeam.estimators.fitted import FittedEstimator
-from hornbeam.signatures import keywords_by_position
 
 
 class RandomForest(FittedEstimator):

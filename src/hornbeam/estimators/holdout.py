@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hornbeam.api.folds import rows_of_queries, take_queries
+from hornbeam.api.matrix import DMatrix
 from hornbeam.data.targets import Targets
 from hornbeam.errors import XGBoostError
-from hornbeam.folds import rows_of_queries, take_queries
-from hornbeam.matrix import DMatrix
 from hornbeam.runtime.spans import I64
 
 

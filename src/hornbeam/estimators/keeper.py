@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from hornbeam.booster import Booster
-from hornbeam.callback import EvalsLog, TrainingCallback
+from hornbeam.api.booster import Booster
+from hornbeam.api.callbacks import EvalsLog, TrainingCallback
 
 
 class BoosterKeeper(TrainingCallback):

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.data.peers import ALONE, Peers
 from hornbeam.data.reading import on_host
 from hornbeam.errors import XGBoostError
 from hornbeam.model.model import Model
+from hornbeam.runtime.communicator import ALONE, Communicator
 
 _PLAIN = (str, int, float)
 _STORED_DTYPES = {"b": "?", "f": "f8", "O": "O", "S": "S", "T": "U", "U": "U"}  # by kind
@@ -117,7 +117,7 @@ def weigh_classes(
     classes: np.ndarray,
     codes: np.ndarray,
     sample_weight: Any,
-    peers: Peers = ALONE,
+    communicator: Communicator = ALONE,
 ) -> np.ndarray:
     """Each row's weight times its class's. `"balanced"` gives every class the same total."""
     if codes.ndim != 1:
@@ -131,7 +131,7 @@ def weigh_classes(
         raise XGBoostError(f"`sample_weight` has {len(weights)} values for {len(codes)} rows.")
     indices = codes.astype(np.intp)
     factors = class_factors(
-        class_weight, classes, lambda: peers.sum(np.bincount(indices, weights, len(classes)))
+        class_weight, classes, lambda: communicator.sum(np.bincount(indices, weights, len(classes)))
     )
     return weights * factors[indices]
 

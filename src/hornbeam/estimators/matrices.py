@@ -4,10 +4,10 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from hornbeam.api.matrix import DMatrix
+from hornbeam.api.quantile_matrix import QuantileDMatrix
 from hornbeam.errors import XGBoostError
-from hornbeam.matrix import DMatrix
 from hornbeam.params import make_params
-from hornbeam.quantile_matrix import QuantileDMatrix
 from hornbeam.runtime.cuda.finding import device_if_any
 
 Rows = dict[str, Any]  # `data`, and per-row arguments of a matrix such as `label`

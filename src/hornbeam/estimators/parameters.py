@@ -9,10 +9,10 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from hornbeam.callback import TrainingCallback
+from hornbeam.api.callbacks import TrainingCallback
+from hornbeam.api.signatures import keywords_by_position
 from hornbeam.estimators.adapters import split_metrics
 from hornbeam.params import canonical_name
-from hornbeam.signatures import keywords_by_position
 
 DEFAULT_N_ESTIMATORS = 100
 

@@ -11,10 +11,10 @@ from hornbeam.objectives import Objective
 from hornbeam.objectives.labels import require_shape
 from hornbeam.params import Params
 from hornbeam.runtime.spans import F32
-from hornbeam.runtime.team import Team
+from hornbeam.runtime.threads import ThreadPool
 
 # Scores the arrays that it was bound to, as they are now.
-Evaluation = Callable[[Team], float]
+Evaluation = Callable[[ThreadPool], float]
 
 METRICS: dict[str, type["Metric"]] = {}
 
@@ -59,15 +59,15 @@ class Metric(ABC):
         """Prepare to score `margins`, which are outputs by rows, whenever the result is called."""
         require_shape(margins, (len(margins), targets.n_rows), "margins", self.name)
         if targets.total_rows == 0:
-            return lambda team: math.nan
+            return lambda thread_pool: math.nan
         if self.reads_margins:
             return self.prepare(targets, margins)
         predictions, refresh = self.objective.link.bind(margins)
         score = self.prepare(targets, predictions)
 
-        def evaluate(team: Team) -> float:
-            refresh(team)
-            return score(team)
+        def evaluate(thread_pool: ThreadPool) -> float:
+            refresh(thread_pool)
+            return score(thread_pool)
 
         return evaluate
 

@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from hornbeam.data.notices import warn
-from hornbeam.data.peers import Peers
 from hornbeam.data.targets import Targets
 from hornbeam.errors import XGBoostError
 from hornbeam.metrics.base import Evaluation, Metric
@@ -29,12 +28,13 @@ from hornbeam.objectives.queries import (
     sort_key,
 )
 from hornbeam.objectives.sums import total
-from hornbeam.runtime.compiler import inline, kernel, task
+from hornbeam.runtime.communicator import Communicator
 from hornbeam.runtime.intrinsics import count_ones
+from hornbeam.runtime.kernels import inline, kernel, task
 from hornbeam.runtime.maths import log1p
 from hornbeam.runtime.spans import F32, F64, I64, view
 from hornbeam.runtime.structs import EMPTY, Struct
-from hornbeam.runtime.team import Team
+from hornbeam.runtime.threads import ThreadPool
 from hornbeam.runtime.vectors import mask_to_bits, minimum, where
 
 _EVERY_LABEL = -1
@@ -58,8 +58,8 @@ def _make_keys(job: _CurveJob, block: int, worker: int) -> None:
         keys[row] = sort_key(scores[row], block * BLOCK_ROWS + row)
 
 
-def _sort_rows(job: _CurveJob, team: Team) -> None:
-    team.run(_make_keys, job, count_blocks(len(job.keys)))
+def _sort_rows(job: _CurveJob, thread_pool: ThreadPool) -> None:
+    thread_pool.run(_make_keys, job, count_blocks(len(job.keys)))
     job.keys.sort()
 
 
@@ -75,12 +75,12 @@ def _merge_tallies(first: tuple[I64, F64], second: tuple[I64, F64]) -> tuple[I64
     return _by_score(keys[order], np.concatenate([first[1], second[1]])[order])
 
 
-def _pooled(job: _CurveJob, peers: Peers) -> _CurveJob:
+def _pooled(job: _CurveJob, communicator: Communicator) -> _CurveJob:
     """The curve of the peers' sorted rows too, as the masses at each distinct score."""
     shares = job.labels if job.positive_class == _EVERY_LABEL else job.labels == job.positive_class
     masses = np.column_stack([shares, 1.0 - shares.astype(np.float64)])
     masses *= 1.0 if job.weights is EMPTY else job.weights[:, None]
-    keys, masses = peers.reduce(_by_score(job.keys, masses[job.keys & ROW_BITS]), _merge_tallies)
+    keys, masses = communicator.reduce(_by_score(job.keys, masses[job.keys & ROW_BITS]), _merge_tallies)
     return _CurveJob(scores=EMPTY, keys=keys | np.arange(len(keys)), masses=masses)
 
 
@@ -179,7 +179,8 @@ class RocArea(Metric):
     def prepare(self, targets: Targets, predictions: F32) -> Evaluation:
         has_queries = targets.query_starts is not None and len(predictions) == 1
         weighs_rows = (
-            targets.weights is not None and targets.peers.sum(len(targets.weights)) == targets.total_rows
+            targets.weights is not None
+            and targets.communicator.sum(len(targets.weights)) == targets.total_rows
         )
         if has_queries and not weighs_rows:
             score = self._by_query(targets, predictions)
@@ -188,8 +189,8 @@ class RocArea(Metric):
             score = self._by_output(targets, predictions)
             cause = "the dataset contains only positive or negative samples of some class"
 
-        def evaluate(team: Team) -> float:
-            area = score(team)
+        def evaluate(thread_pool: ThreadPool) -> float:
+            area = score(thread_pool)
             if math.isnan(area):
                 warn(f"{self.name} is NaN: {cause}.")
             return min(area, 1.0)
@@ -222,11 +223,11 @@ class RocArea(Metric):
             for output, scores in enumerate(predictions)
         ]
 
-        def score(team: Team) -> float:
+        def score(thread_pool: ThreadPool) -> float:
             areas, shares = [], []
             for job in jobs:
-                _sort_rows(job, team)
-                whole = _pooled(job, targets.peers) if targets.peers else job
+                _sort_rows(job, thread_pool)
+                whole = _pooled(job, targets.communicator) if targets.communicator else job
                 self.area_task(whole)
                 areas.append(whole.area)
                 shares.append(self.class_weight(whole) if is_multiclass else 1.0)
@@ -244,10 +245,12 @@ class RocArea(Metric):
         rows = queries.rows[places_by_label(queries)]
         job = _QueryCurveJob(queries=queries, scores=predictions, rows_by_label=rows, areas=areas)
 
-        def score(team: Team) -> float:
-            team.run(self.query_task, job, queries.n_batches)
+        def score(thread_pool: ThreadPool) -> float:
+            thread_pool.run(self.query_task, job, queries.n_batches)
             counted = areas[has_weight & ~np.isnan(areas)]
-            return total(counted, None, targets.peers) / (targets.peers.sum(len(counted)) or math.nan)
+            return total(counted, None, targets.communicator) / (
+                targets.communicator.sum(len(counted)) or math.nan
+            )
 
         return score
 
@@ -282,8 +285,8 @@ class MedianSignificance(Metric):
         weights = np.ones(targets.n_rows) if given is None else given.astype(np.float64)
         n_top = int(np.float32(self.fraction) * np.float32(targets.n_rows)) or targets.n_rows
 
-        def evaluate(team: Team) -> float:
-            _sort_rows(job, team)
+        def evaluate(thread_pool: ThreadPool) -> float:
+            _sort_rows(job, thread_pool)
             rows, scores = job.keys[:n_top] & ROW_BITS, job.keys >> 32
             cuts = np.flatnonzero(scores[1:] != scores[:-1]) if n_top >= targets.n_rows else [-1]
             signal = np.cumsum(weights[rows] * is_signal[rows])[cuts]

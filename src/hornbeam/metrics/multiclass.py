@@ -10,11 +10,11 @@ from hornbeam.metrics.pointwise import SMALLEST_PROBABILITY
 from hornbeam.objectives.blocks import BLOCK_ROWS, LANES, block_of, count_blocks, load_rows, store_rows
 from hornbeam.objectives.labels import class_labels, row_weights
 from hornbeam.objectives.pointwise import bind_means, rows_job
-from hornbeam.runtime.compiler import Task, inline, task
+from hornbeam.runtime.kernels import Task, inline, task
 from hornbeam.runtime.maths import log
 from hornbeam.runtime.spans import F32
 from hornbeam.runtime.structs import Struct
-from hornbeam.runtime.team import Team
+from hornbeam.runtime.threads import ThreadPool
 from hornbeam.runtime.vectors import Vector, maximum, splat, where
 
 
@@ -40,12 +40,12 @@ class _MulticlassMetric(Metric):
             n_rows=n_rows, n_classes=n_classes, predictions=predictions, labels=labels, picked=picked
         )
         means = bind_means(
-            self.formula, rows_job(picked, labels, row_weights(targets), (), self.name), targets.peers
+            self.formula, rows_job(picked, labels, row_weights(targets), (), self.name), targets.communicator
         )
 
-        def evaluate(team: Team) -> float:
-            team.run(self.pick, job, count_blocks(n_rows))
-            return means(team)[0]
+        def evaluate(thread_pool: ThreadPool) -> float:
+            thread_pool.run(self.pick, job, count_blocks(n_rows))
+            return means(thread_pool)[0]
 
         return evaluate
 

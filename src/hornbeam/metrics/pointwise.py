@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from hornbeam.data.peers import Peers
 from hornbeam.data.targets import Targets
 from hornbeam.errors import XGBoostError
 from hornbeam.metrics.base import Evaluation, Metric
@@ -16,7 +15,8 @@ from hornbeam.objectives.pointwise import bind_means, rows_job
 from hornbeam.objectives.quantiles import Expectile, Quantile, read_levels
 from hornbeam.objectives.robust import PseudoHuber
 from hornbeam.objectives.sums import mean
-from hornbeam.runtime.compiler import inline
+from hornbeam.runtime.communicator import Communicator
+from hornbeam.runtime.kernels import inline
 from hornbeam.runtime.maths import exp, log, log1p
 from hornbeam.runtime.spans import F32
 from hornbeam.runtime.vectors import Vector, convert, mask_to_bits, maximum, sqrt, where
@@ -37,7 +37,7 @@ class PointwiseMetric(Metric):
             )
         return labels
 
-    def label_term(self, labels: F32, weights: F32 | None, peers: Peers) -> float:
+    def label_term(self, labels: F32, weights: F32 | None, communicator: Communicator) -> float:
         """The part of the mean that depends on the labels alone."""
         return 0.0
 
@@ -47,10 +47,12 @@ class PointwiseMetric(Metric):
     def prepare(self, targets: Targets, predictions: F32) -> Evaluation:
         labels, weights = self.labels(targets, len(predictions)), row_weights(targets)
         means = bind_means(
-            self.formula, rows_job(predictions, labels, weights, self.constants, self.name), targets.peers
+            self.formula,
+            rows_job(predictions, labels, weights, self.constants, self.name),
+            targets.communicator,
         )
-        offset, n_outputs = self.label_term(labels, weights, targets.peers), len(predictions)
-        return lambda team: self.finish(sum(means(team)) / n_outputs + offset)
+        offset, n_outputs = self.label_term(labels, weights, targets.communicator), len(predictions)
+        return lambda thread_pool: self.finish(sum(means(thread_pool)) / n_outputs + offset)
 
 
 @inline
@@ -148,10 +150,10 @@ class ErrorRate(PointwiseMetric):
 class PoissonLoss(PointwiseMetric):
     family = "poisson-nloglik"
 
-    def label_term(self, labels: F32, weights: F32 | None, peers: Peers) -> float:
+    def label_term(self, labels: F32, weights: F32 | None, communicator: Communicator) -> float:
         from scipy.special import gammaln
 
-        means = [mean(gammaln(column.astype(np.float64) + 1), weights, peers) for column in labels]
+        means = [mean(gammaln(column.astype(np.float64) + 1), weights, communicator) for column in labels]
         return sum(means) / len(means)
 
     @staticmethod

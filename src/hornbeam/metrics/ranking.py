@@ -25,10 +25,10 @@ from hornbeam.objectives.queries import (
 )
 from hornbeam.objectives.ranking import Pairwise
 from hornbeam.objectives.sums import ACCUMULATOR_WORDS, accumulate, merge_accumulators, read_accumulator
-from hornbeam.runtime.compiler import task
+from hornbeam.runtime.kernels import task
 from hornbeam.runtime.spans import F32, F64, I64
 from hornbeam.runtime.structs import Struct
-from hornbeam.runtime.team import Team
+from hornbeam.runtime.threads import ThreadPool
 from hornbeam.runtime.vectors import minimum
 
 
@@ -106,13 +106,13 @@ class _TopMetric(Metric):
             scores=np.empty(len(weights)),
             accumulator=np.zeros(ACCUMULATOR_WORDS, np.int64),
         )
-        peers = targets.peers
-        total_weight = peers.sum(len(weights)) if peers.union(weights.any()) else math.nan
+        communicator = targets.communicator
+        total_weight = communicator.sum(len(weights)) if communicator.union(weights.any()) else math.nan
 
-        def evaluate(team: Team) -> float:
+        def evaluate(thread_pool: ThreadPool) -> float:
             job.accumulator.fill(0)
-            team.run(_score_tops, job, queries.n_batches)
-            accumulator = peers.reduce(job.accumulator, merge_accumulators)
+            thread_pool.run(_score_tops, job, queries.n_batches)
+            accumulator = communicator.reduce(job.accumulator, merge_accumulators)
             return min(read_accumulator(accumulator.tolist()) / total_weight, 1.0)
 
         return evaluate

@@ -12,10 +12,10 @@ from hornbeam.objectives.blocks import LANES, load_rows, store_rows
 from hornbeam.objectives.cox import WHY_ALL_ROWS, RiskSets, risk_sets, sum_hazards
 from hornbeam.objectives.labels import require_all_rows, single_label
 from hornbeam.objectives.pointwise import Formula, bind_means, read_interval
-from hornbeam.runtime.compiler import inline, task
+from hornbeam.runtime.kernels import inline, task
 from hornbeam.runtime.maths import exp, log
 from hornbeam.runtime.spans import F32
-from hornbeam.runtime.team import Team
+from hornbeam.runtime.threads import ThreadPool
 from hornbeam.runtime.vectors import Vector, convert, where
 
 
@@ -43,7 +43,7 @@ class CoxLoss(Metric):
         job = risk_sets(single_label(targets, self.name), self.single_output(predictions))
         n_events = float(job.events.sum()) or math.nan
 
-        def evaluate(team: Team) -> float:
+        def evaluate(thread_pool: ThreadPool) -> float:
             _cox_loss(job)
             return job.loss / n_events
 
@@ -61,8 +61,8 @@ class FailureTimeLoss(Metric):
 
     def prepare(self, targets: Targets, predictions: F32) -> Evaluation:
         job = interval_job(targets, predictions, self.params, self.name)
-        means = bind_means(self.formula(), job, targets.peers, read_interval)
-        return lambda team: means(team)[0]
+        means = bind_means(self.formula(), job, targets.communicator, read_interval)
+        return lambda thread_pool: means(thread_pool)[0]
 
 
 @inline

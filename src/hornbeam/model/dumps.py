@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from hornbeam.errors import XGBoostError
-from hornbeam.files import PathLike
 from hornbeam.model.forest import FlatTrees
 from hornbeam.model.labels import Label, label_features
 from hornbeam.model.model import LinearWeights, Model
 from hornbeam.model.outline import Selection, outline
+from hornbeam.runtime.files import PathLike
 from hornbeam.runtime.spans import F32, I64
 
 

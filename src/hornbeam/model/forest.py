@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.data.cuts import starts_of
+from hornbeam.binning.cuts import starts_of
 from hornbeam.errors import XGBoostError
 from hornbeam.model.tree import NODE, Nodes, Tree
 from hornbeam.runtime.forking import cached_property

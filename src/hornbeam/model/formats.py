@@ -5,7 +5,6 @@ import re
 import warnings
 
 from hornbeam.errors import XGBoostError
-from hornbeam.files import PathLike, write_atomically
 from hornbeam.model import jsontext, ubjson
 from hornbeam.model.document import invalid, require
 from hornbeam.model.limits import MAX_FILE_SIZE
@@ -13,6 +12,7 @@ from hornbeam.model.model import Model
 from hornbeam.model.offsets import warn_of_offsets
 from hornbeam.model.reading import read_model
 from hornbeam.model.writing import write_model
+from hornbeam.runtime.files import PathLike, write_atomically
 
 _ENCODERS = {"json": jsontext.encode, "ubj": ubjson.encode}
 _JSON_START = re.compile(rb'(?:\xef\xbb\xbf)?(\s*\{\s*["}])')

@@ -6,8 +6,8 @@ from typing import Any
 
 from hornbeam.data.schema import FEATURE_TYPES
 from hornbeam.errors import XGBoostError
-from hornbeam.files import PathLike
 from hornbeam.model.model import Model
+from hornbeam.runtime.files import PathLike
 
 
 @dataclass(frozen=True)

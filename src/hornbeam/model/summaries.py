@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from hornbeam.errors import XGBoostError
-from hornbeam.files import PathLike
 from hornbeam.model.forest import Forest
 from hornbeam.model.jsontext import shortest_decimals
 from hornbeam.model.labels import label_features
 from hornbeam.model.model import Model
 from hornbeam.model.outline import Selection
+from hornbeam.runtime.files import PathLike
 from hornbeam.runtime.spans import F32, F64, I64
 
 _IMPORTANCE_TYPES = ("weight", "gain", "cover", "total_gain", "total_cover")

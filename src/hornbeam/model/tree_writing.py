@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.data.cuts import starts_of
+from hornbeam.binning.cuts import starts_of
 from hornbeam.model.document import Ragged, Records
 from hornbeam.model.forest import FlatTrees
 from hornbeam.model.tree import fields_of

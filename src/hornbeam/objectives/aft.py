@@ -24,10 +24,10 @@ from hornbeam.objectives.pointwise import (
 )
 from hornbeam.objectives.sums import extremes, mean
 from hornbeam.params import Params
-from hornbeam.runtime.compiler import inline, kernel
+from hornbeam.runtime.kernels import inline, kernel
 from hornbeam.runtime.maths import exp, expm1, log, polynomial
 from hornbeam.runtime.spans import F32
-from hornbeam.runtime.team import Team
+from hornbeam.runtime.threads import ThreadPool
 from hornbeam.runtime.vectors import Vector, convert, maximum, minimum, where
 
 _LARGEST_DERIVATIVE = 15.0
@@ -168,17 +168,17 @@ class AcceleratedFailureTime(Objective):
     def check_labels(self, targets: Targets) -> None:
         read_bounds(targets, self.name)
 
-    def estimate_base_score(self, targets: Targets, team: Team) -> F32:
+    def estimate_base_score(self, targets: Targets, thread_pool: ThreadPool) -> F32:
         """XGBoost's constant, unless the times are out of its reach: then their geometric mean."""
         logs, weights = self._log_times(targets)
-        typical = mean(logs, weights, targets.peers)
+        typical = mean(logs, weights, targets.communicator)
         is_far = abs(typical - math.log(_USUAL_START)) > _REACH[self.params.aft_loss_distribution]
         return np.array([math.exp(typical) if is_far else _USUAL_START], np.float32)
 
     def max_delta_step(self, targets: Targets) -> float:
         """No step need cross all the times. In a tail without curvature, Newton's would, and never return."""
         logs, _ = self._log_times(targets)
-        lowest, highest = extremes(np.append(logs, math.log(_USUAL_START)), targets.peers)
+        lowest, highest = extremes(np.append(logs, math.log(_USUAL_START)), targets.communicator)
         extent = min(float(highest - lowest), _WIDEST_EXTENT)
         return extent + 4 * self.params.aft_loss_distribution_scale
 

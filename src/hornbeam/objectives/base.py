@@ -13,10 +13,10 @@ from hornbeam.objectives.links import EPSILON, Link
 from hornbeam.objectives.sums import mean, total
 from hornbeam.params import PARAMETERS, Params
 from hornbeam.runtime.spans import F32
-from hornbeam.runtime.team import Team
+from hornbeam.runtime.threads import ThreadPool
 
 # Called with the round's number, it fills the bound gradients from the bound margins.
-GradientStep = Callable[[Team, int], None]
+GradientStep = Callable[[ThreadPool, int], None]
 
 SMALLEST_HESSIAN = 1e-16
 UNSET = "4294967295"  # how files spell a count that was not given
@@ -29,7 +29,11 @@ _HEAVY_WEIGHT, _HEAVY_STEP = 10.0, 2.0
 def step_under_heavy_weights(targets: Targets) -> float:
     """The bound on leaves for a loss whose steps only `lambda` keeps finite, until large weights swamp it."""
     weights = targets.weights
-    return _HEAVY_STEP if weights is not None and mean(weights, None, targets.peers) > _HEAVY_WEIGHT else 0.0
+    return (
+        _HEAVY_STEP
+        if weights is not None and mean(weights, None, targets.communicator) > _HEAVY_WEIGHT
+        else 0.0
+    )
 
 
 class Objective(ABC):
@@ -64,7 +68,7 @@ class Objective(ABC):
         if (
             targets.weights is not None
             and targets.total_rows
-            and not targets.peers.union(targets.weights.any())
+            and not targets.communicator.union(targets.weights.any())
         ):
             raise XGBoostError(
                 "`weight` is zero everywhere: weights must contain at least one non-zero value."
@@ -78,17 +82,17 @@ class Objective(ABC):
                 f"are {n_columns} and `num_class` or `num_target` asks for {n_outputs}."
             )
 
-    def estimate_base_score(self, targets: Targets, team: Team) -> F32:
+    def estimate_base_score(self, targets: Targets, thread_pool: ThreadPool) -> F32:
         """The intercept of each output, as a prediction. By default the mean label."""
         labels, weights = label_columns(targets, self.name), row_weights(targets)
-        return np.array([mean(column, weights, targets.peers) for column in labels], np.float32)
+        return np.array([mean(column, weights, targets.communicator) for column in labels], np.float32)
 
-    def base_score_by_step(self, targets: Targets, team: Team) -> F32:
+    def base_score_by_step(self, targets: Targets, thread_pool: ThreadPool) -> F32:
         """The prediction one Newton step away from a margin of zero."""
         margins = np.zeros((self.n_outputs(targets), targets.n_rows), np.float32)
         gradients = np.empty((*margins.shape, 2), np.float32)
-        self.bind(targets, margins, gradients)(team, 0)
-        sums = [[total(each, None, targets.peers) for each in pairs.T] for pairs in gradients]
+        self.bind(targets, margins, gradients)(thread_pool, 0)
+        sums = [[total(each, None, targets.communicator) for each in pairs.T] for pairs in gradients]
         steps = [gradient / (hessian or EPSILON) for gradient, hessian in sums]
         return self.transform(0 - np.array([steps], np.float32))[0]
 
@@ -99,12 +103,12 @@ class Objective(ABC):
     def to_margin(self, base_score: F32) -> F32:
         return self.link.invert(np.asarray(base_score, np.float32))
 
-    def transform(self, margins: F32, team: Team | None = None) -> F32:
+    def transform(self, margins: F32, thread_pool: ThreadPool | None = None) -> F32:
         """What `predict` returns for margins that are rows by outputs: always two-dimensional.
 
         `link.apply` differs only where this gives classes and that gives probabilities.
         """
-        return self.link.apply(margins, team)
+        return self.link.apply(margins, thread_pool)
 
     def max_delta_step(self, targets: Targets) -> float:
         """The bound on leaf weights when the user gave none. Zero is no bound."""

@@ -9,10 +9,10 @@ from hornbeam.objectives.base import SMALLEST_HESSIAN
 from hornbeam.objectives.labels import label_columns, require_labels, tiny_label_unit
 from hornbeam.objectives.links import Link, Logit
 from hornbeam.objectives.pointwise import PointwiseObjective, PositiveWeighted, shortened
-from hornbeam.runtime.compiler import inline
+from hornbeam.runtime.kernels import inline
 from hornbeam.runtime.maths import sigmoid
 from hornbeam.runtime.spans import F32
-from hornbeam.runtime.team import Team
+from hornbeam.runtime.threads import ThreadPool
 from hornbeam.runtime.vectors import Vector, maximum, where
 
 
@@ -54,17 +54,17 @@ class Hinge(_UnitLabels):
     default_metric = "error"
 
     class _Step(Link):
-        def apply(self, margins: F32, team: Team | None = None) -> F32:
+        def apply(self, margins: F32, thread_pool: ThreadPool | None = None) -> F32:
             return (margins > 0).astype(np.float32)
 
-        def bind(self, margins: F32) -> tuple[F32, Callable[[Team], object]]:
+        def bind(self, margins: F32) -> tuple[F32, Callable[[ThreadPool], object]]:
             predictions = np.empty_like(margins)
-            return predictions, lambda team: np.greater(margins, 0, out=predictions)
+            return predictions, lambda thread_pool: np.greater(margins, 0, out=predictions)
 
     link = _Step()
 
-    def estimate_base_score(self, targets: Targets, team: Team) -> F32:
-        return self.base_score_by_step(targets, team)
+    def estimate_base_score(self, targets: Targets, thread_pool: ThreadPool) -> F32:
+        return self.base_score_by_step(targets, thread_pool)
 
     @staticmethod
     @inline

@@ -7,11 +7,11 @@ from hornbeam.objectives.base import GradientStep, Objective, step_under_heavy_w
 from hornbeam.objectives.blocks import LANES, load_rows, store_rows
 from hornbeam.objectives.labels import require_all_rows, row_weights, single_label
 from hornbeam.objectives.links import Log
-from hornbeam.runtime.compiler import kernel, task
+from hornbeam.runtime.kernels import kernel, task
 from hornbeam.runtime.maths import exp
 from hornbeam.runtime.spans import F32, F64, I64
 from hornbeam.runtime.structs import EMPTY, Struct
-from hornbeam.runtime.team import Team
+from hornbeam.runtime.threads import ThreadPool
 from hornbeam.runtime.vectors import maximum
 
 WHY_ALL_ROWS = "each event is compared with every row that outlives it"
@@ -94,8 +94,8 @@ class Cox(Objective):
         require_all_rows(targets, self.name, WHY_ALL_ROWS)
         single_label(targets, self.name)
 
-    def estimate_base_score(self, targets: Targets, team: Team) -> F32:
-        return self.base_score_by_step(targets, team)
+    def estimate_base_score(self, targets: Targets, thread_pool: ThreadPool) -> F32:
+        return self.base_score_by_step(targets, thread_pool)
 
     def ideal_predictions(self, targets: Targets) -> F32:
         """The shorter the time, the higher the hazard."""
@@ -108,4 +108,4 @@ class Cox(Objective):
     def prepare(self, targets: Targets, margins: F32, gradients: F32) -> GradientStep:
         job, weights = risk_sets(single_label(targets, self.name), margins), row_weights(targets)
         job.gradients, job.weights = gradients, EMPTY if weights is None else weights
-        return lambda team, round_index: _cox_gradients(job)
+        return lambda thread_pool, round_index: _cox_gradients(job)

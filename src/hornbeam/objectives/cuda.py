@@ -24,10 +24,10 @@ from hornbeam.objectives.sums import (
     read_accumulator,
     total_weight,
 )
-from hornbeam.runtime.compiler import inline
 from hornbeam.runtime.cuda.compiler import DeviceTask, device_task
 from hornbeam.runtime.cuda.device import Device, DeviceArray
 from hornbeam.runtime.cuda.language import first_item, item_stride, shared, store_aligned
+from hornbeam.runtime.kernels import inline
 from hornbeam.runtime.maths import exp, sigmoid
 from hornbeam.runtime.spans import F32, part
 from hornbeam.runtime.vectors import maximum, splat, where, zip_lanes
@@ -122,7 +122,7 @@ def bind_gradients(
         return compute
 
     job.accumulators = device.empty((job.n_outputs, _ACCUMULATORS, ACCUMULATOR_WORDS), np.int64)
-    weight = total_weight(on_host.weights, job.n_rows, targets.peers)
+    weight = total_weight(on_host.weights, job.n_rows, targets.communicator)
     add_up = device.bind(_sum_root_distances, job)
 
     def rescale_and_compute() -> None:

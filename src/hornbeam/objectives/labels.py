@@ -57,17 +57,18 @@ def row_weights(targets: Targets) -> F32 | None:
 
 def tiny_label_unit(targets: Targets) -> float:
     """The mean positive label of the smallest column if that is tiny, or else 1. Rare events are not tiny."""
-    columns, peers = () if targets.labels is None else targets.labels, targets.peers
+    columns, communicator = () if targets.labels is None else targets.labels, targets.communicator
     # Checking the largest first spares ordinary labels the sum.
-    small = [column for column in columns if 0 < peers.max(column.max(initial=0)) < 1]
+    small = [column for column in columns if 0 < communicator.max(column.max(initial=0)) < 1]
     unit = min(
-        (total(column, None, peers) / peers.sum(np.count_nonzero(column)) for column in small), default=1.0
+        (total(column, None, communicator) / communicator.sum(np.count_nonzero(column)) for column in small),
+        default=1.0,
     )
     return unit if 0 < unit < _TINY_LABEL else 1.0
 
 
 def require_all_rows(targets: Targets, user: str, reason: str) -> None:
-    if targets.peers:
+    if targets.communicator:
         raise XGBoostError(f"{user} needs every row in one process, so it cannot run on a cluster: {reason}.")
 
 

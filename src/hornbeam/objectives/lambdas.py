@@ -7,8 +7,8 @@ import numpy as np
 from hornbeam.objectives.base import SMALLEST_HESSIAN
 from hornbeam.objectives.blocks import LANES
 from hornbeam.objectives.queries import ROW_BITS, Queries, rank_query
-from hornbeam.runtime.compiler import inline, kernel, task
 from hornbeam.runtime.hashing import derive_key, random_bits
+from hornbeam.runtime.kernels import inline, kernel, task
 from hornbeam.runtime.maths import exp, log, log1p, softplus
 from hornbeam.runtime.spans import F32, F64, I32, I64, clear
 from hornbeam.runtime.structs import EMPTY, Struct

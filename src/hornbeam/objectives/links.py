@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from hornbeam.errors import XGBoostError
 from hornbeam.objectives.blocks import LANES, block_of, count_blocks, load_rows, store_rows
-from hornbeam.runtime.compiler import Task, task
+from hornbeam.runtime.kernels import Task, task
 from hornbeam.runtime.maths import exp, sigmoid
 from hornbeam.runtime.spans import F32
 from hornbeam.runtime.structs import Struct
-from hornbeam.runtime.team import Team
+from hornbeam.runtime.threads import ThreadPool
 
 EPSILON = 1e-6
 _SMALL = 256  # values
@@ -42,13 +42,13 @@ _small_jobs = _SmallJobs()
 class Link:
     """The identity, and the base of the other links."""
 
-    def apply(self, margins: F32, team: Team | None = None) -> F32:
+    def apply(self, margins: F32, thread_pool: ThreadPool | None = None) -> F32:
         """Predictions for margins that are rows by outputs. The result may be `margins` itself."""
         return margins
 
-    def bind(self, margins: F32) -> tuple[F32, Callable[[Team], object]]:
+    def bind(self, margins: F32) -> tuple[F32, Callable[[ThreadPool], object]]:
         """For margins that are outputs by rows: predictions, and a function that brings them up to date."""
-        return margins, lambda team: None
+        return margins, lambda thread_pool: None
 
     def invert(self, base_score: F32) -> F32:
         return base_score
@@ -60,7 +60,7 @@ class CompiledLink(Link):
     work: Task
     is_elementwise = False
 
-    def apply(self, margins: F32, team: Team | None = None) -> F32:
+    def apply(self, margins: F32, thread_pool: ThreadPool | None = None) -> F32:
         source = margins.reshape(1, -1) if self.is_elementwise else margins.T
         if source.size <= _SMALL:
             job, values = _small_jobs.job, _small_jobs.values[: source.size].reshape(source.shape)
@@ -71,14 +71,14 @@ class CompiledLink(Link):
         else:
             values = np.empty(source.shape, np.float32)
             job = self.make_job(np.require(source, np.float32, ["C", "A"]), values)
-            (team or Team(1)).run(self.work, job, count_blocks(job.n_rows))
+            (thread_pool or ThreadPool(1)).run(self.work, job, count_blocks(job.n_rows))
         return values.reshape(margins.shape) if self.is_elementwise else np.ascontiguousarray(values.T)
 
-    def bind(self, margins: F32) -> tuple[F32, Callable[[Team], object]]:
+    def bind(self, margins: F32) -> tuple[F32, Callable[[ThreadPool], object]]:
         predictions = np.empty_like(margins)
         job = self.make_job(margins, predictions)
         blocks = count_blocks(job.n_rows)
-        return predictions, lambda team: team.run(self.work, job, blocks)
+        return predictions, lambda thread_pool: thread_pool.run(self.work, job, blocks)
 
     def make_job(self, margins: F32, predictions: F32) -> LinkJob:
         n_outputs, n_rows = (1, margins.size) if self.is_elementwise else margins.shape

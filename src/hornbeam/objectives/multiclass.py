@@ -10,10 +10,10 @@ from hornbeam.objectives.labels import class_labels, row_weights, single_label
 from hornbeam.objectives.links import EPSILON, CompiledLink, LinkJob
 from hornbeam.objectives.pointwise import RowsJob, gradient_step, rows_job, shortened, store_gradients
 from hornbeam.objectives.sums import mean, summable
-from hornbeam.runtime.compiler import inline, kernel, task
+from hornbeam.runtime.kernels import inline, kernel, task
 from hornbeam.runtime.maths import exp
 from hornbeam.runtime.spans import F32
-from hornbeam.runtime.team import Team
+from hornbeam.runtime.threads import ThreadPool
 from hornbeam.runtime.vectors import Vector, convert, maximum, minimum, splat, where
 
 _TILE_ROWS = 256  # with all their classes, these stay in the first-level cache between passes
@@ -100,11 +100,11 @@ class Softprob(Objective):
     def check_labels(self, targets: Targets) -> None:
         class_labels(targets, self.n_outputs(targets), self.name)
 
-    def estimate_base_score(self, targets: Targets, team: Team) -> F32:
+    def estimate_base_score(self, targets: Targets, thread_pool: ThreadPool) -> F32:
         n_classes, given = self.n_outputs(targets), row_weights(targets)
         classes = class_labels(targets, n_classes, self.name).astype(np.intp)
-        weights = None if given is None else summable(given, targets.peers)
-        counts = targets.peers.sum(np.bincount(classes, weights, n_classes))
+        weights = None if given is None else summable(given, targets.communicator)
+        counts = targets.communicator.sum(np.bincount(classes, weights, n_classes))
         margins = np.log(counts / (counts.sum() or 1) + EPSILON).astype(np.float32)
         return margins - np.float32(mean(margins))
 
@@ -118,5 +118,5 @@ class Softprob(Objective):
 class Softmax(Softprob):
     name = "multi:softmax"
 
-    def transform(self, margins: F32, team: Team | None = None) -> F32:
+    def transform(self, margins: F32, thread_pool: ThreadPool | None = None) -> F32:
         return margins.argmax(axis=1, keepdims=True).astype(np.float32)

@@ -11,7 +11,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from hornbeam.data.peers import Peers
 from hornbeam.data.targets import Targets
 from hornbeam.objectives.base import GradientStep, Objective
 from hornbeam.objectives.blocks import (
@@ -31,10 +30,11 @@ from hornbeam.objectives.sums import (
     read_accumulator,
     total_weight,
 )
-from hornbeam.runtime.compiler import Task, inline, task
+from hornbeam.runtime.communicator import Communicator
+from hornbeam.runtime.kernels import Task, inline, task
 from hornbeam.runtime.spans import F32, I64
 from hornbeam.runtime.structs import EMPTY, Struct
-from hornbeam.runtime.team import Team
+from hornbeam.runtime.threads import ThreadPool
 from hornbeam.runtime.vectors import convert, reinterpret, store, where, zip_lanes
 
 Formula = Callable[[Any, Any, Any], Any]
@@ -152,17 +152,17 @@ def _sum_task(formula: Formula, read: Formula) -> Task:
 
 
 def bind_means(
-    formula: Formula, job: RowsJob, peers: Peers, read: Formula = read_label
-) -> Callable[[Team], list[float]]:
+    formula: Formula, job: RowsJob, communicator: Communicator, read: Formula = read_label
+) -> Callable[[ThreadPool], list[float]]:
     """A function that gives each output's weighted mean of the formula, which may return float64."""
     work, blocks = _sum_task(formula, read), count_blocks(job.n_rows)
     accumulators = job.accumulators = np.zeros((job.n_outputs, ACCUMULATOR_WORDS), np.int64)
-    weight = total_weight(job.weights, job.n_rows, peers) or math.nan
+    weight = total_weight(job.weights, job.n_rows, communicator) or math.nan
 
-    def means(team: Team) -> list[float]:
+    def means(thread_pool: ThreadPool) -> list[float]:
         accumulators.fill(0)
-        team.run(work, job, blocks)
-        totals = peers.reduce(accumulators, merge_accumulators)
+        thread_pool.run(work, job, blocks)
+        totals = communicator.reduce(accumulators, merge_accumulators)
         return [read_accumulator(words) / weight for words in totals.tolist()]
 
     return means
@@ -171,7 +171,7 @@ def bind_means(
 def gradient_step(work: Task, job: RowsJob, gradients: F32) -> GradientStep:
     job.gradients = gradients
     blocks = count_blocks(job.n_rows)
-    return lambda team, round_index: team.run(work, job, blocks)
+    return lambda thread_pool, round_index: thread_pool.run(work, job, blocks)
 
 
 class PointwiseObjective(Objective):
@@ -208,7 +208,7 @@ class PositiveWeighted(PointwiseObjective):
         factors = np.where(label_columns(targets, self.name) == 1, scale, np.float32(1))
         return factors if weights is None else factors * weights
 
-    def estimate_base_score(self, targets: Targets, team: Team) -> F32:
+    def estimate_base_score(self, targets: Targets, thread_pool: ThreadPool) -> F32:
         if self.params.scale_pos_weight == 1:
-            return super().estimate_base_score(targets, team)
-        return self.base_score_by_step(targets, team)
+            return super().estimate_base_score(targets, thread_pool)
+        return self.base_score_by_step(targets, thread_pool)

@@ -17,10 +17,10 @@ from hornbeam.objectives.pointwise import RowsJob, gradient_step, rows_job, stor
 from hornbeam.objectives.robust import ResidualScaled
 from hornbeam.objectives.sums import extremes, label_quantiles, mean
 from hornbeam.params import Params
-from hornbeam.runtime.compiler import inline, task
+from hornbeam.runtime.kernels import inline, task
 from hornbeam.runtime.maths import sigmoid, softplus, tanh
 from hornbeam.runtime.spans import F32, clear, copy
-from hornbeam.runtime.team import Team
+from hornbeam.runtime.threads import ThreadPool
 from hornbeam.runtime.vectors import Vector, maximum, minimum, store, where
 
 _SMALL_SPREAD = 0.1  # of the labels; below it the gaps between expectiles could not be learned
@@ -79,9 +79,9 @@ class Quantile(_Levelled, ResidualScaled):
     def constants(self, targets: Targets) -> Sequence[Any]:
         return [(0.0, 1 - 2 * level) for level in self.levels]
 
-    def estimate_base_score(self, targets: Targets, team: Team) -> F32:
+    def estimate_base_score(self, targets: Targets, thread_pool: ThreadPool) -> F32:
         return label_quantiles(
-            single_label(targets, self.name), row_weights(targets), self.levels, targets.peers
+            single_label(targets, self.name), row_weights(targets), self.levels, targets.communicator
         )
 
     @staticmethod
@@ -171,8 +171,10 @@ class Expectile(_Levelled):
         if len(self.levels) == 1:
             return 1.0
         labels, weights = single_label(targets, self.name).astype(np.float64), row_weights(targets)
-        spread = math.sqrt(mean((labels - mean(labels, weights, targets.peers)) ** 2, weights, targets.peers))
-        lowest, highest = extremes(labels, targets.peers)
+        spread = math.sqrt(
+            mean((labels - mean(labels, weights, targets.communicator)) ** 2, weights, targets.communicator)
+        )
+        lowest, highest = extremes(labels, targets.communicator)
         return spread if 0 < spread < _SMALL_SPREAD and lowest < highest else 1.0
 
     def check_labels(self, targets: Targets) -> None:
@@ -186,9 +188,9 @@ class Expectile(_Levelled):
     def max_delta_step(self, targets: Targets) -> float:
         return 1.0 if self._gap_unit(targets) < 1 else 0.0
 
-    def estimate_base_score(self, targets: Targets, team: Team) -> F32:
+    def estimate_base_score(self, targets: Targets, thread_pool: ThreadPool) -> F32:
         labels, weights = single_label(targets, self.name), row_weights(targets)
-        average = functools.partial(mean, weights=weights, peers=targets.peers)
+        average = functools.partial(mean, weights=weights, communicator=targets.communicator)
         centre = average(labels)
         residuals = centre - labels.astype(np.float64)
         scores = []

@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.data.cuts import starts_of
-from hornbeam.data.peers import Peers
+from hornbeam.binning.cuts import starts_of
 from hornbeam.data.targets import Targets
 from hornbeam.errors import XGBoostError
 from hornbeam.objectives.blocks import LANES, block_scratch
 from hornbeam.objectives.labels import require_all_rows, require_labels, single_label
 from hornbeam.objectives.sums import mean
-from hornbeam.runtime.compiler import inline, kernel
+from hornbeam.runtime.communicator import Communicator
 from hornbeam.runtime.intrinsics import count_ones
+from hornbeam.runtime.kernels import inline, kernel
 from hornbeam.runtime.spans import F32, F64, I64, clear, view
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.vectors import load, mask_to_bits, reinterpret, splat, store
@@ -70,15 +70,15 @@ def query_weights(targets: Targets, user: str) -> F64:
             f"Size of weight must equal the number of query groups for {user}: there are {n_queries} "
             f"(from `group` or `qid`) and {len(targets.weights)} weights."
         )
-    return targets.weights.astype(np.float64) / (mean(targets.weights, None, targets.peers) or 1)
+    return targets.weights.astype(np.float64) / (mean(targets.weights, None, targets.communicator) or 1)
 
 
-def starts_in_whole(queries: Queries, peers: Peers) -> I64:
+def starts_in_whole(queries: Queries, communicator: Communicator) -> I64:
     """Each query's first place among the peers' queries too, which are in order of their first rows."""
-    if peers.row_numbers is None:
+    if communicator.row_numbers is None:
         return queries.starts
-    first_rows = peers.row_numbers[queries.rows[queries.starts[:-1]]]
-    all_first_rows, sizes = np.hstack(peers.gather(np.stack([first_rows, np.diff(queries.starts)])))
+    first_rows = communicator.row_numbers[queries.rows[queries.starts[:-1]]]
+    all_first_rows, sizes = np.hstack(communicator.gather(np.stack([first_rows, np.diff(queries.starts)])))
     order = np.argsort(all_first_rows)
     return starts_of(sizes[order])[np.searchsorted(all_first_rows[order], first_rows)]
 

@@ -26,7 +26,7 @@ from hornbeam.objectives.queries import (
 from hornbeam.params import Params
 from hornbeam.runtime.hashing import make_key
 from hornbeam.runtime.spans import F32, aligned_zeros
-from hornbeam.runtime.team import Team
+from hornbeam.runtime.threads import ThreadPool
 
 _BIAS_NAMES = ("ti+", "tj-")
 _MOST_TRACKED = 2**16
@@ -64,7 +64,7 @@ class Pairwise(Objective):
         single_label(targets, self.name)
         query_weights(targets, self.name)
 
-    def estimate_base_score(self, targets: Targets, team: Team) -> F32:
+    def estimate_base_score(self, targets: Targets, thread_pool: ThreadPool) -> F32:
         return np.zeros(1, np.float32)  # a query's gradients add up to zero
 
     def gains(self, queries: Queries) -> F32:
@@ -73,7 +73,9 @@ class Pairwise(Objective):
     def prepare(self, targets: Targets, margins: F32, gradients: F32) -> GradientStep:
         params, queries = self.params, read_queries(targets, self.name)
         room = queries.room_starts[-1]
-        n_tracked = min(self.bias.shape[1], int(targets.peers.max(np.diff(queries.starts).max(initial=0))))
+        n_tracked = min(
+            self.bias.shape[1], int(targets.communicator.max(np.diff(queries.starts).max(initial=0)))
+        )
         job = lambdas.LambdaJob(
             queries=queries,
             margins=margins,
@@ -95,14 +97,14 @@ class Pairwise(Objective):
         )
         if self.draws_pairs:
             job.by_label, job.run_starts, job.run_sizes = _label_runs(queries)
-            job.draw_starts = starts_in_whole(queries, targets.peers)
+            job.draw_starts = starts_in_whole(queries, targets.communicator)
 
-        def compute(team: Team, round_index: int) -> None:
+        def compute(thread_pool: ThreadPool, round_index: int) -> None:
             job.key = make_key(params.seed, round_index, _PAIR_DRAWS)
-            team.run(lambdas.compute_lambdas, job, queries.n_batches)
+            thread_pool.run(lambdas.compute_lambdas, job, queries.n_batches)
             if n_tracked:
-                job.total_costs = targets.peers.sum(job.costs.reshape(-1, 2 * n_tracked).sum(axis=0))
-                team.run(lambdas.update_bias, job, 2)
+                job.total_costs = targets.communicator.sum(job.costs.reshape(-1, 2 * n_tracked).sum(axis=0))
+                thread_pool.run(lambdas.update_bias, job, 2)
 
         return compute
 

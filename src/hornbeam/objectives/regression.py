@@ -11,10 +11,10 @@ from hornbeam.objectives.labels import label_columns, require_labels, tiny_label
 from hornbeam.objectives.links import EPSILON, Log
 from hornbeam.objectives.pointwise import PointwiseObjective, PositiveWeighted
 from hornbeam.params import Params, updated
-from hornbeam.runtime.compiler import inline
+from hornbeam.runtime.kernels import inline
 from hornbeam.runtime.maths import exp
 from hornbeam.runtime.spans import F32
-from hornbeam.runtime.team import Team
+from hornbeam.runtime.threads import ThreadPool
 from hornbeam.runtime.vectors import Vector, splat
 
 
@@ -57,8 +57,8 @@ class _NonNegative(PointwiseObjective):
         labels = label_columns(targets, self.name)
         require_labels(labels, labels >= 0, "non-negative", self.name)
 
-    def estimate_base_score(self, targets: Targets, team: Team) -> F32:
-        means = super().estimate_base_score(targets, team)
+    def estimate_base_score(self, targets: Targets, thread_pool: ThreadPool) -> F32:
+        means = super().estimate_base_score(targets, thread_pool)
         return np.where(means > 0, means, np.float32(EPSILON))  # zero has no finite margin
 
 

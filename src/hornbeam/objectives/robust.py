@@ -20,10 +20,10 @@ from hornbeam.objectives.pointwise import (
     rows_job,
 )
 from hornbeam.objectives.sums import extremes, label_quantiles, mean
-from hornbeam.runtime.compiler import inline
+from hornbeam.runtime.kernels import inline
 from hornbeam.runtime.maths import log, log1p
 from hornbeam.runtime.spans import F32
-from hornbeam.runtime.team import Team
+from hornbeam.runtime.threads import ThreadPool
 from hornbeam.runtime.vectors import Vector, maximum, minimum, sqrt, where
 
 # Where Newton's method stops working: a label spread in units of `huber_slope`, and a typical 1 + label.
@@ -53,13 +53,13 @@ class ResidualScaled(PointwiseObjective):
 
     def prepare(self, targets: Targets, margins: F32, gradients: F32) -> GradientStep:
         job = self.make_job(targets, margins)
-        mean_roots = bind_means(root_distance, job, targets.peers)
+        mean_roots = bind_means(root_distance, job, targets.communicator)
         step = gradient_step(gradient_task(self.formula, read_label), job, gradients)
         scales = job.constants[:, 0]
 
-        def compute(team: Team, round_index: int) -> None:
-            scales[:] = residual_scales(mean_roots(team))
-            step(team, round_index)
+        def compute(thread_pool: ThreadPool, round_index: int) -> None:
+            scales[:] = residual_scales(mean_roots(thread_pool))
+            step(thread_pool, round_index)
 
         return compute
 
@@ -71,9 +71,9 @@ class AbsoluteError(ResidualScaled):
     def constants(self, targets: Targets) -> Sequence[float]:
         return (0.0,)
 
-    def estimate_base_score(self, targets: Targets, team: Team) -> F32:
+    def estimate_base_score(self, targets: Targets, thread_pool: ThreadPool) -> F32:
         """One Newton step from the mean, in float64 because the gradients all but cancel."""
-        average = functools.partial(mean, weights=row_weights(targets), peers=targets.peers)
+        average = functools.partial(mean, weights=row_weights(targets), communicator=targets.communicator)
 
         def stepped(column: F32) -> float:
             centre = average(column)
@@ -112,29 +112,29 @@ class PseudoHuber(PointwiseObjective):
         slope, weights = self.params.huber_slope, row_weights(targets)
 
         def spread(column: F32) -> float:
-            centre = label_quantiles(column, weights, (0.5,), targets.peers)[0]
-            root = mean(np.sqrt(np.abs(column.astype(np.float64) - centre)), weights, targets.peers)
+            centre = label_quantiles(column, weights, (0.5,), targets.communicator)[0]
+            root = mean(np.sqrt(np.abs(column.astype(np.float64) - centre)), weights, targets.communicator)
             return min(root * root / slope, 1e30)
 
         return [(slope, spread(column)) for column in label_columns(targets, self.name)]
 
     def max_delta_step(self, targets: Targets) -> float:
-        lowest, highest = extremes(label_columns(targets, self.name).ravel(), targets.peers)
+        lowest, highest = extremes(label_columns(targets, self.name).ravel(), targets.communicator)
         return max(float(highest) - float(lowest), self.params.huber_slope)
 
-    def estimate_base_score(self, targets: Targets, team: Team) -> F32:
+    def estimate_base_score(self, targets: Targets, thread_pool: ThreadPool) -> F32:
         """The constant that minimises the loss, by bisection."""
         labels, slope = label_columns(targets, self.name), self.params.huber_slope
         if not targets.total_rows:
             return np.zeros(len(labels), np.float32)
         job = rows_job(labels, labels, row_weights(targets), (slope, 0), self.name)
-        pulls, middle = bind_means(_huber_pull, job, targets.peers), job.constants[:, 1]
-        low, high = extremes(labels, targets.peers)
+        pulls, middle = bind_means(_huber_pull, job, targets.communicator), job.constants[:, 1]
+        low, high = extremes(labels, targets.communicator)
         for _ in range(64):
             middle[:] = low / 2 + high / 2
             if ((middle == low) | (middle == high)).all():
                 break
-            pull = np.array(pulls(team))
+            pull = np.array(pulls(thread_pool))
             low, high = np.where(pull <= 0, middle, low), np.where(pull >= 0, middle, high)
         return middle.copy()
 
@@ -167,23 +167,25 @@ class SquaredLogError(PointwiseObjective):
         labels = label_columns(targets, self.name)
         require_labels(labels, labels > -1, "greater than -1", self.name)
 
-    def estimate_base_score(self, targets: Targets, team: Team | None = None) -> F32:
+    def estimate_base_score(self, targets: Targets, thread_pool: ThreadPool | None = None) -> F32:
         weights = row_weights(targets)
         logs = np.log1p(label_columns(targets, self.name), dtype=np.float64).astype(np.float32)
-        return np.array([math.expm1(mean(column, weights, targets.peers)) for column in logs], np.float32)
+        return np.array(
+            [math.expm1(mean(column, weights, targets.communicator)) for column in logs], np.float32
+        )
 
     def constants(self, targets: Targets) -> Sequence[Any]:
         """The scale of each output, or zero for none."""
         weights, labels = row_weights(targets), label_columns(targets, self.name)
         typical = 1 + self.estimate_base_score(targets)
         high = 1 + np.array(
-            [label_quantiles(column, weights, (0.99,), targets.peers)[0] for column in labels]
+            [label_quantiles(column, weights, (0.99,), targets.communicator)[0] for column in labels]
         )
         is_large = (typical > _LARGE_LABEL) | (high > 10 * _LARGE_LABEL)
         return np.where(is_large, np.maximum(typical, high), 0)[:, None].tolist()
 
     def max_delta_step(self, targets: Targets) -> float:
-        return 1 + float(targets.peers.max(label_columns(targets, self.name).max(initial=0)))
+        return 1 + float(targets.communicator.max(label_columns(targets, self.name).max(initial=0)))
 
     @staticmethod
     @inline

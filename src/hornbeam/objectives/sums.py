@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.data.peers import ALONE, Peers
 from hornbeam.objectives.blocks import LANES, load_rows
-from hornbeam.runtime.compiler import kernel
+from hornbeam.runtime.communicator import ALONE, Communicator
 from hornbeam.runtime.intrinsics import atomic_add, atomic_read, compare_and_swap
+from hornbeam.runtime.kernels import kernel
 from hornbeam.runtime.spans import F32, F64, I64
 from hornbeam.runtime.vectors import max_lane, maximum, reinterpret, splat, sum_lanes
 
@@ -74,7 +74,7 @@ def read_accumulator(words: list[int]) -> float:
     return math.ldexp((high << 64) + (middle << 32) + low, 32 * lowest - 1074)
 
 
-def total(values: NDArray[Any], weights: F32 | None = None, peers: Peers = ALONE) -> float:
+def total(values: NDArray[Any], weights: F32 | None = None, communicator: Communicator = ALONE) -> float:
     """The weighted sum of a flat array, to 47 bits of its largest term. It needs no compiling."""
 
     def terms(start: int) -> F64:
@@ -84,37 +84,41 @@ def total(values: NDArray[Any], weights: F32 | None = None, peers: Peers = ALONE
     starts = range(0, len(values), _CHUNK)
     parts = [values] if weights is None else map(terms, starts)
     extents = [(-float(each.min(initial=0)), float(each.max(initial=0))) for each in parts]
-    largest = float(peers.max(np.max(extents, initial=0)))
+    largest = float(communicator.max(np.max(extents, initial=0)))
     if not math.isfinite(largest):
-        return peers.sum(sum(float(terms(start).sum()) for start in starts))
+        return communicator.sum(sum(float(terms(start).sum()) for start in starts))
     shift = min(47 - math.frexp(largest)[1], 1000)
     units = sum(int(np.rint(terms(start) * 2.0**shift).astype(np.int64).sum()) for start in starts)
-    return math.ldexp(peers.sum(units), -shift)
+    return math.ldexp(communicator.sum(units), -shift)
 
 
-def total_weight(weights: F32 | None, n_rows: int, peers: Peers = ALONE) -> float:
-    return float(peers.sum(n_rows)) if weights is None else total(weights, None, peers)
+def total_weight(weights: F32 | None, n_rows: int, communicator: Communicator = ALONE) -> float:
+    return float(communicator.sum(n_rows)) if weights is None else total(weights, None, communicator)
 
 
-def mean(values: NDArray[Any], weights: F32 | None = None, peers: Peers = ALONE) -> float:
+def mean(values: NDArray[Any], weights: F32 | None = None, communicator: Communicator = ALONE) -> float:
     """The weighted mean, or zero if nothing has weight."""
-    return total(values, weights, peers) / (total_weight(weights, len(values), peers) or 1.0)
+    return total(values, weights, communicator) / (total_weight(weights, len(values), communicator) or 1.0)
 
 
-def extremes(values: NDArray[Any], peers: Peers) -> tuple[Any, Any]:
+def extremes(values: NDArray[Any], communicator: Communicator) -> tuple[Any, Any]:
     """The lowest and the highest along the last axis."""
-    return peers.min(values.min(axis=-1, initial=np.inf)), peers.max(values.max(axis=-1, initial=-np.inf))
+    return communicator.min(values.min(axis=-1, initial=np.inf)), communicator.max(
+        values.max(axis=-1, initial=-np.inf)
+    )
 
 
-def summable(weights: NDArray[Any], peers: Peers = ALONE) -> F64:
+def summable(weights: NDArray[Any], communicator: Communicator = ALONE) -> F64:
     """The weights, rounded just enough that any float64 sum of some of them is exact."""
     unit = 2.0 ** (
-        math.frexp(peers.max(weights.max(initial=0)))[1] + peers.sum(len(weights)).bit_length() - 53
+        math.frexp(communicator.max(weights.max(initial=0)))[1]
+        + communicator.sum(len(weights)).bit_length()
+        - 53
     )
     return np.rint(weights.astype(np.float64) / unit) * unit
 
 
-def _first_to_reach(ascending: F32, reached: F64 | None, wanted: Any, peers: Peers) -> F32:
+def _first_to_reach(ascending: F32, reached: F64 | None, wanted: Any, communicator: Communicator) -> F32:
     """The lowest values at which the count, or else the weight in `reached`, comes to each of `wanted`.
 
     It bisects the bits of float32, so that peers need only add their counts.
@@ -127,23 +131,27 @@ def _first_to_reach(ascending: F32, reached: F64 | None, wanted: Any, peers: Pee
     while (low < high).any():
         middle = (low + high) >> 1
         counts = np.searchsorted(ascending, value_of(middle), side="right")
-        is_enough = peers.sum(counts if reached is None else reached[counts]) >= wanted
+        is_enough = communicator.sum(counts if reached is None else reached[counts]) >= wanted
         low, high = np.where(is_enough, low, middle + 1), np.where(is_enough, middle, high)
     return value_of(high)
 
 
-def label_quantiles(labels: F32, weights: F32 | None, levels: Sequence[float], peers: Peers = ALONE) -> F32:
+def label_quantiles(
+    labels: F32, weights: F32 | None, levels: Sequence[float], communicator: Communicator = ALONE
+) -> F32:
     """Without weights, interpolated at level * (n + 1); with them, the first label to reach that share."""
-    count = peers.sum(len(labels))
+    count = communicator.sum(len(labels))
     if not count:
         return np.zeros(len(levels), np.float32)
     if weights is None:
         ranks = np.clip(np.array(levels) * (count + 1), 1, count)
-        around = _first_to_reach(np.sort(labels), None, np.append(np.floor(ranks), np.ceil(ranks)), peers)
+        around = _first_to_reach(
+            np.sort(labels), None, np.append(np.floor(ranks), np.ceil(ranks)), communicator
+        )
         below, above = np.split(around.astype(np.float64), 2)
         return (below + (above - below) * (ranks % 1)).astype(np.float32)
     order = np.argsort(labels)
     order = order[weights[order] > 0]
-    reached = np.append(0, np.cumsum(summable(weights[order], peers)))
-    wanted = np.maximum(peers.sum(reached[-1]) * np.array(levels), np.finfo(np.float64).tiny)
-    return _first_to_reach(labels[order], reached, wanted, peers)
+    reached = np.append(0, np.cumsum(summable(weights[order], communicator)))
+    wanted = np.maximum(communicator.sum(reached[-1]) * np.array(levels), np.finfo(np.float64).tiny)
+    return _first_to_reach(labels[order], reached, wanted, communicator)

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from hornbeam.data.table import DenseTable, Table
-from hornbeam.predict.crowns import Crowns, divide_trees
 from hornbeam.predict.engine import Engine
 from hornbeam.predict.rows import Rows
 from hornbeam.predict.sharing import Scratch, Threads, count_threads, scratch_of
 from hornbeam.predict.splits import Splits, walk, walk_words
 from hornbeam.predict.tiles import I8, STRIP, TILE, TilePlan, fill_tile, plan_tiles
-from hornbeam.runtime.compiler import inline, kernel, task
+from hornbeam.predict.tree_tops import Crowns, divide_trees
+from hornbeam.runtime.kernels import inline, kernel, task
 from hornbeam.runtime.lookups import look_up, pick_bytes
 from hornbeam.runtime.spans import F32, I32, view
 from hornbeam.runtime.structs import Struct

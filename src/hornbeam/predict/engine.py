@@ -9,13 +9,13 @@ import numpy as np
 from hornbeam.data.table import DenseTable, Table
 from hornbeam.predict.rows import Rows, dense_rows, rows_of
 from hornbeam.predict.sharing import Scratch, Threads, make_scratch, run_blocks, team_of
-from hornbeam.runtime.compiler import Task
+from hornbeam.runtime.kernels import Task
 from hornbeam.runtime.spans import F32
 
 _DESK_CELLS, _DESK_ROWS = 16384, 512
 
 
-class Desk:
+class SmallBatchBuffer:
     """A ready job for a few dense rows: copying them in costs far less than describing them to a kernel.
 
     It serves one call at a time. `run` adds the trees' outputs for `values` to `margins`.
@@ -49,10 +49,13 @@ class Desk:
         if block_rows >= len(values):
             self.run()
         else:
-            team = team_of(threads)
-            if team.size > self._workers:
-                self._job.scratch, self._workers = make_scratch(self._scratch_words, team.size), team.size
-            team.run(self._work, self._job, -(-len(values) // block_rows))
+            thread_pool = team_of(threads)
+            if thread_pool.size > self._workers:
+                self._job.scratch, self._workers = (
+                    make_scratch(self._scratch_words, thread_pool.size),
+                    thread_pool.size,
+                )
+            thread_pool.run(self._work, self._job, -(-len(values) // block_rows))
         margins[...] = self.margins
 
 
@@ -64,7 +67,7 @@ class Engine(ABC):
     def __init__(self, n_features: int, n_outputs: int) -> None:
         self.n_features, self.n_outputs = n_features, n_outputs
         self.desk_rows = min(_DESK_CELLS // (n_features + n_outputs), _DESK_ROWS)
-        self._idle_desks: list[Desk] = []
+        self._idle_desks: list[SmallBatchBuffer] = []
 
     @abstractmethod
     def block_rows(self, n_rows: int, threads: Threads) -> int: ...
@@ -82,7 +85,7 @@ class Engine(ABC):
             try:
                 desk = self._idle_desks.pop()
             except IndexError:
-                desk = Desk(self)
+                desk = SmallBatchBuffer(self)
             desk.add_margins(table.values, margins, block_rows, threads)
             self._idle_desks.append(desk)
             return

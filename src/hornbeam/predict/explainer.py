@@ -10,7 +10,7 @@ from hornbeam.predict.shapley import LANES, MAX_POINTS, Explanation, explain_blo
 from hornbeam.predict.shapley_row import explain_row, row_scratch_words
 from hornbeam.predict.sharing import Scratch, Threads, count_threads, run_blocks, scratch_of
 from hornbeam.predict.splits import KEYS, LEFT, WORDS, Splits, place_of, side_taken
-from hornbeam.runtime.compiler import task
+from hornbeam.runtime.kernels import task
 from hornbeam.runtime.spans import F32
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.vectors import minimum

@@ -11,7 +11,7 @@ from hornbeam.model.forest import owners_of
 from hornbeam.predict.rows import Rows, dense_rows, rows_of
 from hornbeam.predict.shapes import check_background, check_margins, check_width, on_diagonal
 from hornbeam.predict.sharing import Scratch, Threads, run_blocks
-from hornbeam.runtime.compiler import inline, task
+from hornbeam.runtime.kernels import inline, task
 from hornbeam.runtime.spans import F32
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.vectors import minimum, where

@@ -13,7 +13,7 @@ from hornbeam.predict.splits import (
     Splits,
     category_key,
 )
-from hornbeam.runtime.compiler import inline, kernel
+from hornbeam.runtime.kernels import inline, kernel
 from hornbeam.runtime.sorting import ordered_bits
 from hornbeam.runtime.spans import F32, I32, I64
 from hornbeam.runtime.structs import EMPTY, Struct

@@ -29,8 +29,8 @@ from hornbeam.predict.splits import (
     place_of,
     side_taken,
 )
-from hornbeam.runtime.compiler import inline, kernel, task
 from hornbeam.runtime.intrinsics import bit_length
+from hornbeam.runtime.kernels import inline, kernel, task
 from hornbeam.runtime.lookups import look_up
 from hornbeam.runtime.spans import F32, I32, I64, U16, clear, view
 from hornbeam.runtime.structs import Struct

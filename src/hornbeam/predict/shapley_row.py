@@ -24,7 +24,7 @@ from hornbeam.predict.shapley import (
 )
 from hornbeam.predict.sharing import scratch_of
 from hornbeam.predict.splits import KEYS, LEFT, WORDS, place_of, side_taken
-from hornbeam.runtime.compiler import inline, task
+from hornbeam.runtime.kernels import inline, task
 from hornbeam.runtime.spans import F32, I32, clear, view
 from hornbeam.runtime.vectors import load, splat, store, where
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.runtime.compiler import Task, inline
+from hornbeam.runtime.kernels import Task, inline
 from hornbeam.runtime.spans import CACHE_LINE, I32, aligned_zeros, lazy_zeros
 from hornbeam.runtime.structs import Struct
-from hornbeam.runtime.team import Team, brief_team, thread_count
+from hornbeam.runtime.threads import ThreadPool, brief_thread_pool, thread_count
 
-Threads = Team | int | None  # a team, or an `nthread`
+Threads = ThreadPool | int | None  # a team, or an `nthread`
 
 _LINE_WORDS = CACHE_LINE // 4
 _FEW_WORKERS = 8
@@ -33,16 +33,18 @@ def scratch_of(scratch: Scratch, worker: int) -> I32:
 
 
 def count_threads(threads: Threads) -> int:
-    return threads.size if isinstance(threads, Team) else thread_count(threads)
+    return threads.size if isinstance(threads, ThreadPool) else thread_count(threads)
 
 
-def team_of(threads: Threads) -> Team:
-    return threads if isinstance(threads, Team) else brief_team(threads)
+def team_of(threads: Threads) -> ThreadPool:
+    return threads if isinstance(threads, ThreadPool) else brief_thread_pool(threads)
 
 
 def run_blocks(
     work: Task, make_job: Callable[..., Any], n_blocks: int, scratch_words: int, threads: Threads
 ) -> None:
     """Run `work` on `make_job(scratch=...)` for every block."""
-    team = team_of(threads)
-    team.run(work, make_job(scratch=make_scratch(scratch_words, team.size if n_blocks > 1 else 1)), n_blocks)
+    thread_pool = team_of(threads)
+    thread_pool.run(
+        work, make_job(scratch=make_scratch(scratch_words, thread_pool.size if n_blocks > 1 else 1)), n_blocks
+    )

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.data.cuts import starts_of
+from hornbeam.binning.cuts import starts_of
 from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import FlatTrees, Forest, owners_of
 from hornbeam.model.tree import Nodes
-from hornbeam.runtime.compiler import inline, task
 from hornbeam.runtime.intrinsics import count_ones
+from hornbeam.runtime.kernels import inline, task
 from hornbeam.runtime.lookups import store_chosen
 from hornbeam.runtime.sorting import ordered_bits
 from hornbeam.runtime.spans import F32, I32, I64, part

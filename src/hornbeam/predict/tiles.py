@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from hornbeam.data.cuts import starts_of
+from hornbeam.binning.cuts import starts_of
 from hornbeam.model.forest import owners_of
 from hornbeam.predict.rows import Rows
 from hornbeam.predict.splits import (
@@ -22,7 +22,7 @@ from hornbeam.predict.splits import (
     Splits,
     category_key,
 )
-from hornbeam.runtime.compiler import inline, kernel
+from hornbeam.runtime.kernels import inline, kernel
 from hornbeam.runtime.lookups import REGISTER_BYTES, TABLE_PADDING, look_up
 from hornbeam.runtime.sorting import ordered_bits
 from hornbeam.runtime.spans import F32, I32, view

@@ -7,7 +7,7 @@ from hornbeam.predict.engine import Engine
 from hornbeam.predict.rows import Rows, dense_rows, load_keys, rows_of
 from hornbeam.predict.sharing import Scratch, Threads, run_blocks, scratch_of
 from hornbeam.predict.splits import KEYS, Splits, walk, walk_words
-from hornbeam.runtime.compiler import task
+from hornbeam.runtime.kernels import task
 from hornbeam.runtime.spans import F32, I64, copy
 from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.vectors import minimum

@@ -5,12 +5,12 @@ from typing import Any, Literal
 
 import numpy as np
 
+from hornbeam.api.matrix import DMatrix
 from hornbeam.data.dataset import Dataset
-from hornbeam.data.information import as_array, with_information
+from hornbeam.data.meta_info import as_array, with_information
 from hornbeam.data.targets import Targets
 from hornbeam.errors import XGBoostError
 from hornbeam.estimators import labels
-from hornbeam.matrix import DMatrix
 from hornbeam.report.subjects import Subject, count_rows, subject_of
 from hornbeam.runtime.spans import F32, F64, I64
 

@@ -5,7 +5,6 @@ import html
 from dataclasses import dataclass, field
 from typing import Any
 
-from hornbeam.files import PathLike, write_atomically
 from hornbeam.report import diagnostics
 from hornbeam.report.axes import SIZE
 from hornbeam.report.effects import effects_on
@@ -13,6 +12,7 @@ from hornbeam.report.evaluation import Evaluation, evaluate
 from hornbeam.report.explanation import Explanation, explain
 from hornbeam.report.learning import learning_curves
 from hornbeam.report.subjects import subject_of
+from hornbeam.runtime.files import PathLike, write_atomically
 
 _MOST_OUTPUTS = 10
 

@@ -8,22 +8,22 @@ import scipy
 from sklearn.base import is_classifier
 from sklearn.utils import _safe_indexing, indexable
 
+from hornbeam.api.booster import Booster
+from hornbeam.api.history import EvalsLog
+from hornbeam.api.interpret import read_rows, shap_values
+from hornbeam.api.matrix import DMatrix
 from hornbeam.auto.estimators import AutoEstimator
-from hornbeam.booster import Booster
-from hornbeam.data.door import read_for
+from hornbeam.data.ingest import read_for
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import Table
 from hornbeam.data.targets import Targets
 from hornbeam.estimators import labels
 from hornbeam.estimators.fitted import FittedEstimator
 from hornbeam.estimators.matrices import take_query_column
-from hornbeam.history import EvalsLog
-from hornbeam.interpret import read_rows, shap_values
-from hornbeam.matrix import DMatrix
 from hornbeam.metrics import make_metric
 from hornbeam.model.summaries import total_gains
 from hornbeam.runtime.spans import F32, F64, I64
-from hornbeam.runtime.team import Team
+from hornbeam.runtime.threads import ThreadPool
 
 
 class Subject(ABC):
@@ -114,8 +114,8 @@ class BoosterSubject(Subject):
     def score(self, metric_name: str, margins: F32, targets: Targets) -> tuple[str, float]:
         snapshot = self.booster._snapshot
         metric = make_metric(metric_name, snapshot.params, snapshot.objective)
-        with Team(snapshot.params.nthread) as team:
-            return metric.name, float(metric.bind(targets, np.ascontiguousarray(margins.T))(team))
+        with ThreadPool(snapshot.params.nthread) as thread_pool:
+            return metric.name, float(metric.bind(targets, np.ascontiguousarray(margins.T))(thread_pool))
 
     def shap_values(self, X: Any) -> F32:
         return shap_values(self.model, X)[0]

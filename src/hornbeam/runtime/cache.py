@@ -28,7 +28,8 @@ KERNEL_PACKAGES = (
     "objectives",
     "predict",
     "runtime",
-    "stores",
+    "backends",
+    "binning",
     "tree",
     "model",
 )

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.runtime.compiler import inline
+from hornbeam.runtime.kernels import inline
 from hornbeam.runtime.vectors import convert
 
 _LOW_32 = 0xFFFFFFFF

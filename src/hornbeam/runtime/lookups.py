@@ -149,7 +149,7 @@ def gather(typing: Any, table: Any, indices: Any, start: Any, lanes: Any) -> Any
 def eight_from(typing: Any, span: Any, start: Any) -> Any:
     """A tuple of a span's integers, for a loop that stores at each of them.
 
-    Where the system forbids guessing (see `stores/scatter.py`), a read waits until the addresses of all
+    Where the system forbids guessing (see `backends/cpu/scatter.py`), a read waits until the addresses of all
     earlier stores are known. Reading eight at once waits once.
     """
     result = types.UniTuple(types.int64, 8)

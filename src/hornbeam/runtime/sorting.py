@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.runtime.compiler import inline, kernel
 from hornbeam.runtime.intrinsics import count_ones
+from hornbeam.runtime.kernels import inline, kernel
 from hornbeam.runtime.spans import I64, copy
 from hornbeam.runtime.vectors import (
     convert,

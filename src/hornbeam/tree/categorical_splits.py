@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.runtime.compiler import inline, kernel, task
 from hornbeam.runtime.intrinsics import bit_length, count_ones, lowest_bit
+from hornbeam.runtime.kernels import inline, kernel, task
 from hornbeam.runtime.lookups import gather
 from hornbeam.runtime.sorting import SORT_SCRATCH, sort_ends, sort_key
 from hornbeam.runtime.spans import I64, clear, part
@@ -49,7 +49,7 @@ from hornbeam.tree.scoring import (
     plain_terms,
     score_splits,
 )
-from hornbeam.tree.state import Growth, histogram_of, lanes_of, penalty_of, searched_node, sums_of
+from hornbeam.tree.state import GrowerState, histogram_of, lanes_of, penalty_of, searched_node, sums_of
 
 MANY_LEVELS = 64
 _MOST_SMOOTHING_ROWS = 200.0  # of average Hessian
@@ -73,11 +73,11 @@ def _cell(cells: I64, feature: Any, code: int) -> Vector:
 
 
 @inline
-def _believed(growth: Growth, node: int, output: int, g: Any, h: Any, smoothing: float) -> Any:
+def _believed(state: GrowerState, node: int, output: int, g: Any, h: Any, smoothing: float) -> Any:
     """A level's gradient, drawn towards what the node's average would give it. For scalars and vectors."""
     if smoothing == 0:
         return g
-    totals, cover = sums_of(growth, node), convert(h, np.float64) * growth.units[output].h
+    totals, cover = sums_of(state, node), convert(h, np.float64) * state.units[output].h
     expected = convert(h, np.float64) * (totals[2 * output] / maximum(totals[2 * output + 1], 1))
     belief = cover / (abs(cover) + smoothing)
     return convert(expected + (convert(g, np.float64) - expected) * belief, np.int64)
@@ -85,21 +85,21 @@ def _believed(growth: Growth, node: int, output: int, g: Any, h: Any, smoothing:
 
 @inline
 def _believed_cell(
-    growth: Growth, node: int, output: int, feature: Any, key: int, smoothing: float
+    state: GrowerState, node: int, output: int, feature: Any, key: int, smoothing: float
 ) -> Vector:
-    cell = _cell(histogram_of(growth, node, output), feature, (key & _LEVEL) + feature.has_missing)
+    cell = _cell(histogram_of(state, node, output), feature, (key & _LEVEL) + feature.has_missing)
     if smoothing == 0:
         return cell
     g, h = unzip_lanes(cell)
-    return zip_lanes(_believed(growth, node, output, g, h, smoothing), h)
+    return zip_lanes(_believed(state, node, output, g, h, smoothing), h)
 
 
 @inline
-def _empty_codes(growth: Growth, node: int, feature: Any, first: int, count: int) -> int:
+def _empty_codes(state: GrowerState, node: int, feature: Any, first: int, count: int) -> int:
     """A bit for each of at most 64 codes from `first` on, set if its cell holds nothing."""
     occupied = 0
-    for output in range(growth.n_outputs):
-        cells, step = histogram_of(growth, node, output)[2 * feature.first_cell :], 2 * feature.step
+    for output in range(state.n_outputs):
+        cells, step = histogram_of(state, node, output)[2 * feature.first_cell :], 2 * feature.step
         for code in range(count):
             word = (first + code) * step
             occupied |= where(cells[word] | cells[word + 1] != 0, 1, 0) << code
@@ -114,11 +114,11 @@ def _inner_bits(bits: int) -> int:
 
 
 @kernel
-def _estimate_smoothing(growth: Growth, node: int, feature: Any) -> float:
+def _estimate_smoothing(state: GrowerState, node: int, feature: Any) -> float:
     """By the method of moments, with a cap: among many rare levels, a few frequent ones may still matter."""
-    spread, n_terms, cover, totals = splat(0.0, LANES), 0, 0.0, sums_of(growth, node)
-    for output in range(growth.n_outputs):
-        cells, units = histogram_of(growth, node, output), growth.units[output]
+    spread, n_terms, cover, totals = splat(0.0, LANES), 0, 0.0, sums_of(state, node)
+    for output in range(state.n_outputs):
+        cells, units = histogram_of(state, node, output), state.units[output]
         average, squares = totals[2 * output] / maximum(totals[2 * output + 1], 1), splat(0.0, LANES)
         for code in range(0, feature.n_codes, LANES):
             g, h = load_cells(cells, feature.first_cell + code)
@@ -127,22 +127,22 @@ def _estimate_smoothing(growth: Growth, node: int, feature: Any) -> float:
             n_terms += count_ones(mask_to_bits(h > 0))
         spread += squares * (units.g * units.g / (units.h * units.noise))
         cover += totals[2 * output + 1] * units.h
-    n_free = maximum(n_terms - growth.n_outputs, 1)
+    n_free = maximum(n_terms - state.n_outputs, 1)
     excess = sum_lanes(spread) - n_free - _SIGNIFICANCE * sqrt(2.0 * n_free)
-    most = _MOST_SMOOTHING_ROWS * abs(node_cover(growth, 0)) / (growth.n_outputs * growth.nodes[0].n_rows)
+    most = _MOST_SMOOTHING_ROWS * abs(node_cover(state, 0)) / (state.n_outputs * state.nodes[0].n_rows)
     return minimum(cover / excess, most) if excess > 0 else most
 
 
 @kernel
-def _supported_levels(growth: Growth, node: int, feature: Any, least_cover: float, levels: I64) -> int:
+def _supported_levels(state: GrowerState, node: int, feature: Any, least_cover: float, levels: I64) -> int:
     """List the levels with at least this Hessian in an average output, and count them."""
     count = 0
     for code in range(0, feature.n_codes, LANES):
         cover = splat(0.0, LANES)
-        for output in range(growth.n_outputs):
-            h = load_cells(histogram_of(growth, node, output), feature.first_cell + code)[1]
-            cover += convert(h, np.float64) * growth.units[output].h
-        found = mask_to_bits((cover > 0.0) & (cover >= least_cover * growth.n_outputs))
+        for output in range(state.n_outputs):
+            h = load_cells(histogram_of(state, node, output), feature.first_cell + code)[1]
+            cover += convert(h, np.float64) * state.units[output].h
+        found = mask_to_bits((cover > 0.0) & (cover >= least_cover * state.n_outputs))
         found &= ~feature.has_missing if code == 0 else ~0
         while found:
             level = code + lowest_bit(found) - feature.has_missing
@@ -155,31 +155,31 @@ def _supported_levels(growth: Growth, node: int, feature: Any, least_cover: floa
 
 @kernel
 def _attach_weights(
-    growth: Growth, node: int, feature: Any, smoothing: float, levels: I64, count: int
+    state: GrowerState, node: int, feature: Any, smoothing: float, levels: I64, count: int
 ) -> None:
     """Turn the first levels into sort keys. Several outputs' weights are projected on the node's own."""
-    l2, l1, max_step = penalty_of(growth.rules)
+    l2, l1, max_step = penalty_of(state.tree_params)
     penalty = (l2, l1, max_step) if smoothing == 0 else (0.0, 0.0, np.inf)
     store(levels, count, splat(0, LANES))
     for start in range(0, count, LANES):
         numbers, order = load(levels, start, LANES), splat(0.0, LANES)
         store(levels, start, (numbers + feature.has_missing) * (2 * feature.step))
-        for output in range(growth.n_outputs):
-            cells, units = histogram_of(growth, node, output)[2 * feature.first_cell :], growth.units[output]
+        for output in range(state.n_outputs):
+            cells, units = histogram_of(state, node, output)[2 * feature.first_cell :], state.units[output]
             h = gather(cells[1:], levels, start, LANES)
-            g = _believed(growth, node, output, gather(cells, levels, start, LANES), h, smoothing)
+            g = _believed(state, node, output, gather(cells, levels, start, LANES), h, smoothing)
             weight = leaf_weight(convert(g, np.float64) * units.g, convert(h, np.float64) * units.h, penalty)
-            order += weight if growth.n_outputs == 1 else weight * node_weight(growth, node, output)
+            order += weight if state.n_outputs == 1 else weight * node_weight(state, node, output)
         store(levels, start, sort_key(order, numbers))
 
 
 @kernel
-def _list_single_levels(growth: Growth, node: int, feature: Any, tries: I64, count: int) -> None:
+def _list_single_levels(state: GrowerState, node: int, feature: Any, tries: I64, count: int) -> None:
     """Write the left side's sums when each level goes right: with missing on the left, then on the right."""
-    for output in range(growth.n_outputs):
-        cells, left = histogram_of(growth, node, output), part(tries, output, 2 * (count + LANES))
+    for output in range(state.n_outputs):
+        cells, left = histogram_of(state, node, output), part(tries, output, 2 * (count + LANES))
         for level in range(count >> 1):
-            others = load(sums_of(growth, node), 2 * output, 2) - _cell(
+            others = load(sums_of(state, node), 2 * output, 2) - _cell(
                 cells, feature, level + feature.has_missing
             )
             store(left, 4 * level, others)
@@ -188,34 +188,41 @@ def _list_single_levels(growth: Growth, node: int, feature: Any, tries: I64, cou
 
 @inline
 def _list_runs(
-    growth: Growth, node: int, feature: Any, keys: I64, smoothing: float, tries: I64, n_runs: int, count: int
+    state: GrowerState,
+    node: int,
+    feature: Any,
+    keys: I64,
+    smoothing: float,
+    tries: I64,
+    n_runs: int,
+    count: int,
 ) -> None:
     """Write the left side's sums when the lowest levels go right, and then when the highest go left."""
-    for output in range(growth.n_outputs):
+    for output in range(state.n_outputs):
         left = part(tries, output, 2 * (count + LANES))
-        rest, highest = load(sums_of(growth, node), 2 * output, 2), splat(0, 2)
+        rest, highest = load(sums_of(state, node), 2 * output, 2), splat(0, 2)
         for run in range(n_runs):
-            rest -= _believed_cell(growth, node, output, feature, keys[run], smoothing)
+            rest -= _believed_cell(state, node, output, feature, keys[run], smoothing)
             store(left, 2 * run, rest)
         unknown = feature.n_bins + feature.has_missing
         if unknown < feature.n_codes and feature.n_bins <= MANY_LEVELS:  # never listed, so always left
-            highest = _cell(histogram_of(growth, node, output), feature, unknown)
+            highest = _cell(histogram_of(state, node, output), feature, unknown)
         for run in range(count - n_runs):
-            highest += _believed_cell(growth, node, output, feature, keys[len(keys) - 1 - run], smoothing)
+            highest += _believed_cell(state, node, output, feature, keys[len(keys) - 1 - run], smoothing)
             store(left, 2 * (n_runs + run), highest)
 
 
 @inline
-def _best_try(growth: Growth, node: int, number: int, tries: I64, count: int) -> tuple[float, int]:
-    rules, terms = growth.rules, plain_terms(growth, node)
+def _best_try(state: GrowerState, node: int, number: int, tries: I64, count: int) -> tuple[float, int]:
+    tree_params, terms = state.tree_params, plain_terms(state, node)
     best, best_try = splat(NO_SCORE, LANES), splat(0, LANES)
-    direction = splat(float(rules.monotone[number]) if len(rules.monotone) else 0.0, LANES)
+    direction = splat(float(tree_params.monotone[number]) if len(tree_params.monotone) else 0.0, LANES)
     for first in range(0, count, LANES):
-        if is_plain(growth):
+        if is_plain(state):
             g, h = load_cells(tries, first)
-            scores = plain_score(g, h, terms) * plain_scale(growth)
+            scores = plain_score(g, h, terms) * plain_scale(state)
         else:
-            scores = score_splits(growth, node, tries[2 * first :], count + LANES, direction)
+            scores = score_splits(state, node, tries[2 * first :], count + LANES, direction)
         wins = (lane_numbers(LANES) < count - first) & (scores > best)
         best, best_try = where(wins, scores, best), where(wins, lane_numbers(LANES) + first, best_try)
     top = max_lane(best)
@@ -223,28 +230,30 @@ def _best_try(growth: Growth, node: int, number: int, tries: I64, count: int) ->
 
 
 @kernel
-def record_set(growth: Growth, node: int, index: int, feature: Any, right: I64, default_left: bool) -> None:
+def record_set(
+    state: GrowerState, node: int, index: int, feature: Any, right: I64, default_left: bool
+) -> None:
     """Make the candidate send the levels of these keys right."""
-    growth.candidates[index].default_left = default_left
-    growth.candidates[index].is_categorical = True
-    bits = part(growth.candidate_sets, index, growth.set_words)
+    state.candidates[index].default_left = default_left
+    state.candidates[index].is_categorical = True
+    bits = part(state.candidate_sets, index, state.set_words)
     clear(bits[: (feature.n_codes >> 6) + 2])
     bits[0] = not default_left
     for position in range(len(right)):
         bit = (right[position] & _LEVEL) + 1
         bits[bit >> 6] |= 1 << (bit & 63)
-    for output in range(growth.n_outputs):
-        cells, left = histogram_of(growth, node, output), load(sums_of(growth, node), 2 * output, 2)
+    for output in range(state.n_outputs):
+        cells, left = histogram_of(state, node, output), load(sums_of(state, node), 2 * output, 2)
         if feature.has_missing and not default_left:
             left -= _cell(cells, feature, 0)
         for position in range(len(right)):
             left -= _cell(cells, feature, (right[position] & _LEVEL) + feature.has_missing)
-        store(growth.candidate_sums, 2 * (index * growth.n_outputs + output), left)
+        store(state.candidate_sums, 2 * (index * state.n_outputs + output), left)
 
 
 @inline
-def _offer(growth: Growth, index: int, number: int, score: float) -> bool:
-    candidate = growth.candidates[index]
+def _offer(state: GrowerState, index: int, number: int, score: float) -> bool:
+    candidate = state.candidates[index]
     is_better = score > NO_SCORE and beats(score, number, candidate)
     if is_better:
         candidate.score, candidate.feature = score, number
@@ -252,45 +261,45 @@ def _offer(growth: Growth, index: int, number: int, score: float) -> bool:
 
 
 @inline
-def _search_singly(growth: Growth, node: int, index: int, number: int, scratch: I64) -> None:
-    feature, tries = growth.layout.features[number], scratch[1:]
-    _list_single_levels(growth, node, feature, tries, 2 * feature.n_bins)
-    score, best = _best_try(growth, node, number, tries, 2 * feature.n_bins)
-    if _offer(growth, index, number, score):
+def _search_singly(state: GrowerState, node: int, index: int, number: int, scratch: I64) -> None:
+    feature, tries = state.layout.features[number], scratch[1:]
+    _list_single_levels(state, node, feature, tries, 2 * feature.n_bins)
+    score, best = _best_try(state, node, number, tries, 2 * feature.n_bins)
+    if _offer(state, index, number, score):
         scratch[0] = best >> 1
-        record_set(growth, node, index, feature, scratch[:1], best & 1 == 0)
+        record_set(state, node, index, feature, scratch[:1], best & 1 == 0)
 
 
 @inline
-def _search_runs(growth: Growth, node: int, index: int, number: int, scratch: I64) -> None:
-    rules, feature = growth.rules, growth.layout.features[number]
+def _search_runs(state: GrowerState, node: int, index: int, number: int, scratch: I64) -> None:
+    tree_params, feature = state.tree_params, state.layout.features[number]
     n_levels, levels = feature.n_bins, scratch[SORT_SCRATCH:]
     smoothing, passed_over, n_listed, n_ends = 0.0, 0, 0, 2
     if n_levels > MANY_LEVELS:
-        smoothing = _estimate_smoothing(growth, node, feature)
-        least_cover = maximum(_LEAST_SUPPORT * smoothing, _LEAST_WEIGHT * rules.min_child_weight)
-        n_listed = _supported_levels(growth, node, feature, least_cover, levels)
-        n_runs = minimum(minimum(n_levels, rules.max_cat_threshold) - 1, n_listed)
+        smoothing = _estimate_smoothing(state, node, feature)
+        least_cover = maximum(_LEAST_SUPPORT * smoothing, _LEAST_WEIGHT * tree_params.min_child_weight)
+        n_listed = _supported_levels(state, node, feature, least_cover, levels)
+        n_runs = minimum(minimum(n_levels, tree_params.max_cat_threshold) - 1, n_listed)
     else:
-        if n_levels <= rules.max_cat_threshold:  # every run is tried
+        if n_levels <= tree_params.max_cat_threshold:  # every run is tried
             # Empty levels sort together and change no sum, so the first and the last stand for them all.
-            passed_over = _inner_bits(_empty_codes(growth, node, feature, feature.has_missing, n_levels))
+            passed_over = _inner_bits(_empty_codes(state, node, feature, feature.has_missing, n_levels))
             # Without missing values, the runs from the other end make the same splits.
-            n_ends = 2 if feature.has_missing and not _empty_codes(growth, node, feature, 0, 1) else 1
+            n_ends = 2 if feature.has_missing and not _empty_codes(state, node, feature, 0, 1) else 1
         for level in range(n_levels):
             levels[n_listed] = level
             n_listed += ~passed_over >> level & 1
-        n_runs = minimum(n_listed, rules.max_cat_threshold) - 1
+        n_runs = minimum(n_listed, tree_params.max_cat_threshold) - 1
     keys, tries = levels[:n_listed], levels[n_levels + LANES :]
-    _attach_weights(growth, node, feature, smoothing, levels, n_listed)
+    _attach_weights(state, node, feature, smoothing, levels, n_listed)
     sort_ends(keys, n_runs, scratch)
-    _list_runs(growth, node, feature, keys, smoothing, tries, n_runs, n_ends * n_runs)
-    score, best = _best_try(growth, node, number, tries, n_ends * n_runs)
-    if not _offer(growth, index, number, score):
+    _list_runs(state, node, feature, keys, smoothing, tries, n_runs, n_ends * n_runs)
+    score, best = _best_try(state, node, number, tries, n_ends * n_runs)
+    if not _offer(state, index, number, score):
         return
     last_in_run = best if best < n_runs else n_listed - 1 - (best - n_runs)
     if best >= n_runs and n_levels > MANY_LEVELS:  # mirrored, so that the short side is the one listed
-        record_set(growth, node, index, feature, keys[last_in_run:], True)
+        record_set(state, node, index, feature, keys[last_in_run:], True)
         return
     n_right, boundary = last_in_run + (best < n_runs), keys[last_in_run]
     while passed_over:  # they go where they would have been sorted
@@ -298,21 +307,21 @@ def _search_runs(growth: Growth, node: int, index: int, number: int, scratch: I6
         passed_over &= passed_over - 1
         levels[n_right] = key
         n_right += key < boundary
-    record_set(growth, node, index, feature, levels[:n_right], best < n_runs)
+    record_set(state, node, index, feature, levels[:n_right], best < n_runs)
 
 
 @task
-def search_categorical(growth: Growth, index: int, worker: int) -> None:
-    """Improve `growth.candidates[index]`."""
-    layout, scratch = growth.layout, part(growth.scratch, worker, growth.scratch_words)
+def search_categorical(state: GrowerState, index: int, worker: int) -> None:
+    """Improve `state.candidates[index]`."""
+    layout, scratch = state.layout, part(state.scratch, worker, state.scratch_words)
     search, block = divmod(index, len(layout.block_starts) - 1)
-    node, allowed = searched_node(growth, search), lanes_of(growth, search)
+    node, allowed = searched_node(state, search), lanes_of(state, search)
     for position in range(layout.block_starts[block], layout.block_starts[block + 1]):
         lanes = allowed[position] & layout.groups[position].categorical_lanes
         while lanes:
             number = layout.lane_features[position * LANES + lowest_bit(lanes)]
             lanes &= lanes - 1
-            if layout.features[number].n_bins < growth.rules.max_cat_to_onehot:
-                _search_singly(growth, node, index, number, scratch)
+            if layout.features[number].n_bins < state.tree_params.max_cat_to_onehot:
+                _search_singly(state, node, index, number, scratch)
             else:
-                _search_runs(growth, node, index, number, scratch)
+                _search_runs(state, node, index, number, scratch)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from hornbeam.runtime.compiler import inline, kernel, task
 from hornbeam.runtime.intrinsics import lowest_bit, read_clock
+from hornbeam.runtime.kernels import inline, kernel, task
 from hornbeam.runtime.spans import I64
-from hornbeam.runtime.team import call_task
+from hornbeam.runtime.threads import call_task
 from hornbeam.runtime.timer import MERGING, SPLIT_SEARCH
 from hornbeam.runtime.vectors import (
     Vector,
@@ -22,7 +22,7 @@ from hornbeam.runtime.vectors import (
 )
 from hornbeam.tree.layout import LANES, ROW_WORDS, HistogramLayout
 from hornbeam.tree.scoring import NO_SCORE
-from hornbeam.tree.state import Growth, charge, histogram_of, is_squeezed, searched_node, sums_of
+from hornbeam.tree.state import GrowerState, charge, histogram_of, is_squeezed, searched_node, sums_of
 
 
 @inline
@@ -63,34 +63,34 @@ def _complete_group(layout: HistogramLayout, index: int, cells: I64, parent: I64
 
 
 @kernel
-def _complete(growth: Growth, built: int, derived: int, block: int) -> None:
-    layout = growth.layout
-    for output in range(growth.n_outputs):
-        cells = histogram_of(growth, built, output)
-        totals = repeat(load(sums_of(growth, built), 2 * output, 2), LANES)
-        parent = histogram_of(growth, derived, output) if derived >= 0 else cells[:0]
+def _complete(state: GrowerState, built: int, derived: int, block: int) -> None:
+    layout = state.layout
+    for output in range(state.n_outputs):
+        cells = histogram_of(state, built, output)
+        totals = repeat(load(sums_of(state, built), 2 * output, 2), LANES)
+        parent = histogram_of(state, derived, output) if derived >= 0 else cells[:0]
         for index in range(layout.block_starts[block], layout.block_starts[block + 1]):
-            if growth.tree_lanes[index] and not is_squeezed(growth, built, index):
+            if state.tree_lanes[index] and not is_squeezed(state, built, index):
                 _complete_group(layout, index, cells, parent, totals)
 
 
 @task
-def evaluate_block(growth: Growth, index: int, worker: int) -> None:
+def evaluate_block(state: GrowerState, index: int, worker: int) -> None:
     """Derive the sibling's block and search both. `index` counts requests by blocks.
 
     A store calls this from the task that finishes the block, while the cells are still in its cache.
     """
-    n_blocks, since = len(growth.layout.block_starts) - 1, read_clock()
+    n_blocks, since = len(state.layout.block_starts) - 1, read_clock()
     request, block = divmod(index, n_blocks)
-    _complete(growth, growth.requests[request].built, growth.requests[request].derived, block)
-    since = charge(growth, worker, MERGING, since)
+    _complete(state, state.requests[request].built, state.requests[request].derived, block)
+    since = charge(state, worker, MERGING, since)
     for search in range(2 * request, 2 * request + 2):
-        node, position = searched_node(growth, search), search * n_blocks + block
-        candidate = growth.candidates[position]
+        node, position = searched_node(state, search), search * n_blocks + block
+        candidate = state.candidates[position]
         candidate.score, candidate.feature, candidate.is_categorical = NO_SCORE, -1, False
-        if node >= 0 and growth.nodes[node].is_open:
-            if growth.numeric_search_address:
-                call_task(growth.numeric_search_address, growth, position, worker)
-            if growth.categorical_search_address:
-                call_task(growth.categorical_search_address, growth, position, worker)
-    charge(growth, worker, SPLIT_SEARCH, since)
+        if node >= 0 and state.nodes[node].is_open:
+            if state.numeric_search_address:
+                call_task(state.numeric_search_address, state, position, worker)
+            if state.categorical_search_address:
+                call_task(state.categorical_search_address, state, position, worker)
+    charge(state, worker, SPLIT_SEARCH, since)

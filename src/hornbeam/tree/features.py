@@ -2,20 +2,20 @@
 
 import numpy as np
 
-from hornbeam.runtime.compiler import kernel, task
 from hornbeam.runtime.hashing import derive_key, random_fraction
+from hornbeam.runtime.kernels import kernel, task
 from hornbeam.runtime.maths import log
 from hornbeam.runtime.sorting import SORT_SCRATCH, keep_lowest, sort_key
 from hornbeam.runtime.spans import F32, I64, U8, clear, copy, part, view
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.vectors import convert
-from hornbeam.tree.state import Growth, searched_node
+from hornbeam.tree.state import GrowerState, searched_node
 
 _FEATURE = 0xFFFFFFFF  # the part of a sort key that names the feature
 
 
 class FeatureChoice(Struct):
-    growth: Growth
+    state: GrowerState
     tree_features: I64  # room for all; the tree's sample comes first
     tree_count: int
     level_count: int
@@ -46,11 +46,11 @@ def _draw(choice: FeatureChoice, key: int, features: I64, count: int, scratch: I
 
 
 @kernel
-def _mark_lanes(growth: Growth, features: I64, permitted: U8, lanes: U8) -> None:
+def _mark_lanes(state: GrowerState, features: I64, permitted: U8, lanes: U8) -> None:
     clear(lanes)
     for position in range(len(features)):
         number = features[position] & _FEATURE
-        feature = growth.layout.features[number]
+        feature = state.layout.features[number]
         if feature.group >= 0 and (len(permitted) == 0 or permitted[number]):
             lanes[feature.group] |= 1 << feature.lane
 
@@ -61,13 +61,13 @@ def choose_for_tree(choice: FeatureChoice, index: int, worker: int) -> None:
     for feature in range(len(features)):
         features[feature] = feature
     drawn = _draw(choice, derive_key(choice.key, 0), features, choice.tree_count, choice.scratch)
-    _mark_lanes(choice.growth, drawn, choice.interaction_groups[:0], choice.growth.tree_lanes)
+    _mark_lanes(choice.state, drawn, choice.interaction_groups[:0], choice.state.tree_lanes)
 
 
 @kernel
 def _permit_interactions(choice: FeatureChoice, node: int, permitted: U8) -> None:
     """Permit the features on the node's path, and every group that contains the whole path."""
-    nodes, n_features = choice.growth.nodes, len(permitted)
+    nodes, n_features = choice.state.nodes, len(permitted)
     clear(permitted)
     for group in range(len(choice.interaction_groups) // n_features):
         members, has_path = part(choice.interaction_groups, group, n_features), True
@@ -82,19 +82,19 @@ def _permit_interactions(choice: FeatureChoice, node: int, permitted: U8) -> Non
 
 @task
 def choose_for_search(choice: FeatureChoice, search: int, worker: int) -> None:
-    growth, n_features = choice.growth, len(choice.tree_features)
-    node = searched_node(growth, search)
-    if node < 0 or not growth.nodes[node].is_open:
+    state, n_features = choice.state, len(choice.tree_features)
+    node = searched_node(state, search)
+    if node < 0 or not state.nodes[node].is_open:
         return
     scratch = part(choice.scratch, worker, choice.scratch_words)
     features = scratch[SORT_SCRATCH : SORT_SCRATCH + choice.tree_count]
     copy(choice.tree_features[: choice.tree_count], features)
     features = _draw(
-        choice, derive_key(choice.key, 1 + growth.nodes[node].depth), features, choice.level_count, scratch
+        choice, derive_key(choice.key, 1 + state.nodes[node].depth), features, choice.level_count, scratch
     )
-    features = _draw(choice, derive_key(growth.nodes[node].key, 2), features, choice.node_count, scratch)
+    features = _draw(choice, derive_key(state.nodes[node].key, 2), features, choice.node_count, scratch)
     is_constrained = len(choice.interaction_groups) > 0 and node > 0
     permitted = view(scratch[SORT_SCRATCH + n_features :], np.uint8)[: n_features * is_constrained]
     if is_constrained:
         _permit_interactions(choice, node, permitted)
-    _mark_lanes(growth, features, permitted, part(growth.search_lanes, search, len(growth.tree_lanes)))
+    _mark_lanes(state, features, permitted, part(state.search_lanes, search, len(state.tree_lanes)))

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.runtime.compiler import inline, kernel
 from hornbeam.runtime.intrinsics import bit_length
+from hornbeam.runtime.kernels import inline, kernel
 from hornbeam.runtime.spans import F32, I32, I64, U32, part, view
 from hornbeam.runtime.vectors import (
     load,
@@ -26,7 +26,7 @@ from hornbeam.runtime.vectors import (
     unzip_lanes,
     where,
 )
-from hornbeam.tree.state import Growth
+from hornbeam.tree.state import GrowerState
 
 AUTO, SINGLE, DOUBLE = range(3)
 PRECISIONS = {"auto": AUTO, "single": SINGLE, "double": DOUBLE}
@@ -150,11 +150,11 @@ def _scales(counts: I64, n_rows: int) -> tuple[int, int, bool]:
 
 
 @kernel
-def choose_units(growth: Growth, surveys: I64, n_rows: int, precision: int) -> bool:
+def choose_units(state: GrowerState, surveys: I64, n_rows: int, precision: int) -> bool:
     """Set each output's units from its survey, and say whether every gradient is finite."""
     is_finite = True
-    for output in range(growth.n_outputs):
-        survey, units = part(surveys, output, SURVEY_WORDS), growth.units[output]
+    for output in range(state.n_outputs):
+        survey, units = part(surveys, output, SURVEY_WORDS), state.units[output]
         is_finite &= maximum(survey[_LARGEST], survey[_HALF + _LARGEST]) < 0x7F800000
         wide_g, narrow_g, is_g_accurate = _scales(survey, n_rows)
         wide_h, narrow_h, is_h_accurate = _scales(survey[_HALF:], n_rows)

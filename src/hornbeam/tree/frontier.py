@@ -4,45 +4,45 @@ Nodes may be expanded ahead of their turn, in batches. They get their numbers on
 does not depend on the batching.
 """
 
-from hornbeam.runtime.compiler import inline, kernel
+from hornbeam.runtime.kernels import inline, kernel
 from hornbeam.runtime.spans import I32
-from hornbeam.tree.state import Growth, is_mirrored
+from hornbeam.tree.state import GrowerState, is_mirrored
 
 
 @inline
-def _precedes(growth: Growth, first: int, second: int) -> bool:
-    one, other = growth.nodes[first], growth.nodes[second]
+def _precedes(state: GrowerState, first: int, second: int) -> bool:
+    one, other = state.nodes[first], state.nodes[second]
     return (one.gain > other.gain) | ((one.gain == other.gain) & (one.number < other.number))
 
 
 @inline
-def _front(growth: Growth) -> I32:
-    return growth.frontier[growth.frontier_start :]
+def _front(state: GrowerState) -> I32:
+    return state.frontier[state.frontier_start :]
 
 
 @kernel
-def _push(growth: Growth, node: int) -> None:
-    heap, position = _front(growth), growth.n_frontier
-    growth.n_frontier += 1
-    while growth.rules.by_gain and position and _precedes(growth, node, heap[(position - 1) >> 1]):
+def _push(state: GrowerState, node: int) -> None:
+    heap, position = _front(state), state.n_frontier
+    state.n_frontier += 1
+    while state.tree_params.by_gain and position and _precedes(state, node, heap[(position - 1) >> 1]):
         heap[position] = heap[(position - 1) >> 1]
         position = (position - 1) >> 1
     heap[position] = node
 
 
 @kernel
-def _pop(growth: Growth) -> int:
-    growth.n_frontier -= 1
-    heap, size = _front(growth), growth.n_frontier
+def _pop(state: GrowerState) -> int:
+    state.n_frontier -= 1
+    heap, size = _front(state), state.n_frontier
     top, last, position = heap[0], heap[size], 0
-    if not growth.rules.by_gain:  # nodes join in the order of their numbers, so a queue will do
-        growth.frontier_start += 1
+    if not state.tree_params.by_gain:  # nodes join in the order of their numbers, so a queue will do
+        state.frontier_start += 1
         return top
     while 2 * position + 1 < size:
         child = 2 * position + 1
         if child + 1 < size:
-            child += _precedes(growth, heap[child + 1], heap[child])
-        if not _precedes(growth, heap[child], last):
+            child += _precedes(state, heap[child + 1], heap[child])
+        if not _precedes(state, heap[child], last):
             break
         heap[position], position = heap[child], child
     heap[position] = last
@@ -50,36 +50,36 @@ def _pop(growth: Growth) -> int:
 
 
 @kernel
-def list_next(growth: Growth, nodes: I32) -> None:
+def list_next(state: GrowerState, nodes: I32) -> None:
     """Fill `nodes` with the first of the frontier, which keeps them."""
-    start, count = growth.frontier_start, growth.n_frontier
+    start, count = state.frontier_start, state.n_frontier
     for position in range(len(nodes)):
-        nodes[position] = _pop(growth)
-    for position in range(len(nodes) if growth.rules.by_gain else 0):
-        _push(growth, nodes[position])
-    growth.frontier_start, growth.n_frontier = start, count
+        nodes[position] = _pop(state)
+    for position in range(len(nodes) if state.tree_params.by_gain else 0):
+        _push(state, nodes[position])
+    state.frontier_start, state.n_frontier = start, count
 
 
 @kernel
-def give_number(growth: Growth, node: int) -> None:
-    growth.nodes[node].number = growth.n_numbered
-    growth.numbered[growth.n_numbered] = node
-    growth.n_numbered += 1
-    if growth.nodes[node].gain > 0:
-        _push(growth, node)
+def give_number(state: GrowerState, node: int) -> None:
+    state.nodes[node].number = state.n_numbered
+    state.numbered[state.n_numbered] = node
+    state.n_numbered += 1
+    if state.nodes[node].gain > 0:
+        _push(state, node)
 
 
 @inline
-def splits_left(growth: Growth) -> int:
-    limit = growth.rules.max_leaves
-    return limit - (growth.n_numbered + 1) // 2 if limit else 1 << 62
+def splits_left(state: GrowerState) -> int:
+    limit = state.tree_params.max_leaves
+    return limit - (state.n_numbered + 1) // 2 if limit else 1 << 62
 
 
 @kernel
-def commit(growth: Growth) -> None:
+def commit(state: GrowerState) -> None:
     """Take splits in their order for as long as the next one has been expanded."""
-    while growth.n_frontier and splits_left(growth) and growth.nodes[_front(growth)[0]].left:
-        node = growth.nodes[_pop(growth)]
+    while state.n_frontier and splits_left(state) and state.nodes[_front(state)[0]].left:
+        node = state.nodes[_pop(state)]
         node.is_committed = True
-        give_number(growth, node.left + is_mirrored(node))
-        give_number(growth, node.left + 1 - is_mirrored(node))
+        give_number(state, node.left + is_mirrored(node))
+        give_number(state, node.left + 1 - is_mirrored(node))

@@ -5,7 +5,7 @@
 
 from typing import Any
 
-from hornbeam.runtime.compiler import inline
+from hornbeam.runtime.kernels import inline
 from hornbeam.runtime.vectors import maximum, minimum, where
 
 # The L2 and L1 penalties and the largest step, which is infinite when there is no limit.

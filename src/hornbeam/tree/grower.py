@@ -16,7 +16,7 @@ from hornbeam.tree import categorical_splits, features, symmetric_splits
 from hornbeam.tree.features import FeatureChoice
 from hornbeam.tree.layout import LANES, HistogramLayout
 from hornbeam.tree.numeric_splits import search_general, search_plain
-from hornbeam.tree.state import CANDIDATE, GROWING_NODE, REQUEST, SET_PADDING, UNITS, Growth, Rules
+from hornbeam.tree.state import CANDIDATE, GROWING_NODE, REQUEST, SET_PADDING, UNITS, GrowerState, TreeParams
 from hornbeam.tree.steps import bound_children
 
 POOL_BYTES = 128 << 20
@@ -49,9 +49,9 @@ def _enlarged(old: NDArray[Any] | None, length: int, dtype: Any) -> NDArray[Any]
     return new
 
 
-def _level_width(rules: Rules, slot_bytes: int) -> int:
+def _level_width(tree_params: TreeParams, slot_bytes: int) -> int:
     """The nodes that a symmetric tree searches together."""
-    width = 1 << (rules.max_depth - 1) if rules.is_symmetric else 0
+    width = 1 << (tree_params.max_depth - 1) if tree_params.is_symmetric else 0
     if width * slot_bytes > _MOST_LEVEL_BYTES:
         raise XGBoostError(
             f"symmetric_trees would need {width * slot_bytes >> 20:,} MiB for a level's histograms, and the "
@@ -61,50 +61,50 @@ def _level_width(rules: Rules, slot_bytes: int) -> int:
 
 
 def _pool_shape(
-    rules: Rules, slot_bytes: int, pool_bytes: int, batch_bytes: int, most_batch: int
+    tree_params: TreeParams, slot_bytes: int, pool_bytes: int, batch_bytes: int, most_batch: int
 ) -> tuple[int, int]:
     """How many nodes are divided at once, and how many histograms are kept."""
-    most_alive = min(2 * rules.max_leaves or 1 << 30, 1 << min(rules.max_depth, 16))
+    most_alive = min(2 * tree_params.max_leaves or 1 << 30, 1 << min(tree_params.max_depth, 16))
     n_batch = max(min(batch_bytes // slot_bytes, most_batch, most_alive // 2), 1)
     return n_batch, max(min(pool_bytes // slot_bytes, most_alive), 2 * n_batch + 1)
 
 
-def _scratch_words(rules: Rules, layout: HistogramLayout, n_outputs: int) -> int:
+def _scratch_words(tree_params: TreeParams, layout: HistogramLayout, n_outputs: int) -> int:
     """What a worker needs for any of the searches, in whole cache lines."""
     for_thresholds = LANES * (1 + 2 * n_outputs)
     for_categories = categorical_splits.scratch_words(
-        layout.most_categories, rules.max_cat_threshold, rules.max_cat_to_onehot, n_outputs
+        layout.most_categories, tree_params.max_cat_threshold, tree_params.max_cat_to_onehot, n_outputs
     )
-    for_levels = symmetric_splits.scratch_words(layout, n_outputs) if rules.is_symmetric else 0
+    for_levels = symmetric_splits.scratch_words(layout, n_outputs) if tree_params.is_symmetric else 0
     return -(-max(for_thresholds, for_categories, for_levels) // LANES) * LANES
 
 
-def _choose_searches(growth: Growth) -> None:
+def _choose_searches(state: GrowerState) -> None:
     """Name the searches that `evaluate_block` runs. Those that a table does not need are never compiled."""
-    if growth.layout.n_cells:
-        is_plain = growth.n_outputs == 1 and growth.rules.monotone is EMPTY
-        growth.numeric_search_address = (search_plain if is_plain else search_general).address
-    if growth.layout.most_categories:
-        growth.categorical_search_address = categorical_splits.search_categorical.address
+    if state.layout.n_cells:
+        is_plain = state.n_outputs == 1 and state.tree_params.monotone is EMPTY
+        state.numeric_search_address = (search_plain if is_plain else search_general).address
+    if state.layout.most_categories:
+        state.categorical_search_address = categorical_splits.search_categorical.address
 
 
-def _make_choice(growth: Growth, rules: FeatureRules, n_workers: int) -> FeatureChoice:
-    n_features = len(growth.layout.features)
-    groups = np.zeros((len(rules.interaction_groups), n_features), np.uint8)
-    for members, group in zip(groups, rules.interaction_groups, strict=True):
+def _make_choice(state: GrowerState, tree_params: FeatureRules, n_workers: int) -> FeatureChoice:
+    n_features = len(state.layout.features)
+    groups = np.zeros((len(tree_params.interaction_groups), n_features), np.uint8)
+    for members, group in zip(groups, tree_params.interaction_groups, strict=True):
         members[list(group)] = 1
-    tree_count = _kept(rules.tree_share, n_features)
-    level_count = _kept(rules.level_share, tree_count)
+    tree_count = _kept(tree_params.tree_share, n_features)
+    level_count = _kept(tree_params.level_share, tree_count)
     words = features.scratch_words(n_features)
     return FeatureChoice(
-        growth=growth,
+        state=state,
         tree_features=np.arange(n_features),
         tree_count=tree_count,
         level_count=level_count,
-        node_count=_kept(rules.node_share, level_count),
-        weights=EMPTY if rules.weights is None else rules.weights,
+        node_count=_kept(tree_params.node_share, level_count),
+        weights=EMPTY if tree_params.weights is None else tree_params.weights,
         interaction_groups=groups,
-        scratch=lazy_zeros(words * (n_workers if rules.vary_by_node else 1), np.int64),
+        scratch=lazy_zeros(words * (n_workers if tree_params.vary_by_node else 1), np.int64),
         scratch_words=words,
     )
 
@@ -112,7 +112,7 @@ def _make_choice(growth: Growth, rules: FeatureRules, n_workers: int) -> Feature
 class Grower:
     def __init__(
         self,
-        rules: Rules,
+        tree_params: TreeParams,
         feature_rules: FeatureRules,
         layout: HistogramLayout,
         n_outputs: int,
@@ -126,20 +126,20 @@ class Grower:
         A store that keeps and searches the histograms itself gives their room in bytes as `pool_elsewhere`.
         """
         slot_bytes = max(16 * layout.n_cells * n_outputs, 1)
-        self._level_width = _level_width(rules, slot_bytes)
-        if rules.is_symmetric:
+        self._level_width = _level_width(tree_params, slot_bytes)
+        if tree_params.is_symmetric:
             n_batch = n_slots = self._level_width
         else:
             pool_bytes = pool_elsewhere or POOL_BYTES
             batch_bytes = batch_bytes or min(_BATCH_BYTES_PER_WORKER * n_workers, POOL_BYTES // 10)
-            n_batch, n_slots = _pool_shape(rules, slot_bytes, pool_bytes, batch_bytes, most_batch)
+            n_batch, n_slots = _pool_shape(tree_params, slot_bytes, pool_bytes, batch_bytes, most_batch)
         n_searches = 4 * n_batch
         n_candidates = n_searches * (len(layout.block_starts) - 1)
         set_words = (layout.most_categories >> 6) + 2 if layout.most_categories else 0
-        scratch_words = _scratch_words(rules, layout, n_outputs)
+        scratch_words = _scratch_words(tree_params, layout, n_outputs)
 
-        self.growth = growth = Growth(
-            rules=rules,
+        self.state = state = GrowerState(
+            tree_params=tree_params,
             layout=layout,
             n_outputs=n_outputs,
             units=np.zeros(n_outputs, UNITS),
@@ -156,13 +156,15 @@ class Grower:
             scratch=lazy_zeros(n_workers * scratch_words, np.int64),
             scratch_words=scratch_words,
             ticks=aligned_zeros(n_workers * TICK_WORDS, np.int64),
-            bound_address=0 if rules.monotone is EMPTY else bound_children.address,
+            bound_address=0 if tree_params.monotone is EMPTY else bound_children.address,
         )
         if feature_rules.vary_by_node:
-            growth.search_lanes = np.zeros(n_searches * len(layout.groups), np.uint8)
-        if not (pool_elsewhere or rules.is_symmetric):  # a symmetric tree searches a whole level at once
-            _choose_searches(growth)
-        self.choice = _make_choice(growth, feature_rules, n_workers)
+            state.search_lanes = np.zeros(n_searches * len(layout.groups), np.uint8)
+        if not (
+            pool_elsewhere or tree_params.is_symmetric
+        ):  # a symmetric tree searches a whole level at once
+            _choose_searches(state)
+        self.choice = _make_choice(state, feature_rules, n_workers)
         self._draws_features = feature_rules.tree_share < 1 or feature_rules.vary_by_node
         self.make_room()
 
@@ -170,34 +172,34 @@ class Grower:
         """Key the next tree's draws of features."""
         if self._draws_features:
             key = make_key(*name)
-            self.choice.key, self.growth.root_key = make_key(key, 1), make_key(key, 2)
+            self.choice.key, self.state.root_key = make_key(key, 1), make_key(key, 2)
 
     def make_room(self) -> None:
         """Enlarge whatever the tree in progress has outgrown, keeping its contents."""
-        growth = self.growth
-        searches = 2 * max(growth.n_requests, self._level_width, 1)
-        n_nodes = 1 + 2 * (growth.n_splits_found + searches)
-        if growth.nodes is EMPTY or n_nodes > len(growth.nodes):
-            n_nodes, width = max(2 * n_nodes, _FIRST_NODES), 2 * growth.n_outputs
-            growth.nodes = _enlarged(growth.nodes, n_nodes, GROWING_NODE)
-            growth.sums = _enlarged(growth.sums, n_nodes * width, np.int64)
-            growth.left_sums = _enlarged(growth.left_sums, n_nodes * width, np.int64)
-            if growth.bound_address:
-                growth.bounds = _enlarged(growth.bounds, n_nodes * width, np.float64)
-            growth.frontier = _enlarged(growth.frontier, n_nodes, np.int32)
-            growth.waiting = _enlarged(growth.waiting, n_nodes, np.int32)
-            growth.numbered = _enlarged(growth.numbered, n_nodes, np.int32)
-            growth.finished = np.zeros(n_nodes, NODE)
-            growth.outputs = np.zeros(n_nodes * growth.n_outputs, np.float32)
-        n_words = growth.sets_used + searches * growth.set_words + SET_PADDING
-        if growth.sets is EMPTY or n_words > len(growth.sets):
-            growth.sets = _enlarged(growth.sets, 2 * n_words, np.int64)
-            growth.categories = lazy_zeros(64 * len(growth.sets), np.int32)
+        state = self.state
+        searches = 2 * max(state.n_requests, self._level_width, 1)
+        n_nodes = 1 + 2 * (state.n_splits_found + searches)
+        if state.nodes is EMPTY or n_nodes > len(state.nodes):
+            n_nodes, width = max(2 * n_nodes, _FIRST_NODES), 2 * state.n_outputs
+            state.nodes = _enlarged(state.nodes, n_nodes, GROWING_NODE)
+            state.sums = _enlarged(state.sums, n_nodes * width, np.int64)
+            state.left_sums = _enlarged(state.left_sums, n_nodes * width, np.int64)
+            if state.bound_address:
+                state.bounds = _enlarged(state.bounds, n_nodes * width, np.float64)
+            state.frontier = _enlarged(state.frontier, n_nodes, np.int32)
+            state.waiting = _enlarged(state.waiting, n_nodes, np.int32)
+            state.numbered = _enlarged(state.numbered, n_nodes, np.int32)
+            state.finished = np.zeros(n_nodes, NODE)
+            state.outputs = np.zeros(n_nodes * state.n_outputs, np.float32)
+        n_words = state.sets_used + searches * state.set_words + SET_PADDING
+        if state.sets is EMPTY or n_words > len(state.sets):
+            state.sets = _enlarged(state.sets, 2 * n_words, np.int64)
+            state.categories = lazy_zeros(64 * len(state.sets), np.int32)
 
     def finished_tree(self) -> Tree:
-        growth = self.growth
-        count, n_outputs = growth.n_numbered, growth.n_outputs
-        vectors = growth.outputs[: count * n_outputs].reshape(count, -1).copy() if n_outputs > 1 else None
+        state = self.state
+        count, n_outputs = state.n_numbered, state.n_outputs
+        vectors = state.outputs[: count * n_outputs].reshape(count, -1).copy() if n_outputs > 1 else None
         # NumPy copies records field by field, and bytes at once.
-        nodes = np.frombuffer(growth.finished[:count].tobytes(), NODE)
-        return Tree(nodes, growth.categories[: growth.n_categories].copy(), vectors)
+        nodes = np.frombuffer(state.finished[:count].tobytes(), NODE)
+        return Tree(nodes, state.categories[: state.n_categories].copy(), vectors)

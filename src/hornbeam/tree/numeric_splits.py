@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.runtime.compiler import Task, inline, kernel, task
 from hornbeam.runtime.intrinsics import count_ones, lowest_bit
+from hornbeam.runtime.kernels import Task, inline, kernel, task
 from hornbeam.runtime.spans import I64, part, view
 from hornbeam.runtime.vectors import (
     Vector,
@@ -38,7 +38,7 @@ from hornbeam.tree.scoring import (
     plain_terms,
     score_splits,
 )
-from hornbeam.tree.state import Growth, histogram_of, is_squeezed, lanes_of, searched_node
+from hornbeam.tree.state import GrowerState, histogram_of, is_squeezed, lanes_of, searched_node
 
 _CROWDED = 4  # cells to a row of a group, above which too few rows are empty to be worth finding
 
@@ -52,10 +52,10 @@ def sums_before_first_row(cells: Any, group: Any, missing_left: bool) -> tuple[V
 
 
 @inline
-def _rows_in_use(growth: Growth, node: int, index: int) -> int:
-    if is_squeezed(growth, node, index):
-        return growth.nodes[node].n_rows + 1
-    return growth.layout.groups[index].n_rows
+def _rows_in_use(state: GrowerState, node: int, index: int) -> int:
+    if is_squeezed(state, node, index):
+        return state.nodes[node].n_rows + 1
+    return state.layout.groups[index].n_rows
 
 
 @inline
@@ -74,10 +74,12 @@ def _occupied_rows(rows: I64, lanes: int) -> int:
 
 
 @inline
-def _scan_plain(growth: Growth, node: int, index: int, lanes: int, missing_left: bool, worker: int) -> Any:
+def _scan_plain(
+    state: GrowerState, node: int, index: int, lanes: int, missing_left: bool, worker: int
+) -> Any:
     """Each of these lanes' best score and its last row on the left."""
-    group, terms = growth.layout.groups[index], plain_terms(growth, node)
-    cells, n_rows = histogram_of(growth, node, 0), _rows_in_use(growth, node, index)
+    group, terms = state.layout.groups[index], plain_terms(state, node)
+    cells, n_rows = histogram_of(state, node, 0), _rows_in_use(state, node, index)
     rows = cells[2 * group.first_cell :][: n_rows * ROW_WORDS]
     g, h = sums_before_first_row(cells, group, missing_left)
     best, best_row = splat(NO_SCORE, LANES), splat(0, LANES)
@@ -85,12 +87,12 @@ def _scan_plain(growth: Growth, node: int, index: int, lanes: int, missing_left:
     _, total_h, least, _, _ = terms
     if lanes & mask_to_bits(convert(total_h - load_cells(rows, 0)[1], np.float64) >= least) == 0:
         return best, best_row
-    if n_rows < group.n_rows or growth.nodes[node].n_rows * count_ones(lanes) > _CROWDED * n_rows:
+    if n_rows < group.n_rows or state.nodes[node].n_rows * count_ones(lanes) > _CROWDED * n_rows:
         for row in range(n_rows):
             row_g, row_h = load_cells(rows, row * LANES)
             g, h = g + row_g, h + row_h
             best, best_row = _keep_best(plain_score(g, h, terms), row, best, best_row, missing_left)
-        return best * plain_scale(growth), best_row
+        return best * plain_scale(state), best_row
     # A run of empty rows is one split. Ties want its first row or, with missing on the left, its last.
     for start in range(0, n_rows, 64):
         occupied = _occupied_rows(rows[start * ROW_WORDS : minimum(start + 64, n_rows) * ROW_WORDS], lanes)
@@ -101,38 +103,40 @@ def _scan_plain(growth: Growth, node: int, index: int, lanes: int, missing_left:
             score = plain_score(g, h, terms) if missing_left else plain_score(g + row_g, h + row_h, terms)
             g, h = g + row_g, h + row_h
             best, best_row = _keep_best(score, row - missing_left, best, best_row, missing_left)
-    return best * plain_scale(growth), best_row
+    return best * plain_scale(state), best_row
 
 
 @inline
-def _scan_general(growth: Growth, node: int, index: int, lanes: int, missing_left: bool, worker: int) -> Any:
+def _scan_general(
+    state: GrowerState, node: int, index: int, lanes: int, missing_left: bool, worker: int
+) -> Any:
     """As `_scan_plain`, for vector leaves and monotone constraints."""
-    rules, group = growth.rules, growth.layout.groups[index]
-    scratch = part(growth.scratch, worker, growth.scratch_words)
+    tree_params, group = state.tree_params, state.layout.groups[index]
+    scratch = part(state.scratch, worker, state.scratch_words)
     directions, left_sums = view(scratch[:LANES], np.float64), scratch[LANES:]
     for lane in range(LANES):
-        feature = growth.layout.lane_features[index * LANES + lane]
-        directions[lane] = rules.monotone[feature] if feature >= 0 and len(rules.monotone) else 0
+        feature = state.layout.lane_features[index * LANES + lane]
+        directions[lane] = tree_params.monotone[feature] if feature >= 0 and len(tree_params.monotone) else 0
     direction = load(directions, 0, LANES)
-    for output in range(growth.n_outputs):
-        g, h = sums_before_first_row(histogram_of(growth, node, output), group, missing_left)
+    for output in range(state.n_outputs):
+        g, h = sums_before_first_row(histogram_of(state, node, output), group, missing_left)
         store(left_sums, ROW_WORDS * output, zip_lanes(g, h))
 
     best, best_row = splat(NO_SCORE, LANES), splat(0, LANES)
-    for row in range(_rows_in_use(growth, node, index)):
-        for output in range(growth.n_outputs):
-            added = load(histogram_of(growth, node, output), 2 * (group.first_cell + row * LANES), ROW_WORDS)
+    for row in range(_rows_in_use(state, node, index)):
+        for output in range(state.n_outputs):
+            added = load(histogram_of(state, node, output), 2 * (group.first_cell + row * LANES), ROW_WORDS)
             store(left_sums, ROW_WORDS * output, load(left_sums, ROW_WORDS * output, ROW_WORDS) + added)
-        score = score_splits(growth, node, left_sums, LANES, direction)
+        score = score_splits(state, node, left_sums, LANES, direction)
         best, best_row = _keep_best(score, row, best, best_row, missing_left)
     return best, best_row
 
 
 @inline
-def _lanes_with_missing_rows(growth: Growth, node: int, group: Any) -> int:
+def _lanes_with_missing_rows(state: GrowerState, node: int, group: Any) -> int:
     lanes = 0
-    for output in range(growth.n_outputs):
-        g, h = load_cells(histogram_of(growth, node, output), group.first_cell)
+    for output in range(state.n_outputs):
+        g, h = load_cells(histogram_of(state, node, output), group.first_cell)
         lanes |= mask_to_bits((g | h) != 0)
     return lanes & group.missing_lanes
 
@@ -148,16 +152,16 @@ def set_threshold(layout: HistogramLayout, candidate: Any) -> None:
 
 
 @kernel
-def complete_candidate(growth: Growth, node: int, index: int) -> None:
+def complete_candidate(state: GrowerState, node: int, index: int) -> None:
     """Look up its threshold and sum its left side."""
-    layout, candidate = growth.layout, growth.candidates[index]
+    layout, candidate = state.layout, state.candidates[index]
     feature = layout.features[candidate.feature]
-    if not is_squeezed(growth, node, feature.group):  # else the store finds its bin first
+    if not is_squeezed(state, node, feature.group):  # else the store finds its bin first
         set_threshold(layout, candidate)
-    sums = part(growth.candidate_sums, index, 2 * growth.n_outputs)
+    sums = part(state.candidate_sums, index, 2 * state.n_outputs)
     first_code = 0 if candidate.default_left else feature.has_missing
-    for output in range(growth.n_outputs):
-        cells, total = histogram_of(growth, node, output)[2 * feature.first_cell :], splat(0, 2)
+    for output in range(state.n_outputs):
+        cells, total = histogram_of(state, node, output)[2 * feature.first_cell :], splat(0, 2)
         for code in range(first_code, candidate.last_left_bin + feature.has_missing + 1):
             total += load(cells, ROW_WORDS * code, 2)
         store(sums, 2 * output, total)
@@ -165,17 +169,17 @@ def complete_candidate(growth: Growth, node: int, index: int) -> None:
 
 def _make_search(scan: Callable[..., Any]) -> Task:
     @task
-    def search_numeric(growth: Growth, index: int, worker: int) -> None:
-        """Improve `growth.candidates[index]`. A split's *name* is its feature, its default and its row."""
-        layout, candidate = growth.layout, growth.candidates[index]
+    def search_numeric(state: GrowerState, index: int, worker: int) -> None:
+        """Improve `state.candidates[index]`. A split's *name* is its feature, its default and its row."""
+        layout, candidate = state.layout, state.candidates[index]
         search, block = divmod(index, len(layout.block_starts) - 1)
-        node, allowed = searched_node(growth, search), lanes_of(growth, search)
+        node, allowed = searched_node(state, search), lanes_of(state, search)
         best, best_names = splat(NO_SCORE, LANES), splat(0, LANES)
         for position in range(layout.block_starts[block], layout.block_starts[block + 1]):
             group = layout.groups[position]
             lanes, missing_left = allowed[position] & group.numeric_lanes, False
             while lanes:
-                scores, rows = scan(growth, node, position, lanes, missing_left, worker)
+                scores, rows = scan(state, node, position, lanes, missing_left, worker)
                 features = convert(load(layout.lane_features, position * LANES, LANES), np.int64)
                 names = features << 32 | missing_left << 31 | rows
                 wins = bits_to_mask(lanes, LANES) & (
@@ -184,13 +188,13 @@ def _make_search(scan: Callable[..., Any]) -> Task:
                 best, best_names = where(wins, scores, best), where(wins, names, best_names)
                 if missing_left or group.missing_lanes == 0 or group.n_rows == 2:
                     break
-                lanes, missing_left = lanes & _lanes_with_missing_rows(growth, node, group), True
+                lanes, missing_left = lanes & _lanes_with_missing_rows(state, node, group), True
         top = max_lane(best)
         name = min_lane(where(best == top, best_names, 1 << 62))
         if top > NO_SCORE and beats(top, name >> 32, candidate):
             candidate.score, candidate.feature, candidate.default_left = top, name >> 32, name >> 31 & 1
             candidate.last_left_bin = (name & 0x7FFFFFFF) - layout.features[name >> 32].has_missing
-            complete_candidate(growth, node, index)
+            complete_candidate(state, node, index)
 
     return search_numeric
 

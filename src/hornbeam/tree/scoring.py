@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.runtime.compiler import inline, kernel
+from hornbeam.runtime.kernels import inline, kernel
 from hornbeam.runtime.spans import I64, part
 from hornbeam.runtime.vectors import Vector, convert, load, maximum, minimum, splat, unzip_lanes, where
 from hornbeam.tree.gain import Penalty, leaf_weight, pair_score, score_at, score_numerator
 from hornbeam.tree.layout import LANES, ROW_WORDS
-from hornbeam.tree.state import Growth, penalty_of, sums_of
+from hornbeam.tree.state import GrowerState, penalty_of, sums_of
 
 NO_SCORE = -np.inf
 
@@ -21,39 +21,39 @@ def load_cells(cells: I64, first: int) -> tuple[Vector, Vector]:
 
 
 @inline
-def bounded(growth: Growth, node: int, output: int, weight: Any) -> Any:
-    if len(growth.bounds):
-        bounds = part(growth.bounds, node * growth.n_outputs + output, 2)
+def bounded(state: GrowerState, node: int, output: int, weight: Any) -> Any:
+    if len(state.bounds):
+        bounds = part(state.bounds, node * state.n_outputs + output, 2)
         return minimum(maximum(weight, bounds[0]), bounds[1])
     return weight
 
 
 @inline
-def real_sums(growth: Growth, node: int, output: int) -> tuple[float, float]:
-    sums, units = sums_of(growth, node), growth.units[output]
+def real_sums(state: GrowerState, node: int, output: int) -> tuple[float, float]:
+    sums, units = sums_of(state, node), state.units[output]
     return sums[2 * output] * units.g, sums[2 * output + 1] * units.h
 
 
 @kernel
-def node_weight(growth: Growth, node: int, output: int) -> float:
-    g, h = real_sums(growth, node, output)
-    return bounded(growth, node, output, leaf_weight(g, h, penalty_of(growth.rules)))
+def node_weight(state: GrowerState, node: int, output: int) -> float:
+    g, h = real_sums(state, node, output)
+    return bounded(state, node, output, leaf_weight(g, h, penalty_of(state.tree_params)))
 
 
 @kernel
-def node_score(growth: Growth, node: int) -> float:
+def node_score(state: GrowerState, node: int) -> float:
     score = 0.0
-    for output in range(growth.n_outputs):
-        g, h = real_sums(growth, node, output)
-        score += score_at(node_weight(growth, node, output), g, h, penalty_of(growth.rules))
+    for output in range(state.n_outputs):
+        g, h = real_sums(state, node, output)
+        score += score_at(node_weight(state, node, output), g, h, penalty_of(state.tree_params))
     return score
 
 
 @kernel
-def node_cover(growth: Growth, node: int) -> float:
+def node_cover(state: GrowerState, node: int) -> float:
     cover = 0.0
-    for output in range(growth.n_outputs):
-        cover += real_sums(growth, node, output)[1]
+    for output in range(state.n_outputs):
+        cover += real_sums(state, node, output)[1]
     return cover
 
 
@@ -64,53 +64,61 @@ def pooled_weight(g: Any, h: Any, penalty: Penalty) -> Any:
 
 
 @inline
-def score_splits(growth: Growth, node: int, left_sums: I64, stride: int, direction: Vector) -> Vector:
+def score_splits(state: GrowerState, node: int, left_sums: I64, stride: int, direction: Vector) -> Vector:
     """The scores of eight splits, or `NO_SCORE` where a child's cover is too small or order is broken.
 
     Each output's eight left sums start `stride` cells after the last's. `direction` is each split's monotone
     constraint.
     """
-    totals, penalty, least = sums_of(growth, node), penalty_of(growth.rules), growth.rules.min_child_weight
+    totals, penalty, least = (
+        sums_of(state, node),
+        penalty_of(state.tree_params),
+        state.tree_params.min_child_weight,
+    )
     score = left_cover = right_cover = splat(0.0, LANES)
-    for output in range(growth.n_outputs):
-        units, (g, h) = growth.units[output], load_cells(left_sums, output * stride)
+    for output in range(state.n_outputs):
+        units, (g, h) = state.units[output], load_cells(left_sums, output * stride)
         left_g, left_h = convert(g, np.float64) * units.g, convert(h, np.float64) * units.h
         right_g = convert(totals[2 * output] - g, np.float64) * units.g
         right_h = convert(totals[2 * output + 1] - h, np.float64) * units.h
         left_cover += left_h
         right_cover += right_h
-        if len(growth.bounds) == 0:
+        if len(state.bounds) == 0:
             left, right = score_numerator(left_g, left_h, penalty), score_numerator(right_g, right_h, penalty)
             if penalty[0] == 0:  # an output may have no Hessian on one side, which then scores nothing
                 left, left_h = where(left_h > 0.0, left, 0.0), where(left_h > 0.0, left_h, 1.0)
                 right, right_h = where(right_h > 0.0, right, 0.0), where(right_h > 0.0, right_h, 1.0)
             score += pair_score(left, left_h, right, right_h, penalty[0])
             continue
-        left = bounded(growth, node, output, leaf_weight(left_g, left_h, penalty))
-        right = bounded(growth, node, output, leaf_weight(right_g, right_h, penalty))
+        left = bounded(state, node, output, leaf_weight(left_g, left_h, penalty))
+        right = bounded(state, node, output, leaf_weight(right_g, right_h, penalty))
         is_broken = direction * (right - left) < 0.0
-        if growth.n_outputs == 1:
+        if state.n_outputs == 1:
             score = where(is_broken, NO_SCORE, score)
         else:
-            shared = bounded(growth, node, output, pooled_weight(left_g + right_g, left_h + right_h, penalty))
+            shared = bounded(state, node, output, pooled_weight(left_g + right_g, left_h + right_h, penalty))
             left, right = where(is_broken, shared, left), where(is_broken, shared, right)
         score += score_at(left, left_g, left_h, penalty) + score_at(right, right_g, right_h, penalty)
     smaller = minimum(left_cover, right_cover)
-    return where((smaller > 0.0) & (smaller >= least * growth.n_outputs), score, NO_SCORE)
+    return where((smaller > 0.0) & (smaller >= least * state.n_outputs), score, NO_SCORE)
 
 
 @inline
-def is_plain(growth: Growth) -> bool:
-    return growth.n_outputs == 1 and len(growth.bounds) == 0
+def is_plain(state: GrowerState) -> bool:
+    return state.n_outputs == 1 and len(state.bounds) == 0
 
 
 @inline
-def plain_terms(growth: Growth, node: int) -> Any:
+def plain_terms(state: GrowerState, node: int) -> Any:
     """What `plain_score` needs of a node, in the histogram's own units."""
-    rules, units, totals = growth.rules, growth.units[0], sums_of(growth, node)
-    least = maximum(rules.min_child_weight * units.per_h, 1.0)
-    penalty = (rules.l2 * units.per_h, rules.l1 * units.per_g, rules.max_step * units.h * units.per_g)
-    return totals[0], totals[1], least, penalty, rules.l1 == 0.0 and rules.max_step == np.inf
+    tree_params, units, totals = state.tree_params, state.units[0], sums_of(state, node)
+    least = maximum(tree_params.min_child_weight * units.per_h, 1.0)
+    penalty = (
+        tree_params.l2 * units.per_h,
+        tree_params.l1 * units.per_g,
+        tree_params.max_step * units.h * units.per_g,
+    )
+    return totals[0], totals[1], least, penalty, tree_params.l1 == 0.0 and tree_params.max_step == np.inf
 
 
 @inline
@@ -131,8 +139,8 @@ def plain_score(g: Any, h: Any, terms: Any) -> Any:
 
 
 @inline
-def plain_scale(growth: Growth) -> float:
-    return growth.units[0].g * growth.units[0].g * growth.units[0].per_h
+def plain_scale(state: GrowerState) -> float:
+    return state.units[0].g * state.units[0].g * state.units[0].per_h
 
 
 @inline

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 import numpy as np
 
 from hornbeam.model.tree import Nodes
-from hornbeam.runtime.compiler import inline
 from hornbeam.runtime.intrinsics import read_clock
+from hornbeam.runtime.kernels import inline
 from hornbeam.runtime.spans import F32, F64, I32, I64, U8, part
 from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.timer import TICK_WORDS
@@ -19,7 +19,7 @@ GROWING_NODE = np.dtype(
         ("gain", np.float64),  # of its best split; 0 if it has none
         ("key", np.int64),  # for random draws, derived from its path
         ("n_rows", np.int64),
-        ("set_start", np.int64),  # of a categorical split in `Growth.sets`, or -1
+        ("set_start", np.int64),  # of a categorical split in `GrowerState.sets`, or -1
         ("parent", np.int32),
         ("left", np.int32),  # 0 until it has children; the right one follows the left
         ("depth", np.int32),
@@ -65,7 +65,7 @@ UNITS = np.dtype(
 SET_PADDING = 128  # words past the last category set, so that any set can be read as a table of this size
 
 
-class Rules(Struct):
+class TreeParams(Struct):
     learning_rate: float
     l2: float
     l1: float
@@ -82,10 +82,10 @@ class Rules(Struct):
     monotone: I32  # per feature; empty if none is constrained
 
 
-class Growth(Struct):
+class GrowerState(Struct):
     """A *request* has two *searches*, `2 * request` for its built node and the next for its derived one."""
 
-    rules: Rules
+    tree_params: TreeParams
     layout: HistogramLayout
     n_outputs: int
     units: Annotated[Any, UNITS]
@@ -124,7 +124,7 @@ class Growth(Struct):
     n_touched_slots: int = 0
     last_compared: int = 0  # the slot where the search for one to evict goes on
 
-    # A store may squeeze the empty rows out of a small node's histogram. See `stores/small_nodes.py`.
+    # A store may squeeze the empty rows out of a small node's histogram. See `backends/cpu/small_nodes.py`.
     small_below: int = 0  # rows of a node
     squeezed_below: I32 = EMPTY  # the same for each group of a small node
 
@@ -147,51 +147,51 @@ class Growth(Struct):
 
 
 @inline
-def histogram_of(growth: Growth, node: int, output: int) -> I64:
-    return part(growth.pool, growth.nodes[node].slot * growth.n_outputs + output, 2 * growth.layout.n_cells)
+def histogram_of(state: GrowerState, node: int, output: int) -> I64:
+    return part(state.pool, state.nodes[node].slot * state.n_outputs + output, 2 * state.layout.n_cells)
 
 
 @inline
-def is_small(growth: Growth, node: int) -> bool:
+def is_small(state: GrowerState, node: int) -> bool:
     """Whether the store builds its histogram in a way that the children's cannot be derived from."""
-    return node > 0 and growth.nodes[node].n_rows < growth.small_below
+    return node > 0 and state.nodes[node].n_rows < state.small_below
 
 
 @inline
-def is_squeezed(growth: Growth, node: int, group: int) -> bool:
+def is_squeezed(state: GrowerState, node: int, group: int) -> bool:
     """Whether the group's numeric lanes have a row for each of the node's, after row 0, and not each code."""
-    return is_small(growth, node) and growth.nodes[node].n_rows < growth.squeezed_below[group]
+    return is_small(state, node) and state.nodes[node].n_rows < state.squeezed_below[group]
 
 
 @inline
-def sums_of(growth: Growth, node: int) -> I64:
-    return part(growth.sums, node, 2 * growth.n_outputs)
+def sums_of(state: GrowerState, node: int) -> I64:
+    return part(state.sums, node, 2 * state.n_outputs)
 
 
 @inline
-def penalty_of(rules: Rules) -> Penalty:
-    return rules.l2, rules.l1, rules.max_step
+def penalty_of(tree_params: TreeParams) -> Penalty:
+    return tree_params.l2, tree_params.l1, tree_params.max_step
 
 
 @inline
-def searched_node(growth: Growth, search: int) -> int:
-    request = growth.requests[search >> 1]
+def searched_node(state: GrowerState, search: int) -> int:
+    request = state.requests[search >> 1]
     return request.derived if search & 1 else request.built
 
 
 @inline
-def lanes_of(growth: Growth, search: int) -> U8:
+def lanes_of(state: GrowerState, search: int) -> U8:
     """Per group, the lanes whose features this search may split on."""
-    if len(growth.search_lanes):
-        return part(growth.search_lanes, search, len(growth.tree_lanes))
-    return growth.tree_lanes
+    if len(state.search_lanes):
+        return part(state.search_lanes, search, len(state.tree_lanes))
+    return state.tree_lanes
 
 
 @inline
-def charge(growth: Growth, worker: int, stage: int, since: int) -> int:
+def charge(state: GrowerState, worker: int, stage: int, since: int) -> int:
     """Count the ticks from `since` towards a stage, and return the time."""
     now = read_clock()
-    growth.ticks[worker * TICK_WORDS + stage] += now - since
+    state.ticks[worker * TICK_WORDS + stage] += now - since
     return now
 
 

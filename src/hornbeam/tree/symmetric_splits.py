@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.runtime.compiler import inline, kernel, task
 from hornbeam.runtime.intrinsics import lowest_bit
+from hornbeam.runtime.kernels import inline, kernel, task
 from hornbeam.runtime.spans import F64, I64, clear, copy, part, view
 from hornbeam.runtime.vectors import bits_to_mask, load, maximum, splat, store, where, zip_lanes
 from hornbeam.tree.categorical_splits import record_set
@@ -26,7 +26,7 @@ from hornbeam.tree.scoring import (
     plain_terms,
     score_splits,
 )
-from hornbeam.tree.state import Growth, histogram_of
+from hornbeam.tree.state import GrowerState, histogram_of
 from hornbeam.tree.steps import best_candidate, expand, take_split
 
 
@@ -41,13 +41,13 @@ def _is_undivided(node: Any) -> bool:
 
 @kernel
 def _add_gains(
-    growth: Growth, node: int, index: int, set_lanes: int, missing_left: bool, left_sums: I64, gains: F64
+    state: GrowerState, node: int, index: int, set_lanes: int, missing_left: bool, left_sums: I64, gains: F64
 ) -> None:
     """Add the node's gain from splitting after each cell of a group or, in `set_lanes`, at it alone."""
-    group, unsplit = growth.layout.groups[index], node_score(growth, node)
+    group, unsplit = state.layout.groups[index], node_score(state, node)
     is_set = bits_to_mask(set_lanes, LANES)
-    if growth.n_outputs == 1:
-        cells, terms, scale = histogram_of(growth, node, 0), plain_terms(growth, node), plain_scale(growth)
+    if state.n_outputs == 1:
+        cells, terms, scale = histogram_of(state, node, 0), plain_terms(state, node), plain_scale(state)
         g, h = sums_before_first_row(cells, group, missing_left)
         for row in range(group.n_rows):
             row_g, row_h = load_cells(cells, group.first_cell + row * LANES)
@@ -55,23 +55,23 @@ def _add_gains(
             gain = maximum(plain_score(g, h, terms) * scale - unsplit, 0.0)
             store(gains, row * LANES, load(gains, row * LANES, LANES) + gain)
         return
-    for output in range(growth.n_outputs):
-        g, h = sums_before_first_row(histogram_of(growth, node, output), group, missing_left)
+    for output in range(state.n_outputs):
+        g, h = sums_before_first_row(histogram_of(state, node, output), group, missing_left)
         store(left_sums, ROW_WORDS * output, zip_lanes(g, h))
     kept = where(is_set, splat(0, LANES), -1)
     for row in range(group.n_rows):
-        for output in range(growth.n_outputs):
-            added = load(histogram_of(growth, node, output), 2 * (group.first_cell + row * LANES), ROW_WORDS)
+        for output in range(state.n_outputs):
+            added = load(histogram_of(state, node, output), 2 * (group.first_cell + row * LANES), ROW_WORDS)
             before = load(left_sums, ROW_WORDS * output, ROW_WORDS) & zip_lanes(kept, kept)
             store(left_sums, ROW_WORDS * output, before + added)
-        gain = maximum(score_splits(growth, node, left_sums, LANES, splat(0.0, LANES)) - unsplit, 0.0)
+        gain = maximum(score_splits(state, node, left_sums, LANES, splat(0.0, LANES)) - unsplit, 0.0)
         store(gains, row * LANES, load(gains, row * LANES, LANES) + gain)
 
 
 @kernel
-def _offer(growth: Growth, block: int, number: int, is_set: bool, missing_left: bool, gains: F64) -> None:
+def _offer(state: GrowerState, block: int, number: int, is_set: bool, missing_left: bool, gains: F64) -> None:
     """Improve the block's candidate with one feature of the group that `gains` is for."""
-    feature, candidate = growth.layout.features[number], growth.candidates[block]
+    feature, candidate = state.layout.features[number], state.candidates[block]
     for code in range(feature.has_missing if is_set else 0, feature.n_bins + feature.has_missing):
         gain = gains[feature.lane + code * feature.step]
         if gain >= candidate.score and beats(gain, number, candidate):
@@ -80,52 +80,52 @@ def _offer(growth: Growth, block: int, number: int, is_set: bool, missing_left: 
 
 
 @task
-def search_level(growth: Growth, block: int, worker: int) -> None:
-    """Leave the block's best split in `growth.candidates[block]`, with the sum of its gains as the score."""
-    layout, scratch = growth.layout, part(growth.scratch, worker, growth.scratch_words)
-    growth.candidates[block].score, growth.candidates[block].feature = 0.0, -1
+def search_level(state: GrowerState, block: int, worker: int) -> None:
+    """Leave the block's best split in `state.candidates[block]`, with the sum of its gains as the score."""
+    layout, scratch = state.layout, part(state.scratch, worker, state.scratch_words)
+    state.candidates[block].score, state.candidates[block].feature = 0.0, -1
     for index in range(layout.block_starts[block], layout.block_starts[block + 1]):
-        group, lanes, missing_left = layout.groups[index], growth.tree_lanes[index] & 255, False
-        gains = view(scratch[ROW_WORDS * growth.n_outputs :], np.float64)[: LANES * group.n_rows]
+        group, lanes, missing_left = layout.groups[index], state.tree_lanes[index] & 255, False
+        gains = view(scratch[ROW_WORDS * state.n_outputs :], np.float64)[: LANES * group.n_rows]
         while lanes:
             is_alone = layout.features[layout.lane_features[index * LANES + lowest_bit(lanes)]].step == 1
             set_lanes = 255 if is_alone else group.categorical_lanes
             clear(gains)
-            for node in range(growth.n_nodes):
-                if _is_undivided(growth.nodes[node]):
-                    _add_gains(growth, node, index, set_lanes, missing_left, scratch, gains)
+            for node in range(state.n_nodes):
+                if _is_undivided(state.nodes[node]):
+                    _add_gains(state, node, index, set_lanes, missing_left, scratch, gains)
             for lane in range(LANES):
                 if lanes >> lane & 1:
                     number = layout.lane_features[index * LANES + lane]
-                    _offer(growth, block, number, set_lanes >> lane & 1 == 1, missing_left, gains)
+                    _offer(state, block, number, set_lanes >> lane & 1 == 1, missing_left, gains)
             lanes, missing_left = 0 if missing_left else lanes & group.missing_lanes, True
 
 
 @kernel
-def _fit_to_node(growth: Growth, node: int, index: int) -> None:
+def _fit_to_node(state: GrowerState, node: int, index: int) -> None:
     """Give the level's candidate this node's sums and score."""
-    candidate, scratch, width = growth.candidates[index], growth.scratch, 2 * growth.n_outputs
+    candidate, scratch, width = state.candidates[index], state.scratch, 2 * state.n_outputs
     if candidate.is_categorical:
         scratch[0] = candidate.last_left_bin
-        record_set(growth, node, index, growth.layout.features[candidate.feature], scratch[:1], True)
+        record_set(state, node, index, state.layout.features[candidate.feature], scratch[:1], True)
     else:
-        complete_candidate(growth, node, index)
-    copy(part(growth.candidate_sums, index, width), scratch)
-    candidate.score = score_splits(growth, node, scratch, 1, splat(0.0, LANES))[0]
+        complete_candidate(state, node, index)
+    copy(part(state.candidate_sums, index, width), scratch)
+    candidate.score = score_splits(state, node, scratch, 1, splat(0.0, LANES))[0]
 
 
 @task
-def choose_level(growth: Growth, index: int, worker: int) -> None:
+def choose_level(state: GrowerState, index: int, worker: int) -> None:
     """As `choose_batch`, once every block has been through `search_level`."""
-    best = best_candidate(growth, 0)
-    growth.n_batch = growth.n_requests = 0
-    for node in range(growth.n_nodes if growth.candidates[best].feature >= 0 else 0):
-        if _is_undivided(growth.nodes[node]):
-            _fit_to_node(growth, node, best)
-            if take_split(growth, best, node):
-                expand(growth, node)
+    best = best_candidate(state, 0)
+    state.n_batch = state.n_requests = 0
+    for node in range(state.n_nodes if state.candidates[best].feature >= 0 else 0):
+        if _is_undivided(state.nodes[node]):
+            _fit_to_node(state, node, best)
+            if take_split(state, best, node):
+                expand(state, node)
             else:
-                growth.nodes[node].depth += 1
-    if growth.n_batch == 0:
-        give_number(growth, 0)
-        commit(growth)
+                state.nodes[node].depth += 1
+    if state.n_batch == 0:
+        give_number(state, 0)
+        commit(state)

@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hornbeam.data.arrays import read_array
+from hornbeam.data.column_stats import TOO_LARGE
 from hornbeam.data.cuda.table import ROUNDED, DeviceTable, Grid
 from hornbeam.data.offsets import huddled_columns, sample_step
-from hornbeam.data.peers import ALONE
 from hornbeam.data.reading import Reading, Request, check_shape
 from hornbeam.data.schema import Schema
-from hornbeam.data.survey import TOO_LARGE
 from hornbeam.data.table import DenseTable
 from hornbeam.errors import XGBoostError
+from hornbeam.runtime.communicator import ALONE
 from hornbeam.runtime.cuda.device import DeviceArray
 from hornbeam.runtime.cuda.finding import NoDevice, device_holding
 

@@ -15,8 +15,8 @@ import llvmlite.binding as llvm
 from numba import types
 
 from hornbeam.runtime import machine_code
-from hornbeam.runtime.compiler import Task, cached_code
 from hornbeam.runtime.forking import cached_property, setup_lock
+from hornbeam.runtime.kernels import Task, cached_code
 from hornbeam.runtime.spans import SpanType
 from hornbeam.runtime.structs import Struct, StructType
 

@@ -12,12 +12,12 @@ from cuda.bindings import driver
 from numpy.typing import NDArray
 
 from hornbeam.errors import XGBoostError
-from hornbeam.runtime.compiler import task
 from hornbeam.runtime.cuda.compiler import ENTRY, OLDEST_GPU, DeviceTask, parameter_addresses
 from hornbeam.runtime.cuda.device import Device, Launch
+from hornbeam.runtime.kernels import task
 from hornbeam.runtime.spans import U8, copy
 from hornbeam.runtime.structs import Struct
-from hornbeam.runtime.team import brief_team
+from hornbeam.runtime.threads import brief_thread_pool
 from hornbeam.runtime.vectors import minimum
 
 _STREAM = driver.CUstream(0)
@@ -56,7 +56,9 @@ def _copy_piece(job: _Copy, piece: int, worker: int) -> None:
 
 
 def _copy_on_all_cores(source: NDArray[np.uint8], target: NDArray[np.uint8]) -> None:
-    brief_team(None).run(_copy_piece, _Copy(source=source, target=target), -(-len(source) // _PIECE_BYTES))
+    brief_thread_pool(None).run(
+        _copy_piece, _Copy(source=source, target=target), -(-len(source) // _PIECE_BYTES)
+    )
 
 
 class _Allocation:

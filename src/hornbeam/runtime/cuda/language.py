@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from hornbeam.runtime.compiler import inline
+from hornbeam.runtime.kernels import inline
 from hornbeam.runtime.spans import SpanType, element_pointer, int64, make_span, widened
 from hornbeam.runtime.vectors import VectorType, int32, maximum, vector_pointer
 

@@ -1,0 +1,1 @@
+"""XGBoost's interface: the booster, the matrices, `train`, `cv` and the callbacks."""

@@ -1,0 +1,1 @@
+"""Where training rows live, and everything that touches one while a tree grows."""

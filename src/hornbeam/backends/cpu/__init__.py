@@ -1,0 +1,1 @@
+"""Binned rows in this process's memory."""

@@ -1,0 +1,172 @@
+"""Building a batch's histograms on every thread.
+
+A task sums one tile for one node. A large node's rows are shared between several tasks, which then meet:
+each adds its sums to the node's, and the last to arrive hands the block to the grower. A store whose rows
+come in parts has each part added in turn, and finishes the blocks itself.
+"""
+
+from typing import Annotated, Any
+
+import numpy as np
+
+from hornbeam.backends.cpu.accumulate import Summing, sum_rows
+from hornbeam.backends.cpu.plan import SCRATCH_CELLS, Plan
+from hornbeam.runtime.intrinsics import atomic_add, read_clock
+from hornbeam.runtime.kernels import inline, kernel, task
+from hornbeam.runtime.spans import I64, clear, copy, part
+from hornbeam.runtime.structs import Struct
+from hornbeam.runtime.threads import WorkQueue, call_task, lock, unlock
+from hornbeam.runtime.timer import HISTOGRAMS, MERGING
+from hornbeam.runtime.vectors import load, maximum, minimum, splat, store
+from hornbeam.tree.layout import LANES, ROW_WORDS
+from hornbeam.tree.state import charge, histogram_of, is_small, sums_of
+
+SHARE = np.dtype([(name, np.int32) for name in ("request", "tile", "turn", "n_turns", "meeting")])
+TASKS_PER_WORKER = 8
+STRIPES = 8  # the cells are locked in parts, so that several threads can merge at once
+_LEAST_SHARE_COST = 20_000.0  # in cell updates; more than any small node's, as `build_small` cannot share
+_LEAST_COST_PER_MERGED_CELL = 8.0
+
+
+def meeting_words(n_outputs: int) -> int:
+    """A meeting has a count of arrivals, and for each output a lock and a "written" flag for each stripe."""
+    return LANES + 2 * STRIPES * n_outputs
+
+
+class Building(Struct):
+    work_queue: WorkQueue
+    summing: Summing
+    shares: Annotated[Any, SHARE]
+    meetings: I64
+    meeting_words: int
+    root_sums: I64  # tiles by outputs by (g, h)
+    evaluate_address: int
+    small_address: int = 0  # of `build_small`, if any group is ever squeezed
+    request_rows: I64  # how many rows each request's node has here
+    is_adding: bool = False  # to sums that are there already, and without finishing the block
+
+
+@kernel
+def share_out(job: Building) -> int:
+    """List the tasks for the grower's requests, and return how many there are."""
+    state, tiles, n_workers = job.summing.routing.state, job.summing.tiles.plan.tiles, job.work_queue.size
+    total_rows, row_cost = 0, 0.0
+    for request in range(state.n_requests):
+        total_rows += job.request_rows[request]
+    for tile in range(len(tiles)):
+        row_cost += tiles[tile].cost
+    worker_cost = total_rows * row_cost / n_workers
+
+    count = n_meetings = 0
+    for tile in range(len(tiles)):
+        least = maximum(_LEAST_SHARE_COST, _LEAST_COST_PER_MERGED_CELL * tiles[tile].n_cells)
+        coarse, fine = maximum(worker_cost / 2, least), maximum(worker_cost / TASKS_PER_WORKER, 5 * least)
+        most_turns = (
+            TASKS_PER_WORKER * n_workers if n_workers > 1 and tiles[tile].n_cells <= SCRATCH_CELLS else 1
+        )
+        for request in range(state.n_requests):
+            cost = job.request_rows[request] * tiles[tile].cost
+            # Every share costs a merge, so there are more than workers only if they are long.
+            n_turns = maximum(minimum(int(cost / coarse), n_workers), int(cost / fine + 1e-9))
+            n_turns = minimum(maximum(n_turns, 1), most_turns)
+            if n_turns > n_workers:
+                n_turns -= n_turns % n_workers
+            for turn in range(n_turns):
+                share = job.shares[count + turn]
+                share.request, share.tile, share.turn = request, tile, turn
+                share.n_turns, share.meeting = n_turns, n_meetings
+            count += n_turns
+            n_meetings += n_turns > 1
+    clear(job.meetings[: n_meetings * job.meeting_words])
+    return count
+
+
+@kernel
+def _merge(job: Building, own: I64, shared: I64, flags: I64, first_stripe: int) -> None:
+    for turn in range(STRIPES):
+        stripe, n_rows = (first_stripe + turn) % STRIPES, len(own) // ROW_WORDS
+        start, stop = n_rows * stripe // STRIPES * ROW_WORDS, n_rows * (stripe + 1) // STRIPES * ROW_WORDS
+        lock(job.work_queue, flags, stripe)
+        if flags[STRIPES + stripe] or job.is_adding:
+            for word in range(start, stop, LANES):
+                store(shared, word, load(shared, word, LANES) + load(own, word, LANES))
+        else:
+            copy(own[start:stop], shared[start:])
+            flags[STRIPES + stripe] = 1
+        unlock(flags, stripe)
+
+
+@kernel
+def _unpack_bundles(plan: Plan, tile: Any, cells: I64) -> None:
+    """Recover each bundled feature's cells by summing over the others' codes. This uses up the bundle's."""
+    for position in range(tile.first_slot, tile.first_slot + tile.n_slots):
+        slot = plan.slots[position]
+        if slot.n_members == 1:
+            continue
+        joint, size = cells[2 * (tile.first_cell + slot.cell) :], 1
+        members = plan.members[slot.first_member : slot.first_member + slot.n_members]
+        for member in range(len(members)):
+            size *= plan.layout.features[members[member]].n_codes
+        for member in range(len(members)):
+            feature = plan.layout.features[members[member]]
+            size //= feature.n_codes
+            for code in range(feature.n_codes):
+                total = splat(0, 2)
+                for rest in range(size):
+                    cell = load(joint, ROW_WORDS * (code * size + rest), 2)
+                    total += cell
+                    if code:  # fold this member away
+                        store(joint, ROW_WORDS * rest, load(joint, ROW_WORDS * rest, 2) + cell)
+                store(cells, 2 * (feature.first_cell + code * LANES), total)
+
+
+@inline
+def hand_over(job: Building, request: int, block: int, worker: int, since: int) -> None:
+    """Give the grower a block that is wholly summed."""
+    state, plan = job.summing.routing.state, job.summing.tiles.plan
+    node, tile = state.requests[request].built, plan.tiles[block]
+    if node == 0:  # every tile writes the same sums
+        root_sums = part(job.root_sums, block, 2 * state.n_outputs)
+        for word in range(len(root_sums)):
+            sums_of(state, 0)[word], root_sums[word] = root_sums[word], 0
+    for output in range(state.n_outputs if tile.stride and not is_small(state, node) else 0):
+        _unpack_bundles(plan, tile, histogram_of(state, node, output))
+    charge(state, worker, MERGING, since)
+    call_task(job.evaluate_address, state, request * len(plan.tiles) + block, worker)
+
+
+@task
+def finish_block(job: Building, index: int, worker: int) -> None:
+    """`index` counts requests by blocks."""
+    request, block = divmod(index, len(job.summing.tiles.plan.tiles))
+    hand_over(job, request, block, worker, read_clock())
+
+
+@task
+def build_share(job: Building, index: int, worker: int) -> None:
+    summing, share, since = job.summing, job.shares[index], read_clock()
+    routing, plan = summing.routing, summing.tiles.plan
+    state, tile = routing.state, plan.tiles[share.tile]
+    node, is_shared = state.requests[share.request].built, share.n_turns > 1
+    n_rows, root_sums = job.request_rows[share.request], part(job.root_sums, share.tile, 2 * state.n_outputs)
+    if tile.stride and is_small(state, node):
+        call_task(job.small_address, job, index, worker)
+        return
+    start, stop = n_rows * share.turn // share.n_turns, n_rows * (share.turn + 1) // share.n_turns
+    meeting = part(job.meetings, share.meeting if is_shared else 0, job.meeting_words)
+    for output in range(state.n_outputs):
+        cells = histogram_of(state, node, output)[2 * tile.first_cell : 2 * (tile.first_cell + tile.n_cells)]
+        own = part(routing.scratch, worker, routing.scratch_words)[: len(cells)] if is_shared else cells
+        total = sum_rows(
+            summing, tile, node, output, start, stop, own, is_shared or not job.is_adding, worker
+        )
+        if node == 0:
+            atomic_add(root_sums, 2 * output, total[0])
+            atomic_add(root_sums, 2 * output + 1, total[1])
+        since = charge(state, worker, HISTOGRAMS, since)
+        if is_shared:
+            flags = part(meeting[LANES:], output, 2 * STRIPES)
+            _merge(job, own, cells, flags, worker * STRIPES // job.work_queue.size)
+            since = charge(state, worker, MERGING, since)
+    if not job.is_adding and (not is_shared or atomic_add(meeting, 0, 1) == share.n_turns - 1):
+        hand_over(job, share.request, share.tile, worker, since)

@@ -1,0 +1,185 @@
+"""Reordering a run of a shard's rows so that those which a split sends left come first.
+
+Sixteen rows at a time are compressed to the two sides. Their directions are found in one of two ways. If the
+run is dense or the column sparse, the directions of all rows in the run's span are first written as a bitmap,
+and sixteen neighbours are then looked up in one stretch of it. Otherwise each row's code is fetched.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from hornbeam.binning.binned import Codes, cells_between, code_at
+from hornbeam.runtime.intrinsics import bit_length, count_ones
+from hornbeam.runtime.kernels import inline, kernel
+from hornbeam.runtime.lookups import REGISTER_BYTES, gather, look_up, pick_bytes, store_chosen
+from hornbeam.runtime.spans import I32, I64, U32, clear, copy, view
+from hornbeam.runtime.vectors import (
+    Vector,
+    bits_to_mask,
+    convert,
+    load,
+    mask_to_bits,
+    reinterpret,
+    where,
+)
+from hornbeam.tree.state import SET_PADDING
+
+VECTOR = 16
+_WINDOW_BITS = 5  # the bitmap is read through a window of 2**5 words
+_WINDOW_ROWS = 32 << _WINDOW_BITS
+_BITMAP_SHARE = 3 * REGISTER_BYTES // 5  # a run of over one in this many rows pays for a bitmap
+_CELLS_PER_SEARCH = 6  # of a sparse column, that take as long to map as a row takes to seek
+
+
+def partition_words(shard_rows: int) -> int:
+    """The scratch needed: a bitmap that any window fits in, and room for the right side."""
+    return (shard_rows + 2 * _WINDOW_ROWS) // 64 + shard_rows // 2 + VECTOR
+
+
+@inline
+def place_vector(numbers: Vector, goes_left: Vector, left: U32, n_left: int, right: U32, n_right: int) -> int:
+    """Append sixteen row numbers to the two sides, and return how many went left."""
+    store_chosen(left, n_left, numbers, goes_left)
+    store_chosen(right, n_right, numbers, ~goes_left)
+    return count_ones(mask_to_bits(goes_left))
+
+
+@inline
+def left_codes(node: Any, column: Any) -> tuple[int, int]:
+    """The first code that a numeric split sends left, and how many."""
+    first = 0 if node.default_left else column.has_missing
+    return first, node.last_left_bin + 1 + column.has_missing - first
+
+
+@inline
+def _bit(bits: I64, position: int) -> int:
+    return bits[position >> 6] >> (position & 63) & 1
+
+
+@inline
+def _goes_right(node: Any, sets: I64, column: Any, code: int) -> int:
+    if node.set_start >= 0:
+        return _bit(sets[node.set_start :], code + 1 - column.has_missing)
+    first, count = left_codes(node, column)
+    return int((code < first) | (code >= first + count))
+
+
+@inline
+def _seek_rows(listed: I32, rows: U32, found: I32) -> None:
+    """Where each row is listed, if it is. The searches go in step, so that their loads overlap."""
+    clear(found[: len(rows)])
+    length = len(listed)
+    while length > 1:
+        half = length >> 1
+        for i in range(len(rows)):
+            found[i] += where(listed[found[i] + half] <= rows[i], half, 0)
+        length -= half
+
+
+@kernel
+def _map_sparse(codes: Codes, node: Any, sets: I64, rows: U32, bitmap: I64, scratch: I32) -> None:
+    """By the column's cells in the rows' span or, if those are many more, by the rows alone."""
+    column, start, stop = codes.columns[node.feature], rows[0], rows[len(rows) - 1] + 1
+    first, last = cells_between(codes, column, start, stop)
+    data = codes.data[column.offset + first * column.width :]
+    listed = codes.rows[column.row_start + first : column.row_start + last]
+    usual = _goes_right(node, sets, column, column.absent_code)
+    if len(listed) > _CELLS_PER_SEARCH * len(rows):
+        _seek_rows(listed, rows, scratch)
+        for i in range(len(rows)):
+            code = code_at(data, column.width, scratch[i])
+            side = where(listed[scratch[i]] == rows[i], _goes_right(node, sets, column, code), usual)
+            bit = rows[i] - start
+            bitmap[bit >> 6] ^= (_bit(bitmap, bit) ^ side) << (bit & 63)
+        return
+    for word in range((stop - start + 63) >> 6):
+        bitmap[word] = -usual
+    for position in range(len(listed)):
+        differs = usual ^ _goes_right(node, sets, column, code_at(data, column.width, position))
+        bitmap[(listed[position] - start) >> 6] ^= differs << ((listed[position] - start) & 63)
+
+
+@kernel
+def _map_bytes(codes: Codes, node: Any, sets: I64, start: int, stop: int, bitmap: I64) -> None:
+    """For one-byte codes, and sets of under 128 of them. Reading on past the column's end is harmless."""
+    column = codes.columns[node.feature]
+    data, n_words = codes.data[column.offset + start :], (stop - start + 63) >> 6
+    if node.set_start < 0:
+        first, count = left_codes(node, column)
+        for word in range(n_words):
+            bitmap[word] = mask_to_bits(load(data, 64 * word, 64) - first > count - 1) if count else -1
+        return
+    powers = view(bitmap[n_words:], np.int32)
+    powers[0], powers[1] = 0x08040201, 0x80402010
+    for word in range(n_words):
+        positions = load(data, 64 * word, 64) + (1 - column.has_missing)
+        set_bytes = pick_bytes(view(sets, np.int32), 2 * node.set_start, positions >> 3 & 15)
+        bitmap[word] = mask_to_bits(set_bytes & pick_bytes(powers, 0, positions & 7) != 0)
+
+
+@inline
+def _left_by_bitmap(bitmap: I32, first_row: int, rows: U32, start: int) -> Vector:
+    corner = (rows[start] - first_row) & -32
+    if rows[start + VECTOR - 1] - first_row - corner < _WINDOW_ROWS:
+        positions = reinterpret(load(rows, start, VECTOR), np.int32) - (first_row + corner)
+        return look_up(bitmap, corner >> 5, _WINDOW_BITS, positions >> 5) >> (positions & 31) & 1 == 0
+    bits = 0
+    for lane in range(VECTOR):
+        bits |= _bit(view(bitmap, np.int64), rows[start + lane] - first_row) << lane
+    return bits_to_mask(~bits, VECTOR)
+
+
+@inline
+def _left_by_codes(data: Any, node: Any, sets: I64, column: Any, rows: U32, start: int) -> Vector:
+    if column.width <= 2 and (node.set_start < 0 or column.n_codes < 64 * SET_PADDING):
+        if column.width == 1:
+            codes = convert(gather(data, rows, start, VECTOR), np.uint32)
+        else:
+            codes = convert(gather(view(data, np.uint16), rows, start, VECTOR), np.uint32)
+        if node.set_start < 0:
+            first, count = left_codes(node, column)
+            return codes - first < count
+        positions = reinterpret(codes, np.int32) + (1 - column.has_missing)
+        words = look_up(
+            view(sets, np.int32), 2 * node.set_start, bit_length(column.n_codes >> 5), positions >> 5
+        )
+        return words >> (positions & 31) & 1 == 0
+    bits = 0
+    for lane in range(VECTOR):
+        bits |= _goes_right(node, sets, column, code_at(data, column.width, rows[start + lane])) << lane
+    return bits_to_mask(~bits, VECTOR)
+
+
+@kernel
+def partition(codes: Codes, node: Any, sets: I64, rows: U32, scratch: I64) -> int:
+    """Reorder some of a shard's rows, which ascend, keeping their order on each side. Count the left."""
+    column = codes.columns[node.feature]
+    data, is_mapped = codes.data[column.offset :], True
+    start, stop = rows[0], rows[len(rows) - 1] + 1
+    n_words = (stop - start + 2 * _WINDOW_ROWS) // 64
+    bitmap, right = scratch[:n_words], view(scratch[n_words:], np.uint32)
+    is_mappable = column.width == 1 and (node.set_start < 0 or column.n_codes < 128)
+    if column.row_start >= 0:
+        _map_sparse(codes, node, sets, rows, bitmap, view(right, np.int32))
+    elif is_mappable and len(rows) * _BITMAP_SHARE > stop - start:
+        _map_bytes(codes, node, sets, start, stop, bitmap)
+    else:
+        is_mapped = False
+
+    # The left side is written in place: it never overtakes the rows being read.
+    n_left, n_whole = 0, len(rows) & -VECTOR
+    for i in range(0, n_whole if is_mapped else 0, VECTOR):
+        goes_left = _left_by_bitmap(view(bitmap, np.int32), start, rows, i)
+        n_left += place_vector(load(rows, i, VECTOR), goes_left, rows, n_left, right, i - n_left)
+    for i in range(0, 0 if is_mapped else n_whole, VECTOR):
+        goes_left = _left_by_codes(data, node, sets, column, rows, i)
+        n_left += place_vector(load(rows, i, VECTOR), goes_left, rows, n_left, right, i - n_left)
+    for i in range(n_whole, len(rows)):
+        rows[n_left] = right[i - n_left] = row = rows[i]
+        if is_mapped:
+            n_left += 1 - _bit(bitmap, row - start)
+        else:
+            n_left += 1 - _goes_right(node, sets, column, code_at(data, column.width, row))
+    copy(right[: len(rows) - n_left], rows[n_left:])
+    return n_left

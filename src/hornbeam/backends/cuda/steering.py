@@ -1,0 +1,202 @@
+"""The host's part between launches: the grower's steps, and writing out what the device is to do next."""
+
+from typing import Annotated, Any
+
+from hornbeam.backends.cpu.partition import left_codes
+from hornbeam.backends.cuda.histograms import SHARE, Summing
+from hornbeam.backends.cuda.routing import STEP, Routing
+from hornbeam.binning.binned import CODE_ALIGNMENT, COLUMN
+from hornbeam.runtime.intrinsics import bit_length
+from hornbeam.runtime.kernels import inline, kernel, task
+from hornbeam.runtime.spans import I32, I64, clear, copy, part
+from hornbeam.runtime.structs import EMPTY, Struct
+from hornbeam.runtime.threads import call_task
+from hornbeam.runtime.vectors import maximum, minimum
+from hornbeam.tree.features import FeatureChoice
+from hornbeam.tree.fixed_point import choose_units, set_noise
+from hornbeam.tree.state import GrowerState, searched_node, sums_of
+from hornbeam.tree.steps import begin_tree, choose_batch, has_room_for_batch, request_histograms
+
+_LIMB_BITS = 30
+_LEAST_SHARE_ROWS = 2048  # emptying a block's sums costs about as much as this many rows
+
+
+class Steering(Struct):
+    """Its arrays, and those of `outgoing`, are the host's side of what the device reads and writes."""
+
+    state: GrowerState
+    choice: FeatureChoice
+    outgoing: GrowerState  # see `search.py`
+    summing: Summing  # the device's jobs, for their numbers
+    precision: int
+    resident_blocks: int
+    surveys: I64
+    totals: I64
+    counts: I32
+    list_starts: I32
+    node_counters: I32
+    shares: Annotated[Any, SHARE]
+    tree_features_address: int
+    search_features_address: int
+    is_finite: bool = True
+    n_blocks: int = 0  # that sum the requests
+    has_room: bool = True
+
+
+class Stepping(Struct):
+    state: GrowerState
+    routing: Routing
+    columns: Annotated[Any, COLUMN]
+    steps: Annotated[Any, STEP] = EMPTY
+
+
+@task
+def settle_units(job: Steering, index: int, worker: int) -> None:
+    state, rounding, bits = job.state, job.summing.rounding, 0
+    job.is_finite = choose_units(state, job.surveys, rounding.routing.n_rows, job.precision)
+    for output in range(state.n_outputs if job.is_finite else 0):
+        units = state.units[output]
+        largest = maximum(units.largest_g * units.per_g, units.largest_h * units.per_h)
+        bits = maximum(bits, bit_length(int(largest)) - 1)
+    rounding.limb_bits = (bits + 1) // 2 if bits > _LIMB_BITS else 0
+    copy(state.units, job.outgoing.units)
+    clear(job.totals)
+
+
+@task
+def settle_noise(job: Steering, index: int, worker: int) -> None:
+    for output in range(job.state.n_outputs):
+        set_noise(job.state.units[output], part(job.totals, output, 2))
+    copy(job.state.units, job.outgoing.units)
+    clear(job.totals)
+
+
+@inline
+def _send_node(state: GrowerState, node: int, outgoing: GrowerState, index: int) -> int:
+    if node < 0:
+        return -1
+    copy(part(state.nodes, node, 1), outgoing.nodes[index:])
+    copy(sums_of(state, node), sums_of(outgoing, index))
+    if len(state.bounds):
+        width = 2 * state.n_outputs
+        copy(part(state.bounds, node, width), outgoing.bounds[index * width :])
+    return index
+
+
+@kernel
+def _count_shares(state: GrowerState, share_rows: int) -> int:
+    count = 0
+    for request in range(state.n_requests):
+        count += (state.nodes[state.requests[request].built].n_rows + share_rows - 1) // share_rows
+    return count
+
+
+@kernel
+def _share_rows(job: Steering, blocks_per_share: int) -> int:
+    """As few rows a share as leave whole waves of blocks, and enough waves to even out the nodes' sizes."""
+    state = job.state
+    least_blocks = maximum(2 * state.n_requests, 8) * blocks_per_share
+    n_waves = (least_blocks + job.resident_blocks - 1) // job.resident_blocks
+    wanted = minimum(n_waves * job.resident_blocks // blocks_per_share, len(job.shares))
+    share_rows = maximum(_count_shares(state, 1) // wanted + 1, _LEAST_SHARE_ROWS)
+    while _count_shares(state, share_rows) > wanted:
+        share_rows += share_rows // 32
+    return share_rows
+
+
+@kernel
+def _send_requests(job: Steering) -> None:
+    """`node_counters` holds `-2 - counter` for each new node. Those to be built get their counter."""
+    state, outgoing, routing = job.state, job.outgoing, job.summing.rounding.routing
+    job.has_room, job.summing.state.n_requests = has_room_for_batch(state), state.n_requests
+    for search in range(2 * state.n_requests if job.search_features_address else 0):
+        call_task(job.search_features_address, job.choice, search, 0)
+    copy(state.tree_lanes, outgoing.tree_lanes)
+    copy(state.search_lanes, outgoing.search_lanes)
+    _send_node(state, 0, outgoing, 0)
+
+    n_planes = state.n_outputs * (2 if job.summing.rounding.limb_bits else 1)
+    blocks_per_share = maximum(n_planes * job.summing.tiles.n_tiles, 1)
+    share_rows, n_shares, start = _share_rows(job, blocks_per_share), 0, 0
+    for counter in range(routing.n_counters):
+        job.list_starts[counter] = -1
+    for number in range(state.n_requests):
+        request, built = outgoing.requests[number], state.requests[number].built
+        request.built = _send_node(state, built, outgoing, 2 * number + 1)
+        request.derived = _send_node(state, searched_node(state, 2 * number + 1), outgoing, 2 * number + 2)
+        node, counter = state.nodes[built], -2 - job.node_counters[built - routing.first_node]
+        job.node_counters[built - routing.first_node], job.list_starts[counter] = counter, start
+        n_turns = (node.n_rows + share_rows - 1) // share_rows
+        for turn in range(n_turns):
+            share = job.shares[n_shares + turn]
+            share.slot, share.start, share.stop = node.slot, start, start + node.n_rows
+            share.turn, share.n_turns = turn, n_turns
+        n_shares, start = n_shares + n_turns, start + node.n_rows
+    job.n_blocks = n_shares * n_planes * job.summing.tiles.n_tiles
+    job.summing.is_listed = state.n_nodes > 1 or start < routing.n_rows
+
+
+@task
+def request_root(job: Steering, index: int, worker: int) -> None:
+    state, routing = job.state, job.summing.rounding.routing
+    if job.tree_features_address:
+        call_task(job.tree_features_address, job.choice, 0, 0)
+    begin_tree(state, job.totals[2 * state.n_outputs])
+    copy(job.totals[: 2 * state.n_outputs], state.sums)
+    routing.first_node, routing.n_nodes, routing.n_counters = 0, 1, 1
+    job.node_counters[0], job.node_counters[1] = -2, -1
+    _send_requests(job)
+
+
+@task
+def request_children(job: Steering, index: int, worker: int) -> None:
+    state, routing = job.state, job.summing.rounding.routing
+    routing.first_node = state.nodes[state.batch[0]].left
+    routing.n_nodes = state.n_nodes - routing.first_node
+    for position in range(routing.n_nodes + 1):
+        job.node_counters[position] = -1
+    for counter in range(routing.n_counters):
+        child = state.nodes[state.batch[counter >> 1]].left + (counter & 1)
+        state.nodes[child].n_rows = job.counts[counter]
+        job.node_counters[child - routing.first_node] = -2 - counter
+    request_histograms(state)
+    _send_requests(job)
+
+
+@inline
+def _write_split(job: Stepping, node: Any, step: Any) -> None:
+    column = job.columns[node.feature]
+    step.start, step.is_wide, step.left = column.offset // CODE_ALIGNMENT, column.width > 1, node.left
+    step.low, step.count = left_codes(node, column)
+    if node.set_start >= 0:
+        step.low, step.count = 64 * node.set_start + 1 - column.has_missing, -1
+
+
+@task
+def choose_steps(job: Stepping, index: int, worker: int) -> None:
+    """Take in the searches, and write the next batch's splits."""
+    state, routing = job.state, job.routing
+    choose_batch(state)
+    lowest, highest = state.n_nodes, 0
+    for position in range(state.n_batch):
+        lowest, highest = minimum(lowest, state.batch[position]), maximum(highest, state.batch[position])
+    routing.first_node, routing.n_nodes = lowest, maximum(highest + 1 - lowest, 0)
+    routing.n_counters = 2 * state.n_batch
+    clear(job.steps[: routing.n_nodes + 1])
+    for position in range(state.n_batch):
+        step = job.steps[state.batch[position] - lowest]
+        _write_split(job, state.nodes[state.batch[position]], step)
+        step.position = position
+
+
+@task
+def write_tree(job: Stepping, index: int, worker: int) -> None:
+    """The finished tree. Rows may have been divided below its leaves, so those nodes stand for their leaf."""
+    state = job.state
+    clear(job.steps[: state.n_nodes])
+    for position in range(state.n_nodes):
+        node, step = state.nodes[position], job.steps[position]
+        if node.is_committed:
+            _write_split(job, node, step)
+        else:
+            step.low = node.number if node.number >= 0 else job.steps[node.parent].low

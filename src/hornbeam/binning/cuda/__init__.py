@@ -1,0 +1,1 @@
+"""Binning on a GPU."""

@@ -1,0 +1,325 @@
+"""Finding the cuts of a wave of columns on every thread.
+
+A short column is summarised from start to end by one thread, in that thread's own summary. The pieces of a
+long one are counted apart and merged into a shared summary, pass by pass. With peers, every column counts as
+long, and their summaries are merged after each pass too.
+"""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hornbeam.binning.balance import Division, Pieces, balance
+from hornbeam.binning.column_blocks import Wave
+from hornbeam.binning.cuts import ragged_positions, starts_of
+from hornbeam.binning.sketch import (
+    IGNORED,
+    MAX_BINS,
+    Summaries,
+    Tallies,
+    add_to_tally,
+    begin_summary,
+    collect_leaves,
+    count_block,
+    empty_tallies,
+    key_of,
+    make_summaries,
+    refine_or_cut,
+    value_of,
+)
+from hornbeam.errors import XGBoostError
+from hornbeam.runtime.communicator import Communicator
+from hornbeam.runtime.intrinsics import count_ones
+from hornbeam.runtime.kernels import inline, kernel, task
+from hornbeam.runtime.lookups import store_chosen
+from hornbeam.runtime.sorting import vote
+from hornbeam.runtime.spans import F32, I64, U32, lazy_zeros, part
+from hornbeam.runtime.structs import EMPTY, Struct
+from hornbeam.runtime.threads import ThreadPool, WorkQueue, call_task, lock, unlock
+from hornbeam.runtime.vectors import (
+    bits_to_mask,
+    load,
+    mask_to_bits,
+    maximum,
+    minimum,
+)
+
+_BLOCK = 512
+_SHARED_BINS = 1 << 15  # of the columns whose summaries peers exchange at once
+FINDING = np.dtype(
+    [
+        ("wants_cuts", np.int32),
+        ("n_cuts", np.int32),  # -1 until the column is finished
+        ("has_missing", np.int32),
+        ("minimum", np.float32),  # of the rows with weight
+        ("maximum", np.float32),
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Findings:
+    columns: NDArray[Any]  # of FINDING
+    inner_cuts: F32  # of all columns, end to end
+
+
+class _Search(Struct):
+    work_queue: WorkQueue
+    wave: Wave
+    lengths: I64  # of its columns, and their number of rows, with the peers'
+    total_rows: int
+    weights: I64  # empty if rows count once each
+    absent_weights: I64  # per sparse column, the weight of its absent cells if they are zeros
+    max_bin: int
+    pieces: Pieces
+    task_starts: I64
+    divided_columns: I64
+    summaries: Summaries  # one for each worker, then one for each divided column
+    locks: I64
+    findings: Annotated[Any, FINDING]
+    cut_starts: I64
+    cuts: F32
+    block_keys: U32
+    block_weights: I64
+    advance_address: int
+
+
+@kernel
+def _frequent_key(values: F32) -> int:
+    """The majority of a small sample, if there is one."""
+    leader, lead = 0, 0
+    for i in range(0, len(values), len(values) // 16 + 1):
+        leader, lead = vote(leader, lead, key_of(values[i]))
+    return leader
+
+
+@kernel
+def _keys_except(values: F32, left_out: int, keys: U32) -> U32:
+    """The values' keys, without those equal to `left_out` unless that is negative."""
+    count, n_whole = 0, len(values) & -16
+    for i in range(0, n_whole, 16):
+        strip = key_of(load(values, i, 16))
+        kept = mask_to_bits(strip != left_out) if left_out >= 0 else 0xFFFF
+        store_chosen(keys, count, strip, bits_to_mask(kept, 16))
+        count += count_ones(kept)
+    for i in range(n_whole, len(values)):
+        keys[count] = key_of(values[i])
+        count += keys[count] != left_out
+    return keys[:count]
+
+
+@kernel
+def _count(job: _Search, slot: int, column: int, start: int, stop: int, worker: int, out: Tallies) -> None:
+    wave, summaries, row_weights = job.wave, job.summaries, job.weights
+    scratch, weights = part(job.block_keys, worker, 2 * _BLOCK), part(job.block_weights, worker, _BLOCK)
+    values, buckets = wave.values[wave.starts[column] :], scratch[_BLOCK:]
+    empty_tallies(out)
+    # Adding to one tally again and again is slow, so without weights a frequent value is only counted.
+    frequent, n_frequent = -1 if len(row_weights) else _frequent_key(values[start:stop]), 0
+    for i in range(minimum(_BLOCK, stop - start)):
+        weights[i] = 1
+    for first in range(start, stop, _BLOCK):
+        block = values[first : minimum(first + _BLOCK, stop)]
+        if len(row_weights) and wave.is_sparse:
+            for i in range(len(block)):
+                weights[i] = row_weights[wave.rows[wave.starts[column] + first + i]]
+        keys = _keys_except(block, frequent, scratch)
+        n_frequent += len(block) - len(keys)
+        count_block(
+            summaries,
+            slot,
+            keys,
+            row_weights[first:] if len(row_weights) and not wave.is_sparse else weights,
+            buckets,
+            out,
+        )
+    if n_frequent:
+        scratch[0], weights[0] = frequent, n_frequent
+        count_block(summaries, slot, scratch[:1], weights, buckets, out)
+    if start == 0 and len(job.absent_weights) and job.absent_weights[column] >= 0:
+        scratch[0] = key_of(np.float32(0))
+        count_block(summaries, slot, scratch[:1], job.absent_weights[column:], buckets, out)
+
+
+@inline
+def conclude_pass(
+    summaries: Summaries, slot: int, finding: Any, lacks_cells: bool, max_bin: int, cuts: F32
+) -> None:
+    """Take in a finished pass: record the column's findings, or prepare its summary for another pass."""
+    tallies, leaves = part(summaries.tallies, slot, summaries.capacity), collect_leaves(summaries, slot)
+    finding.has_missing = tallies[IGNORED].low == 0 or lacks_cells
+    highest = tallies[IGNORED].high
+    if len(leaves):
+        finding.minimum = value_of(tallies[leaves[0]].low)
+        highest = maximum(highest, tallies[leaves[len(leaves) - 1]].high)
+    if highest:
+        finding.maximum = value_of(highest)
+    # One bin less leaves a code for missing values within a byte.
+    n_bins = 255 if max_bin == 256 and finding.has_missing else max_bin
+    finding.n_cuts = refine_or_cut(summaries, slot, max_bin, n_bins, cuts) if finding.wants_cuts else 0
+
+
+@task
+def _advance(job: _Search, column: int, slot: int) -> None:
+    absent_is_missing = job.lengths[column] < job.total_rows and job.wave.absent[column] != 0
+    cuts = job.cuts[job.cut_starts[column] : job.cut_starts[column + 1]]
+    conclude_pass(job.summaries, slot, job.findings[column], absent_is_missing, job.max_bin, cuts)
+
+
+@task
+def _summarise(job: _Search, index: int, worker: int) -> None:
+    summaries = job.summaries
+    own = part(summaries.tallies, worker, summaries.capacity)
+    for position in range(job.task_starts[index], job.task_starts[index + 1]):
+        piece = job.pieces[position]
+        finding, is_whole = job.findings[piece.column], piece.divided < 0
+        slot = worker if is_whole else job.work_queue.size + piece.divided
+        if is_whole and finding.n_cuts < 0:
+            begin_summary(summaries, slot, piece.stop, job.max_bin)
+        while finding.n_cuts < 0:
+            counted = own[: summaries.states[slot].n_buckets]
+            _count(job, slot, piece.column, piece.start, piece.stop, worker, counted)
+            if is_whole:
+                call_task(job.advance_address, job, piece.column, slot)
+                continue
+            shared = part(summaries.tallies, slot, summaries.capacity)
+            lock(job.work_queue, job.locks, piece.divided)
+            for bucket in range(len(counted)):
+                tally = counted[bucket]
+                add_to_tally(shared[bucket], tally.weight, tally.low, tally.high)
+            unlock(job.locks, piece.divided)
+            break
+
+
+@task
+def _advance_divided(job: _Search, index: int, worker: int) -> None:
+    summaries, slot, column = job.summaries, job.work_queue.size + index, job.divided_columns[index]
+    if summaries.states[slot].n_buckets == 0:
+        begin_summary(summaries, slot, job.lengths[column], job.max_bin)
+    elif job.findings[column].n_cuts < 0:
+        call_task(job.advance_address, job, column, slot)
+    empty_tallies(part(summaries.tallies, slot, summaries.capacity)[: summaries.states[slot].n_buckets])
+
+
+def _add_tallies(first: Tallies, second: Tallies) -> Tallies:
+    total = np.empty_like(first)
+    for name, combine in {"weight": np.add, "low": np.minimum, "high": np.maximum}.items():
+        total[name] = combine(first[name], second[name])
+    return total
+
+
+def _columns_of(wave: Wave, start: int, stop: int) -> Wave:
+    return Wave(
+        first=wave.first + start,
+        n_rows=wave.n_rows,
+        starts=wave.starts[start : stop + 1],
+        values=wave.values,
+        is_sparse=wave.is_sparse,
+        rows=wave.rows,
+        absent=wave.absent[start:stop] if wave.is_sparse else EMPTY,
+    )
+
+
+def usable_bins(max_bin: int, n_rows: int) -> int:
+    """Room for more bins than rows would change no cut, and summaries grow with it."""
+    if min(max_bin, n_rows) > MAX_BINS:
+        raise XGBoostError(f"With more than {MAX_BINS:,} rows, `max_bin` may be at most that number.")
+    return min(max_bin, max(n_rows + 1, 256))
+
+
+class QuantileFinder:
+    """Holds the scratch that a table's waves share. `weights` come from `whole_weights`."""
+
+    def __init__(
+        self,
+        n_rows: int,
+        weights: I64 | None,
+        max_bin: int,
+        thread_pool: ThreadPool,
+        communicator: Communicator,
+    ) -> None:
+        n_rows = communicator.count_rows(n_rows)
+        self._weights = EMPTY if weights is None else weights
+        self._max_bin, self._thread_pool, self._communicator = (
+            usable_bins(max_bin, n_rows),
+            thread_pool,
+            communicator,
+        )
+        self._most_divided = (
+            max(_SHARED_BINS // max(self._max_bin, 256), 1) if communicator else 2 * thread_pool.size
+        )
+        self._summaries = make_summaries(thread_pool.size + self._most_divided, self._max_bin)
+        self._block_keys = lazy_zeros(thread_pool.size * 2 * _BLOCK, np.uint32)
+        self._block_weights = lazy_zeros(thread_pool.size * _BLOCK, np.int64)
+
+    def _absent_weights(self, wave: Wave) -> I64:
+        """Per column, the weight of absent cells that mean zero, or -1 if it has none."""
+        if not wave.is_sparse or np.isnan(wave.absent).all():
+            return EMPTY
+        absent = counts = wave.n_rows - np.diff(wave.starts)
+        if self._weights is not EMPTY:  # the running total may wrap; its differences are still right
+            absent = self._weights.sum() - np.diff(starts_of(self._weights[wave.rows])[wave.starts])
+        return np.where((wave.absent == 0) & (counts > 0), absent, -1)
+
+    def find(self, wave: Wave, lengths: I64, division: Division, wants_cuts: NDArray[np.bool_]) -> Findings:
+        """Each column's extent and, where wanted, its cuts apart from the closing one.
+
+        `lengths` counts the peers' cells too.
+        """
+        absent_weights = self._absent_weights(wave)
+        if not self._communicator or not len(lengths):
+            return self._search(wave, lengths, absent_weights, division, wants_cuts)
+        found = []
+        for start in range(0, len(lengths), self._most_divided):
+            some = slice(start, start + self._most_divided)
+            columns = _columns_of(wave, some.start, some.stop)
+            division = balance(np.diff(columns.starts), self._thread_pool.size).with_all_divided()
+            weights = EMPTY if absent_weights is EMPTY else absent_weights[some]
+            found.append(self._search(columns, lengths[some], weights, division, wants_cuts[some]))
+        return Findings(
+            np.concatenate([each.columns for each in found]),
+            np.concatenate([each.inner_cuts for each in found]),
+        )
+
+    def _merge_with_peers(self, columns: I64) -> None:
+        summaries, slots = self._summaries, self._thread_pool.size + columns
+        buckets = ragged_positions(slots * summaries.capacity, summaries.states["n_buckets"][slots])
+        summaries.tallies[buckets] = self._communicator.reduce(summaries.tallies[buckets], _add_tallies)
+
+    def _search(
+        self, wave: Wave, lengths: I64, absent_weights: I64, division: Division, wants_cuts: NDArray[np.bool_]
+    ) -> Findings:
+        thread_pool, divided = self._thread_pool, division.divided_columns
+        findings = np.zeros(len(wants_cuts), FINDING)
+        findings["wants_cuts"], findings["n_cuts"] = wants_cuts, -1
+        cut_starts = starts_of(np.minimum(lengths + 1, self._max_bin) * wants_cuts)
+        self._summaries.states["n_buckets"] = 0
+        job = _Search(
+            work_queue=thread_pool.work_queue,
+            wave=wave,
+            lengths=lengths,
+            total_rows=self._communicator.count_rows(wave.n_rows),
+            weights=self._weights,
+            absent_weights=absent_weights,
+            max_bin=self._max_bin,
+            pieces=division.pieces,
+            task_starts=division.task_starts,
+            divided_columns=divided,
+            summaries=self._summaries,
+            locks=np.zeros(len(divided), np.int64),
+            findings=findings,
+            cut_starts=cut_starts,
+            cuts=np.empty(cut_starts[-1], np.float32),
+            block_keys=self._block_keys,
+            block_weights=self._block_weights,
+            advance_address=_advance.address,
+        )
+        thread_pool.run(_advance_divided, job, len(divided))
+        while (findings["n_cuts"] < 0).any():
+            thread_pool.run(_summarise, job, division.n_tasks)
+            if self._communicator:
+                self._merge_with_peers(np.flatnonzero(findings["n_cuts"] < 0))
+            thread_pool.run(_advance_divided, job, len(divided))
+        return Findings(findings, job.cuts[ragged_positions(cut_starts[:-1], findings["n_cuts"])])

@@ -1,0 +1,218 @@
+"""A column's distribution as a tree of buckets over the values' order-preserving integer keys.
+
+Each pass counts the column into the leaves. A leaf is then divided only if it hides something that the cuts
+depend on. Counts are integers and merge by addition, so the cuts do not depend on how rows were divided.
+"""
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import numpy as np
+
+from hornbeam.runtime.intrinsics import bit_length
+from hornbeam.runtime.kernels import inline, kernel
+from hornbeam.runtime.sorting import ordered_bits
+from hornbeam.runtime.spans import F32, I32, I64, U32, copy, lazy_zeros, part
+from hornbeam.runtime.structs import Struct
+from hornbeam.runtime.vectors import convert, maximum, minimum, reinterpret, where
+
+TALLY = np.dtype([("weight", np.int64), ("low", np.uint32), ("high", np.uint32)])
+# A key in this bucket belongs to bucket `child + (key - low >> shift)`. A leaf leads to itself.
+LINK = np.dtype([("child", np.int32), ("shift", np.int32), ("low", np.uint32), ("n_children", np.int32)])
+STATE = np.dtype(
+    [(name, np.int64) for name in ("n_buckets", "n_leaves", "depth", "root_shift", "most_bits")]
+    + [("padding", "S24")]  # a cache line each
+)
+Tallies = Annotated[Any, TALLY]
+
+IGNORED = 0  # the bucket of missing values, whose key is 0, and of rows without weight
+ROOT = 1
+MAX_BINS = 2**22  # so that buckets can be numbered in 32 bits
+RANK_TOLERANCE = 0.2  # of a bin
+_ROOT_BITS = 12
+_LARGEST_KEY = 0xFFFFFFFF
+
+
+class Summaries(Struct):
+    """Room for several summaries of `capacity` buckets each."""
+
+    capacity: int
+    states: Annotated[Any, STATE]
+    tallies: Tallies
+    links: Annotated[Any, LINK]
+    leaves: I32  # those that hold any weight, in ascending order of value
+    spare_leaves: I32
+
+
+def summary_capacity(max_bin: int) -> int:
+    """A pass adds at most 28 buckets a bin, and a key is used up after 11 levels."""
+    return (2 << _ROOT_BITS) + 28 * 16 * max_bin
+
+
+def make_summaries(count: int, max_bin: int, allocate: Callable[[int, Any], Any] = lazy_zeros) -> Summaries:
+    capacity = summary_capacity(max_bin)
+    return Summaries(
+        capacity=capacity,
+        states=allocate(count, STATE),
+        tallies=allocate(count * capacity, TALLY),
+        links=allocate(count * capacity, LINK),
+        leaves=allocate(count * capacity, np.int32),
+        spare_leaves=allocate(count * capacity, np.int32),
+    )
+
+
+@inline
+def key_of(value: Any) -> Any:
+    """A uint32 in the order of the float32, or 0 for NaN. Also for vectors."""
+    return convert(where(value == value, ordered_bits(value) ^ 0x80000000, 0), np.uint32)
+
+
+@inline
+def value_of(key: int) -> Any:
+    return reinterpret(convert(key ^ where(key >> 31, 0x80000000, _LARGEST_KEY), np.int32), np.float32)
+
+
+@kernel
+def empty_tallies(tallies: Tallies) -> None:
+    for bucket in range(len(tallies)):
+        tally = tallies[bucket]
+        tally.weight, tally.low, tally.high = 0, _LARGEST_KEY, 0
+
+
+@inline
+def add_to_tally(tally: Any, weight: int, low: int, high: int) -> None:
+    tally.weight += weight
+    tally.low = minimum(tally.low, low)
+    tally.high = maximum(tally.high, high)
+
+
+@kernel
+def _divide(summaries: Summaries, slot: int, bucket: int, low: int, high: int, bits: int) -> None:
+    """Give a bucket about `2**bits` children."""
+    state, links = summaries.states[slot], part(summaries.links, slot, summaries.capacity)
+    link = links[bucket]
+    link.child, link.low, link.shift = state.n_buckets, low, maximum(bit_length(high - low) - bits, 0)
+    link.n_children = ((high - low) >> link.shift) + 1
+    state.n_buckets += link.n_children
+    for child in range(link.child, state.n_buckets):
+        leaf = links[child]
+        leaf.child, leaf.shift, leaf.low, leaf.n_children = child, 32, 0, 0
+
+
+@kernel
+def begin_summary(summaries: Summaries, slot: int, length: int, max_bin: int) -> None:
+    state = summaries.states[slot]
+    # A column too short to need quantiles gets a small tree. Otherwise length must not shape the tree, or
+    # the cuts would differ between dense and sparse input.
+    state.most_bits = bit_length(length) + 2 if length < max_bin else 32
+    state.n_buckets, state.n_leaves, state.depth = ROOT + 1, 1, 0
+    summaries.leaves[slot * summaries.capacity] = ROOT
+    ignored = summaries.links[slot * summaries.capacity + IGNORED]
+    ignored.child, ignored.shift, ignored.low = IGNORED, 32, 0
+    _divide(summaries, slot, ROOT, 0, _LARGEST_KEY, minimum(state.most_bits - 2, _ROOT_BITS))
+    state.root_shift = summaries.links[slot * summaries.capacity + ROOT].shift
+
+
+@inline
+def root_bucket(key: int, weight: int, root_shift: int) -> int:
+    return where((key > 0) & (weight > 0), ROOT + 1 + (key >> root_shift), IGNORED)
+
+
+@inline
+def child_bucket(link: Any, key: int) -> int:
+    return link.child + ((key - link.low) >> link.shift)
+
+
+@kernel
+def count_block(summaries: Summaries, slot: int, keys: U32, weights: I64, buckets: U32, out: Tallies) -> None:
+    """Add keys to `out`, which has a tally for each of the summary's buckets. `buckets` is scratch."""
+    state, links = summaries.states[slot], part(summaries.links, slot, summaries.capacity)
+    root_shift = state.root_shift
+    for i in range(len(keys)):
+        buckets[i] = root_bucket(keys[i], weights[i], root_shift)
+    for _ in range(state.depth):
+        for i in range(len(keys)):
+            buckets[i] = child_bucket(links[buckets[i]], keys[i])
+    for i in range(len(keys)):
+        add_to_tally(out[buckets[i]], weights[i], keys[i], keys[i])
+
+
+@kernel
+def collect_leaves(summaries: Summaries, slot: int) -> I32:
+    """After a pass, replace each divided leaf by those of its children that hold any weight."""
+    state, capacity = summaries.states[slot], summaries.capacity
+    tallies, links = part(summaries.tallies, slot, capacity), part(summaries.links, slot, capacity)
+    leaves, old_leaves = part(summaries.leaves, slot, capacity), part(summaries.spare_leaves, slot, capacity)
+    copy(leaves[: state.n_leaves], old_leaves)
+    count = 0
+    for position in range(state.n_leaves):
+        link = links[old_leaves[position]]
+        for child in range(link.child, link.child + maximum(link.n_children, 1)):
+            leaves[count] = child
+            count += tallies[child].weight > 0
+    state.n_leaves = count
+    return leaves[:count]
+
+
+@kernel
+def place_cuts(tallies: Tallies, leaves: I32, step: float, n_steps: int, out: F32) -> int:
+    """Cut at the leaf edge nearest to each multiple of `step` in rank, and return the number of cuts.
+
+    With an empty `out`, only count, and assume that leaves of several values could be cut at every step.
+    """
+    count, before, last_bin, per_weight = 0, 0, 0, 1.0 / step
+    for position in range(len(leaves)):
+        tally = tallies[leaves[position]]
+        this_bin = minimum(int((before + 0.5 * tally.weight) * per_weight), n_steps - 1)
+        is_cut = (this_bin != last_bin) & (position > 0)
+        if len(out) == 0:
+            steps_inside = int((before + tally.weight) * per_weight) - int(before * per_weight)
+            count += int(is_cut) + where(tally.low < tally.high, maximum(steps_inside - 1, 0), 0)
+        elif is_cut:
+            out[count] = value_of(tally.low)
+            count += 1
+        before += tally.weight
+        last_bin = this_bin
+    return count
+
+
+@kernel
+def refine_or_cut(summaries: Summaries, slot: int, max_bin: int, n_bins: int, out: F32) -> int:
+    """Write the cuts and return their number, or divide leaves and return -1 to ask for another pass.
+
+    Up to `max_bin` distinct values get a bin each. More are cut into at most `n_bins`.
+    """
+    state, capacity = summaries.states[slot], summaries.capacity
+    tallies, leaves = part(summaries.tallies, slot, capacity), part(summaries.leaves, slot, capacity)
+    leaves = leaves[: state.n_leaves]
+    may_be_few = len(leaves) <= max_bin
+    total = 0
+    for position in range(len(leaves)):
+        total += tallies[leaves[position]].weight
+
+    # A frequent value swallows many of the wanted ranks. Halving the step spends those cuts on the rest.
+    n_steps = n_bins
+    while not may_be_few and n_steps < 1 << 40:
+        if place_cuts(tallies, leaves, total / (2 * n_steps), 2 * n_steps, out[:0]) >= n_bins:
+            break
+        n_steps *= 2
+
+    buckets_before, before, per_weight = state.n_buckets, 0, n_steps / maximum(total, 1)
+    for position in range(len(leaves)):
+        tally = tallies[leaves[position]]
+        first, last = before * per_weight, (before + tally.weight) * per_weight
+        before += tally.weight
+        hides_rank = int(last - RANK_TOLERANCE) > int(first + RANK_TOLERANCE)
+        if (tally.low < tally.high) & (may_be_few | hides_rank):
+            bits = maximum(minimum(bit_length(int(10 * (last - first))), state.most_bits), 3)
+            if state.n_buckets + (1 << bits) <= capacity:
+                _divide(summaries, slot, leaves[position], tally.low, tally.high, bits)
+    if state.n_buckets > buckets_before:
+        state.depth += 1
+        return -1
+
+    if not may_be_few:
+        return place_cuts(tallies, leaves, total / n_steps, n_steps, out)
+    for position in range(1, len(leaves)):
+        out[position - 1] = value_of(tallies[leaves[position]].low)
+    return maximum(len(leaves) - 1, 0)

@@ -1,1 +1,0 @@
-"""Where training rows live, and everything that touches them."""

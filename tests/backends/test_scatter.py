@@ -1,0 +1,63 @@
+"""The generated histogram passes, which bounds checking cannot see into, against NumPy."""
+
+import numpy as np
+import pytest
+
+from hornbeam.backends.cpu import scatter
+from hornbeam.runtime.kernels import task
+from hornbeam.runtime.spans import I64, U8
+from hornbeam.runtime.structs import Struct
+from hornbeam.tree.layout import LANES
+
+STRIDE, GUARD = 40, 64
+
+
+class Pass(Struct):
+    words: int
+    cells: I64
+    slot_bytes: U8
+    offsets: I64
+    values: I64
+    plan: I64
+
+
+@task
+def add_pass(job: Pass, index: int, worker: int):
+    if job.words == 1:
+        scatter.add_narrow_pass(job.cells, job.slot_bytes, job.offsets, job.values, job.plan)
+    else:
+        scatter.add_wide_pass(job.cells, job.slot_bytes, job.offsets, job.values, job.plan)
+
+
+@pytest.mark.parametrize("words", [1, 2])
+@pytest.mark.parametrize(("kind", "count"), scatter._VARIANTS)
+def test_a_pass_adds_to_the_named_cells_and_no_others(kind, count, words):
+    rng = np.random.default_rng(0)
+    table = rng.integers(256, size=(300, STRIDE), dtype=np.uint8)
+    table[0], table[1] = 0, 255
+    plan = np.full(scatter.PASS_WORDS, 1 << 40)
+    plan[[scatter.KIND, scatter.COUNT, scatter.OFFSET]] = kind, count, 3
+    if kind == scatter.NEIGHBOURS:
+        firsts = 16 + np.arange(count) % LANES + np.arange(count) // LANES * 3000
+        plan[scatter.CELLS :][: len(firsts[::LANES])] = firsts[::LANES]
+        targets = firsts + LANES * table[:, 3 : 3 + count].astype(int)
+    else:
+        picks, is_code = rng.integers(scatter.WINDOW - 1, size=count), rng.random(count) < 0.5
+        firsts, lanes = rng.integers(100, size=count) * is_code, plan.view(np.uint16)
+        lanes[4 * scatter.PICKS :][:count] = picks | (picks + 1) << 8
+        lanes[4 * scatter.MASKS :][:count] = np.where(is_code, 0xFF, 0xFFFF)
+        lanes[4 * scatter.FACTORS :][:count] = np.where(is_code, LANES, 1)
+        lanes[4 * scatter.CELLS :][:count] = firsts
+        low, high = table[:, 3 + picks].astype(int), table[:, 4 + picks].astype(int)
+        targets = np.where(is_code, firsts + LANES * low, low | high << 8)
+
+    for n_rows in (0, 1, 17, 300):
+        rows = np.sort(rng.permutation(300)[:n_rows])
+        offsets = np.concatenate([rows * STRIDE, [0], np.full(scatter.AHEAD, 1 << 40)])[:n_rows]
+        values = rng.integers(-(2**50), 2**50, (n_rows, words))
+        guarded = rng.integers(99, size=(targets.max() + 1 + 2 * GUARD, words))
+        expected = guarded.copy()
+        np.add.at(expected, GUARD + targets[rows], values[:, None])
+        cells = guarded[GUARD:-GUARD]
+        add_pass(Pass(words=words, cells=cells, slot_bytes=table, offsets=offsets, values=values, plan=plan))
+        np.testing.assert_array_equal(guarded, expected)

@@ -1,0 +1,57 @@
+"""How peers combine values, and how those travel."""
+
+import operator
+import queue
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+from hornbeam.distributed import wire
+from hornbeam.distributed.allreduce import collect, reduce_all
+
+
+class QueuePost:
+    def __init__(self, rank, size, queues):
+        self.rank, self.size, self.queues, self.senders = rank, size, queues, []
+
+    def send(self, rank, value):
+        self.queues[self.rank, rank].put(value)
+
+    def receive(self, rank):
+        self.senders.append(rank)
+        return self.queues[rank, self.rank].get(timeout=60)
+
+
+@pytest.mark.parametrize("size", [*range(1, 10), 31, 64])
+def test_all_get_the_values_in_order_from_few_peers(size):
+    queues = {pair: queue.SimpleQueue() for pair in np.ndindex(size, size)}
+    posts = [QueuePost(rank, size, queues) for rank in range(size)]
+    with ThreadPoolExecutor(size) as threads:
+        found = list(threads.map(lambda post: reduce_all(post, [post.rank], operator.add), posts))
+        assert found == [list(range(size))] * size
+        assert max(len(post.senders) for post in posts) == (size - 1).bit_length()
+        found = list(threads.map(lambda post: collect(post, post.rank), posts))
+        assert found == [list(range(size))] + [[]] * (size - 1)
+        assert max(len(post.senders) for post in posts) == 2 * (size - 1).bit_length()
+    assert all(each.empty() for each in queues.values())
+
+
+@settings(deadline=None, derandomize=True)
+@given(
+    st.integers(0, 2000),
+    st.dictionaries(st.integers(0, 1999), st.sampled_from([2**31, -(2**31), -(2**31) - 1, 2**62])),
+)
+def test_sums_arrive_unchanged(length, outliers):
+    sums = np.arange(-1000, 1000) * 2**21
+    sums[list(outliers)] = list(outliers.values())
+    assert_array_equal(wire.decode(wire.encode(sums[:length])), sums[:length], strict=True)
+
+
+def test_only_the_sums_near_a_large_one_stay_wide():
+    sums = np.full(1 << 16, 2**31 - 1)
+    sums[1000] += 1
+    assert len(wire.encode(sums)) < 0.51 * sums.nbytes

@@ -1,9 +1,0 @@
-import pytest
-
-
-@pytest.fixture(scope="module")
-def client():
-    from tests.scale.clusters import running
-
-    with running(3) as client:
-        yield client
