@@ -63,12 +63,6 @@ def test_regression_on_text_shows_the_values_as_they_are_written(run):
     run("train table.csv -t sold --task regression", fails_with="has 'no', 'yes'.")
 
 
-def test_predicting_imports_no_pandas(run):
-    run(TRAIN_PRICE)
-    command = [sys.executable, "-X", "importtime", "-m", "hornbeam", "predict", "model.json", "table.csv"]
-    assert "pandas.core" not in subprocess.run(command, capture_output=True, text=True, check=True).stderr
-
-
 def test_without_parameters_it_says_what_it_inferred_and_fits_an_auto_estimator(run, frame):
     said = run("train table.csv --target sold --ignore price").stdout
     for part in (

@@ -9,7 +9,6 @@ from typing import Annotated, Any
 
 import typer
 
-from hornbeam.cli.imports import import_arrow_alone
 from hornbeam.cli.messages import one_line_errors
 from hornbeam.cli.readers.options import DateOrder, DecimalMark, FileOptions
 
@@ -75,7 +74,6 @@ def reads_a_table(command: Callable[..., None]) -> Callable[..., None]:
         # A shell leaves the ~ in --output=~/file alone, and the checks must see the path that is written.
         arguments |= {name: each.expanduser() for name, each in arguments.items() if isinstance(each, Path)}
         with one_line_errors():
-            import_arrow_alone()
             command(**arguments, options=options)
 
     parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own, *flags.values())]
