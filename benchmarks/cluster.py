@@ -149,7 +149,7 @@ def run(settings: Settings) -> None:
         timings = race(fits, settings)
         title = (
             f"{n_rows:,} x {_COLUMNS} on {_WORKERS} worker processes of {threads} threads: the matrix and "
-            f"{rounds} rounds. Target: 2x XGBoost's speed"
+            f"{rounds} rounds"
         )
         report = Report(title, ["library", "time", "over hornbeam's"])
         for library, timing in timings.items():

@@ -56,12 +56,12 @@ _BATCH_SHAPES = (
 )
 _EXPLAINED_SHAPES = (Shape(6, 100), Shape(10, 200), Shape(6, 500, "categories"))
 _TARGETS = {
-    "batch": "Batches. Targets: geometric mean 8x XGBoost and 2x the fastest peer, never behind",
-    "row": "One row, one thread. Targets: 15x XGBoost from an array, 10x from a frame",
-    "small": "10 to 1,000 rows. Target: ahead of every peer",
-    "shap": "SHAP values. Target: 30x XGBoost",
-    "interactions": "SHAP interactions. Target: 10x XGBoost",
-    "load": "Load UBJSON and score one row. Target: at least 0.5x XGBoost",
+    "batch": "Batches",
+    "row": "One row, one thread",
+    "small": "10 to 1,000 rows",
+    "shap": "SHAP values",
+    "interactions": "SHAP interactions",
+    "load": "Load UBJSON and score one row",
 }
 CASES = (
     *(Case(f"batch-{shape.name}", shape, "predict", _BATCH_ROWS) for shape in _BATCH_SHAPES),

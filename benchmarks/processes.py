@@ -1,13 +1,11 @@
-"""Measurements that need processes of their own: peak memory, busy neighbours and start-up."""
+"""Measurements that need processes of their own: peak memory and busy neighbours."""
 
 import contextlib
 import ctypes
 import functools
 import importlib
-import os
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,7 +14,7 @@ import numpy as np
 from benchmarks.datasets import Rows, synthetic
 from benchmarks.report import Report, format_ratio, format_seconds
 from benchmarks.settings import Settings
-from benchmarks.timing import in_new_process, race, time_calls
+from benchmarks.timing import in_new_process, race
 from benchmarks.workloads import BINARY
 
 MEMORY_SHAPES = {"tall": (2_000_000, 28), "wide": (500_000, 200)}
@@ -55,8 +53,8 @@ def run_memory(settings: Settings) -> None:
     if sys.platform != "linux":
         print("\nThe memory suite reads /proc, so it runs on Linux only.")
         return
-    headings = ["table", "library", "table MB", "allowed MB", "peak MB", f"at {_MANY_THREADS}", "MB a thread"]
-    report = Report("Memory that a depth-8 fit adds. Allowed: 0.6 of the table and 32 bytes a row", headings)
+    headings = ["table", "library", "table MB", "peak MB", f"at {_MANY_THREADS}", "MB a thread"]
+    report = Report("Memory that a depth-8 fit adds", headings)
     for name in filter(settings.wants, MEMORY_SHAPES):
         n_rows, n_columns = MEMORY_SHAPES[name]
         shape = (settings.scaled(n_rows, 2000), n_columns)
@@ -66,7 +64,7 @@ def run_memory(settings: Settings) -> None:
                 _measure_peak(library, shape, settings.threads)  # the compiler's memory must not count
             few, many = (_measure_peak(library, shape, count) for count in (settings.threads, _MANY_THREADS))
             per_thread = (many - few) / max(_MANY_THREADS - settings.threads, 1)
-            sizes = [table, 0.6 * table + 32 * shape[0], few, many]
+            sizes = [table, few, many]
             report.add(
                 name, library, *(f"{size / _MEGABYTE:.0f}" for size in sizes), f"{per_thread / _MEGABYTE:.2f}"
             )
@@ -74,7 +72,7 @@ def run_memory(settings: Settings) -> None:
 
 def run_scaling(settings: Settings) -> None:
     """Hornbeam alone, on 28 columns at depth 8."""
-    title = "Cost per row as rows grow. Target: within 1.3x"
+    title = "Cost per row as rows grow"
     report = Report(title, ["rows", "time a row and round", "bytes a row", "over one thread"])
     for n_rows in (settings.scaled(1_000_000, 2000), settings.scaled(10_000_000, 20_000)):
         rows, rounds = synthetic(n_rows, 28), settings.scaled(20, 2)
@@ -125,40 +123,8 @@ def run_contention(settings: Settings) -> None:
     alone = race(fits, settings, calls=5)
     with _busy_processes(2):
         crowded = race(fits, settings, calls=5)
-    title = "A small fit beside two busy processes. Target: at most 4x slower"
+    title = "A small fit beside two busy processes"
     report = Report(title, ["library", "alone", "crowded", "slower"])
     for library in fits:
         times = [alone[library].seconds, crowded[library].seconds]
         report.add(library, *map(format_seconds, times), format_ratio(times[1] / times[0]))
-
-
-_START_UP_SCRIPT = """
-import numpy as np
-import {library} as xgb
-
-X = np.random.default_rng(0).standard_normal((1000, 10))
-xgb.XGBClassifier(n_jobs={threads}).fit(X, X[:, 0] + X[:, 1] > 0).predict(X)
-"""
-
-
-def run_start_up(settings: Settings) -> None:
-    with tempfile.TemporaryDirectory() as empty_cache:
-        scripts = {
-            library: functools.partial(
-                subprocess.run,
-                [sys.executable, "-c", _START_UP_SCRIPT.format(library=library, threads=settings.threads)],
-                env=os.environ | {"HORNBEAM_CACHE_DIR": empty_cache},
-                check=True,
-                capture_output=True,
-            )
-            for library in settings.select_libraries(_LIBRARIES)
-        }
-        first = {library: time_calls(script).seconds for library, script in scripts.items()}
-        later = race(scripts, settings)
-    title = "Import, fit a small classifier and predict. Targets: 20 s at first, then 1.5x XGBoost's time"
-    report = Report(title, ["library", "first ever", "afterwards", "over XGBoost's"])
-    for library, timing in later.items():
-        ratio = timing.seconds / later["xgboost"].seconds if "xgboost" in later else None
-        report.add(
-            library, format_seconds(first[library]), format_seconds(timing.seconds), format_ratio(ratio)
-        )

@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import importlib.util
 from typing import Any
 
 from benchmarks.datasets import synthetic
@@ -10,7 +9,6 @@ from benchmarks.report import Report, format_ratio, format_seconds
 from benchmarks.settings import Settings
 from benchmarks.timing import race
 from benchmarks.workloads import BINARY
-from hornbeam.runtime.threads import serial_share
 
 # Rows, columns and rounds.
 TABLES = {"10M": (10_000_000, 28, 20), "1M": (1_000_000, 28, 100), "10k": (10_000, 28, 200)}
@@ -28,7 +26,7 @@ def run_threads(settings: Settings) -> None:
     """From one thread to `--threads`, doubling."""
     counts = sorted({settings.threads, *(1 << power for power in range(settings.threads.bit_length()))})
     libraries = ["hornbeam", *settings.select_libraries(["xgboost"])]
-    headings = ["table", "threads", *libraries, "over one thread", "vs XGBoost", "serial share"]
+    headings = ["table", "threads", *libraries, "over one thread", "vs XGBoost"]
     report = Report(f"Threads, at depth {DEPTH}, binning included", headings)
     for name in filter(settings.wants, TABLES):
         n_rows, n_columns, rounds = TABLES[name]
@@ -38,15 +36,12 @@ def run_threads(settings: Settings) -> None:
         )
         sample = rows.features[:300_000], rows.label[:300_000]
         for each in libraries:  # imports and compiles
-            serial_share(
-                functools.partial(fit_deep, each, "QuantileDMatrix", *sample, 1, nthread=settings.threads)
-            )
+            fit_deep(each, "QuantileDMatrix", *sample, 1, nthread=settings.threads)
         alone = None
         for count in counts:
             fits: dict[str, Any] = {
                 each: functools.partial(fit, each, rounds=rounds, nthread=count) for each in libraries
             }
-            fits["hornbeam"] = functools.partial(serial_share, fits["hornbeam"])
             timings = race(fits, settings)
             own, peer = timings["hornbeam"], timings.get("xgboost")
             alone = alone or own.seconds
@@ -56,6 +51,4 @@ def run_threads(settings: Settings) -> None:
                 *(format_seconds(timings[each].seconds) for each in libraries),
                 format_ratio(alone / own.seconds),
                 format_ratio(peer.seconds / own.seconds if peer else None),
-                f"{own.result * own.seconds / alone:.1%}" if count > 1 else "",
             )
-    print("\nThe serial share is the time outside the steps that threads share, over the time on one thread.")

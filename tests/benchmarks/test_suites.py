@@ -43,6 +43,7 @@ def benchmark(folder, *options):
         (["-s", "memory", "-w", "tall", "-l", "hornbeam"], ["memory"]),
         (["-s", "scaling"], ["20,000", "over one thread"]),
         (["-s", "contention", "-l", "hornbeam"], ["crowded"]),
+        (["-s", "start-up", "-w", "load", "-l", "hornbeam"], ["load", "peak mb"]),
         (["-s", "disk", "-l", "hornbeam"], ["1.00x", "in memory"]),
         (["-s", "dask", "-l", "hornbeam"], ["1.00x", "bytes that a worker sends", "estimate"]),
         (["-s", "command-line", "-w", "adult.csv"], ["adult.csv", "predict", "speed-up"]),
