@@ -118,7 +118,7 @@ def test_a_quantile_matrix_neither_copies_nor_keeps_its_input():
     alive = weakref.ref(data)
     del data
     assert alive() is None
-    assert sum(table.n_rows for _, table in matrix._dataset.blocks()) == 200_000
+    assert sum(table.n_rows for _, table in matrix.get_dataset().blocks()) == 200_000
 
 
 @pytest.mark.parametrize(
@@ -148,7 +148,7 @@ def test_a_quantile_matrix_neither_copies_nor_keeps_its_input():
 )
 def test_refusals(fields, words):
     with pytest.raises(XGBoostError, match=words):
-        DMatrix(X, **fields)._dataset  # noqa: B018
+        DMatrix(X, **fields).get_dataset()
 
 
 def test_labels_from_any_container():
@@ -170,7 +170,7 @@ def test_labels_from_any_container():
 def test_unsorted_queries_leave_rows_in_place():
     matrix = DMatrix(X, Y, weight=[1, 2])
     matrix.set_info(qid=["b", "a", "b", "a"])
-    targets = matrix._dataset.targets
+    targets = matrix.get_dataset().targets
     assert_array_equal(matrix.get_label(), Y)
     assert_array_equal(matrix.get_group(), [2, 2])
     assert_array_equal(targets.query_rows, [0, 2, 1, 3])
@@ -181,12 +181,12 @@ def test_bins_outlive_labels_but_not_weights():
     matrix = DMatrix(X)
     with pytest.raises(XGBoostError, match="quantile cut"):
         matrix.get_quantile_cut()
-    bins = matrix._dataset.binned(16, ThreadPool(1))
+    bins = matrix.get_dataset().binned(16, ThreadPool(1))
     matrix.set_label(Y)
-    assert matrix._dataset.binned(16, ThreadPool(1)) is bins
+    assert matrix.get_dataset().binned(16, ThreadPool(1)) is bins
     assert_array_equal(dense(pickle.loads(pickle.dumps(matrix))), X)
     matrix.set_weight(Y)
-    assert matrix._dataset.binned(16, ThreadPool(1)) is not bins
+    assert matrix.get_dataset().binned(16, ThreadPool(1)) is not bins
 
 
 @pytest.mark.parametrize("code", [-1, 0.5, 2**24, np.inf])
@@ -194,7 +194,9 @@ def test_bins_outlive_labels_but_not_weights():
 def test_training_checks_codes(code, make):
     with pytest.raises(XGBoostError, match="Invalid categorical"):
         QuantileDMatrix(make([[code]]), feature_types=["c"])
-    conformed = DMatrix(make([[code]]))._dataset.conformed(DMatrix(FRAME[["c"]])._dataset.schema, False)
+    conformed = (
+        DMatrix(make([[code]])).get_dataset().conformed(DMatrix(FRAME[["c"]]).get_dataset().schema, False)
+    )
     assert conformed.with_valid_codes == frozenset()
 
 
@@ -213,10 +215,10 @@ def test_slice(make):
 
 
 def test_conforming_recovers_what_float32_lost():
-    train = DMatrix(STAMPS)._dataset
-    assert train.conformed(DMatrix(STAMPS)._dataset.schema) is train
+    train = DMatrix(STAMPS).get_dataset()
+    assert train.conformed(DMatrix(STAMPS).get_dataset().schema) is train
     for later in (DMatrix(STAMPS[51:52]), DMatrix(STAMPS[51:]), DMatrix(STAMPS[40:]).slice([11])):
-        assert later._dataset.conformed(train.schema).table.values[0] == train.table.values[51]
+        assert later.get_dataset().conformed(train.schema).table.values[0] == train.table.values[51]
     assert_array_equal(dense(DMatrix(STAMPS)), STAMPS.astype(np.float32))
 
 
@@ -244,7 +246,7 @@ def test_batches_equal_the_whole(kind, data):
     assert_array_equal(dense(joined), dense(whole))
     assert_array_equal(joined.get_label(), Y)
     assert_array_equal(joined.get_group(), [2, 2])
-    assert joined._dataset.schema.to_json() == whole._dataset.schema.to_json()
+    assert joined.get_dataset().schema.to_json() == whole.get_dataset().schema.to_json()
 
 
 @pytest.mark.parametrize(
@@ -307,7 +309,7 @@ def test_libsvm(read_text):
         [matrix.get_label(), matrix.get_weight(), matrix.get_group()], [[1, 0], [2, 1], [1, 1]]
     )
     assert read_text(text, "libsvm&indexing_mode=1").num_col() == 4
-    assert matrix._dataset.conformed(DMatrix(np.ones((1, 9)))._dataset.schema).table.n_columns == 9
+    assert matrix.get_dataset().conformed(DMatrix(np.ones((1, 9))).get_dataset().schema).table.n_columns == 9
 
 
 def test_libsvm_spellings(read_text):
@@ -355,11 +357,11 @@ def test_bad_text(read_text, text, options, words):
 
 
 def test_codes_and_values_that_cannot_be_matched_warn():
-    by_code = DMatrix([[0], [1]], feature_types=["c"], feature_names=["c"])._dataset
+    by_code = DMatrix([[0], [1]], feature_types=["c"], feature_names=["c"]).get_dataset()
     with pytest.warns(UserWarning, match="trained on codes"):
-        DMatrix(FRAME[["c"]])._dataset.conformed(by_code.schema)
+        DMatrix(FRAME[["c"]]).get_dataset().conformed(by_code.schema)
     with pytest.warns(UserWarning, match="no category order"):
-        by_code.conformed(DMatrix(pd.DataFrame({"c": ["z", "a"]}))._dataset.schema)
+        by_code.conformed(DMatrix(pd.DataFrame({"c": ["z", "a"]})).get_dataset().schema)
 
 
 def test_a_label_column_named_collect_is_no_lazy_frame():

@@ -178,8 +178,8 @@ def test_a_setter_that_misfits_the_rows_is_reported_on_use(name, value, tmp_path
 
 def test_feature_weights_follow_reordered_columns():
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 2)), columns=["a", "b"])
-    reordered = xgb.DMatrix(frame[["b", "a"]], feature_weights=[1, 9])._dataset
-    assert_array_equal(reordered.conformed(xgb.DMatrix(frame)._dataset.schema).feature_weights, [9, 1])
+    reordered = xgb.DMatrix(frame[["b", "a"]], feature_weights=[1, 9]).get_dataset()
+    assert_array_equal(reordered.conformed(xgb.DMatrix(frame).get_dataset().schema).feature_weights, [9, 1])
 
 
 def test_approx_leaves_its_cuts_on_the_matrix():

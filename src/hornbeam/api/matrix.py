@@ -109,7 +109,7 @@ class DMatrix:
         self._contents.targets.check_row_count()
 
     @staticmethod
-    def _holding(
+    def from_dataset(
         dataset: Dataset, missing: float, nthread: int | None = None, silent: bool = False
     ) -> "DMatrix":
         matrix = DMatrix.__new__(DMatrix)
@@ -117,16 +117,19 @@ class DMatrix:
         matrix._contents = dataset
         return matrix
 
+    _holding = from_dataset  # until its last user has gone
+
     def _keep_settings(self, missing: float | None, nthread: int | None, silent: bool) -> None:
         if not (nthread is None or isinstance(nthread, numbers.Integral)):
             raise XGBoostError(f"nthread must be an integer, not {nthread!r}.")
         self.missing, self.nthread, self.silent = ingest.as_marker(missing), nthread or -1, silent
 
-    @property
-    def _dataset(self) -> Dataset:
+    def get_dataset(self) -> Dataset:
         """The contents, ready for use. Every change to the matrix makes a new one."""
         self._contents.targets.check_sizes()
         return self._contents
+
+    _dataset = property(get_dataset)  # until its last user has gone
 
     @keywords_by_position
     def set_info(
@@ -260,7 +263,7 @@ class DMatrix:
 
     def slice(self, rindex: Any, allow_groups: bool = False) -> "DMatrix":
         """A new matrix of the given rows. It has no queries, and its rows keep their queries' weights."""
-        dataset = self._dataset
+        dataset = self.get_dataset()
         if dataset.table is None:
             raise XGBoostError(
                 f"Slicing DMatrix is not supported for a {type(self).__name__}, which keeps only bins."
@@ -273,7 +276,7 @@ class DMatrix:
         if ((rows < 0) | (rows >= dataset.n_rows)).any():
             raise XGBoostError(f"rindex must be from 0 to {dataset.n_rows - 1}.")
         part = ingest.resurveyed(dataset.take(rows.astype(np.int64)), self.nthread)
-        return DMatrix._holding(part, self.missing, self.nthread, self.silent)
+        return DMatrix.from_dataset(part, self.missing, self.nthread, self.silent)
 
     def save_binary(self, fname: PathLike, silent: bool = True) -> None:
         """Write a file that `DMatrix(fname)` reads. The format is hornbeam's own."""

@@ -90,12 +90,14 @@ class QuantileDMatrix(DMatrix):
             raise
 
     @classmethod
-    def _binned_on(cls, device: Any, **arguments: Any) -> "QuantileDMatrix":
+    def binned_on(cls, device: Any, **arguments: Any) -> "QuantileDMatrix":
         """For callers that know where it will be trained, which XGBoost's constructor cannot say."""
         matrix = cls.__new__(cls)
         matrix._device = device
         cls.__init__(matrix, **arguments)
         return matrix
+
+    _binned_on = binned_on  # until its last user has gone
 
 
 def _choose_max_bin(max_bin: int | None, ref: DMatrix | None) -> int:
