@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 from sklearn import metrics as reference
 
+from hornbeam.data.targets import Targets
 from hornbeam.errors import XGBoostError
-from hornbeam.metrics import make_metric
+from hornbeam.metrics import make_metric, score_predictions
 from hornbeam.params import make_params
 from hornbeam.runtime.threads import ThreadPool
 from tests.objectives.support import floats, make_problem, make_targets, objective_for, score_of
@@ -127,3 +128,10 @@ def test_names(given, shown):
 def test_bad_input_is_refused(name, label, n_outputs, words):
     with pytest.raises(XGBoostError, match=words):
         score_of(name, {}, make_targets(label), np.zeros((n_outputs, 2)))
+
+
+def test_finished_predictions_are_scored_without_a_link():
+    targets = Targets(2, np.array([[1, 0]], "f4"), np.array([3, 1], "f4"))
+    assert score_predictions("rmse", targets, [1, 4]) == 2
+    assert score_predictions("logloss", targets, [0.5, 0.5]) == pytest.approx(np.log(2))
+    assert score_predictions("merror", targets, [[0.2, 0.8], [0.4, 0.6]]) == 0.25

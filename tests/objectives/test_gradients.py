@@ -8,7 +8,7 @@ from scipy import special, stats
 
 from hornbeam.data.targets import Targets
 from hornbeam.errors import XGBoostError
-from hornbeam.objectives import make_objective
+from hornbeam.objectives import OBJECTIVES, make_objective
 from hornbeam.params import make_params
 from hornbeam.runtime.threads import ThreadPool
 from tests.objectives.support import floats, gradients_of, make_problem, make_targets, objective_for
@@ -215,3 +215,9 @@ def test_absent_labels_and_impossible_base_scores_are_refused():
     for name in ("binary:logistic", "count:poisson"):
         with pytest.raises(XGBoostError, match="base_score"):
             objective_for({"objective": name}).to_margin(floats([-0.5]))
+
+
+def test_each_objective_states_the_task_that_its_name_implies():
+    tasks = {"binary": "binary", "multi": "multiclass", "rank": "ranking", "survival": "survival"}
+    for name, objective in OBJECTIVES.items():
+        assert objective.task == tasks.get(name.partition(":")[0], "regression")

@@ -4,17 +4,18 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hornbeam.data.targets import Targets
 from hornbeam.metrics.base import Evaluation, Metric
-from hornbeam.objectives.aft import AcceleratedFailureTime, formulas, interval_job
+from hornbeam.objectives.aft import AcceleratedFailureTime, formulas, interval_job, read_bounds
 from hornbeam.objectives.blocks import LANES, load_rows, store_rows
-from hornbeam.objectives.cox import WHY_ALL_ROWS, RiskSets, risk_sets, sum_hazards
-from hornbeam.objectives.labels import require_all_rows, single_label
+from hornbeam.objectives.cox import WHY_ALL_ROWS, Cox, RiskSets, risk_sets, sum_hazards
+from hornbeam.objectives.labels import require_all_rows, require_shape, row_weights, single_label
 from hornbeam.objectives.pointwise import Formula, bind_means, read_interval
 from hornbeam.runtime.kernels import inline, task
 from hornbeam.runtime.maths import exp, log
-from hornbeam.runtime.spans import F32
+from hornbeam.runtime.spans import F32, F64, I64
 from hornbeam.runtime.threads import ThreadPool
 from hornbeam.runtime.vectors import Vector, convert, where
 
@@ -78,3 +79,54 @@ class IntervalAccuracy(FailureTimeLoss):
 
     def formula(self) -> Formula:
         return _is_inside
+
+
+def concordance(objective: str, targets: Targets, predictions: ArrayLike) -> float:
+    """Harrell's C (Harrell et al., 1982): the share of comparable pairs that a survival model puts in order.
+
+    Two rows are comparable if one is known to have ended first; a row censored at the time of an event
+    outlived it. A pair weighs the product of its weights, and equal predictions count half. Without any
+    comparable pair the result is NaN. `predictions` may be margins, since only their order counts.
+    """
+    require_all_rows(targets, "concordance", WHY_ALL_ROWS)
+    scores = np.asarray(predictions, np.float64).ravel()
+    require_shape(scores, (targets.n_rows,), "predictions", "concordance")
+    if objective == Cox.name:  # it predicts hazards, and a censored time is negative
+        times = single_label(targets, objective)
+        lower, upper, scores = np.abs(times), np.where(times > 0, times, np.inf), -scores
+    else:
+        lower, upper = read_bounds(targets, objective)
+    given = row_weights(targets)
+    weights = np.ones(len(scores)) if given is None else given.astype(np.float64)
+
+    by_end = np.argsort(upper, kind="stable")
+    n_earlier = np.where(
+        lower < upper, np.searchsorted(upper[by_end], lower, "right"), np.searchsorted(upper[by_end], lower)
+    )
+    comparable = float((weights * np.append(0, weights[by_end].cumsum())[n_earlier]).sum())
+    if not comparable or np.isnan(scores).any():
+        return math.nan
+    ranks = np.unique(scores, return_inverse=True)[1]
+    below = _weight_below(ranks[by_end], weights[by_end], n_earlier, ranks)
+    return min(float((weights * below).sum()) / comparable, 1.0)
+
+
+def _weight_below(ranks: I64, weights: F64, counts: I64, limits: I64) -> F64:
+    """For each limit, the weight of lower ranks among the first `count`, plus half that of equal ones.
+
+    This is a range query on a wavelet matrix (Claude and Navarro, 2012), run for all limits at once. Bit by
+    bit, the items are partitioned stably, and each range narrows to the items that match its limit so far.
+    """
+    starts, stops, below = np.zeros_like(counts), counts, np.zeros(len(limits))
+    for bit in reversed(range(int(ranks.max()).bit_length())):
+        is_zero, limit_is_one = ranks >> bit & 1 == 0, limits >> bit & 1 == 1
+        n_zeros, zero_weight = np.append(0, is_zero.cumsum()), np.append(0, (weights * is_zero).cumsum())
+        below += (zero_weight[stops] - zero_weight[starts]) * limit_is_one
+        starts, stops = (
+            np.where(limit_is_one, n_zeros[-1] + ends - n_zeros[ends], n_zeros[ends])
+            for ends in (starts, stops)
+        )
+        order = np.concatenate([np.flatnonzero(is_zero), np.flatnonzero(~is_zero)])
+        ranks, weights = ranks[order], weights[order]
+    running = np.append(0, weights.cumsum())
+    return below + (running[stops] - running[starts]) / 2

@@ -5,15 +5,23 @@ from typing import Any
 
 from hornbeam.errors import XGBoostError
 from hornbeam.objectives import aft, binary, cox, multiclass, quantiles, ranking, regression, robust  # noqa: F401
-from hornbeam.objectives.base import OBJECTIVES, Objective
+from hornbeam.objectives.base import OBJECTIVES, LearningTask, Objective
 from hornbeam.params import Params
 
-__all__ = ["OBJECTIVES", "Objective", "make_objective", "parameters_in_block"]
+__all__ = [
+    "OBJECTIVES",
+    "LearningTask",
+    "Objective",
+    "make_objective",
+    "objective_class",
+    "parameters_in_block",
+]
 
 _OLD_NAMES = {"reg:linear": "reg:squarederror"}
 
 
-def _find(name: str) -> type[Objective]:
+def objective_class(name: str) -> type[Objective]:
+    """The objective of this name, whose class attributes, such as `task`, say what it is for."""
     found = OBJECTIVES.get(_OLD_NAMES.get(name, name))
     if found is None:
         raise XGBoostError(
@@ -24,7 +32,7 @@ def _find(name: str) -> type[Objective]:
 
 def make_objective(params: Params, block: Mapping[str, Any] | None = None) -> Objective:
     """The objective that `params` names. `block` is an earlier `to_block()`, to carry on from."""
-    objective = _find(params.objective)(params)
+    objective = objective_class(params.objective)(params)
     if block:
         objective.restore(block)
     return objective
@@ -32,4 +40,4 @@ def make_objective(params: Params, block: Mapping[str, Any] | None = None) -> Ob
 
 def parameters_in_block(name: str, block: Mapping[str, Any]) -> dict[str, Any]:
     """The parameters that a model file holds for its objective, not yet checked."""
-    return _find(name).parameters_in(block)
+    return objective_class(name).parameters_in(block)

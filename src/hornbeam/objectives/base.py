@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from hornbeam.runtime.threads import ThreadPool
 
 # Called with the round's number, it fills the bound gradients from the bound margins.
 GradientStep = Callable[[ThreadPool, int], None]
+
+LearningTask = Literal["regression", "binary", "multiclass", "ranking", "survival"]
 
 SMALLEST_HESSIAN = 1e-16
 UNSET = "4294967295"  # how files spell a count that was not given
@@ -40,6 +42,9 @@ class Objective(ABC):
     """A loss to minimise. A subclass that sets `name` is registered under it."""
 
     name: ClassVar[str]
+    task: ClassVar[LearningTask] = "regression"
+    has_one_label: ClassVar[bool] = False  # whether several outputs all describe one column of labels
+    needs_more_than_labels: ClassVar[bool] = False  # such as queries, or bounds on survival times
     default_metric: str
     link: Link = Link()
     # The objective's block in a model file, and the parameters that it holds.
@@ -109,6 +114,10 @@ class Objective(ABC):
         `link.apply` differs only where this gives classes and that gives probabilities.
         """
         return self.link.apply(margins, thread_pool)
+
+    def probabilities(self, margins: F32) -> F32:
+        """Class probabilities, also under the objectives whose `transform` gives classes or margins."""
+        return self.link.apply(margins)
 
     def max_delta_step(self, targets: Targets) -> float:
         """The bound on leaf weights when the user gave none. Zero is no bound."""

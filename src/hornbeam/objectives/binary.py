@@ -17,6 +17,8 @@ from hornbeam.runtime.vectors import Vector, maximum, where
 
 
 class _UnitLabels(PointwiseObjective):
+    task = "binary"
+
     def check_labels(self, targets: Targets) -> None:
         super().check_labels(targets)
         labels = label_columns(targets, self.name)
@@ -41,12 +43,16 @@ class Logistic(_UnitLabels, PositiveWeighted):
 
 class LogisticRegression(Logistic):
     name = "reg:logistic"
+    task = "regression"
     default_metric = "rmse"
 
 
 class RawLogistic(Logistic):
     name = "binary:logitraw"
     link = Link()
+
+    def probabilities(self, margins: F32) -> F32:
+        return Logistic.link.apply(margins)
 
 
 class Hinge(_UnitLabels):

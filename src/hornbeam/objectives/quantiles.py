@@ -36,6 +36,8 @@ def read_levels(params: Params, parameter: str, user: str) -> tuple[float, ...]:
 
 
 class _Levelled(Objective):
+    has_one_label = True
+
     def __init__(self, params: Params) -> None:
         super().__init__(params)
         self.levels = read_levels(params, self.block_parameters[0], self.name)

@@ -35,6 +35,8 @@ _PAIR_DRAWS = 0x70616972  # keeps these draws apart from others of the same seed
 
 class Pairwise(Objective):
     name = "rank:pairwise"
+    task = "ranking"
+    needs_more_than_labels = True
     measure: ClassVar[int] = lambdas.PAIRWISE
     metric_family: ClassVar[str] = "ndcg"
     block_name = "lambdarank_param"
