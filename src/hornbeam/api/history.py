@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from hornbeam.boosting.custom import CustomMetric, Score, custom_scores
 from hornbeam.objectives import Objective
 
-CustomMetric = Callable[[Any, Any], Any]
-Score = tuple[str, str, Any]  # data name, metric name, and a value or, in `cv`, (mean, deviation)
 EvalsLog = dict[str, dict[str, list[Any]]]
 
 _RISING = ("auc", "pre", "map", "ndcg")
@@ -38,18 +37,6 @@ def is_maximised(log: EvalsLog, data_name: str, metric_name: str) -> bool:
     return (
         metric_name.startswith(_RISING) and not metric_name.startswith("mape") if answer is None else answer
     )
-
-
-def custom_scores(metric: CustomMetric, predictions: Any, matrix: Any) -> list[tuple[str, float]]:
-    result = metric(predictions, matrix)
-    try:
-        return [
-            (str(name), float(value)) for name, value in (result if isinstance(result, list) else [result])
-        ]
-    except (TypeError, ValueError):
-        raise TypeError(
-            f"A custom metric must return (name, value) or a list of such pairs, not {result!r}."
-        ) from None
 
 
 def prefers_higher(

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from hornbeam.boosting.snapshot import Snapshot
+from hornbeam.boosting.learner import Learner
 from hornbeam.model import dumps, summaries
 from hornbeam.runtime.files import PathLike, write_atomically
 
@@ -11,17 +11,17 @@ from hornbeam.runtime.files import PathLike, write_atomically
 class Inspection:
     """`fmap` is the path of a feature map: a line for each feature, with its number, name and type."""
 
-    _snapshot: Snapshot
+    learner: Learner
 
     def num_boosted_rounds(self) -> int:
-        return self._snapshot.model.n_rounds
+        return self.learner.snapshot.model.n_rounds
 
     def num_features(self) -> int:
-        return self._snapshot.require_features().n_features
+        return self.learner.snapshot.require_features().n_features
 
     def get_dump(self, fmap: PathLike = "", with_stats: bool = False, dump_format: str = "text") -> list[str]:
         """Each tree as `text`, `json` or `dot`. A dump cannot be loaded again."""
-        return dumps.get_dump(self._snapshot.require_features(), fmap, with_stats, dump_format)
+        return dumps.get_dump(self.learner.snapshot.require_features(), fmap, with_stats, dump_format)
 
     def dump_model(
         self, fout: Any, fmap: PathLike = "", with_stats: bool = False, dump_format: str = "text"
@@ -35,19 +35,19 @@ class Inspection:
 
     def get_score(self, fmap: PathLike = "", importance_type: str = "weight") -> dict[str, Any]:
         """By feature in use: its splits (`weight`), or their `gain` or `cover`, as means or as `total_`."""
-        return summaries.get_score(self._snapshot.require_features(), fmap, importance_type)
+        return summaries.get_score(self.learner.snapshot.require_features(), fmap, importance_type)
 
     def get_fscore(self, fmap: PathLike = "") -> dict[str, Any]:
         return self.get_score(fmap, "weight")
 
     def trees_to_dataframe(self, fmap: PathLike = "") -> Any:
         """A pandas frame with a row for each node."""
-        return summaries.trees_to_dataframe(self._snapshot.require_features(), fmap)
+        return summaries.trees_to_dataframe(self.learner.snapshot.require_features(), fmap)
 
     def get_split_value_histogram(
         self, feature: str, fmap: PathLike = "", bins: int | None = None, as_pandas: bool = True
     ) -> Any:
         """How the thresholds of one numeric feature are spread."""
         return summaries.get_split_value_histogram(
-            self._snapshot.require_features(), feature, fmap, bins, as_pandas
+            self.learner.snapshot.require_features(), feature, fmap, bins, as_pandas
         )

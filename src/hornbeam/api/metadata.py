@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from hornbeam.boosting.snapshot import Snapshot
+from hornbeam.boosting.learner import Learner
 from hornbeam.data.labelling import FeatureCategories
 from hornbeam.data.schema import Schema
 
@@ -37,46 +37,38 @@ class BestRound:
 
 
 class Metadata(BestRound):
-    _snapshot: Snapshot
-    _attributes: dict[str, str]
-    _lock: Any
-
-    def _change_model(self, **changes: Any) -> None:
-        with self._lock:
-            self._snapshot = self._snapshot.changed(**changes)
+    learner: Learner
 
     def attr(self, key: str) -> str | None:
-        return self._attributes.get(key)
+        return self.learner.attributes.get(key)
 
     def attributes(self) -> dict[str, str]:
-        return dict(sorted(self._attributes.items()))
+        return dict(sorted(self.learner.attributes.items()))
 
     def set_attr(self, **kwargs: Any) -> None:
         """Store values as text, to be saved with the model. None deletes one."""
-        with self._lock:
-            merged = self._attributes | kwargs
-            self._attributes = {key: str(value) for key, value in merged.items() if value is not None}
+        self.learner.set_attributes(kwargs)
 
     def _schema_for(self, per_feature: Sequence[str] | None) -> Schema:
-        schema = self._snapshot.model.schema
+        schema = self.learner.model.schema
         return schema if schema.n_features or per_feature is None else Schema.from_xgboost(len(per_feature))
 
     @property
     def feature_names(self) -> list[str] | None:
-        return list(self._snapshot.model.schema.names or ()) or None
+        return list(self.learner.model.schema.names or ()) or None
 
     @feature_names.setter
     def feature_names(self, names: Sequence[str] | None) -> None:
-        self._change_model(schema=self._schema_for(names).with_names(names))
+        self.learner.change_model(schema=self._schema_for(names).with_names(names))
 
     @property
     def feature_types(self) -> list[str] | None:
-        return list(self._snapshot.model.schema.feature_types or ()) or None
+        return list(self.learner.model.schema.feature_types or ()) or None
 
     @feature_types.setter
     def feature_types(self, types: Sequence[str] | None) -> None:
-        self._change_model(schema=self._schema_for(types).with_feature_types(types))
+        self.learner.change_model(schema=self._schema_for(types).with_feature_types(types))
 
     def get_categories(self, export_to_arrow: bool = False) -> FeatureCategories:
         """The categories seen in training. As a matrix's `feature_types`, they encode it alike."""
-        return FeatureCategories(self._snapshot.model.schema, export_to_arrow)
+        return FeatureCategories(self.learner.model.schema, export_to_arrow)

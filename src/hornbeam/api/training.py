@@ -54,13 +54,13 @@ def train(
         output_margin=callable(obj),
     )
     try:
-        with config_context(verbosity=booster._params.verbosity):
+        with config_context(verbosity=booster.learner.params.verbosity):
             result = run_rounds(booster, container, num_boost_round, dtrain, evals, obj)
     finally:
         booster.reset()
         if evals_result is not None:
             evals_result.update(container.history)
-    result.stage_seconds = booster.stage_seconds
+    result.learner.stage_seconds = booster.stage_seconds
     return result.reset()
 
 

@@ -1,6 +1,7 @@
 """Gradients that the caller computes."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,9 @@ import numpy as np
 
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.spans import F32, aligned_zeros
+
+CustomMetric = Callable[[Any, Any], Any]
+Score = tuple[str, str, Any]  # data name, metric name, and a value or, in `cv`, (mean, deviation)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,3 +45,15 @@ def read_pairs(grad: Any, hess: Any, n_rows: int, n_outputs: int | None) -> F32:
             "The custom objective's grad or hess holds NaN, infinity or a value beyond float32."
         )
     return pairs
+
+
+def custom_scores(metric: CustomMetric, predictions: Any, matrix: Any) -> list[tuple[str, float]]:
+    result = metric(predictions, matrix)
+    try:
+        return [
+            (str(name), float(value)) for name, value in (result if isinstance(result, list) else [result])
+        ]
+    except (TypeError, ValueError):
+        raise TypeError(
+            f"A custom metric must return (name, value) or a list of such pairs, not {result!r}."
+        ) from None
