@@ -1,6 +1,6 @@
 """Compiled kernels on disk.
 
-The folder is named by a hash of everything that machine code depends on, so an entry is never stale.
+A folder is named by the compiler and its target, and an entry by its task's fingerprint, so none is stale.
 Only the folders used most recently are kept.
 """
 
@@ -21,17 +21,16 @@ import numba
 
 from hornbeam.runtime.machine_code import target
 
-KERNEL_PACKAGES = (
-    "boosting",
-    "data",
-    "metrics",
-    "objectives",
-    "predict",
-    "runtime",
-    "backends",
-    "binning",
-    "tree",
-    "model",
+_COMPILER = (
+    "cuda/compiler",
+    "intrinsics",
+    "kernels",
+    "lookups",
+    "machine_code",
+    "maths",
+    "spans",
+    "structs",
+    "vectors",
 )
 KEPT_FOLDERS = 16
 _DIGEST_SIZE = 16
@@ -43,13 +42,8 @@ def _digest(content: bytes) -> bytes:
     return hashlib.sha256(content).digest()[:_DIGEST_SIZE]
 
 
-def _kernel_sources() -> list[Path]:
-    root = Path(__file__).parents[1]
-    return sorted(path for package in KERNEL_PACKAGES for path in (root / package).rglob("*.py"))
-
-
 # Hashed at import, so that a later upgrade cannot mislabel running code.
-_SOURCES = _digest(b"\0".join(path.read_bytes() for path in _kernel_sources()))
+_SOURCES = _digest(b"\0".join((Path(__file__).parent / f"{name}.py").read_bytes() for name in _COMPILER))
 
 
 @functools.cache

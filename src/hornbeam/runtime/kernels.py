@@ -19,6 +19,7 @@ from numba.core.typing.templates import AbstractTemplate
 
 from hornbeam.runtime import cache, machine_code
 from hornbeam.runtime.config import get_config
+from hornbeam.runtime.fingerprint import UnknownValueError, fingerprint
 from hornbeam.runtime.forking import cached_property, setup_lock
 from hornbeam.runtime.spans import widened
 from hornbeam.runtime.structs import StructType
@@ -45,19 +46,17 @@ class _Kernel:
     def __init__(self, function: Callable[..., Any], always_inline: bool) -> None:
         _name_variant(function)
         functools.update_wrapper(self, function)
-        self._function, self._always_inline = function, always_inline
+        self.function, self.always_inline = function, always_inline
         self._lowered: dict[tuple[Any, ...], Any] = {}
 
     def __call__(self, *args: Any) -> Any:
-        raise TypeError(f"{self._function.__qualname__} can only be called from a task or a kernel")
+        raise TypeError(f"{self.function.__qualname__} can only be called from a task or a kernel")
 
     def _signature_for(self, arguments: tuple[Any, ...]) -> Any:
         # One copy serves every constant and every width of integer.
         arguments = tuple(widened(types.unliteral(each)) for each in arguments)
         if arguments not in self._lowered:
-            self._lowered[arguments] = machine_code.lower(
-                self._function, arguments, None, self._always_inline
-            )
+            self._lowered[arguments] = machine_code.lower(self.function, arguments, None, self.always_inline)
         return self._lowered[arguments].signature
 
     def _emit_call(self, context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -93,16 +92,21 @@ def _announce_compilation() -> None:
         print(f"hornbeam: compiling kernels for this machine. {outlook}", file=sys.stderr)
 
 
-def cached_code(name: str, compile_code: Callable[[], bytes]) -> bytes:
+def cached_code(work: "Task", compile_code: Callable[[], bytes], *variant: Any) -> bytes:
     started = time.perf_counter()
-    code = _load_or_compile(name, compile_code)
+    code = _load_or_compile(work, compile_code, variant)
     Task.seconds_compiling += time.perf_counter() - started
     return code
 
 
-def _load_or_compile(name: str, compile_code: Callable[[], bytes]) -> bytes:
-    """Code from sources that the cache's folder is not named by, such as a test's, is compiled each time."""
-    if not name.startswith(tuple(f"hornbeam.{each}." for each in cache.KERNEL_PACKAGES)):
+def _load_or_compile(work: "Task", compile_code: Callable[[], bytes], variant: tuple[Any, ...]) -> bytes:
+    if not work.name.startswith(
+        "hornbeam."
+    ):  # a user's task may call Numba functions that cannot be followed
+        return compile_code()
+    try:
+        name = fingerprint(work.name, work.function, work.job_class, variant)
+    except UnknownValueError:
         return compile_code()
     code = cache.read_entry(name)
     if code is None:
@@ -131,7 +135,7 @@ class Task:
         """Where the machine code starts. The first use compiles or loads it."""
         with setup_lock:
             if "address" not in vars(self):  # another thread may have been first
-                code = cached_code(self.name, lambda: machine_code.assemble(self.llvm_module()))
+                code = cached_code(self, lambda: machine_code.assemble(self.llvm_module()))
                 vars(self)["address"] = machine_code.link(code, self._symbol)
             return vars(self)["address"]
 

@@ -18,7 +18,11 @@ _SIMPLE_PASSES = ("sroa", "simplify_cfg")
 
 def target() -> tuple[str, str, str]:
     """The triple, processor and features to compile for. Numba's environment variables can override them."""
-    return cpu_target.target_context.codegen().magic_tuple()
+    triple, processor, features = cpu_target.target_context.codegen().magic_tuple()
+    if triple.startswith(("aarch64", "arm64")):
+        # LLVM 22 miscompiles `vector.compress` for SVE. These also turn off every feature that implies them.
+        features = ",".join(filter(None, (features, "-sve", "-sme")))
+    return triple, processor, features
 
 
 def has_cpu_feature(name: str) -> bool:
@@ -29,6 +33,7 @@ def has_cpu_feature(name: str) -> bool:
 def _make_machine(is_tuned: bool = True) -> Any:
     options: dict[str, Any] = {"opt": 2}
     cpu_target.target_context.codegen()._customize_tm_options(options)
+    options["features"] = target()[2]
     if not is_tuned and target()[0].startswith("x86_64"):
         options["cpu"] = "x86-64"
     return llvm.Target.from_triple(target()[0]).create_target_machine(**options)

@@ -116,7 +116,7 @@ class DeviceTask(Task):
     @cached_property
     def ptx(self) -> bytes:
         with setup_lock:
-            return cached_code(f"{self.name} as PTX", self._compile_ptx)
+            return cached_code(self, self._compile_ptx, "PTX", self.threads, self.shared_bytes, self.resident)
 
     def _compile_ptx(self) -> bytes:
         lowered, machine = self.lower(), _machine()
