@@ -1,7 +1,8 @@
 """The kinds of value that a parameter can take.
 
 `parse` accepts Python values and the strings of XGBoost's files, and raises on anything else.
-`str(kind)` says what is allowed, for errors and the reference page. `format` writes a value as XGBoost does.
+`str(kind)` says what is allowed, for the documentation, and `requirement` says it in full, for errors.
+`format` writes a value as XGBoost does.
 """
 
 import ast
@@ -29,15 +30,22 @@ def _items(value: Any) -> list[Any]:
 
 
 class Kind:
+    type_name = "str"  # as a docstring gives it
+
     def parse(self, value: Any) -> Any:
         raise NotImplementedError
 
     def format(self, value: Any) -> str:
         return str(value)
 
+    def requirement(self) -> str:
+        """What is allowed, including the limits of the number type, which `str` leaves out."""
+        return str(self)
+
 
 @dataclass(frozen=True)
 class Integer(Kind):
+    type_name = "int"
     low: int = -(2**63)
     high: int = 2**31 - 1
 
@@ -49,12 +57,16 @@ class Integer(Kind):
 
     def __str__(self) -> str:
         if self.high < 2**31 - 1:
-            return f"an integer in [{self.low}, {self.high}]"
+            return self.requirement()
         return "an integer" if self.low < -1 else f"an integer >= {self.low}"
+
+    def requirement(self) -> str:
+        return f"an integer in [{self.low}, {self.high}]"
 
 
 @dataclass(frozen=True)
 class Real(Kind):
+    type_name = "float"
     low: float = -math.inf
     high: float = math.inf
     excluded: tuple[float, ...] = ()  # bounds that are not themselves allowed
@@ -69,14 +81,22 @@ class Real(Kind):
         return f"{float(np.float32(value)):.9g}"
 
     def __str__(self) -> str:
-        is_open = [bound in self.excluded for bound in (self.low, self.high)]
         if self.high < math.inf:
-            return f"a number in {'[('[is_open[0]]}{self.low:g}, {self.high:g}{'])'[is_open[1]]}"
-        return f"a number {'>' if is_open[0] else '>='} {self.low:g}" if self.low > -math.inf else "a number"
+            return self.requirement()
+        if self.low == -math.inf:
+            return "a number"
+        return f"a number {'>' if self.low in self.excluded else '>='} {self.low:g}"
+
+    def requirement(self) -> str:
+        opening = "(" if self.low in self.excluded else "["
+        closing = ")" if self.high in self.excluded else "]"
+        low, high = max(self.low, -_LARGEST_FLOAT), min(self.high, _LARGEST_FLOAT)
+        return f"a number in {opening}{low:g}, {high:g}{closing}"
 
 
 @dataclass(frozen=True)
 class Reals(Kind):
+    type_name = "float or list of float"
     each: Real = Real()
 
     def parse(self, value: Any) -> tuple[float, ...]:
@@ -92,8 +112,13 @@ class Reals(Kind):
     def __str__(self) -> str:
         return f"{self.each}, or a list of them"
 
+    def requirement(self) -> str:
+        return f"{self.each.requirement()}, or a list of them"
+
 
 class Flag(Kind):
+    type_name = "bool"
+
     def parse(self, value: Any) -> bool:
         return ("false", "true", "0", "1", "0.0", "1.0").index(str(value).lower()) % 2 == 1
 
@@ -142,6 +167,8 @@ class Text(Kind):
 
 
 class Names(Kind):
+    type_name = "str or list of str"
+
     def parse(self, value: Any) -> tuple[str, ...]:
         names = (value,) if isinstance(value, str) else tuple(value)
         if not all(isinstance(name, str) for name in names):
@@ -153,6 +180,8 @@ class Names(Kind):
 
 
 class Directions(Kind):
+    type_name = "sequence of int or dict"
+
     def parse(self, value: Any) -> tuple[int, ...] | dict[str, int]:
         direction = Integer(-1, 1).parse
         if isinstance(value, str) and value.lstrip().startswith("{"):
@@ -169,6 +198,8 @@ class Directions(Kind):
 
 
 class FeatureGroups(Kind):
+    type_name = "list of lists"
+
     def parse(self, value: Any) -> tuple[tuple[int | str, ...], ...]:
         groups = _items(value)
         if any(isinstance(group, str) for group in groups):

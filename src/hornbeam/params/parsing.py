@@ -83,7 +83,9 @@ def _parse(name: str, spelling: str, value: Any) -> Any:
     try:
         return kind.parse(value)
     except (ValueError, TypeError, OverflowError, AttributeError, SyntaxError):
-        raise XGBoostError(f"Invalid Input: {value!r} for parameter {spelling}: expected {kind}.") from None
+        raise XGBoostError(
+            f"Invalid Input: {value!r} for parameter {spelling}: expected {kind.requirement()}."
+        ) from None
 
 
 def _one_slip_apart(first: str, second: str) -> bool:

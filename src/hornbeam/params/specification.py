@@ -1,10 +1,10 @@
-"""Every parameter, once."""
+"""Every training parameter, specified once. Checks, errors, docstrings and saved forms derive from it."""
 
 # Calling a section returns a dataclass field.
 # ruff: noqa: RUF009
 
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, Literal
 
 from hornbeam.params.kinds import (
     Choice,
@@ -25,15 +25,23 @@ MAX_PARALLEL_TREES = 2**20
 TREE_UPDATERS = ("grow_quantile_histmaker", "grow_histmaker", "grow_colmaker", "prune", "refresh")
 LINEAR_UPDATERS = ("shotgun", "coord_descent")
 
+# How a model file keeps a parameter: among its other parameters, in a field of the format, or not at all
+# because it concerns one run or one machine.
+Storage = Literal["parameters", "field", "none"]
+
 
 @dataclass(frozen=True)
 class Parameter:
+    """Everything that is known about one parameter."""
+
     section: "Section"
     default: Any
     kind: Kind
     help: str
     aliases: tuple[str, ...]
     readers: tuple[str, ...]  # how the names of the objectives and metrics that read it start; empty for all
+    config_block: str  # where `save_config` writes it, under XGBoost's name for the block; or empty
+    storage: Storage
 
 
 @dataclass(frozen=True)
@@ -42,21 +50,35 @@ class Section:
 
     title: str
     booster: str | None = None  # the only booster that reads them
+    config_block: str = ""  # unless a parameter names another
     has_no_effect: bool = False
 
     def __call__(
-        self, default: Any, kind: Kind, help: str, *aliases: str, readers: tuple[str, ...] = ()
+        self,
+        default: Any,
+        kind: Kind,
+        help: str,
+        *aliases: str,
+        readers: tuple[str, ...] = (),
+        block: str | None = None,
+        storage: Storage = "parameters",
     ) -> Any:
-        parameter = Parameter(self, default, kind, help, aliases, readers)
+        block = self.config_block if block is None else block
+        storage = "none" if self.has_no_effect else storage
+        parameter = Parameter(self, default, kind, help, aliases, readers, block, storage)
         return field(default=default, metadata={"parameter": parameter})
 
 
+_GENERIC, _LEARNER = "generic_param", "learner_train_param"
+_GBTREE, _TREE = "gbtree_train_param", "tree_train_param"
+_HIST, _EXACT = "hist_train_param", "colmaker_train_param"
+
 _general = Section("General")
-_step = Section("Step size and penalties")
-_tree = Section("Tree shape", "gbtree")
-_sampling = Section("Sampling", "gbtree")
+_step = Section("Step size and penalties", config_block=_TREE)
+_tree = Section("Tree shape", "gbtree", _TREE)
+_sampling = Section("Sampling", "gbtree", _TREE)
 _method = Section("Method", "gbtree")
-_dropout = Section("Dropout", "gbtree")
+_dropout = Section("Dropout", "gbtree", "dart_train_param")
 _loss = Section("Objectives")
 _ranking = Section("Ranking")
 _linear = Section("Linear booster", "gblinear")
@@ -78,43 +100,76 @@ class Params:
     given: frozenset[str] = frozenset()  # the names that did not come by default
 
     booster: str = _general(
-        "gbtree", Choice("gbtree", "dart", "gblinear"), "Trees or a linear model. `dart` means `gbtree`."
+        "gbtree",
+        Choice("gbtree", "dart", "gblinear"),
+        "Trees or a linear model. `dart` means `gbtree`.",
+        block=_LEARNER,
+        storage="field",
     )
     objective: str = _general(
         "reg:squarederror",
         Text("the name of an objective"),
         "The loss to minimise. Unset with `num_class` above 1, it is `multi:softmax`.",
+        block=_LEARNER,
+        storage="field",
     )
     base_score: tuple[float, ...] | None = _general(
-        None, Reals(), "The prediction before any round, for all outputs or for each. Estimated when unset."
+        None,
+        Reals(),
+        "The prediction before any round, for all outputs or for each. Estimated when unset.",
+        storage="field",
     )
-    boost_from_average: bool = _general(True, _FLAG, "Whether an unset `base_score` is estimated, or is 0.5.")
-    num_class: int = _general(0, Integer(0, MAX_OUTPUTS), "The number of classes, for `multi:` objectives.")
-    num_target: int = _general(1, Integer(1, MAX_OUTPUTS), "The number of outputs. Taken from the labels.")
-    num_feature: int = _general(0, Integer(0), "The number of features. Taken from the data.")
+    boost_from_average: bool = _general(
+        True, _FLAG, "Whether an unset `base_score` is estimated, or is 0.5.", storage="field"
+    )
+    num_class: int = _general(
+        0, Integer(0, MAX_OUTPUTS), "The number of classes, for `multi:` objectives.", storage="field"
+    )
+    num_target: int = _general(
+        1, Integer(1, MAX_OUTPUTS), "The number of outputs. Taken from the labels.", storage="field"
+    )
+    num_feature: int = _general(
+        0, Integer(0), "The number of features. Taken from the data.", storage="field"
+    )
     eval_metric: tuple[str, ...] = _general(
-        (), Names(), "Metrics for validation sets, in place of the objective's own. `set_param` adds to them."
+        (),
+        Names(),
+        "Metrics for validation sets, in place of the objective's own. `set_param` adds to them.",
+        storage="none",
     )
-    disable_default_eval_metric: bool = _general(False, _FLAG, "Leave out the objective's own metric.")
-    seed: int = _general(0, Integer(high=2**64 - 1), "The seed of every random draw.", "random_state")
+    disable_default_eval_metric: bool = _general(
+        False, _FLAG, "Leave out the objective's own metric.", block=_LEARNER, storage="none"
+    )
+    seed: int = _general(
+        0, Integer(high=2**64 - 1), "The seed of every random draw.", "random_state", block=_GENERIC
+    )
     nthread: int = _general(
         0,
         Integer(),
         "The most threads to use; 0 or less is every physical core. Never changes a result.",
         "n_jobs",
+        block=_GENERIC,
+        storage="none",
     )
     device: str = _general(
         "cpu",
         Text("'cpu', 'cuda' or 'cuda:<ordinal>'", r"cpu|(cuda|gpu)(:\d+)?"),
         "Where to train and predict. An absent GPU gives a warning, and the CPU is used.",
+        block=_GENERIC,
+        storage="none",
     )
-    fail_on_invalid_gpu_id: bool = _general(False, _FLAG, "Make asking for an absent GPU an error.")
+    fail_on_invalid_gpu_id: bool = _general(
+        False, _FLAG, "Make asking for an absent GPU an error.", block=_GENERIC, storage="none"
+    )
     verbosity: int | None = _general(
         None,
         Integer(0, 3),
         "0 is silent and 3 prints the time spent in each stage. Unset, the global setting.",
+        storage="none",
     )
-    validate_parameters: bool = _general(True, _FLAG, "Warn of parameters that nothing reads.")
+    validate_parameters: bool = _general(
+        True, _FLAG, "Warn of parameters that nothing reads.", block=_GENERIC, storage="none"
+    )
 
     learning_rate: float = _step(
         0.3,
@@ -145,6 +200,7 @@ class Params:
         _FLAG,
         "Give all nodes of a level the one split that is best for them together. Not in XGBoost. It takes no "
         "constraints, `max_leaves` or sampling of columns within a tree, and a `max_depth` from 1 to 10.",
+        block=_HIST,
     )
     gamma: float = _tree(0.0, _AT_LEAST_ZERO, "The least gain for which a node is split.", "min_split_loss")
     min_child_weight: float | None = _tree(
@@ -153,12 +209,17 @@ class Params:
         "The least Hessian sum in a child. Unset, it is 1 (less when row weights are tiny).",
     )
     num_parallel_tree: int = _tree(
-        1, Integer(1, MAX_PARALLEL_TREES), "Trees per output and round, grown from the same gradients."
+        1,
+        Integer(1, MAX_PARALLEL_TREES),
+        "Trees per output and round, grown from the same gradients.",
+        block="gbtree_model_param",
+        storage="field",
     )
     multi_strategy: str = _tree(
         "one_output_per_tree",
         Choice("one_output_per_tree", "multi_output_tree"),
         "A tree for each output, or one tree with a vector in each leaf.",
+        block=_LEARNER,
     )
     # Both may hold feature names until `resolve_constraints` has made them tuples of integers.
     monotone_constraints: Any = _tree(
@@ -182,28 +243,41 @@ class Params:
         "auto",
         Choice("auto", "hist", "approx", "exact"),
         "`hist` (or `auto`) bins once, `approx` bins anew by Hessian, and `exact` tries every value.",
+        block=_GBTREE,
     )
-    max_bin: int = _method(256, Integer(2), "The most bins for a numeric feature.")
+    max_bin: int = _method(256, Integer(2), "The most bins for a numeric feature.", block=_TREE)
     histogram_precision: str = _method(
         "auto",
         Choice("auto", "single", "double"),
         "`single` halves the width of histogram sums, for speed. `auto` does so where that is accurate.",
+        block=_HIST,
     )
     single_precision_histogram: bool | None = _method(
         None, _FLAG, "True sets `histogram_precision` to `single`, and false to `double`."
     )
     default_direction: str = _method(
-        "learn", Choice("learn", "left", "right"), "Where missing values go, under `exact`."
+        "learn", Choice("learn", "left", "right"), "Where missing values go, under `exact`.", block=_EXACT
     )
     process_type: str = _method(
-        "default", Choice("default", "update"), "Add new trees, or run the updaters over the existing ones."
+        "default",
+        Choice("default", "update"),
+        "Add new trees, or run the updaters over the existing ones.",
+        block=_GBTREE,
+        storage="none",
     )
-    refresh_leaf: bool = _method(True, _FLAG, "Whether `refresh` renews leaf values as well as statistics.")
+    refresh_leaf: bool = _method(
+        True,
+        _FLAG,
+        "Whether `refresh` renews leaf values as well as statistics.",
+        block=_TREE,
+        storage="none",
+    )
     updater: tuple[str, ...] = _general(
         (),
         Choices(*TREE_UPDATERS, *LINEAR_UPDATERS),
         "The steps of a round. Unset, they follow `tree_method`, or are `shotgun` under `gblinear`.",
         "updater_seq",
+        block=_GBTREE,
     )
 
     rate_drop: float = _dropout(0.0, _FRACTION, "The chance that a tree is left out of a round's gradients.")
@@ -266,12 +340,16 @@ class Params:
     top_k: int = _linear(0, Integer(0), "The features that `greedy` and `thrifty` update a round; 0 is all.")
     tolerance: float = _linear(0.0, _AT_LEAST_ZERO, "Stop updating once no weight moves by more than this.")
 
-    seed_per_iteration: bool = _hints(False, _FLAG, "Draws always depend on the seed and the round alone.")
-    sparse_threshold: float = _hints(0.2, _FRACTION, "Storage is chosen from the data.")
-    max_cached_hist_node: int = _hints(2**64 - 1, _SIZE, "Histogram memory is bounded in bytes.")
-    opt_dense_col: float = _hints(1.0, _FRACTION, "`exact` scans as XGBoost does at the default.")
+    seed_per_iteration: bool = _hints(
+        False, _FLAG, "Draws always depend on the seed and the round alone.", block=_GENERIC
+    )
+    sparse_threshold: float = _hints(0.2, _FRACTION, "Storage is chosen from the data.", block=_TREE)
+    max_cached_hist_node: int = _hints(2**64 - 1, _SIZE, "Histogram memory is bounded in bytes.", block=_HIST)
+    opt_dense_col: float = _hints(
+        1.0, _FRACTION, "`exact` scans as XGBoost does at the default.", block=_EXACT
+    )
     max_row_perbatch: int = _hints(2**64 - 1, _SIZE, "The linear booster takes all rows at once.")
-    debug_synchronize: bool = _hints(False, _FLAG, "There are no workers to compare.")
+    debug_synchronize: bool = _hints(False, _FLAG, "There are no workers to compare.", block=_HIST)
 
     def as_given(self) -> dict[str, Any]:
         """What `make_params` needs to rebuild these."""
@@ -284,3 +362,14 @@ class Params:
 PARAMETERS: dict[str, Parameter] = {
     each.name: each.metadata["parameter"] for each in fields(Params) if each.metadata
 }
+
+
+def config_spellings(block: str) -> list[str]:
+    """The names and aliases that `save_config` writes in a block such as `tree_train_param`."""
+    in_block = {name: each for name, each in PARAMETERS.items() if each.config_block == block}
+    return [spelling for name, each in in_block.items() for spelling in (name, *each.aliases)]
+
+
+def names_stored_as(storage: Storage) -> frozenset[str]:
+    """The parameters that a model file keeps in this way."""
+    return frozenset(name for name, each in PARAMETERS.items() if each.storage == storage)

@@ -8,7 +8,7 @@ import pytest
 
 import hornbeam as hb
 from hornbeam.errors import XGBoostError
-from hornbeam.params import PARAMETERS, make_params, resolve_constraints, updated
+from hornbeam.params import PARAMETERS, describe_parameters, make_params, resolve_constraints, updated
 from hornbeam.params.reference import reference_page
 
 
@@ -74,7 +74,8 @@ def test_a_slip_is_refused_with_a_suggestion(slip):
         make_params({slip: 3, "verbosity": 0})
 
 
-def test_other_unknown_or_unread_names_warn(dtrain):
+def test_other_unknown_or_unread_names_warn():
+    dtrain = hb.DMatrix(np.eye(3), np.arange(3))
     with pytest.warns(UserWarning, match=r'Parameters: \{ "num_leaves", "verbose" \} are not used'):
         make_params(verbose=1, num_leaves=31, verbosity=0)
     with pytest.warns(UserWarning, match='"huber_slope", "top_k"'):
@@ -91,6 +92,33 @@ def test_aliases_must_agree_within_one_call():
         with pytest.raises(XGBoostError, match=" and ".join(pair)):
             make_params(pair)
     assert updated(make_params(eta=0.1, learning_rate=0.1), {"eta": 0.2}).learning_rate == 0.2
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "limits"),
+    [
+        ("max_depth", 2**31, "[0, 2147483647]"),
+        ("max_bin", 2**40, "[2, 2147483647]"),
+        ("nthread", 2**31, ", 2147483647]"),
+        ("seed", 2**64, ", 18446744073709551615]"),
+        ("lambda", 1e39, "[0, 3.40282e+38]"),
+        ("huber_slope", 0, "(0, 3.40282e+38]"),
+        ("base_score", [1e39], "[-3.40282e+38, 3.40282e+38]"),
+    ],
+)
+def test_a_range_error_gives_both_limits(name, value, limits):
+    with pytest.raises(XGBoostError) as error:
+        make_params({name: value})
+    assert limits in str(error.value)
+
+
+def test_parameters_are_described_in_numpy_style():
+    heading, *text = describe_parameters(["eta"], indent=4).splitlines()
+    assert heading == "    eta : float, default=0.3"
+    assert all(line.startswith(8 * " ") for line in text)
+    assert " ".join(map(str.strip, text)).startswith(PARAMETERS["learning_rate"].help)
+    lines = describe_parameters(PARAMETERS).splitlines()
+    assert [line.split()[0] for line in lines if line[0] != " "] == list(PARAMETERS)
 
 
 def test_metrics_accumulate():
@@ -124,7 +152,9 @@ def test_global_settings_nest_and_belong_to_a_thread():
             hb.set_config(**bad)
 
 
-def test_signatures_are_xgboosts(xgboost):
+def test_signatures_are_xgboosts():
+    xgboost = pytest.importorskip("xgboost", minversion="3.4")
+
     def outline(function):
         parameters = inspect.signature(function).parameters.values()
         return [(p.name, p.kind, callable(p.default) or repr(p.default)) for p in parameters]
