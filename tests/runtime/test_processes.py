@@ -12,7 +12,7 @@ from hornbeam.backends.cpu import tiles
 from hornbeam.binning import column_blocks
 from hornbeam.runtime.threads import ThreadPool
 from tests.backends import tables
-from tests.processes import finish, linux_only, run, start
+from tests.processes import PRELUDE, finish, linux_only, run, start
 
 pytestmark = linux_only
 
@@ -89,14 +89,16 @@ def test_a_fit_makes_do_with_the_threads_that_the_system_allows(allowed):
     code = """
         from hornbeam.runtime import threads
 
-        def start_some(thread, start=threading.Thread.start):
-            if threading.active_count() > int(sys.argv[1]):
+        def start_some(*arguments, start=threads._native.start_new_thread):
+            if threads._helpers.n_threads == int(sys.argv[1]):
                 raise RuntimeError("can't start new thread")
-            start(thread)
+            start(*arguments)
 
-        threading.Thread.start = start_some
+        threads._native.start_new_thread = start_some
         assert fit(nthread=8).get_dump() == fit(nthread=1).get_dump()
-        assert int(sys.argv[1]) or threads._pool._requests.empty()
+        assert threads.parallel_map(abs, threads.read_ahead(range(-9, 0)), 8) == list(range(9, 0, -1))
+        assert threads._helpers.n_threads == int(sys.argv[1])
+        assert not threads._helpers.requests
     """
     run(code, allowed)
 
@@ -114,6 +116,193 @@ def test_ctrl_c_stops_a_fit_and_later_fits_are_unharmed():
     process.stdout.readline()
     process.send_signal(signal.SIGINT)
     finish(process)
+
+
+# `disturbed` calls `disturb` before one bytecode of `work`, as a signal handler might be, and says if it did.
+AT_A_BYTECODE = """
+    def disturbed(work, disturb, position):
+        countdown = iter(range(position, -10**9, -1))
+
+        def trace(frame, event, argument):
+            frame.f_trace_opcodes = True
+            if event == "opcode" and next(countdown) == 0:
+                disturb()
+            return trace
+
+        sys._getframe().f_trace_opcodes = True
+        sys.settrace(trace)
+        try:
+            work()
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.settrace(None)
+        return next(countdown) < 0
+
+    def assert_helpers_rest():
+        for _ in range(100):
+            before = time.process_time()
+            time.sleep(0.1)
+            if time.process_time() - before < 0.005:
+                return
+        raise AssertionError("a helper still spins")
+"""
+
+
+def test_ctrl_c_at_any_bytecode_leaves_no_helper_spinning_or_lost():
+    code = """
+    from hornbeam.runtime.threads import parallel_map, read_ahead
+
+    def interrupt():
+        raise KeyboardInterrupt
+
+    booster = fit(30, nthread=3)
+    expected, together = booster.inplace_predict(X), threading.Barrier(3, timeout=60)
+    for work in (lambda: booster.inplace_predict(X), lambda: parallel_map(abs, read_ahead([1, 2, 3]), 3)):
+        position = 0
+        while disturbed(work, interrupt, position):
+            position += 1
+            if position % 50 == 0:
+                assert_helpers_rest()
+        assert position > 100
+    assert_helpers_rest()
+    assert (booster.inplace_predict(X) == expected).all()
+    assert sorted(parallel_map(lambda _: together.wait(), range(3), 3)) == [0, 1, 2]
+    """
+    run(AT_A_BYTECODE + code)
+
+
+@pytest.mark.parametrize("objective", ["reg:squarederror"])
+def test_a_prediction_at_any_bytecode_of_another_disturbs_neither(objective):
+    code = """
+    y = (y > 0) * 1.0 + (y > 1) * (sys.argv[1] == "multi:softprob")
+    booster = fit(30, nthread=3, objective=sys.argv[1], num_class=3 if y.max() > 1 else 0)
+    expected = booster.inplace_predict(X)
+
+    def check(start, stop):
+        assert (booster.inplace_predict(X[start:stop]) == expected[start:stop]).all()
+
+    for n_rows in (1, 20, 400, 2000):
+        position = 0
+        while disturbed(lambda: check(0, n_rows), lambda: check(3000, 3000 + n_rows * 3 // 2), position):
+            position += 1
+        assert position > 50
+    """
+    run(AT_A_BYTECODE + code, objective)
+
+
+def test_a_signal_handler_can_predict_and_fit_during_a_fit():
+    run("""
+        booster, model, answers = fit(20), fit(100).save_raw(), []
+        expected, small = booster.inplace_predict(X), fit(1).save_raw()
+
+        def answer(*_):
+            answers.append((booster.inplace_predict(X) == expected).all() and fit(1).save_raw() == small)
+            signal.setitimer(signal.ITIMER_REAL, 0.002)
+
+        signal.signal(signal.SIGALRM, answer)
+        answer()
+        while len(answers) < 30:
+            assert fit(100).save_raw() == model
+        signal.signal(signal.SIGALRM, signal.SIG_IGN)
+        assert all(answers)
+    """)
+
+
+# Large enough, and in a type, that converting it is shared among threads too.
+WORK_OF_EVERY_KIND = """
+    from hornbeam.runtime.threads import parallel_map, read_ahead
+
+    def work(nthread):
+        wide = np.tile(X, (40, 2)).astype(np.float64)
+        matrix = hornbeam.DMatrix(wide, np.tile(y, 40), nthread=nthread)
+        booster = hornbeam.train({"nthread": nthread}, matrix, 2)
+        mapped = parallel_map(abs, read_ahead(range(-5, 0)), nthread)
+        return booster.get_dump(), booster.inplace_predict(wide[:200]).tolist(), mapped
+"""
+PATCHES = {
+    "gevent": "from gevent import monkey; monkey.patch_all()\n",
+    "eventlet": "eventlet.monkey_patch()\n",
+}
+
+
+@pytest.mark.parametrize("moment", ["before the import", "after the import", "after a fit"])
+@pytest.mark.parametrize("library", PATCHES)
+def test_fits_and_predictions_run_among_greenlets(library, moment):
+    pytest.importorskip(library)
+    patch = f"import {library}\n{PATCHES[library]}"
+    preludes = {
+        "before the import": patch + PRELUDE,
+        "after the import": PRELUDE + patch,
+        "after a fit": PRELUDE + "fit()\n" + patch,
+    }
+    code = f"""
+    greenlets = [{library}.spawn(work, 3) for _ in range(3)]
+    assert [each.{"get" if library == "gevent" else "wait"}() for each in greenlets] == [work(1)] * 3
+    assert status("Threads") >= 3
+    """
+    run(WORK_OF_EVERY_KIND + code, prelude=preludes[moment])
+
+
+@pytest.mark.parametrize("is_warm", [False, True])
+def test_a_fit_runs_after_the_main_thread_has_ended(is_warm):
+    code = """
+    import atexit
+
+    def late():
+        print(work(None) == work(3) == work(1))
+
+    if sys.argv[1] == "True":
+        work(2)
+    atexit.register(late)
+    threading.Thread(target=lambda: (threading.main_thread().join(), late())).start()
+    """
+    output, errors = run(WORK_OF_EVERY_KIND + code, is_warm)
+    assert output.split() == ["True", "True"], errors
+
+
+def test_python_exits_while_a_helper_reads_ahead():
+    run("""
+        from hornbeam.runtime.threads import read_ahead
+
+        started = threading.Event()
+        reader = read_ahead(map(lambda wait: wait and (started.set(), time.sleep(1000)), [False, True]))
+        next(reader)
+        assert started.wait(60)
+    """)
+
+
+def test_a_thread_for_each_request_leaves_nothing_behind_while_the_helpers_are_busy():
+    run("""
+        import gc
+        from hornbeam.runtime import threads
+
+        booster, started, release = fit(30), threading.Event(), threading.Event()
+        expected, answers = booster.inplace_predict(X), []
+        threads.usable_cores = lambda: 2
+        reader = threads.read_ahead(map(lambda wait: wait and (started.set(), release.wait()), [False, True]))
+        next(reader)
+        assert started.wait(60)
+        for _ in range(200):
+            request = threading.Thread(target=lambda: answers.append(booster.inplace_predict(X)))
+            request.start()
+            request.join()
+        assert (np.array(answers) == expected).all() and len(answers) == 200
+        assert sum(type(each) is threads.ThreadPool for each in gc.get_objects()) < 5
+        assert len(threads._helpers.requests) == 1 and threads._helpers._wakings.qsize() <= 1
+        release.set()
+    """)
+
+
+def test_a_child_gets_helpers_of_its_own_for_a_pool_that_the_parent_was_using():
+    run("""
+        booster = fit(30, nthread=3)
+        expected = booster.inplace_predict(X)
+        if os.fork() == 0:
+            signal.alarm(60)
+            os._exit(0 if (booster.inplace_predict(X) == expected).all() and status("Threads") == 3 else 1)
+        assert os.wait()[1] == 0
+    """)
 
 
 def test_long_steps_return_to_python_often_and_that_changes_nothing(monkeypatch):
