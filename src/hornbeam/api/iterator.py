@@ -33,6 +33,8 @@ class DataIter(ABC):
     then uses the temporary folder. The other arguments have no effect.
     """
 
+    __module__ = "hornbeam.core"
+
     def __init__(
         self,
         cache_prefix: str | None = None,

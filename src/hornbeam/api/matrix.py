@@ -1,14 +1,16 @@
 """`DMatrix`: a table with its labels, weights and so on."""
 
+import copy
 import numbers
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hornbeam.api import old_pickles
 from hornbeam.api.iterator import DataIter, read_batches
 from hornbeam.api.signatures import keywords_by_position
 from hornbeam.data import binary, cells, ingest
@@ -20,6 +22,8 @@ from hornbeam.data.space import MEMORY, Space
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.files import PathLike
 from hornbeam.runtime.spans import F32, U32
+
+old_pickles.install()
 
 
 def _read_dataset(
@@ -66,6 +70,7 @@ class DMatrix:
     for each row, in any order; with either, `weight` has one entry for each query.
     """
 
+    __module__ = "hornbeam.core"  # the name that pickles hold
     _keeps_values = True
     _space = MEMORY  # where an iterator's batches are gathered
 
@@ -284,14 +289,35 @@ class DMatrix:
             raise XGBoostError(
                 f"Binary saving is only supported by a plain DMatrix, not a {type(self).__name__}."
             )
-        self._contents.targets.check_row_count()
         binary.save(self._contents, fname)
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Copies and pickles of a plain matrix leave its cached bins behind."""
+    def _attributes(self) -> dict[str, Any]:
+        """What a copy needs besides the dataset: the settings, and any attributes that the caller added."""
         if self._contents.table is None:
             raise XGBoostError(f"A {type(self).__name__} cannot be pickled or copied.")
-        return {**vars(self), "_contents": self._contents.without_bins()}
+        return {name: value for name, value in vars(self).items() if name != "_contents"}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the bytes that `save_binary` writes, so it names no internal class."""
+        return self._attributes() | {"handle": binary.to_bytes(self._contents)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_contents" in state:
+            self._contents = old_pickles.dataset_from(state["_contents"])
+        else:
+            self._contents = binary.from_bytes(vars(self).pop("handle"))
+
+    def __copy__(self) -> Self:
+        """Datasets never change, so a copy shares the values. It makes its own bins."""
+        other = object.__new__(type(self))
+        vars(other).update(self._attributes(), _contents=self._contents.without_bins())
+        return other
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        other = memo[id(self)] = self.__copy__()
+        vars(other).update(copy.deepcopy(self._attributes(), memo))
+        return other
 
 
 def _known(field: str, fields: Sequence[str]) -> str:

@@ -23,6 +23,7 @@ class QuantileDMatrix(DMatrix):
     gets the same bins and category codes.
     """
 
+    __module__ = "hornbeam.core"
     _keeps_values = False
     _keeps_pages = False
     _device: Any = None  # a GPU to bin on
@@ -113,6 +114,7 @@ class ExtMemQuantileDMatrix(QuantileDMatrix):
     removed when the matrix is no longer referred to. The model is the one that a fit in memory gives.
     """
 
+    __module__ = "hornbeam.core"
     _keeps_pages = True
 
     @keywords_by_position

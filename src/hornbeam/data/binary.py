@@ -9,6 +9,7 @@ import math
 import os
 import struct
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -41,6 +42,17 @@ class _Header:
 
 
 def save(dataset: Dataset, path: PathLike) -> None:
+    with atomic_writer(path) as file:
+        for piece in _pieces(dataset):
+            file.write(piece)
+
+
+def to_bytes(dataset: Dataset) -> bytes:
+    return b"".join(_pieces(dataset))
+
+
+def _pieces(dataset: Dataset) -> Iterator[bytes | memoryview]:
+    dataset.targets.check_row_count()
     table = dataset.whole_table()
     arrays = {name: each for name, each in information_of(dataset).items() if each is not None}
     arrays |= {f"exact {column}": values for column, values in dataset.exact.items()}
@@ -50,15 +62,14 @@ def save(dataset: Dataset, path: PathLike) -> None:
     listed = [(name, _stored_type(each), list(each.shape)) for name, each in arrays.items()]
     content = _Header(dataset.schema.to_json(), dataset.n_rows, dataset.may_be_narrow, listed)  # type: ignore[arg-type]
     header = json.dumps(vars(content)).encode()
-    with atomic_writer(path) as file:
-        start = _START.pack(_SIGNATURE, _VERSION, len(header)) + header
-        file.write(start)
-        checksum = zlib.crc32(start)
-        for name, dtype, _ in listed:
-            piece = np.ascontiguousarray(arrays[name], dtype).reshape(-1).data
-            file.write(piece)
-            checksum = zlib.crc32(piece, checksum)
-        file.write(_CHECKSUM.pack(checksum))
+    start = _START.pack(_SIGNATURE, _VERSION, len(header)) + header
+    yield start
+    checksum = zlib.crc32(start)
+    for name, dtype, _ in listed:
+        piece = np.ascontiguousarray(arrays[name], dtype).reshape(-1).data
+        yield piece
+        checksum = zlib.crc32(piece, checksum)
+    yield _CHECKSUM.pack(checksum)
 
 
 def _stored_type(array: NDArray[Any]) -> str:
