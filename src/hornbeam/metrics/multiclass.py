@@ -1,15 +1,14 @@
 """Metrics of one label against a prediction for each class."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from hornbeam.data.targets import Targets
-from hornbeam.metrics.base import Evaluation, Metric
-from hornbeam.metrics.pointwise import SMALLEST_PROBABILITY
+from hornbeam.metrics.base import Evaluation
+from hornbeam.metrics.pointwise import SMALLEST_PROBABILITY, PointwiseMetric
 from hornbeam.objectives.blocks import BLOCK_ROWS, LANES, block_of, count_blocks, load_rows, store_rows
-from hornbeam.objectives.labels import class_labels, row_weights
-from hornbeam.objectives.pointwise import bind_means, rows_job
+from hornbeam.objectives.labels import class_labels
 from hornbeam.runtime.kernels import Task, inline, task
 from hornbeam.runtime.maths import log
 from hornbeam.runtime.spans import F32
@@ -26,12 +25,11 @@ class _ClassesJob(Struct):
     picked: F32
 
 
-class _MulticlassMetric(Metric):
+class _MulticlassMetric(PointwiseMetric):
     """A task picks one value for each row from its classes, and a pointwise formula scores that."""
 
     pick: ClassVar[Task]
     example_objective = "multi:softprob"
-    formula: ClassVar[Any]
 
     def prepare(self, targets: Targets, predictions: F32) -> Evaluation:
         n_classes, n_rows = predictions.shape
@@ -39,13 +37,11 @@ class _MulticlassMetric(Metric):
         job = _ClassesJob(
             n_rows=n_rows, n_classes=n_classes, predictions=predictions, labels=labels, picked=picked
         )
-        means = bind_means(
-            self.formula, rows_job(picked, labels, row_weights(targets), (), self.name), targets.communicator
-        )
+        score = super().prepare(targets, picked)
 
         def evaluate(thread_pool: ThreadPool) -> float:
             thread_pool.run(self.pick, job, count_blocks(n_rows))
-            return means(thread_pool)[0]
+            return score(thread_pool)
 
         return evaluate
 

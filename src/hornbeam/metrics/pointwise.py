@@ -11,14 +11,14 @@ from hornbeam.errors import XGBoostError
 from hornbeam.metrics.base import Evaluation, Metric
 from hornbeam.objectives.labels import label_columns, row_weights, single_label
 from hornbeam.objectives.links import EPSILON
-from hornbeam.objectives.pointwise import bind_means, rows_job
+from hornbeam.objectives.pointwise import bind_means, read_label, rows_job, sum_task
 from hornbeam.objectives.quantiles import Expectile, Quantile, read_levels
 from hornbeam.objectives.robust import PseudoHuber
 from hornbeam.objectives.sums import mean
 from hornbeam.runtime.communicator import Communicator
-from hornbeam.runtime.kernels import inline
+from hornbeam.runtime.kernels import Task, inline
 from hornbeam.runtime.maths import exp, log, log1p
-from hornbeam.runtime.spans import F32
+from hornbeam.runtime.spans import F32, F64
 from hornbeam.runtime.vectors import Vector, convert, mask_to_bits, maximum, sqrt, where
 
 SMALLEST_PROBABILITY = 1e-16
@@ -27,6 +27,12 @@ SMALLEST_PROBABILITY = 1e-16
 class PointwiseMetric(Metric):
     formula: ClassVar[Any]  # a static method that gives each row's loss; see `objectives.pointwise`
     constants: Sequence[Any] = ()  # one list for all outputs, or a list for each
+    work: ClassVar[Task]
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "formula" in vars(cls):
+            cls.work = sum_task(cls.formula, read_label)
 
     def labels(self, targets: Targets, n_outputs: int) -> F32:
         labels = label_columns(targets, self.name)
@@ -46,11 +52,8 @@ class PointwiseMetric(Metric):
 
     def prepare(self, targets: Targets, predictions: F32) -> Evaluation:
         labels, weights = self.labels(targets, len(predictions)), row_weights(targets)
-        means = bind_means(
-            self.formula,
-            rows_job(predictions, labels, weights, self.constants, self.name),
-            targets.communicator,
-        )
+        job = rows_job(predictions, labels, weights, self.constants, self.name)
+        means = bind_means(self.work, job, targets.communicator)
         offset, n_outputs = self.label_term(labels, weights, targets.communicator), len(predictions)
         return lambda thread_pool: self.finish(sum(means(thread_pool)) / n_outputs + offset)
 
@@ -147,13 +150,18 @@ class ErrorRate(PointwiseMetric):
         return where(prediction > constants[0], 1.0 - label, label)
 
 
+def _log_factorials(counts: F32) -> F64:
+    distinct, positions = np.unique(counts, return_inverse=True)
+    is_valid, logs = distinct > -1, np.full(len(distinct), math.inf)
+    logs[is_valid] = list(map(math.lgamma, (distinct[is_valid] + np.float64(1)).tolist()))
+    return logs[positions]
+
+
 class PoissonLoss(PointwiseMetric):
     family = "poisson-nloglik"
 
     def label_term(self, labels: F32, weights: F32 | None, communicator: Communicator) -> float:
-        from scipy.special import gammaln
-
-        means = [mean(gammaln(column.astype(np.float64) + 1), weights, communicator) for column in labels]
+        means = [mean(_log_factorials(column), weights, communicator) for column in labels]
         return sum(means) / len(means)
 
     @staticmethod

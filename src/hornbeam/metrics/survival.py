@@ -8,12 +8,12 @@ from numpy.typing import ArrayLike
 
 from hornbeam.data.targets import Targets
 from hornbeam.metrics.base import Evaluation, Metric
-from hornbeam.objectives.aft import AcceleratedFailureTime, formulas, interval_job, read_bounds
+from hornbeam.objectives.aft import TASKS, AcceleratedFailureTime, interval_job, read_bounds
 from hornbeam.objectives.blocks import LANES, load_rows, store_rows
 from hornbeam.objectives.cox import WHY_ALL_ROWS, Cox, RiskSets, risk_sets, sum_hazards
 from hornbeam.objectives.labels import require_all_rows, require_shape, row_weights, single_label
-from hornbeam.objectives.pointwise import Formula, bind_means, read_interval
-from hornbeam.runtime.kernels import inline, task
+from hornbeam.objectives.pointwise import bind_means, read_interval, sum_task
+from hornbeam.runtime.kernels import Task, inline, task
 from hornbeam.runtime.maths import exp, log
 from hornbeam.runtime.spans import F32, F64, I64
 from hornbeam.runtime.threads import ThreadPool
@@ -57,12 +57,13 @@ class FailureTimeLoss(Metric):
     block_owner = AcceleratedFailureTime
     reads_margins = True
 
-    def formula(self) -> Formula:
-        return formulas(self.params.aft_loss_distribution)[1]
+    @property
+    def work(self) -> Task:
+        return TASKS[self.params.aft_loss_distribution][1]
 
     def prepare(self, targets: Targets, predictions: F32) -> Evaluation:
         job = interval_job(targets, predictions, self.params, self.name)
-        means = bind_means(self.formula(), job, targets.communicator, read_interval)
+        means = bind_means(self.work, job, targets.communicator)
         return lambda thread_pool: means(thread_pool)[0]
 
 
@@ -76,9 +77,7 @@ def _is_inside(margin: Vector, interval: Any, constants: F32) -> Vector:
 class IntervalAccuracy(FailureTimeLoss):
     family = "interval-regression-accuracy"
     maximize = True
-
-    def formula(self) -> Formula:
-        return _is_inside
+    work = sum_task(_is_inside, read_interval)
 
 
 def concordance(objective: str, targets: Targets, predictions: ArrayLike) -> float:

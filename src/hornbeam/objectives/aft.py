@@ -3,8 +3,8 @@
 Everything is in float64, because the probability of an interval is a difference of two tails.
 """
 
-import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,16 +15,16 @@ from hornbeam.objectives.base import SMALLEST_HESSIAN, GradientStep, Objective
 from hornbeam.objectives.labels import require_shape, row_weights
 from hornbeam.objectives.links import Log
 from hornbeam.objectives.pointwise import (
-    Formula,
     RowsJob,
     gradient_step,
     gradient_task,
     read_interval,
     rows_job,
+    sum_task,
 )
 from hornbeam.objectives.sums import extremes, mean
 from hornbeam.params import Params
-from hornbeam.runtime.kernels import inline, kernel
+from hornbeam.runtime.kernels import Task, inline, kernel
 from hornbeam.runtime.maths import exp, expm1, log, polynomial
 from hornbeam.runtime.spans import F32
 from hornbeam.runtime.threads import ThreadPool
@@ -92,10 +92,8 @@ def _standardise(time: Vector, margin: Vector, scale: float) -> Vector:
     return minimum(maximum(z, -_FARTHEST), _FARTHEST)
 
 
-@functools.cache
-def formulas(distribution_name: str) -> tuple[Formula, Formula]:
-    """The formulas of the gradients and of the loss. Their one constant is the noise's scale."""
-    distribution = {"normal": _normal, "logistic": _logistic, "extreme": _extreme}[distribution_name]
+def _make_tasks(distribution: Callable[[Vector], tuple[Vector, ...]]) -> tuple[Task, Task]:
+    """The tasks for the gradients and for the loss. Their one constant is the noise's scale."""
 
     @inline
     def ends(margin: Vector, interval: Any, scale: float) -> tuple[Any, Any, Vector, Vector]:
@@ -127,7 +125,10 @@ def formulas(distribution_name: str) -> tuple[Formula, Formula]:
         density = maximum(low[0] / (scale * time), minimum(1e-6 / time, 1e-12))
         return -log(where(interval[0] == interval[1], density, maximum(mass, 1e-12)))
 
-    return gradients, loss
+    return gradient_task(gradients, read_interval), sum_task(loss, read_interval)
+
+
+TASKS = {"normal": _make_tasks(_normal), "logistic": _make_tasks(_logistic), "extreme": _make_tasks(_extreme)}
 
 
 def interval_job(targets: Targets, margins: F32, params: Params, user: str) -> RowsJob:
@@ -196,5 +197,5 @@ class AcceleratedFailureTime(Objective):
         return logs, None if weights is None else weights[is_known]
 
     def prepare(self, targets: Targets, margins: F32, gradients: F32) -> GradientStep:
-        work = gradient_task(formulas(self.params.aft_loss_distribution)[0], read_interval)
+        work, _ = TASKS[self.params.aft_loss_distribution]
         return gradient_step(work, interval_job(targets, margins, self.params, self.name), gradients)

@@ -1,6 +1,5 @@
 """Links: from margins to predictions, and from a `base_score` back to margins."""
 
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -28,15 +27,9 @@ class LinkJob(Struct):
     n_rows: int
 
 
-class _SmallJobs(threading.local):
-    """A job for each thread to reuse: making one takes longer than scoring a row."""
-
-    def __init__(self) -> None:
-        self.values = np.zeros(_SMALL, np.float32)
-        self.job = LinkJob(margins=self.values, predictions=self.values, n_outputs=0, n_rows=0)
-
-
-_small_jobs = _SmallJobs()
+# Making a job takes longer than scoring a row, so small ones are reused. A call takes its job off the list,
+# which keeps it from other threads and from a signal handler that predicts in the middle of the call.
+_idle_jobs: list[tuple[LinkJob, F32]] = []
 
 
 class Link:
@@ -63,11 +56,17 @@ class CompiledLink(Link):
     def apply(self, margins: F32, thread_pool: ThreadPool | None = None) -> F32:
         source = margins.reshape(1, -1) if self.is_elementwise else margins.T
         if source.size <= _SMALL:
-            job, values = _small_jobs.job, _small_jobs.values[: source.size].reshape(source.shape)
+            try:
+                job, buffer = _idle_jobs.pop()
+            except IndexError:
+                buffer = np.zeros(_SMALL, np.float32)
+                job = LinkJob(margins=buffer, predictions=buffer, n_outputs=0, n_rows=0)
+            values = buffer[: source.size].reshape(source.shape)
             values[...] = source
             job.n_outputs, job.n_rows = source.shape
             self.work(job)
             values = values.copy()
+            _idle_jobs.append((job, buffer))
         else:
             values = np.empty(source.shape, np.float32)
             job = self.make_job(np.require(source, np.float32, ["C", "A"]), values)

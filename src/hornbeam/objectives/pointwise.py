@@ -2,9 +2,10 @@
 
 A formula is an `@inline` kernel of `(margins, labels, constants)`. The first two are vectors of float32, and
 the third is a span of float32 that belongs to the output. Drivers apply the weights.
+
+The wheel is built from the tasks that exist after import, so call the task factories at module level.
 """
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
@@ -105,8 +106,9 @@ def store_gradients(gradients: F32, row: int, weights: F32, gradient: Any, hessi
     store_rows(gradients, 2 * row, zip_lanes(gradient, hessian))
 
 
-@functools.cache
 def gradient_task(formula: Formula, read: Formula) -> Task:
+    """The task that writes a formula's weighted gradients and Hessians."""
+
     @task
     def compute_gradients(job: RowsJob, block: int, worker: int) -> None:
         n_rows = job.n_rows
@@ -127,8 +129,9 @@ def gradient_task(formula: Formula, read: Formula) -> Task:
     return compute_gradients
 
 
-@functools.cache
-def _sum_task(formula: Formula, read: Formula) -> Task:
+def sum_task(formula: Formula, read: Formula) -> Task:
+    """The task that adds up a formula over the rows, for `bind_means`. The formula may return float64."""
+
     @task
     def sum_rows(job: RowsJob, block: int, worker: int) -> None:
         n_rows = job.n_rows
@@ -151,11 +154,9 @@ def _sum_task(formula: Formula, read: Formula) -> Task:
     return sum_rows
 
 
-def bind_means(
-    formula: Formula, job: RowsJob, communicator: Communicator, read: Formula = read_label
-) -> Callable[[ThreadPool], list[float]]:
-    """A function that gives each output's weighted mean of the formula, which may return float64."""
-    work, blocks = _sum_task(formula, read), count_blocks(job.n_rows)
+def bind_means(work: Task, job: RowsJob, communicator: Communicator) -> Callable[[ThreadPool], list[float]]:
+    """A function that runs a `sum_task`, and gives each output's weighted mean."""
+    blocks = count_blocks(job.n_rows)
     accumulators = job.accumulators = np.zeros((job.n_outputs, ACCUMULATOR_WORDS), np.int64)
     weight = total_weight(job.weights, job.n_rows, communicator) or math.nan
 
@@ -178,6 +179,12 @@ class PointwiseObjective(Objective):
     """An objective in which a row's gradient and Hessian depend on its own margin and label."""
 
     formula: ClassVar[Any]  # a static method that gives (gradient, Hessian)
+    work: ClassVar[Task]
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "formula" in vars(cls):
+            cls.work = gradient_task(cls.formula, read_label)
 
     def constants(self, targets: Targets) -> Sequence[Any]:
         """The formula's constants: one list for all outputs, or a list for each."""
@@ -191,8 +198,7 @@ class PointwiseObjective(Objective):
         return rows_job(margins, labels, self.weights(targets), self.constants(targets), self.name)
 
     def prepare(self, targets: Targets, margins: F32, gradients: F32) -> GradientStep:
-        work = gradient_task(self.formula, read_label)
-        return gradient_step(work, self.make_job(targets, margins), gradients)
+        return gradient_step(self.work, self.make_job(targets, margins), gradients)
 
 
 class PositiveWeighted(PointwiseObjective):

@@ -15,9 +15,9 @@ from hornbeam.objectives.pointwise import (
     PointwiseObjective,
     bind_means,
     gradient_step,
-    gradient_task,
     read_label,
     rows_job,
+    sum_task,
 )
 from hornbeam.objectives.sums import extremes, label_quantiles, mean
 from hornbeam.runtime.kernels import inline
@@ -44,6 +44,9 @@ def root_distance(margin: Vector, label: Vector, constants: F32) -> Vector:
     return sqrt(abs(margin - label))
 
 
+_sum_root_distances = sum_task(root_distance, read_label)
+
+
 def residual_scales(mean_roots: Sequence[float]) -> list[float]:
     return [max(root * root, 1e-30) if root > 0 else 0 for root in mean_roots]
 
@@ -53,8 +56,8 @@ class ResidualScaled(PointwiseObjective):
 
     def prepare(self, targets: Targets, margins: F32, gradients: F32) -> GradientStep:
         job = self.make_job(targets, margins)
-        mean_roots = bind_means(root_distance, job, targets.communicator)
-        step = gradient_step(gradient_task(self.formula, read_label), job, gradients)
+        mean_roots = bind_means(_sum_root_distances, job, targets.communicator)
+        step = gradient_step(self.work, job, gradients)
         scales = job.constants[:, 0]
 
         def compute(thread_pool: ThreadPool, round_index: int) -> None:
@@ -95,6 +98,9 @@ def _huber_pull(margin: Vector, label: Vector, constants: F32) -> Vector:
     return _soften(constants[1] - label, constants[0])[0]
 
 
+_sum_huber_pulls = sum_task(_huber_pull, read_label)
+
+
 class PseudoHuber(PointwiseObjective):
     """Pseudo-Huber loss.
 
@@ -128,7 +134,7 @@ class PseudoHuber(PointwiseObjective):
         if not targets.total_rows:
             return np.zeros(len(labels), np.float32)
         job = rows_job(labels, labels, row_weights(targets), (slope, 0), self.name)
-        pulls, middle = bind_means(_huber_pull, job, targets.communicator), job.constants[:, 1]
+        pulls, middle = bind_means(_sum_huber_pulls, job, targets.communicator), job.constants[:, 1]
         low, high = extremes(labels, targets.communicator)
         for _ in range(64):
             middle[:] = low / 2 + high / 2
