@@ -1,8 +1,11 @@
+import json
+import re
 import shutil
 
 import numpy as np
 import pytest
 
+import hornbeam as hb
 from hornbeam import plotting
 from hornbeam.errors import XGBoostError
 from hornbeam.model import dumps, summaries
@@ -13,7 +16,10 @@ pd = pytest.importorskip("pandas")
 
 
 def both(case):
-    booster = trained(case)[0]
+    """XGBoost's booster and its model, with booleans as integers: their "yes" differs on purpose."""
+    booster = trained(case)[0].copy()
+    if booster.feature_types:
+        booster.feature_types = ["int" if each == "i" else each for each in booster.feature_types]
     return booster, from_bytes(booster.save_raw())
 
 
@@ -34,7 +40,7 @@ def test_dumps_equal_xgboosts(case, dump_format):
 def test_feature_maps_name_and_type_features(tmp_path, dump_format):
     booster, model = both("plain")
     fmap = tmp_path / "fmap"
-    fmap.write_text("0\ta\tint\n1\tb\tq\n2\tc\ti\n3\td\tfloat\n4\te\ti\n")
+    fmap.write_text("0\ta\tint\n1\tb\tq\n2\tc\tint\n3\td\tfloat\n4\te\tq\n")
     ours = dumps.get_dump(model, fmap, True, dump_format)
     assert ours == booster.get_dump(fmap, True, dump_format)
     assert summaries.get_score(model, fmap) == booster.get_score(fmap)
@@ -42,6 +48,55 @@ def test_feature_maps_name_and_type_features(tmp_path, dump_format):
     assert dumps.get_dump(model, tmp_path / "notepad", True, dump_format) == ours
     booster.dump_model(tmp_path / "dump", fmap, True, dump_format)
     assert dumps.join_dumps(ours, dump_format) == (tmp_path / "dump").read_text()
+
+
+def yes_children(booster, fmap=""):
+    """Of the first root, as each format gives it."""
+    text, tree, dot = (booster.get_dump(fmap, dump_format=each)[0] for each in ("text", "json", "dot"))
+    return {
+        int(re.search(r"yes=(\d+)", text)[1]),
+        json.loads(tree)["yes"],
+        int(re.search(r'0 -> (\d+) \[label="yes', dot)[1]),
+        int(booster.trees_to_dataframe(fmap)["Yes"][0].partition("-")[2]),
+    }
+
+
+@pytest.mark.parametrize("kind", ["bool", "map", "sparse", "gaps like true", "gaps like false"])
+def test_yes_is_true_at_a_boolean_split(tmp_path, kind):
+    from scipy.sparse import csr_matrix
+
+    flags, fmap = np.arange(60) % 2 == 0, ""
+    rows, labels = pd.DataFrame({"flag": flags}), flags.copy()
+    if kind.startswith("gaps"):
+        rows, labels[50:] = rows.astype("boolean").head(50).reindex(range(60)), kind.endswith("true")
+    elif kind != "bool":
+        rows, fmap = (csr_matrix if kind == "sparse" else np.array)(rows.to_numpy(float)), tmp_path / "fmap"
+        fmap.write_text("0\tflag\ti\n")
+    matrix = hb.DMatrix(rows, labels)
+    booster = hb.train({"max_depth": 1}, matrix, 1)
+    leaves, root = (
+        booster.predict(matrix, pred_leaf=True).astype(int),
+        booster.get_dump(fmap)[0].split("\n")[0],
+    )
+    assert yes_children(booster, fmap) == {leaves[0]}
+    missing = f",missing={leaves[-1]}" if kind.startswith("gaps") else ""
+    assert root == f"0:[flag] yes={leaves[0]},no={leaves[1]}{missing}"
+
+
+def test_a_boolean_split_that_only_parts_off_missing_values_shows_its_threshold():
+    rows = pd.DataFrame({"flag": pd.array([True, False, None] * 9, "boolean")})
+    booster = hb.train({"max_depth": 1}, hb.DMatrix(rows, rows.flag.isna()), 1)
+    assert re.match(r"0:\[flag<.*\] yes=1,no=2,missing=\d", booster.get_dump()[0])
+
+
+def test_importances_end_at_the_best_round():
+    rows = np.random.default_rng(0).normal(size=(100, 3))
+    evals = [(hb.DMatrix(rows, rows[:, 0] / 2), "half")]
+    booster = hb.train(
+        {}, hb.DMatrix(rows, rows[:, 0]), 20, evals=evals, early_stopping_rounds=3, verbose_eval=0
+    )
+    assert booster.get_score() == booster[: booster.best_iteration + 1].get_score() != booster[:].get_score()
+    assert booster.get_score(iteration_range=(0, 0)) == booster[:].get_score()
 
 
 @pytest.mark.parametrize("text", ["0\ta\tq\n", "1\ta\tq\n", "0\ta\tx\n", "0\ta\n"])

@@ -2,16 +2,26 @@
 
 import importlib
 import importlib.machinery
+import itertools
+import math
 import sys
+import traceback
 import types
+from dataclasses import replace
 from typing import Any
+
+from hornbeam.model import conversion, formats
+from hornbeam.model.model import Model
 
 XGBOOST_VERSION = "3.4.1"
 _SUBMODULES = ("callback", "config", "core", "interpret", "objective", "plotting", "sklearn", "training")
+_SCORING_LIBRARIES = ("onnxmltools", "shap", "treelite")
 
 
 class _Alias(types.ModuleType):
     """Hornbeam's top level under XGBoost's name and version number, which its clients parse."""
+
+    allows_lossy = False
 
     def __init__(self) -> None:
         super().__init__("xgboost", "Hornbeam, standing in for XGBoost.")
@@ -35,20 +45,44 @@ class _DaskAlias(types.ModuleType):
         return getattr(importlib.import_module("hornbeam.dask"), name)
 
 
-def install_as_xgboost() -> None:
-    """Make `import xgboost` give hornbeam for the rest of this process. Call it before any such import."""
-    present = sys.modules.get("xgboost")
-    if isinstance(present, _Alias):
-        return
-    if present is not None:
+def install_as_xgboost(*, allow_lossy: bool = False) -> None:
+    """Make `import xgboost` give hornbeam for the rest of this process.
+
+    Libraries that recognise a model by its XGBoost class, such as shap, Optuna, MLflow, Treelite and
+    onnxmltools, then accept hornbeam's. Call it before anything imports `xgboost`. A spawned worker must
+    make the call itself.
+
+    Parameters
+    ----------
+    allow_lossy : bool, default=False
+        Let onnxmltools, Treelite and shap read a model that they would score differently, as
+        `to_xgboost(allow_lossy=True)` does. A later call can turn this on, but not off.
+
+    Raises
+    ------
+    RuntimeError
+        If the real XGBoost has already been imported.
+
+    Examples
+    --------
+    >>> import hornbeam
+    >>> hornbeam.install_as_xgboost()  # doctest: +SKIP
+    >>> import xgboost  # doctest: +SKIP
+    >>> xgboost.XGBRegressor is hornbeam.XGBRegressor  # doctest: +SKIP
+    True
+    """
+    alias = sys.modules.get("xgboost")
+    if alias is None:
+        alias = sys.modules["xgboost"] = _Alias()
+        # onnxmltools takes XGBoost to be installed only if its C library has this, which it never calls.
+        alias.core._LIB = types.SimpleNamespace(XGBoosterDumpModelEx=None)
+        sys.modules.update({f"xgboost.{name}": getattr(alias, name) for name in (*_SUBMODULES, "dask")})
+    elif not isinstance(alias, _Alias):
         raise RuntimeError(
             "xgboost has already been imported, and the modules that hold it would go on using it. "
             "Call `hornbeam.install_as_xgboost()` first, or convert models with `to_xgboost()`."
         )
-    alias = sys.modules["xgboost"] = _Alias()
-    # onnxmltools takes XGBoost to be installed only if its C library has this function, which it never calls.
-    alias.core._LIB = types.SimpleNamespace(XGBoosterDumpModelEx=None)
-    sys.modules.update({f"xgboost.{name}": getattr(alias, name) for name in (*_SUBMODULES, "dask")})
+    alias.allows_lossy |= allow_lossy
 
 
 def import_xgboost() -> Any:
@@ -63,3 +97,50 @@ def import_xgboost() -> Any:
             "Libraries now accept the model as it is."
         )
     return xgboost
+
+
+def bytes_for_xgboost(model: Model, allow_lossy: bool = False, missing: float = math.nan) -> bytearray:
+    """What `to_xgboost` loads into the real library. `missing` is the marker that the result will apply."""
+    if not allow_lossy:
+        conversion.check_convertible(model, "pass `allow_lossy=True` to convert it regardless")
+    conversion.warn_of_missing_values(model, missing)
+    return formats.to_bytes(conversion.convert(model))
+
+
+def model_for_caller(model: Model) -> Model:
+    """The model for `get_dump` or `save_raw`, converted if the caller is a library that will score it.
+
+    Those libraries ask in the same way as a user who wants the exact model, so only the stack tells them
+    apart.
+    """
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    caller = next((frame for frame in frames if _package_of(frame) != "hornbeam"), None)
+    if caller is None or (library := _package_of(caller)) not in _SCORING_LIBRARIES:
+        return model
+    # Without background data, shap takes its values from `Booster.predict`, and those are exact.
+    if library != "shap" or not any(
+        _package_of(frame) == "shap" and frame.f_locals.get("data", ...) is None
+        for frame in itertools.islice(frames, 1)
+    ):
+        if not getattr(sys.modules.get("xgboost"), "allows_lossy", False):
+            conversion.check_convertible(model, "call `install_as_xgboost(allow_lossy=True)` to go on")
+        conversion.warn_of_missing_values(model)
+    model = conversion.convert(model)
+    if feature_types := model.schema.feature_types:  # ONNX's converter needs a threshold in every split
+        as_numbers = tuple("int" if each == "i" else each for each in feature_types)
+        model = replace(model, schema=replace(model.schema, feature_types=as_numbers))
+    return model
+
+
+def _package_of(frame: types.FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def real_xgboost_hint(value: object) -> str:
+    """A sentence for the error about `value`, if its class derives from one of the real XGBoost's."""
+    if all(str(each.__module__).partition(".")[0] != "xgboost" for each in type(value).__mro__):
+        return ""
+    return (
+        f" This {type(value).__name__} is built on the real XGBoost. Call `hornbeam.install_as_xgboost()` "
+        "before anything imports xgboost, so that other libraries use hornbeam's classes."
+    )

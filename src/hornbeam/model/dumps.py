@@ -10,9 +10,9 @@ import numpy as np
 
 from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import FlatTrees
-from hornbeam.model.labels import Label, label_features
+from hornbeam.model.jsontext import OVERFLOWING
 from hornbeam.model.model import LinearWeights, Model
-from hornbeam.model.outline import Selection, outline
+from hornbeam.model.outline import Label, Selection, label_features, outline
 from hornbeam.runtime.files import PathLike
 from hornbeam.runtime.spans import F32, I64
 
@@ -93,11 +93,17 @@ class _Text:
 
     def conditions(self, splits: Selection) -> list[str]:
         names = [self.names[feature] for feature in splits["feature"].tolist()]
-        rows = _rows(names, self.thresholds(splits), splits.are_bare(self.labels))
-        texts = [name if is_bare else f"{name}<{threshold}" for name, threshold, is_bare in rows]
+        rows = _rows(names, self.thresholds(splits), splits.are_boolean(self.labels))
+        texts = [name if is_boolean else f"{name}<{threshold}" for name, threshold, is_boolean in rows]
         for place, codes in splits.categories().items():
             texts[place] = f"{names[place]}:{{{','.join(map(str, codes))}}}"
         return texts
+
+    def missing_branches(self, splits: Selection) -> list[str]:
+        """As in XGBoost, a boolean split has none, unless its feature had missing values besides false."""
+        is_shown = ~splits.are_boolean(self.labels) | splits.are_nullable(self.labels)
+        name, children = self.statistic.format("missing"), splits.branches(self.labels)[2]
+        return [f"{name}{child}" if shown else "" for child, shown in _rows(children, is_shown)]
 
     def statistics(self, nodes: Selection, *fields: str) -> list[str]:
         texts = [""] * len(nodes.positions)
@@ -114,18 +120,16 @@ class _Text:
 
     def splits(self, splits: Selection, depths: I64) -> list[str]:
         rows = _rows(
-            splits.are_bare(self.labels),
-            _indents("\t", depths),
+            _indents("\t", depths * ~splits.are_boolean(self.labels)),  # XGBoost does not indent those
             splits.ids,
             self.conditions(splits),
-            *splits.branches(self.labels),
+            *splits.branches(self.labels)[:2],
+            self.missing_branches(splits),
             self.statistics(splits, "gain", "cover"),
         )
         return [
-            f"{node}:[{condition}] yes={yes},no={no}{statistics}\n"  # XGBoost does not indent these
-            if is_bare
-            else f"{indent}{node}:[{condition}] yes={yes},no={no},missing={missing}{statistics}\n"
-            for is_bare, indent, node, condition, yes, no, missing, statistics in rows
+            f"{indent}{node}:[{condition}] yes={yes},no={no}{missing}{statistics}\n"
+            for indent, node, condition, yes, no, missing, statistics in rows
         ]
 
 
@@ -140,7 +144,7 @@ class _Json(_Text):
     def numbers(self, values: F32) -> list[str]:
         texts = super().numbers(values)
         for place in np.flatnonzero(~np.isfinite(values)).tolist():
-            texts[place] = json.dumps(float(values[place]))
+            texts[place] = json.dumps(float(values[place].astype(np.float64).clip(-OVERFLOWING, OVERFLOWING)))
         return texts
 
     def leaves(self, leaves: Selection, depths: I64, next_depths: I64) -> list[str]:
@@ -166,12 +170,17 @@ class _Json(_Text):
         conditions = self.thresholds(splits)
         for place, codes in splits.categories().items():
             conditions[place] = str(codes)
-        rows = _rows(splits.are_bare(self.labels), conditions, *splits.branches(self.labels))
+        rows = _rows(
+            splits.are_boolean(self.labels),
+            conditions,
+            *splits.branches(self.labels)[:2],
+            self.missing_branches(splits),
+        )
         return [
-            f'"yes": {yes}, "no": {no}'
-            if is_bare
-            else f'"split_condition": {condition}, "yes": {yes}, "no": {no}, "missing": {missing}'
-            for is_bare, condition, yes, no, missing in rows
+            f'"yes": {yes}, "no": {no}{missing}'
+            if is_boolean
+            else f'"split_condition": {condition}, "yes": {yes}, "no": {no}{missing}'
+            for is_boolean, condition, yes, no, missing in rows
         ]
 
     def splits(self, splits: Selection, depths: I64) -> list[str]:
@@ -227,9 +236,8 @@ class _Dot(_Text):
             for answer in ("no", "yes")
             for missing, colour in zip(("", ", missing"), self.colours, strict=True)
         ]
-        is_yes = (splits["category_count"] > 0) == is_right
-        is_missing = (splits["default_left"] == 0) == is_right
-        rows = _rows(splits.ids, splits["left"] + is_right, 2 * is_yes + is_missing)
+        (yes, _, missing), children = splits.branches(self.labels), splits["left"] + is_right
+        rows = _rows(splits.ids, children, 2 * (children == yes) + (children == missing))
         return [f"    {node} -> {child} {styles[style]}\n" for node, child, style in rows]
 
     def splits(self, splits: Selection, depths: I64) -> list[str]:

@@ -1,5 +1,6 @@
 """The trees of a model, in rounds."""
 
+import operator
 import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -223,6 +224,10 @@ class Forest:
                 ledger.weights.append(weight)
             return self._of_ledger(ledger, num_parallel_tree or self.num_parallel_tree)
 
+    def with_trees(self, trees: FlatTrees) -> "Forest":
+        """This forest with as many other trees in place of its own."""
+        return Forest.of(trees, self.outputs, self.round_starts, self.weights, self.num_parallel_tree)
+
     def reweighted(self, weights: F32) -> "Forest":
         return Forest.of(self.trees, self.outputs, self.round_starts, weights, self.num_parallel_tree)
 
@@ -249,3 +254,30 @@ class Forest:
             list(accumulate(map(len, members), initial=0)),
         )
         return self._of_ledger(part, self.num_parallel_tree)
+
+
+def rounds_of(key: Any, n_rounds: int) -> tuple[int, int, int]:
+    """The start, stop and step of the rounds that `booster[key]` selects."""
+    parts: tuple[Any, Any, Any]
+    if isinstance(key, int | np.integer):
+        parts = key, key + 1, 1
+    elif isinstance(key, slice) or key is ...:
+        parts = (None, None, None) if key is ... else (key.start, key.stop, key.step)
+    elif isinstance(key, tuple):
+        raise XGBoostError(f"Invalid slice {key}: a booster only supports slicing through 1 dimension.")
+    else:
+        raise TypeError(f"Expecting <class 'int'> or <class 'slice'> to pick rounds. Got {type(key)}.")
+    start, stop, step = (
+        default if part is None or part is ... else operator.index(part)
+        for part, default in zip(parts, (0, n_rounds, 1), strict=True)
+    )
+    if start < 0 or stop < 0 or step < 1:
+        raise XGBoostError(f"Invalid slice {key}: begin >= 0, end >= 0 and step >= 1 are required.")
+    if stop < start and parts[1] not in (None, ...):
+        raise XGBoostError(f"Invalid slice {key}: it ends before it begins.")
+    stop = stop or n_rounds  # as in `iteration_range`
+    if stop > n_rounds or start > stop:
+        raise IndexError(f"Layer index out of range: the model has {n_rounds} rounds.")
+    if start == stop:
+        raise XGBoostError(f"Empty slice is not allowed: {key}.")
+    return start, stop, step

@@ -7,9 +7,9 @@ import warnings
 from hornbeam.errors import XGBoostError
 from hornbeam.model import jsontext, ubjson
 from hornbeam.model.document import invalid, require
+from hornbeam.model.extensions import features_needing_offsets
 from hornbeam.model.limits import MAX_FILE_SIZE
 from hornbeam.model.model import Model
-from hornbeam.model.offsets import warn_of_offsets
 from hornbeam.model.reading import read_model
 from hornbeam.model.writing import write_model
 from hornbeam.runtime.files import PathLike, write_atomically
@@ -27,8 +27,14 @@ def to_bytes(model: Model, raw_format: str = "ubj", *, warn: bool = True) -> byt
         content = _ENCODERS[raw_format](write_model(model))
     except UnicodeEncodeError as error:
         raise XGBoostError(f"A name, category or attribute is not valid Unicode: {error.reason}.") from None
-    if warn:
-        warn_of_offsets(model.schema)
+    # Other libraries refuse a file with derived features, so they cannot misread it.
+    if warn and not model.n_derived_features and (features := features_needing_offsets(model)):
+        warnings.warn(
+            f"This model has float64 offsets (features: {model.schema.describe(features)}). hornbeam reloads "
+            "it exactly, but other libraries work at float32 resolution and may predict differently.",
+            UserWarning,
+            stacklevel=3,
+        )
     return content
 
 

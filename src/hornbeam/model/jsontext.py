@@ -1,4 +1,8 @@
-"""JSON as XGBoost reads and writes it: with bare NaN and Infinity, and few escapes."""
+"""Model documents as JSON text.
+
+XGBoost's dialect is read: it has bare NaN and Infinity, and few escapes. Strict JSON is written, unless the
+model holds a NaN, which JSON cannot spell.
+"""
 
 import json
 import math
@@ -12,6 +16,8 @@ from numpy.typing import NDArray
 
 from hornbeam.model.document import Ragged, Records, invalid
 from hornbeam.runtime.spans import F32, F64
+
+OVERFLOWING = 1e39  # a JSON number that every reader rounds to float32's infinity
 
 _ESCAPE = re.compile(rb"\\(?:u[0-9a-fA-F]{4}|.)")
 _UNREADABLE_TO_XGBOOST = {rb"\b": rb"\u0008", rb"\f": rb"\u000c"}
@@ -60,8 +66,8 @@ def _shorten(values: F32) -> F64:
     return brief
 
 
-def _number(value: float) -> Any:
-    return value if math.isfinite(value) else msgspec.Raw(json.dumps(value))
+def _number(value: float) -> float | msgspec.Raw:
+    return msgspec.Raw(b"NaN") if math.isnan(value) else min(max(value, -OVERFLOWING), OVERFLOWING)
 
 
 def _arrays(values: NDArray[Any], starts: list[int]) -> list[bytes]:

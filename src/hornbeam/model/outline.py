@@ -1,13 +1,78 @@
-"""A forest's nodes as people read them, in columns: a loop over single nodes would be slower than XGBoost."""
+"""What dumps and tables share: the names of features, and nodes in reading order with their branches.
+
+Everything works on columns of nodes, because a loop over single nodes would be slower than XGBoost.
+"""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from hornbeam.data.schema import FEATURE_TYPES, GAPS, ZEROS
+from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import FlatTrees
-from hornbeam.model.labels import Label
+from hornbeam.model.model import Model
+from hornbeam.runtime.files import PathLike
 from hornbeam.runtime.spans import I64
+
+
+@dataclass(frozen=True)
+class Label:
+    """How a feature is shown."""
+
+    name: str
+    type: str | None
+    offset: float
+    is_nullable: bool  # whether training saw both zeros and missing values
+
+    @property
+    def is_indicator(self) -> bool:
+        return self.type == "i"
+
+    def absolute(self, thresholds: Any) -> Any:
+        """Thresholds in the user's units."""
+        return thresholds + self.offset if self.offset else thresholds
+
+
+def label_features(model: Model, fmap: PathLike = "") -> dict[int, Label]:
+    """A label for each feature that the model uses, in feature order."""
+    names, types, seen = model.schema.names, model.schema.feature_types, model.schema.seen
+    if fmap:
+        names, types = _read_feature_map(fmap)
+    used = range(model.n_features) if model.linear else model.forest.flat.used_features[0].tolist()
+    if names and used and used[-1] >= len(names):
+        raise XGBoostError(f"fmap names {len(names)} features, but the model uses feature {used[-1]}.")
+    return {
+        feature: Label(
+            names[feature] if names else f"f{feature}",
+            types[feature] if types else None,
+            model.schema.offsets.get(feature, 0.0),
+            seen is not None and bool(seen[feature] & ZEROS and seen[feature] & GAPS),
+        )
+        for feature in used
+    }
+
+
+def _read_feature_map(fmap: PathLike) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    try:
+        lines = Path(fmap).expanduser().read_text("utf-8-sig").split("\n")
+    except (OSError, UnicodeDecodeError) as error:
+        raise XGBoostError(f"Cannot read the feature map fmap: {error}") from error
+    names: list[str] = []
+    types: list[str] = []
+    for line in filter(str.strip, lines):
+        fields = line.strip().split("\t" if line.count("\t") == 2 else None)
+        if len(fields) != 3 or fields[0] != str(len(names)):
+            raise XGBoostError(f"fmap should have {len(names)}, a name and a type where it has {line!r}.")
+        if fields[2] not in FEATURE_TYPES:
+            raise XGBoostError(
+                f"fmap has the unknown feature type {fields[2]!r}. Use one of {FEATURE_TYPES}."
+            )
+        names.append(fields[1])
+        types.append(fields[2])
+    return tuple(names), tuple(types)
 
 
 def outline(flat: FlatTrees) -> tuple[I64, I64]:
@@ -50,15 +115,24 @@ class Selection:
     def ids(self) -> I64:
         return self.positions - self.flat.node_starts[self.trees]
 
-    def are_bare(self, labels: dict[int, Label]) -> Any:
-        """Whether each split is on an indicator, and so is shown as a name alone."""
+    def are_nullable(self, labels: dict[int, Label]) -> NDArray[np.bool_]:
+        return np.isin(self["feature"], [feature for feature, label in labels.items() if label.is_nullable])
+
+    def are_boolean(self, labels: dict[int, Label]) -> NDArray[np.bool_]:
+        """Whether each split parts true from false, and so is shown as the feature's name alone.
+
+        False is 0 or, as in sparse data, missing. Where training saw both, only 0 is false.
+        """
         indicators = [feature for feature, label in labels.items() if label.is_indicator]
-        return np.isin(self["feature"], indicators) & (self["category_count"] == 0)
+        true_goes_left, thresholds = self["value"] > 1, self["value"]
+        false_goes_left = np.where(self.are_nullable(labels), thresholds > 0, ~true_goes_left)
+        is_on_indicator = np.isin(self["feature"], indicators) & (self["category_count"] == 0)
+        return is_on_indicator & (true_goes_left != false_goes_left)
 
     def branches(self, labels: dict[int, Label]) -> tuple[I64, I64, I64]:
-        """The ids of the splits' children called yes, no and missing."""
+        """The ids of the children called yes, no and missing. Yes is where the shown condition holds."""
         left, missing_is_right = self["left"].astype(np.int64), self["default_left"] == 0
-        yes_is_right = np.where(self.are_bare(labels), ~missing_is_right, self["category_count"] > 0)
+        yes_is_right = np.where(self.are_boolean(labels), self["value"] <= 1, self["category_count"] > 0)
         return left + yes_is_right, left + ~yes_is_right, left + missing_is_right
 
     def categories(self) -> dict[int, list[int]]:

@@ -7,10 +7,10 @@ import numpy as np
 
 from hornbeam.data.schema import MAX_FEATURES, Schema
 from hornbeam.model.document import Records, integer, invalid, member, numbers, require, strings
+from hornbeam.model.extensions import PRIVATE_ATTRIBUTE, PRIVATE_BOOSTER, apply_private_entry
 from hornbeam.model.forest import Forest
 from hornbeam.model.limits import MAX_ROUNDS
 from hornbeam.model.model import LinearWeights, Model
-from hornbeam.model.private import PRIVATE_ATTRIBUTE, apply_private_entry
 from hornbeam.model.recoder import read_recoder
 from hornbeam.model.tree_reading import read_trees
 from hornbeam.params.specification import MAX_OUTPUTS, MAX_PARALLEL_TREES
@@ -33,7 +33,7 @@ def read_model(document: Object) -> Model:
 
     booster = member(learner, "gradient_booster", dict)
     kind = member(booster, "name", str)
-    require(kind in ("gbtree", "dart", "gblinear"), f"the booster {kind[:40]!r} is unknown")
+    require(kind in ("gbtree", "dart", "gblinear", PRIVATE_BOOSTER), f"the booster {kind[:40]!r} is unknown")
     body = member(member(booster, "gbtree", dict) if kind == "dart" else booster, "model", dict)
     forest, linear = Forest(), None
     if kind == "gblinear":

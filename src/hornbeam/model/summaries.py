@@ -7,9 +7,8 @@ import numpy as np
 from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import Forest
 from hornbeam.model.jsontext import shortest_decimals
-from hornbeam.model.labels import label_features
 from hornbeam.model.model import Model
-from hornbeam.model.outline import Selection
+from hornbeam.model.outline import Selection, label_features
 from hornbeam.runtime.files import PathLike
 from hornbeam.runtime.spans import F32, F64, I64
 
@@ -72,7 +71,7 @@ def trees_to_dataframe(model: Model, fmap: PathLike = "") -> Any:
     thresholds = (
         shortest_decimals(splits["value"]) + np.array([each.offset for each in labels.values()])[places]
     )
-    thresholds[splits.are_bare(labels) | (splits["category_count"] > 0)] = np.nan
+    thresholds[splits.are_boolean(labels) | (splits["category_count"] > 0)] = np.nan
     categories = np.full(len(is_split), None)
     for row, codes in nodes.categories().items():
         categories[row] = codes if is_split[row] else None

@@ -1,4 +1,7 @@
-"""Universal Binary JSON: any of it is read, and the dialect that XGBoost accepts is written."""
+"""Model documents as Universal Binary JSON, in the subset that XGBoost reads and writes.
+
+No-ops, high-precision numbers, typed objects and typed arrays of anything but numbers are refused.
+"""
 
 import functools
 import re

@@ -1,0 +1,177 @@
+"""What hornbeam adds to XGBoost's format: one private entry in a file's `attributes`.
+
+The public part of a file is what other libraries score, so it holds absolute, finite thresholds. In memory,
+a feature with an offset has thresholds relative to it, and a threshold may be infinite. The private entry
+keeps those exact values, and a linear model's exact bias.
+"""
+
+import json
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hornbeam.data.schema import Schema
+from hornbeam.errors import XGBoostError
+from hornbeam.model.document import integer, invalid, member, numbers, require
+from hornbeam.model.jsontext import OVERFLOWING
+from hornbeam.model.model import Model
+from hornbeam.runtime.spans import F32, F64, I64
+
+PRIVATE_ATTRIBUTE = "hornbeam"
+# Other libraries refuse a booster of this name, and XGBoost shows it in its error.
+PRIVATE_BOOSTER = "gbtree with derived features, which only hornbeam.load_estimator computes"
+
+# Version 2 added derived features and finite thresholds, and rounds absolute thresholds differently.
+_VERSION = 2
+_LARGEST = np.finfo(np.float32).max
+
+
+def make_private_entry(model: Model) -> str:
+    """The entry has the lowest version that can describe the model, so that more releases read it."""
+    if PRIVATE_ATTRIBUTE in model.attributes:
+        raise XGBoostError(f"The attribute name {PRIVATE_ATTRIBUTE!r} is reserved.")
+    exact = _exact_values(model, _VERSION).astype(np.float64).clip(-OVERFLOWING, OVERFLOWING)
+    entry = {
+        "version": _VERSION if model.n_derived_features or (len(exact) and not model.linear) else 1,
+        "schema": model.schema.to_json(),
+        "parameters": dict(model.parameters),
+        "classes": model.classes,
+        "trained_with_base_margin": model.trained_with_base_margin,
+        "relative_values": exact,
+    }
+    if model.n_derived_features:
+        entry["n_derived_features"] = model.n_derived_features
+    return json.dumps(entry, ensure_ascii=False, separators=(",", ":"), sort_keys=True, default=_plain)
+
+
+def _plain(value: object) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    raise XGBoostError(f"A model file cannot hold a parameter or class of type {type(value).__name__}.")
+
+
+def apply_private_entry(model: Model, text: str) -> Model:
+    """Complete a model that was read as XGBoost would read it."""
+    try:
+        entry = json.loads(text, strict=False)
+    except (ValueError, RecursionError):
+        raise invalid("hornbeam's private entry in attributes is not JSON") from None
+    require(isinstance(entry, dict), "hornbeam's private entry in attributes is not an object")
+    if (version := integer(entry, "version", 1, 2**31)) > _VERSION:
+        raise XGBoostError("This model was saved by a newer hornbeam. Upgrade to load it.")
+    model = replace(
+        model,
+        parameters=member(entry, "parameters", dict),
+        classes=entry.get("classes"),
+        trained_with_base_margin=member(entry, "trained_with_base_margin", bool),
+        n_derived_features=integer(entry, "n_derived_features", 0, model.n_features, 0),
+    )
+    stored, public = Schema.from_json(entry.get("schema")), model.schema
+    values = numbers(entry.get("relative_values"), "relative_values", np.float32)
+
+    # XGBoost carries the entry along unread while it renames features, or adds and removes trees.
+    if stored.n_features != public.n_features or not _has_categories_of(stored, public):
+        _warn_of_change("its stored schema no longer fits and is dropped")
+        return model
+    if stored.names != public.names:
+        stored = stored.with_names(public.names)
+    if stored.feature_types != public.feature_types:
+        stored = stored.with_feature_types(public.feature_types)
+    if exact := _with_exact_values(replace(model, schema=stored), values, version):
+        return exact
+    if any(stored.offsets.values()):
+        _warn_of_change("features with float64 offsets are now read at float32 resolution")
+    return replace(model, schema=replace(stored, offsets={}))
+
+
+def _has_categories_of(stored: Schema, public: Schema) -> bool:
+    return all(
+        feature in stored.categories and stored.categories[feature].values == categories.values
+        for feature, categories in public.categories.items()
+    )
+
+
+def _warn_of_change(consequence: str) -> None:
+    warnings.warn(
+        f"This model was changed after hornbeam saved it: {consequence}.", UserWarning, stacklevel=2
+    )
+
+
+def _offsets_of(schema: Schema, features: I64) -> F64:
+    offsets = np.zeros(schema.n_features)
+    offsets[list(schema.offsets)] = list(schema.offsets.values())
+    return offsets[features]
+
+
+def _altered_splits(model: Model, version: int) -> I64:
+    """The splits whose thresholds a file may alter. Memory and file give the same answer."""
+    flat = model.forest.flat
+    nodes = flat.nodes
+    is_altered = np.abs(nodes["value"]) >= _LARGEST if version > 1 else np.zeros(len(nodes), np.bool_)
+    if model.schema.offsets:
+        is_altered |= np.isin(nodes["feature"], [key for key, by in model.schema.offsets.items() if by])
+    if not is_altered.any():  # the usual case, which need not find the reachable splits
+        return np.empty(0, np.int64)
+    return flat.splits[is_altered[flat.splits] & (nodes["category_count"][flat.splits] == 0)]
+
+
+@np.errstate(all="ignore")
+def public_values(model: Model, version: int = _VERSION) -> F32:
+    """What the public part of a file holds as every node's value, or as a linear model's bias."""
+    if linear := model.linear:
+        if not any(model.schema.offsets.values()):
+            return linear.bias
+        offsets = _offsets_of(model.schema, np.arange(model.n_features))
+        return (linear.bias - (offsets[:, None] * linear.coefficients).sum(axis=0)).astype(np.float32)
+    nodes, splits = model.forest.flat.nodes, _altered_splits(model, version)
+    if not len(splits):
+        return nodes["value"]
+    values, offsets = nodes["value"].copy(), _offsets_of(model.schema, nodes["feature"][splits])
+    thresholds = values[splits].astype(np.float64)
+    if version > 1:
+        # A shifted value goes right as soon as it rounds to the threshold, which is half a step below it.
+        midpoints = (thresholds + np.nextafter(values[splits], -np.inf)) / 2
+        values[splits] = np.where(offsets != 0, midpoints + offsets, thresholds).clip(-_LARGEST, _LARGEST)
+    else:
+        values[splits] = thresholds + offsets
+    return values
+
+
+@np.errstate(all="ignore")
+def features_needing_offsets(model: Model) -> list[int]:
+    """The features in which the model tells apart values that float32 merges."""
+    if model.linear:
+        offsets = sorted(model.schema.offsets.items())
+        return [feature for feature, by in offsets if by and model.linear.coefficients[feature].any()]
+    if not model.schema.offsets:
+        return []
+    splits = _altered_splits(model, version=1)
+    nodes = model.forest.flat.nodes[splits]
+    highest_left = np.nextafter(nodes["value"], -np.inf) + _offsets_of(model.schema, nodes["feature"])
+    merges = np.isfinite(nodes["value"]) & (highest_left.astype(np.float32) >= public_values(model)[splits])
+    return np.unique(nodes["feature"][merges]).tolist()
+
+
+def _exact_values(model: Model, version: int) -> F32:
+    """The values that `public_values` alters, as they are in memory."""
+    if model.linear:
+        return model.linear.bias if any(model.schema.offsets.values()) else np.empty(0, np.float32)
+    return model.forest.flat.nodes["value"][_altered_splits(model, version)]
+
+
+def _with_exact_values(model: Model, values: F32, version: int) -> Model | None:
+    """Put `values` into a model just read. The result is None if they no longer describe it."""
+    if len(values) != len(_exact_values(model, version)) or np.isnan(values).any():
+        return None
+    if not len(values):
+        return model
+    if model.linear:
+        written, exact = model.linear.bias, replace(model, linear=replace(model.linear, bias=values))
+    else:
+        flat = model.forest.flat
+        written, nodes = flat.nodes["value"], flat.nodes.copy()
+        nodes["value"][_altered_splits(model, version)] = values
+        exact = replace(model, forest=model.forest.with_trees(replace(flat, nodes=nodes)))
+    return exact if np.array_equal(public_values(exact, version), written, equal_nan=True) else None
