@@ -215,3 +215,10 @@ def test_statistics_that_an_old_file_lacks_are_not_made_up():
 def test_runs_of_integers_end_with_their_list():
     lists = [[1, 105, -3, 300, 301, 7, 70_000, 2**40, "i", 5], [1, 2], 3, 4, 5, 6, []]
     assert ubjson.decode(ubjson.encode(lists)) == lists
+
+
+def test_a_pruned_model_is_saved_again_as_it_was():
+    rows = np.random.default_rng(0).normal(size=(200, 3))
+    booster = hb.train({"tree_method": "exact", "gamma": 5}, hb.DMatrix(rows, rows[:, 0]), 3)
+    assert not booster.learner.model.forest.flat.is_reachable.all()
+    assert to_bytes(from_bytes(booster.save_raw())) == booster.save_raw()

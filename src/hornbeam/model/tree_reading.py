@@ -88,7 +88,9 @@ class _TreeReader:
             vectors[is_wide] = weights[in_vector].reshape(-1, self.width)
             self.read_vector_leaves(vectors, right, is_used & ~is_split & is_wide)
             nodes["value"][~is_split & is_wide] = 0
-        nodes["value"][~is_used] = nodes["cover"][~is_used] = 0
+        pruned = np.flatnonzero(~is_used)
+        for field in ("value", "cover"):  # finite ones stay, so that saving again gives the same bytes
+            nodes[field][pruned] = np.nan_to_num(nodes[field][pruned], posinf=0, neginf=0)
         categories = self.read_categories(nodes, is_split)
         nodes.flags.writeable = False
         return FlatTrees(nodes, self.starts, categories.values, categories.starts, vectors, self.widths > 1)
