@@ -2,6 +2,7 @@
 
 import datetime as dt
 import decimal
+import tracemalloc
 import warnings
 
 import numpy as np
@@ -17,7 +18,7 @@ from numpy.testing import assert_array_equal
 from hornbeam.data import frames, ingest
 from hornbeam.data.ingest import read_for
 from hornbeam.data.reading import Request
-from hornbeam.data.schema import ABSENT, GAPS, TIME, ZEROS, Schema
+from hornbeam.data.schema import ABSENT, GAPS, NEGATIVE_INFINITY, TIME, ZEROS, Schema
 from hornbeam.data.table import DenseTable
 from hornbeam.errors import XGBoostError
 
@@ -515,3 +516,21 @@ def test_fractions_as_categories_match_in_either_precision(trained, scored):
     later = pd.DataFrame({"rate": pd.Categorical(np.array([0.2, 0.3, 3, 0.1], scored))})
     assert_array_equal(read_for(schema, later).values[:, 0], [1, NAN, 2, 0])
     assert read_for(schema, {"rate": scored(0.2)}).values[0, 0] == 1
+
+
+@pytest.mark.parametrize("container", [np.asarray, np.asfortranarray, sp.csr_matrix])
+def test_negative_infinity_is_recorded(container):
+    seen = schema_of(container([[-np.inf, np.inf, 1], [1, 1, -3e38]])).seen
+    assert_array_equal(seen & NEGATIVE_INFINITY, [NEGATIVE_INFINITY, 0, 0])
+
+
+def test_a_wrong_width_is_reported_without_listing_every_feature():
+    schema = Schema.from_xgboost(2**24)
+    assert schema.takes_numbers_as_given
+    tracemalloc.start()
+    try:
+        with pytest.raises(XGBoostError, match=f"feature 3, 4, .* and {2**24 - 13} more"):
+            read_for(schema, X)
+        assert tracemalloc.get_traced_memory()[1] < 2**20
+    finally:
+        tracemalloc.stop()

@@ -163,7 +163,19 @@ def _common_schema(first: Schema, second: Schema) -> tuple[Schema, NDArray[np.in
     for feature in categories if labels else ():
         labels[feature] = "c"
     categories = dict(sorted(categories.items()))
-    return replace(first, kinds=kinds, feature_types=tuple(labels) or None, categories=categories), features
+    time_kinds = dict(first.time_kinds)
+    for column, kind in second.time_kinds.items():
+        feature = int(features[column])
+        if not kind.matches(known := time_kinds.get(feature, kind)):
+            raise XGBoostError(
+                f"Inconsistent feature types between batches: feature {first.describe([feature])} is {known} "
+                f"in one and {kind} in another."
+            )
+        time_kinds[feature] = kind.merged(known)
+    types = tuple(labels) or None
+    return replace(
+        first, kinds=kinds, feature_types=types, categories=categories, time_kinds=time_kinds
+    ), features
 
 
 def _without_empty_categories(schema: Schema, features: list[int]) -> Schema:

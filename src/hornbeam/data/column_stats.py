@@ -6,7 +6,7 @@ import numpy as np
 
 from hornbeam.data import cells
 from hornbeam.data.offsets import LARGE
-from hornbeam.data.schema import ABSENT, GAPS, ZEROS
+from hornbeam.data.schema import ABSENT, ALL_SEEN, GAPS, NEGATIVE_INFINITY, ZEROS
 from hornbeam.data.table import OnDevice, SparseTable, Table
 from hornbeam.runtime.communicator import ALONE, Communicator
 from hornbeam.runtime.kernels import inline, task
@@ -15,7 +15,7 @@ from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.threads import ThreadPool, thread_count
 from hornbeam.runtime.vectors import minimum
 
-TOO_LARGE = 8
+TOO_LARGE = 16
 _CELLS_PER_PART = 2**18
 _LEAST_RUN = 1024  # narrow rows are scanned several at a time, so that the loop fills its vectors
 
@@ -31,7 +31,12 @@ class _Scan(Struct):
 
 @inline
 def flags_of(value: Any) -> Any:
-    return (value == 0) * ZEROS | (value != value) * GAPS | (abs(value) >= np.float32(LARGE)) * TOO_LARGE
+    return (
+        (value == 0) * ZEROS
+        | (value != value) * GAPS
+        | (value == np.float32(-np.inf)) * NEGATIVE_INFINITY
+        | (abs(value) >= np.float32(LARGE)) * TOO_LARGE
+    )
 
 
 @task
@@ -92,7 +97,7 @@ def survey(table: Table, nthread: int | None, communicator: Communicator = ALONE
             scan = _survey_rows if table.values.flags.c_contiguous else _survey_columns
             flags = scan(table.values, thread_pool)
     flags = communicator.union(flags)
-    return flags & np.uint8(ZEROS | GAPS | ABSENT), np.flatnonzero(flags & TOO_LARGE)
+    return flags & np.uint8(ALL_SEEN), np.flatnonzero(flags & TOO_LARGE)
 
 
 def _survey_rows(values: F32, thread_pool: ThreadPool) -> U8:

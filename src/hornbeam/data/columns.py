@@ -6,7 +6,7 @@ import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import partial
+from functools import partial, reduce
 from itertools import pairwise
 from typing import Any
 
@@ -22,7 +22,7 @@ from hornbeam.data.reading import (
     round_into,
     run_steps,
 )
-from hornbeam.data.schema import CATEGORY, NUMBER, TIME, Schema
+from hornbeam.data.schema import CATEGORY, DURATION, NAIVE, NUMBER, TIME, Schema, TimeKind
 from hornbeam.data.table import DenseTable
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.spans import F32
@@ -46,6 +46,7 @@ class Column:
     gaps: NDArray[np.bool_] | None = None
     # For numbers that NumPy must copy, so that the copies are not all held at once. `values` is then empty.
     fetch: Callable[[], NDArray[Any]] | None = None
+    time_kind: TimeKind | None = None
 
     def fetched(self) -> NDArray[Any]:
         return self.fetch() if self.fetch else self.values
@@ -61,10 +62,33 @@ def from_numpy(values: NDArray[Any], name: Any) -> Column:
     if kind in "biuf":
         return Column(values)
     if kind in "Mm":
-        return Column(_seconds(values), TIME)
+        return from_times(values, NAIVE if kind == "M" else DURATION)
     if kind in "OUST":
         return from_objects(values.tolist(), name)
     raise unsupported(name, values.dtype)
+
+
+def from_times(times: NDArray[Any], kind: TimeKind) -> Column:
+    """A column of `datetime64`, in UTC if it is zoned, or of `timedelta64`."""
+    seconds = _seconds(times)
+    is_empty = np.isnan(seconds[:1]).all() and np.isnan(seconds).all()
+    return Column(seconds, TIME, time_kind=None if is_empty else kind)
+
+
+def _common_time_kind(times: list[Any], name: Any) -> TimeKind | None:
+    forms = {(type(each), id(getattr(each, "tzinfo", None))): each for each in times if not is_gap(each)}
+    kinds = sorted(set(map(_time_kind_of, forms.values())))
+    if not kinds:
+        return None
+    if not kinds[0].matches(kinds[-1]):
+        raise XGBoostError(f"Column {name!r} mixes {kinds[0]} with {kinds[-1]}. Give it one type.")
+    return reduce(TimeKind.merged, kinds)
+
+
+def _time_kind_of(time: Any) -> TimeKind:
+    if isinstance(time, datetime.time | datetime.timedelta | np.timedelta64):
+        return DURATION
+    return TimeKind.in_zone(getattr(time, "tzinfo", None))
 
 
 def from_objects(values: list[Any], name: Any) -> Column:
@@ -73,7 +97,7 @@ def from_objects(values: list[Any], name: Any) -> Column:
     types = {each for each in all_types if each.__name__ not in _GAP_TYPES}
     if any(issubclass(each, (str, bytes, *_TIMES)) for each in types):
         if _are_all(values, types, _TIMES):
-            return Column(_moments(values), TIME)
+            return Column(_moments(values), TIME, time_kind=_common_time_kind(values, name))
         if not _are_all(values, types, (str, bytes)):
             raise XGBoostError(f"Column {name!r} mixes text or dates with other values. Give it one type.")
         return from_labels(values)
@@ -200,11 +224,14 @@ def assemble(
     check_shape(*shape)
     by_column = np.empty(shape[::-1], np.float32)
     kinds, labels, categories = np.zeros(shape[1], np.uint8), np.empty(shape[1], object), {}
+    time_kinds = {}
     steps: list[Callable[[], None]] = []
     for position, column in parts:
         labels[position] = column.label
         if column.kind != NUMBER:
             kinds[position] = column.kind
+            if column.time_kind:
+                time_kinds[position] = column.time_kind
         if column.categories is not None:
             categories[position] = column.categories
         if column.values.ndim == 1:
@@ -225,7 +252,14 @@ def assemble(
                 found.update({feature: values.copy() for feature, values in each if feature in chosen})
         return found
 
-    schema = Schema(kinds, names, tuple(labels.tolist()) or None, categories, missing=request.missing)
+    schema = Schema(
+        kinds,
+        names,
+        tuple(labels.tolist()) or None,
+        categories,
+        missing=request.missing,
+        time_kinds=time_kinds,
+    )
     return Reading(DenseTable(by_column.T), check_names(schema, request), True, exact)
 
 

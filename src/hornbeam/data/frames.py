@@ -17,8 +17,9 @@ from hornbeam.data.categories import make_categories
 from hornbeam.data.columns import Column
 from hornbeam.data.notices import warn
 from hornbeam.data.reading import Reading, Request
-from hornbeam.data.schema import CATEGORY
+from hornbeam.data.schema import CATEGORY, TimeKind
 from hornbeam.errors import XGBoostError
+from hornbeam.runtime.optional import needs
 
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
 _PERIOD = "pandas.period"
@@ -126,10 +127,10 @@ def _pandas_column(array: Any, name: str) -> Column:
         codes, values = array.factorize()
         return columns.from_unordered_codes(codes, values.tolist())
     if isinstance(dtype, pandas.DatetimeTZDtype):
-        array = array.tz_convert(None)
-    elif isinstance(dtype, pandas.PeriodDtype):
-        array = array.to_timestamp()
-    elif isinstance(dtype, pandas.SparseDtype):
+        return columns.from_times(np.asarray(array.tz_convert(None)), TimeKind.in_zone(dtype.tz))
+    if isinstance(dtype, pandas.PeriodDtype):
+        return columns.from_times(np.asarray(array.to_timestamp()), TimeKind("period", array.freqstr))
+    if isinstance(dtype, pandas.SparseDtype):
         warn("Sparse arrays from pandas are converted into dense ones. To save memory, pass a SciPy matrix.")
     elif isinstance(dtype, pandas.IntervalDtype):
         return columns.from_labels(array.tolist())
@@ -170,6 +171,8 @@ def _polars_column(series: Any) -> Column:
         return columns.from_unordered_codes(codes, values.to_list())
     if dtype.is_nested():
         raise columns.unsupported(series.name, dtype)
+    if isinstance(dtype, polars.Datetime):
+        return columns.from_times(series.to_numpy(), TimeKind.in_zone(dtype.time_zone))
     if isinstance(dtype, polars.Time):
         series = series.cast(polars.Duration("ns"))
     if dtype.is_decimal() or isinstance(dtype, polars.Null) or str(dtype).endswith("Int128"):
@@ -181,15 +184,17 @@ def _polars_column(series: Any) -> Column:
     return columns.from_numpy(series.to_numpy(), series.name)
 
 
-def _periods(ordinals: Any, description: str | bytes, name: str) -> Column:
-    """Arrow and Polars hold a count of periods, which pandas alone can turn into a date."""
-    try:
+def to_pandas_periods(ordinals: Any, metadata: str | bytes, name: str) -> Any:
+    """The `PeriodIndex` of an Arrow column of periods. It holds counts, which only pandas can make dates."""
+    with needs(f"Reading the periods in column {name!r}"):
         import pandas
-    except ImportError:
-        raise XGBoostError(f"Column {name!r} holds periods, and reading them needs pandas.") from None
+
     counts = np.asarray(ordinals.fill_null(pandas.NaT.value))
-    periods = pandas.PeriodIndex.from_ordinals(counts, freq=json.loads(description)["freq"])
-    return _pandas_column(periods.array, name)
+    return pandas.PeriodIndex.from_ordinals(counts, freq=json.loads(metadata)["freq"])
+
+
+def _periods(ordinals: Any, metadata: str | bytes, name: str) -> Column:
+    return _pandas_column(to_pandas_periods(ordinals, metadata, name).array, name)
 
 
 def _arrow_field(chunks: Any, field: Any) -> Column:
@@ -221,6 +226,8 @@ def _arrow_column(chunks: Any, name: str) -> Column:
         return columns.from_unordered_codes(_arrow_codes(encoded), encoded.dictionary.to_pylist())
     if types.is_nested(dtype):
         raise columns.unsupported(name, dtype)
+    if types.is_timestamp(dtype):
+        return columns.from_times(chunks.to_numpy(), TimeKind.in_zone(dtype.tz))
     if types.is_decimal(dtype) and dtype.scale == 0:  # as databases hand over identifiers
         with contextlib.suppress(pyarrow.ArrowInvalid):
             return _arrow_column(chunks.cast(pyarrow.int64()), name)

@@ -52,9 +52,7 @@ def read_for(
             if schema.confusable_codes:
                 warn_of_values_for_codes(schema, data, schema.confusable_codes)
             return DenseTable(data)
-    request = Request(as_marker(missing), nthread, schema)
-    is_row = isinstance(data, dict) and not is_scipy_sparse(data)  # SciPy's DOK format is a dict too
-    reading = read_row(data, request) if is_row else read(data, request)
+    reading = read_input(schema, data, missing, nthread)
     if schema.times and reading.schema.categories:
         order = match_columns(reading.schema, schema, validate_features)
         times = schema.times if order is None else order[schema.times].tolist()
@@ -63,6 +61,15 @@ def read_for(
     translation = Translation(reading.schema, schema, isinstance(table, SparseTable), validate_features)
     exact = reading.exact([translation.source_of(each) for each in schema.offsets]) if schema.offsets else {}
     return translation.apply(table, exact, may_overwrite=reading.is_copy)
+
+
+def read_input(
+    schema: Schema, data: Any, missing: float | None = None, nthread: int | None = None
+) -> Reading:
+    """The first step of `read_for`: `data` with its own column names, order and category codes."""
+    request = Request(as_marker(missing), nthread, schema)
+    is_row = isinstance(data, dict) and not is_scipy_sparse(data)  # SciPy's DOK format is a dict too
+    return read_row(data, request) if is_row else read(data, request)
 
 
 @np.errstate(over="ignore")

@@ -19,6 +19,19 @@ class FeatureCategories:
     def __init__(self, schema: Schema, export_to_arrow: bool = False) -> None:
         self._schema, self._export_to_arrow = schema, export_to_arrow
 
+    @classmethod
+    def from_json(cls, stored: Any, export_to_arrow: bool) -> "FeatureCategories":
+        return cls(Schema.from_json(stored), export_to_arrow)
+
+    def __reduce__(self) -> Any:
+        return self.from_json, (self._schema.to_json(), self._export_to_arrow)
+
+    def __setstate__(self, state: Any) -> None:  # until this module has moved
+        old = {
+            name: value for name, value in vars(state["_schema"]).items() if name in Schema.__annotations__
+        }
+        vars(self).update(state, _schema=Schema(**old))
+
     def empty(self) -> bool:
         return not self._schema.categories
 

@@ -13,7 +13,7 @@ from hornbeam.data.schema import MAX_FEATURES, Schema
 from hornbeam.data.table import Table
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.spans import F32
-from hornbeam.runtime.threads import thread_count
+from hornbeam.runtime.threads import parallel_map, thread_count
 
 MAX_ROWS = 2**31 - 1
 _CELLS_PER_STEP = 2**18
@@ -92,13 +92,10 @@ def run_steps(steps: Sequence[Callable[[], None]], n_cells: int, nthread: int | 
     if wanted < 2 or (workers := min(wanted, thread_count(nthread))) < 2:
         _run_in_turn(steps)
         return
-    from concurrent.futures import ThreadPoolExecutor
-
     shares = [
         steps[len(steps) * each // workers : len(steps) * (each + 1) // workers] for each in range(workers)
     ]
-    with ThreadPoolExecutor(workers) as pool:
-        list(pool.map(_run_in_turn, shares))
+    parallel_map(_run_in_turn, shares, workers)
 
 
 def rounded(source: NDArray[Any], request: Request) -> F32:

@@ -1,10 +1,11 @@
 """What a model knows about its features, so that every later input is read as the training data was."""
 
+import datetime
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +23,53 @@ NUMBER, CATEGORY, TIME = 0, 1, 2
 KIND_NAMES = ("numeric", "categorical", "a date or duration")
 
 # What training saw of a feature. With `ABSENT` the input was sparse, and may have left zeros out as missing.
-ZEROS, GAPS, ABSENT = 1, 2, 4
+ZEROS, GAPS, ABSENT, NEGATIVE_INFINITY = 1, 2, 4, 8
+ALL_SEEN = ZEROS | GAPS | ABSENT | NEGATIVE_INFINITY
+_MOST_LISTED = 10
+
+
+class TimeKind(NamedTuple):
+    """What a time feature's seconds stand for. Dates are naive times, and times of day are durations.
+
+    `detail` is a period's frequency, or a zoned time's zone: an IANA name such as "Asia/Tokyo", a fixed
+    offset such as "+09:00", or "" if the zone has no name or the column has several.
+    """
+
+    name: Literal["naive", "zoned", "duration", "period"]
+    detail: str = ""
+
+    @classmethod
+    def in_zone(cls, zone: datetime.tzinfo | str | None) -> "TimeKind":
+        """The kind of a timestamp in a zone as any library gives it. None means no zone."""
+        if zone is None or isinstance(zone, str):
+            return cls("zoned", "UTC" if zone == "+00:00" else zone) if zone else NAIVE
+        # The name is `key` in zoneinfo and `zone` in pytz. dateutil has only the path of the zone's file.
+        path = getattr(zone, "_filename", "")
+        if name := getattr(zone, "key", None) or getattr(zone, "zone", None) or path.split("zoneinfo/")[-1]:
+            return cls("zoned", name)
+        if (offset := zone.utcoffset(None)) is None:
+            return cls("zoned")
+        return cls.in_zone(datetime.time(tzinfo=datetime.timezone(offset)).isoformat()[len("00:00:00") :])
+
+    def matches(self, other: "TimeKind") -> bool:
+        """Whether equal seconds mean the same in both. An instant is the same in every zone."""
+        return self == other or self.name == other.name == "zoned"
+
+    def merged(self, other: "TimeKind") -> "TimeKind":
+        """The kind of a column that holds two matching kinds."""
+        return self if self == other else TimeKind("zoned")
+
+    def __str__(self) -> str:
+        return {
+            "naive": "a date or time without a time zone",
+            "zoned": f"a time with a time zone ({self.detail or 'unnamed'})",
+            "duration": "a duration",
+            "period": f"a period of frequency {self.detail}",
+        }[self.name]
+
+
+NAIVE, DURATION = TimeKind("naive"), TimeKind("duration")
+DateFormat = tuple[str | None, int, int]  # of dates given as text: the order of fields, first year, last year
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +83,9 @@ class Schema:
     seen: U8 | None = None  # ZEROS | GAPS | ABSENT; unknown for a model that XGBoost trained
     offsets: Mapping[int, float] = field(default_factory=dict)  # subtracted before rounding to float32
     missing: float = math.nan
+    # Unknown for a column without values, and in what version 0.1.0 saved. Any kind is then accepted.
+    time_kinds: Mapping[int, TimeKind] = field(default_factory=dict)
+    date_formats: Mapping[int, DateFormat] = field(default_factory=dict)
 
     @classmethod
     def from_xgboost(
@@ -110,9 +160,10 @@ class Schema:
             return np.empty(0, np.int64)
         return np.flatnonzero(self.seen & (flags | without) == flags)
 
-    def describe(self, features: Iterable[int]) -> str:
+    def describe(self, features: Sequence[int] | I64) -> str:
         """The first few features by name, for a message."""
-        return list_briefly([repr(self.names[each]) if self.names else str(each) for each in features])
+        first = [repr(self.names[each]) if self.names else str(each) for each in features[:_MOST_LISTED]]
+        return list_briefly(first, len(features))
 
     def with_names(self, names: Iterable[str] | None) -> "Schema":
         checked = _per_feature(names, self.n_features, "feature_names")
@@ -140,10 +191,12 @@ class Schema:
             )
         kinds = np.where(is_category, CATEGORY, np.where(self.kinds == TIME, TIME, NUMBER)).astype(np.uint8)
         categories = {feature: each for feature, each in self.categories.items() if is_category[feature]}
-        return replace(self, kinds=kinds, feature_types=checked, categories=categories)
+        time_kinds = {feature: each for feature, each in self.time_kinds.items() if kinds[feature] == TIME}
+        return replace(self, kinds=kinds, feature_types=checked, categories=categories, time_kinds=time_kinds)
 
     def to_json(self) -> dict[str, Any]:
         """The whole schema as plain data, with no number that JSON lacks."""
+        optional = {"time_kinds": self.time_kinds, "date_formats": self.date_formats}
         return {
             "kinds": _to_digits(self.kinds),
             "names": self.names and list(self.names),
@@ -155,6 +208,11 @@ class Schema:
             "seen": None if self.seen is None else _to_digits(self.seen),
             "offsets": [[feature, offset] for feature, offset in sorted(self.offsets.items())],
             "missing": repr(self.missing),
+            **{
+                key: [[feature, list(each)] for feature, each in sorted(by_feature.items())]
+                for key, by_feature in optional.items()
+                if by_feature
+            },
         }
 
     @classmethod
@@ -168,7 +226,7 @@ class Schema:
         except (msgspec.ValidationError, ValueError) as error:
             raise XGBoostError(f"The stored schema is invalid: {error}") from None
         kinds = _from_digits(found.kinds, TIME)
-        seen = None if found.seen is None else _from_digits(found.seen, ZEROS | GAPS | ABSENT)
+        seen = None if found.seen is None else _from_digits(found.seen, ALL_SEEN)
         categories = {
             feature: Categories(tuple(values), dtype, declared)
             for feature, values, dtype, declared in found.categories
@@ -178,9 +236,18 @@ class Schema:
             (seen is not None and len(seen) != len(kinds))
             or (kinds[schema.categorical] != CATEGORY).any()
             or not all(0 <= feature < len(kinds) and math.isfinite(by) for feature, by in found.offsets)
+            or not all(0 <= feature < len(kinds) for feature, _ in (*found.time_kinds, *found.date_formats))
         ):
             raise XGBoostError("The stored schema is invalid: its parts disagree about the features.")
-        return replace(schema, kinds=kinds, seen=seen, offsets=dict(found.offsets), missing=missing)
+        return replace(
+            schema,
+            kinds=kinds,
+            seen=seen,
+            offsets=dict(found.offsets),
+            missing=missing,
+            time_kinds=dict(found.time_kinds),
+            date_formats=dict(found.date_formats),
+        )
 
 
 @dataclass
@@ -192,10 +259,14 @@ class _StoredSchema:
     seen: str | None
     offsets: list[tuple[int, float]]
     missing: str
+    time_kinds: list[tuple[int, TimeKind]] = field(default_factory=list)
+    date_formats: list[tuple[int, DateFormat]] = field(default_factory=list)
 
 
-def list_briefly(items: Sequence[str], most: int = 10) -> str:
-    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
+def list_briefly(items: Sequence[str], count: int | None = None) -> str:
+    """The first few items, and how many more there are of `count`, which defaults to all of them."""
+    others = (count or len(items)) - _MOST_LISTED
+    return ", ".join(items[:_MOST_LISTED]) + (f" and {others} more" if others > 0 else "")
 
 
 def _per_feature(strings: Iterable[str] | None, count: int, argument: str) -> tuple[str, ...] | None:

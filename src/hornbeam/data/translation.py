@@ -19,6 +19,12 @@ from hornbeam.runtime.spans import F32, I64
 
 _GAP = np.float32(np.nan)
 _ROWS_INSPECTED = 32
+_TIME_CURES = {
+    "naive": "Give it as training did. In pandas, `dt.tz_localize(None)` drops a zone.",
+    "zoned": "Say which zone its times are in. In pandas, that is `dt.tz_localize(zone)`.",
+    "duration": "Give it as a duration.",
+    "period": "Give it as training did. In pandas, that is `dt.to_period(frequency)`.",
+}
 
 
 class Translation:
@@ -170,6 +176,9 @@ class Translation:
                 mismatched.append(feature)
             elif known is None and target.seen is not None and target.categorical[feature]:
                 self._warn_of_unknown_values(feature, given)
+        for column, kind in own.time_kinds.items():
+            if not kind.matches(target.time_kinds.get(feature := self.target_of(column), kind)):
+                mismatched.append(feature)
         if target.categories and len(own.categories) < len(target.categories):
             self._warn_of_foreign_codes()
         return mismatched
@@ -199,13 +208,17 @@ class Translation:
         def describe(schema: Schema, column: int) -> str:
             kind, categories = schema.kinds[column], schema.categories.get(column)
             if kind != CATEGORY:
-                return KIND_NAMES[kind]
+                return str(schema.time_kinds.get(column, KIND_NAMES[kind]))
             return f"categorical ({categories.dtype if categories else 'codes'})"
 
+        column, known = self.source_of(feature), self._target.time_kinds.get(feature)
+        cure = "Its kind and its categories' index type must match."
+        if known and column in self._own.time_kinds:
+            cure = _TIME_CURES[known.name]
         return XGBoostError(
             f"The data type doesn't match the one used in the training dataset: feature "
-            f"{self._target.describe([feature])} is {describe(self._own, self.source_of(feature))} here and "
-            f"was {describe(self._target, feature)}. Its kind and its categories' index type must match."
+            f"{self._target.describe([feature])} is {describe(self._own, column)} here and "
+            f"was {describe(self._target, feature)}. {cure}"
         )
 
 
