@@ -151,6 +151,19 @@ def test_a_custom_objective_grows_its_trees_on_the_device(table):
     assert_same_on_both({}, lambda: hb.DMatrix(*table), obj=squared)
 
 
+def test_reduced_gradients_grow_their_trees_on_the_device(table):
+    class Reduced(hb.objective.TreeObjective):
+        def __call__(self, iteration, margins, matrix):
+            return margins - matrix.get_label(), np.ones_like(margins)
+
+        def split_grad(self, iteration, grad, hess):
+            return grad[:, :2] + grad[:, 2:], hess[:, :2]
+
+    X, y = table
+    labels = np.stack([y, y * y, -y], axis=1)
+    assert_same_on_both({"multi_strategy": "multi_output_tree"}, lambda: hb.DMatrix(X, labels), obj=Reduced())
+
+
 @pytest.mark.parametrize(
     "params",
     [{"objective": "rank:pairwise"}, {"sampling_method": "gradient_based", "subsample": 0.5}],

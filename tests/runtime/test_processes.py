@@ -172,7 +172,7 @@ def test_ctrl_c_at_any_bytecode_leaves_no_helper_spinning_or_lost():
     run(AT_A_BYTECODE + code)
 
 
-@pytest.mark.parametrize("objective", ["reg:squarederror"])
+@pytest.mark.parametrize("objective", ["binary:logistic", "multi:softprob"])
 def test_a_prediction_at_any_bytecode_of_another_disturbs_neither(objective):
     code = """
     y = (y > 0) * 1.0 + (y > 1) * (sys.argv[1] == "multi:softprob")

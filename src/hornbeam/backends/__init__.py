@@ -1,1 +1,1 @@
-"""Where training rows live, and everything that touches one while a tree grows."""
+"""Back ends: where the training rows are kept, and everything that touches a row while a tree grows."""

@@ -1,154 +1,111 @@
-"""The tree methods. Each grows trees on a dataset and adds them to its margins and its followers'."""
+"""Choosing the back end, from the tree method, the device and where the rows are."""
 
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hornbeam.backends.base import TreeOrder
+from hornbeam.backends.base import Backend, Training, TreeRequest, add_by_prediction
 from hornbeam.backends.cpu.backend import CpuBackend
 from hornbeam.backends.paged.backend import PagedBackend
 from hornbeam.binning.binned import BinnedTable
 from hornbeam.binning.binner import bin_table
-from hornbeam.boosting.margins import add_margins
+from hornbeam.boosting.choices import stays_on_cpu
 from hornbeam.boosting.revising import prune
-from hornbeam.data.dataset import Dataset
-from hornbeam.model.forest import Forest
 from hornbeam.model.tree import Tree
-from hornbeam.params import Params
 from hornbeam.params.parsing import replaced
-from hornbeam.predict.predictor import Predictor
-from hornbeam.runtime.spans import F32
-from hornbeam.runtime.threads import ThreadPool
-from hornbeam.runtime.timer import BINNING, MARGINS, StageTimer
-from hornbeam.tree.grower import FeatureRules
-from hornbeam.tree.state import TreeParams
+from hornbeam.runtime.timer import BINNING
+
+if TYPE_CHECKING:
+    from hornbeam.runtime.cuda.device import Device
 
 
-@dataclass(frozen=True)
-class Setting:
-    """What a method works with for as long as it lives."""
+def make_backend(training: Training, device: "Device | None", notify: Callable[[str], None]) -> Backend:
+    """The back end on `device` or else, after telling `notify` why not, one on the CPU."""
+    params, dataset = training.params, training.dataset
+    if device is not None and (obstacle := _obstacle_to_gpu(training, device)):
+        notify(stays_on_cpu(obstacle))
+        device = None
+    if params.tree_method == "exact":
+        return _exact_backend(training)
+    if params.tree_method == "approx":
+        return ApproxBackend(training)
+    binned = dataset.binned(params.max_bin, training.thread_pool, device)
+    training.timer.direct[BINNING] += dataset.binning_seconds
+    if device is None:
+        return _histogram_backend(training, binned)
+    from hornbeam.backends.cuda.backend import CudaBackend
 
-    params: Params
-    dataset: Dataset
-    margins: F32
-    tree_params: TreeParams
-    feature_rules: FeatureRules
-    tree_outputs: int
-    timer: StageTimer
-
-
-class Method(ABC):
-    def __init__(self, setting: Setting, thread_pool: ThreadPool) -> None:
-        self.setting = setting
-
-    @abstractmethod
-    def follow(self, dataset: Dataset, margins: F32, thread_pool: ThreadPool) -> None: ...
-
-    @abstractmethod
-    def grow(self, order: TreeOrder, thread_pool: ThreadPool) -> Tree: ...
-
-    def _make_store(self, binned: BinnedTable, thread_pool: ThreadPool) -> CpuBackend:
-        own = self.setting
-        precision = own.params.histogram_precision
-        store = PagedBackend if binned.space.is_disk or binned.communicator else CpuBackend
-        return store(
-            binned,
-            own.margins,
-            own.tree_params,
-            own.feature_rules,
-            precision,
-            own.tree_outputs,
-            own.timer,
-            thread_pool,
-        )
+    with training.timer.stage(BINNING):
+        return CudaBackend(training, binned, device)
 
 
-class Hist(Method):
-    def __init__(self, setting: Setting, thread_pool: ThreadPool) -> None:
-        super().__init__(setting, thread_pool)
-        binned = setting.dataset.binned(setting.params.max_bin, thread_pool)
-        setting.timer.direct[BINNING] += setting.dataset.binning_seconds
-        self._store = self._make_store(binned, thread_pool)
+def _obstacle_to_gpu(training: Training, device: "Device") -> str | None:
+    params, datasets = training.params, [training.dataset, *(each for each, _ in training.eval_sets)]
+    if params.tree_method != "hist":
+        return f"tree_method={params.tree_method!r}"
+    if params.symmetric_trees:
+        return "`symmetric_trees`"
+    if "refresh" in params.updater:
+        return "the `refresh` updater"
+    if any(each.is_sparse for each in datasets):
+        return "sparse input"
+    if any(each.space.is_disk or each.targets.communicator for each in datasets):
+        return "rows on disk or on several workers"
+    from hornbeam.backends.cuda.backend import obstacle_in
 
-    def follow(self, dataset: Dataset, margins: F32, thread_pool: ThreadPool) -> None:
-        with self.setting.timer.stage(BINNING):
-            self._store.follow(dataset.binned_like(self._store.cuts, thread_pool), margins)
-
-    def grow(self, order: TreeOrder, thread_pool: ThreadPool) -> Tree:
-        return self._store.grow(order, thread_pool)
-
-
-class _OnRawValues(Method):
-    """A method without fixed cuts, whose followers are scored by the predictor."""
-
-    def __init__(self, setting: Setting, thread_pool: ThreadPool) -> None:
-        super().__init__(setting, thread_pool)
-        self._table = setting.dataset.whole_table()
-        self._followers: list[tuple[Dataset, F32]] = []
-
-    def follow(self, dataset: Dataset, margins: F32, thread_pool: ThreadPool) -> None:
-        self._followers.append((dataset, margins))
-
-    def _add_to_followers(self, tree: Tree, order: TreeOrder, thread_pool: ThreadPool) -> None:
-        if not self._followers:
-            return
-        with self.setting.timer.stage(MARGINS):
-            forest = Forest().appended([(tree, order.first_output)])
-            predictor = Predictor(forest, self._table.n_columns, len(self.setting.margins))
-            for dataset, margins in self._followers:
-                add_margins(predictor, dataset, margins.T, thread_pool)
+    return obstacle_in(training.dataset.binned(params.max_bin, training.thread_pool, device))
 
 
-class Approx(_OnRawValues):
-    """Bins the rows anew, weighted by Hessian, whenever the Hessians have changed."""
+def _histogram_backend(training: Training, binned: BinnedTable) -> Backend:
+    return (PagedBackend if binned.space.is_disk or binned.communicator else CpuBackend)(training, binned)
 
-    def __init__(self, setting: Setting, thread_pool: ThreadPool) -> None:
-        super().__init__(setting, thread_pool)
-        setting.dataset.check_codes()
-        self._store: CpuBackend | None = None
+
+def _exact_backend(training: Training) -> Backend:
+    """As in XGBoost, exact trees grow without `gamma` and are then pruned by it."""
+    from hornbeam.backends.exact.backend import ExactBackend
+
+    params, tree_params = training.params, training.tree_params
+    tree_params.gamma = 0.0
+
+    def pruned(tree: Tree) -> Tree:
+        if params.gamma <= 0:
+            return tree
+        return prune(tree, replaced(params, learning_rate=tree_params.learning_rate, num_parallel_tree=1))
+
+    return ExactBackend(training, pruned)
+
+
+class ApproxBackend(Backend):
+    """Bins the rows anew whenever the Hessians change, by Hessian-weighted quantiles.
+
+    This is the global variant of the approximate algorithm in Chen and Guestrin (2016), "XGBoost: A Scalable
+    Tree Boosting System".
+    """
+
+    def __init__(self, training: Training) -> None:
+        self._training, self._table = training, training.dataset.whole_table()
+        training.dataset.check_codes()
+        self._backend: Backend | None = None
         self._hessians = np.zeros(0, np.float32)
 
-    def grow(self, order: TreeOrder, thread_pool: ThreadPool) -> Tree:
-        own, communicator = self.setting, self.setting.dataset.targets.communicator
-        hessians = np.nan_to_num(np.abs(order.gradients[order.gradient_start, :, 1]))
-        if self._store is None or communicator.union(not np.array_equal(hessians, self._hessians)):
-            with own.timer.stage(BINNING):
+    def grow(self, request: TreeRequest) -> Tree:
+        training, dataset = self._training, self._training.dataset
+        communicator = dataset.targets.communicator
+        hessians = np.nan_to_num(np.abs(request.gradients[request.gradient_start, :, 1]))
+        if self._backend is None or communicator.union(not np.array_equal(hessians, self._hessians)):
+            with training.timer.stage(BINNING):
                 binned = bin_table(
                     self._table,
-                    own.dataset.schema.categorical,
+                    dataset.schema.categorical,
                     hessians,
-                    own.params.max_bin,
-                    thread_pool,
+                    training.params.max_bin,
+                    training.thread_pool,
                     communicator=communicator,
                 )
-            own.dataset.note_cuts(binned.cuts)
-            self._store, self._hessians = self._make_store(binned, thread_pool), hessians
-        tree = self._store.grow(order, thread_pool)
-        self._add_to_followers(tree, order, thread_pool)
-        return tree
-
-
-class Exact(_OnRawValues):
-    """Grows without `gamma` and then prunes by it. The pruned tree is scored on the training rows too."""
-
-    def __init__(self, setting: Setting, thread_pool: ThreadPool) -> None:
-        from hornbeam.backends.exact.backend import ExactBackend
-
-        super().__init__(setting, thread_pool)
-        setting.tree_params.gamma = 0.0
-        direction = setting.params.default_direction
-        self._store = ExactBackend(
-            self._table, setting.tree_params, setting.feature_rules, direction, setting.timer, thread_pool
-        )
-        self.follow(setting.dataset, setting.margins, thread_pool)
-
-    def grow(self, order: TreeOrder, thread_pool: ThreadPool) -> Tree:
-        tree, params = self._store.grow(order, thread_pool), self.setting.params
-        if params.gamma > 0:
-            tree = prune(
-                tree,
-                replaced(params, learning_rate=self.setting.tree_params.learning_rate, num_parallel_tree=1),
-            )
-        self._add_to_followers(tree, order, thread_pool)
+            dataset.note_cuts(binned.cuts)
+            self._backend = _histogram_backend(replaced(training, eval_sets=()), binned)
+            self._hessians = hessians
+        tree = self._backend.grow(request)
+        add_by_prediction(tree, request.first_output, training.eval_sets, training)
         return tree

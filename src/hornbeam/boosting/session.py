@@ -4,6 +4,7 @@ Nothing here is told of changes. Each part records what it was made from, and is
 and the matrix of every call. Matrices are held weakly, so what belongs to one goes when it does.
 """
 
+import functools
 import weakref
 from collections.abc import Iterable
 from typing import Any, Protocol
@@ -175,11 +176,7 @@ class Session:
             each for ref in self._watched if (each := ref()) is not None and each is not matrix
         )
         followers = [self._cached(snapshot, each) for each in others]
-        if snapshot.device is None:
-            trainer = Growing(snapshot, margins, thread_pool, followers)
-        else:
-            from hornbeam.boosting.cuda import grow_on_device
-
-            trainer = grow_on_device(snapshot, margins, thread_pool, followers, self._notify)
+        notify = functools.partial(self._notify, snapshot.params)
+        trainer = Growing(snapshot, margins, thread_pool, followers, notify)
         self.timer = trainer.engine.timer
         return trainer

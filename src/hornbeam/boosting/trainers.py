@@ -4,11 +4,12 @@ A trainer belongs to one training matrix. `boost` takes a snapshot to the next, 
 truthful: either they follow the round, or they are left to be scored when next needed.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from hornbeam.backends.base import Scored
 from hornbeam.boosting import choices
 from hornbeam.boosting.custom import Gradients
 from hornbeam.boosting.dropout import Drop, draw_drop
@@ -91,31 +92,33 @@ class Growing(Trainer):
         margins: CachedMargins,
         thread_pool: ThreadPool,
         followers: Sequence[CachedMargins],
+        notify: Callable[[str], None],
     ) -> None:
         super().__init__(snapshot, margins, thread_pool)
         self._engine_params = choices.for_growing(self.params, snapshot.model, margins.dataset)
         self._tracked = [margins, *followers]
-        self.engine = self._make_engine()
-        for follower in followers:
-            self.engine.follow(follower.dataset, follower.values, thread_pool)
+        self._device, self._notify = snapshot.device, notify
+        self.engine = self._make_engine(margins.values, [(each.dataset, each.values) for each in followers])
         self._has_dropout = bool(self.params.rate_drop or self.params.one_drop)
         self._revisers = self.params.updater[1:] if "refresh" in self.params.updater else ()
         self._side_engine: tuple[int, TreeBooster] | None = None
 
-    def _make_engine(self) -> TreeBooster:
-        margins = self.margins
-        return TreeBooster(
-            self._engine_params, self.objective, margins.dataset, margins.values, self.thread_pool
-        )
+    def _make_engine(self, margins: F32, eval_sets: Sequence[Scored]) -> TreeBooster:
+        training = self._engine_params, self.objective, self.margins.dataset, margins, eval_sets
+        return TreeBooster(*training, self.thread_pool, self._device, self._notify)
 
     def _catch_up(self, snapshot: Snapshot) -> None:
         for margins in self._tracked:
-            margins.bring_up_to(snapshot, self.thread_pool)
+            if not (self.engine.device_margins and margins.is_kept_on_device(snapshot)):
+                margins.bring_up_to(snapshot, self.thread_pool)
 
-    def _grow_round(self, round_index: int, pairs: F32 | None) -> Round:
-        for margins in self._tracked:
-            margins.take_back()
-        return self.engine.boost(round_index, self.thread_pool, pairs)
+    def _grow_round(self, forest: Forest, pairs: F32 | None) -> Round:
+        for index, margins in enumerate(self._tracked):
+            if self.engine.device_margins:
+                margins.hand_to(self.engine.device_margins[index])
+            else:
+                margins.take_back()
+        return self.engine.boost(forest, pairs)
 
     def set_learning_rate(self, params: Params) -> None:
         self._engine_params = replaced(self._engine_params, learning_rate=params.learning_rate)
@@ -134,7 +137,7 @@ class Growing(Trainer):
         drop = draw_drop(self.params, forest) if self._has_dropout else None
         if self._revisers or (gradients is not None and gradients.for_splits is not None):
             gradients = gradients or Gradients(self._pairs(snapshot, None))
-            grown = self._grow_aside(forest.n_rounds, gradients)
+            grown = self._grow_aside(forest, gradients)
             return self._with_round(snapshot, self._revised(grown, self._revisers, snapshot, gradients), drop)
 
         tracked, pairs = self._tracked, None if gradients is None else gradients.pairs
@@ -144,7 +147,7 @@ class Growing(Trainer):
             self.score(snapshot)
         for margins in tracked:
             margins.lineage = None  # until the round is whole
-        after = self._with_round(snapshot, self._grow_round(forest.n_rounds, pairs), drop)
+        after = self._with_round(snapshot, self._grow_round(forest, pairs), drop)
         if drop is None:
             for margins in tracked:
                 margins.lineage, margins.n_rounds = after.lineage, forest.n_rounds + 1
@@ -156,7 +159,7 @@ class Growing(Trainer):
             return self._extended(snapshot, snapshot.model.forest.appended(grown, 1.0, n_parallel))
         return snapshot.changed(forest=drop.rescaled().appended(grown, drop.new_weight, n_parallel))
 
-    def _grow_aside(self, round_index: int, gradients: Gradients) -> Round:
+    def _grow_aside(self, forest: Forest, gradients: Gradients) -> Round:
         """Trees whose leaves are yet to change, and so must not be added to the margins."""
         params, dataset, pairs = self._engine_params, self.margins.dataset, gradients.pairs
         guide = pairs if gradients.for_splits is None else gradients.for_splits
@@ -167,9 +170,8 @@ class Growing(Trainer):
             raise XGBoostError("Monotonic constraints are not supported with reduced gradients (split_grad).")
         if self._side_engine is None or self._side_engine[0] != len(guide):
             unused_margins = dataset.space.zeros(guide.shape[:2], np.float32)
-            engine = TreeBooster(params, self.objective, dataset, unused_margins, self.thread_pool)
-            self._side_engine = len(guide), engine
-        grown = self._side_engine[1].boost(round_index, self.thread_pool, guide)
+            self._side_engine = len(guide), self._make_engine(unused_margins, ())
+        grown = self._side_engine[1].boost(forest, guide)
         if guide is pairs or dataset.targets.communicator.min(np.array_equal(guide, pairs)):
             return grown  # the leaves are right already
         grown = [

@@ -1,8 +1,8 @@
-"""Summing some of a node's rows into one tile's cells.
+"""Accumulator some of a node's rows into one tile's cells.
 
-Rows go in blocks. A block's gradients are rounded to the tree's units and, if their sums are sure to fit,
-added to narrow accumulators, which are emptied into the wide cells before either half can overflow. Any other
-block is added to the wide cells directly. The integers are the same either way, so the result is too.
+Rows go in blocks. A block's gradients are rounded to fixed point and, if their sums are sure to fit, added
+to narrow accumulators, which are emptied into the wide cells before either half can overflow. Any other block
+is added to the wide cells directly. The integers are the same either way, so the result is too.
 """
 
 from typing import Any
@@ -51,7 +51,9 @@ _NARROW = _PLANNED + LANES
 BUFFER_WORDS = _NARROW + SCRATCH_CELLS
 
 
-class Summing(Struct):
+class Accumulator(Struct):
+    """What `sum_rows` reads. A narrow sum is `g << 32 | h` in one int64, and a wide one is two int64."""
+
     routing: Routing
     tiles: Tiles
     gradients: F32 = EMPTY  # outputs by rows by (g, h)
@@ -62,7 +64,7 @@ class Summing(Struct):
 
 @kernel
 def take_rows(routing: Routing, node: int, shard: int, skip: int, out: U32) -> tuple[int, int]:
-    """Fill `out` with the node's rows, from `skip` rows into `shard`. Returns where to go on from."""
+    """Fill `out` with the node's rows, from `skip` rows into `shard`. Returns where the next rows start."""
     taken = 0
     while taken < len(out):
         run = run_of(routing, shard, node)
@@ -89,7 +91,7 @@ def gather_pairs(pairs: I64, rows: U32, out: I64) -> None:
 
 
 @inline
-def pairs_of(job: Summing, output: int) -> I64:
+def pairs_of(job: Accumulator, output: int) -> I64:
     """Every row's float32 gradient and Hessian, as one word."""
     return part(view(job.gradients, np.int64), job.gradient_start + output, job.routing.codes.n_rows)
 
@@ -102,7 +104,7 @@ def scales_of(state: GrowerState, output: int) -> Vector:
 
 @inline
 def _rounded(pairs: F32, word: int, scales: Vector) -> Vector:
-    """Eight (g, h) pairs in the tree's units."""
+    """Eight (g, h) pairs, rounded to the tree's fixed-point scale."""
     least = zip_lanes(splat(np.float32(0), 8), splat(np.float32(1), 8))
     return whole_units(load(pairs, word, 16), scales, least)
 
@@ -142,8 +144,8 @@ def _flush(narrow: I64, wide: I64, is_fresh: bool) -> None:
 
 
 @inline
-def _passes_for(job: Summing, tile: Any, buffers: I64) -> I64:
-    """The worker keeps its plan for as long as the tree and the tile stay the same."""
+def _passes_for(job: Accumulator, tile: Any, buffers: I64) -> I64:
+    """The passes of `scatter.py` for a tile. A worker keeps them until the tree or the tile changes."""
     state, planned = job.routing.state, buffers[_PLANNED:_NARROW]
     if planned[0] != state.n_trees or planned[1] != tile.first_slot:
         is_narrow, room = state.units[0].fits_narrow != 0, buffers[_PASSES:_PLANNED]
@@ -153,8 +155,10 @@ def _passes_for(job: Summing, tile: Any, buffers: I64) -> I64:
 
 
 @kernel
-def _add_slots(job: Summing, tile: Any, rows: U32, coming: U32, pairs: I64, cells: I64, buffers: I64) -> None:
-    """Add a block and meanwhile fetch the next: below the root, waiting costs as much as adding."""
+def _add_slots(
+    job: Accumulator, tile: Any, rows: U32, coming: U32, pairs: I64, cells: I64, buffers: I64
+) -> None:
+    """Add a block of rows and prefetch the next: below the root, cache misses cost as much as the adding."""
     slot_bytes, stride = job.tiles.slot_bytes[tile.start :], tile.stride
     is_narrow = len(cells) == tile.n_cells
     passes, values = _passes_for(job, tile, buffers), buffers[_VALUES:_OFFSETS]
@@ -165,20 +169,20 @@ def _add_slots(job: Summing, tile: Any, rows: U32, coming: U32, pairs: I64, cell
     if len(coming) and (coming[len(coming) - 1] - coming[0]) * stride < _CLOSE_BYTES * len(coming):
         coming = coming[:0]
     n_passes, fetched = len(passes) // PASS_WORDS, 0
-    chunk_rows = _BURST * n_passes if len(coming) else _BLOCK
+    burst_rows = _BURST * n_passes if len(coming) else _BLOCK
     for turn in range(n_passes):
         plan = part(passes, turn, PASS_WORDS)
-        for start in range(0, len(offsets), chunk_rows):
-            chunk = offsets[start : minimum(start + chunk_rows, len(offsets))]
-            stop = (turn * len(offsets) + start + len(chunk)) // n_passes
+        for start in range(0, len(offsets), burst_rows):
+            burst = offsets[start : minimum(start + burst_rows, len(offsets))]
+            stop = (turn * len(offsets) + start + len(burst)) // n_passes
             for i in range(fetched, minimum(stop, len(coming))):
                 prefetch(slot_bytes, coming[i] * stride)
                 prefetch(pairs, coming[i])
             fetched = stop
             if is_narrow:
-                add_narrow_pass(cells, slot_bytes, chunk, values[start:], plan)
+                add_narrow_pass(cells, slot_bytes, burst, values[start:], plan)
             else:
-                add_wide_pass(cells, slot_bytes, chunk, values[2 * start :], plan)
+                add_wide_pass(cells, slot_bytes, burst, values[2 * start :], plan)
 
 
 @inline
@@ -204,7 +208,7 @@ def _add_listed(cells: I64, is_narrow: bool, places: U32, owners: U32, values: I
 
 
 @kernel
-def _add_lists(job: Summing, tile: Any, rows: U32, cells: I64, buffers: I64) -> None:
+def _add_lists(job: Accumulator, tile: Any, rows: U32, cells: I64, buffers: I64) -> None:
     """Rows' lists are first joined by vector copies: a loop over each would be mispredicted at every end."""
     starts, listed, last = job.tiles.row_starts[tile.start :], job.tiles.listed_cells, len(rows) - 1
     values, scratch = buffers[_VALUES:_OFFSETS], view(buffers[_OFFSETS:_ROWS], np.uint32)
@@ -239,7 +243,7 @@ def _block_total(values: I64, is_narrow: bool) -> Vector:
 
 @kernel
 def sum_rows(
-    job: Summing,
+    job: Accumulator,
     tile: Any,
     node: int,
     output: int,

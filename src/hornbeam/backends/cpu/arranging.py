@@ -11,7 +11,7 @@ from hornbeam.runtime.spans import I64
 from hornbeam.tree.layout import FEATURE, GROUP, LANES, HistogramLayout
 
 
-class Arranger:
+class LayoutBuilder:
     """A categorical feature with more than `most_together` codes has a group to itself."""
 
     def __init__(self, cuts: Cuts, columns: NDArray[Any], most_together: int) -> None:
@@ -32,7 +32,7 @@ class Arranger:
         self.n_cells += LANES * int(n_rows.sum())
 
     def add_features(self, features: I64) -> None:
-        """Groups for features in falling order of codes."""
+        """Add groups for features that are sorted by their number of codes, the largest first."""
         alone, together = features[self.is_alone[features]], features[~self.is_alone[features]]
         lanes = np.full((len(alone) + -(-len(together) // LANES), LANES), -1)
         lanes[: len(alone), 0] = alone

@@ -1,14 +1,20 @@
-"""Binned rows in this process's memory."""
+"""The back end for binned rows in this process's memory."""
 
 import time
 
 import numpy as np
 
-from hornbeam.backends.base import TreeOrder, not_finite
+from hornbeam.backends.base import Backend, Training, TreeRequest, not_finite
 from hornbeam.backends.cpu import driver
-from hornbeam.backends.cpu.accumulate import BUFFER_WORDS, Summing
+from hornbeam.backends.cpu.accumulate import BUFFER_WORDS, Accumulator
 from hornbeam.backends.cpu.driver import Driver, grow_tree, measure_noise, prepare_shard
-from hornbeam.backends.cpu.histograms import SHARE, TASKS_PER_WORKER, Building, build_share, meeting_words
+from hornbeam.backends.cpu.histograms import (
+    CHUNK,
+    TASKS_PER_WORKER,
+    HistogramBuilder,
+    build_chunk,
+    merge_words,
+)
 from hornbeam.backends.cpu.plan import SCRATCH_CELLS, Plan
 from hornbeam.backends.cpu.routing import Routing, add_tree, divide_rows, routing_words
 from hornbeam.backends.cpu.sampling import RowSample, RowSampling, sample_rows
@@ -19,14 +25,14 @@ from hornbeam.model.tree import Tree
 from hornbeam.runtime.spans import F32, I64, aligned_zeros, lazy_zeros
 from hornbeam.runtime.structs import EMPTY
 from hornbeam.runtime.threads import ThreadPool
-from hornbeam.runtime.timer import BINNING, StageTimer
+from hornbeam.runtime.timer import BINNING
 from hornbeam.tree.categorical_splits import MANY_LEVELS
 from hornbeam.tree.evaluate import evaluate_block
 from hornbeam.tree.export import export_tree
 from hornbeam.tree.features import FeatureChoice, choose_for_search, choose_for_tree
 from hornbeam.tree.fixed_point import PRECISIONS, SURVEY_WORDS
-from hornbeam.tree.grower import FeatureRules, Grower
-from hornbeam.tree.state import GrowerState, TreeParams
+from hornbeam.tree.grower import Grower
+from hornbeam.tree.state import TreeParams
 from hornbeam.tree.symmetric_splits import choose_level, search_level
 
 _LEAST_SHARD_ROWS, _CACHED_SHARD_ROWS = 2048, 65536
@@ -41,7 +47,7 @@ def _most_shard_rows(n_rows: int, tree_params: TreeParams, n_workers: int) -> in
 
 
 def _tree_cost(plan: Plan, n_rows: int, tree_params: TreeParams) -> float:
-    """Roughly, in cell updates."""
+    """A rough cost of growing one tree, in cell updates."""
     depth = min(tree_params.max_depth, (tree_params.max_leaves or n_rows).bit_length())
     return depth * (n_rows * plan.tiles["cost"].sum() + 4 * plan.layout.n_cells)
 
@@ -52,35 +58,40 @@ def _shard_starts(n_rows: int, most_rows: int, n_workers: int) -> I64:
     return np.arange(count + 1) * n_rows // count
 
 
-def _make_building(summing: Summing, thread_pool: ThreadPool) -> Building:
-    state, n_tiles = summing.routing.state, len(summing.tiles.plan.tiles)
-    n_requests, n_extra_shares = len(state.requests), TASKS_PER_WORKER * thread_pool.size + 1
-    return Building(
+def _make_builder(accumulator: Accumulator, thread_pool: ThreadPool) -> HistogramBuilder:
+    state, plan = accumulator.routing.state, accumulator.tiles.plan
+    n_requests, n_extra_chunks = len(state.requests), TASKS_PER_WORKER * thread_pool.size + 1
+    return HistogramBuilder(
         work_queue=thread_pool.work_queue,
-        summing=summing,
-        shares=np.zeros(n_requests * n_tiles + n_extra_shares, SHARE),
-        meetings=aligned_zeros(n_extra_shares * meeting_words(state.n_outputs), np.int64),
-        meeting_words=meeting_words(state.n_outputs),
-        root_sums=np.zeros(n_tiles * 2 * state.n_outputs, np.int64),
+        state=state,
+        plan=plan,
+        accumulator=accumulator,
+        chunks=np.zeros(n_requests * len(plan.tiles) + n_extra_chunks, CHUNK),
+        merges=aligned_zeros(n_extra_chunks * merge_words(state.n_outputs), np.int64),
+        merge_words=merge_words(state.n_outputs),
+        root_sums=np.zeros(len(plan.tiles) * 2 * state.n_outputs, np.int64),
         evaluate_address=evaluate_block.address,
         small_address=build_small.address if state.small_below else 0,
         request_rows=np.zeros(n_requests, np.int64),
     )
 
 
-def _make_driver(
-    building: Building, choice: FeatureChoice, feature_rules: FeatureRules, precision: str, total_rows: int
-) -> Driver:
-    routing, state = building.summing.routing, choice.state
+def _make_driver(training: Training, accumulator: Accumulator, choice: FeatureChoice) -> Driver:
+    routing, state, thread_pool = accumulator.routing, choice.state, training.thread_pool
+    feature_rules = training.feature_rules
     return Driver(
-        building=building,
+        work_queue=thread_pool.work_queue,
+        state=state,
+        routing=routing,
+        accumulator=accumulator,
+        builder=_make_builder(accumulator, thread_pool),
         sampling=RowSampling(routing=routing, sample=RowSample()),
         choice=choice,
-        precision=PRECISIONS[precision],
-        surveys=aligned_zeros(building.work_queue.size * state.n_outputs * SURVEY_WORDS, np.int64),
-        total_rows=total_rows,
+        precision=PRECISIONS[training.params.histogram_precision],
+        stats=aligned_zeros(thread_pool.size * state.n_outputs * SURVEY_WORDS, np.int64),
+        total_rows=training.dataset.total_rows,
         prepare_address=prepare_shard.address,
-        build_address=build_share.address,
+        build_address=build_chunk.address,
         divide_address=divide_rows.address,
         export_address=export_tree.address,
         add_tree_address=add_tree.address,
@@ -92,71 +103,60 @@ def _make_driver(
     )
 
 
-class CpuBackend:
-    """Grows trees on one table, and adds each to that table's margins and its followers'."""
+class CpuBackend(Backend):
+    """Grows a whole tree in one call to compiled code."""
 
     _batch_bytes = 0  # see `Grower`
     _has_whole_nodes = True  # all of a node's rows are summed at once
 
-    def __init__(
-        self,
-        binned: BinnedTable,
-        margins: F32,
-        tree_params: TreeParams,
-        feature_rules: FeatureRules,
-        precision: str,
-        n_outputs: int,
-        timer: StageTimer,
-        thread_pool: ThreadPool,
-    ) -> None:
-        """`n_outputs` is that of one tree."""
+    def __init__(self, training: Training, binned: BinnedTable) -> None:
+        self._timer, self._thread_pool = timer, thread_pool = training.timer, training.thread_pool
+        tree_params, n_outputs = training.tree_params, training.tree_outputs
         with timer.stage(BINNING):
             tiles = tiles_of(binned, thread_pool)
-        self.cuts, self._n_workers, self._timer = binned.cuts, thread_pool.size, timer
         self._grower = Grower(
             tree_params,
-            feature_rules,
+            training.feature_rules,
             tiles.plan.layout,
             n_outputs,
             thread_pool.size,
             batch_bytes=self._batch_bytes,
         )
-        self.state: GrowerState = self._grower.state
+        state = self._grower.state
         if self._has_whole_nodes and not tree_params.is_symmetric:
-            self.state.small_below, self.state.squeezed_below = small_node_limits(tiles.plan)
-        timer.count_with(self.state.ticks)
+            state.small_below, state.squeezed_below = small_node_limits(tiles.plan)
+        timer.count_with(state.ticks)
         self._wants_help = _tree_cost(tiles.plan, binned.n_rows, tree_params) * n_outputs > _LEAST_SHARED_COST
 
         self._shard_rows = _most_shard_rows(binned.n_rows, tree_params, thread_pool.size)
         # Routing rows and summing them never run at the same time, so they share this.
         words = -(-max(routing_words(self._shard_rows), 2 * SCRATCH_CELLS) // 8) * 8
         self._scratch = lazy_zeros(thread_pool.size * words, np.int64)
-        self._routing = self._make_routing(binned, margins)
-        self._followers: list[Routing] = []
-        self._make_runs()
-
+        self._routing = self._make_routing(binned, training.margins)
+        self._resize()
         buffers = lazy_zeros(thread_pool.size * BUFFER_WORDS, np.int64)
-        self._summing = Summing(routing=self._routing, tiles=tiles, buffers=buffers)
-        building, total_rows = (
-            _make_building(self._summing, thread_pool),
-            binned.communicator.count_rows(binned.n_rows),
-        )
-        self._driver = _make_driver(building, self._grower.choice, feature_rules, precision, total_rows)
+        self._accumulator = Accumulator(routing=self._routing, tiles=tiles, buffers=buffers)
+        self._driver = _make_driver(training, self._accumulator, self._grower.choice)
+        with timer.stage(BINNING):
+            self._eval_sets = [
+                self._make_routing(dataset.binned_like(binned.cuts, thread_pool), margins)
+                for dataset, margins in training.eval_sets
+            ]
 
     def _make_routing(self, binned: BinnedTable, margins: F32) -> Routing:
         return Routing(
-            state=self.state,
+            state=self._grower.state,
             codes=binned.codes,
-            shard_starts=_shard_starts(binned.n_rows, self._shard_rows, self._n_workers),
+            shard_starts=_shard_starts(binned.n_rows, self._shard_rows, self._thread_pool.size),
             rows=binned.space.zeros(binned.n_rows, np.uint32),
             margins=margins,
             scratch=self._scratch,
-            scratch_words=len(self._scratch) // self._n_workers,
+            scratch_words=len(self._scratch) // self._thread_pool.size,
         )
 
-    def _make_runs(self) -> None:
+    def _resize(self) -> None:
         """Give every shard a run for each node that the grower has room for, keeping those it has."""
-        routing, n_nodes = self._routing, len(self.state.nodes)
+        routing, n_nodes = self._routing, len(self._grower.state.nodes)
         if routing.runs is not EMPTY and routing.runs.shape[1] == n_nodes:
             return
         runs = np.zeros((len(routing.shard_starts) - 1, n_nodes, 2), np.int32)
@@ -164,37 +164,33 @@ class CpuBackend:
             runs[:, : routing.runs.shape[1]] = routing.runs
         routing.runs = runs
 
-    def follow(self, binned: BinnedTable, margins: F32) -> None:
-        """Add later trees to the margins of other rows, binned by the same cuts."""
-        self._followers.append(self._make_routing(binned, margins))
-
-    def _take_steps(self, thread_pool: ThreadPool) -> None:
-        """Grow the tree that the driver is set for, and add it to the training margins."""
-        thread_pool.lead(grow_tree, self._driver, self._wants_help)
-        while self._driver.phase == driver.PAUSED:
-            self._grower.make_room()
-            self._make_runs()
-            thread_pool.lead(grow_tree, self._driver, self._wants_help)
-
-    def grow(self, order: TreeOrder, thread_pool: ThreadPool) -> Tree:
-        job, started = self._driver, time.perf_counter()
-        if self._summing.gradients is not order.gradients:
-            self._summing.gradients = order.gradients
-        if job.building.work_queue is not thread_pool.work_queue:
-            job.building.work_queue = thread_pool.work_queue
-        self._summing.gradient_start = order.gradient_start
-        job.sampling.sample.take(order)
-        job.sample_address = sample_rows.address if order.share < 1 else 0
-        self._grower.name_tree(order.name)
-        for routing in (self._routing, *self._followers):
-            routing.first_output = order.first_output
-
+    def _configure(self, request: TreeRequest) -> None:
+        job, accumulator = self._driver, self._accumulator
+        if accumulator.gradients is not request.gradients:
+            accumulator.gradients = request.gradients
+        accumulator.gradient_start = request.gradient_start
+        job.sampling.sample.configure(request)
+        job.sample_address = sample_rows.address if request.subsample < 1 else 0
+        for routing in (self._routing, *self._eval_sets):
+            routing.first_output = request.first_output
         job.phase = driver.NEW
-        self._take_steps(thread_pool)
+
+    def _add_tree(self, routings: list[Routing]) -> None:
+        for routing in routings:
+            self._thread_pool.run(add_tree, routing, len(routing.shard_starts) - 1)
+
+    def grow(self, request: TreeRequest) -> Tree:
+        job, grower, started = self._driver, self._grower, time.perf_counter()
+        grower.name_tree(request.key)
+        self._configure(request)
+        self._thread_pool.lead(grow_tree, job, self._wants_help)
+        while job.phase == driver.PAUSED:
+            grower.make_room()
+            self._resize()
+            self._thread_pool.lead(grow_tree, job, self._wants_help)
         if job.phase == driver.NOT_FINITE:
             raise not_finite()
-        for routing in self._followers:
-            thread_pool.run(add_tree, routing, len(routing.shard_starts) - 1)
-        tree = self._grower.finished_tree()
+        self._add_tree(self._eval_sets)
+        tree = grower.finished_tree()
         self._timer.in_trees += time.perf_counter() - started
         return tree

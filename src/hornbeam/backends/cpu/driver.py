@@ -1,6 +1,7 @@
-"""The steps of growing a tree on binned rows, and taking them all without returning to Python."""
+"""The steps of growing a tree on binned rows, and the compiled loop that takes them all in one call."""
 
-from hornbeam.backends.cpu.histograms import Building, share_out
+from hornbeam.backends.cpu.accumulate import Accumulator
+from hornbeam.backends.cpu.histograms import HistogramBuilder, list_chunks
 from hornbeam.backends.cpu.routing import Routing, number_rows, run_of
 from hornbeam.backends.cpu.sampling import RowSampling
 from hornbeam.binning.binned import first_at_least
@@ -8,7 +9,7 @@ from hornbeam.runtime.intrinsics import TENTH_OF_A_SECOND, atomic_add, read_cloc
 from hornbeam.runtime.kernels import inline, kernel, task
 from hornbeam.runtime.spans import I64, U32, clear, part
 from hornbeam.runtime.structs import EMPTY, Struct
-from hornbeam.runtime.threads import call_task, run_parallel
+from hornbeam.runtime.threads import WorkQueue, call_task, run_parallel
 from hornbeam.runtime.timer import GRADIENTS, PARTITION, SPLIT_SEARCH
 from hornbeam.tree.features import FeatureChoice
 from hornbeam.tree.fixed_point import (
@@ -21,7 +22,7 @@ from hornbeam.tree.fixed_point import (
     survey_listed,
     survey_rows,
 )
-from hornbeam.tree.state import charge
+from hornbeam.tree.state import GrowerState, charge
 from hornbeam.tree.steps import begin_tree, choose_batch, has_room_for_batch, request_histograms
 
 # `Driver.phase`. Python starts a tree from `NEW`, and resumes it from `PAUSED`, with larger arrays if
@@ -30,13 +31,17 @@ NEW, PAUSED, FINISHED, NOT_FINITE = range(4)
 
 
 class Driver(Struct):
-    building: Building
+    work_queue: WorkQueue
+    state: GrowerState
+    routing: Routing
+    accumulator: Accumulator
+    builder: HistogramBuilder
     sampling: RowSampling
     choice: FeatureChoice
     precision: int
-    surveys: I64  # workers by outputs by `SURVEY_WORDS`
-    total_rows: int  # with those that peers hold
-    surveyed: U32 = EMPTY  # the rows in the surveys' sample, if rows have numbers of their own
+    stats: I64  # of the gradients: workers by outputs by `SURVEY_WORDS`
+    total_rows: int  # on all the workers of a cluster
+    stats_rows: U32 = EMPTY  # on a cluster, this worker's part of the rows that `stats` samples
     phase: int = NEW
     pause_ticks: int = TENTH_OF_A_SECOND
     # The tasks to run. Those that are 0 are not needed, and so were not compiled.
@@ -55,18 +60,18 @@ class Driver(Struct):
 
 @task
 def prepare_shard(driver: Driver, shard: int, worker: int) -> None:
-    """Survey a shard's gradients and list the root's rows."""
-    summing, since = driver.building.summing, read_clock()
-    routing, state = summing.routing, summing.routing.state
+    """Gather the statistics of a shard's gradients, and list the root's rows."""
+    accumulator, since = driver.accumulator, read_clock()
+    routing, state = driver.routing, driver.state
     start, stop = routing.shard_starts[shard], routing.shard_starts[shard + 1]
     for output in range(state.n_outputs):
-        pairs = part(summing.gradients, summing.gradient_start + output, 2 * routing.codes.n_rows)
-        survey = part(driver.surveys, worker * state.n_outputs + output, SURVEY_WORDS)
+        pairs = part(accumulator.gradients, accumulator.gradient_start + output, 2 * routing.codes.n_rows)
+        stats = part(driver.stats, worker * state.n_outputs + output, SURVEY_WORDS)
         if len(driver.sampling.sample.numbers):
-            listed = driver.surveyed[first_at_least(driver.surveyed, start) :]
-            survey_listed(pairs, start, stop, listed[: first_at_least(listed, stop)], survey)
+            listed = driver.stats_rows[first_at_least(driver.stats_rows, start) :]
+            survey_listed(pairs, start, stop, listed[: first_at_least(listed, stop)], stats)
         else:
-            survey_rows(pairs[2 * start : 2 * stop], start, survey)
+            survey_rows(pairs[2 * start : 2 * stop], start, stats)
     since = charge(state, worker, GRADIENTS, since)
     if driver.sample_address:
         call_task(driver.sample_address, driver.sampling, shard, worker)
@@ -78,16 +83,16 @@ def prepare_shard(driver: Driver, shard: int, worker: int) -> None:
 
 @task
 def measure_noise(driver: Driver, shard: int, worker: int) -> None:
-    """Add a shard's squared gradients and its Hessians, as integers, to the first words of the surveys."""
-    summing, routing = driver.building.summing, driver.building.summing.routing
-    for output in range(routing.state.n_outputs):
-        pairs = part(summing.gradients, summing.gradient_start + output, 2 * routing.codes.n_rows)
-        scales, squares, cover = noise_scales(routing.state.units[output], driver.total_rows), 0, 0
+    """Add a shard's squared gradients and its Hessians, as integers, to the first words of `stats`."""
+    accumulator, routing = driver.accumulator, driver.routing
+    for output in range(driver.state.n_outputs):
+        pairs = part(accumulator.gradients, accumulator.gradient_start + output, 2 * routing.codes.n_rows)
+        scales, squares, cover = noise_scales(driver.state.units[output], driver.total_rows), 0, 0
         for row in range(routing.shard_starts[shard], routing.shard_starts[shard + 1]):
             square, weight = noise_terms(pairs[2 * row], pairs[2 * row + 1], scales)
             squares, cover = squares + square, cover + weight
-        atomic_add(driver.surveys, 2 * output, squares)
-        atomic_add(driver.surveys, 2 * output + 1, cover)
+        atomic_add(driver.stats, 2 * output, squares)
+        atomic_add(driver.stats, 2 * output + 1, cover)
 
 
 @kernel
@@ -99,50 +104,51 @@ def count_rows(routing: Routing, node: int, first_shard: int, stop_shard: int) -
 
 
 @inline
-def survey_gradients(driver: Driver) -> None:
-    """List the root's rows, and leave the survey of all rows in the first worker's."""
-    work_queue, routing = driver.building.work_queue, driver.building.summing.routing
-    clear(driver.surveys)
+def gather_stats(driver: Driver) -> None:
+    """List the root's rows, and merge every worker's gradient statistics into the first worker's."""
+    work_queue, routing = driver.work_queue, driver.routing
+    clear(driver.stats)
     run_parallel(work_queue, driver.prepare_address, driver, len(routing.shard_starts) - 1)
     for other in range(1, work_queue.size):
-        merge_survey(part(driver.surveys, other, routing.state.n_outputs * SURVEY_WORDS), driver.surveys)
+        merge_survey(part(driver.stats, other, driver.state.n_outputs * SURVEY_WORDS), driver.stats)
 
 
 @inline
-def settle_units(driver: Driver) -> None:
-    """From the survey, which then gives way to the sums of `measure_noise` if they are needed."""
-    work_queue, routing = driver.building.work_queue, driver.building.summing.routing
-    if not choose_units(routing.state, driver.surveys, driver.total_rows, driver.precision):
+def choose_scale(driver: Driver) -> None:
+    """Choose the gradients' fixed-point scale. `stats` is then reused for the sums of `measure_noise`."""
+    work_queue, routing = driver.work_queue, driver.routing
+    if not choose_units(driver.state, driver.stats, driver.total_rows, driver.precision):
         driver.phase = NOT_FINITE
     elif driver.noise_address:
-        clear(driver.surveys[: 2 * routing.state.n_outputs])
+        clear(driver.stats[: 2 * driver.state.n_outputs])
         run_parallel(work_queue, driver.noise_address, driver, len(routing.shard_starts) - 1)
 
 
 @inline
-def plant_root(driver: Driver, n_rows: int) -> None:
-    state = driver.building.summing.routing.state
-    for output in range(state.n_outputs if driver.noise_address else 0):
-        set_noise(state.units[output], part(driver.surveys, output, 2))
+def start_root(driver: Driver, n_rows: int) -> None:
+    state = driver.state
+    if driver.noise_address:
+        for output in range(state.n_outputs):
+            set_noise(state.units[output], part(driver.stats, output, 2))
     if driver.tree_features_address:
         call_task(driver.tree_features_address, driver.choice, 0, 0)
     begin_tree(state, n_rows)
 
 
 @inline
-def divide_batch(driver: Driver) -> None:
-    """Once the requested blocks have been searched: pick the next nodes, and divide and count their rows."""
-    routing, since = driver.building.summing.routing, read_clock()
-    state, n_shards = routing.state, len(routing.shard_starts) - 1
+def split_batch(driver: Driver) -> None:
+    """After the split search: pick the next nodes, partition their rows and count them."""
+    routing, since = driver.routing, read_clock()
+    state, n_shards = driver.state, len(routing.shard_starts) - 1
     if driver.search_level_address:
         n_blocks = len(state.layout.block_starts) - 1
-        run_parallel(driver.building.work_queue, driver.search_level_address, state, n_blocks)
+        run_parallel(driver.work_queue, driver.search_level_address, state, n_blocks)
         call_task(driver.choose_level_address, state, 0, 0)
     else:
         choose_batch(state)
     charge(state, 0, SPLIT_SEARCH, since)
     if state.n_batch:
-        run_parallel(driver.building.work_queue, driver.divide_address, routing, n_shards)
+        run_parallel(driver.work_queue, driver.divide_address, routing, n_shards)
     for position in range(state.n_batch):
         parent = state.nodes[state.batch[position]]
         state.nodes[parent.left].n_rows = count_rows(routing, parent.left, 0, n_shards)
@@ -151,15 +157,15 @@ def divide_batch(driver: Driver) -> None:
 
 @task
 def grow_tree(driver: Driver, index: int, worker: int) -> None:
-    building, routing = driver.building, driver.building.summing.routing
-    work_queue, state, n_shards = building.work_queue, routing.state, len(routing.shard_starts) - 1
+    builder, routing = driver.builder, driver.routing
+    work_queue, state, n_shards = driver.work_queue, driver.state, len(routing.shard_starts) - 1
     started = read_clock()
     if driver.phase == NEW:
-        survey_gradients(driver)
-        settle_units(driver)
+        gather_stats(driver)
+        choose_scale(driver)
         if driver.phase == NOT_FINITE:
             return
-        plant_root(driver, count_rows(routing, 0, 0, n_shards))
+        start_root(driver, count_rows(routing, 0, 0, n_shards))
 
     while state.n_requests:
         if not has_room_for_batch(state) or read_clock() - started > driver.pause_ticks:
@@ -168,9 +174,9 @@ def grow_tree(driver: Driver, index: int, worker: int) -> None:
         if driver.search_features_address:
             run_parallel(work_queue, driver.search_features_address, driver.choice, 2 * state.n_requests)
         for request in range(state.n_requests):
-            building.request_rows[request] = state.nodes[state.requests[request].built].n_rows
-        run_parallel(work_queue, driver.build_address, building, share_out(building))
-        divide_batch(driver)
+            builder.request_rows[request] = state.nodes[state.requests[request].built].n_rows
+        run_parallel(work_queue, driver.build_address, builder, list_chunks(builder))
+        split_batch(driver)
         request_histograms(state)
 
     call_task(driver.export_address, state, 0, 0)

@@ -1,15 +1,15 @@
-"""Building a batch's histograms on every thread.
+"""HistogramBuilder a batch's histograms on every thread.
 
-A task sums one tile for one node. A large node's rows are shared between several tasks, which then meet:
-each adds its sums to the node's, and the last to arrive hands the block to the grower. A store whose rows
-come in parts has each part added in turn, and finishes the blocks itself.
+A *chunk* is the work of one task: some of one node's rows, in one tile. A large node has several chunks.
+Each merges its sums into the node's histogram, and the last to finish hands that block to the split search.
+The paged back end instead adds one page after another, and finishes the blocks itself.
 """
 
 from typing import Annotated, Any
 
 import numpy as np
 
-from hornbeam.backends.cpu.accumulate import Summing, sum_rows
+from hornbeam.backends.cpu.accumulate import Accumulator, sum_rows
 from hornbeam.backends.cpu.plan import SCRATCH_CELLS, Plan
 from hornbeam.runtime.intrinsics import atomic_add, read_clock
 from hornbeam.runtime.kernels import inline, kernel, task
@@ -19,37 +19,41 @@ from hornbeam.runtime.threads import WorkQueue, call_task, lock, unlock
 from hornbeam.runtime.timer import HISTOGRAMS, MERGING
 from hornbeam.runtime.vectors import load, maximum, minimum, splat, store
 from hornbeam.tree.layout import LANES, ROW_WORDS
-from hornbeam.tree.state import charge, histogram_of, is_small, sums_of
+from hornbeam.tree.state import GrowerState, charge, histogram_of, is_small, sums_of
 
-SHARE = np.dtype([(name, np.int32) for name in ("request", "tile", "turn", "n_turns", "meeting")])
+CHUNK = np.dtype([(name, np.int32) for name in ("request", "tile", "turn", "n_turns", "merge")])
 TASKS_PER_WORKER = 8
 STRIPES = 8  # the cells are locked in parts, so that several threads can merge at once
-_LEAST_SHARE_COST = 20_000.0  # in cell updates; more than any small node's, as `build_small` cannot share
+_LEAST_CHUNK_COST = (
+    20_000.0  # in cell updates; above any small node's cost, as `build_small` takes whole nodes
+)
 _LEAST_COST_PER_MERGED_CELL = 8.0
 
 
-def meeting_words(n_outputs: int) -> int:
-    """A meeting has a count of arrivals, and for each output a lock and a "written" flag for each stripe."""
+def merge_words(n_outputs: int) -> int:
+    """A merge counts its finished chunks, and has a lock and a "written" flag for each output and stripe."""
     return LANES + 2 * STRIPES * n_outputs
 
 
-class Building(Struct):
+class HistogramBuilder(Struct):
     work_queue: WorkQueue
-    summing: Summing
-    shares: Annotated[Any, SHARE]
-    meetings: I64
-    meeting_words: int
+    state: GrowerState
+    plan: Plan
+    accumulator: Accumulator
+    chunks: Annotated[Any, CHUNK]
+    merges: I64
+    merge_words: int
     root_sums: I64  # tiles by outputs by (g, h)
     evaluate_address: int
     small_address: int = 0  # of `build_small`, if any group is ever squeezed
     request_rows: I64  # how many rows each request's node has here
-    is_adding: bool = False  # to sums that are there already, and without finishing the block
+    is_adding: bool = False  # add to the sums that are there already, and do not search the block
 
 
 @kernel
-def share_out(job: Building) -> int:
-    """List the tasks for the grower's requests, and return how many there are."""
-    state, tiles, n_workers = job.summing.routing.state, job.summing.tiles.plan.tiles, job.work_queue.size
+def list_chunks(job: HistogramBuilder) -> int:
+    """List the chunks for the grower's requests, and return how many there are."""
+    state, tiles, n_workers = job.state, job.plan.tiles, job.work_queue.size
     total_rows, row_cost = 0, 0.0
     for request in range(state.n_requests):
         total_rows += job.request_rows[request]
@@ -57,32 +61,32 @@ def share_out(job: Building) -> int:
         row_cost += tiles[tile].cost
     worker_cost = total_rows * row_cost / n_workers
 
-    count = n_meetings = 0
+    count = n_merges = 0
     for tile in range(len(tiles)):
-        least = maximum(_LEAST_SHARE_COST, _LEAST_COST_PER_MERGED_CELL * tiles[tile].n_cells)
+        least = maximum(_LEAST_CHUNK_COST, _LEAST_COST_PER_MERGED_CELL * tiles[tile].n_cells)
         coarse, fine = maximum(worker_cost / 2, least), maximum(worker_cost / TASKS_PER_WORKER, 5 * least)
         most_turns = (
             TASKS_PER_WORKER * n_workers if n_workers > 1 and tiles[tile].n_cells <= SCRATCH_CELLS else 1
         )
         for request in range(state.n_requests):
             cost = job.request_rows[request] * tiles[tile].cost
-            # Every share costs a merge, so there are more than workers only if they are long.
+            # Every chunk costs a merge, so there are more than workers only if they are long.
             n_turns = maximum(minimum(int(cost / coarse), n_workers), int(cost / fine + 1e-9))
             n_turns = minimum(maximum(n_turns, 1), most_turns)
             if n_turns > n_workers:
                 n_turns -= n_turns % n_workers
             for turn in range(n_turns):
-                share = job.shares[count + turn]
-                share.request, share.tile, share.turn = request, tile, turn
-                share.n_turns, share.meeting = n_turns, n_meetings
+                chunk = job.chunks[count + turn]
+                chunk.request, chunk.tile, chunk.turn = request, tile, turn
+                chunk.n_turns, chunk.merge = n_turns, n_merges
             count += n_turns
-            n_meetings += n_turns > 1
-    clear(job.meetings[: n_meetings * job.meeting_words])
+            n_merges += n_turns > 1
+    clear(job.merges[: n_merges * job.merge_words])
     return count
 
 
 @kernel
-def _merge(job: Building, own: I64, shared: I64, flags: I64, first_stripe: int) -> None:
+def _merge(job: HistogramBuilder, own: I64, shared: I64, flags: I64, first_stripe: int) -> None:
     for turn in range(STRIPES):
         stripe, n_rows = (first_stripe + turn) % STRIPES, len(own) // ROW_WORDS
         start, stop = n_rows * stripe // STRIPES * ROW_WORDS, n_rows * (stripe + 1) // STRIPES * ROW_WORDS
@@ -98,7 +102,7 @@ def _merge(job: Building, own: I64, shared: I64, flags: I64, first_stripe: int) 
 
 @kernel
 def _unpack_bundles(plan: Plan, tile: Any, cells: I64) -> None:
-    """Recover each bundled feature's cells by summing over the others' codes. This uses up the bundle's."""
+    """Recover each bundled feature's cells by summing over the other members, in place."""
     for position in range(tile.first_slot, tile.first_slot + tile.n_slots):
         slot = plan.slots[position]
         if slot.n_members == 1:
@@ -121,52 +125,52 @@ def _unpack_bundles(plan: Plan, tile: Any, cells: I64) -> None:
 
 
 @inline
-def hand_over(job: Building, request: int, block: int, worker: int, since: int) -> None:
-    """Give the grower a block that is wholly summed."""
-    state, plan = job.summing.routing.state, job.summing.tiles.plan
+def complete_block(job: HistogramBuilder, request: int, block: int, worker: int, since: int) -> None:
+    """Unpack a block that is wholly summed, and have the grower search it."""
+    state, plan = job.state, job.plan
     node, tile = state.requests[request].built, plan.tiles[block]
     if node == 0:  # every tile writes the same sums
         root_sums = part(job.root_sums, block, 2 * state.n_outputs)
         for word in range(len(root_sums)):
             sums_of(state, 0)[word], root_sums[word] = root_sums[word], 0
-    for output in range(state.n_outputs if tile.stride and not is_small(state, node) else 0):
-        _unpack_bundles(plan, tile, histogram_of(state, node, output))
+    if tile.stride and not is_small(state, node):
+        for output in range(state.n_outputs):
+            _unpack_bundles(plan, tile, histogram_of(state, node, output))
     charge(state, worker, MERGING, since)
     call_task(job.evaluate_address, state, request * len(plan.tiles) + block, worker)
 
 
 @task
-def finish_block(job: Building, index: int, worker: int) -> None:
-    """`index` counts requests by blocks."""
-    request, block = divmod(index, len(job.summing.tiles.plan.tiles))
-    hand_over(job, request, block, worker, read_clock())
+def finish_block(job: HistogramBuilder, index: int, worker: int) -> None:
+    """`index` is `request * n_blocks + block`."""
+    request, block = divmod(index, len(job.plan.tiles))
+    complete_block(job, request, block, worker, read_clock())
 
 
 @task
-def build_share(job: Building, index: int, worker: int) -> None:
-    summing, share, since = job.summing, job.shares[index], read_clock()
-    routing, plan = summing.routing, summing.tiles.plan
-    state, tile = routing.state, plan.tiles[share.tile]
-    node, is_shared = state.requests[share.request].built, share.n_turns > 1
-    n_rows, root_sums = job.request_rows[share.request], part(job.root_sums, share.tile, 2 * state.n_outputs)
+def build_chunk(job: HistogramBuilder, index: int, worker: int) -> None:
+    accumulator, chunk, since = job.accumulator, job.chunks[index], read_clock()
+    routing, state, tile = accumulator.routing, job.state, job.plan.tiles[chunk.tile]
+    node, is_shared = state.requests[chunk.request].built, chunk.n_turns > 1
+    n_rows, root_sums = job.request_rows[chunk.request], part(job.root_sums, chunk.tile, 2 * state.n_outputs)
     if tile.stride and is_small(state, node):
         call_task(job.small_address, job, index, worker)
         return
-    start, stop = n_rows * share.turn // share.n_turns, n_rows * (share.turn + 1) // share.n_turns
-    meeting = part(job.meetings, share.meeting if is_shared else 0, job.meeting_words)
+    start, stop = n_rows * chunk.turn // chunk.n_turns, n_rows * (chunk.turn + 1) // chunk.n_turns
+    merge = part(job.merges, chunk.merge if is_shared else 0, job.merge_words)
     for output in range(state.n_outputs):
         cells = histogram_of(state, node, output)[2 * tile.first_cell : 2 * (tile.first_cell + tile.n_cells)]
         own = part(routing.scratch, worker, routing.scratch_words)[: len(cells)] if is_shared else cells
         total = sum_rows(
-            summing, tile, node, output, start, stop, own, is_shared or not job.is_adding, worker
+            accumulator, tile, node, output, start, stop, own, is_shared or not job.is_adding, worker
         )
         if node == 0:
             atomic_add(root_sums, 2 * output, total[0])
             atomic_add(root_sums, 2 * output + 1, total[1])
         since = charge(state, worker, HISTOGRAMS, since)
         if is_shared:
-            flags = part(meeting[LANES:], output, 2 * STRIPES)
+            flags = part(merge[LANES:], output, 2 * STRIPES)
             _merge(job, own, cells, flags, worker * STRIPES // job.work_queue.size)
             since = charge(state, worker, MERGING, since)
-    if not job.is_adding and (not is_shared or atomic_add(meeting, 0, 1) == share.n_turns - 1):
-        hand_over(job, share.request, share.tile, worker, since)
+    if not job.is_adding and (not is_shared or atomic_add(merge, 0, 1) == chunk.n_turns - 1):
+        complete_block(job, chunk.request, chunk.tile, worker, since)

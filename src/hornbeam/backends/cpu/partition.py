@@ -28,7 +28,7 @@ from hornbeam.tree.state import SET_PADDING
 VECTOR = 16
 _WINDOW_BITS = 5  # the bitmap is read through a window of 2**5 words
 _WINDOW_ROWS = 32 << _WINDOW_BITS
-_BITMAP_SHARE = 3 * REGISTER_BYTES // 5  # a run of over one in this many rows pays for a bitmap
+_BITMAP_SPACING = 3 * REGISTER_BYTES // 5  # a run of over one in this many rows pays for a bitmap
 _CELLS_PER_SEARCH = 6  # of a sparse column, that take as long to map as a row takes to seek
 
 
@@ -79,7 +79,7 @@ def _seek_rows(listed: I32, rows: U32, found: I32) -> None:
 
 @kernel
 def _map_sparse(codes: Codes, node: Any, sets: I64, rows: U32, bitmap: I64, scratch: I32) -> None:
-    """By the column's cells in the rows' span or, if those are many more, by the rows alone."""
+    """Fill the bitmap from a sparse column: from its cells or, if rows are far fewer, by seeking each row."""
     column, start, stop = codes.columns[node.feature], rows[0], rows[len(rows) - 1] + 1
     first, last = cells_between(codes, column, start, stop)
     data = codes.data[column.offset + first * column.width :]
@@ -102,7 +102,7 @@ def _map_sparse(codes: Codes, node: Any, sets: I64, rows: U32, bitmap: I64, scra
 
 @kernel
 def _map_bytes(codes: Codes, node: Any, sets: I64, start: int, stop: int, bitmap: I64) -> None:
-    """For one-byte codes, and sets of under 128 of them. Reading on past the column's end is harmless."""
+    """Fill the bitmap from one-byte codes (under 128, for a set). Reading past the column is harmless."""
     column = codes.columns[node.feature]
     data, n_words = codes.data[column.offset + start :], (stop - start + 63) >> 6
     if node.set_start < 0:
@@ -153,7 +153,7 @@ def _left_by_codes(data: Any, node: Any, sets: I64, column: Any, rows: U32, star
 
 @kernel
 def partition(codes: Codes, node: Any, sets: I64, rows: U32, scratch: I64) -> int:
-    """Reorder some of a shard's rows, which ascend, keeping their order on each side. Count the left."""
+    """Stably partition ascending rows of one shard by the node's split, and return how many go left."""
     column = codes.columns[node.feature]
     data, is_mapped = codes.data[column.offset :], True
     start, stop = rows[0], rows[len(rows) - 1] + 1
@@ -162,19 +162,21 @@ def partition(codes: Codes, node: Any, sets: I64, rows: U32, scratch: I64) -> in
     is_mappable = column.width == 1 and (node.set_start < 0 or column.n_codes < 128)
     if column.row_start >= 0:
         _map_sparse(codes, node, sets, rows, bitmap, view(right, np.int32))
-    elif is_mappable and len(rows) * _BITMAP_SHARE > stop - start:
+    elif is_mappable and len(rows) * _BITMAP_SPACING > stop - start:
         _map_bytes(codes, node, sets, start, stop, bitmap)
     else:
         is_mapped = False
 
     # The left side is written in place: it never overtakes the rows being read.
     n_left, n_whole = 0, len(rows) & -VECTOR
-    for i in range(0, n_whole if is_mapped else 0, VECTOR):
-        goes_left = _left_by_bitmap(view(bitmap, np.int32), start, rows, i)
-        n_left += place_vector(load(rows, i, VECTOR), goes_left, rows, n_left, right, i - n_left)
-    for i in range(0, 0 if is_mapped else n_whole, VECTOR):
-        goes_left = _left_by_codes(data, node, sets, column, rows, i)
-        n_left += place_vector(load(rows, i, VECTOR), goes_left, rows, n_left, right, i - n_left)
+    if is_mapped:
+        for i in range(0, n_whole, VECTOR):
+            goes_left = _left_by_bitmap(view(bitmap, np.int32), start, rows, i)
+            n_left += place_vector(load(rows, i, VECTOR), goes_left, rows, n_left, right, i - n_left)
+    else:
+        for i in range(0, n_whole, VECTOR):
+            goes_left = _left_by_codes(data, node, sets, column, rows, i)
+            n_left += place_vector(load(rows, i, VECTOR), goes_left, rows, n_left, right, i - n_left)
     for i in range(n_whole, len(rows)):
         rows[n_left] = right[i - n_left] = row = rows[i]
         if is_mapped:

@@ -34,7 +34,9 @@ _CACHED_CELLS = 2048  # of a pass over several groups
 def _needed_lanes(plan: Plan, tree_lanes: U8, pack: Any) -> int:
     """The slots that hold a feature which the tree may split on."""
     needed = tree_lanes[pack.group]
-    for lane in range(pack.n_slots if pack.bundle_lanes else 0):
+    if not pack.bundle_lanes:
+        return needed
+    for lane in range(pack.n_slots):
         slot = plan.slots[pack.first_slot + lane]
         for member in range(slot.first_member, slot.first_member + slot.n_members):
             feature = plan.layout.features[plan.members[member]]

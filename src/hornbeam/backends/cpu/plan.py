@@ -3,7 +3,8 @@
 A *tile* holds some features for all rows, row by row, and fills one block of the histogram. In a tile of
 *slots* every row has the same bytes: a slot is one feature's code, or several few-valued features' codes
 multiplied into one byte (a *bundle*). In a tile of *lists* a row names only the cells that are off their
-feature's commonest code.
+feature's commonest code. Bundles and lists serve the ends of LightGBM's exclusive feature bundling and of
+XGBoost's sparsity-aware split finding, but are exact for any data.
 """
 
 import math
@@ -13,7 +14,7 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.backends.cpu.arranging import Arranger
+from hornbeam.backends.cpu.arranging import LayoutBuilder
 from hornbeam.binning.binned import BinnedTable, Codes, code_at
 from hornbeam.binning.cuts import starts_of
 from hornbeam.runtime.kernels import task
@@ -79,7 +80,7 @@ class Plan(Struct):
 class _Sampling(Struct):
     codes: Codes
     commonest: I64
-    other_share: F64
+    density: F64  # the fraction of rows that have another code
 
 
 @task
@@ -90,14 +91,14 @@ def _find_commonest(job: _Sampling, index: int, worker: int) -> None:
     for feature in range(len(codes.columns)):
         column = codes.columns[feature]
         if column.row_start >= 0:
-            job.commonest[feature], job.other_share[feature] = column.absent_code, column.count / codes.n_rows
+            job.commonest[feature], job.density[feature] = column.absent_code, column.count / codes.n_rows
             continue
         data, leader, lead, n_others = codes.data[column.offset :], 0, 0, 0
         for row in range(0, codes.n_rows, stride):
             leader, lead = vote(leader, lead, code_at(data, column.width, row))
         for row in range(0, codes.n_rows, stride):
             n_others += code_at(data, column.width, row) != leader
-        job.commonest[feature], job.other_share[feature] = leader, n_others * stride / codes.n_rows
+        job.commonest[feature], job.density[feature] = leader, n_others * stride / codes.n_rows
 
 
 def _bundle(features: list[int], n_codes: list[int], most_codes: int) -> list[list[int]]:
@@ -130,7 +131,7 @@ class _Pack:
     step: int = LANES
 
 
-class _Planner(Arranger):
+class _Planner(LayoutBuilder):
     def __init__(self, binned: BinnedTable) -> None:
         super().__init__(binned.cuts, binned.columns, MANY_LEVELS)
         self.n_rows, self.total_rows = binned.n_rows, binned.communicator.count_rows(binned.n_rows)
@@ -206,9 +207,9 @@ class _Planner(Arranger):
             n_bytes, n_cells = n_bytes + size, n_cells + cells
         self._add_slot_tile(tile)
 
-    def add_list_tiles(self, features: NDArray[np.int64], shares: F64) -> None:
-        """Fill the scratch, but go on past it while rows would have too few cells to pay for their starts."""
-        cells, listed = starts_of(self.n_codes[features]), np.concatenate([[0], np.cumsum(shares[features])])
+    def add_list_tiles(self, features: NDArray[np.int64], density: F64) -> None:
+        """A tile fits the scratch, unless its rows would then list too few cells to pay for their offsets."""
+        cells, listed = starts_of(self.n_codes[features]), np.concatenate([[0], np.cumsum(density[features])])
         start = 0
         while start < len(features):
             room = SCRATCH_CELLS - min(LANES * int(self.n_codes[features[start]]) + LANES, SCRATCH_CELLS)
@@ -241,30 +242,30 @@ def _larger_sample(first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any
 
 
 def make_plan(binned: BinnedTable) -> Plan:
-    """Peers get the same histogram layout, from the sample of the one with the most rows."""
+    """Every worker of a cluster gets the same layout, from the sample of the one with the most rows."""
     planner, columns = _Planner(binned), binned.codes.columns
     sampling = _Sampling(
-        codes=binned.codes, commonest=np.zeros(len(columns), np.int64), other_share=np.zeros(len(columns))
+        codes=binned.codes, commonest=np.zeros(len(columns), np.int64), density=np.zeros(len(columns))
     )
     if binned.n_rows:
         _find_commonest(sampling)
-    own = (binned.n_rows, sampling.commonest, sampling.other_share)
-    n_codes, (_, commonest, shares) = planner.n_codes, binned.communicator.reduce(own, _larger_sample)
+    own = (binned.n_rows, sampling.commonest, sampling.density)
+    n_codes, (_, commonest, density) = planner.n_codes, binned.communicator.reduce(own, _larger_sample)
 
     varies = n_codes > 1
     must_list = varies & (
         (columns["row_start"] >= 0) | (n_codes * np.where(planner.is_alone, 1, LANES) > 1 << 16)
     )
-    slot_share = np.where(n_codes <= 16, np.log2(n_codes) / 8, 1)
+    slot_cost = np.where(n_codes <= 16, np.log2(n_codes) / 8, 1)
     savings = np.where(
-        varies & (1.5 * _LISTED_COST * shares < slot_share), slot_share - _LISTED_COST * shares, 0
+        varies & (1.5 * _LISTED_COST * density < slot_cost), slot_cost - _LISTED_COST * density, 0
     )
     is_listed = must_list | ((savings > 0) & (must_list.any() or savings.sum() > 1.5 * _LIST_ROW_COST))
     planner.features["omitted_code"][is_listed] = commonest[is_listed]
 
-    order = np.lexsort((-shares, -n_codes))
+    order = np.lexsort((-density, -n_codes))
     packs = planner.make_packs(order[(varies & ~is_listed)[order]])
     if packs or not is_listed.any():  # even a table of constants needs a tile, to sum the root
         planner.add_slot_tiles(packs)
-    planner.add_list_tiles(order[is_listed[order]], shares)
+    planner.add_list_tiles(order[is_listed[order]], density)
     return planner.finish()

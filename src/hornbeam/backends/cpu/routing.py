@@ -55,7 +55,7 @@ def _divide(routing: Routing, node: Any, rows: U32, worker: int) -> int:
 
 @task
 def divide_rows(routing: Routing, shard: int, worker: int) -> None:
-    """Divide one shard's rows of each node in the grower's batch."""
+    """Partition one shard's rows of each node in the grower's batch."""
     state, rows, since = routing.state, shard_rows(routing, shard), read_clock()
     for position in range(state.n_batch):
         node, run = state.nodes[state.batch[position]], run_of(routing, shard, state.batch[position])

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.backends.base import TreeOrder
+from hornbeam.backends.base import TreeRequest
 from hornbeam.backends.cpu.partition import VECTOR, place_vector
 from hornbeam.backends.cpu.routing import Routing, run_of, shard_rows
 from hornbeam.runtime.hashing import make_key, random_bits
@@ -16,15 +16,15 @@ from hornbeam.runtime.vectors import convert, lane_numbers, load
 
 class RowSample(Struct):
     key: int = 0
-    share: float = 1.0
-    chances: F32 = EMPTY  # each row's own, if they differ
-    numbers: U32 = EMPTY  # each row's in the whole table, if this is a part of it
+    subsample: float = 1.0
+    probabilities: F32 = EMPTY  # for each row, if they differ
+    numbers: U32 = EMPTY  # each row's number in the whole table, if this process holds only a part
 
-    def take(self, order: TreeOrder) -> None:
-        self.share = order.share
-        if order.share < 1:
-            self.key = make_key(*order.name)
-            self.chances = EMPTY if order.chances is None else order.chances
+    def configure(self, request: TreeRequest) -> None:
+        self.subsample = request.subsample
+        if request.subsample < 1:
+            self.key = make_key(*request.key)
+            self.probabilities = EMPTY if request.probabilities is None else request.probabilities
 
 
 class RowSampling(Struct):
@@ -39,26 +39,29 @@ def _draw(key: int, rows: Any) -> Any:
 
 @inline
 def is_sampled(sample: RowSample, row: int) -> bool:
-    if sample.share == 1:
+    if sample.subsample == 1:
         return True
     draw = _draw(sample.key, sample.numbers[row] if len(sample.numbers) else row)
-    return draw < (sample.chances[row] if len(sample.chances) else np.float32(sample.share))
+    return draw < (sample.probabilities[row] if len(sample.probabilities) else np.float32(sample.subsample))
 
 
 @task
 def sample_rows(job: RowSampling, shard: int, worker: int) -> None:
     """Put a shard's sampled rows first, as the root's run."""
-    routing, chances, key, share = job.routing, job.sample.chances, job.sample.key, job.sample.share
+    routing, sample = job.routing, job.sample
+    probabilities, key, subsample = sample.probabilities, sample.key, sample.subsample
     rows, first_row = shard_rows(routing, shard), routing.shard_starts[shard]
     others = view(part(routing.scratch, worker, routing.scratch_words), np.uint32)
-    n_kept, n_whole, in_table = 0, len(rows) & -VECTOR, job.sample.numbers
+    n_kept, n_whole, in_table = 0, len(rows) & -VECTOR, sample.numbers
     for i in range(0, n_whole, VECTOR):
         numbers = convert(lane_numbers(VECTOR), np.uint32) + (first_row + i)
         draws = _draw(key, load(in_table, first_row + i, VECTOR) if len(in_table) else numbers)
-        is_kept = draws < load(chances, first_row + i, VECTOR) if len(chances) else draws < share
+        is_kept = (
+            draws < load(probabilities, first_row + i, VECTOR) if len(probabilities) else draws < subsample
+        )
         n_kept += place_vector(numbers, is_kept, rows, n_kept, others, i - n_kept)
     for i in range(n_whole, len(rows)):
         rows[n_kept] = others[i - n_kept] = first_row + i
-        n_kept += is_sampled(job.sample, first_row + i)
+        n_kept += is_sampled(sample, first_row + i)
     copy(others[: len(rows) - n_kept], rows[n_kept:])
     run_of(routing, shard, 0)[1] = n_kept

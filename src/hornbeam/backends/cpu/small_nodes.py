@@ -1,4 +1,4 @@
-"""Building the histogram of a node that has fewer rows than its features have bins.
+"""HistogramBuilder the histogram of a node that has fewer rows than its features have bins.
 
 Such a histogram is mostly empty, and clearing, subtracting and scanning it would cost far more than its rows.
 So a numeric feature is *squeezed*: a row goes to the cell of its rank in the node, not to that of its code.
@@ -22,7 +22,7 @@ from hornbeam.backends.cpu.accumulate import (
     scales_of,
     take_rows,
 )
-from hornbeam.backends.cpu.histograms import Building, hand_over
+from hornbeam.backends.cpu.histograms import HistogramBuilder, complete_block
 from hornbeam.backends.cpu.plan import Plan
 from hornbeam.backends.cpu.tiles import Tiles
 from hornbeam.runtime.intrinsics import lowest_bit, read_clock
@@ -38,7 +38,7 @@ from hornbeam.tree.state import GrowerState, charge, histogram_of, is_squeezed
 _MOST_ROWS = 256  # of a small node
 _RANKED = 2 * REGISTER_BYTES  # places ranked at a time
 _RANKED_ROWS = _RANKED // LANES
-_FULLEST = 0.6  # a node's rows as a share of a group's codes, past which squeezing gains nothing
+_FULLEST = 0.6  # a node's rows as a fraction of a group's codes, past which squeezing gains nothing
 
 # A worker's scratch, in words. Then each pack of the tile has its places, and after them their ranks.
 _ROWS, _PAIRS, _ADDED, _TAKEN, _PLACES = 0, _MOST_ROWS, 2 * _MOST_ROWS, 4 * _MOST_ROWS, 6 * _MOST_ROWS
@@ -80,7 +80,7 @@ def _read_places(tiles: Tiles, tile: Any, slot: Any, rows: U32, places: U16) -> 
 
 @inline
 def _rank(places: U16, n_rows: int, numeric_lanes: int, ranks: U16) -> None:
-    """By counting: quadratic, but in vectors and without a branch. Other lanes keep their places."""
+    """Rank by counting lower codes: quadratic, but branch-free in vectors. Categories keep their places."""
     lanes = convert(lane_numbers(_RANKED), np.uint16) & (LANES - 1)
     is_numeric = splat(np.uint16(numeric_lanes), _RANKED) >> lanes & 1 != 0
     for start in range(0, len(places), _RANKED):
@@ -165,11 +165,11 @@ def _add_pack(
 
 
 @task
-def build_small(job: Building, index: int, worker: int) -> None:
-    """In place of `build_share`, for a small node and a tile of slots."""
-    summing, share, since = job.summing, job.shares[index], read_clock()
-    routing, plan = summing.routing, summing.tiles.plan
-    state, tile, request = routing.state, plan.tiles[share.tile], routing.state.requests[share.request]
+def build_small(job: HistogramBuilder, index: int, worker: int) -> None:
+    """In place of `build_chunk`, for a small node and a tile of slots."""
+    accumulator, chunk, since = job.accumulator, job.chunks[index], read_clock()
+    routing, state, plan = accumulator.routing, job.state, job.plan
+    tile, request = plan.tiles[chunk.tile], state.requests[chunk.request]
     node, scratch = request.built, part(routing.scratch, worker, routing.scratch_words)
     packs, n_rows = plan.packs[tile.first_pack : tile.first_pack + tile.n_packs], state.nodes[node].n_rows
     rows, pairs = view(scratch[_ROWS:], np.uint32)[:n_rows], scratch[_PAIRS:][: (n_rows + 7) & -8]
@@ -177,24 +177,25 @@ def build_small(job: Building, index: int, worker: int) -> None:
 
     for output in range(state.n_outputs):
         histogram, added = histogram_of(state, node, output), scratch[_ADDED:][: 2 * n_rows]
-        gather_pairs(pairs_of(summing, output), rows, pairs)
+        gather_pairs(pairs_of(accumulator, output), rows, pairs)
         round_wide(view(pairs, np.float32), scales_of(state, output), scratch[_ADDED:_TAKEN])
-        for word in range(len(added) if request.derived >= 0 else 0):
-            scratch[_TAKEN + word] = -added[word]
-        for of_members in range(packs[0].group + len(packs), state.layout.block_starts[share.tile + 1]):
+        if request.derived >= 0:
+            for word in range(len(added)):
+                scratch[_TAKEN + word] = -added[word]
+        for of_members in range(packs[0].group + len(packs), state.layout.block_starts[chunk.tile + 1]):
             group = state.layout.groups[of_members]
             clear(histogram[2 * group.first_cell :][: ROW_WORDS * group.n_rows])
         for turn in range(len(packs)):
             pack = packs[turn]
             places, ranks = _places_of(scratch, turn, n_rows)
             if state.tree_lanes[pack.group] | pack.bundle_lanes:
-                _read_places(summing.tiles, tile, plan.slots[pack.first_slot], rows, places)
+                _read_places(accumulator.tiles, tile, plan.slots[pack.first_slot], rows, places)
                 _add_bundles(plan, pack, places, added, histogram, view(pairs, np.uint32))
             if state.tree_lanes[pack.group]:
                 _add_pack(state, request, output, pack, places, ranks, scratch)
-    hand_over(job, share.request, share.tile, worker, charge(state, worker, HISTOGRAMS, since))
+    complete_block(job, chunk.request, chunk.tile, worker, charge(state, worker, HISTOGRAMS, since))
 
-    candidate = state.candidates[2 * share.request * len(plan.tiles) + share.tile]
+    candidate = state.candidates[2 * chunk.request * len(plan.tiles) + chunk.tile]
     if candidate.feature >= 0 and not candidate.is_categorical:
         group_index = state.layout.features[candidate.feature].group
         if is_squeezed(state, node, group_index):

@@ -1,6 +1,6 @@
-"""Summing histograms in shared memory.
+"""Accumulator histograms in shared memory.
 
-A block sums one plane of one tile, for a *share* of one node's rows. Its sums lie code by code, with a bank
+A block sums one plane of one tile, for a *chunk* of one node's rows. Its sums lie code by code, with a bank
 for each lane. Four threads take a row, eight lanes each, and the eight rows of a warp start at different
 lanes. So the 32 threads of a warp always add to 32 different banks, whatever the data.
 
@@ -48,23 +48,23 @@ _CODE_WORDS = 2 * TILE_LANES  # a code's gradient sums, then its Hessian sums
 _LARGEST = 2**31 - 1
 CLEARED_WORDS = 8192  # by a block
 
-# The shares of a node take turns through its list, so all blocks move through the rows together and find
+# The chunks of a node take turns through its list, so all blocks move through the rows together and find
 # their neighbours' reads in the cache.
-SHARE = np.dtype(
+CHUNK = np.dtype(
     [(name, np.int32) for name in ("slot", "start", "stop", "turn", "n_turns")]  # `start` is in the list
 )
 
 
-class Summing(Struct):
+class Accumulator(Struct):
     state: GrowerState
     tiles: Tiles
     rounding: Rounding
-    shares: Annotated[Any, SHARE] = EMPTY
+    chunks: Annotated[Any, CHUNK] = EMPTY
     is_listed: bool = False  # or else the list would be every row
 
 
 @inline
-def _fetch(job: Summing, words: I64, plane: I64, position: int, stop: int) -> tuple[int, int]:
+def _fetch(job: Accumulator, words: I64, plane: I64, position: int, stop: int) -> tuple[int, int]:
     """Eight codes and a pair. Past the end, the pair is zero."""
     row = minimum(position, stop - 1)
     if job.is_listed:
@@ -74,7 +74,7 @@ def _fetch(job: Summing, words: I64, plane: I64, position: int, stop: int) -> tu
 
 @inline
 def _add_to_cell(target: Any, word: int, amount: int) -> None:
-    """For a word of the block's sums."""
+    """Add to the histogram cell that a word of the block's sums stands for."""
     lanes, cells, shift = target
     lane, code = lanes[word % TILE_LANES], word // _CODE_WORDS
     if code < lane.n_codes:
@@ -116,21 +116,21 @@ def _add_row(sums: I32, fetched: tuple[int, int], thread: int, lane_bytes: Vecto
 
 
 @device_task(THREADS, 4 * LANE_CODES * _CODE_WORDS, RESIDENT)
-def sum_share(job: Summing, block: int, thread: int) -> None:
-    """Blocks count shares by planes by tiles."""
+def sum_chunk(job: Accumulator, block: int, thread: int) -> None:
+    """There is a block for each chunk, plane and tile, in that order."""
     state, tiles, limb_bits, sums = job.state, job.tiles, job.rounding.limb_bits, shared(np.int32)
     n_limbs = 2 if limb_bits else 1
     rest, tile = divmod(block, tiles.n_tiles)
     index, plane_number = divmod(rest, state.n_outputs * n_limbs)
-    share, plane = job.shares[index], part(job.rounding.planes, plane_number, tiles.n_rows)
-    cells = part(state.pool, share.slot * state.n_outputs + plane_number // n_limbs, 2 * state.layout.n_cells)
+    chunk, plane = job.chunks[index], part(job.rounding.planes, plane_number, tiles.n_rows)
+    cells = part(state.pool, chunk.slot * state.n_outputs + plane_number // n_limbs, 2 * state.layout.n_cells)
     target = part(tiles.lanes, tile, TILE_LANES), cells, where(plane_number % n_limbs == 0, limb_bits, 0)
     clear_shared(sums, thread)
 
     words, own_row = tiles.words[tile * TILE_WORDS + thread % TILE_WORDS :], thread // TILE_WORDS
     lane_bytes = convert(4 * _lane_of(thread, lane_numbers(WORD_LANES)), np.int32)
-    gap, stop = n_threads() // TILE_WORDS, share.stop
-    position, stride = share.start + 4 * gap * share.turn + own_row, 4 * gap * share.n_turns
+    gap, stop = n_threads() // TILE_WORDS, chunk.stop
+    position, stride = chunk.start + 4 * gap * chunk.turn + own_row, 4 * gap * chunk.n_turns
     while position < stop:
         first = _fetch(job, words, plane, position, stop)
         second = _fetch(job, words, plane, position + gap, stop)
@@ -151,7 +151,7 @@ def sum_share(job: Summing, block: int, thread: int) -> None:
 
 @device_task()
 def clear_histograms(state: GrowerState, block: int, thread: int) -> None:
-    """Blocks count requests by stretches of `CLEARED_WORDS`."""
+    """There is a block for each request and stretch of `CLEARED_WORDS`."""
     n_words = 2 * state.n_outputs * state.layout.n_cells
     request, stretch = divmod(block, (n_words + CLEARED_WORDS - 1) // CLEARED_WORDS)
     cells = part(state.pool, state.nodes[state.requests[request].built].slot, n_words)

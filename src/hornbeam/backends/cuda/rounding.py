@@ -1,4 +1,4 @@
-"""Starting a tree on the device: surveying its gradients, rounding them to its units and sampling its rows.
+"""Starting a tree on the device: gradient statistics, rounding to fixed point, and row sampling.
 
 Shared memory adds 32 bits at a time. A rounded gradient that is wider is cut into two *limbs*, which are
 summed as if they were outputs of their own. Each limb of each output is a *plane* of (g, h) pairs.
@@ -38,7 +38,7 @@ from hornbeam.tree.fixed_point import (
 )
 from hornbeam.tree.state import UNITS
 
-_SURVEY_THREADS = 512
+_STATS_THREADS = 512
 
 
 class Rounding(Struct):
@@ -49,17 +49,17 @@ class Rounding(Struct):
     units: Annotated[Any, UNITS] = EMPTY
     limb_bits: int = 0  # of the lower limb, or 0 if there is only one
     planes: I64  # by rows, with g in the low half
-    surveys: I64 = EMPTY  # by output
+    stats: I64 = EMPTY  # by output
     totals: I64 = EMPTY  # outputs by (g, h), or by the two `noise_terms`
 
 
-@device_task(_SURVEY_THREADS, 4 * (SURVEY_WORDS + _SURVEY_THREADS), 4)
-def survey_gradients(job: Rounding, block: int, thread: int) -> None:
+@device_task(_STATS_THREADS, 4 * (SURVEY_WORDS + _STATS_THREADS), 4)
+def gather_stats(job: Rounding, block: int, thread: int) -> None:
     n_rows, counts = job.routing.n_rows, shared(np.int32)[:SURVEY_WORDS]
     scratch = shared(np.int32)[SURVEY_WORDS:]
     for output in range(len(job.units)):
         bits = view(part(job.gradients, job.gradient_start + output, 2 * n_rows), np.int32)
-        survey, largest_g, largest_h = part(job.surveys, output, SURVEY_WORDS), 0, 0
+        stats, largest_g, largest_h = part(job.stats, output, SURVEY_WORDS), 0, 0
         clear_shared(counts, thread)
         for row in range(first_item(block, thread), n_rows, item_stride()):
             pair = load_aligned(bits, 2 * row, 2) & 0x7FFFFFFF
@@ -69,10 +69,10 @@ def survey_gradients(job: Rounding, block: int, thread: int) -> None:
                     add_to(counts, word, 1)
         largest = block_max(scratch, thread, largest_g), block_max(scratch, thread, largest_h)
         if thread < 2:
-            raise_to(survey, LARGEST_WORDS[thread], largest[thread])
+            raise_to(stats, LARGEST_WORDS[thread], largest[thread])
         for word in range(thread, SURVEY_WORDS, n_threads()):
             if counts[word]:
-                add_to(survey, word, counts[word])
+                add_to(stats, word, counts[word])
         barrier()
 
 
@@ -91,7 +91,7 @@ def measure_noise(job: Rounding, block: int, thread: int) -> None:
 
 
 @device_task(RANGE_THREADS, 8 * RANGE_THREADS, RANGES_RESIDENT)
-def plant_rows(job: Rounding, block: int, thread: int) -> None:
+def start_rows(job: Rounding, block: int, thread: int) -> None:
     """Fill the planes, put every row at the root, and sum and count those that are sampled."""
     routing, scratch, limb_bits = job.routing, shared(np.int64), job.limb_bits
     n_rows, (start, stop), low_mask = routing.n_rows, rows_in_range(routing, block), (1 << limb_bits) - 1

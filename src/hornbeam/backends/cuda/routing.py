@@ -29,7 +29,7 @@ from hornbeam.runtime.vectors import minimum, where
 MOST_BATCH = 256
 RANGE_THREADS, RANGES_RESIDENT = 256, 5
 
-# A split as rows meet it.
+# A split, in the form that the device applies to rows.
 STEP = np.dtype(
     [
         ("start", np.uint32),  # of its column's codes, in units of `CODE_ALIGNMENT`
@@ -89,18 +89,18 @@ def _goes_right(routing: Routing, low: int, count: int, code: int) -> int:
 
 
 @inline
-def _meet(routing: Routing, row: int, stop: int) -> Any:
+def _fetch_step(routing: Routing, row: int, stop: int) -> Any:
     """A row's place, code and step. The step past the batch's last keeps rows where they are."""
     place = routing.places[minimum(row, stop - 1)]
     index = (place >> 1) - routing.first_node
-    is_met = (row < stop) & (index >= 0) & (index < routing.n_nodes)
-    step = read_record(routing.steps, where(is_met, index, routing.n_nodes))
+    is_in_batch = (row < stop) & (index >= 0) & (index < routing.n_nodes)
+    step = read_record(routing.steps, where(is_in_batch, index, routing.n_nodes))
     return place, _code_for(routing, step, row), step.left, step.low, step.count, step.position
 
 
 @inline
-def _move(routing: Routing, row: int, meeting: Any, counts: I32) -> None:
-    place, code, left, low, count, position = meeting
+def _move(routing: Routing, row: int, fetched: Any, counts: I32) -> None:
+    place, code, left, low, count, position = fetched
     if left:
         side = _goes_right(routing, low, count, code)
         routing.places[row] = 2 * (left + side) + (place & 1)
@@ -123,8 +123,8 @@ def divide_rows(routing: Routing, block: int, thread: int) -> None:
     gap = n_threads()
     clear_shared(counts, thread)
     for row in range(start + thread, stop, 4 * gap):
-        first, second = _meet(routing, row, stop), _meet(routing, row + gap, stop)
-        third, fourth = _meet(routing, row + 2 * gap, stop), _meet(routing, row + 3 * gap, stop)
+        first, second = _fetch_step(routing, row, stop), _fetch_step(routing, row + gap, stop)
+        third, fourth = _fetch_step(routing, row + 2 * gap, stop), _fetch_step(routing, row + 3 * gap, stop)
         _move(routing, row, first, counts)
         _move(routing, row + gap, second, counts)
         _move(routing, row + 2 * gap, third, counts)
@@ -136,8 +136,8 @@ def divide_rows(routing: Routing, block: int, thread: int) -> None:
 def _counter_to_list(routing: Routing, row: int, stop: int) -> int:
     place = routing.places[minimum(row, stop - 1)]
     index = (place >> 1) - routing.first_node
-    is_met = (row < stop) & (place & 1 == 0) & (index >= 0) & (index < routing.n_nodes)
-    return routing.node_counters[where(is_met, index, routing.n_nodes)]
+    is_in_batch = (row < stop) & (place & 1 == 0) & (index >= 0) & (index < routing.n_nodes)
+    return routing.node_counters[where(is_in_batch, index, routing.n_nodes)]
 
 
 @inline
@@ -157,8 +157,9 @@ def list_rows(routing: Routing, block: int, thread: int) -> None:
     stride = where(gap > n_counters, gap // n_counters, 1)  # the threads that share a counter
     for item in range(thread, stride * n_counters, gap):
         turn, counter, before = item // n_counters, item % n_counters, 0
-        for earlier in range(turn, block if routing.list_starts[counter] >= 0 else 0, stride):
-            before += routing.range_counts[earlier * n_counters + counter]
+        if routing.list_starts[counter] >= 0:
+            for earlier in range(turn, block, stride):
+                before += routing.range_counts[earlier * n_counters + counter]
         add_to(cursors, counter, before)
     barrier()
     for row in range(start + thread, stop, 4 * gap):

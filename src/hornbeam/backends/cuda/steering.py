@@ -3,7 +3,8 @@
 from typing import Annotated, Any
 
 from hornbeam.backends.cpu.partition import left_codes
-from hornbeam.backends.cuda.histograms import SHARE, Summing
+from hornbeam.backends.cuda.histograms import CHUNK, Accumulator
+from hornbeam.backends.cuda.rounding import Rounding
 from hornbeam.backends.cuda.routing import STEP, Routing
 from hornbeam.binning.binned import CODE_ALIGNMENT, COLUMN
 from hornbeam.runtime.intrinsics import bit_length
@@ -15,10 +16,10 @@ from hornbeam.runtime.vectors import maximum, minimum
 from hornbeam.tree.features import FeatureChoice
 from hornbeam.tree.fixed_point import choose_units, set_noise
 from hornbeam.tree.state import GrowerState, searched_node, sums_of
-from hornbeam.tree.steps import begin_tree, choose_batch, has_room_for_batch, request_histograms
+from hornbeam.tree.steps import begin_tree, choose_batch, request_histograms
 
 _LIMB_BITS = 30
-_LEAST_SHARE_ROWS = 2048  # emptying a block's sums costs about as much as this many rows
+_LEAST_CHUNK_ROWS = 2048  # emptying a block's sums costs about as much as this many rows
 
 
 class Steering(Struct):
@@ -27,20 +28,22 @@ class Steering(Struct):
     state: GrowerState
     choice: FeatureChoice
     outgoing: GrowerState  # see `search.py`
-    summing: Summing  # the device's jobs, for their numbers
+    # The device's jobs. Only their integer fields are used here.
+    accumulator: Accumulator
+    rounding: Rounding
+    routing: Routing
     precision: int
     resident_blocks: int
-    surveys: I64
+    stats: I64
     totals: I64
     counts: I32
     list_starts: I32
     node_counters: I32
-    shares: Annotated[Any, SHARE]
+    chunks: Annotated[Any, CHUNK]
     tree_features_address: int
     search_features_address: int
     is_finite: bool = True
     n_blocks: int = 0  # that sum the requests
-    has_room: bool = True
 
 
 class Stepping(Struct):
@@ -51,10 +54,12 @@ class Stepping(Struct):
 
 
 @task
-def settle_units(job: Steering, index: int, worker: int) -> None:
-    state, rounding, bits = job.state, job.summing.rounding, 0
-    job.is_finite = choose_units(state, job.surveys, rounding.routing.n_rows, job.precision)
-    for output in range(state.n_outputs if job.is_finite else 0):
+def choose_scale(job: Steering, index: int, worker: int) -> None:
+    state, rounding, bits = job.state, job.rounding, 0
+    job.is_finite = choose_units(state, job.stats, rounding.routing.n_rows, job.precision)
+    if not job.is_finite:
+        return
+    for output in range(state.n_outputs):
         units = state.units[output]
         largest = maximum(units.largest_g * units.per_g, units.largest_h * units.per_h)
         bits = maximum(bits, bit_length(int(largest)) - 1)
@@ -64,7 +69,7 @@ def settle_units(job: Steering, index: int, worker: int) -> None:
 
 
 @task
-def settle_noise(job: Steering, index: int, worker: int) -> None:
+def estimate_noise(job: Steering, index: int, worker: int) -> None:
     for output in range(job.state.n_outputs):
         set_noise(job.state.units[output], part(job.totals, output, 2))
     copy(job.state.units, job.outgoing.units)
@@ -84,40 +89,41 @@ def _send_node(state: GrowerState, node: int, outgoing: GrowerState, index: int)
 
 
 @kernel
-def _count_shares(state: GrowerState, share_rows: int) -> int:
+def _count_chunks(state: GrowerState, chunk_rows: int) -> int:
     count = 0
     for request in range(state.n_requests):
-        count += (state.nodes[state.requests[request].built].n_rows + share_rows - 1) // share_rows
+        count += (state.nodes[state.requests[request].built].n_rows + chunk_rows - 1) // chunk_rows
     return count
 
 
 @kernel
-def _share_rows(job: Steering, blocks_per_share: int) -> int:
-    """As few rows a share as leave whole waves of blocks, and enough waves to even out the nodes' sizes."""
+def _chunk_rows(job: Steering, blocks_per_chunk: int) -> int:
+    """The chunk size that fills the device a whole number of times, often enough to even out the nodes."""
     state = job.state
-    least_blocks = maximum(2 * state.n_requests, 8) * blocks_per_share
+    least_blocks = maximum(2 * state.n_requests, 8) * blocks_per_chunk
     n_waves = (least_blocks + job.resident_blocks - 1) // job.resident_blocks
-    wanted = minimum(n_waves * job.resident_blocks // blocks_per_share, len(job.shares))
-    share_rows = maximum(_count_shares(state, 1) // wanted + 1, _LEAST_SHARE_ROWS)
-    while _count_shares(state, share_rows) > wanted:
-        share_rows += share_rows // 32
-    return share_rows
+    wanted = minimum(n_waves * job.resident_blocks // blocks_per_chunk, len(job.chunks))
+    chunk_rows = maximum(_count_chunks(state, 1) // wanted + 1, _LEAST_CHUNK_ROWS)
+    while _count_chunks(state, chunk_rows) > wanted:
+        chunk_rows += chunk_rows // 32
+    return chunk_rows
 
 
 @kernel
 def _send_requests(job: Steering) -> None:
     """`node_counters` holds `-2 - counter` for each new node. Those to be built get their counter."""
-    state, outgoing, routing = job.state, job.outgoing, job.summing.rounding.routing
-    job.has_room, job.summing.state.n_requests = has_room_for_batch(state), state.n_requests
-    for search in range(2 * state.n_requests if job.search_features_address else 0):
-        call_task(job.search_features_address, job.choice, search, 0)
+    state, outgoing, routing = job.state, job.outgoing, job.routing
+    job.accumulator.state.n_requests = state.n_requests
+    if job.search_features_address:
+        for search in range(2 * state.n_requests):
+            call_task(job.search_features_address, job.choice, search, 0)
     copy(state.tree_lanes, outgoing.tree_lanes)
     copy(state.search_lanes, outgoing.search_lanes)
     _send_node(state, 0, outgoing, 0)
 
-    n_planes = state.n_outputs * (2 if job.summing.rounding.limb_bits else 1)
-    blocks_per_share = maximum(n_planes * job.summing.tiles.n_tiles, 1)
-    share_rows, n_shares, start = _share_rows(job, blocks_per_share), 0, 0
+    n_planes = state.n_outputs * (2 if job.rounding.limb_bits else 1)
+    blocks_per_chunk = maximum(n_planes * job.accumulator.tiles.n_tiles, 1)
+    chunk_rows, n_chunks, start = _chunk_rows(job, blocks_per_chunk), 0, 0
     for counter in range(routing.n_counters):
         job.list_starts[counter] = -1
     for number in range(state.n_requests):
@@ -126,19 +132,19 @@ def _send_requests(job: Steering) -> None:
         request.derived = _send_node(state, searched_node(state, 2 * number + 1), outgoing, 2 * number + 2)
         node, counter = state.nodes[built], -2 - job.node_counters[built - routing.first_node]
         job.node_counters[built - routing.first_node], job.list_starts[counter] = counter, start
-        n_turns = (node.n_rows + share_rows - 1) // share_rows
+        n_turns = (node.n_rows + chunk_rows - 1) // chunk_rows
         for turn in range(n_turns):
-            share = job.shares[n_shares + turn]
-            share.slot, share.start, share.stop = node.slot, start, start + node.n_rows
-            share.turn, share.n_turns = turn, n_turns
-        n_shares, start = n_shares + n_turns, start + node.n_rows
-    job.n_blocks = n_shares * n_planes * job.summing.tiles.n_tiles
-    job.summing.is_listed = state.n_nodes > 1 or start < routing.n_rows
+            chunk = job.chunks[n_chunks + turn]
+            chunk.slot, chunk.start, chunk.stop = node.slot, start, start + node.n_rows
+            chunk.turn, chunk.n_turns = turn, n_turns
+        n_chunks, start = n_chunks + n_turns, start + node.n_rows
+    job.n_blocks = n_chunks * n_planes * job.accumulator.tiles.n_tiles
+    job.accumulator.is_listed = state.n_nodes > 1 or start < routing.n_rows
 
 
 @task
 def request_root(job: Steering, index: int, worker: int) -> None:
-    state, routing = job.state, job.summing.rounding.routing
+    state, routing = job.state, job.routing
     if job.tree_features_address:
         call_task(job.tree_features_address, job.choice, 0, 0)
     begin_tree(state, job.totals[2 * state.n_outputs])
@@ -150,7 +156,7 @@ def request_root(job: Steering, index: int, worker: int) -> None:
 
 @task
 def request_children(job: Steering, index: int, worker: int) -> None:
-    state, routing = job.state, job.summing.rounding.routing
+    state, routing = job.state, job.routing
     routing.first_node = state.nodes[state.batch[0]].left
     routing.n_nodes = state.n_nodes - routing.first_node
     for position in range(routing.n_nodes + 1):
@@ -191,7 +197,7 @@ def choose_steps(job: Stepping, index: int, worker: int) -> None:
 
 @task
 def write_tree(job: Stepping, index: int, worker: int) -> None:
-    """The finished tree. Rows may have been divided below its leaves, so those nodes stand for their leaf."""
+    """Write the finished tree. Nodes that were expanded but not kept lead to the leaf above them."""
     state = job.state
     clear(job.steps[: state.n_nodes])
     for position in range(state.n_nodes):

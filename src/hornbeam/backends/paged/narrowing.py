@@ -1,4 +1,4 @@
-"""Sums at half their size, for travelling. A run of them takes one int32 apiece if all fit, or else two."""
+"""Packing histograms for the network. A run of int64 sums is sent as int32 if all of them fit."""
 
 from typing import NamedTuple
 

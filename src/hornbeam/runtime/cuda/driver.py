@@ -1,10 +1,9 @@
 """A real GPU, through the CUDA driver: its primary context and default stream, as in CuPy and PyTorch."""
 
+import contextlib
 import ctypes
-import functools
-import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -24,6 +23,12 @@ _STREAM = driver.CUstream(0)
 _OUT_OF_MEMORY = driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY
 _PORTABLE = driver.CU_MEMHOSTALLOC_PORTABLE | driver.CU_MEMHOSTALLOC_DEVICEMAP
 _STAGE_BYTES, _PIECE_BYTES = 16 << 20, 256 << 10
+_CAUSES = {
+    "CUDA_ERROR_NOT_INITIALIZED": " (a process cannot use a GPU after a fork from one that did: use 'spawn')",
+    "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH": " (its library and kernel module differ: restart after an upgrade)",
+    "CUDA_ERROR_STUB_LIBRARY": " (a stub of libcuda comes before the real one on the library path)",
+    "CUDA_ERROR_INVALID_DEVICE": " (check CUDA_VISIBLE_DEVICES)",
+}
 
 
 def _checked(answer: tuple[Any, ...]) -> Any:
@@ -32,14 +37,26 @@ def _checked(answer: tuple[Any, ...]) -> Any:
     return answer[1] if len(answer) > 1 else None
 
 
-def count_gpus() -> int:
+def initialise() -> str | None:
+    """Initialise the driver, or else say why that failed."""
     try:
-        return 0 if driver.cuInit(0)[0] else _checked(driver.cuDeviceGetCount())
-    except RuntimeError:  # there is no driver to load
-        return 0
+        (result,) = driver.cuInit(0)
+    except RuntimeError as error:
+        return f"the NVIDIA driver could not be loaded ({error})"
+    if result == driver.CUresult.CUDA_ERROR_NO_DEVICE:
+        return "no GPU is visible"
+    return f"the NVIDIA driver reports {result.name}{_CAUSES.get(result.name, '')}" if result else None
+
+
+def count_gpus() -> int:
+    return _checked(driver.cuDeviceGetCount())
 
 
 def ordinal_of(address: int) -> int:
+    """An empty array has no address. It is taken to be on this thread's current GPU, or else on the first."""
+    if not address:
+        result, handle = driver.cuCtxGetDevice()
+        return 0 if result else int(handle)
     attribute = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
     return int(_checked(driver.cuPointerGetAttribute(attribute, address)))
 
@@ -81,7 +98,7 @@ class Gpu(Device):
         ) >= OLDEST_GPU
         self._context = _checked(driver.cuDevicePrimaryCtxRetain(handle))
         self._functions: dict[str, Any] = {}
-        self._staging = threading.Lock()
+        self._idle_stages: list[NDArray[np.uint8]] = []
 
     def _try(self, function: Callable[..., Any], *args: Any) -> Any:
         """Call the driver in this GPU's context, leaving the thread's own as it was."""
@@ -120,39 +137,46 @@ class Gpu(Device):
     def clear(self, address: int, n_bytes: int) -> None:
         self._call(driver.cuMemsetD8Async, address, 0, n_bytes, _STREAM)
 
-    @functools.cached_property
-    def _stages(self) -> NDArray[np.uint8]:
-        """The driver copies ordinary memory on one core. Here all cores fill one as the other crosses."""
-        return self.pinned(2 * _STAGE_BYTES).reshape(2, -1)
+    @contextlib.contextmanager
+    def _staging(self) -> Iterator[NDArray[np.uint8]]:
+        """Two pinned buffers, so that all cores fill or empty one while the other crosses the bus.
+
+        The driver would copy ordinary memory on one core. A transfer never waits for another's buffers, since
+        a signal handler may start one in the middle of another.
+        """
+        try:
+            stages = self._idle_stages.pop()
+        except IndexError:
+            stages = self.pinned(2 * _STAGE_BYTES).reshape(2, -1)
+        try:
+            yield stages
+        finally:
+            self.wait()
+            self._idle_stages[:] = [stages]
 
     def write(self, address: int, source: NDArray[np.uint8]) -> None:
         if len(source) < _STAGE_BYTES:
             self._call(driver.cuMemcpyHtoD, address, source.ctypes.data, len(source))
             return
-        with self._staging:
-            try:
-                for turn, start in enumerate(range(0, len(source), _STAGE_BYTES)):
-                    part, stage = source[start : start + _STAGE_BYTES], self._stages[turn % 2]
-                    _copy_on_all_cores(part, stage)
-                    self.wait()
-                    self.copy(address + start, stage.ctypes.data, len(part))
-            finally:
+        with self._staging() as stages:
+            for turn, start in enumerate(range(0, len(source), _STAGE_BYTES)):
+                part, stage = source[start : start + _STAGE_BYTES], stages[turn % 2]
+                _copy_on_all_cores(part, stage)
                 self.wait()
+                self.copy(address + start, stage.ctypes.data, len(part))
 
     def read(self, address: int, target: NDArray[np.uint8]) -> None:
         if len(target) < _STAGE_BYTES:
             self._call(driver.cuMemcpyDtoH, target.ctypes.data, address, len(target))
             return
-        with self._staging:
-            self.copy(self._stages[0].ctypes.data, address, _STAGE_BYTES)
+        with self._staging() as stages:
+            self.copy(stages[0].ctypes.data, address, _STAGE_BYTES)
             for turn, start in enumerate(range(0, len(target), _STAGE_BYTES)):
                 self.wait()
                 if following := len(target[start + _STAGE_BYTES :][:_STAGE_BYTES]):
-                    self.copy(
-                        self._stages[1 - turn % 2].ctypes.data, address + start + _STAGE_BYTES, following
-                    )
+                    self.copy(stages[1 - turn % 2].ctypes.data, address + start + _STAGE_BYTES, following)
                 part = target[start : start + _STAGE_BYTES]
-                _copy_on_all_cores(self._stages[turn % 2, : len(part)], part)
+                _copy_on_all_cores(stages[turn % 2, : len(part)], part)
 
     def wait(self) -> None:
         self._call(driver.cuStreamSynchronize, _STREAM)

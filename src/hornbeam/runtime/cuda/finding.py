@@ -5,8 +5,6 @@ import importlib.util
 import os
 from typing import TYPE_CHECKING
 
-from numba import config
-
 from hornbeam.errors import XGBoostError
 
 if TYPE_CHECKING:
@@ -17,19 +15,32 @@ class NoDevice(XGBoostError):
     """Says why the device that was asked for cannot be used."""
 
 
+@functools.cache
 def has_bindings() -> bool:
-    return all(importlib.util.find_spec(name) for name in ("cuda", "cuda.bindings"))
+    return all(importlib.util.find_spec(name) for name in ("numba", "cuda", "cuda.bindings"))
+
+
+def _is_simulated() -> bool:
+    return os.environ.get("NUMBA_ENABLE_CUDASIM", "0") not in ("", "0")
+
+
+def _driver_fault() -> str | None:
+    if not has_bindings():
+        return "hornbeam's `cuda` extra is not installed"
+    from hornbeam.runtime.cuda import driver
+
+    return driver.initialise()
 
 
 @functools.cache
 def _open(ordinal: int, process: int) -> "Device | str":
-    """A child of `fork` must ask again, and will be refused if its parent used the GPU."""
-    if config.ENABLE_CUDASIM:
+    """The device, or why it cannot be used. A forked child cannot use its parent's, so it asks again."""
+    if _is_simulated() and importlib.util.find_spec("numba"):
         from hornbeam.runtime.cuda.simulator import Simulator
 
         return Simulator() if ordinal == 0 else "the CUDA simulator has only device 0"
-    if not has_bindings():
-        return "hornbeam's `cuda` extra is not installed"
+    if fault := _driver_fault():
+        return fault
     from hornbeam.runtime.cuda import driver
 
     count = driver.count_gpus()
@@ -56,9 +67,11 @@ def device_if_any(name: str) -> "Device | None":
 
 
 def device_holding(address: int) -> "Device":
-    first = open_device("cuda")
-    if config.ENABLE_CUDASIM or not address:
-        return first
+    """The GPU that an array is on. No other is opened: that would take its memory, and it may be in use."""
+    if _is_simulated():
+        return open_device("cuda")
+    if fault := _driver_fault():
+        raise NoDevice(fault)
     from hornbeam.runtime.cuda.driver import ordinal_of
 
     return open_device(f"cuda:{ordinal_of(address)}")
