@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from hornbeam import callback, config, core, objective, training
+from hornbeam.api import old_pickles
 from hornbeam.api.interop import install_as_xgboost
 from hornbeam.core import Booster, DataIter, DMatrix, ExtMemQuantileDMatrix, QuantileDMatrix, build_info
 from hornbeam.runtime.config import config_context, get_config, set_config
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from hornbeam.report import evaluate, explain, make_report
 
 __version__ = "0.1.0"
+
+old_pickles.install()
 
 __all__ = [
     "AutoClassifier",

@@ -5,6 +5,7 @@ from hornbeam.api.build_info import build_info
 from hornbeam.api.iterator import DataIter
 from hornbeam.api.matrix import DMatrix
 from hornbeam.api.quantile_matrix import ExtMemQuantileDMatrix, QuantileDMatrix
+from hornbeam.data.labelling import FeatureCategories
 from hornbeam.errors import XGBoostError
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "DMatrix",
     "DataIter",
     "ExtMemQuantileDMatrix",
+    "FeatureCategories",
     "QuantileDMatrix",
     "XGBoostError",
     "build_info",
