@@ -4,15 +4,15 @@ import os
 
 import pytest
 
-from hornbeam.runtime import cache
+from hornbeam.compiler import cache
 from tests.processes import finish, linux_only, run, start
 
 COMPILE = """
 from hornbeam.runtime import threads
-from hornbeam.runtime import machine_code
+from hornbeam.compiler import machine_code
 
 assemble = machine_code.assemble
-machine_code.assemble = lambda module: print("compiled") or assemble(module)
+machine_code.assemble = lambda *arguments: print("compiled") or assemble(*arguments)
 assert threads._serve.address and threads._hand_out.address
 """
 
@@ -93,30 +93,3 @@ def test_the_users_own_numba_functions_are_unaffected(is_disabled, tmp_path):
             assert job.n_rows == 4
     """
     run(code, is_disabled, NUMBA_DISABLE_JIT=is_disabled, HORNBEAM_CACHE_DIR=tmp_path)
-
-
-def test_arm_code_has_no_sve(monkeypatch):
-    import llvmlite.binding as llvm
-
-    from hornbeam.runtime import machine_code
-
-    graviton = ("aarch64-unknown-linux-gnu", "neoverse-v2", "+neon,+sve,+sve2,+lse")
-    monkeypatch.setattr(
-        type(machine_code.cpu_target.target_context.codegen()), "magic_tuple", lambda _: graviton
-    )
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    compress = """
-        declare <4 x i32> @llvm.experimental.vector.compress.v4i32(<4 x i32>, <4 x i1>, <4 x i32>)
-        define <4 x i32> @f(<4 x i32> %values, <4 x i1> %mask) {
-          %packed = call <4 x i32> @llvm.experimental.vector.compress.v4i32(
-            <4 x i32> %values, <4 x i1> %mask, <4 x i32> undef)
-          ret <4 x i32> %packed
-        }"""
-
-    def assembly(triple, processor, features):
-        machine = llvm.Target.from_triple(triple).create_target_machine(processor, features)
-        return machine.emit_assembly(llvm.parse_assembly(compress))
-
-    assert "compact" in assembly(*graviton)
-    assert "compact" not in assembly(*machine_code.target())

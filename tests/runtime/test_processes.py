@@ -39,14 +39,14 @@ def test_children_fit_while_another_thread_of_the_parent_is_fitting():
 def test_a_child_can_compile_after_a_fork_during_compilation(tmp_path):
     code = """
         from hornbeam.runtime import threads
-        from hornbeam.runtime import machine_code
+        from hornbeam.compiler import machine_code
 
         is_compiling, assemble = threading.Event(), machine_code.assemble
 
-        def slowly(module):
+        def slowly(*arguments):
             is_compiling.set()
             time.sleep(0.2)
-            return assemble(module)
+            return assemble(*arguments)
 
         machine_code.assemble = slowly
         threading.Thread(target=lambda: threads._serve.address).start()

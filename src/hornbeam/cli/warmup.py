@@ -1,65 +1,33 @@
-"""Compiling every kernel ahead of its first use."""
+"""Compiling ahead of their first use the kernels that the installed library lacks."""
 
-import importlib
-import pkgutil
 import sys
 import time
-from collections.abc import Iterator
-from typing import Any
 
-import numpy as np
-
-import hornbeam
-from hornbeam.metrics import METRICS
-from hornbeam.objectives import OBJECTIVES
-from hornbeam.runtime.cache import cache_folder, make_folder
-from hornbeam.runtime.kernels import Task
-
-_ROWS = 24
-_FRONTS = ("cli", "dask", "estimators")
-
-
-def module_level_tasks() -> Iterator[Task]:
-    for package in pkgutil.iter_modules(hornbeam.__path__):
-        if package.ispkg and package.name not in _FRONTS:
-            path = importlib.import_module(f"hornbeam.{package.name}").__path__
-            for module in pkgutil.walk_packages(path, f"hornbeam.{package.name}."):
-                if "cuda" in module.name.split("."):  # compiled at first use, on a machine that has a GPU
-                    continue
-                members = vars(importlib.import_module(module.name)).values()
-                yield from (member for member in members if isinstance(member, Task))
-
-
-def _fit_one_round(params: dict[str, Any]) -> None:
-    objective = OBJECTIVES[params["objective"]]
-    label = np.resize(objective.example_labels, _ROWS)
-    bounds = {"label_lower_bound": label + 1, "label_upper_bound": label + 2}
-    matrix = hornbeam.DMatrix(np.arange(_ROWS).reshape(-1, 1), label, **bounds)
-    for example in objective.examples:
-        booster = hornbeam.train(
-            {**params, **example}, matrix, 1, evals=[(matrix, "rows")], verbose_eval=False
-        )
-        booster.predict(matrix)
-
-
-def compile_everything() -> None:
-    """Tasks made by factories, one for each loss, exist only once a fit has asked for them."""
-    for each in module_level_tasks():
-        _ = each.address
-    for name in OBJECTIVES:
-        _fit_one_round({"objective": name})
-    for name, metric in METRICS.items():
-        _fit_one_round({"objective": metric.example_objective, "eval_metric": name + metric.example_suffix})
+from hornbeam.runtime.cuda.compiler import DeviceTask
+from hornbeam.runtime.cuda.finding import has_bindings
+from hornbeam.runtime.library import LIBRARY
+from hornbeam.runtime.optional import needs
 
 
 def run_warmup() -> bool:
-    """Whether the kernels could be kept."""
+    """Compile a checkout's CPU kernels, and the GPU's if its extra is installed. False without a cache."""
+    if LIBRARY.path and not has_bindings():
+        print(f"Every kernel is compiled and in {LIBRARY.path}.")
+        return True
+    with needs("Compiling kernels"):
+        from hornbeam.compiler.cache import cache_folder, make_folder
+        from hornbeam.compiler.discovery import all_tasks
+
     start, folder = time.perf_counter(), cache_folder() or "a home folder"
     if not make_folder():
         print(
             f"Cannot write to {folder}. Set HORNBEAM_CACHE_DIR to a folder that allows it.", file=sys.stderr
         )
         return False
-    compile_everything()
+    for each in all_tasks():
+        if not isinstance(each, DeviceTask):
+            _ = each.address
+        elif has_bindings():
+            _ = each.ptx
     print(f"Every kernel is compiled and in {folder} ({time.perf_counter() - start:.0f} s).")
     return True

@@ -4,16 +4,9 @@ The last, short vector of a block goes through the same instructions as the othe
 lanes. So a row's result does not depend on where it lies.
 """
 
-from collections.abc import Callable
-from typing import Any
-
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
-
-from hornbeam.runtime.spans import SpanType, element_pointer, int64, make_span
-from hornbeam.runtime.vectors import VectorType, call_llvm, int32, shuffle_lanes
+from hornbeam.runtime.kernels import intrinsic
+from hornbeam.runtime.spans import Span
+from hornbeam.runtime.vectors import Vector
 
 LANES = 16
 BLOCK_ROWS = 4096
@@ -23,86 +16,21 @@ def count_blocks(n_rows: int) -> int:
     return -(-n_rows // BLOCK_ROWS)
 
 
-def _access(
-    context: Any, builder: Any, args: Any, vector: Any, whole: Callable[..., Any], partial: Callable[..., Any]
-) -> None:
-    """Emit `whole(pointer)` where the span holds a full vector from the index on, else `partial`."""
-    span, index = args[:2]
-    lanes = int64(vector.count)
-    left = builder.sub(builder.extract_value(span, 1), index)
-    pointer = builder.bitcast(element_pointer(context, builder, span, index), vector.as_pointer())
-    with builder.if_else(builder.icmp_signed(">=", left, lanes), likely=True) as (full, short):
-        with full:
-            whole(pointer)
-        with short:
-            numbers = ir.Constant(ir.VectorType(int32, vector.count), list(range(vector.count)))
-            limit = builder.insert_element(numbers, builder.trunc(left, int32), int32(0))
-            limits = shuffle_lanes(builder, limit, limit, [0] * vector.count)
-            partial(pointer, builder.icmp_signed("<", numbers, limits))
-
-
 @intrinsic
-def load_rows(typing: Any, span: Any, index: Any) -> Any:
+def load_rows(span: Span, index: int) -> Vector:
     """The vector at `index`, which must be inside the span. Lanes past the span's end are zero."""
-    result = VectorType(span.dtype, LANES)
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector = context.get_value_type(result)
-        slot = cgutils.alloca_once(builder, vector)
-        name = f"llvm.masked.load.v{LANES}{vector.element.intrinsic_name}.p0"
-
-        def load_masked(pointer: Any, mask: Any) -> None:
-            builder.store(call_llvm(builder, name, vector, [pointer, int32(1), mask, vector(None)]), slot)
-
-        def load_whole(pointer: Any) -> None:
-            builder.store(builder.load(pointer, align=1), slot)
-
-        _access(context, builder, args, vector, load_whole, load_masked)
-        return builder.load(slot)
-
-    return result(span, types.int64), generate
 
 
 @intrinsic
-def store_rows(typing: Any, span: Any, index: Any, values: Any) -> Any:
+def store_rows(span: Span, index: int, values: Vector) -> None:
     """Write as much of the vector as fits from `index` on, which must be inside the span."""
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        def store_masked(pointer: Any, mask: Any) -> None:
-            call_llvm(builder, "llvm.masked.store.{}.p0", ir.VoidType(), [args[2], pointer, int32(1), mask])
-
-        def store_whole(pointer: Any) -> None:
-            builder.store(args[2], pointer, align=1)
-
-        _access(context, builder, args, args[2].type, store_whole, store_masked)
-
-    return (types.void(span, types.int64, values), generate) if values.dtype == span.dtype else None
-
 
 @intrinsic
-def block_of(typing: Any, span: Any, offset: Any, n_rows: Any, block: Any) -> Any:
+def block_of(span: Span, offset: int, n_rows: int, block: int) -> Span:
     """One block of the `n_rows` values that start at `offset`. An empty span stays empty."""
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        start = builder.mul(args[3], int64(BLOCK_ROWS))
-        left = builder.sub(args[2], start)
-        length = builder.select(builder.icmp_signed("<", left, int64(BLOCK_ROWS)), left, int64(BLOCK_ROWS))
-        is_empty = builder.icmp_signed("==", builder.extract_value(args[0], 1), int64(0))
-        start, length = (builder.select(is_empty, int64(0), n) for n in (builder.add(args[1], start), length))
-        return make_span(builder, element_pointer(context, builder, args[0], start, length), length)
-
-    return span(span, types.int64, types.int64, types.int64), generate
-
 
 @intrinsic
-def block_scratch(typing: Any, dtype: Any) -> Any:
+def block_scratch(dtype: type) -> Span:
     """An uninitialised span of `BLOCK_ROWS` values on the stack of the calling kernel."""
-    result = SpanType(dtype.instance_type)
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        with builder.goto_entry_block():
-            memory = builder.alloca(context.get_data_type(result.dtype), BLOCK_ROWS)
-            memory.align = 64
-        return make_span(builder, memory, int64(BLOCK_ROWS))
-
-    return result(dtype), generate

@@ -14,7 +14,6 @@ Against a background row, an edge's share of the cover is 1 if that row takes it
 from typing import Any
 
 import numpy as np
-from numba import from_dtype
 
 from hornbeam.predict.rows import Rows, load_keys
 from hornbeam.predict.sharing import Scratch, scratch_of
@@ -47,7 +46,7 @@ _INVERSE, _C, PASS_RATIO, FAIL_RATIO, PASS_CREDIT, FAIL_CREDIT, FACTORS = range(
 
 # One edge of the current path. Edge 0 stands for the root, and for "no earlier edge on this feature".
 EDGE = np.dtype([*((name, np.int32) for name in ("split", "side", "place", "earlier")), ("z", np.float32)])
-_EDGE_WORDS, _EDGE_TYPE = EDGE.itemsize // 4, from_dtype(EDGE)
+_EDGE_WORDS = EDGE.itemsize // 4
 
 
 class Explanation(Struct):
@@ -221,7 +220,7 @@ def _tour(
     points, background = job.rules[2 * MAX_POINTS * n_points :], keys[KEYS * n_places * width :]
     levels, spare = view(spare, np.float32), spare[n_edges * level_size :]
     factors, spare = view(spare, np.float32), spare[n_edges * FACTORS :]
-    edges, spare = view(spare, _EDGE_TYPE), spare[n_edges * _EDGE_WORDS :]
+    edges, spare = view(spare, EDGE), spare[n_edges * _EDGE_WORDS :]
     masks, last_edges = view(spare, np.uint16), spare[len(spare) - n_places :]
 
     set_root_factors(factors)

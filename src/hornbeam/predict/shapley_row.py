@@ -6,7 +6,6 @@ It is the tour of `shapley` with the quadrature's points in the lanes, and gives
 from typing import Any
 
 import numpy as np
-from numba import from_dtype
 
 from hornbeam.predict.rows import load_keys
 from hornbeam.predict.shapley import (
@@ -31,7 +30,7 @@ from hornbeam.runtime.vectors import load, splat, store, where
 # An edge's level: its factors, then the product down to it, and the sum below it.
 _PRODUCT, _SUM, _LEVEL = FACTORS, FACTORS + MAX_POINTS, FACTORS + 2 * MAX_POINTS
 _EDGE = np.dtype([*EDGE.descr, ("taken", np.int32), ("passes", np.int32)])  # `taken` is the row's side
-_EDGE_WORDS, _EDGE_TYPE = _EDGE.itemsize // 4, from_dtype(_EDGE)
+_EDGE_WORDS = _EDGE.itemsize // 4
 
 
 def row_scratch_words(n_places: int, depth: int) -> int:
@@ -61,7 +60,7 @@ def _tour(job: Explanation, tree: int, column: int, n_lanes: int, scratch: I32, 
     steps, points, shares = splits.steps, job.rules[2 * MAX_POINTS * n_points :], job.shares
     sets, features, values, width = splits.sets, splits.features, splits.leaf_values, splits.leaf_width
     keys, last_edges, spare = scratch, scratch[KEYS * n_places :], scratch[(KEYS + 1) * n_places :]
-    levels, edges = view(spare, np.float32), view(spare[(job.depth + 1) * _LEVEL :], _EDGE_TYPE)
+    levels, edges = view(spare, np.float32), view(spare[(job.depth + 1) * _LEVEL :], _EDGE)
 
     set_root_factors(levels)
     for point in range(n_lanes):

@@ -2,12 +2,11 @@
 
 import functools
 import os
+import threading
 from typing import TYPE_CHECKING, Any
 
-from numba.core.compiler_lock import global_compiler_lock
-
 # Held while compiling or setting up the process. A fork waits for it, and so never copies half-done work.
-setup_lock = global_compiler_lock
+setup_lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=setup_lock.acquire, after_in_parent=setup_lock.release, after_in_child=setup_lock.release

@@ -1,201 +1,37 @@
-"""Look-ups and compression across a vector's lanes, by register permutes where the processor has them."""
+"""Table look-ups and compression across a vector's lanes."""
 
-from typing import Any
+from hornbeam.runtime.kernels import intrinsic
+from hornbeam.runtime.processor import REGISTER_BYTES as REGISTER_BYTES
+from hornbeam.runtime.spans import I32, Span
+from hornbeam.runtime.vectors import Vector
 
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
-
-from hornbeam.runtime.machine_code import has_cpu_feature
-from hornbeam.runtime.spans import element_pointer, int64
-from hornbeam.runtime.vectors import VectorType, call_llvm, int32, shuffle_lanes, vector_pointer
-
-REGISTER_BYTES = 64 if has_cpu_feature("avx512bw") else 32 if has_cpu_feature("avx2") else 16
-_REGISTER_WORDS = REGISTER_BYTES // 4
 TABLE_PADDING = 16  # `look_up` may read this many words even from a shorter table
 
-# The table sizes, as powers of two, that permutes serve. A larger table is read lane by lane.
-_PERMUTED_BITS = {64: (4, 5, 6, 7, 8), 32: (3, 4, 5, 6), 16: ()}[REGISTER_BYTES]
-_BYTE_SHUFFLES = {
-    64: "llvm.x86.avx512.pshuf.b.512",
-    32: "llvm.x86.avx2.pshuf.b",
-    16: "llvm.x86.ssse3.pshuf.b.128",
-}
-
-
-def _by_register(builder: Any, vector: Any, lanes: int, function: Any) -> Any:
-    """Apply `function` to each run of `lanes` lanes."""
-    parts = [
-        function(shuffle_lanes(builder, vector, vector, range(start, start + lanes)))
-        for start in range(0, vector.type.count, lanes)
-    ]
-    while len(parts) > 1:
-        order = range(2 * parts[0].type.count)
-        parts = [shuffle_lanes(builder, parts[at], parts[at + 1], order) for at in range(0, len(parts), 2)]
-    return parts[0]
-
-
-def _permute(builder: Any, registers: list[Any], index: Any) -> Any:
-    if len(registers) == 1:
-        name = "llvm.x86.avx512.permvar.si.512" if REGISTER_BYTES == 64 else "llvm.x86.avx2.permd"
-        return call_llvm(builder, name, index.type, [registers[0], index])
-    if len(registers) == 2 and REGISTER_BYTES == 64:
-        operands = [registers[0], index, registers[1]]
-        return call_llvm(builder, "llvm.x86.avx512.vpermi2var.d.512", index.type, operands)
-    half = len(registers) // 2
-    bit = builder.and_(index, index.type(half * _REGISTER_WORDS))
-    return builder.select(
-        builder.icmp_unsigned("==", bit, index.type(0)),
-        _permute(builder, registers[:half], index),
-        _permute(builder, registers[half:], index),
-    )
-
 
 @intrinsic
-def look_up(typing: Any, table: Any, start: Any, bits: Any, indices: Any) -> Any:
+def look_up(table: I32, start: int, bits: int, indices: Vector) -> Vector:
     """`table[start + indices]` for int32 indices below `2**bits`, which is at most 256."""
-    register = VectorType(types.int32, _REGISTER_WORDS)
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        span, first, size_bits, index = args
-
-        def by_permutes(entries: int) -> Any:
-            registers = [
-                builder.load(
-                    vector_pointer(context, builder, span, builder.add(first, int64(at)), register), align=1
-                )
-                for at in range(0, entries, _REGISTER_WORDS)
-            ]
-            return _by_register(
-                builder, index, _REGISTER_WORDS, lambda part: _permute(builder, registers, part)
-            )
-
-        def by_loads() -> Any:
-            found = index
-            for lane in map(int32, range(indices.lanes)):
-                at = builder.add(first, builder.zext(builder.extract_element(index, lane), int64))
-                found = builder.insert_element(
-                    found, builder.load(element_pointer(context, builder, span, at)), lane
-                )
-            return found
-
-        done, results = builder.append_basic_block(), []
-        for limit in _PERMUTED_BITS:
-            if limit == 8:
-                break
-            with builder.if_then(builder.icmp_signed("<=", size_bits, int64(limit))):
-                results.append((by_permutes(1 << limit), builder.block))
-                builder.branch(done)
-        results.append((by_permutes(256) if 8 in _PERMUTED_BITS else by_loads(), builder.block))
-        builder.branch(done)
-        builder.position_at_end(done)
-        merged = builder.phi(index.type)
-        for value, block in results:
-            merged.add_incoming(value, block)
-        return merged
-
-    return indices(table, types.int64, types.int64, indices), generate
-
-
-def shuffle_bytes(builder: Any, sixteen: Any, indices: Any) -> Any:
-    """For intrinsics: pick from sixteen bytes by a vector of byte indices."""
-    lanes = min(REGISTER_BYTES, indices.type.count)
-    if REGISTER_BYTES > 16:
-        source = shuffle_lanes(builder, sixteen, sixteen, [lane % 16 for lane in range(lanes)])
-        return _by_register(
-            builder,
-            indices,
-            lanes,
-            lambda part: call_llvm(builder, _BYTE_SHUFFLES[lanes], part.type, [source, part]),
-        )
-    picked = indices
-    for position in range(16):
-        byte = shuffle_lanes(builder, sixteen, sixteen, [position] * indices.type.count)
-        picked = builder.select(builder.icmp_unsigned("==", indices, indices.type(position)), byte, picked)
-    return picked
 
 
 @intrinsic
-def pick_bytes(typing: Any, table: Any, start: Any, indices: Any) -> Any:
+def pick_bytes(table: I32, start: int, indices: Vector) -> Vector:
     """For byte indices below 16, the bytes of the four words from `table[start]` on."""
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer = vector_pointer(context, builder, args[0], args[1], VectorType(types.int32, 4))
-        sixteen = builder.bitcast(builder.load(pointer, align=1), ir.VectorType(ir.IntType(8), 16))
-        return shuffle_bytes(builder, sixteen, args[2])
 
-    return indices(table, types.int64, indices), generate
-
-
-@intrinsic(prefer_literal=True)
-def gather(typing: Any, table: Any, indices: Any, start: Any, lanes: Any) -> Any:
+@intrinsic
+def gather(table: Span, indices: Span, start: int, lanes: int) -> Vector:
     """`table[indices[start : start + lanes]]`, by plain loads: gather instructions are no faster."""
-    result = VectorType(table.dtype, lanes.literal_value)
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        found = ir.Constant(context.get_value_type(result), ir.Undefined)
-        for lane in range(result.lanes):
-            index = builder.load(
-                element_pointer(context, builder, args[1], builder.add(args[2], int64(lane)))
-            )
-            pointer = element_pointer(context, builder, args[0], builder.zext(index, int64))
-            found = builder.insert_element(found, builder.load(pointer), int32(lane))
-        return found
-
-    return result(table, indices, types.int64, lanes), generate
 
 
 @intrinsic
-def eight_from(typing: Any, span: Any, start: Any) -> Any:
-    """A tuple of a span's integers, for a loop that stores at each of them.
+def eight_from(span: Span, start: int) -> tuple[int, ...]:
+    """`span[start : start + 8]` as a tuple, for a loop that stores at each of these integers.
 
-    Where the system forbids guessing (see `backends/cpu/scatter.py`), a read waits until the addresses of all
-    earlier stores are known. Reading eight at once waits once.
+    With Spectre v4's mitigation on, a load waits until the addresses of all earlier stores are known. Loading
+    eight at once waits only once.
     """
-    result = types.UniTuple(types.int64, 8)
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        places = (
-            element_pointer(context, builder, args[0], builder.add(args[1], int64(i))) for i in range(8)
-        )
-        found = [context.cast(builder, builder.load(each), span.dtype, types.int64) for each in places]
-        return context.make_tuple(builder, result, found)
-
-    return result(span, types.int64), generate
-
-
-def _chosen_lanes_table(module: Any) -> Any:
-    """For each mask of eight lanes, the numbers of the chosen ones as bytes."""
-    name = "hornbeam_chosen_lanes"
-    if name not in module.globals:
-        orders = [bytes(lane for lane in range(8) if mask >> lane & 1).ljust(8, b"\0") for mask in range(256)]
-        content = ir.Constant(ir.ArrayType(ir.IntType(8), 2048), bytearray(b"".join(orders)))
-        table = ir.GlobalVariable(module, content.type, name)
-        table.initializer, table.global_constant, table.linkage = content, True, "linkonce_odr"
-    return module.globals[name]
 
 
 @intrinsic
-def store_chosen(typing: Any, span: Any, index: Any, vector: Any, mask: Any) -> Any:
+def store_chosen(span: Span, index: int, vector: Vector, mask: Vector) -> None:
     """Write the chosen 32-bit lanes from `index` on. The rest of a vector's length is overwritten."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        target, position, values, chosen = args
-        if REGISTER_BYTES != 32:  # LLVM's own way is good except on AVX2
-            operands = [values, chosen, ir.Constant(values.type, ir.Undefined)]
-            packed = call_llvm(builder, "llvm.experimental.vector.compress.{}", values.type, operands)
-            builder.store(packed, vector_pointer(context, builder, target, position, vector), align=1)
-            return
-        table = builder.bitcast(
-            _chosen_lanes_table(builder.module), ir.VectorType(ir.IntType(8), 8).as_pointer()
-        )
-        all_bits = builder.zext(builder.bitcast(chosen, ir.IntType(vector.lanes)), int64)
-        for start in range(0, vector.lanes, 8):
-            bits = builder.and_(builder.lshr(all_bits, int64(start)), int64(0xFF))
-            eight = shuffle_lanes(builder, values, values, range(start, start + 8))
-            order = builder.zext(builder.load(builder.gep(table, [bits]), align=1), eight.type)
-            pointer = vector_pointer(context, builder, target, position, VectorType(vector.dtype, 8))
-            builder.store(_permute(builder, [eight], order), pointer, align=1)
-            position = builder.add(position, builder.ctpop(bits))
-
-    return types.void(span, types.int64, vector, mask), generate

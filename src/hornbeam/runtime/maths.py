@@ -1,187 +1,61 @@
 """Elementary functions for kernels, on float32 or float64, scalars or vectors.
 
-They use only correctly rounded arithmetic, so the bits are the same on every CPU and in every lane, and the
-error is a few units in the last place. Each formula runs once at compile time, on values that emit LLVM IR:
-that costs a small part of what a kernel would take to compile.
+They use only correctly rounded arithmetic, so the bits are the same on every CPU and in every lane. The error
+is a few units in the last place.
 """
 
-import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Self
 
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
-
-from hornbeam.runtime.vectors import VectorType
+from hornbeam.runtime.kernels import inline, intrinsic
+from hornbeam.runtime.vectors import Vector
 
 
-@dataclass(frozen=True)
-class _Format:
-    width: int
-    mantissa: int
-    bias: int
-    exp_terms: int
-    log_terms: int
-    ln2_high: float  # so few bits that its product with any exponent is exact
-    ln2_low: float
+@intrinsic
+def exp(x: Vector) -> Vector:
+    """`e ** x`, or zero where that is below four times the smallest normal number."""
 
 
-_SINGLE = _Format(32, 23, 127, 7, 4, 0.693359375, -2.1219444005469057e-4)
-_DOUBLE = _Format(64, 52, 1023, 13, 10, 0.6931471803691238, 1.9082149292705877e-10)
-_FORMATS = {types.float32: _SINGLE, types.float64: _DOUBLE}
+@intrinsic
+def expm1(x: Vector) -> Vector:
+    """`exp(x) - 1`, accurate near zero."""
 
 
-def _operator(for_floats: str, for_integers: str = "", reflected: bool = False) -> Any:
-    def emit(self: "_Value", other: Any) -> "_Value":
-        operands = (self.llvm, self.like(other).llvm)
-        instruction = getattr(self.builder, for_integers if self.is_integer else for_floats)
-        return self.wrap(instruction(*(operands[::-1] if reflected else operands)))
-
-    return emit
+@intrinsic
+def log(x: Vector) -> Vector:
+    """The natural logarithm."""
 
 
-@dataclass(frozen=True)
-class _Value:
-    """An LLVM scalar or vector with Python's operators. Numbers take the type of the other operand."""
-
-    builder: Any
-    llvm: Any
-    format: _Format
-
-    __add__ = __radd__ = _operator("fadd", "add")
-    __mul__ = __rmul__ = _operator("fmul", "mul")
-    __sub__, __rsub__ = _operator("fsub", "sub"), _operator("fsub", "sub", reflected=True)
-    __truediv__, __rtruediv__ = _operator("fdiv"), _operator("fdiv", reflected=True)
-    __lshift__, __rshift__ = _operator("", "shl"), _operator("", "ashr")
-
-    @property
-    def is_integer(self) -> bool:
-        return isinstance(getattr(self.llvm.type, "element", self.llvm.type), ir.IntType)
-
-    def wrap(self, llvm: Any) -> Self:
-        return type(self)(self.builder, llvm, self.format)
-
-    def like(self, other: Any) -> Any:
-        if isinstance(other, _Value):
-            return other
-        number, llvm_type = other if self.is_integer else float(other), self.llvm.type
-        is_vector = isinstance(llvm_type, ir.VectorType)
-        return self.wrap(ir.Constant(llvm_type, [number] * llvm_type.count if is_vector else number))
-
-    def cast(self, instruction: str, element: Any) -> Self:
-        lanes = getattr(self.llvm.type, "count", None)
-        target = ir.VectorType(element, lanes) if lanes else element
-        return self.wrap(getattr(self.builder, instruction)(self.llvm, target))
-
-    def bits(self) -> Self:
-        return self.cast("bitcast", ir.IntType(self.format.width))
-
-    def as_float(self, instruction: str = "bitcast") -> Self:
-        return self.cast(instruction, ir.FloatType() if self.format is _SINGLE else ir.DoubleType())
-
-    def pick(self, symbol: str, bound: Any, chosen: Any, otherwise: Any) -> Self:
-        """`chosen if self <symbol> bound else otherwise`; NaN gives `otherwise`."""
-        holds = self.builder.fcmp_ordered(symbol, self.llvm, self.like(bound).llvm)
-        return self.wrap(self.builder.select(holds, self.like(chosen).llvm, self.like(otherwise).llvm))
-
-    def __abs__(self) -> Self:
-        return self.pick("<", 0, 0 - self, self)
+@intrinsic
+def log1p(x: Vector) -> Vector:
+    """`log(1 + x)`, accurate near zero."""
 
 
-def _horner(x: _Value, coefficients: Sequence[float]) -> _Value:
-    total = x.like(coefficients[-1])
-    for coefficient in coefficients[-2::-1]:
-        total = total * x + coefficient
-    return total
+@intrinsic
+def sigmoid(x: Vector) -> Vector:
+    """`1 / (1 + exp(-x))`."""
 
 
-def _split_exp(x: _Value) -> tuple[_Value, _Value, float]:
-    """`half` and `excess` with exp(x) = half * (2 + excess), and the lowest x for which that holds.
-
-    `half` is a power of two; the other factor of two lets results reach the top of the range.
-    """
-    form = x.format
-    lowest, highest = (2 - form.bias) * math.log(2), (form.bias + 1.25) * math.log(2)
-    x = x.pick(">", highest, highest, x.pick("<", lowest, lowest, x))
-    rounder = 1.5 * 2.0**form.mantissa  # adding it leaves the nearest integer in the low bits
-    shifted = x * (1 / math.log(2)) + rounder
-    exponent = shifted - rounder
-    rest = x - exponent * form.ln2_high - exponent * form.ln2_low
-    excess = rest * _horner(rest, [2 / math.factorial(power + 1) for power in range(form.exp_terms)])
-    return ((shifted.bits() + (form.bias - 1)) << form.mantissa).as_float(), excess, lowest
+@intrinsic
+def softplus(x: Vector) -> Vector:
+    """`log(1 + exp(x))`, without overflow."""
 
 
-def _exp(x: _Value) -> _Value:
-    half, excess, lowest = _split_exp(x)
-    return x.pick("<", lowest, 0, half * (2 + excess))  # subnormal numbers are slow on many CPUs
+@intrinsic
+def tanh(x: Vector) -> Vector:
+    """The hyperbolic tangent."""
 
 
-def _expm1(x: _Value) -> _Value:
-    half, excess, _ = _split_exp(x)
-    return 2 * (0.5 * half * excess + (half - 0.5))
+@intrinsic
+def horner(x: Vector, coefficients: tuple[float, ...]) -> Vector:
+    """The polynomial's value at `x`, by Horner's rule. The constant term comes first."""
 
 
-def _log(x: _Value) -> _Value:
-    form = x.format
-    smallest = 2.0 ** (1 - form.bias)
-    bits = x.pick("<", smallest, x * 2.0**form.mantissa, x).bits()
-    power = (bits - x.like(math.sqrt(0.5)).bits()) >> form.mantissa
-    rest = (bits - (power << form.mantissa)).as_float() - 1
-    exponent = power.cast("trunc", ir.IntType(32)).as_float("sitofp")
-    exponent = x.pick("<", smallest, exponent - form.mantissa, exponent)
-    # log(1 + rest) = 2 atanh(ratio), and 2 ratio = rest - ratio * rest
-    ratio = rest / (2 + rest)
-    square = ratio * ratio
-    series = square * _horner(square, [2 / (2 * term + 3) for term in range(form.log_terms)])
-    result = exponent * form.ln2_high + (rest - (ratio * (rest - series) - exponent * form.ln2_low))
-    return x.pick(">", 0, x.pick("<", math.inf, result, x), x.pick("==", 0, -math.inf, math.nan))
+def polynomial(coefficients: Sequence[float]) -> Callable[[Vector], Vector]:
+    """`horner` with these coefficients, as a kernel."""
+    terms = tuple(map(float, coefficients))
 
+    @inline
+    def evaluate(x: Vector) -> Vector:
+        return horner(x, terms)
 
-def _log1p(x: _Value) -> _Value:
-    rounded = 1 + x
-    correction = (x - (rounded - 1)) / rounded
-    return _log(rounded) + abs(correction).pick("<", 1, correction, 0)
-
-
-def _sigmoid(x: _Value) -> _Value:
-    return 1 / (1 + _exp(0 - x))
-
-
-def _softplus(x: _Value) -> _Value:
-    return x.pick("<", 0, 0, x) + _log1p(_exp(0 - abs(x)))
-
-
-def _tanh(x: _Value) -> _Value:
-    shrunk = _expm1(-2 * abs(x))
-    negative = shrunk / (2 + shrunk)
-    return x.pick("<", 0, negative, 0 - negative)
-
-
-def _for_kernels(formula: Callable[[_Value], _Value]) -> Any:
-    def define(typing: Any, value: Any) -> Any:
-        dtype = value.dtype if isinstance(value, VectorType) else value
-        if dtype not in _FORMATS:
-            return None
-
-        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return formula(_Value(builder, args[0], _FORMATS[dtype])).llvm
-
-        return value(value), generate
-
-    return intrinsic(define)
-
-
-def polynomial(coefficients: Sequence[float]) -> Any:
-    """A function for kernels that evaluates the polynomial, whose constant term comes first."""
-    return _for_kernels(lambda x: _horner(x, coefficients))
-
-
-exp = _for_kernels(_exp)  # zero below four times the smallest normal number
-expm1 = _for_kernels(_expm1)
-log = _for_kernels(_log)
-log1p = _for_kernels(_log1p)
-sigmoid = _for_kernels(_sigmoid)
-softplus = _for_kernels(_softplus)
-tanh = _for_kernels(_tanh)
+    return evaluate

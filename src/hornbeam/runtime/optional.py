@@ -7,8 +7,8 @@ from collections.abc import Iterator
 _REQUIREMENTS = {
     "cuda": "'hornbeam[cuda]'",
     "distributed": "'dask[distributed]'",
-    "llvmlite": "'hornbeam[compile]'",
-    "numba": "'hornbeam[compile]'",
+    "llvmlite": "'numba==0.68.*'",
+    "numba": "'numba==0.68.*'",
     "sklearn": "scikit-learn",
 }
 

@@ -2,25 +2,23 @@
 
 A span is a pointer and a length. Next to a Numba array it has no reference count, strides or negative
 indices, so it compiles faster and leaves loops free to vectorise. It supports `span[i]`, `span[a:b]` (not
-clamped) and `len(span)`. Integers of any width are read as int64. With `NUMBA_BOUNDSCHECK=1` every access is
-checked.
+clamped) and `len(span)`. Integers of any width are read as int64. In a checkout, `NUMBA_BOUNDSCHECK=1`
+checks every access.
 """
 
 import contextlib
 import ctypes
 import mmap
-import operator
 import os
 import sys
 from typing import Annotated, Any
 
 import numpy as np
-from llvmlite import ir
-from numba import config, types
-from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.typing import NDArray
 
+from hornbeam.runtime.kernels import intrinsic
+
+Span = NDArray[Any]  # of any type, for annotations in kernels
 U8 = Annotated[NDArray[np.uint8], np.dtype(np.uint8)]
 U16 = Annotated[NDArray[np.uint16], np.dtype(np.uint16)]
 U32 = Annotated[NDArray[np.uint32], np.dtype(np.uint32)]
@@ -32,16 +30,28 @@ F64 = Annotated[NDArray[np.float64], np.dtype(np.float64)]
 CACHE_LINE = 64
 # Without it, Linux refuses a mapping larger than memory, however little of it will be touched.
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
-int64 = ir.IntType(64)
 
 
 _read_pointer = ctypes.c_size_t.from_address
-_DATA_OFFSET = object.__basicsize__  # in NumPy's C interface, an array's first field is its data pointer
+_DATA_OFFSET = object.__basicsize__
 
 
-def data_address(array: NDArray[Any]) -> int:
-    """`array.ctypes.data`, which takes several times as long. A small fit needs over a hundred."""
+def _read_data_pointer(array: NDArray[Any]) -> int:
+    """NumPy's `PyArray_DATA`. Its ABI fixes the pointer as the first field after the object's header."""
     return _read_pointer(id(array) + _DATA_OFFSET).value
+
+
+def _ask_data_pointer(array: NDArray[Any]) -> int:
+    return array.ctypes.data
+
+
+def _can_read_data_pointers() -> bool:
+    probe = np.zeros(2)[1:]
+    return sys.implementation.name == "cpython" and _read_data_pointer(probe) == _ask_data_pointer(probe)
+
+
+# Where an array's data start. Asking NumPy takes several times as long, and a small fit needs over a hundred.
+data_address = _read_data_pointer if _can_read_data_pointers() else _ask_data_pointer
 
 
 def aligned_zeros(length: int, dtype: Any) -> NDArray[Any]:
@@ -67,142 +77,21 @@ def lazy_zeros(length: int, dtype: Any) -> NDArray[Any]:
     return np.frombuffer(pages, dtype)
 
 
-class SpanType(types.Type):
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        label = f"record{dtype._code}" if isinstance(dtype, types.Record) else dtype
-        super().__init__(f"span({label})")
-
-
-@register_model(SpanType)
-class SpanModel(models.StructModel):
-    def __init__(self, manager: Any, span_type: SpanType) -> None:
-        members = [("data", types.CPointer(span_type.dtype)), ("length", types.int64)]
-        super().__init__(manager, span_type, members)
-
-
-def make_span(builder: Any, pointer: Any, length: Any) -> Any:
-    return cgutils.pack_struct(builder, [pointer, length])
-
-
-def element_pointer(context: Any, builder: Any, span: Any, index: Any, count: Any = None) -> Any:
-    """The address of `count` elements (by default one) from `index` on."""
-    if config.BOUNDSCHECK:
-        length = builder.extract_value(span, 1)
-        end = builder.add(index, int64(1) if count is None else count)
-        outside = builder.or_(builder.icmp_unsigned(">", end, length), builder.icmp_unsigned(">", index, end))
-        with builder.if_then(outside, likely=False):
-            context.call_conv.return_user_exc(builder, IndexError, ("span index out of range",))
-    return builder.gep(builder.extract_value(span, 0), [index], inbounds=True)
-
-
-def widened(dtype: Any) -> Any:
-    return types.int64 if isinstance(dtype, types.Integer) else dtype
-
-
-@type_callable(len)
-def _type_length(context: Any) -> Any:
-    return lambda span: types.int64 if isinstance(span, SpanType) else None
-
-
-@lower_builtin(len, SpanType)
-def _length(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    return builder.extract_value(args[0], 1)
-
-
-@type_callable(operator.getitem)
-def _type_read(context: Any) -> Any:
-    def typer(span: Any, index: Any) -> Any:
-        if isinstance(span, SpanType) and isinstance(index, types.Integer):
-            return widened(span.dtype)(span, types.int64)
-        if isinstance(span, SpanType) and isinstance(index, types.SliceType) and not index.has_step:
-            return span(span, types.slice2_type)
-        return None
-
-    return typer
-
-
-@lower_builtin(operator.getitem, SpanType, types.Integer)
-def _read(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    dtype = signature.args[0].dtype
-    value = context.unpack_value(builder, dtype, element_pointer(context, builder, *args))
-    return context.cast(builder, value, dtype, signature.return_type)
-
-
-@lower_builtin(operator.getitem, SpanType, types.SliceType)
-def _slice(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    span, bounds = args
-    start, stop = builder.extract_value(bounds, 0), builder.extract_value(bounds, 1)
-    is_open = builder.icmp_signed("==", stop, int64(2**63 - 1))
-    length = builder.sub(builder.select(is_open, builder.extract_value(span, 1), stop), start)
-    return make_span(builder, element_pointer(context, builder, span, start, length), length)
-
-
-@type_callable(operator.setitem)
-def _type_write(context: Any) -> Any:
-    def typer(span: Any, index: Any, value: Any) -> Any:
-        if isinstance(span, SpanType) and isinstance(index, types.Integer):
-            return types.void(span, types.int64, span.dtype)
-        return None
-
-    return typer
-
-
-@lower_builtin(operator.setitem, SpanType, types.Integer, types.Any)
-def _write(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    span, index, value = args
-    context.pack_value(builder, signature.args[2], value, element_pointer(context, builder, span, index))
-    return context.get_dummy_value()
+@intrinsic
+def view(span: Span, dtype: Any) -> Span:
+    """The same bytes as a span of `dtype`, which is a class such as `np.int32` or a record dtype."""
 
 
 @intrinsic
-def view(typing: Any, span: Any, dtype: Any) -> Any:
-    """The same bytes as a span of `dtype`, which is a scalar class such as `np.int32`."""
-    result = SpanType(dtype.instance_type)
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        old, new = (context.get_data_type(each.dtype) for each in (span, result))
-        size = builder.mul(builder.extract_value(args[0], 1), int64(context.get_abi_sizeof(old)))
-        pointer = builder.bitcast(builder.extract_value(args[0], 0), new.as_pointer())
-        return make_span(builder, pointer, builder.udiv(size, int64(context.get_abi_sizeof(new))))
-
-    return result(span, dtype), generate
-
-
-def _byte_size(context: Any, builder: Any, span_type: SpanType, length: Any) -> Any:
-    return builder.mul(length, int64(context.get_abi_sizeof(context.get_data_type(span_type.dtype))))
-
-
-@intrinsic
-def clear(typing: Any, span: Any) -> Any:
+def clear(span: Span) -> None:
     """Set every element to zero."""
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        size = _byte_size(context, builder, span, builder.extract_value(args[0], 1))
-        cgutils.memset(builder, builder.extract_value(args[0], 0), size, 0)
-
-    return types.void(span), generate
-
 
 @intrinsic
-def copy(typing: Any, source: Any, target: Any) -> Any:
+def copy(source: Span, target: Span) -> None:
     """Copy all of `source` to the start of `target`. They may overlap."""
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        length = builder.extract_value(args[0], 1)
-        destination = element_pointer(context, builder, args[1], int64(0), length)
-        size = _byte_size(context, builder, source, length)
-        cgutils.raw_memmove(builder, destination, builder.extract_value(args[0], 0), size, 1)
-
-    return (types.void(source, target), generate) if source == target else None
-
 
 @intrinsic
-def part(typing: Any, span: Any, index: Any, size: Any) -> Any:
+def part(span: Span, index: int, size: int) -> Span:
     """`span[index * size : (index + 1) * size]`: a row of a matrix, or one worker's scratch."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        start = builder.mul(args[1], args[2])
-        return make_span(builder, element_pointer(context, builder, args[0], start, args[2]), args[2])
-
-    return span(span, types.int64, types.int64), generate

@@ -1,24 +1,13 @@
 """Structs: named fields that Python fills in and kernels read through one pointer."""
 
-import functools
 from array import array
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self, dataclass_transform, get_args
 
 import numpy as np
-from llvmlite import ir
-from numba import from_dtype, types
-from numba.core.typing.templates import AttributeTemplate
-from numba.extending import (
-    infer_getattr,
-    intrinsic,
-    lower_getattr_generic,
-    lower_setattr_generic,
-    models,
-    register_model,
-)
 
-from hornbeam.runtime.spans import SpanType, data_address, int64
+from hornbeam.runtime.kernels import intrinsic
+from hornbeam.runtime.spans import data_address
 
 # The default of an array field that a job may leave out: a span of length zero.
 EMPTY: Any = None
@@ -35,26 +24,13 @@ class ForeignArray:
         raise NotImplementedError
 
 
-class StructType(types.Type):
-    def __init__(self, owner: type["Struct"]) -> None:
-        self.owner = owner
-        super().__init__(f"{owner.__module__}.{owner.__qualname__}")
-
-    @property
-    def key(self) -> Any:
-        return self.owner
-
-
-class _Field:
-    """A field kept at `word` of the struct's buffer of int64. As it stands, an integer."""
+class Field:
+    """An integer field, kept at index `word` of the struct's buffer of int64. Subclasses hold other types."""
 
     words = 1
 
     def __init__(self, name: str, word: int, annotation: Any) -> None:
         self.name, self.word, self.annotation = name, word, annotation
-
-    def kernel_type(self) -> Any:
-        return types.int64
 
     def __get__(self, struct: Any, owner: type) -> Any:
         return self if struct is None else struct._words[self.word]
@@ -63,10 +39,7 @@ class _Field:
         struct._words[self.word] = value
 
 
-class _FloatField(_Field):
-    def kernel_type(self) -> Any:
-        return types.float64
-
+class _FloatField(Field):
     def __get__(self, struct: Any, owner: type) -> Any:
         return self if struct is None else memoryview(struct._words).cast("B").cast("d")[self.word]
 
@@ -74,9 +47,8 @@ class _FloatField(_Field):
         memoryview(struct._words).cast("B").cast("d")[self.word] = value
 
 
-class _StructField(_Field):
-    def kernel_type(self) -> Any:
-        return StructType(self.annotation)
+class StructField(Field):
+    """Another struct, as its address."""
 
     def __get__(self, struct: Any, owner: type) -> Any:
         return self if struct is None else struct._held[self.name]
@@ -88,20 +60,10 @@ class _StructField(_Field):
         struct._words[self.word] = value.address
 
 
-@functools.cache
-def _span_of(dtype: np.dtype[Any]) -> SpanType:
-    """Records are marked as aligned where they are, or a GPU would read their fields a byte at a time."""
-    if dtype.names:
-        aligned = np.dtype([(name, dtype[name]) for name in dtype.names], align=True)
-        dtype = aligned if aligned == dtype else dtype
-    return SpanType(from_dtype(dtype))
+class ArrayField(StructField):
+    """An array, as its address and its length."""
 
-
-class _ArrayField(_StructField):
     words = 2
-
-    def kernel_type(self) -> Any:
-        return _span_of(self.annotation)
 
     def __set__(self, struct: Any, value: Any) -> None:
         if value is EMPTY:
@@ -119,14 +81,14 @@ class _ArrayField(_StructField):
         struct._words[self.word + 1] = length
 
 
-def _make_field(name: str, word: int, annotation: Any) -> _Field:
+def _make_field(name: str, word: int, annotation: Any) -> Field:
     if annotation in (int, bool):
-        return _Field(name, word, annotation)
+        return Field(name, word, annotation)
     if annotation is float:
         return _FloatField(name, word, annotation)
     if isinstance(annotation, type) and issubclass(annotation, Struct):
-        return _StructField(name, word, annotation)
-    return _ArrayField(name, word, np.dtype(get_args(annotation)[1]))
+        return StructField(name, word, annotation)
+    return ArrayField(name, word, np.dtype(get_args(annotation)[1]))
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
@@ -138,7 +100,7 @@ class Struct:
     arrays alive.
     """
 
-    _fields: ClassVar[Mapping[str, _Field]]
+    struct_fields: ClassVar[Mapping[str, Field]]
     _setters: ClassVar[Mapping[str, Callable[[Any, Any], None]]]
     _required: ClassVar[frozenset[str]]
     # On the class, these two hold the defaults, which each struct copies.
@@ -153,7 +115,7 @@ class Struct:
             fields[name] = _make_field(name, word, annotation)
             setattr(cls, name, fields[name])
             word += fields[name].words
-        cls._fields, cls._required = fields, frozenset(fields.keys() - defaults.keys())
+        cls.struct_fields, cls._required = fields, frozenset(fields.keys() - defaults.keys())
         cls._setters = {name: field.__set__ for name, field in fields.items()}
         cls._words, cls._held = array("q", bytes(8 * word)), {}
         for name, value in defaults.items():
@@ -170,47 +132,12 @@ class Struct:
             setters[name](self, value)
 
     def replaced(self, **changes: Any) -> Self:
-        return type(self)(**{name: getattr(self, name) for name in self._fields} | changes)
+        return type(self)(**{name: getattr(self, name) for name in self.struct_fields} | changes)
 
     def __reduce__(self) -> Any:
         raise TypeError(f"{type(self).__name__} holds addresses, so it cannot be copied or pickled")
 
 
-@register_model(StructType)
-class StructModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, struct_type: StructType) -> None:
-        super().__init__(manager, struct_type, int64.as_pointer())
-
-
-@infer_getattr
-class _StructAttributes(AttributeTemplate):
-    key = StructType
-
-    def generic_resolve(self, struct_type: StructType, name: str) -> Any:
-        field = struct_type.owner._fields.get(name)
-        return field and field.kernel_type()
-
-
-def _field_pointer(context: Any, builder: Any, struct: Any, field: _Field) -> Any:
-    value_type = context.get_value_type(field.kernel_type())
-    return builder.bitcast(builder.gep(struct, [int64(field.word)]), value_type.as_pointer())
-
-
-@lower_getattr_generic(StructType)
-def _read_field(context: Any, builder: Any, struct_type: StructType, struct: Any, name: str) -> Any:
-    return builder.load(_field_pointer(context, builder, struct, struct_type.owner._fields[name]))
-
-
-@lower_setattr_generic(StructType)
-def _write_field(context: Any, builder: Any, signature: Any, args: Any, name: str) -> None:
-    field = signature.args[0].owner._fields[name]
-    value = context.cast(builder, args[1], signature.args[1], field.kernel_type())
-    builder.store(value, _field_pointer(context, builder, args[0], field))
-
-
 @intrinsic
-def address_of(typing: Any, struct: Any) -> Any:
+def address_of(struct: Struct) -> int:
     """What `struct.address` is in Python."""
-    return types.int64(struct), lambda context, builder, signature, args: builder.ptrtoint(
-        args[0], ir.IntType(64)
-    )

@@ -167,14 +167,14 @@ class Device(ABC):
                 return self.mirror(value)
             return self.upload(value) if isinstance(value, np.ndarray) else value
 
-        kept = {name: moved(getattr(job, name)) for name in job._fields if name not in changes}
+        kept = {name: moved(getattr(job, name)) for name in job.struct_fields if name not in changes}
         return type(job)(**kept, **changes)
 
 
 def host_arrays(job: Struct) -> Iterator[str]:
     """The fields of a job that a device could not read."""
-    for name, value in job._held.items():
-        if isinstance(value, Struct):
+    for name in job.struct_fields:
+        if isinstance(value := getattr(job, name), Struct):
             yield from (f"{name}.{inner}" for inner in host_arrays(value))
         elif isinstance(value, np.ndarray):
             yield name

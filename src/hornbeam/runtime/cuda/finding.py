@@ -36,7 +36,7 @@ def _driver_fault() -> str | None:
 def _open(ordinal: int, process: int) -> "Device | str":
     """The device, or why it cannot be used. A forked child cannot use its parent's, so it asks again."""
     if _is_simulated() and importlib.util.find_spec("numba"):
-        from hornbeam.runtime.cuda.simulator import Simulator
+        from hornbeam.compiler.simulator import Simulator
 
         return Simulator() if ordinal == 0 else "the CUDA simulator has only device 0"
     if fault := _driver_fault():

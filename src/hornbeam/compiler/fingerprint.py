@@ -15,6 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from hornbeam.compiler.lowering import LOWERINGS
+from hornbeam.runtime.kernels import Intrinsic, Kernel
 from hornbeam.runtime.structs import Struct
 
 _LITERALS = (type(None), type(...), int, float, complex, str, bytes, range, slice, np.generic)
@@ -22,7 +24,7 @@ _NAMED_READS = ("LOAD_GLOBAL", "LOAD_DEREF")
 
 
 class UnknownValueError(TypeError):
-    """A kernel uses a value that has no fingerprint, so its code must not be cached."""
+    """A task reaches a user's function, or a value without a fingerprint, so it must not be cached."""
 
 
 def fingerprint(*values: Any) -> str:
@@ -112,16 +114,22 @@ def _describe(value: Any, seen: dict[int, int]) -> Iterator[str]:
 def _describe_object(value: Any, seen: dict[int, int]) -> Iterator[str]:
     library = type(value).__module__.partition(".")[0]
     if isinstance(value, type) and issubclass(value, Struct):
-        yield from _describe({name: field.annotation for name, field in value._fields.items()}, seen)
+        yield from _describe({name: field.annotation for name, field in value.struct_fields.items()}, seen)
     elif isinstance(value, type | types.FunctionType | types.BuiltinFunctionType) and _is_library(value):
         yield f"{value.__module__}.{value.__qualname__}"
+    elif isinstance(value, type | types.FunctionType) and not value.__module__.startswith("hornbeam."):
+        raise UnknownValueError(
+            repr(value)
+        )  # Numba's `overload` could give it code that cannot be seen from here
     elif isinstance(value, types.FunctionType):
         yield from _describe((value.__defaults__, value.__kwdefaults__), seen)
         yield from _describe_code(value.__code__, value, seen)
     elif isinstance(value, type):
         methods = {name: each for name, each in vars(value).items() if _is_written_method(each)}
         yield from _describe((value.__qualname__, value.__bases__, methods), seen)
-    elif hasattr(value, "always_inline"):
+    elif isinstance(value, Intrinsic):
+        yield from _describe(LOWERINGS[value], seen)
+    elif isinstance(value, Kernel):
         yield from _describe((value.always_inline, value.function), seen)
     elif isinstance(value, property):
         yield from _describe(value.fget, seen)

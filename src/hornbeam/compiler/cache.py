@@ -1,6 +1,6 @@
 """Compiled kernels on disk.
 
-A folder is named by the compiler and its target, and an entry by its task's fingerprint, so none is stale.
+A folder is named by the compiler, and an entry by its task's fingerprint and target, so none is ever stale.
 Only the folders used most recently are kept.
 """
 
@@ -19,19 +19,9 @@ from typing import IO
 import llvmlite
 import numba
 
-from hornbeam.runtime.machine_code import target
+from hornbeam.runtime.library import cache_root
 
-_COMPILER = (
-    "cuda/compiler",
-    "intrinsics",
-    "kernels",
-    "lookups",
-    "machine_code",
-    "maths",
-    "spans",
-    "structs",
-    "vectors",
-)
+_MAKES_NO_CODE = ("__init__", "build", "cache", "discovery", "fingerprint", "simulator")
 KEPT_FOLDERS = 16
 _DIGEST_SIZE = 16
 _FOLDER_PREFIX = "kernels-"
@@ -43,22 +33,22 @@ def _digest(content: bytes) -> bytes:
 
 
 # Hashed at import, so that a later upgrade cannot mislabel running code.
-_SOURCES = _digest(b"\0".join((Path(__file__).parent / f"{name}.py").read_bytes() for name in _COMPILER))
+_SOURCES = _digest(
+    b"\0".join(
+        path.read_bytes()
+        for path in sorted(Path(__file__).parent.glob("*.py"))
+        if path.stem not in _MAKES_NO_CODE
+    )
+)
 
 
 @functools.cache
 def cache_folder() -> Path | None:
     """None for a user without a home folder."""
-    setting = (sys.version, numba.__version__, llvmlite.__version__, target(), numba.config.BOUNDSCHECK)
-    root = os.environ.get("HORNBEAM_CACHE_DIR")
-    if not root:
-        import platformdirs
-
-        with contextlib.suppress(RuntimeError, KeyError):
-            root = platformdirs.user_cache_dir("hornbeam")
-        if not root or not os.path.isabs(root):
-            return None
-    folder = Path(root).absolute() / (_FOLDER_PREFIX + _digest(_SOURCES + repr(setting).encode()).hex())
+    setting = (sys.version, numba.__version__, llvmlite.__version__, numba.config.BOUNDSCHECK)
+    if (root := cache_root()) is None:
+        return None
+    folder = root / (_FOLDER_PREFIX + _digest(_SOURCES + repr(setting).encode()).hex())
     with contextlib.suppress(OSError):
         os.utime(folder)
     return folder
