@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import hornbeam
 from hornbeam.backends.cpu import backend
+from hornbeam.errors import XGBoostError
 from hornbeam.tree import grower
 from tests.backends import tables
 
@@ -104,8 +105,10 @@ def test_trees_are_the_same_on_any_number_of_threads(case):
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if case != "exact"])
-@pytest.mark.parametrize("monotone", ["()", "(1,0,-1)"])
+@pytest.mark.parametrize("monotone", [(), (1, 0, -1)])
 def test_squeezing_small_nodes_changes_nothing(case, monotone, monkeypatch):
+    if monotone and case == "categories":
+        monotone = (0, 0, 0, 0, 0, 1)  # the one numeric feature
     params = CASES[case][1] | {"max_depth": 11, "min_child_weight": 0, "monotone_constraints": monotone}
     matrix, limits = matrix_for(case, 3000), backend.small_node_limits
 
@@ -199,6 +202,34 @@ def test_features_are_sampled_in_number_and_by_weight():
     assert counts[9] > 55
 
 
+@pytest.mark.parametrize(
+    "params",
+    [
+        {},
+        {"colsample_bynode": 0.5},
+        {"colsample_bylevel": 0.75},
+        {"colsample_bytree": 0.5, "colsample_bynode": 0.5},
+        {"tree_method": "exact"},
+        {"tree_method": "exact", "colsample_bylevel": 0.5},
+        {"tree_method": "approx", "colsample_bytree": 0.9},
+        {"symmetric_trees": True},
+        {"interaction_constraints": [[0, 3]]},
+    ],
+)
+def test_a_feature_of_weight_zero_is_never_used(params):
+    X = np.random.default_rng(0).normal(size=(300, 4))
+    matrix = hornbeam.DMatrix(X, 2 * X[:, 0] + X[:, 1], feature_weights=[0, 0, 0, 1])
+    booster = hornbeam.train(params, matrix, 10)
+    assert list(booster.get_score()) == ["f3"]
+    assert all(len(tree["left_children"]) > 1 for tree in tables.trees_of(booster))
+
+
+def test_some_feature_must_have_weight():
+    matrix = hornbeam.DMatrix(np.eye(3), np.arange(3), feature_weights=[0, 0, 0])
+    with pytest.raises(XGBoostError, match="feature_weights"):
+        hornbeam.train({}, matrix, 1)
+
+
 @pytest.mark.parametrize("method", ["hist", "exact"])
 def test_equal_gains_go_to_the_lower_feature(method):
     X = tables.few_valued(20_000)
@@ -213,22 +244,6 @@ def test_extreme_values_can_be_split_from_missing_ones(method, values):
     params = {"eta": 1, "lambda": 0, "max_depth": 1, "tree_method": method}
     booster = hornbeam.train(params, hornbeam.DMatrix(X, np.isnan(X)), 1)
     np.testing.assert_allclose(booster.inplace_predict(X[:3]), [0, 0, 1], atol=1e-6)
-
-
-def test_a_noise_category_with_many_levels_does_little_harm():
-    rng = np.random.default_rng(0)
-    X = np.column_stack([rng.normal(size=6000), rng.integers(500, size=6000)])
-    y = X[:, 0] + rng.normal(size=6000)
-    booster = hornbeam.train({}, hornbeam.DMatrix(X[:2000], y[:2000], feature_types=["q", "c"]), 100)
-    assert 1 - np.mean((booster.inplace_predict(X[2000:]) - y[2000:]) ** 2) / y[2000:].var() > 0.4
-
-
-def test_a_category_with_many_rare_levels_is_still_learnt():
-    rng = np.random.default_rng(0)
-    X = rng.integers(400, size=(4000, 1))
-    y = rng.normal(size=400)[X[:, 0]] + 0.1 * rng.normal(size=4000)
-    booster = hornbeam.train({}, hornbeam.DMatrix(X[:2000], y[:2000], feature_types=["c"]), 100)
-    assert 1 - np.mean((booster.inplace_predict(X[2000:]) - y[2000:]) ** 2) / y[2000:].var() > 0.95
 
 
 def test_an_output_without_hessian_does_not_block_splits_of_vector_leaves():

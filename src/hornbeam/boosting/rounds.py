@@ -117,6 +117,7 @@ class TreeBooster:
                 )
                 probabilities = sampling_probabilities(pairs, params.subsample, communicator)
                 pairs, start = reweighted(pairs, probabilities), 0
+            training.feature_rules.earlier_gains.select(forest, output)
             for copy in range(params.num_parallel_tree):
                 key = (params.seed, round_index, output, copy)
                 request = TreeRequest(pairs, start, output, key, params.subsample, probabilities)

@@ -3,13 +3,18 @@
 import numpy as np
 
 from hornbeam.data.dataset import Dataset
+from hornbeam.data.schema import Schema
 from hornbeam.data.targets import Targets
+from hornbeam.errors import XGBoostError
 from hornbeam.model.limits import MAX_DEPTH
 from hornbeam.objectives import Objective
+from hornbeam.objectives.pointwise import PositiveWeighted
 from hornbeam.objectives.sums import extremes, mean
 from hornbeam.params import Params
+from hornbeam.runtime.spans import I32
 from hornbeam.runtime.structs import EMPTY
 from hornbeam.tree.grower import FeatureRules
+from hornbeam.tree.shrinkage import TRUST_THRESHOLDS, EarlierGains
 from hornbeam.tree.state import TreeParams
 
 _GAIN_FLOOR = 1e-6  # XGBoost's
@@ -41,13 +46,42 @@ def _gain_floor(targets: Targets, mean_weight: float) -> float:
     return _GAIN_FLOOR * spread**2 * max(spread, 1 / 256) * min(mean_weight, 1.0)
 
 
+def _weight_evenness(objective: Objective, dataset: Dataset) -> float:
+    """Kish's effective number of rows over their count: 1 for equal weights, and less for others."""
+    targets = dataset.targets
+    if targets.query_starts is not None or not dataset.schema.categorical.any():
+        return 1.0
+    weights = targets.weights
+    if isinstance(objective, PositiveWeighted) and targets.labels is not None:
+        weights = objective.weights(targets)  # with `scale_pos_weight`
+    if weights is None:
+        return 1.0
+    weights = weights.ravel()
+    weighted_mean = mean(weights, weights, targets.communicator)
+    return mean(weights, None, targets.communicator) / weighted_mean if weighted_mean > 0 else 1.0
+
+
+def _monotone_directions(params: Params, schema: Schema) -> I32:
+    """The constraint on each feature, or `EMPTY` if there is none."""
+    directions = np.zeros(schema.n_features, np.int32)
+    directions[: len(params.monotone_constraints)] = params.monotone_constraints
+    if not directions.any():
+        return EMPTY
+    if len(unordered := np.flatnonzero(directions * schema.categorical)):
+        feature = schema.names[unordered[0]] if schema.names else int(unordered[0])
+        raise XGBoostError(
+            f"monotone_constraints constrains feature {feature!r}, which is categorical, and splits on "
+            "categories follow no order. Set its constraint to 0 or, if its levels are ordered, pass it as "
+            "numbers, such as `column.cat.codes`."
+        )
+    return directions
+
+
 def make_tree_params(params: Params, objective: Objective, dataset: Dataset) -> TreeParams:
     targets, mean_weight = dataset.targets, _mean_weight(dataset.targets)
     label_unit = objective.hessian_unit(targets)
     unit = min(mean_weight * label_unit, 1.0) if mean_weight < _TINY_WEIGHTS or label_unit < 1 else 1.0
     max_step = objective.max_delta_step(targets) if params.max_delta_step is None else params.max_delta_step
-    monotone = np.zeros(dataset.schema.n_features, np.int32)
-    monotone[: len(params.monotone_constraints)] = params.monotone_constraints
     return TreeParams(
         learning_rate=rate_of(params),
         l2=unit if params.reg_lambda is None else _single(params.reg_lambda),
@@ -62,7 +96,9 @@ def make_tree_params(params: Params, objective: Objective, dataset: Dataset) -> 
         is_symmetric=params.symmetric_trees,
         max_cat_to_onehot=min(params.max_cat_to_onehot, _NO_LIMIT),
         max_cat_threshold=min(params.max_cat_threshold, _NO_LIMIT),
-        monotone=monotone if monotone.any() else EMPTY,
+        trust_threshold=TRUST_THRESHOLDS[params.category_shrinkage],
+        weight_evenness=_weight_evenness(objective, dataset),
+        monotone=_monotone_directions(params, dataset.schema),
     )
 
 
@@ -73,11 +109,16 @@ def rate_of(params: Params) -> float:
 def make_feature_rules(params: Params, dataset: Dataset) -> FeatureRules:
     weights = dataset.feature_weights
     if weights is not None:
-        weights = np.maximum(weights / (weights.max() or 1), np.float32(_LEAST_FEATURE_WEIGHT))
+        if not weights.any():
+            raise XGBoostError(
+                "Every feature has a weight of 0, so none could be used. Check feature_weights."
+            )
+        weights = np.maximum(weights / weights.max(), np.float32(_LEAST_FEATURE_WEIGHT)) * (weights > 0)
     return FeatureRules(
         tree_share=params.colsample_bytree,
         level_share=params.colsample_bylevel,
         node_share=params.colsample_bynode,
         weights=weights,
         interaction_groups=params.interaction_constraints,
+        earlier_gains=EarlierGains(dataset.schema.n_features),
     )

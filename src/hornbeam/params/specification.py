@@ -223,13 +223,24 @@ class Params:
     )
     # Both may hold feature names until `resolve_constraints` has made them tuples of integers.
     monotone_constraints: Any = _tree(
-        (), Directions(), "Features in which predictions may only rise (1) or only fall (-1)."
+        (),
+        Directions(),
+        "Numeric features in which predictions may only rise (1) or only fall (-1). With several classes "
+        "this binds each class's margin, and not its probability.",
     )
     interaction_constraints: Any = _tree((), FeatureGroups(), "Groups of features that may share a path.")
     max_cat_to_onehot: int = _tree(
         4, Integer(1), "With fewer categories than this, a split takes one category from the rest."
     )
     max_cat_threshold: int = _tree(64, Integer(1), "Bounds the categories on the smaller side of a split.")
+    category_shrinkage: str = _tree(
+        "auto",
+        Choice("auto", "always", "never"),
+        "Whether the split search shrinks the levels of a feature with over 64 categories, which keeps it "
+        "from fitting noise. `auto` does so unless the levels explain much of the loss, and `never` is "
+        "XGBoost's search. Not in XGBoost.",
+        block=_HIST,
+    )
 
     subsample: float = _sampling(1.0, _FRACTION, "The share of rows for each tree.")
     sampling_method: str = _sampling(

@@ -1,11 +1,8 @@
 """The best set of categories among a block's categorical features.
 
-A feature with very few levels tries each alone. Otherwise levels are sorted by their leaf weight, and runs
-from either end are tried. Up to `MANY_LEVELS` this is XGBoost's search.
-
-Beyond that, sorting finds gain in pure noise. So the levels' differences are first compared with what noise
-would give them. That says how much Hessian a level needs before half of its difference can be believed: the
-*smoothing*. Levels far short of it are left out, and the others' differences are shrunk to match.
+A feature with very few levels tries each alone. Otherwise the levels are sorted by their leaf weight, and
+runs from either end are tried (Fisher, 1958), as in XGBoost. With over `MANY_LEVELS`, unless the tree trusts
+them, rare levels are left out and the others are shrunk first: see `shrinkage.py`.
 """
 
 from typing import Any
@@ -28,9 +25,7 @@ from hornbeam.runtime.vectors import (
     min_lane,
     minimum,
     splat,
-    sqrt,
     store,
-    sum_lanes,
     unzip_lanes,
     where,
     zip_lanes,
@@ -42,22 +37,21 @@ from hornbeam.tree.scoring import (
     beats,
     is_plain,
     load_cells,
-    node_cover,
-    node_weight,
     plain_scale,
     plain_score,
     plain_terms,
+    real_sums,
     score_splits,
 )
+from hornbeam.tree.shrinkage import deserves_trust, estimate_smoothing, shrunk_gradient
 from hornbeam.tree.state import GrowerState, histogram_of, lanes_of, penalty_of, searched_node, sums_of
 
 MANY_LEVELS = 64
-_MOST_SMOOTHING_ROWS = 200.0  # of average Hessian
-_SIGNIFICANCE = 3.0  # standard deviations by which the levels' spread must exceed that of noise
 # The Hessian that a level needs to be listed, as shares of the smoothing and of `min_child_weight`.
 _LEAST_SUPPORT, _LEAST_WEIGHT = 0.1, 0.25
 
 _LEVEL = 0xFFFFFFFF  # the part of a sort key that names the level
+_ALL_LANES = (1 << LANES) - 1
 
 
 def scratch_words(
@@ -73,25 +67,14 @@ def _cell(cells: I64, feature: Any, code: int) -> Vector:
 
 
 @inline
-def _believed(state: GrowerState, node: int, output: int, g: Any, h: Any, smoothing: float) -> Any:
-    """A level's gradient, drawn towards what the node's average would give it. For scalars and vectors."""
-    if smoothing == 0:
-        return g
-    totals, cover = sums_of(state, node), convert(h, np.float64) * state.units[output].h
-    expected = convert(h, np.float64) * (totals[2 * output] / maximum(totals[2 * output + 1], 1))
-    belief = cover / (abs(cover) + smoothing)
-    return convert(expected + (convert(g, np.float64) - expected) * belief, np.int64)
-
-
-@inline
-def _believed_cell(
+def _shrunk_cell(
     state: GrowerState, node: int, output: int, feature: Any, key: int, smoothing: float
 ) -> Vector:
     cell = _cell(histogram_of(state, node, output), feature, (key & _LEVEL) + feature.has_missing)
     if smoothing == 0:
         return cell
     g, h = unzip_lanes(cell)
-    return zip_lanes(_believed(state, node, output, g, h, smoothing), h)
+    return zip_lanes(shrunk_gradient(state, node, output, g, h, smoothing), h)
 
 
 @inline
@@ -114,36 +97,24 @@ def _inner_bits(bits: int) -> int:
 
 
 @kernel
-def _estimate_smoothing(state: GrowerState, node: int, feature: Any) -> float:
-    """By the method of moments, with a cap: among many rare levels, a few frequent ones may still matter."""
-    spread, n_terms, cover, totals = splat(0.0, LANES), 0, 0.0, sums_of(state, node)
-    for output in range(state.n_outputs):
-        cells, units = histogram_of(state, node, output), state.units[output]
-        average, squares = totals[2 * output] / maximum(totals[2 * output + 1], 1), splat(0.0, LANES)
-        for code in range(0, feature.n_codes, LANES):
-            g, h = load_cells(cells, feature.first_cell + code)
-            difference = convert(g, np.float64) - convert(h, np.float64) * average
-            squares += where(h > 0, difference * difference / convert(h, np.float64), 0.0)
-            n_terms += count_ones(mask_to_bits(h > 0))
-        spread += squares * (units.g * units.g / (units.h * units.noise))
-        cover += totals[2 * output + 1] * units.h
-    n_free = maximum(n_terms - state.n_outputs, 1)
-    excess = sum_lanes(spread) - n_free - _SIGNIFICANCE * sqrt(2.0 * n_free)
-    most = _MOST_SMOOTHING_ROWS * abs(node_cover(state, 0)) / (state.n_outputs * state.nodes[0].n_rows)
-    return minimum(cover / excess, most) if excess > 0 else most
+def _list_levels(
+    state: GrowerState, node: int, feature: Any, least_cover: float, n_others: int, levels: I64
+) -> int:
+    """List the levels with this much Hessian in an average output, and the first `n_others` of the rest.
 
-
-@kernel
-def _supported_levels(state: GrowerState, node: int, feature: Any, least_cover: float, levels: I64) -> int:
-    """List the levels with at least this Hessian in an average output, and count them."""
+    Returns their count.
+    """
     count = 0
     for code in range(0, feature.n_codes, LANES):
         cover = splat(0.0, LANES)
         for output in range(state.n_outputs):
             h = load_cells(histogram_of(state, node, output), feature.first_cell + code)[1]
             cover += convert(h, np.float64) * state.units[output].h
-        found = mask_to_bits((cover > 0.0) & (cover >= least_cover * state.n_outputs))
-        found &= ~feature.has_missing if code == 0 else ~0
+        supported = mask_to_bits((cover > 0.0) & (cover >= least_cover * state.n_outputs))
+        found = _ALL_LANES if n_others > 0 else supported
+        if code == 0 and feature.has_missing:
+            found &= ~1
+        n_others -= count_ones(found & ~supported)
         while found:
             level = code + lowest_bit(found) - feature.has_missing
             found &= found - 1
@@ -167,9 +138,12 @@ def _attach_weights(
         for output in range(state.n_outputs):
             cells, units = histogram_of(state, node, output)[2 * feature.first_cell :], state.units[output]
             h = gather(cells[1:], levels, start, LANES)
-            g = _believed(state, node, output, gather(cells, levels, start, LANES), h, smoothing)
+            g = shrunk_gradient(state, node, output, gather(cells, levels, start, LANES), h, smoothing)
             weight = leaf_weight(convert(g, np.float64) * units.g, convert(h, np.float64) * units.h, penalty)
-            order += weight if state.n_outputs == 1 else weight * node_weight(state, node, output)
+            if state.n_outputs > 1:  # as in XGBoost, monotone bounds play no part in the order
+                node_g, node_h = real_sums(state, node, output)
+                weight *= leaf_weight(node_g, node_h, (l2, l1, max_step))
+            order += weight
         store(levels, start, sort_key(order, numbers))
 
 
@@ -202,27 +176,26 @@ def _list_runs(
         left = part(tries, output, 2 * (count + LANES))
         rest, highest = load(sums_of(state, node), 2 * output, 2), splat(0, 2)
         for run in range(n_runs):
-            rest -= _believed_cell(state, node, output, feature, keys[run], smoothing)
+            rest -= _shrunk_cell(state, node, output, feature, keys[run], smoothing)
             store(left, 2 * run, rest)
         unknown = feature.n_bins + feature.has_missing
         if unknown < feature.n_codes and feature.n_bins <= MANY_LEVELS:  # never listed, so always left
             highest = _cell(histogram_of(state, node, output), feature, unknown)
         for run in range(count - n_runs):
-            highest += _believed_cell(state, node, output, feature, keys[len(keys) - 1 - run], smoothing)
+            highest += _shrunk_cell(state, node, output, feature, keys[len(keys) - 1 - run], smoothing)
             store(left, 2 * (n_runs + run), highest)
 
 
 @inline
-def _best_try(state: GrowerState, node: int, number: int, tries: I64, count: int) -> tuple[float, int]:
-    tree_params, terms = state.tree_params, plain_terms(state, node)
+def _best_try(state: GrowerState, node: int, tries: I64, count: int) -> tuple[float, int]:
+    terms = plain_terms(state, node)
     best, best_try = splat(NO_SCORE, LANES), splat(0, LANES)
-    direction = splat(float(tree_params.monotone[number]) if len(tree_params.monotone) else 0.0, LANES)
     for first in range(0, count, LANES):
         if is_plain(state):
             g, h = load_cells(tries, first)
             scores = plain_score(g, h, terms) * plain_scale(state)
         else:
-            scores = score_splits(state, node, tries[2 * first :], count + LANES, direction)
+            scores = score_splits(state, node, tries[2 * first :], count + LANES, splat(0.0, LANES))
         wins = (lane_numbers(LANES) < count - first) & (scores > best)
         best, best_try = where(wins, scores, best), where(wins, lane_numbers(LANES) + first, best_try)
     top = max_lane(best)
@@ -264,21 +237,27 @@ def _offer(state: GrowerState, index: int, number: int, score: float) -> bool:
 def _search_singly(state: GrowerState, node: int, index: int, number: int, scratch: I64) -> None:
     feature, tries = state.layout.features[number], scratch[1:]
     _list_single_levels(state, node, feature, tries, 2 * feature.n_bins)
-    score, best = _best_try(state, node, number, tries, 2 * feature.n_bins)
+    score, best = _best_try(state, node, tries, 2 * feature.n_bins)
     if _offer(state, index, number, score):
         scratch[0] = best >> 1
         record_set(state, node, index, feature, scratch[:1], best & 1 == 0)
 
 
 @inline
-def _search_runs(state: GrowerState, node: int, index: int, number: int, scratch: I64) -> None:
+def _search_runs(
+    state: GrowerState, node: int, index: int, number: int, is_trusted: bool, scratch: I64
+) -> None:
     tree_params, feature = state.tree_params, state.layout.features[number]
     n_levels, levels = feature.n_bins, scratch[SORT_SCRATCH:]
     smoothing, passed_over, n_listed, n_ends = 0.0, 0, 0, 2
-    if n_levels > MANY_LEVELS:
-        smoothing = _estimate_smoothing(state, node, feature)
+    if n_levels > MANY_LEVELS and is_trusted:
+        # Absent levels sort together at a weight of zero. No run can cross more of them than are listed.
+        n_listed = _list_levels(state, node, feature, 0.0, tree_params.max_cat_threshold, levels)
+        n_runs = minimum(n_listed, tree_params.max_cat_threshold) - 1
+    elif n_levels > MANY_LEVELS:
+        smoothing = estimate_smoothing(state, node, feature)
         least_cover = maximum(_LEAST_SUPPORT * smoothing, _LEAST_WEIGHT * tree_params.min_child_weight)
-        n_listed = _supported_levels(state, node, feature, least_cover, levels)
+        n_listed = _list_levels(state, node, feature, least_cover, 0, levels)
         n_runs = minimum(minimum(n_levels, tree_params.max_cat_threshold) - 1, n_listed)
     else:
         if n_levels <= tree_params.max_cat_threshold:  # every run is tried
@@ -294,7 +273,7 @@ def _search_runs(state: GrowerState, node: int, index: int, number: int, scratch
     _attach_weights(state, node, feature, smoothing, levels, n_listed)
     sort_ends(keys, n_runs, scratch)
     _list_runs(state, node, feature, keys, smoothing, tries, n_runs, n_ends * n_runs)
-    score, best = _best_try(state, node, number, tries, n_ends * n_runs)
+    score, best = _best_try(state, node, tries, n_ends * n_runs)
     if not _offer(state, index, number, score):
         return
     last_in_run = best if best < n_runs else n_listed - 1 - (best - n_runs)
@@ -310,6 +289,17 @@ def _search_runs(state: GrowerState, node: int, index: int, number: int, scratch
     record_set(state, node, index, feature, levels[:n_right], best < n_runs)
 
 
+@inline
+def _is_trusted(state: GrowerState, node: int, number: int) -> bool:
+    """At the root, whose blocks are searched at the same time, each feature has only its own evidence."""
+    if state.nodes[node].depth > 0:
+        return state.trusts_levels[0] != 0
+    is_trusted = deserves_trust(state, node, number)
+    if is_trusted:
+        state.trusts_levels[0] = True
+    return is_trusted
+
+
 @task
 def search_categorical(state: GrowerState, index: int, worker: int) -> None:
     """Improve `state.candidates[index]`."""
@@ -317,11 +307,16 @@ def search_categorical(state: GrowerState, index: int, worker: int) -> None:
     search, block = divmod(index, len(layout.block_starts) - 1)
     node, allowed = searched_node(state, search), lanes_of(state, search)
     for position in range(layout.block_starts[block], layout.block_starts[block + 1]):
-        lanes = allowed[position] & layout.groups[position].categorical_lanes
+        lanes = state.tree_lanes[position] & layout.groups[position].categorical_lanes
         while lanes:
-            number = layout.lane_features[position * LANES + lowest_bit(lanes)]
+            lane = lowest_bit(lanes)
             lanes &= lanes - 1
-            if layout.features[number].n_bins < state.tree_params.max_cat_to_onehot:
+            number = layout.lane_features[position * LANES + lane]
+            n_levels = layout.features[number].n_bins
+            is_trusted = n_levels > MANY_LEVELS and _is_trusted(state, node, number)
+            if not allowed[position] >> lane & 1:  # its evidence counts all the same
+                continue
+            if n_levels < state.tree_params.max_cat_to_onehot:
                 _search_singly(state, node, index, number, scratch)
             else:
-                _search_runs(state, node, index, number, scratch)
+                _search_runs(state, node, index, number, is_trusted, scratch)

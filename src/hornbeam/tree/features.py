@@ -40,18 +40,21 @@ def _draw(choice: FeatureChoice, key: int, features: I64, count: int, scratch: I
         feature = features[position] & _FEATURE
         time = random_fraction(key, feature)
         if len(choice.weights):
-            time = -log(convert(time, np.float32)) / choice.weights[feature]
+            weight = choice.weights[feature]
+            time = -log(convert(time, np.float32)) / weight if weight > 0 else np.inf
         features[position] = sort_key(time, feature)
     return keep_lowest(features, count, scratch)
 
 
 @kernel
-def _mark_lanes(state: GrowerState, features: I64, permitted: U8, lanes: U8) -> None:
+def _mark_lanes(choice: FeatureChoice, features: I64, permitted: U8, lanes: U8) -> None:
+    """Set the bits of those features that are permitted and whose weight is not 0."""
     clear(lanes)
     for position in range(len(features)):
         number = features[position] & _FEATURE
-        feature = state.layout.features[number]
-        if feature.group >= 0 and (len(permitted) == 0 or permitted[number]):
+        feature = choice.state.layout.features[number]
+        has_weight = len(choice.weights) == 0 or choice.weights[number] > 0
+        if feature.group >= 0 and has_weight and (len(permitted) == 0 or permitted[number]):
             lanes[feature.group] |= 1 << feature.lane
 
 
@@ -61,7 +64,7 @@ def choose_for_tree(choice: FeatureChoice, index: int, worker: int) -> None:
     for feature in range(len(features)):
         features[feature] = feature
     drawn = _draw(choice, derive_key(choice.key, 0), features, choice.tree_count, choice.scratch)
-    _mark_lanes(choice.state, drawn, choice.interaction_groups[:0], choice.state.tree_lanes)
+    _mark_lanes(choice, drawn, choice.interaction_groups[:0], choice.state.tree_lanes)
 
 
 @kernel
@@ -97,4 +100,4 @@ def choose_for_search(choice: FeatureChoice, search: int, worker: int) -> None:
     permitted = view(scratch[SORT_SCRATCH + n_features :], np.uint8)[: n_features * is_constrained]
     if is_constrained:
         _permit_interactions(choice, node, permitted)
-    _mark_lanes(state, features, permitted, part(state.search_lanes, search, len(state.tree_lanes)))
+    _mark_lanes(choice, features, permitted, part(state.search_lanes, search, len(state.tree_lanes)))

@@ -16,6 +16,7 @@ from hornbeam.tree import categorical_splits, features, symmetric_splits
 from hornbeam.tree.features import FeatureChoice
 from hornbeam.tree.layout import LANES, HistogramLayout
 from hornbeam.tree.numeric_splits import search_general, search_plain
+from hornbeam.tree.shrinkage import EarlierGains
 from hornbeam.tree.state import CANDIDATE, GROWING_NODE, REQUEST, SET_PADDING, UNITS, GrowerState, TreeParams
 from hornbeam.tree.steps import bound_children
 
@@ -32,6 +33,7 @@ class FeatureRules:
     node_share: float
     weights: F32 | None
     interaction_groups: tuple[tuple[int, ...], ...]
+    earlier_gains: EarlierGains
 
     @property
     def vary_by_node(self) -> bool:
@@ -165,11 +167,21 @@ class Grower:
         ):  # a symmetric tree searches a whole level at once
             _choose_searches(state)
         self.choice = _make_choice(state, feature_rules, n_workers)
+        if feature_rules.weights is not None and not feature_rules.weights.all():
+            features.choose_for_tree(self.choice)  # which leaves out those of weight 0, sampled or not
+        self._earlier_gains = None
+        if layout.most_categories > categorical_splits.MANY_LEVELS and not tree_params.is_symmetric:
+            self._earlier_gains = feature_rules.earlier_gains
+            state.trusts_levels = np.zeros(1, np.uint8)
         self._draws_features = feature_rules.tree_share < 1 or feature_rules.vary_by_node
         self.make_room()
 
     def name_tree(self, name: tuple[int, ...]) -> None:
-        """Key the next tree's draws of features."""
+        """Prepare for the next tree, whose draws of features are keyed by `name`."""
+        if self._earlier_gains is not None:
+            self.state.earlier_gains = self._earlier_gains.by_feature()
+            self.state.n_earlier_rounds = self._earlier_gains.n_rounds
+            self.state.trusts_levels[0] = False
         if self._draws_features:
             key = make_key(*name)
             self.choice.key, self.state.root_key = make_key(key, 1), make_key(key, 2)

@@ -79,6 +79,8 @@ class TreeParams(Struct):
     is_symmetric: bool = False
     max_cat_to_onehot: int
     max_cat_threshold: int
+    trust_threshold: float  # see `shrinkage.py`
+    weight_evenness: float  # the effective number of rows over their count
     monotone: I32  # per feature; empty if none is constrained
 
 
@@ -102,6 +104,10 @@ class GrowerState(Struct):
     sets: I64 = EMPTY
     set_words: int
     sets_used: int = 0
+    # Only if a feature has many levels. See `shrinkage.py`.
+    earlier_gains: F64 = EMPTY  # by feature
+    n_earlier_rounds: int = 0
+    trusts_levels: U8 = EMPTY  # one flag, which the searches of the root may set for the rest of the tree
 
     frontier: I32 = EMPTY  # the numbered nodes that can be split: a heap by gain, or else a queue
     frontier_start: int = 0

@@ -47,6 +47,10 @@ class Searcher:
             candidate_sets=device.empty(n_candidates * state.set_words, np.int64),
             scratch=device.empty(self._n_workers * state.scratch_words, np.int64),
         )
+        self._on_host, self._n_trees = state, 0
+        if state.trusts_levels is not EMPTY:
+            own.trusts_levels = self._trusts_levels = device.empty(1, np.uint8)
+            own.earlier_gains = self._earlier_gains = device.empty(len(layout.features), np.float64)
         is_plain = state.n_outputs == 1 and state.tree_params.monotone is EMPTY
         self._clear = device.bind(clear_histograms, own)
         self._evaluate = device.bind(search.evaluate_group, search.Searching(state=own, is_plain=is_plain))
@@ -71,6 +75,11 @@ class Searcher:
         self._clear(n_requests * self._n_stretches)
 
     def search(self, n_requests: int) -> None:
+        state = self._on_host
+        if state.trusts_levels is not EMPTY and state.n_trees != self._n_trees:
+            self._earlier_gains.set(state.earlier_gains)
+            self._trusts_levels.clear()
+            self.on_device.n_earlier_rounds, self._n_trees = state.n_earlier_rounds, state.n_trees
         self._evaluate(2 * n_requests * self._n_groups)
         for launch, n_groups in self._further:
             launch(min(2 * n_requests * n_groups, self._n_workers))
