@@ -13,7 +13,7 @@ from hornbeam.params import Params
 from hornbeam.runtime.spans import F32
 from hornbeam.runtime.threads import ThreadPool
 
-# Scores the arrays that it was bound to, as they are now.
+# This scores the current contents of the arrays that were passed to `Metric.bind`.
 Evaluation = Callable[[ThreadPool], float]
 
 METRICS: dict[str, type["Metric"]] = {}
@@ -26,7 +26,7 @@ class Metric(ABC):
     maximize: ClassVar[bool] = False
     reads_margins: ClassVar[bool] = False
     block_owner: ClassVar[type[Objective] | None] = None  # the objective whose parameters it reads
-    # How `hornbeam warmup` asks for it, to reach its kernels.
+    # What `hornbeam warmup` needs to run this metric's kernels.
     example_objective: ClassVar[str] = "binary:logistic"
     example_suffix: ClassVar[str] = ""
 
@@ -73,7 +73,7 @@ class Metric(ABC):
 
     @abstractmethod
     def prepare(self, targets: Targets, predictions: F32) -> Evaluation:
-        """`bind`, for a table with rows, and predictions that are brought up to date before each call."""
+        """Do the work of `bind`, for at least one row. `predictions` is refreshed before each call."""
 
     def single_output(self, predictions: F32) -> F32:
         if len(predictions) != 1:

@@ -1,4 +1,8 @@
-"""Metrics of the curve that a falling threshold traces: AUC, AUCPR and AMS."""
+"""Metrics that sweep a threshold over the sorted scores.
+
+They are the areas under the ROC curve (`auc`) and the precision-recall curve (`aucpr`), and the approximate
+median significance (`ams`) of the Higgs boson challenge (Adam-Bourdarios et al., 2015).
+"""
 
 import math
 
@@ -45,8 +49,8 @@ class _CurveJob(Struct):
     keys: I64
     labels: F32 = EMPTY
     weights: F32 = EMPTY
-    masses: F64 = EMPTY  # in place of both: for each key, its weight as a positive and as a negative
-    positive_class: int = _EVERY_LABEL  # or else a label is the share of its row that is positive
+    masses: F64 = EMPTY  # replaces labels and weights: each key's weight as a positive and as a negative
+    positive_class: int = _EVERY_LABEL  # or else a label is the fraction of its row that is positive
     area: float = 0.0
     positives: float = 0.0
 
@@ -76,9 +80,9 @@ def _merge_tallies(first: tuple[I64, F64], second: tuple[I64, F64]) -> tuple[I64
 
 
 def _pooled(job: _CurveJob, communicator: Communicator) -> _CurveJob:
-    """The curve of the peers' sorted rows too, as the masses at each distinct score."""
-    shares = job.labels if job.positive_class == _EVERY_LABEL else job.labels == job.positive_class
-    masses = np.column_stack([shares, 1.0 - shares.astype(np.float64)])
+    """The job for all the workers' rows together, as the masses at each distinct score."""
+    fractions = job.labels if job.positive_class == _EVERY_LABEL else job.labels == job.positive_class
+    masses = np.column_stack([fractions, 1.0 - fractions.astype(np.float64)])
     masses *= 1.0 if job.weights is EMPTY else job.weights[:, None]
     keys, masses = communicator.reduce(_by_score(job.keys, masses[job.keys & ROW_BITS]), _merge_tallies)
     return _CurveJob(scores=EMPTY, keys=keys | np.arange(len(keys)), masses=masses)
@@ -90,41 +94,42 @@ def _masses(labels: F32, weights: F32, masses: F64, positive_class: int, row: in
     if len(masses):
         return masses[2 * row], masses[2 * row + 1]
     label = np.float64(labels[row])
-    share = label if positive_class == _EVERY_LABEL else np.float64(label == positive_class)
+    fraction = label if positive_class == _EVERY_LABEL else np.float64(label == positive_class)
     weight = np.float64(weights[row]) if len(weights) else 1.0
-    return share * weight, (1.0 - share) * weight
+    return fraction * weight, (1.0 - fraction) * weight
 
 
 @task
 def _roc_area(job: _CurveJob, index: int, worker: int) -> None:
     keys, labels, weights, positive_class = job.keys, job.labels, job.weights, job.positive_class
     masses = job.masses
-    area = true = false = true_before = false_before = 0.0
+    area = true_positives = false_positives = true_before = false_before = 0.0
     for rank in range(len(keys)):
         positive, negative = _masses(labels, weights, masses, positive_class, keys[rank] & ROW_BITS)
-        true, false = true + positive, false + negative
+        true_positives, false_positives = true_positives + positive, false_positives + negative
         ends_tie = rank + 1 == len(keys) or keys[rank + 1] >> 32 != keys[rank] >> 32
-        area += where(ends_tie, (false - false_before) * (true + true_before), 0.0)
-        true_before, false_before = where(ends_tie, true, true_before), where(ends_tie, false, false_before)
-    job.area, job.positives = area / (2.0 * true * false), true
+        area += where(ends_tie, (false_positives - false_before) * (true_positives + true_before), 0.0)
+        true_before = where(ends_tie, true_positives, true_before)
+        false_before = where(ends_tie, false_positives, false_before)
+    job.area, job.positives = area / (2.0 * true_positives * false_positives), true_positives
 
 
 @kernel
 def _mean_precision(keys: I64, labels: F32, weights: F32, masses: F64, positive_class: int) -> float:
-    """The integral of precision over recall, with false positives linear in true ones between thresholds."""
-    area = true = false = true_before = false_before = 0.0
+    """The integral of precision over recall, interpolated as by Davis and Goadrich (2006)."""
+    area = true_positives = false_positives = true_before = false_before = 0.0
     for rank in range(len(keys)):
         positive, negative = _masses(labels, weights, masses, positive_class, keys[rank] & ROW_BITS)
-        true, false = true + positive, false + negative
+        true_positives, false_positives = true_positives + positive, false_positives + negative
         if rank + 1 == len(keys) or keys[rank + 1] >> 32 != keys[rank] >> 32:
-            gained, seen = true - true_before, true_before + false_before
+            gained, seen = true_positives - true_before, true_before + false_before
             if gained > 0:
-                step = gained + (false - false_before)
+                step = gained + (false_positives - false_before)
                 precision = gained / step
                 bend = (true_before - precision * seen) * log1p(step / seen) if seen > 0 else 0.0
                 area += precision * (gained + bend)
-            true_before, false_before = true, false
-    return area / true if false > 0 else math.nan
+            true_before, false_before = true_positives, false_positives
+    return area / true_positives if false_positives > 0 else math.nan
 
 
 @task
@@ -141,12 +146,12 @@ class _QueryCurveJob(Struct):
 
 @task
 def _query_concordance(job: _QueryCurveJob, batch: int, worker: int) -> None:
-    """The share of pairs that are scored in the order of `rows_by_label`. A tied score counts half."""
+    """The fraction of pairs that are scored in the order of `rows_by_label`. A tied score counts half."""
     queries = job.queries
     for query in range(queries.batch_starts[batch], queries.batch_starts[batch + 1]):
         rows = job.rows_by_label[queries.starts[query] : queries.starts[query + 1]]
         count, halves = len(rows), 0
-        scores = view(queries.keys[2 * queries.room_starts[batch] :], np.float32)[:count]
+        scores = view(queries.keys[2 * queries.scratch_starts[batch] :], np.float32)[:count]
         for place in range(count):
             scores[place] = job.scores[rows[place]]
         for place in range(count):
@@ -162,11 +167,9 @@ def _query_precision(job: _QueryCurveJob, batch: int, worker: int) -> None:
     queries = job.queries
     for query in range(queries.batch_starts[batch], queries.batch_starts[batch + 1]):
         keys, labels = rank_query(queries, batch, query, job.scores), queries.labels[queries.starts[query] :]
-        job.areas[query] = (
-            _mean_precision(keys, labels, labels[:0], job.areas[:0], _EVERY_LABEL)
-            if len(keys) >= 3
-            else math.nan
-        )
+        job.areas[query] = math.nan
+        if len(keys) >= 3:  # the empty slices stand for no weights and no masses
+            job.areas[query] = _mean_precision(keys, labels, labels[:0], job.areas[:0], _EVERY_LABEL)
 
 
 class RocArea(Metric):
@@ -197,7 +200,7 @@ class RocArea(Metric):
 
         return evaluate
 
-    def check_shares(self, labels: F32) -> None:
+    def check_fractions(self, labels: F32) -> None:
         require_labels(labels, (labels >= 0) & (labels <= 1), "in [0, 1]", self.name)
 
     def class_weight(self, job: _CurveJob) -> float:
@@ -210,7 +213,7 @@ class RocArea(Metric):
             class_labels(targets, len(predictions), self.name)
         else:
             require_shape(labels, predictions.shape, "labels", self.name)
-            self.check_shares(labels)
+            self.check_fractions(labels)
         keys = np.empty(targets.n_rows, np.int64)
         jobs = [
             _CurveJob(
@@ -224,19 +227,20 @@ class RocArea(Metric):
         ]
 
         def score(thread_pool: ThreadPool) -> float:
-            areas, shares = [], []
+            areas, class_weights = [], []
             for job in jobs:
                 _sort_rows(job, thread_pool)
                 whole = _pooled(job, targets.communicator) if targets.communicator else job
                 self.area_task(whole)
                 areas.append(whole.area)
-                shares.append(self.class_weight(whole) if is_multiclass else 1.0)
-            return sum(area * share for area, share in zip(areas, shares, strict=True)) / (sum(shares) or 1)
+                class_weights.append(self.class_weight(whole) if is_multiclass else 1.0)
+            weighted = sum(area * weight for area, weight in zip(areas, class_weights, strict=True))
+            return weighted / (sum(class_weights) or 1)
 
         return score
 
     def check_query_labels(self, labels: F32) -> None:
-        """Any labels can be put in order."""
+        """Concordance needs only the labels' order, so any will do."""
 
     def _by_query(self, targets: Targets, predictions: F32) -> Evaluation:
         queries = read_queries(targets, self.name)
@@ -248,9 +252,8 @@ class RocArea(Metric):
         def score(thread_pool: ThreadPool) -> float:
             thread_pool.run(self.query_task, job, queries.n_batches)
             counted = areas[has_weight & ~np.isnan(areas)]
-            return total(counted, None, targets.communicator) / (
-                targets.communicator.sum(len(counted)) or math.nan
-            )
+            n_counted = targets.communicator.sum(len(counted))
+            return total(counted, None, targets.communicator) / (n_counted or math.nan)
 
         return score
 
@@ -263,7 +266,7 @@ class PrecisionRecallArea(RocArea):
         return 1.0
 
     def check_query_labels(self, labels: F32) -> None:
-        self.check_shares(labels)
+        self.check_fractions(labels)
 
 
 class MedianSignificance(Metric):

@@ -215,7 +215,7 @@ class GammaLoss(PointwiseMetric):
         return label / floored + log(floored)
 
 
-class _LevelledLoss(PointwiseMetric):
+class _LossPerLevel(PointwiseMetric):
     """One label against an output for each level."""
 
     def configure(self, suffix: str) -> None:
@@ -231,7 +231,7 @@ class _LevelledLoss(PointwiseMetric):
         return single_label(targets, self.name)[None]
 
 
-class QuantileLoss(_LevelledLoss):
+class QuantileLoss(_LossPerLevel):
     family = "quantile"
     example_objective = Quantile.name
     block_owner = Quantile
@@ -243,7 +243,7 @@ class QuantileLoss(_LevelledLoss):
         return error * where(error >= 0.0, 1.0 - level, -level)
 
 
-class ExpectileLoss(_LevelledLoss):
+class ExpectileLoss(_LossPerLevel):
     family = "expectile"
     example_objective = Expectile.name
     block_owner = Expectile

@@ -1,4 +1,4 @@
-"""Metrics that score each query's ranking, and average over the queries."""
+"""NDCG (Järvelin and Kekäläinen, 2002), mean average precision and precision, averaged over queries."""
 
 import math
 import re

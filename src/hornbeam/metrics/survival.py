@@ -24,11 +24,11 @@ from hornbeam.runtime.vectors import Vector, convert, where
 def _cox_loss(job: RiskSets, index: int, worker: int) -> None:
     sum_hazards(job)
     at_risk, margins, labels = job.at_risk, job.margins, job.labels
-    for tier in range(0, len(at_risk), LANES):
-        store_rows(at_risk, tier, log(load_rows(at_risk, tier)))
+    for period in range(0, len(at_risk), LANES):
+        store_rows(at_risk, period, log(load_rows(at_risk, period)))
     loss = 0.0
-    for tier in range(len(at_risk)):
-        loss += job.events[tier] * (at_risk[tier] + job.largest)
+    for period in range(len(at_risk)):
+        loss += job.events[period] * (at_risk[period] + job.largest)
     for row in range(len(labels)):
         loss -= where(labels[row] > 0, np.float64(margins[row]), 0.0)
     job.loss = loss
@@ -81,7 +81,7 @@ class IntervalAccuracy(FailureTimeLoss):
 
 
 def concordance(objective: str, targets: Targets, predictions: ArrayLike) -> float:
-    """Harrell's C (Harrell et al., 1982): the share of comparable pairs that a survival model puts in order.
+    """Harrell's C (Harrell et al., 1982): the fraction of comparable pairs that the model puts in order.
 
     Two rows are comparable if one is known to have ended first; a row censored at the time of an event
     outlived it. A pair weighs the product of its weights, and equal predictions count half. Without any

@@ -42,6 +42,8 @@ def _rows(*columns: Any) -> Any:
 
 
 class _Text:
+    """The text layout, and the base of the others."""
+
     longest_vector: float = 3
     rounds_integers = True
     statistic = ",{}="
@@ -150,7 +152,7 @@ class _Json(_Text):
     def leaves(self, leaves: Selection, depths: I64, next_depths: I64) -> list[str]:
         @functools.cache
         def ending(depth: int, next_depth: int) -> str:
-            """It closes the leaf, and the subtrees that end with it."""
+            """The text that closes a leaf and the subtrees that end with it."""
             subtrees = "".join(f"\n{'  ' * level}]}}" for level in range(depth, next_depth, -1))
             return " " * bool(self.with_stats) + "}" + subtrees + (", \n" if next_depth else "")
 

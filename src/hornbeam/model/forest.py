@@ -1,4 +1,4 @@
-"""The trees of a model, in rounds."""
+"""The trees of a model, grouped into rounds, and the same trees as flat arrays."""
 
 import operator
 import threading
@@ -24,7 +24,7 @@ class FlatTrees:
     nodes: Nodes
     node_starts: I64  # one more than there are trees
     categories: I32
-    category_starts: I64  # likewise
+    category_starts: I64  # also one more than there are trees
     vectors: F32 | None  # if any tree has vector leaves, all nodes by outputs, with zeros for the other trees
     has_vectors: NDArray[np.bool_]  # by tree
 
@@ -46,7 +46,7 @@ class FlatTrees:
         )
 
     def part(self, start: int, stop: int) -> "FlatTrees":
-        """These trees, as views."""
+        """The trees from `start` to before `stop`, as views."""
         nodes, categories = self.node_starts[start : stop + 1], self.category_starts[start : stop + 1]
         has_vectors = self.has_vectors[start:stop]
         return FlatTrees(
@@ -75,7 +75,7 @@ class FlatTrees:
 
     @cached_property
     def is_reachable(self) -> NDArray[np.bool_]:
-        """False at pruned nodes."""
+        """Whether each node can be reached from its root. Pruned nodes cannot."""
         left = self.nodes["left"]
         reached = np.zeros(len(left), np.bool_)
         level = self.node_starts[:-1]
@@ -88,12 +88,12 @@ class FlatTrees:
 
     @cached_property
     def splits(self) -> I64:
-        """The nodes that split."""
+        """The positions of the reachable nodes that split."""
         return np.flatnonzero(self.is_reachable & (self.nodes["left"] >= 0))
 
     @cached_property
     def used_features(self) -> tuple[I32, I64]:
-        """Those that are split on, ascending, and the place among them of each of `splits`."""
+        """The features that are split on, ascending, and for each of `splits` its index among them."""
         return np.unique(self.nodes["feature"][self.splits], return_inverse=True)
 
     def require_statistics(self, purpose: str) -> None:
@@ -107,13 +107,13 @@ class FlatTrees:
 
 
 def owners_of(starts: I64) -> I64:
-    """For each item of such runs, the number of its run."""
+    """For consecutive runs with these starts, the number of each item's run."""
     return np.repeat(np.arange(len(starts) - 1), np.diff(starts))
 
 
 @dataclass(eq=False)
-class _Ledger:
-    """Lists that only grow. A forest is a prefix of them, so it shares them with those appended to it."""
+class _TreeLists:
+    """Append-only lists. A forest is a prefix of them, so adding a round need not copy the earlier ones."""
 
     trees: list[Tree] = field(default_factory=list)
     outputs: list[int] = field(default_factory=list)
@@ -132,13 +132,13 @@ class Forest:
     def __init__(self, num_parallel_tree: int = 1) -> None:
         self.num_parallel_tree = num_parallel_tree
         self.n_trees = self.n_rounds = 0
-        self._ledger = _Ledger()
+        self._lists = _TreeLists()
 
     @classmethod
-    def _of_ledger(cls, ledger: _Ledger, num_parallel_tree: int) -> "Forest":
+    def _of_lists(cls, lists: _TreeLists, num_parallel_tree: int) -> "Forest":
         forest = cls.__new__(cls)
-        forest._ledger, forest.num_parallel_tree = ledger, num_parallel_tree
-        forest.n_trees, forest.n_rounds = len(ledger.trees), len(ledger.round_starts) - 1
+        forest._lists, forest.num_parallel_tree = lists, num_parallel_tree
+        forest.n_trees, forest.n_rounds = len(lists.trees), len(lists.round_starts) - 1
         return forest
 
     @classmethod
@@ -150,7 +150,7 @@ class Forest:
         weights: Any = None,
         num_parallel_tree: int = 1,
     ) -> "Forest":
-        """A forest from its parts, which are trusted."""
+        """A forest from its parts, which are not checked."""
         forest = cls.__new__(cls)
         forest.outputs, forest.round_starts = np.array(outputs, np.int32), np.array(round_starts, np.int64)
         forest.n_trees, forest.n_rounds = len(forest.outputs), len(forest.round_starts) - 1
@@ -159,41 +159,41 @@ class Forest:
         if isinstance(trees, FlatTrees):
             forest.flat = trees
         else:
-            forest._ledger = forest._ledger_of(list(trees))
+            forest._lists = forest._lists_of(list(trees))
         return forest
 
-    def _ledger_of(self, trees: list[Tree]) -> _Ledger:
-        return _Ledger(trees, self.outputs.tolist(), self.weights.tolist(), self.round_starts.tolist())
+    def _lists_of(self, trees: list[Tree]) -> _TreeLists:
+        return _TreeLists(trees, self.outputs.tolist(), self.weights.tolist(), self.round_starts.tolist())
 
     @cached_property
-    def _ledger(self) -> _Ledger:
-        """A loaded forest that only scores never needs its trees one by one."""
-        return self._ledger_of(self.flat.split())
+    def _lists(self) -> _TreeLists:
+        """Built on demand, because a loaded forest that only scores never needs its trees one by one."""
+        return self._lists_of(self.flat.split())
 
     def __reduce__(self) -> Any:
         return Forest.of, (self.trees, self.outputs, self.round_starts, self.weights, self.num_parallel_tree)
 
     @cached_property
     def trees(self) -> tuple[Tree, ...]:
-        return tuple(self._ledger.trees[: self.n_trees])
+        return tuple(self._lists.trees[: self.n_trees])
 
     @property
     def latest_tree(self) -> Tree:
-        return self._ledger.trees[self.n_trees - 1]
+        return self._lists.trees[self.n_trees - 1]
 
     @cached_property
     def outputs(self) -> I32:
-        return np.array(self._ledger.outputs[: self.n_trees], np.int32)
+        return np.array(self._lists.outputs[: self.n_trees], np.int32)
 
     @cached_property
     def weights(self) -> F32:
-        """1 except under dropout."""
-        return np.array(self._ledger.weights[: self.n_trees], np.float32)
+        """Each tree's weight, which is 1 except under dropout."""
+        return np.array(self._lists.weights[: self.n_trees], np.float32)
 
     @cached_property
     def round_starts(self) -> I64:
         """Each round's first tree, then the number of trees."""
-        return np.array(self._ledger.round_starts[: self.n_rounds + 1], np.int64)
+        return np.array(self._lists.round_starts[: self.n_rounds + 1], np.int64)
 
     @cached_property
     def flat(self) -> FlatTrees:
@@ -201,7 +201,6 @@ class Forest:
 
     @property
     def has_vector_leaves(self) -> bool:
-        """In any tree."""
         return self.flat.vectors is not None
 
     @cached_property
@@ -212,17 +211,17 @@ class Forest:
         self, grown: Sequence[tuple[Tree, int]], weight: float = 1.0, num_parallel_tree: int | None = None
     ) -> "Forest":
         """This forest and one more round of (tree, output) pairs, in time independent of its size."""
-        ledger = self._ledger
-        with ledger.lock:
-            if len(ledger.round_starts) != self.n_rounds + 1:  # another forest has taken the next place
-                count, starts = self.n_trees, ledger.round_starts[: self.n_rounds + 1]
-                ledger = _Ledger(ledger.trees[:count], ledger.outputs[:count], ledger.weights[:count], starts)
-            ledger.round_starts.append(self.n_trees + len(grown))
+        lists = self._lists
+        with lists.lock:
+            if len(lists.round_starts) != self.n_rounds + 1:  # this forest has been appended to before
+                count, starts = self.n_trees, lists.round_starts[: self.n_rounds + 1]
+                lists = _TreeLists(lists.trees[:count], lists.outputs[:count], lists.weights[:count], starts)
+            lists.round_starts.append(self.n_trees + len(grown))
             for tree, output in grown:
-                ledger.trees.append(tree)
-                ledger.outputs.append(output)
-                ledger.weights.append(weight)
-            return self._of_ledger(ledger, num_parallel_tree or self.num_parallel_tree)
+                lists.trees.append(tree)
+                lists.outputs.append(output)
+                lists.weights.append(weight)
+            return self._of_lists(lists, num_parallel_tree or self.num_parallel_tree)
 
     def with_trees(self, trees: FlatTrees) -> "Forest":
         """This forest with as many other trees in place of its own."""
@@ -244,16 +243,16 @@ class Forest:
             return Forest.of(
                 trees, self.outputs[span], starts - starts[0], self.weights[span], self.num_parallel_tree
             )
-        ledger = self._ledger
-        members = [range(*ledger.round_starts[index : index + 2]) for index in range(start, stop, step)]
+        lists = self._lists
+        members = [range(*lists.round_starts[index : index + 2]) for index in range(start, stop, step)]
         kept = [tree for of_round in members for tree in of_round]
-        part = _Ledger(
-            [ledger.trees[tree] for tree in kept],
-            [ledger.outputs[tree] for tree in kept],
-            [ledger.weights[tree] for tree in kept],
+        part = _TreeLists(
+            [lists.trees[tree] for tree in kept],
+            [lists.outputs[tree] for tree in kept],
+            [lists.weights[tree] for tree in kept],
             list(accumulate(map(len, members), initial=0)),
         )
-        return self._of_ledger(part, self.num_parallel_tree)
+        return self._of_lists(part, self.num_parallel_tree)
 
 
 def rounds_of(key: Any, n_rounds: int) -> tuple[int, int, int]:

@@ -71,7 +71,7 @@ def _number(value: float) -> float | msgspec.Raw:
 
 
 def _arrays(values: NDArray[Any], starts: list[int]) -> list[bytes]:
-    """The text of each run. They are encoded in turn, so that few of Python's numbers are alive at a time."""
+    """The text of each array. They are encoded in turn, so that few Python numbers are alive at a time."""
     if not len(values):
         return [b"[]"] * (len(starts) - 1)
     if values.dtype.kind == "f":

@@ -1,4 +1,4 @@
-"""The largest models that are loaded. Features, categories and outputs have the limits of training."""
+"""The largest models that can be loaded. Features, categories and outputs have training's limits."""
 
 MAX_DEPTH = 2**16
 MAX_NODES = 2**29  # in all trees together, so that scoring can index its tables with 32 bits

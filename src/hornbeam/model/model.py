@@ -20,7 +20,7 @@ class LinearWeights:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Model:
-    """Change one with `dataclasses.replace`."""
+    """A trained model. `dataclasses.replace` makes a changed copy."""
 
     schema: Schema
     base_score: F32  # one per output, in the objective's output space

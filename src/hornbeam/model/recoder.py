@@ -66,7 +66,7 @@ def _read_integers(entry: dict[str, Any]) -> Categories:
 
 
 def write_recoder(categories: Mapping[int, Categories], n_features: int) -> dict[str, Any]:
-    """The reverse of `read_recoder`."""
+    """The `cats` object for these categories, with the sorted index that XGBoost searches."""
     entries: list[dict[str, Any]] = [_string_entry([])] * n_features if categories else []
     counts, order = np.zeros(len(entries), np.int64), []
     for feature, each in sorted(categories.items()):

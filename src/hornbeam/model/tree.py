@@ -27,7 +27,7 @@ _BLOCK_NODES = 8192  # these stay in the cache while their fields are visited in
 
 
 def make_nodes(**fields: Any) -> Nodes:
-    """From an array for each field. Those left out are 0."""
+    """Build nodes from an array for each field. Fields that are left out are 0."""
     nodes = np.zeros(len(fields["left"]), NODE)
     for start in range(0, len(nodes), _BLOCK_NODES):
         block = slice(start, start + _BLOCK_NODES)

@@ -125,7 +125,7 @@ class _TreeReader:
         return parents, is_used
 
     def check_depths(self, parents: I32) -> None:
-        """Jump to ever farther ancestors, so that a long chain takes few steps."""
+        """Find depths by pointer jumping, so that a long chain takes few steps."""
         has_parent = parents >= 0
         ancestors = np.where(has_parent, parents, 0) + np.repeat(self.starts[:-1], self.sizes)
         depths = has_parent.astype(np.int32)

@@ -113,7 +113,7 @@ class _Reader:
         return self.items(count, depth)
 
     def items(self, count: int, depth: int) -> list[Any]:
-        """Runs of like integers, as in the lists with one for each tree, are read at once."""
+        """Read an untyped array. Runs of integers of one width, as in per-tree lists, are read at once."""
         items: list[Any] = []
         while len(items) < count:
             end = self.position + 5 * (count - len(items))  # no further than they could reach
@@ -131,7 +131,7 @@ class _Irregular(Exception):
 
 
 class _LockStepReader:
-    """Reads a list of like objects all at once, a field at a time, with one position for each object."""
+    """Reads a list of objects with one layout, a field at a time, keeping a position in each object."""
 
     def __init__(self, content: bytes) -> None:
         self.content = content
@@ -179,7 +179,7 @@ class _LockStepReader:
             raise _Irregular
 
     def runs(self, header: bytes, item_size: int) -> tuple[list[bytes], I64]:
-        """What follows a header and a length, and the lengths."""
+        """Each object's bytes after a header and a length, and those lengths."""
         self.expect(header)
         starts = self.advance(8)
         lengths = self.items(">i8")[starts].astype(np.int64)
@@ -296,7 +296,7 @@ def _write(value: Any, parts: list[Any]) -> None:
 
 
 def _pieces(records: Records) -> list[Any]:
-    """Sequences with an item for each object. An object is its items of them all, in order."""
+    """Columns of bytes, with an item for each object. Joining the items of one row gives that object."""
     pieces: list[Any] = [repeat(b"{", records.count)]
     for key, column in sorted(records.fields.items()):
         name = _sized(key.encode())

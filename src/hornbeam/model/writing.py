@@ -63,7 +63,7 @@ def _write_booster(model: Model) -> dict[str, Any]:
 
 
 def _write_trees(flat: FlatTrees, values: F32, n_features: int) -> Records:
-    """`values` stands in for the nodes' own thresholds and leaves."""
+    """The trees' fields. `values` replaces the nodes' own thresholds and leaf values."""
     nodes, starts = flat.nodes, flat.node_starts
     sizes, is_used = np.diff(starts), flat.is_reachable
     left, feature, default_left, n_categories, base_weight, gain, cover = fields_of(

@@ -1,5 +1,6 @@
-"""Accelerated failure time: the log of a survival time is the margin plus noise, seen within an interval.
+"""The accelerated failure time (AFT) model, as Barnwal, Cho and Hocking (2022) fit it by boosting.
 
+The log of a survival time is the margin plus noise, and the time is only known to lie within an interval.
 Everything is in float64, because the probability of an interval is a difference of two tails.
 """
 
@@ -33,11 +34,12 @@ from hornbeam.runtime.vectors import Vector, convert, maximum, minimum, where
 _LARGEST_DERIVATIVE = 15.0
 _FARTHEST = 700.0  # in units of the noise; its exponential is finite
 _USUAL_START = 0.5
-# In log time. From farther away the metric is flat for the first rounds, and early stopping would end there.
+# How far the log times may be from that start. Any farther, and the metric is flat for the first rounds, so
+# early stopping would end there.
 _REACH = {"normal": 10.0, "logistic": 10.0, "extreme": 6.0}
 _WIDEST_EXTENT = 10.0
 
-# (z + 4) times the normal tail over the density, in t = (z - 4) / (z + 4): its Chebyshev interpolant.
+# A Chebyshev interpolant of (z + 4) times the normal's Mills ratio, as a polynomial in (z - 4) / (z + 4).
 _scaled_mills_ratio = polynomial(
     [
         1.89321906330798,
@@ -62,7 +64,10 @@ _scaled_mills_ratio = polynomial(
 )
 
 
-# A distribution gives its density, the probabilities below and above, and two derivatives of -log(density).
+# What a distribution returns. The last two are derivatives of -log(density).
+_DENSITY, _BELOW, _ABOVE, _SLOPE, _CURVATURE = range(5)
+
+
 @kernel
 def _normal(z: Vector) -> tuple[Vector, ...]:
     density = exp(-0.5 * z * z) * 0.3989422804014327
@@ -97,20 +102,23 @@ def _make_tasks(distribution: Callable[[Vector], tuple[Vector, ...]]) -> tuple[T
 
     @inline
     def ends(margin: Vector, interval: Any, scale: float) -> tuple[Any, Any, Vector, Vector]:
+        """The distribution at both ends, whether the interval is above the margin, and its probability."""
         z = _standardise(interval[0], margin, scale)
         low, high = distribution(z), distribution(_standardise(interval[1], margin, scale))
-        return low, high, z > 0.0, where(z > 0.0, low[2] - high[2], high[1] - low[1])
+        return low, high, z > 0.0, where(z > 0.0, low[_ABOVE] - high[_ABOVE], high[_BELOW] - low[_BELOW])
 
     @inline
     def gradients(margin: Vector, interval: Any, constants: F32) -> tuple[Vector, Vector]:
         scale = np.float64(constants[0])
         low, high, is_late, mass = ends(margin, interval, scale)
-        gradient = (high[0] - low[0]) / mass
-        hessian = gradient * gradient + (high[0] * high[3] - low[0] * low[3]) / mass
+        gradient = (high[_DENSITY] - low[_DENSITY]) / mass
+        hessian = gradient * gradient + (high[_DENSITY] * high[_SLOPE] - low[_DENSITY] * low[_SLOPE]) / mass
         # An interval without mass, being a point or far out, acts as its nearer end.
         is_point = mass < 1e-250
-        gradient = where(is_point, -where(is_late, low[3], high[3]), gradient) / scale
-        hessian = where(is_point, where(is_late, low[4], high[4]), hessian) / (scale * scale)
+        gradient = where(is_point, -where(is_late, low[_SLOPE], high[_SLOPE]), gradient) / scale
+        hessian = where(is_point, where(is_late, low[_CURVATURE], high[_CURVATURE]), hessian) / (
+            scale * scale
+        )
         return (
             convert(minimum(maximum(gradient, -_LARGEST_DERIVATIVE), _LARGEST_DERIVATIVE), np.float32),
             convert(minimum(maximum(hessian, SMALLEST_HESSIAN), _LARGEST_DERIVATIVE), np.float32),
@@ -122,7 +130,7 @@ def _make_tasks(distribution: Callable[[Vector], tuple[Vector, ...]]) -> tuple[T
         low, _, _, mass = ends(margin, interval, scale)
         time = convert(interval[0], np.float64)
         # A density is per unit of time, so for huge times its floor must fall too.
-        density = maximum(low[0] / (scale * time), minimum(1e-6 / time, 1e-12))
+        density = maximum(low[_DENSITY] / (scale * time), minimum(1e-6 / time, 1e-12))
         return -log(where(interval[0] == interval[1], density, maximum(mass, 1e-12)))
 
     return gradient_task(gradients, read_interval), sum_task(loss, read_interval)
@@ -131,25 +139,25 @@ def _make_tasks(distribution: Callable[[Vector], tuple[Vector, ...]]) -> tuple[T
 TASKS = {"normal": _make_tasks(_normal), "logistic": _make_tasks(_logistic), "extreme": _make_tasks(_extreme)}
 
 
-def interval_job(targets: Targets, margins: F32, params: Params, user: str) -> RowsJob:
-    lower, upper = read_bounds(targets, user)
-    require_shape(margins, (1, targets.n_rows), "margins", user)
-    job = rows_job(margins, lower, row_weights(targets), (params.aft_loss_distribution_scale,), user)
+def interval_job(targets: Targets, margins: F32, params: Params, needed_by: str) -> RowsJob:
+    lower, upper = read_bounds(targets, needed_by)
+    require_shape(margins, (1, targets.n_rows), "margins", needed_by)
+    job = rows_job(margins, lower, row_weights(targets), (params.aft_loss_distribution_scale,), needed_by)
     job.upper_labels = upper
     return job
 
 
-def read_bounds(targets: Targets, user: str) -> tuple[F32, F32]:
+def read_bounds(targets: Targets, needed_by: str) -> tuple[F32, F32]:
     lower, upper = targets.label_lower_bound, targets.label_upper_bound
     if lower is None or upper is None:
-        raise XGBoostError(f"{user} needs `label_lower_bound` and `label_upper_bound` for every row.")
-    require_shape(lower, (targets.n_rows,), "label_lower_bound", user)
-    require_shape(upper, (targets.n_rows,), "label_upper_bound", user)
+        raise XGBoostError(f"{needed_by} needs `label_lower_bound` and `label_upper_bound` for every row.")
+    require_shape(lower, (targets.n_rows,), "label_lower_bound", needed_by)
+    require_shape(upper, (targets.n_rows,), "label_upper_bound", needed_by)
     valid = (lower <= upper) & (upper > 0) & (lower < math.inf)
     if not valid.all():
         row = int(valid.argmin())
         raise XGBoostError(
-            f"{user} needs label_lower_bound <= label_upper_bound, with the lower finite and the upper "
+            f"{needed_by} needs label_lower_bound <= label_upper_bound, with the lower finite and the upper "
             f"positive, but row {row} has {lower[row]:g} and {upper[row]:g}."
         )
     return lower, upper
@@ -172,14 +180,14 @@ class AcceleratedFailureTime(Objective):
         read_bounds(targets, self.name)
 
     def estimate_base_score(self, targets: Targets, thread_pool: ThreadPool) -> F32:
-        """XGBoost's constant, unless the times are out of its reach: then their geometric mean."""
+        """XGBoost's constant of 0.5, or the geometric mean of the times if they are far from that."""
         logs, weights = self._log_times(targets)
         typical = mean(logs, weights, targets.communicator)
         is_far = abs(typical - math.log(_USUAL_START)) > _REACH[self.params.aft_loss_distribution]
         return np.array([math.exp(typical) if is_far else _USUAL_START], np.float32)
 
     def max_delta_step(self, targets: Targets) -> float:
-        """No step need cross all the times. In a tail without curvature, Newton's would, and never return."""
+        """About the range of the log times. In a tail without curvature, a Newton step would overshoot it."""
         logs, _ = self._log_times(targets)
         lowest, highest = extremes(np.append(logs, math.log(_USUAL_START)), targets.communicator)
         extent = min(float(highest - lowest), _WIDEST_EXTENT)

@@ -15,7 +15,7 @@ from hornbeam.params import PARAMETERS, Params
 from hornbeam.runtime.spans import F32
 from hornbeam.runtime.threads import ThreadPool
 
-# Called with the round's number, it fills the bound gradients from the bound margins.
+# Given the round's number, this computes gradients from margins, in the arrays passed to `Objective.bind`.
 GradientStep = Callable[[ThreadPool, int], None]
 
 LearningTask = Literal["regression", "binary", "multiclass", "ranking", "survival"]
@@ -29,13 +29,10 @@ _HEAVY_WEIGHT, _HEAVY_STEP = 10.0, 2.0
 
 
 def step_under_heavy_weights(targets: Targets) -> float:
-    """The bound on leaves for a loss whose steps only `lambda` keeps finite, until large weights swamp it."""
+    """A `max_delta_step` for losses whose steps only `lambda` keeps finite, since large weights swamp it."""
     weights = targets.weights
-    return (
-        _HEAVY_STEP
-        if weights is not None and mean(weights, None, targets.communicator) > _HEAVY_WEIGHT
-        else 0.0
-    )
+    are_heavy = weights is not None and mean(weights, None, targets.communicator) > _HEAVY_WEIGHT
+    return _HEAVY_STEP if are_heavy else 0.0
 
 
 class Objective(ABC):
@@ -102,17 +99,14 @@ class Objective(ABC):
         return self.transform(0 - np.array([steps], np.float32))[0]
 
     def ideal_predictions(self, targets: Targets) -> F32:
-        """Label columns by rows. Early stopping learns a custom metric's direction by scoring them."""
+        """A perfect model's predictions, outputs by rows. Their score shows a custom metric's direction."""
         return label_columns(targets, self.name)
 
     def to_margin(self, base_score: F32) -> F32:
         return self.link.invert(np.asarray(base_score, np.float32))
 
     def transform(self, margins: F32, thread_pool: ThreadPool | None = None) -> F32:
-        """What `predict` returns for margins that are rows by outputs: always two-dimensional.
-
-        `link.apply` differs only where this gives classes and that gives probabilities.
-        """
+        """What `predict` returns for margins that are rows by outputs. The result has two dimensions."""
         return self.link.apply(margins, thread_pool)
 
     def probabilities(self, margins: F32) -> F32:
@@ -124,7 +118,7 @@ class Objective(ABC):
         return 0.0
 
     def hessian_unit(self, targets: Targets) -> float:
-        """Below 1 if tiny labels shrink the Hessians. An unset `lambda` and `min_child_weight` follow it."""
+        """The scale of an unset `lambda` and `min_child_weight`: below 1 if tiny labels shrink Hessians."""
         return 1.0
 
     def bind(self, targets: Targets, margins: F32, gradients: F32) -> GradientStep:
@@ -140,7 +134,7 @@ class Objective(ABC):
 
     @abstractmethod
     def prepare(self, targets: Targets, margins: F32, gradients: F32) -> GradientStep:
-        """`bind`, after the checks."""
+        """Do the work of `bind`, whose checks have passed."""
 
     def to_block(self) -> dict[str, Any]:
         """The model file's `objective` object, without its name."""
@@ -155,7 +149,7 @@ class Objective(ABC):
         return {} if cls.block_name is None else {cls.block_name: texts}
 
     def restore(self, block: Mapping[str, Any]) -> None:  # noqa: B027
-        """Take up what `to_block` saved besides parameters. Most objectives have no such state."""
+        """Restore the state that `to_block` saved besides parameters. Most objectives have none."""
 
     @classmethod
     def parameters_in(cls, block: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Losses for labels between zero and one."""
+"""The logistic and hinge losses, for labels between zero and one."""
 
 from collections.abc import Callable
 
@@ -8,7 +8,7 @@ from hornbeam.data.targets import Targets
 from hornbeam.objectives.base import SMALLEST_HESSIAN
 from hornbeam.objectives.labels import label_columns, require_labels, tiny_label_unit
 from hornbeam.objectives.links import Link, Logit
-from hornbeam.objectives.pointwise import PointwiseObjective, PositiveWeighted, shortened
+from hornbeam.objectives.pointwise import PointwiseObjective, PositiveWeighted, round_mantissa
 from hornbeam.runtime.kernels import inline
 from hornbeam.runtime.maths import sigmoid
 from hornbeam.runtime.spans import F32
@@ -38,7 +38,7 @@ class Logistic(_UnitLabels, PositiveWeighted):
     def formula(margin: Vector, label: Vector, constants: F32) -> tuple[Vector, Vector]:
         probability = sigmoid(margin)
         hessian = maximum(probability * (1.0 - probability), SMALLEST_HESSIAN)
-        return shortened(probability - label), shortened(hessian)
+        return round_mantissa(probability - label), round_mantissa(hessian)
 
 
 class LogisticRegression(Logistic):

@@ -1,4 +1,7 @@
-"""Cox's proportional hazards, with Breslow's ties. A label is a time, negated if the row was censored."""
+"""The proportional hazards model (Cox, 1972), with Breslow's (1974) approximation for tied times.
+
+A label is a time, negated if the row was censored.
+"""
 
 import numpy as np
 
@@ -18,15 +21,15 @@ WHY_ALL_ROWS = "each event is compared with every row that outlives it"
 
 
 class RiskSets(Struct):
-    """Rows by time. A tier is a run of rows that starts at an event's time and ends before the next one's."""
+    """Rows in order of time. A period runs from one event time to just before the next."""
 
     margins: F32
     labels: F32
     order: I64
-    tier_starts: I64  # ends with the row count; the first tier precedes all events
-    events: F64  # in each tier
+    period_starts: I64  # ends with the row count; the first period precedes all events
+    events: F64  # in each period
     hazards: F64  # by time, relative to the largest
-    at_risk: F64  # for each tier, its hazards and all later ones
+    at_risk: F64  # for each period, the summed hazards of its risk set: its rows and all later ones
     largest: float = 0.0
     loss: float = 0.0
     weights: F32 = EMPTY
@@ -41,7 +44,7 @@ def risk_sets(labels: F32, margins: F32) -> RiskSets:
         margins=margins,
         labels=labels,
         order=order,
-        tier_starts=np.concatenate([[0], starts, [len(labels)]]),
+        period_starts=np.concatenate([[0], starts, [len(labels)]]),
         events=np.concatenate([[0.0], events]),
         hazards=np.empty(len(labels)),
         at_risk=np.empty(len(starts) + 1),
@@ -50,33 +53,33 @@ def risk_sets(labels: F32, margins: F32) -> RiskSets:
 
 @kernel
 def sum_hazards(job: RiskSets) -> None:
-    margins, order, hazards, starts = job.margins, job.order, job.hazards, job.tier_starts
+    margins, order, hazards, starts = job.margins, job.order, job.hazards, job.period_starts
     largest = -np.inf
-    for place in range(len(order)):
-        hazards[place] = margins[order[place]]
-        largest = maximum(hazards[place], largest)
+    for position in range(len(order)):
+        hazards[position] = margins[order[position]]
+        largest = maximum(hazards[position], largest)
     job.largest = largest
-    for place in range(0, len(order), LANES):  # the floor keeps the square of a sum above zero
-        store_rows(hazards, place, exp(maximum(load_rows(hazards, place) - largest, -300.0)))
+    for position in range(0, len(order), LANES):  # the floor keeps the square of a sum above zero
+        store_rows(hazards, position, exp(maximum(load_rows(hazards, position) - largest, -300.0)))
     total = 0.0
-    for tier in range(len(job.at_risk) - 1, -1, -1):
-        for place in range(starts[tier], starts[tier + 1]):
-            total += hazards[place]
-        job.at_risk[tier] = total
+    for period in range(len(job.at_risk) - 1, -1, -1):
+        for position in range(starts[period], starts[period + 1]):
+            total += hazards[position]
+        job.at_risk[period] = total
 
 
 @task
 def _cox_gradients(job: RiskSets, index: int, worker: int) -> None:
     sum_hazards(job)
-    order, hazards, starts = job.order, job.hazards, job.tier_starts
+    order, hazards, starts = job.order, job.hazards, job.period_starts
     labels, weights, gradients = job.labels, job.weights, job.gradients
     first = second = 0.0
-    for tier in range(len(job.at_risk)):
-        inverse = 1.0 / job.at_risk[tier]
-        first += job.events[tier] * inverse
-        second += job.events[tier] * inverse * inverse
-        for place in range(starts[tier], starts[tier + 1]):
-            row, hazard = order[place], hazards[place]
+    for period in range(len(job.at_risk)):
+        inverse = 1.0 / job.at_risk[period]
+        first += job.events[period] * inverse
+        second += job.events[period] * inverse * inverse
+        for position in range(starts[period], starts[period + 1]):
+            row, hazard = order[position], hazards[position]
             weight = np.float64(weights[row]) if len(weights) else 1.0
             gradients[2 * row] = (hazard * first - (labels[row] > 0)) * weight
             gradients[2 * row + 1] = maximum(hazard * (first - hazard * second), 0.0) * weight

@@ -37,7 +37,7 @@ _SUM_THREADS, _THREAD_TERMS, _ACCUMULATORS = 64, 64, 64
 
 @inline
 def _row_of(job: RowsJob, output: int, row: int) -> tuple[Any, Any, F32]:
-    """What a formula takes."""
+    """The arguments of a formula for one row."""
     margin, label = job.margins[output * job.n_rows + row], job.labels[output * job.label_stride + row]
     return splat(margin, LANES), splat(label, LANES), job.constants[output * job.n_constants :]
 
@@ -65,7 +65,7 @@ def _gradient_task(formula: Formula) -> DeviceTask:
 
 @inline
 def _softmax_terms(margins: F32, n_classes: int, stride: int) -> tuple[Any, Any]:
-    """The largest margin, and the sum of the exponentials of the others' distances from it."""
+    """The largest margin, and the sum of exp(margin - largest) over the classes."""
     largest, total = margins[0], 0.0
     for each in range(1, n_classes):
         largest = maximum(margins[each * stride], largest)
@@ -87,7 +87,7 @@ def _softmax_gradients(job: RowsJob, block: int, thread: int) -> None:
 
 @device_task(_SUM_THREADS, 8 * _SUM_THREADS * (_THREAD_TERMS + 1))
 def _sum_root_distances(job: RowsJob, block: int, thread: int) -> None:
-    terms = part(shared(np.float64), thread, _THREAD_TERMS + 1)  # an odd length spreads them over the banks
+    terms = part(shared(np.float64), thread, _THREAD_TERMS + 1)  # an odd length avoids bank conflicts
     for output in range(job.n_outputs):
         accumulator = part(
             job.accumulators, output * _ACCUMULATORS + block % _ACCUMULATORS, ACCUMULATOR_WORDS
@@ -193,7 +193,7 @@ def _link_task(apply: Any) -> DeviceTask:
 
 
 def transform(objective: Objective, margins: Any) -> DeviceArray:
-    """`Objective.transform`, for margins that the caller gives up."""
+    """`Objective.transform`, on a GPU. It may overwrite `margins`."""
     device: Device = margins.device
     if type(objective.link) is Link:
         return margins

@@ -1,4 +1,4 @@
-"""Reading and checking targets, for objectives and metrics alike. `user` is the name that errors give."""
+"""Reading and checking targets, for objectives and metrics alike. Errors name `needed_by`."""
 
 from typing import Any
 
@@ -13,35 +13,37 @@ from hornbeam.runtime.spans import F32
 _TINY_LABEL = 0.01
 
 
-def label_columns(targets: Targets, user: str) -> F32:
+def label_columns(targets: Targets, needed_by: str) -> F32:
     if targets.labels is None and targets.total_rows == 0:
         return np.zeros((1, 0), np.float32)
     if targets.labels is None or targets.labels.shape[1:] != (targets.n_rows,):
         raise XGBoostError(
-            f"Invalid shape of labels: {user} needs a `label` for each of {targets.n_rows} rows."
+            f"Invalid shape of labels: {needed_by} needs a `label` for each of {targets.n_rows} rows."
         )
     return targets.labels
 
 
-def single_label(targets: Targets, user: str) -> F32:
-    labels = label_columns(targets, user)
+def single_label(targets: Targets, needed_by: str) -> F32:
+    labels = label_columns(targets, needed_by)
     if len(labels) != 1:
         raise XGBoostError(
-            f"Invalid shape of labels: multi-output is not supported by {user}, "
+            f"Invalid shape of labels: multi-output is not supported by {needed_by}, "
             f"but `label` has {len(labels)} columns."
         )
     return labels[0]
 
 
-def require_labels(labels: F32, valid: NDArray[np.bool_], rule: str, user: str) -> None:
+def require_labels(labels: F32, valid: NDArray[np.bool_], rule: str, needed_by: str) -> None:
     if not valid.all():
-        raise XGBoostError(f"label must be {rule} for {user}, but one is {labels[~valid][0]:g}.")
+        raise XGBoostError(f"label must be {rule} for {needed_by}, but one is {labels[~valid][0]:g}.")
 
 
-def class_labels(targets: Targets, n_classes: int, user: str) -> F32:
-    labels = single_label(targets, user)
+def class_labels(targets: Targets, n_classes: int, needed_by: str) -> F32:
+    labels = single_label(targets, needed_by)
     valid = (labels >= 0) & (labels < n_classes) & (labels == np.floor(labels))
-    require_labels(labels, valid, f"in [0, num_class), as discrete values, with num_class={n_classes},", user)
+    require_labels(
+        labels, valid, f"in [0, num_class), as discrete values, with num_class={n_classes},", needed_by
+    )
     return labels
 
 
@@ -67,12 +69,14 @@ def tiny_label_unit(targets: Targets) -> float:
     return unit if 0 < unit < _TINY_LABEL else 1.0
 
 
-def require_all_rows(targets: Targets, user: str, reason: str) -> None:
+def require_all_rows(targets: Targets, needed_by: str, reason: str) -> None:
     if targets.communicator:
-        raise XGBoostError(f"{user} needs every row in one process, so it cannot run on a cluster: {reason}.")
+        raise XGBoostError(
+            f"{needed_by} needs every row in one process, so it cannot run on a cluster: {reason}."
+        )
 
 
-def require_shape(array: NDArray[Any], shape: tuple[int, ...], what: str, user: str) -> None:
-    """The last check before a kernel is trusted with the array."""
+def require_shape(array: NDArray[Any], shape: tuple[int, ...], what: str, needed_by: str) -> None:
+    """Kernels do not check bounds, so every array passes through this first."""
     if array.shape != shape:
-        raise XGBoostError(f"Invalid shape of {what} for {user}: expected {shape}, got {array.shape}.")
+        raise XGBoostError(f"Invalid shape of {what} for {needed_by}: expected {shape}, got {array.shape}.")

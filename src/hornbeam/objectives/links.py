@@ -1,4 +1,4 @@
-"""Links: from margins to predictions, and from a `base_score` back to margins."""
+"""Link functions: `apply` turns margins into predictions, and `invert` turns a `base_score` into margins."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +15,7 @@ from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.threads import ThreadPool
 
 EPSILON = 1e-6
-_SMALL = 256  # values
+_SMALL = 256  # a call with at most this many values reuses a job
 
 
 class LinkJob(Struct):

@@ -1,4 +1,4 @@
-"""Softmax. A vector holds one class of 16 rows, so no step works across lanes."""
+"""The softmax loss, or multinomial logistic regression. A vector holds one class of 16 rows."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from hornbeam.objectives.base import SMALLEST_HESSIAN, GradientStep, Objective
 from hornbeam.objectives.blocks import BLOCK_ROWS, LANES, block_scratch, load_rows, store_rows
 from hornbeam.objectives.labels import class_labels, row_weights, single_label
 from hornbeam.objectives.links import EPSILON, CompiledLink, LinkJob
-from hornbeam.objectives.pointwise import RowsJob, gradient_step, rows_job, shortened, store_gradients
+from hornbeam.objectives.pointwise import RowsJob, gradient_step, round_mantissa, rows_job, store_gradients
 from hornbeam.objectives.sums import mean, summable
 from hornbeam.runtime.kernels import inline, kernel, task
 from hornbeam.runtime.maths import exp
@@ -32,9 +32,9 @@ def _exponentiate(margins: F32, n_rows: int, n_classes: int, out: F32, spacing: 
             largest = maximum(load_rows(margins[start : start + count], row), largest)
         total = splat(0.0, LANES)
         for each in range(n_classes):
-            share = exp(load_rows(margins[each * n_rows : each * n_rows + count], row) - largest)
-            store_rows(out[each * spacing : each * spacing + count], row, share)
-            total += convert(share, np.float64)
+            exponential = exp(load_rows(margins[each * n_rows : each * n_rows + count], row) - largest)
+            store_rows(out[each * spacing : each * spacing + count], row, exponential)
+            total += convert(exponential, np.float64)
         store_rows(sums, row, convert(total, np.float32))
 
 
@@ -46,15 +46,15 @@ def _apply_softmax(job: LinkJob, block: int, worker: int) -> None:
         sums = scratch[: minimum(stop - start, _TILE_ROWS)]
         _exponentiate(job.margins[start:], n_rows, job.n_outputs, job.predictions[start:], n_rows, sums)
         for first in range(start, job.n_outputs * n_rows, n_rows):
-            shares = job.predictions[first : first + len(sums)]
+            exponentials = job.predictions[first : first + len(sums)]
             for row in range(0, len(sums), LANES):
-                store_rows(shares, row, load_rows(shares, row) / load_rows(sums, row))
+                store_rows(exponentials, row, load_rows(exponentials, row) / load_rows(sums, row))
 
 
 @inline
 def class_gradient(probability: Vector, is_label: Vector) -> tuple[Vector, Vector]:
     hessian = maximum(2.0 * probability * (1.0 - probability), SMALLEST_HESSIAN)
-    return shortened(where(is_label, probability - 1.0, probability)), shortened(hessian)
+    return round_mantissa(where(is_label, probability - 1.0, probability)), round_mantissa(hessian)
 
 
 @task
@@ -65,7 +65,7 @@ def _softmax_gradients(job: RowsJob, block: int, worker: int) -> None:
         count = minimum(stop - start, _TILE_ROWS)
         sums, labels = scratch[:count], job.labels[start : start + count]
         weights = job.weights[start : start + count] if len(job.weights) else job.weights
-        # The shares wait in the second half of each class's pairs, which is overwritten last.
+        # The exponentials are kept in the second half of each class's gradients, which is overwritten last.
         _exponentiate(
             job.margins[start:], n_rows, job.n_outputs, job.gradients[2 * start + count :], 2 * n_rows, sums
         )
@@ -79,7 +79,7 @@ def _softmax_gradients(job: RowsJob, block: int, worker: int) -> None:
 
 
 class _SoftmaxLink(CompiledLink):
-    """Its `base_score` is stored as margins."""
+    """XGBoost stores this link's `base_score` as margins, so `invert` is the identity."""
 
     work = _apply_softmax
 

@@ -1,7 +1,7 @@
-"""The drivers that run a formula of one row over all rows: one for gradients and one for means.
+"""Pointwise losses: tasks that run one row's formula over all rows, for gradients or for a mean.
 
 A formula is an `@inline` kernel of `(margins, labels, constants)`. The first two are vectors of float32, and
-the third is a span of float32 that belongs to the output. Drivers apply the weights.
+the third holds the output's float32 constants. The tasks apply the weights.
 
 The wheel is built from the tasks that exist after import, so call the task factories at module level.
 """
@@ -58,13 +58,13 @@ class RowsJob(Struct):
     accumulators: I64 = EMPTY
 
 
-def rows_job(margins: F32, labels: F32, weights: F32 | None, constants: Any, user: str) -> RowsJob:
+def rows_job(margins: F32, labels: F32, weights: F32 | None, constants: Any, needed_by: str) -> RowsJob:
     """Labels, weights and constants are each either shared, or have a row for every output."""
     n_outputs, n_rows = margins.shape
 
     def stride(array: F32, what: str) -> int:
         is_shared = array.ndim == 1 or len(array) == 1
-        require_shape(array, (*array.shape[:-1], n_rows) if is_shared else margins.shape, what, user)
+        require_shape(array, (*array.shape[:-1], n_rows) if is_shared else margins.shape, what, needed_by)
         return 0 if is_shared else n_rows
 
     constants = np.asarray(constants, np.float32)
@@ -92,8 +92,8 @@ def read_interval(labels: F32, upper_labels: F32, row: int) -> Any:
 
 
 @inline
-def shortened(value: Any) -> Any:
-    """Rounded to 21 bits, so that a small whole weight multiplies it exactly, as repeating the row would."""
+def round_mantissa(value: Any) -> Any:
+    """Round to 21 bits, so that a whole weight up to 8 multiplies exactly and equals repeating the row."""
     return reinterpret((reinterpret(value, np.int32) + np.int32(4)) & np.int32(-8), np.float32)
 
 

@@ -1,4 +1,7 @@
-"""Quantile and expectile regression: one label, and an output for each level."""
+"""Quantile regression (Koenker and Bassett, 1978) and expectile regression (Newey and Powell, 1987).
+
+Both take one column of labels, and have an output for each level. Their links keep the outputs in order.
+"""
 
 import functools
 import math
@@ -26,16 +29,16 @@ from hornbeam.runtime.vectors import Vector, maximum, minimum, store, where
 _SMALL_SPREAD = 0.1  # of the labels; below it the gaps between expectiles could not be learned
 
 
-def read_levels(params: Params, parameter: str, user: str) -> tuple[float, ...]:
+def read_levels(params: Params, parameter: str, needed_by: str) -> tuple[float, ...]:
     levels = getattr(params, parameter)
     if not levels:
-        raise XGBoostError(f"{user} needs the parameter `{parameter}`, which is empty.")
+        raise XGBoostError(f"{needed_by} needs the parameter `{parameter}`, which is empty.")
     if list(levels) != sorted(levels):
         raise XGBoostError(f"`{parameter}` must be sorted in ascending order, not {list(levels)}.")
     return levels
 
 
-class _Levelled(Objective):
+class _OutputPerLevel(Objective):
     has_one_label = True
 
     def __init__(self, params: Params) -> None:
@@ -55,7 +58,7 @@ def _sort_outputs(job: LinkJob, block: int, worker: int) -> None:
     for output in range(job.n_outputs):
         newest = block_of(job.predictions, output * n_rows, n_rows, block)
         copy(block_of(job.margins, output * n_rows, n_rows, block), newest)
-        for earlier in range(output):  # insertion: each earlier place passes on the larger value
+        for earlier in range(output):  # an insertion sort: each earlier output keeps the smaller value
             placed = block_of(job.predictions, earlier * n_rows, n_rows, block)
             for row in range(0, len(newest), LANES):
                 first, second = load_rows(placed, row), load_rows(newest, row)
@@ -63,11 +66,11 @@ def _sort_outputs(job: LinkJob, block: int, worker: int) -> None:
                 store_rows(newest, row, maximum(first, second))
 
 
-class _Sorted(CompiledLink):
+class _SortingLink(CompiledLink):
     work = _sort_outputs
 
 
-class Quantile(_Levelled, ResidualScaled):
+class Quantile(_OutputPerLevel, ResidualScaled):
     name = "reg:quantileerror"
     examples = ({"quantile_alpha": (0.3, 0.7)},)
     default_metric = "quantile"
@@ -76,7 +79,7 @@ class Quantile(_Levelled, ResidualScaled):
 
     def __init__(self, params: Params) -> None:
         super().__init__(params)
-        self.link = _Sorted() if len(self.levels) > 1 else Link()
+        self.link = _SortingLink() if len(self.levels) > 1 else Link()
 
     def constants(self, targets: Targets) -> Sequence[Any]:
         return [(0.0, 1 - 2 * level) for level in self.levels]
@@ -120,16 +123,16 @@ def _expectile_gradients(job: RowsJob, block: int, worker: int) -> None:
     labels, weights = block_of(job.labels, 0, n_rows, block), block_of(job.weights, 0, n_rows, block)
     count = len(labels)
     running = block_scratch(np.float32)
-    pulls, curvatures = block_scratch(np.float32), block_scratch(np.float32)
-    # Each output's predictions wait in the second half of its pairs, which is overwritten last.
+    gradient_sums, hessian_sums = block_scratch(np.float32), block_scratch(np.float32)
+    # Each output's predictions are kept in the second half of its gradients, which is overwritten last.
     for output in range(job.n_outputs):
         margins = block_of(job.margins, output * n_rows, n_rows, block)
         for row in range(0, count, LANES):
             margin = load_rows(margins, row)
             store(running, row, _next_expectile(load_rows(running, row), margin) if output else margin)
         copy(running[:count], job.gradients[2 * (output * n_rows + block * BLOCK_ROWS) + count :])
-    clear(pulls)
-    clear(curvatures)
+    clear(gradient_sums)
+    clear(hessian_sums)
     for output in range(job.n_outputs - 1, -1, -1):  # a margin moves its own prediction and all later ones
         margins = block_of(job.margins, output * n_rows, n_rows, block)
         level, per_unit = job.constants[2 * output], job.constants[2 * output + 1]
@@ -137,15 +140,18 @@ def _expectile_gradients(job: RowsJob, block: int, worker: int) -> None:
         gradients = job.gradients[first : first + 2 * count]
         for row in range(0, count, LANES):
             residual = load_rows(gradients[count:], row) - load_rows(labels, row)
-            share = where(residual >= 0.0, np.float32(1) - level, level)
-            pull, curvature = load_rows(pulls, row) + share * residual, load_rows(curvatures, row) + share
-            store(pulls, row, pull)
-            store(curvatures, row, curvature)
+            asymmetry = where(residual >= 0.0, np.float32(1) - level, level)
+            gradient, hessian = (
+                load_rows(gradient_sums, row) + asymmetry * residual,
+                load_rows(hessian_sums, row) + asymmetry,
+            )
+            store(gradient_sums, row, gradient)
+            store(hessian_sums, row, hessian)
             slope = where(output == 0, 1.0, sigmoid(load_rows(margins, row))) * per_unit
-            store_gradients(gradients, row, weights, slope * pull * per_unit, slope * slope * curvature)
+            store_gradients(gradients, row, weights, slope * gradient * per_unit, slope * slope * hessian)
 
 
-class _Stacked(CompiledLink):
+class _CumulativeLink(CompiledLink):
     """The first margin is a prediction, and each later one sets a positive gap."""
 
     work = _stack_expectiles
@@ -155,7 +161,7 @@ class _Stacked(CompiledLink):
         return np.concatenate([base_score[:1], gaps + np.log(-np.expm1(-gaps))]).astype(np.float32)
 
 
-class Expectile(_Levelled):
+class Expectile(_OutputPerLevel):
     """Expectile regression.
 
     A small gap is the exponential of its margin, so its Hessian is its square. For small labels the gaps'
@@ -165,7 +171,7 @@ class Expectile(_Levelled):
     name = "reg:expectileerror"
     examples = ({"expectile_alpha": (0.3, 0.7)},)
     default_metric = "expectile"
-    link = _Stacked()
+    link = _CumulativeLink()
     block_name = "expectile_loss_param"
     block_parameters = ("expectile_alpha",)
 
@@ -197,8 +203,8 @@ class Expectile(_Levelled):
         residuals = centre - labels.astype(np.float64)
         scores = []
         for level in self.levels:
-            shares = np.where(residuals >= 0, 1 - level, level)
-            scores.append(centre - average(shares * residuals) / (average(shares) or 1))
+            asymmetries = np.where(residuals >= 0, 1 - level, level)
+            scores.append(centre - average(asymmetries * residuals) / (average(asymmetries) or 1))
         return np.maximum.accumulate(scores).astype(np.float32)
 
     def prepare(self, targets: Targets, margins: F32, gradients: F32) -> GradientStep:

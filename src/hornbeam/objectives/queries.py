@@ -1,4 +1,4 @@
-"""Queries, and ranking their rows by score: what ranking objectives and metrics share."""
+"""Queries, and sorting their rows by score, for ranking objectives and metrics."""
 
 from typing import Any
 
@@ -13,68 +13,74 @@ from hornbeam.objectives.sums import mean
 from hornbeam.runtime.communicator import Communicator
 from hornbeam.runtime.intrinsics import count_ones
 from hornbeam.runtime.kernels import inline, kernel
+from hornbeam.runtime.sorting import ordered_bits
 from hornbeam.runtime.spans import F32, F64, I64, clear, view
 from hornbeam.runtime.structs import Struct
-from hornbeam.runtime.vectors import load, mask_to_bits, reinterpret, splat, store
+from hornbeam.runtime.vectors import load, mask_to_bits, splat, store
 
 DEFAULT_CUTOFF = 32
 ROW_BITS = 0xFFFFFFFF  # the low half of a sort key
+_SIGN_BIT = 0x80000000
 _BATCH_ROWS = 2048
 _MOST_TO_COUNT = 160  # rows; beyond that a radix sort is quicker than comparing all pairs
 
 
 class Queries(Struct):
-    """Rows in query order. A place is a position in that order; a batch of queries is one task index."""
+    """Rows arranged query by query, in batches of queries that are each one task index.
+
+    A *place* is an index into that arrangement. A *position* counts from the start of a query, and a *rank*
+    does so after the query is sorted by score.
+    """
 
     starts: I64  # the first place of each query, then the row count
     rows: I64  # the row at each place
     labels: F32  # by place
     batch_starts: I64  # the first query of each batch, then the query count
-    room_starts: I64  # each batch's scratch: room for its longest query, in whole vectors
-    keys: I64  # twice that room
+    scratch_starts: I64  # per batch; its scratch holds its longest query, in whole vectors
+    keys: I64  # scratch for sorting, twice that size
     n_batches: int
 
 
-def read_queries(targets: Targets, user: str) -> Queries:
+def read_queries(targets: Targets, needed_by: str) -> Queries:
     """Without `group` or `qid`, all rows are one query."""
-    n_rows, labels = targets.n_rows, single_label(targets, user)
+    n_rows, labels = targets.n_rows, single_label(targets, needed_by)
     if targets.query_starts is None:
-        require_all_rows(targets, user, "without `qid`, all rows are one query")
+        require_all_rows(targets, needed_by, "without `qid`, all rows are one query")
     starts = np.array([0, n_rows]) if targets.query_starts is None else targets.query_starts
     rows = np.arange(n_rows) if targets.query_rows is None else targets.query_rows
     sizes = np.diff(starts)
     if starts[0] != 0 or starts[-1] != n_rows or (sizes < 0).any() or len(rows) != n_rows:
         raise XGBoostError(
-            f"Invalid group structure for {user}: the sizes in `group` must add up to {n_rows}."
+            f"Invalid group structure for {needed_by}: the sizes in `group` must add up to {n_rows}."
         )
     firsts = np.flatnonzero(np.diff(starts[:-1] // _BATCH_ROWS, prepend=-1))
-    rooms = (np.maximum.reduceat(sizes, firsts) // LANES + 1) * LANES
+    capacities = (np.maximum.reduceat(sizes, firsts) // LANES + 1) * LANES
     return Queries(
         starts=starts,
         rows=rows,
         labels=labels[rows],
         batch_starts=np.append(firsts, len(sizes)),
-        room_starts=np.append(0, np.cumsum(rooms)),
-        keys=np.empty(2 * rooms.sum(), np.int64),
+        scratch_starts=np.append(0, np.cumsum(capacities)),
+        keys=np.empty(2 * capacities.sum(), np.int64),
         n_batches=len(firsts),
     )
 
 
-def query_weights(targets: Targets, user: str) -> F64:
+def query_weights(targets: Targets, needed_by: str) -> F64:
     """A weight for each query, scaled to a mean of one."""
     n_queries = 1 if targets.query_starts is None else len(targets.query_starts) - 1
     if targets.weights is None:
         return np.ones(n_queries)
     if len(targets.weights) != n_queries:
         raise XGBoostError(
-            f"Size of weight must equal the number of query groups for {user}: there are {n_queries} "
+            f"Size of weight must equal the number of query groups for {needed_by}: there are {n_queries} "
             f"(from `group` or `qid`) and {len(targets.weights)} weights."
         )
     return targets.weights.astype(np.float64) / (mean(targets.weights, None, targets.communicator) or 1)
 
 
-def starts_in_whole(queries: Queries, communicator: Communicator) -> I64:
-    """Each query's first place among the peers' queries too, which are in order of their first rows."""
+def global_starts(queries: Queries, communicator: Communicator) -> I64:
+    """Each query's first place among all the workers' queries, taken in order of their first rows."""
     if communicator.row_numbers is None:
         return queries.starts
     first_rows = communicator.row_numbers[queries.rows[queries.starts[:-1]]]
@@ -83,16 +89,16 @@ def starts_in_whole(queries: Queries, communicator: Communicator) -> I64:
     return starts_of(sizes[order])[np.searchsorted(all_first_rows[order], first_rows)]
 
 
-def require_binary(labels: F32, user: str) -> None:
-    require_labels(labels, (labels == 0) | (labels == 1), "0 or 1 (binary labels)", user)
+def require_binary(labels: F32, needed_by: str) -> None:
+    require_labels(labels, (labels == 0) | (labels == 1), "0 or 1 (binary labels)", needed_by)
 
 
-def require_relevance(labels: F32, exponential: bool, user: str) -> None:
-    require_labels(labels, labels >= 0, "0 or positive, as a relevance degree,", user)
+def require_relevance(labels: F32, exponential: bool, needed_by: str) -> None:
+    require_labels(labels, labels >= 0, "0 or positive, as a relevance degree,", needed_by)
     if exponential:
         rule = "an integer lesser than or equal to 31 (or set `ndcg_exp_gain` to false)"
         require_labels(
-            labels, (labels <= 31) & (labels == np.floor(labels)), f"a relevance degree: {rule}", user
+            labels, (labels <= 31) & (labels == np.floor(labels)), f"a relevance degree: {rule}", needed_by
         )
 
 
@@ -103,9 +109,8 @@ def query_of_places(queries: Queries) -> I64:
 def places_by_label(queries: Queries) -> I64:
     """The places, with each query's in descending order of label and otherwise as they came."""
     bits = (queries.labels + np.float32(0)).view(np.int32).astype(np.int64)
-    return np.argsort(
-        query_of_places(queries) << 33 | (1 << 31) - (bits ^ bits >> 63 & 0x7FFFFFFF), kind="stable"
-    )
+    ascending = np.where(bits < 0, bits ^ 0x7FFFFFFF, bits)  # as `ordered_bits` does in kernels
+    return np.argsort((query_of_places(queries) << 33) | (2**31 - ascending), kind="stable")
 
 
 def discounts(queries: Queries) -> F32:
@@ -125,8 +130,7 @@ def gains_and_ideals(queries: Queries, exponential: bool, cutoff: int) -> tuple[
 @inline
 def sort_key(score: Any, row: int) -> Any:
     """An integer that sorts by descending score, then by row. Equal scores have equal high halves."""
-    bits = np.int64(reinterpret(score + np.float32(0), np.int32))  # the sum turns -0 into 0
-    return ~(bits ^ bits >> 63 & 0x7FFFFFFF) << 32 | row
+    return (~np.int64(ordered_bits(score)) << 32) | row
 
 
 @kernel
@@ -152,15 +156,16 @@ def _sort_by_radix(keys: I64, spare: I64) -> None:
     offsets = view(block_scratch(np.int32)[:1024], np.uint32)
     clear(offsets)
     for place in range(len(keys)):
-        score = keys[place] >> 32 ^ 0x80000000
+        score = (keys[place] >> 32) ^ _SIGN_BIT
         for byte in range(4):
-            offsets[256 * byte + (score >> 8 * byte & 255)] += 1
+            offsets[256 * byte + ((score >> (8 * byte)) & 255)] += 1
     for byte in range(4):
         table, total = offsets[256 * byte :], 0
         for digit in range(256):
             total, table[digit] = total + table[digit], total
         for place in range(len(keys)):
-            digit = (keys[place] >> 32 ^ 0x80000000) >> 8 * byte & 255
+            score = (keys[place] >> 32) ^ _SIGN_BIT
+            digit = (score >> (8 * byte)) & 255
             target = table[digit]
             spare[target], table[digit] = keys[place], target + 1
         keys, spare = spare, keys
@@ -170,8 +175,8 @@ def _sort_by_radix(keys: I64, spare: I64) -> None:
 def rank_query(queries: Queries, batch: int, query: int, scores: F32) -> I64:
     """The query's sort keys, best score first. Their low halves are positions within the query."""
     rows = queries.rows[queries.starts[query] : queries.starts[query + 1]]
-    room = queries.keys[2 * queries.room_starts[batch] :]
-    keys, spare = room[: len(rows)], room[len(rows) : 2 * len(rows)]
+    scratch = queries.keys[2 * queries.scratch_starts[batch] :]
+    keys, spare = scratch[: len(rows)], scratch[len(rows) : 2 * len(rows)]
     for position in range(len(rows)):
         keys[position] = sort_key(scores[rows[position]], position)
     if len(rows) <= _MOST_TO_COUNT:

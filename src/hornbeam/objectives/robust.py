@@ -1,4 +1,4 @@
-"""Regression losses that discount large residuals."""
+"""Robust regression: absolute error, pseudo-Huber loss and squared log error."""
 
 import functools
 import math
@@ -26,13 +26,13 @@ from hornbeam.runtime.spans import F32
 from hornbeam.runtime.threads import ThreadPool
 from hornbeam.runtime.vectors import Vector, maximum, minimum, sqrt, where
 
-# Where Newton's method stops working: a label spread in units of `huber_slope`, and a typical 1 + label.
-_WIDE_SPREAD = 2.0
-_LARGE_LABEL = 5.0
+# Beyond these, the true Hessians are too small for Newton's method.
+_WIDE_SPREAD = 2.0  # of the labels, in units of `huber_slope`
+_LARGE_LABEL = 5.0  # for a typical 1 + label
 
 
 @inline
-def _soften(residual: Vector, scale: float) -> tuple[Vector, Vector]:
+def _smooth_sign(residual: Vector, scale: float) -> tuple[Vector, Vector]:
     """`residual * c` and `c`, where c = 1 / sqrt(1 + (residual / scale)**2), without overflow."""
     ratio = minimum(maximum(residual / scale, -1e9), 1e9)
     damping = 1.0 / sqrt(1.0 + ratio * ratio)
@@ -52,7 +52,7 @@ def residual_scales(mean_roots: Sequence[float]) -> list[float]:
 
 
 class ResidualScaled(PointwiseObjective):
-    """A loss smoothed over the size of the current residuals, which is its first constant."""
+    """A loss whose kink is smoothed over the typical residual, which each round sets as constant 0."""
 
     def prepare(self, targets: Targets, margins: F32, gradients: F32) -> GradientStep:
         job = self.make_job(targets, margins)
@@ -90,15 +90,15 @@ class AbsoluteError(ResidualScaled):
     @staticmethod
     @inline
     def formula(margin: Vector, label: Vector, constants: F32) -> tuple[Vector, Vector]:
-        return _soften(margin - label, maximum(constants[0], np.float32(1e-30)))
+        return _smooth_sign(margin - label, maximum(constants[0], np.float32(1e-30)))
 
 
 @inline
-def _huber_pull(margin: Vector, label: Vector, constants: F32) -> Vector:
-    return _soften(constants[1] - label, constants[0])[0]
+def _huber_gradient(margin: Vector, label: Vector, constants: F32) -> Vector:
+    return _smooth_sign(constants[1] - label, constants[0])[0]
 
 
-_sum_huber_pulls = sum_task(_huber_pull, read_label)
+_sum_huber_gradients = sum_task(_huber_gradient, read_label)
 
 
 class PseudoHuber(PointwiseObjective):
@@ -134,14 +134,17 @@ class PseudoHuber(PointwiseObjective):
         if not targets.total_rows:
             return np.zeros(len(labels), np.float32)
         job = rows_job(labels, labels, row_weights(targets), (slope, 0), self.name)
-        pulls, middle = bind_means(_sum_huber_pulls, job, targets.communicator), job.constants[:, 1]
+        mean_gradients, middle = (
+            bind_means(_sum_huber_gradients, job, targets.communicator),
+            job.constants[:, 1],
+        )
         low, high = extremes(labels, targets.communicator)
         for _ in range(64):
             middle[:] = low / 2 + high / 2
             if ((middle == low) | (middle == high)).all():
                 break
-            pull = np.array(pulls(thread_pool))
-            low, high = np.where(pull <= 0, middle, low), np.where(pull >= 0, middle, high)
+            gradient = np.array(mean_gradients(thread_pool))
+            low, high = np.where(gradient <= 0, middle, low), np.where(gradient >= 0, middle, high)
         return middle.copy()
 
     @staticmethod
@@ -150,10 +153,12 @@ class PseudoHuber(PointwiseObjective):
         slope, spread = constants[0], constants[1]
         if spread > _WIDE_SPREAD:
             # Narrower smoothing than this could not be told from none in float32.
-            gradient, damping = _soften(margin - label, maximum(slope, slope * spread * np.float32(1e-6)))
+            gradient, damping = _smooth_sign(
+                margin - label, maximum(slope, slope * spread * np.float32(1e-6))
+            )
             factor = minimum(spread, np.float32(1e6))
             return gradient * factor, damping * factor
-        gradient, damping = _soften(margin - label, slope)
+        gradient, damping = _smooth_sign(margin - label, slope)
         return gradient, damping * damping * damping
 
 
@@ -181,7 +186,7 @@ class SquaredLogError(PointwiseObjective):
         )
 
     def constants(self, targets: Targets) -> Sequence[Any]:
-        """The scale of each output, or zero for none."""
+        """The label by which each output's loss is scaled, or zero if it is not scaled."""
         weights, labels = row_weights(targets), label_columns(targets, self.name)
         typical = 1 + self.estimate_base_score(targets)
         high = 1 + np.array(
@@ -201,7 +206,7 @@ class SquaredLogError(PointwiseObjective):
         if scale == 0:
             error, level = log1p(prediction) - log1p(label), 1.0 + prediction
             return error / level, maximum((1.0 - error) / level / level, EPSILON)
-        # A prediction far below its label counts as only so far, lest its Hessian freeze the whole leaf.
+        # The floor stops a prediction far below its label from freezing its leaf with a huge Hessian.
         level = maximum(1.0 + prediction, (1.0 + label) * 0.01)
         excess = level / (1.0 + label)
         error, factor = log(excess), minimum(scale / level, 1e9)

@@ -1,7 +1,8 @@
 """Sums whose bits do not depend on the order of the terms, or on how they were grouped.
 
-Kernels cut each term into digits of 32 bits at fixed binary positions, and add the digits as integers. Only
-the top three positions that any term reached count, which keeps at least 64 bits of the largest term.
+Kernels cut each term into digits of 32 bits at fixed binary positions, and add the digits as integers, as in
+Demmel and Nguyen's "Fast reproducible floating-point summation" (2013). Only the top three positions that any
+term reached are kept, which hold at least 64 bits of the largest term.
 """
 
 import math
@@ -39,7 +40,8 @@ def accumulate(accumulator: I64, terms: F64) -> None:
         atomic_add(accumulator, _POSITIVE_INFINITY, not rough < 0)
         atomic_add(accumulator, _NEGATIVE_INFINITY, not rough > 0)
         return
-    top = maximum(((reinterpret(bound, np.int64) >> 52) + 52) >> 5, 2)
+    exponent = reinterpret(bound, np.int64) >> 52
+    top = maximum((exponent + 52) >> 5, 2)
     # Adding 1.5 times a power of two rounds a term to that position and leaves the digit in the low bits.
     high_bits = (32 * top + 1) << 52 | 1 << 51
     middle_bits, low_bits = high_bits - (32 << 52), high_bits - (64 << 52)
@@ -75,7 +77,7 @@ def read_accumulator(words: list[int]) -> float:
 
 
 def total(values: NDArray[Any], weights: F32 | None = None, communicator: Communicator = ALONE) -> float:
-    """The weighted sum of a flat array, to 47 bits of its largest term. It needs no compiling."""
+    """The weighted sum of a flat array, exact to 47 bits of its largest term, in plain NumPy."""
 
     def terms(start: int) -> F64:
         chunk = values[start : start + _CHUNK].astype(np.float64)
@@ -103,25 +105,21 @@ def mean(values: NDArray[Any], weights: F32 | None = None, communicator: Communi
 
 def extremes(values: NDArray[Any], communicator: Communicator) -> tuple[Any, Any]:
     """The lowest and the highest along the last axis."""
-    return communicator.min(values.min(axis=-1, initial=np.inf)), communicator.max(
-        values.max(axis=-1, initial=-np.inf)
-    )
+    lowest, highest = values.min(axis=-1, initial=np.inf), values.max(axis=-1, initial=-np.inf)
+    return communicator.min(lowest), communicator.max(highest)
 
 
 def summable(weights: NDArray[Any], communicator: Communicator = ALONE) -> F64:
     """The weights, rounded just enough that any float64 sum of some of them is exact."""
-    unit = 2.0 ** (
-        math.frexp(communicator.max(weights.max(initial=0)))[1]
-        + communicator.sum(len(weights)).bit_length()
-        - 53
-    )
+    exponent = math.frexp(communicator.max(weights.max(initial=0)))[1]
+    unit = 2.0 ** (exponent + communicator.sum(len(weights)).bit_length() - 53)
     return np.rint(weights.astype(np.float64) / unit) * unit
 
 
 def _first_to_reach(ascending: F32, reached: F64 | None, wanted: Any, communicator: Communicator) -> F32:
     """The lowest values at which the count, or else the weight in `reached`, comes to each of `wanted`.
 
-    It bisects the bits of float32, so that peers need only add their counts.
+    It bisects the bits of float32, so that the workers of a cluster need only add their counts.
     """
 
     def value_of(key: I64) -> F32:
@@ -139,7 +137,11 @@ def _first_to_reach(ascending: F32, reached: F64 | None, wanted: Any, communicat
 def label_quantiles(
     labels: F32, weights: F32 | None, levels: Sequence[float], communicator: Communicator = ALONE
 ) -> F32:
-    """Without weights, interpolated at level * (n + 1); with them, the first label to reach that share."""
+    """The labels' quantiles at these levels, as XGBoost defines them.
+
+    Without weights they are interpolated at rank `level * (n + 1)`. With weights, each is the first label at
+    which the cumulative weight reaches that fraction of the total.
+    """
     count = communicator.sum(len(labels))
     if not count:
         return np.zeros(len(levels), np.float32)
