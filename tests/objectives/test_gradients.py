@@ -217,7 +217,7 @@ def test_absent_labels_and_impossible_base_scores_are_refused():
             objective_for({"objective": name}).to_margin(floats([-0.5]))
 
 
-def test_each_objective_states_the_task_that_its_name_implies():
-    tasks = {"binary": "binary", "multi": "multiclass", "rank": "ranking", "survival": "survival"}
-    for name, objective in OBJECTIVES.items():
-        assert objective.task == tasks.get(name.partition(":")[0], "regression")
+def test_objectives_state_their_tasks():
+    tasks = {"reg:logistic": "regression", "count:poisson": "regression", "binary:hinge": "binary"}
+    tasks |= {"multi:softmax": "multiclass", "rank:map": "ranking", "survival:cox": "survival"}
+    assert {name: OBJECTIVES[name].task for name in tasks} == tasks

@@ -1,21 +1,24 @@
 """Charts of feature importance and drawings of trees. They need matplotlib and graphviz."""
 
-import importlib
 import io
 import json
 import warnings
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hornbeam.api.signatures import keywords_by_position
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.files import PathLike
+from hornbeam.runtime.optional import needs
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
-def _optional(module: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise ImportError(f"You must install {module.partition('.')[0]} to draw this.") from error
+def _new_axes() -> "Axes":
+    with needs("Plotting"):
+        from matplotlib import pyplot
+
+    return pyplot.subplots()[1]
 
 
 def _booster_of(model: Any) -> Any:
@@ -29,7 +32,7 @@ def _booster_of(model: Any) -> Any:
 def plot_importance(
     booster: Any,
     *,
-    ax: Any = None,
+    ax: "Axes | None" = None,
     height: float = 0.2,
     xlim: tuple[float, float] | None = None,
     ylim: tuple[float, float] | None = None,
@@ -43,12 +46,53 @@ def plot_importance(
     show_values: bool = True,
     values_format: str = "{v}",
     **kwargs: Any,
-) -> Any:
-    """Draw a bar for each feature, the most important on top, and return the axes.
+) -> "Axes":
+    """Draw a bar for each feature's importance, with the largest on top.
 
-    `booster` is a booster, an estimator or a dict of scores. `kwargs` go to matplotlib's `barh`.
+    Parameters
+    ----------
+    booster : Booster, fitted estimator or dict
+        The model, or its importances by feature name. After early stopping, the rounds up to the best count.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default a new figure is made.
+    height : float, default=0.2
+        The thickness of a bar.
+    xlim, ylim : (float, float), optional
+        The limits of the axes.
+    title : str or None, default="Feature importance"
+        The title. None leaves it out.
+    xlabel, ylabel : str or None
+        The labels of the axes. None leaves one out.
+    fmap : str or path, optional
+        A feature map, as for `Booster.get_dump`.
+    importance_type : str, default="weight"
+        What to measure, as for `Booster.get_score`.
+    max_num_features : int, optional
+        How many features to show. By default, all that the model uses.
+    grid : bool, default=True
+        Whether to draw grid lines.
+    show_values : bool, default=True
+        Whether to write each importance beside its bar.
+    values_format : str, default="{v}"
+        The format of those numbers, such as `"{v:.2f}"`.
+    **kwargs
+        Passed to matplotlib's `barh`.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes with the chart.
+
+    Examples
+    --------
+    >>> import hornbeam
+    >>> from matplotlib.figure import Figure
+    >>> data = hornbeam.DMatrix([[0, 5], [1, 5]], [0, 4], feature_names=["size", "age"])
+    >>> booster = hornbeam.train({}, data, 3)
+    >>> axes = hornbeam.plot_importance(booster, ax=Figure().subplots(), importance_type="gain")
+    >>> [label.get_text() for label in axes.get_yticklabels()]
+    ['size']
     """
-    pyplot = _optional("matplotlib.pyplot")
     scores = booster
     if not isinstance(booster, dict):
         source = booster if hasattr(booster, "get_score") else _booster_of(booster)
@@ -63,8 +107,7 @@ def plot_importance(
     names = sorted(scores, key=scores.get)[-(max_num_features or 0) :]
     values, positions = [scores[name] for name in names], range(len(names))
 
-    if ax is None:
-        ax = pyplot.subplots()[1]
+    ax = _new_axes() if ax is None else ax
     ax.barh(positions, values, align="center", height=height, **kwargs)
     if show_values:
         gap = 0.01 * max(map(abs, values))
@@ -95,8 +138,44 @@ def to_graphviz(
     tree_idx: int = 0,
     **kwargs: Any,
 ) -> Any:
-    """Tree number `tree_idx` as a `graphviz.Source`. `kwargs` are attributes of the graph."""
-    graphviz = _optional("graphviz")
+    """Describe one tree as a Graphviz graph, which a notebook displays.
+
+    Parameters
+    ----------
+    booster : Booster or fitted estimator
+        The model.
+    fmap : str or path, optional
+        A feature map, as for `Booster.get_dump`.
+    num_trees : int, optional
+        A deprecated name for `tree_idx`.
+    rankdir : {"TB", "LR", "BT", "RL"}, optional
+        The direction in which the tree grows. By default it is top to bottom.
+    yes_color, no_color : str, optional
+        Colours of the edges. As in XGBoost, `yes_color` goes on the edge that missing values take.
+    condition_node_params, leaf_node_params : dict, optional
+        Graphviz attributes of the splits and of the leaves, such as `{"shape": "box"}`.
+    with_stats : bool, default=False
+        Whether to show each node's gain and cover.
+    tree_idx : int, default=0
+        The tree's position among all the model's trees.
+    **kwargs
+        Graphviz attributes of the graph.
+
+    Returns
+    -------
+    graphviz.Source
+        The graph. Its `render` method writes a picture.
+
+    Examples
+    --------
+    >>> import hornbeam
+    >>> booster = hornbeam.train({}, hornbeam.DMatrix([[0], [1]], [0, 4], feature_names=["size"]), 1)
+    >>> "size<1" in hornbeam.to_graphviz(booster, rankdir="LR").source
+    True
+    """
+    with needs("Drawing a tree"):
+        import graphviz
+
     if num_trees is not None:
         warnings.warn("The `num_trees` parameter is deprecated: use `tree_idx`.", FutureWarning, stacklevel=3)
         if tree_idx not in (0, num_trees):
@@ -128,13 +207,40 @@ def plot_tree(
     fmap: PathLike = "",
     num_trees: int | None = None,
     rankdir: str | None = None,
-    ax: Any = None,
+    ax: "Axes | None" = None,
     with_stats: bool = False,
     tree_idx: int = 0,
     **kwargs: Any,
-) -> Any:
-    """Draw one tree with Graphviz's `dot` program, and return the axes. `kwargs` go to `to_graphviz`."""
-    pyplot = _optional("matplotlib.pyplot")
+) -> "Axes":
+    """Draw one tree on matplotlib axes. This also needs Graphviz's `dot` program.
+
+    Parameters
+    ----------
+    booster : Booster or fitted estimator
+        The model.
+    fmap : str or path, optional
+        A feature map, as for `Booster.get_dump`.
+    num_trees : int, optional
+        A deprecated name for `tree_idx`.
+    rankdir : {"TB", "LR", "BT", "RL"}, optional
+        The direction in which the tree grows. By default it is top to bottom.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default a new figure is made.
+    with_stats : bool, default=False
+        Whether to show each node's gain and cover.
+    tree_idx : int, default=0
+        The tree's position among all the model's trees.
+    **kwargs
+        Passed to `to_graphviz`.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes with the picture.
+    """
+    with needs("Plotting"):
+        from matplotlib.image import imread
+
     graph = to_graphviz(
         booster,
         fmap=fmap,
@@ -144,9 +250,8 @@ def plot_tree(
         tree_idx=tree_idx,
         **kwargs,
     )
-    picture = pyplot.imread(io.BytesIO(graph.pipe(format="png")))
-    if ax is None:
-        ax = pyplot.subplots()[1]
+    picture = imread(io.BytesIO(graph.pipe(format="png")))
+    ax = _new_axes() if ax is None else ax
     ax.imshow(picture)
     ax.axis("off")
     return ax

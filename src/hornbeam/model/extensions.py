@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.data.schema import Schema
+from hornbeam.data.schema import NEGATIVE_INFINITY, Schema
 from hornbeam.errors import XGBoostError
 from hornbeam.model.document import integer, invalid, member, numbers, require
 from hornbeam.model.jsontext import OVERFLOWING
@@ -133,7 +133,11 @@ def public_values(model: Model, version: int = _VERSION) -> F32:
     if version > 1:
         # A shifted value goes right as soon as it rounds to the threshold, which is half a step below it.
         midpoints = (thresholds + np.nextafter(values[splits], -np.inf)) / 2
-        values[splits] = np.where(offsets != 0, midpoints + offsets, thresholds).clip(-_LARGEST, _LARGEST)
+        # XGBoost dumps an infinite threshold as invalid JSON, which stops ONNX's converter. A finite one
+        # would send -inf the wrong way, so it is not used where training saw that value.
+        seen = 0 if model.schema.seen is None else model.schema.seen[nodes["feature"][splits]]
+        lowest = np.where(seen & NEGATIVE_INFINITY, -np.inf, -_LARGEST)
+        values[splits] = np.where(offsets != 0, midpoints + offsets, thresholds).clip(lowest, _LARGEST)
     else:
         values[splits] = thresholds + offsets
     return values

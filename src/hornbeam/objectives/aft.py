@@ -165,7 +165,6 @@ def read_bounds(targets: Targets, needed_by: str) -> tuple[F32, F32]:
 
 class AcceleratedFailureTime(Objective):
     name = "survival:aft"
-    task = "survival"
     needs_more_than_labels = True
     examples = tuple({"aft_loss_distribution": name} for name in _REACH)
     default_metric = "aft-nloglik"

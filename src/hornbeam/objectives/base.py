@@ -25,6 +25,12 @@ UNSET = "4294967295"  # how files spell a count that was not given
 
 OBJECTIVES: dict[str, type["Objective"]] = {}
 
+_TASK_OF_PREFIX: dict[str, LearningTask] = {
+    "binary": "binary",
+    "multi": "multiclass",
+    "rank": "ranking",
+    "survival": "survival",
+}
 _HEAVY_WEIGHT, _HEAVY_STEP = 10.0, 2.0
 
 
@@ -39,7 +45,7 @@ class Objective(ABC):
     """A loss to minimise. A subclass that sets `name` is registered under it."""
 
     name: ClassVar[str]
-    task: ClassVar[LearningTask] = "regression"
+    task: ClassVar[LearningTask]  # by default, what the name's prefix implies
     has_one_label: ClassVar[bool] = False  # whether several outputs all describe one column of labels
     needs_more_than_labels: ClassVar[bool] = False  # such as queries, or bounds on survival times
     default_metric: str
@@ -54,6 +60,7 @@ class Objective(ABC):
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
             OBJECTIVES[cls.name] = cls
+            cls.task = vars(cls).get("task") or _TASK_OF_PREFIX.get(cls.name.partition(":")[0], "regression")
 
     def __init__(self, params: Params) -> None:
         self.params = params

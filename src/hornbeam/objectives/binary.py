@@ -17,8 +17,6 @@ from hornbeam.runtime.vectors import Vector, maximum, where
 
 
 class _UnitLabels(PointwiseObjective):
-    task = "binary"
-
     def check_labels(self, targets: Targets) -> None:
         super().check_labels(targets)
         labels = label_columns(targets, self.name)
@@ -43,7 +41,6 @@ class Logistic(_UnitLabels, PositiveWeighted):
 
 class LogisticRegression(Logistic):
     name = "reg:logistic"
-    task = "regression"
     default_metric = "rmse"
 
 

@@ -87,7 +87,6 @@ def _cox_gradients(job: RiskSets, index: int, worker: int) -> None:
 
 class Cox(Objective):
     name = "survival:cox"
-    task = "survival"
     default_metric = "cox-nloglik"
     link = Log()
 

@@ -86,7 +86,6 @@ class _SoftmaxLink(CompiledLink):
 
 class Softprob(Objective):
     name = "multi:softprob"
-    task = "multiclass"
     has_one_label = True
     examples = ({"num_class": 2},)
     default_metric = "mlogloss"

@@ -283,7 +283,6 @@ def _update_bias(job: LambdaJob, side: int, worker: int) -> None:
 
 class Pairwise(Objective):
     name = "rank:pairwise"
-    task = "ranking"
     needs_more_than_labels = True
     measure: ClassVar[int] = _PAIRWISE
     metric_family: ClassVar[str] = "ndcg"
