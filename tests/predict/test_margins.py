@@ -12,7 +12,7 @@ from hornbeam.model.forest import Forest
 from hornbeam.predict.batch import BatchEngine
 from hornbeam.predict.linear import LinearPredictor
 from hornbeam.predict.predictor import Predictor
-from hornbeam.predict.splits import child_shares, flatten_splits
+from hornbeam.predict.splits import cover_fractions, flatten_splits
 from hornbeam.predict.walker import Walker
 from hornbeam.runtime.threads import ThreadPool
 from tests.predict.forests import naive_leaves, naive_margins, random_forest, random_values, tables_of
@@ -22,7 +22,7 @@ SHAPES = {
     "stumps and bare leaves": {"sizes": [0, 1, 1, 0, 1]},
     "only leaves": {"sizes": [0, 0]},
     "each size of look-up": {"sizes": [7, 8, 15, 16, 31, 32, 63, 64, 127, 128, 255]},
-    "tails": {"sizes": [256, 1500, 3, 700, 900]},
+    "subtrees": {"sizes": [256, 1500, 3, 700, 900]},
     "lopsided": {"sizes": [40, 255, 400], "lopsided": True},
     "many thresholds": {"sizes": [250] * 20, "grid": 1e-4},
     "categories": {"sizes": [1, 5, 60, 250, 600], "levels": LEVELS},
@@ -35,7 +35,7 @@ SHAPES = {
 def assert_engines_match(forest, values, n_outputs, thread_counts=(1,)):
     start = np.random.default_rng(0).normal(size=(len(values), n_outputs)).astype(np.float32)
     expected, splits = naive_margins(forest, values, start), flatten_splits(forest, values.shape[1])
-    batch = BatchEngine(splits, child_shares(forest), values.shape[1], n_outputs)
+    batch = BatchEngine(splits, cover_fractions(forest), values.shape[1], n_outputs)
     walker = Walker(splits, values.shape[1], n_outputs)
     for table, order in zip(tables_of(values), "CFC", strict=True):
         for threads in thread_counts:

@@ -1,4 +1,8 @@
-"""The batch engine: bin a tile of rows to bytes, then take each tree's crown for all of them at once."""
+"""The engine for many rows: it bins a tile of them to bytes, and applies each split to the whole tile.
+
+Like QuickScorer (Lucchese et al., 2015), it finds each row's exit leaf without following branches. That
+covers the top of each tree, which is all of a small one. Rows walk the subtrees below it.
+"""
 
 import copy
 from typing import Any
@@ -6,12 +10,11 @@ from typing import Any
 import numpy as np
 
 from hornbeam.data.table import DenseTable, Table
-from hornbeam.predict.engine import Engine
+from hornbeam.predict.engine import Engine, Scratch, Threads, count_threads, scratch_of
 from hornbeam.predict.rows import Rows
-from hornbeam.predict.sharing import Scratch, Threads, count_threads, scratch_of
 from hornbeam.predict.splits import Splits, walk, walk_words
 from hornbeam.predict.tiles import I8, STRIP, TILE, TilePlan, fill_tile, plan_tiles
-from hornbeam.predict.tree_tops import Crowns, divide_trees
+from hornbeam.predict.tree_tops import TreeTops, divide_trees
 from hornbeam.runtime.kernels import inline, kernel, task
 from hornbeam.runtime.lookups import look_up, pick_bytes
 from hornbeam.runtime.spans import F32, I32, view
@@ -19,13 +22,13 @@ from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.vectors import Vector, convert, load, maximum, minimum, reinterpret, splat, store, where
 
 _GROUP = 4  # trees taken together
-_FEW_ROWS = 3 * STRIP  # up to here, a group's trees share the registers instead of a tile's rows
+_FEW_ROWS = 3 * STRIP  # up to here, the registers hold a group's trees instead of a tile's rows
 _MOST_BYTES = 1 << 24  # of a tile; a model that needs more is walked
-# Tails are read at random, so several tiles pass through a tree while it is in the cache.
-_DEEP_TAILS_PER_TREE, _DEEP_TILES, _DEEP_BYTES = 64, 8, 1 << 19
+# Subtrees are read at random, so several tiles pass through a tree while it is in the cache.
+_DEEP_SUBTREE_SPLITS, _DEEP_TILES, _DEEP_BYTES = 64, 8, 1 << 19
 _BLOCK_TESTS = 4000  # a block has at least about this many tests of a tile, to be worth handing to a thread
-_TESTS_PER_TAIL = 150
-_TESTS_TO_SHARE_TILE = 12_000  # with more, one tile is enough work for several threads
+_TESTS_PER_WALK = 150
+_TESTS_TO_DIVIDE_TILE = 12_000  # with more, one tile is enough work for several threads
 _SPARSE_FEATURES_PER_TREE = 40  # with more in use, binning absent cells costs more than walking
 _TILE_WORDS, _HALF = TILE // 4, TILE // 2
 
@@ -33,7 +36,7 @@ _TILE_WORDS, _HALF = TILE // 4, TILE // 2
 class _Scoring(Struct):
     splits: Splits
     plan: TilePlan
-    crowns: Crowns
+    tops: TreeTops
     rows: Rows
     margins: Rows
     tiles_at_once: int
@@ -56,7 +59,7 @@ def _make_tests(lanes: int) -> tuple[Any, Any]:
 
     @inline
     def test_set(test: Any, sets: I32, tile: I8, exits: Vector) -> Vector:
-        column = -1 - test.column
+        column = -1 - test.column  # the complement
         bits = pick_bytes(sets, test.bound, load(tile, column, lanes)) & load(tile, column + TILE, lanes)
         return where((bits != 0) & (exits == spread(test.source)), spread(test.target), exits)
 
@@ -69,23 +72,24 @@ _test_strip_bound, _test_strip_set = _make_tests(STRIP)
 
 @inline
 def _test_strip(test: Any, sets: I32, strip: I8, exits: Vector) -> Vector:
-    return (
-        _test_strip_bound(test, strip, exits)
-        if test.column >= 0
-        else _test_strip_set(test, sets, strip, exits)
-    )
+    if test.column >= 0:
+        return _test_strip_bound(test, strip, exits)
+    return _test_strip_set(test, sets, strip, exits)
 
 
 @inline
-def _tests_of(crowns: Crowns, tree: int) -> Any:
-    crown = crowns.crowns[minimum(tree, len(crowns.crowns) - 1)]
-    return crowns.tests[crown.first_test : crown.first_test + crown.n_tests]
+def _tests_of(tops: TreeTops, tree: int) -> Any:
+    top = tops.tops[minimum(tree, len(tops.tops) - 1)]
+    return tops.tests[top.first_test : top.first_test + top.n_tests]
 
 
 @kernel
-def _find_exits(crowns: Crowns, tree: int, sets: I32, tile: I8, out: I8) -> None:
-    """One tree for a tile. Without the halves and the loop per kind, LLVM runs out of mask registers."""
-    tests, upper_tile, index = _tests_of(crowns, tree), tile[_HALF:], 0
+def _find_exits(tops: TreeTops, tree: int, sets: I32, tile: I8, out: I8) -> None:
+    """Find the exits of a whole tile in one tree.
+
+    Without the two halves, and a loop for each kind of test, LLVM runs out of mask registers.
+    """
+    tests, upper_tile, index = _tests_of(tops, tree), tile[_HALF:], 0
     lower = upper = splat(np.int8(0), _HALF)
     while index < len(tests):
         while index < len(tests) and tests[index].column >= 0:
@@ -101,10 +105,10 @@ def _find_exits(crowns: Crowns, tree: int, sets: I32, tile: I8, out: I8) -> None
 
 
 @kernel
-def _find_group_exits(crowns: Crowns, tree: int, sets: I32, strip: I8, out: I8) -> None:
-    """Four trees for one strip. A smaller tree repeats its last test, which changes nothing."""
-    a, b = _tests_of(crowns, tree), _tests_of(crowns, tree + 1)
-    c, d = _tests_of(crowns, tree + 2), _tests_of(crowns, tree + 3)
+def _find_group_exits(tops: TreeTops, tree: int, sets: I32, strip: I8, out: I8) -> None:
+    """Find the exits of one strip in four trees. A smaller tree repeats its last test, which is harmless."""
+    a, b = _tests_of(tops, tree), _tests_of(tops, tree + 1)
+    c, d = _tests_of(tops, tree + 2), _tests_of(tops, tree + 3)
     in_a = in_b = in_c = in_d = splat(np.int8(0), STRIP)
     for index in range(maximum(maximum(len(a), len(b)), maximum(len(c), len(d)))):
         in_a = _test_strip(a[minimum(index, len(a) - 1)], sets, strip, in_a)
@@ -118,41 +122,46 @@ def _find_group_exits(crowns: Crowns, tree: int, sets: I32, strip: I8, out: I8) 
 
 
 @inline
-def _by_exit(table: I32, crown: Any, exits: I8, row: int) -> Vector:
-    return look_up(
-        table, crown.first_leaf, crown.exit_bits, convert(load(exits, row, STRIP), np.int32) & 0xFF
-    )
+def _by_exit(table: I32, top: Any, exits: I8, row: int) -> Vector:
+    return look_up(table, top.first_leaf, top.exit_bits, convert(load(exits, row, STRIP), np.int32) & 0xFF)
 
 
 @kernel
 def _add_leaves(job: _Scoring, tree: int, tile: I8, exits: I8, count: int, sums: F32, spare: I32) -> None:
-    crowns, crown, links = job.crowns, job.crowns.crowns[tree], spare[:count]
-    if crown.has_tails:
+    tops, top, refs = job.tops, job.tops.tops[tree], spare[:count]
+    if top.has_subtrees:
         for row in range(0, count, STRIP):
-            store(spare, row, _by_exit(crowns.exit_links, crown, exits, row))
-        walk(crowns.tails, job.splits.sets, tile, view(tile, np.int32), 1, links, spare[TILE:])
+            store(spare, row, _by_exit(tops.exit_refs, top, exits, row))
+        walk(tops.subtrees, job.splits.sets, tile, view(tile, np.int32), 1, refs, spare[TILE:])
     for each in range(job.splits.leaf_width):
-        values = crowns.leaf_values[each * crowns.n_leaves :]
+        values = tops.leaf_values[each * tops.n_leaves :]
         out = sums[(job.splits.outputs[tree] + each) * TILE :]
-        if crown.has_tails:
-            values = values[crown.first_leaf :]
+        if top.has_subtrees:
+            values = values[top.first_leaf :]
             for row in range(count):
-                out[row] += values[~links[row]]
+                out[row] += values[~refs[row]]
         else:
             for row in range(0, count, STRIP):
-                leaves = reinterpret(_by_exit(view(values, np.int32), crown, exits, row), np.float32)
+                leaves = reinterpret(_by_exit(view(values, np.int32), top, exits, row), np.float32)
                 store(out, row, load(out, row, STRIP) + leaves)
 
 
 @kernel
-def _exchange_margins(margins: Rows, start: int, count: int, sums: F32, is_done: bool) -> None:
+def _read_margins(margins: Rows, start: int, count: int, sums: F32) -> None:
+    stride = margins.row_stride
     for output in range(margins.n_columns):
-        outer = margins.values[start * margins.row_stride + output * margins.column_stride :]
-        inner = sums[output * TILE :]
-        source, source_step = (inner, 1) if is_done else (outer, margins.row_stride)
-        target, target_step = (outer, margins.row_stride) if is_done else (inner, 1)
+        column = margins.values[start * stride + output * margins.column_stride :]
         for row in range(count):
-            target[row * target_step] = source[row * source_step]
+            sums[output * TILE + row] = column[row * stride]
+
+
+@kernel
+def _write_margins(margins: Rows, start: int, count: int, sums: F32) -> None:
+    stride = margins.row_stride
+    for output in range(margins.n_columns):
+        column = margins.values[start * stride + output * margins.column_stride :]
+        for row in range(count):
+            column[row * stride] = sums[output * TILE + row]
 
 
 # Scratch, in words: a group's exits, the lanes of a walk, then each tile with its sums, then staged values.
@@ -161,7 +170,7 @@ _SPARE, _TILES = _GROUP * _TILE_WORDS, _GROUP * _TILE_WORDS + TILE + walk_words(
 
 @task
 def _score_block(job: _Scoring, block: int, worker: int) -> None:
-    scratch, crowns = scratch_of(job.scratch, worker), job.crowns
+    scratch, tops = scratch_of(job.scratch, worker), job.tops
     sets, n_trees = job.splits.sets, len(job.splits.roots)
     exits, spare, tiles = view(scratch, np.int8), scratch[_SPARE:], view(scratch[_TILES:], np.int8)
     size = job.plan.size
@@ -176,42 +185,42 @@ def _score_block(job: _Scoring, block: int, worker: int) -> None:
                 count, sums = minimum(block_stop - row, TILE), view(tile[size:], np.float32)
                 if first == 0:
                     fill_tile(job.plan, job.splits, job.rows, row, count, staged, tile)
-                    _exchange_margins(job.margins, row, count, sums, False)
+                    _read_margins(job.margins, row, count, sums)
                 if count <= _FEW_ROWS:
                     for strip in range(0, count, STRIP):
-                        _find_group_exits(crowns, first, sets, tile[strip:], exits[strip:])
+                        _find_group_exits(tops, first, sets, tile[strip:], exits[strip:])
                 for tree in range(first, minimum(first + _GROUP, n_trees)):
                     own_exits = exits[(tree - first) * TILE :]
                     if count > _FEW_ROWS:
-                        _find_exits(crowns, tree, sets, tile, own_exits)
+                        _find_exits(tops, tree, sets, tile, own_exits)
                     _add_leaves(job, tree, tile, own_exits, count, sums, spare)
                 if first + _GROUP >= n_trees:
-                    _exchange_margins(job.margins, row, count, sums, True)
+                    _write_margins(job.margins, row, count, sums)
 
 
 class BatchEngine(Engine):
     work = _score_block
 
-    def __init__(self, splits: Splits, shares: F32, n_features: int, n_outputs: int) -> None:
+    def __init__(self, splits: Splits, fractions: F32, n_features: int, n_outputs: int) -> None:
         super().__init__(n_features, n_outputs)
         self._splits, self._plan = splits, plan_tiles(splits)
         self._pitch = self._plan.size + 4 * TILE * n_outputs
         self._fits = self._plan.size <= _MOST_BYTES
         if self._fits:
-            self._crowns = divide_trees(splits, self._plan, shares)
-            # In tests of a tile, counting a walk down a tail as several.
-            n_with_tails = int(np.count_nonzero(self._crowns.crowns["has_tails"]))
-            self._cost = len(self._crowns.tests) + _TESTS_PER_TAIL * n_with_tails + 100
-            is_deep = len(self._crowns.tails) > _DEEP_TAILS_PER_TREE * len(splits.roots)
+            self._tops = divide_trees(splits, self._plan, fractions)
+            # The cost is in tests of a tile. Walking the subtrees of a tree counts as many.
+            n_with_subtrees = int(np.count_nonzero(self._tops.tops["has_subtrees"]))
+            self._cost = len(self._tops.tests) + _TESTS_PER_WALK * n_with_subtrees + 100
+            is_deep = len(self._tops.subtrees) > _DEEP_SUBTREE_SPLITS * len(splits.roots)
             self._most_at_once = max(min(_DEEP_TILES, _DEEP_BYTES // self._pitch), 1) if is_deep else 1
-        self._plan.steps = np.empty(0, np.int32)  # the crowns and tails have replaced them
+        self._plan.records = np.empty(0, np.int32)  # the tops and subtrees have replaced them
 
     def part(self, trees: slice) -> "BatchEngine":
-        """For some of the trees."""
+        """An engine for some of the trees, which shares this one's layout."""
         part, splits = copy.copy(self), self._splits
-        Engine.__init__(part, self.n_features, self.n_outputs)  # desks of its own
+        Engine.__init__(part, self.n_features, self.n_outputs)  # for buffers of its own
         part._splits = splits.replaced(roots=splits.roots[trees], outputs=splits.outputs[trees])
-        part._crowns = self._crowns.replaced(crowns=self._crowns.crowns[trees])
+        part._tops = self._tops.replaced(tops=self._tops.tops[trees])
         return part
 
     def suits(self, table: Table) -> bool:
@@ -226,7 +235,7 @@ class BatchEngine(Engine):
         if n_rows <= STRIP and self._most_at_once == 1:
             return TILE
         each = -(-n_rows // count_threads(threads))
-        if each < TILE and self._cost > _TESTS_TO_SHARE_TILE:
+        if each < TILE and self._cost > _TESTS_TO_DIVIDE_TILE:
             return each
         at_once = max(min(self._most_at_once, each // TILE), 1)
         return TILE * at_once * max(_BLOCK_TESTS // (at_once * self._cost), 1)
@@ -243,7 +252,7 @@ class BatchEngine(Engine):
         return _Scoring(
             splits=self._splits,
             plan=self._plan,
-            crowns=self._crowns,
+            tops=self._tops,
             rows=rows,
             margins=margins,
             tiles_at_once=self._tiles_at_once(block_rows),

@@ -1,6 +1,7 @@
-"""What the scoring engines share: running a job over blocks of rows, or on a desk if the rows are few."""
+"""What scoring engines have in common: dividing a call's rows among threads, and buffering small calls."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -8,11 +9,51 @@ import numpy as np
 
 from hornbeam.data.table import DenseTable, Table
 from hornbeam.predict.rows import Rows, dense_rows, rows_of
-from hornbeam.predict.sharing import Scratch, Threads, make_scratch, run_blocks, team_of
-from hornbeam.runtime.kernels import Task
-from hornbeam.runtime.spans import F32
+from hornbeam.runtime.kernels import Task, inline
+from hornbeam.runtime.spans import CACHE_LINE, F32, I32, aligned_zeros, lazy_zeros
+from hornbeam.runtime.structs import Struct
+from hornbeam.runtime.threads import ThreadPool, brief_thread_pool, thread_count
 
-_DESK_CELLS, _DESK_ROWS = 16384, 512
+Threads = ThreadPool | int | None  # a thread pool, or an `nthread`
+
+_LINE_WORDS = CACHE_LINE // 4
+_FEW_WORKERS = 8
+_SMALL_BATCH_CELLS, _SMALL_BATCH_ROWS = 16384, 512
+
+
+class Scratch(Struct):
+    """Working memory, in a separate run of cache lines for each worker."""
+
+    words: I32
+    per_worker: int
+
+
+def make_scratch(words: int, workers: int) -> Scratch:
+    per_worker = -(-words // _LINE_WORDS) * _LINE_WORDS
+    allocate = lazy_zeros if workers > _FEW_WORKERS else aligned_zeros  # many may never get a block
+    return Scratch(words=allocate(per_worker * workers, np.int32), per_worker=per_worker)
+
+
+@inline
+def scratch_of(scratch: Scratch, worker: int) -> I32:
+    return scratch.words[worker * scratch.per_worker : (worker + 1) * scratch.per_worker]
+
+
+def count_threads(threads: Threads) -> int:
+    return threads.size if isinstance(threads, ThreadPool) else thread_count(threads)
+
+
+def thread_pool_of(threads: Threads) -> ThreadPool:
+    return threads if isinstance(threads, ThreadPool) else brief_thread_pool(threads)
+
+
+def run_blocks(
+    work: Task, make_job: Callable[..., Any], n_blocks: int, scratch_words: int, threads: Threads
+) -> None:
+    """Run `work` on `make_job(scratch=...)` for every block."""
+    thread_pool = thread_pool_of(threads)
+    scratch = make_scratch(scratch_words, thread_pool.size if n_blocks > 1 else 1)
+    thread_pool.run(work, make_job(scratch=scratch), n_blocks)
 
 
 class SmallBatchBuffer:
@@ -49,12 +90,10 @@ class SmallBatchBuffer:
         if block_rows >= len(values):
             self.run()
         else:
-            thread_pool = team_of(threads)
+            thread_pool = thread_pool_of(threads)
             if thread_pool.size > self._workers:
-                self._job.scratch, self._workers = (
-                    make_scratch(self._scratch_words, thread_pool.size),
-                    thread_pool.size,
-                )
+                self._job.scratch = make_scratch(self._scratch_words, thread_pool.size)
+                self._workers = thread_pool.size
             thread_pool.run(self._work, self._job, -(-len(values) // block_rows))
         margins[...] = self.margins
 
@@ -66,8 +105,9 @@ class Engine(ABC):
 
     def __init__(self, n_features: int, n_outputs: int) -> None:
         self.n_features, self.n_outputs = n_features, n_outputs
-        self.desk_rows = min(_DESK_CELLS // (n_features + n_outputs), _DESK_ROWS)
-        self._idle_desks: list[SmallBatchBuffer] = []
+        self.desk_rows = min(_SMALL_BATCH_CELLS // (n_features + n_outputs), _SMALL_BATCH_ROWS)
+        # A call takes its buffer off this list, which keeps it from other threads and signal handlers.
+        self._idle_buffers: list[SmallBatchBuffer] = []
 
     @abstractmethod
     def block_rows(self, n_rows: int, threads: Threads) -> int: ...
@@ -83,11 +123,11 @@ class Engine(ABC):
         block_rows = self.block_rows(n_rows, threads)
         if 0 < n_rows <= self.desk_rows and isinstance(table, DenseTable):
             try:
-                desk = self._idle_desks.pop()
+                buffer = self._idle_buffers.pop()
             except IndexError:
-                desk = SmallBatchBuffer(self)
-            desk.add_margins(table.values, margins, block_rows, threads)
-            self._idle_desks.append(desk)
+                buffer = SmallBatchBuffer(self)
+            buffer.add_margins(table.values, margins, block_rows, threads)
+            self._idle_buffers.append(buffer)
             return
         own = margins if margins.flags.forc else margins.copy()
         job = partial(self.make_job, rows_of(table), dense_rows(own), block_rows)

@@ -1,21 +1,28 @@
-"""Explaining a forest's margins: what the kernels need to know of its trees, and path contributions."""
+"""Explaining a forest's margins: planning the SHAP kernels' work, and Saabas's approximation."""
 
 from functools import cache, partial
 
 import numpy as np
 
 from hornbeam.data.table import Table
+from hornbeam.predict.engine import Scratch, Threads, count_threads, run_blocks, scratch_of
 from hornbeam.predict.rows import Rows, dense_rows, load_keys, rows_of
-from hornbeam.predict.shapley import LANES, MAX_POINTS, Explanation, explain_block, scratch_words
-from hornbeam.predict.shapley_row import explain_row, row_scratch_words
-from hornbeam.predict.sharing import Scratch, Threads, count_threads, run_blocks, scratch_of
+from hornbeam.predict.shapley import (
+    LANES,
+    MAX_POINTS,
+    Explanation,
+    explain_block,
+    explain_row,
+    row_scratch_words,
+    scratch_words,
+)
 from hornbeam.predict.splits import KEYS, LEFT, WORDS, Splits, place_of, side_taken
 from hornbeam.runtime.kernels import task
 from hornbeam.runtime.spans import F32
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.vectors import minimum
 
-_FEW_ROWS = 2  # up to here, a tour for each is quicker than one for a group
+_FEW_ROWS = 2  # up to here, a traversal for each is quicker than one for a group
 _MOST_WIDTH = 256  # rows explained together
 _PATH_BYTES = 64 << 10  # for a path's products and sums, whose busy end should stay in the first-level cache
 _SCRATCH_WORDS = 1 << 21
@@ -24,6 +31,7 @@ _PATH_BLOCK_ROWS = 256
 
 @cache
 def quadrature_rules(most_points: int) -> F32:
+    """For each number of points, the Gauss-Legendre points on [0, 1] and their weights."""
     rules = np.full((most_points + 1, 2, MAX_POINTS), 0.5, np.float32)
     for count in range(1, most_points + 1):
         points, weights = np.polynomial.legendre.leggauss(count)
@@ -44,34 +52,37 @@ class _Paths(Struct):
 def _credit_paths(job: _Paths, block: int, worker: int) -> None:
     splits, keys = job.splits, scratch_of(job.scratch, worker)
     changes, size = job.changes, job.rows.n_columns + 1
-    steps, sets, features, width = splits.steps, splits.sets, splits.features, splits.leaf_width
+    records, sets, features, width = splits.records, splits.sets, splits.features, splits.leaf_width
     start = block * _PATH_BLOCK_ROWS
     for row in range(start, minimum(start + _PATH_BLOCK_ROWS, job.rows.n_rows)):
         load_keys(job.rows, row, row - 1 if row > start else -1, splits, keys, 1)
         for tree in range(len(splits.roots)):
-            link, out = splits.roots[tree], job.out[(row * job.n_outputs + splits.outputs[tree]) * size :]
-            while link >= 0:
-                side, feature = side_taken(steps, sets, link, keys, keys, 0), features[place_of(steps, link)]
+            ref, out = splits.roots[tree], job.out[(row * job.n_outputs + splits.outputs[tree]) * size :]
+            while ref >= 0:
+                side, feature = (
+                    side_taken(records, sets, ref, keys, keys, 0),
+                    features[place_of(records, ref)],
+                )
                 for each in range(width):
-                    out[each * size + feature] += changes[(2 * link + side) * width + each]
-                link = steps[WORDS * link + LEFT + side]
+                    out[each * size + feature] += changes[(2 * ref + side) * width + each]
+                ref = records[WORDS * ref + LEFT + side]
 
 
 class Explainer:
-    """`shares` are those of `child_shares`."""
+    """Explains one forest. `fractions` come from `cover_fractions`."""
 
-    def __init__(self, splits: Splits, shares: F32, n_outputs: int) -> None:
-        self.splits, self.shares, self._n_outputs = splits, shares, n_outputs
-        roots, children, n_splits = splits.roots, splits.steps[:, LEFT:], len(splits.steps)
-        levels, links = [], roots
-        while len(level := links[links >= 0]):
+    def __init__(self, splits: Splits, fractions: F32, n_outputs: int) -> None:
+        self.splits, self.fractions, self._n_outputs = splits, fractions, n_outputs
+        roots, children, n_splits = splits.roots, splits.records[:, LEFT:], len(splits.records)
+        levels, refs = [], roots
+        while len(level := refs[refs >= 0]):
             levels.append(level)
-            links = children[level].ravel()
-        # Splits, then leaves in reverse, so that any link is an index.
+            refs = children[level].ravel()
+        # Splits, then leaves in reverse, so that any ref is an index.
         means = np.concatenate([np.zeros((n_splits, splits.leaf_width)), splits.leaf_values[::-1]])
         heights = np.zeros(len(means), np.int64)
         for level in reversed(levels):
-            means[level] = (means[children[level]] * shares[level, :, None]).sum(axis=1)
+            means[level] = (means[children[level]] * fractions[level, :, None]).sum(axis=1)
             heights[level] = 1 + heights[children[level]].max(axis=1)
         self._changes = (means[children] - means[:n_splits, None]).astype(np.float32)
         self.bias = np.zeros(n_outputs)
@@ -118,17 +129,16 @@ class Explainer:
         else:
             work = explain_block
             width, words = self._plan_block(table.n_rows, most_points, wants_pairs, threads)
+        reference = dense_rows(np.empty((0, 0), np.float32)) if background is None else rows_of(background)
         job = partial(
             Explanation,
             splits=self.splits,
-            shares=self.shares,
+            fractions=self.fractions,
             rules=quadrature_rules(most_points),
             n_points=self.n_points,
             depth=self.depth,
             rows=rows_of(table),
-            background=dense_rows(np.empty((0, 0), np.float32))
-            if background is None
-            else rows_of(background),
+            background=reference,
             n_outputs=self._n_outputs,
             width=width,
             wants_pairs=wants_pairs,

@@ -8,9 +8,8 @@ import numpy as np
 from hornbeam.data.table import DenseTable, Table
 from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import owners_of
-from hornbeam.predict.rows import Rows, dense_rows, rows_of
-from hornbeam.predict.shapes import check_background, check_margins, check_width, on_diagonal
-from hornbeam.predict.sharing import Scratch, Threads, run_blocks
+from hornbeam.predict.engine import Scratch, Threads, run_blocks
+from hornbeam.predict.rows import Rows, check_background, check_margins, check_width, dense_rows, rows_of
 from hornbeam.runtime.kernels import inline, task
 from hornbeam.runtime.spans import F32
 from hornbeam.runtime.structs import Struct
@@ -48,6 +47,14 @@ def _add_products(job: _Products, block: int, worker: int) -> None:
                 for column in range(rows.n_columns):
                     total += _or_zero(cells[column * step]) * coefficients[column * n_outputs + output]
             margins.values[at] = total
+
+
+def on_diagonal(contributions: F32) -> F32:
+    """Interaction matrices for contributions that do not interact."""
+    size = contributions.shape[-1]
+    matrices = np.zeros((*contributions.shape, size), np.float32)
+    matrices[..., range(size), range(size)] = contributions
+    return matrices
 
 
 class LinearPredictor:

@@ -7,10 +7,10 @@ import numpy as np
 from hornbeam.data.table import DenseTable, OnDevice, Table
 from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import Forest
-from hornbeam.predict.linear import LinearPredictor
-from hornbeam.predict.shapes import check_background, check_margins, check_width, on_diagonal
-from hornbeam.predict.sharing import Threads
-from hornbeam.predict.splits import child_shares, flatten_splits
+from hornbeam.predict.engine import Threads
+from hornbeam.predict.linear import LinearPredictor, on_diagonal
+from hornbeam.predict.rows import check_background, check_margins, check_width
+from hornbeam.predict.splits import cover_fractions, flatten_splits
 from hornbeam.predict.walker import Walker
 from hornbeam.runtime.spans import F32
 
@@ -22,9 +22,9 @@ if TYPE_CHECKING:
 # The batch engine takes a call of at least this many rows, plus one for every so many splits in a tree.
 _BATCH_MIN_ROWS, _SPLITS_PER_ROW, _MOST_MIN_ROWS = 6, 16, 32
 # It is prepared once walking has cost about as much as preparing would, counted in walks of a row through a
-# tree. So a script that scores a few rows never compiles or loads it.
+# tree. So a script that scores a few rows never pays for it.
 _PREPARATION_WALKS, _PREPARATION_WALKS_PER_SPLIT = 200_000, 20
-_FEATURES_PER_WALK = 10  # that are binned in the time of a walk
+_FEATURES_PER_WALK = 10  # binning this many takes as long as one walk
 _WALKS_PER_EXPLANATION = 1000  # a GPU needs thousands of rows to be quicker at SHAP, whatever the model
 
 
@@ -37,9 +37,9 @@ def _chosen_device(table: Table, device: Any, n_walks: int) -> Any:
 
 
 class Predictor:
-    """Any number of threads may call one at once. Threads that race to build a layout build equal ones.
+    """Scores and explains a forest, on any number of threads. Any that race to build a layout agree.
 
-    `threads` is a team or an `nthread`, and `device` a GPU to use if that is quicker.
+    `threads` is a thread pool or an `nthread`, and `device` a GPU to use if that is quicker.
     Explanations end with a bias column that excludes the intercept.
     `n_outputs` is by default the number that the trees reach.
     """
@@ -51,19 +51,19 @@ class Predictor:
         self.n_outputs = reached if n_outputs is None else n_outputs
         if reached > self.n_outputs or splits.outputs.min(initial=0) < 0:
             raise XGBoostError(f"The trees add to an output that is not among the model's {self.n_outputs}.")
-        n_splits = len(splits.steps)
+        n_splits = len(splits.records)
         extra_rows = n_splits // (_SPLITS_PER_ROW * max(forest.n_trees, 1))
         self._batch_min_rows = min(_BATCH_MIN_ROWS + extra_rows, _MOST_MIN_ROWS)
         self._walks_until_batch = _PREPARATION_WALKS + _PREPARATION_WALKS_PER_SPLIT * n_splits
         self.walker = Walker(splits, n_features, self.n_outputs)
         self._batch: BatchEngine | None = None
-        self._whole: tuple[Predictor, slice] | None = None  # that this is a part of, and which trees
+        self._whole: tuple[Predictor, slice] | None = None  # if this is a part: of what, and which trees
         self._explainer: Explainer | None = None
         self._on_devices: dict[Any, Any] = {}
-        self._has_covers = False  # known to
+        self._has_covers = False  # until it has been checked
 
     def part(self, start: int, stop: int) -> "Predictor":
-        """For these rounds. Until it has a batch engine of its own, it may borrow this one's."""
+        """A predictor for these rounds. Until it has a batch engine of its own, it may borrow this one's."""
         part = Predictor(self.forest.sliced(start, stop), self.n_features, self.n_outputs)
         part._whole = self, slice(*self.forest.round_starts[[start, stop]])
         return part
@@ -89,7 +89,7 @@ class Predictor:
     def contributions(
         self, table: Table, threads: Threads = None, background: Table | None = None, device: Any = None
     ) -> F32:
-        """Shapley values, as rows by outputs by features + 1.
+        """SHAP values, as rows by outputs by features + 1.
 
         A feature left out follows the training cover or, given a `background`, takes its rows' values.
         """
@@ -107,12 +107,12 @@ class Predictor:
         return out
 
     def approximate_contributions(self, table: Table, threads: Threads = None) -> F32:
-        """Like `contributions`, but each split on a row's path is credited with the change in mean output."""
+        """Saabas's method: each split on a row's path is credited with the change in mean output."""
         check_width(table, self.n_features)
         return self._explain_by_cover().approximate_contributions(table, threads)
 
     def interactions(self, table: Table, threads: Threads = None, approximate: bool = False) -> F32:
-        """Shapley interaction values, as rows by outputs by features + 1 by features + 1."""
+        """SHAP interaction values, as rows by outputs by features + 1 by features + 1."""
         if approximate:
             return on_diagonal(self.approximate_contributions(table, threads))
         check_width(table, self.n_features)
@@ -134,7 +134,7 @@ class Predictor:
             from hornbeam.predict.batch import BatchEngine
 
             self._batch = BatchEngine(
-                self._splits, child_shares(self.forest), self.n_features, self.n_outputs
+                self._splits, cover_fractions(self.forest), self.n_features, self.n_outputs
             )
         return self._batch if self._batch.suits(table) else None
 
@@ -157,7 +157,7 @@ class Predictor:
         if self._explainer is None:
             from hornbeam.predict.explainer import Explainer
 
-            self._explainer = Explainer(self._splits, child_shares(self.forest), self.n_outputs)
+            self._explainer = Explainer(self._splits, cover_fractions(self.forest), self.n_outputs)
         return self._explainer
 
 

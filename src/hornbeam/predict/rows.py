@@ -1,8 +1,9 @@
-"""Tables and margins as the scoring kernels see them."""
+"""Tables and margins as the scoring kernels see them, and the checks of shape that those kernels rely on."""
 
 import numpy as np
 
 from hornbeam.data.table import DenseTable, Table
+from hornbeam.errors import XGBoostError
 from hornbeam.predict.splits import (
     CATEGORY,
     HIGHEST_KEY,
@@ -31,6 +32,26 @@ class Rows(Struct):
     row_starts: I64 = EMPTY
     columns: I32 = EMPTY
     absent: F32 = EMPTY
+
+
+def check_width(table: Table, n_features: int) -> int:
+    """Raise unless the table has a column for each feature. Return its number of rows."""
+    if table.n_columns != n_features:
+        raise XGBoostError(f"Feature shape mismatch, expected: {n_features}, got {table.n_columns}.")
+    return table.n_rows
+
+
+def check_background(background: Table, n_features: int) -> None:
+    if not check_width(background, n_features):
+        raise XGBoostError("X_background must have at least one row.")
+
+
+def check_margins(margins: F32, n_rows: int, n_outputs: int) -> None:
+    if margins.shape != (n_rows, n_outputs) or margins.dtype != np.float32 or not margins.flags.writeable:
+        raise XGBoostError(
+            f"margins must be writable float32 of shape {(n_rows, n_outputs)}, "
+            f"not {margins.dtype} of shape {margins.shape}."
+        )
 
 
 def dense_rows(values: F32) -> Rows:
@@ -64,7 +85,7 @@ def _put_keys(keys: I32, place: int, stride: int, value: np.float32) -> None:
 
 @kernel
 def load_keys(rows: Rows, row: int, held_row: int, splits: Splits, keys: I32, stride: int) -> None:
-    """Write a row's keys to `keys[slot * stride]`.
+    """Write a row's keys to `keys[key_index * stride]`.
 
     `held_row` is the row whose keys are there now, or -1. Given one, a sparse row costs only its own cells.
     """
@@ -78,9 +99,12 @@ def load_keys(rows: Rows, row: int, held_row: int, splits: Splits, keys: I32, st
             _put_keys(keys, place, stride, source[features[place] * step])
     if is_dense:
         return
-    for is_new in range(where(held_row < 0, 1, 0), 2):
-        each = row if is_new else held_row
-        for cell in range(row_starts[each], row_starts[each + 1]):
+    if held_row >= 0:
+        for cell in range(row_starts[held_row], row_starts[held_row + 1]):
             column = columns[cell]
             if column < len(places) and places[column] >= 0:
-                _put_keys(keys, places[column], stride, values[cell] if is_new else absent[column])
+                _put_keys(keys, places[column], stride, absent[column])
+    for cell in range(row_starts[row], row_starts[row + 1]):
+        column = columns[cell]
+        if column < len(places) and places[column] >= 0:
+            _put_keys(keys, places[column], stride, values[cell])

@@ -1,9 +1,11 @@
 """A forest's splits as flat arrays, and the lock-step walk over them.
 
-Kernels compare integer keys rather than floats. Each feature in use has three keys per row, and a split names
-the one that routes missing values its way, so a step never tests for them.
+Kernels compare integer *keys* rather than floats. A row has three keys for each feature in use: one with a
+missing value as the highest, one with it as the lowest, and one for categories. A split reads the key that
+sends missing values its way, so it never has to test for them.
 
-A link leads to a split by its number or, when negative, to the leaf `~link`.
+A feature's *place* is its index among those that the trees use. A *ref* is the number of a split or, when
+negative, the complement `~ref` of a leaf's number.
 """
 
 from typing import Any
@@ -30,16 +32,17 @@ from hornbeam.runtime.vectors import (
     where,
 )
 
-# The keys of a feature. The slot of one is `KEYS * place + kind`, where `place` counts the features in use.
+# The kinds of key. A key's index within a row is `KEYS * place + kind`.
 MISSING_RIGHT, MISSING_LEFT, CATEGORY, KEYS = 0, 1, 2, 3
 HIGHEST_KEY, LOWEST_KEY = 2**31 - 1, -(2**31)
 
-# The words of a split. A categorical one holds `~slot`, and as its threshold the start of its set.
-SLOT, THRESHOLD, LEFT, WORDS = 0, 1, 2, 4
+# The words of a split's record: its key's index, its threshold, and refs to its left and right children. A
+# categorical split holds the complement of the index, and in place of a threshold the start of its set.
+KEY_INDEX, THRESHOLD, LEFT, WORDS = 0, 1, 2, 4
 
-# A set is its size followed by bits, in whole pages; or, when that would be too long, by its ascending keys,
-# and then the size is negated.
-PAGE_BITS, PAGE_WORDS, MAX_PAGES = 128, 4, 64
+# A set of categories is its size followed by a bitset, in whole chunks. Where that would be too long, it is
+# its negated size followed by its ascending keys.
+CHUNK_BITS, CHUNK_WORDS, MAX_CHUNKS = 128, 4, 64
 _CODE_LIMIT = 2.0**24
 WALK_PADDING = 16
 
@@ -47,9 +50,9 @@ WALK_PADDING = 16
 class Splits(Struct):
     """All that a walk needs. A leaf's number is its position among all the forest's nodes."""
 
-    steps: I32
+    records: I32
     sets: I32
-    roots: I32  # per tree, a link
+    roots: I32  # per tree, a ref
     outputs: I32  # per tree, its first output
     leaf_values: F32  # nodes by `leaf_width`, with the tree's weight applied
     leaf_width: int
@@ -59,7 +62,7 @@ class Splits(Struct):
 
 @inline
 def category_key(value: Any) -> Any:
-    """0 if missing, or else the code plus one. What cannot be a code gets a key that is in no set."""
+    """0 if missing, or else the code plus one. A value that cannot be a code gets a key that is in no set."""
     code = minimum(maximum(value, np.float32(-1)), np.float32(_CODE_LIMIT))
     key = convert(where(value < np.float32(0), np.float32(_CODE_LIMIT), code), np.int32) + 1
     return where(value == value, key, 0)
@@ -67,9 +70,11 @@ def category_key(value: Any) -> Any:
 
 @inline
 def is_in_set(sets: I32, start: int, key: int) -> int:
+    """1 or 0, from the bitset or else by binary search."""
     size = sets[start]
     if size > 0:
-        return (sets[start + 1 + (minimum(key, size - 1) >> 5)] >> (key & 31)) & where(key < size, 1, 0)
+        word = sets[start + 1 + (minimum(key, size - 1) >> 5)]
+        return (word >> (key & 31)) & where(key < size, 1, 0)
     found, count = start + 1, -size
     while count > 1:
         half = count >> 1
@@ -79,49 +84,54 @@ def is_in_set(sets: I32, start: int, key: int) -> int:
 
 
 @inline
-def _numeric_side(steps: I32, split: int, numbers: Any, shift: int) -> int:
-    return where(numbers[steps[WORDS * split + SLOT] + shift] >= steps[WORDS * split + THRESHOLD], 1, 0)
+def _numeric_side(records: I32, split: int, numbers: Any, shift: int) -> int:
+    return where(
+        numbers[records[WORDS * split + KEY_INDEX] + shift] >= records[WORDS * split + THRESHOLD], 1, 0
+    )
 
 
 @inline
-def side_taken(steps: I32, sets: I32, split: int, numbers: Any, codes: I32, shift: int) -> int:
-    """0 for left and 1 for right, for the row whose keys lie `shift` past their slots."""
-    slot = steps[WORDS * split + SLOT]
-    if slot >= 0:
-        return _numeric_side(steps, split, numbers, shift)
-    return is_in_set(sets, steps[WORDS * split + THRESHOLD], codes[~slot + shift])
+def side_taken(records: I32, sets: I32, split: int, numbers: Any, codes: I32, shift: int) -> int:
+    """0 for left and 1 for right, for the row whose keys lie `shift` past their indices."""
+    key_index = records[WORDS * split + KEY_INDEX]
+    if key_index >= 0:
+        return _numeric_side(records, split, numbers, shift)
+    return is_in_set(sets, records[WORDS * split + THRESHOLD], codes[~key_index + shift])
 
 
 @inline
-def _side_without_branch(steps: I32, sets: I32, split: int, numbers: Any, codes: I32, shift: int) -> int:
+def _side_without_branch(records: I32, sets: I32, split: int, numbers: Any, codes: I32, shift: int) -> int:
     """`side_taken`, testing the split as both kinds. There must be a set, for numeric splits to look in."""
-    slot, threshold = steps[WORDS * split + SLOT], steps[WORDS * split + THRESHOLD]
-    if_set = slot >> 63
-    by_number = where(numbers[(slot & ~if_set) + shift] >= threshold, 1, 0)
-    by_set = is_in_set(sets, threshold & if_set, codes[(~slot & if_set) + shift] & if_set)
-    return by_set & if_set | by_number & ~if_set
+    key_index, threshold = records[WORDS * split + KEY_INDEX], records[WORDS * split + THRESHOLD]
+    if_set = key_index >> 63  # all ones for a categorical split, and otherwise zero
+    by_number = where(numbers[(key_index & ~if_set) + shift] >= threshold, 1, 0)
+    by_set = is_in_set(sets, threshold & if_set, codes[(~key_index & if_set) + shift] & if_set)
+    return (by_set & if_set) | (by_number & ~if_set)
 
 
 @inline
-def place_of(steps: I32, split: int) -> int:
-    slot = steps[WORDS * split + SLOT]
-    return maximum(slot, ~slot) // KEYS
+def place_of(records: I32, split: int) -> int:
+    key_index = records[WORDS * split + KEY_INDEX]
+    return maximum(key_index, ~key_index) // KEYS
 
 
 @inline
 def _drop_arrived(lanes: I32, heads: I32, count: int, arrived_lanes: I32, leaves: I32) -> int:
-    """Close up the first `count` lanes over those at a leaf, and count them. List the others, given room."""
+    """Of the first `count` lanes, move those still walking to the front, and return their number.
+
+    The lanes that have reached a leaf are listed in `arrived_lanes` and `leaves`, unless those are empty.
+    """
     kept = 0
     for turn in range(0, count, WALK_PADDING):
-        numbers, links = load(lanes, turn, WALK_PADDING), load(heads, turn, WALK_PADDING)
-        is_walking = (links >= 0) & (convert(lane_numbers(WALK_PADDING), np.int32) < count - turn)
+        numbers, refs = load(lanes, turn, WALK_PADDING), load(heads, turn, WALK_PADDING)
+        is_walking = (refs >= 0) & (convert(lane_numbers(WALK_PADDING), np.int32) < count - turn)
         n_walking = count_ones(mask_to_bits(is_walking))
         if n_walking < WALK_PADDING and len(leaves):
-            store_chosen(arrived_lanes, turn - kept, numbers, links < 0)
-            store_chosen(leaves, turn - kept, links, links < 0)
+            store_chosen(arrived_lanes, turn - kept, numbers, refs < 0)
+            store_chosen(leaves, turn - kept, refs, refs < 0)
         if kept + n_walking < turn + WALK_PADDING and n_walking:
             store_chosen(lanes, kept, numbers, is_walking)
-            store_chosen(heads, kept, links, is_walking)
+            store_chosen(heads, kept, refs, is_walking)
         kept += n_walking
     return kept
 
@@ -131,31 +141,31 @@ def walk_words(n_lanes: int) -> int:
 
 
 @inline
-def walk(steps: I32, sets: I32, numbers: Any, codes: I32, stride: int, links: I32, scratch: I32) -> None:
-    """Follow each of `links` down to a leaf. Lane `i` finds its keys `i * stride` past their slots.
+def walk(records: I32, sets: I32, numbers: Any, codes: I32, stride: int, refs: I32, scratch: I32) -> None:
+    """Follow each of `refs` down to a leaf. Lane `i` finds its keys `i * stride` past their indices.
 
     Lanes take turns, one step each, so that their loads overlap. No branch or address of a store depends on
     the way taken.
     """
-    room = len(links) + WALK_PADDING
+    room = len(refs) + WALK_PADDING
     lanes, heads = part(scratch, 0, room), part(scratch, 1, room)
     arrived_lanes, leaves = part(scratch, 2, room), part(scratch, 3, room)
-    for lane in range(len(links)):
-        lanes[lane], heads[lane] = lane, links[lane]
-    count = n_started = _drop_arrived(lanes, heads, len(links), leaves[:0], leaves[:0])
+    for lane in range(len(refs)):
+        lanes[lane], heads[lane] = lane, refs[lane]
+    count = n_started = _drop_arrived(lanes, heads, len(refs), leaves[:0], leaves[:0])
     while count:
         if len(sets):
             for turn in range(count):
-                side = _side_without_branch(steps, sets, heads[turn], numbers, codes, lanes[turn] * stride)
-                heads[turn] = steps[WORDS * heads[turn] + LEFT + side]
+                side = _side_without_branch(records, sets, heads[turn], numbers, codes, lanes[turn] * stride)
+                heads[turn] = records[WORDS * heads[turn] + LEFT + side]
         else:
             for turn in range(count):
-                side = _numeric_side(steps, heads[turn], numbers, lanes[turn] * stride)
-                heads[turn] = steps[WORDS * heads[turn] + LEFT + side]
+                side = _numeric_side(records, heads[turn], numbers, lanes[turn] * stride)
+                heads[turn] = records[WORDS * heads[turn] + LEFT + side]
         n_arrived = n_started - count
         count = _drop_arrived(lanes, heads, count, arrived_lanes[n_arrived:], leaves[n_arrived:])
     for turn in range(n_started):
-        links[arrived_lanes[turn]] = leaves[turn]
+        refs[arrived_lanes[turn]] = leaves[turn]
 
 
 def _inner_nodes(flat: FlatTrees) -> tuple[I64, I64]:
@@ -167,71 +177,71 @@ def _inner_nodes(flat: FlatTrees) -> tuple[I64, I64]:
 class _Flattening(Struct):
     nodes: Nodes
     node_starts: I64
-    links: I32  # per node
-    places: I32  # per feature; at first, whether it is in use, with a spare for leaves to mark
-    steps: I32 = EMPTY
+    refs: I32  # per node
+    places: I32  # per feature; at first whether it is in use, with a last entry that leaves write to
+    records: I32 = EMPTY
     n_splits: int = 0
     n_categorical: int = 0
     is_valid: bool = True
 
 
 @task
-def _link_nodes(job: _Flattening, index: int, worker: int) -> None:
-    nodes, links, is_used, n_splits, is_valid = job.nodes, job.links, job.places, 0, True
+def _number_nodes(job: _Flattening, index: int, worker: int) -> None:
+    nodes, refs, is_used, n_splits, is_valid = job.nodes, job.refs, job.places, 0, True
     for position in range(len(nodes)):
         is_split, feature = nodes[position].left >= 0, nodes[position].feature
         is_known = (feature >= 0) & (feature < len(is_used) - 1)
-        links[position] = where(is_split, n_splits, ~position)
+        refs[position] = where(is_split, n_splits, ~position)
         is_used[where(is_split & is_known, feature, len(is_used) - 1)] = 1
         n_splits, is_valid = n_splits + is_split, is_valid & (is_known | (not is_split))
     job.n_splits, job.is_valid = n_splits, is_valid
 
 
 @task
-def _write_steps(job: _Flattening, index: int, worker: int) -> None:
-    nodes, links, places, steps = job.nodes, job.links, job.places, job.steps
+def _write_records(job: _Flattening, index: int, worker: int) -> None:
+    nodes, refs, places, records = job.nodes, job.refs, job.places, job.records
     for tree in range(len(job.node_starts) - 1):
         first = job.node_starts[tree]
         for position in range(first, job.node_starts[tree + 1]):
-            if links[position] < 0:
+            if refs[position] < 0:
                 continue
-            node, step = nodes[position], part(steps, links[position], WORDS)
-            step[SLOT] = KEYS * places[node.feature] + (node.default_left != 0)
+            node, record = nodes[position], part(records, refs[position], WORDS)
+            record[KEY_INDEX] = KEYS * places[node.feature] + (node.default_left != 0)
             # No value is below a NaN threshold, nor below minus infinity.
-            step[THRESHOLD] = ordered_bits(maximum(node.value, np.float32(-np.inf)))
-            step[LEFT], step[LEFT + 1] = links[first + node.left], links[first + node.left + 1]
+            record[THRESHOLD] = ordered_bits(maximum(node.value, np.float32(-np.inf)))
+            record[LEFT], record[LEFT + 1] = refs[first + node.left], refs[first + node.left + 1]
             if node.category_count > 0:
-                step[SLOT] = ~(KEYS * places[node.feature] + CATEGORY)
+                record[KEY_INDEX] = ~(KEYS * places[node.feature] + CATEGORY)
                 job.n_categorical += 1
 
 
 def flatten_splits(forest: Forest, n_features: int) -> Splits:
     flat = forest.flat
-    links, places = np.empty(len(flat.nodes), np.int32), np.zeros(n_features + 1, np.int32)
-    job = _Flattening(nodes=flat.nodes, node_starts=flat.node_starts, links=links, places=places)
-    _link_nodes(job)
+    refs, places = np.empty(len(flat.nodes), np.int32), np.zeros(n_features + 1, np.int32)
+    job = _Flattening(nodes=flat.nodes, node_starts=flat.node_starts, refs=refs, places=places)
+    _number_nodes(job)
     if not job.is_valid:
         raise XGBoostError(f"The trees split on a feature that is not among the model's {n_features}.")
     features = np.flatnonzero(places[:-1]).astype(np.int32)
     job.places = np.full(features[-1] + 1 if len(features) else 0, -1, np.int32)
     job.places[features] = np.arange(len(features))
-    job.steps = steps = np.empty((job.n_splits, WORDS), np.int32)
-    _write_steps(job)
+    job.records = records = np.empty((job.n_splits, WORDS), np.int32)
+    _write_records(job)
 
     sets = np.empty(0, np.int32)
     if job.n_categorical:
         inner, trees = _inner_nodes(flat)
-        categorical = np.flatnonzero(steps[:, SLOT] < 0)
+        categorical = np.flatnonzero(records[:, KEY_INDEX] < 0)
         chosen = flat.nodes.take(inner[categorical])
-        sets, steps[categorical, THRESHOLD] = _encode_sets(flat, chosen, trees[categorical])
+        sets, records[categorical, THRESHOLD] = _encode_sets(flat, chosen, trees[categorical])
 
     values = _leaf_values(forest)
     if forest.is_weighted:
         values = values * forest.weights[flat.tree_of_node, None]
     return Splits(
-        steps=steps,
+        records=records,
         sets=sets,
-        roots=links[flat.node_starts[:-1]],
+        roots=refs[flat.node_starts[:-1]],
         outputs=forest.outputs if flat.vectors is None else np.zeros_like(forest.outputs),
         leaf_values=np.ascontiguousarray(values),
         leaf_width=values.shape[1],
@@ -258,7 +268,7 @@ class _SetEncoding(Struct):
     categories: I32
     sources: I64  # per node, where its codes start
     targets: I64  # and where its set does
-    sets: I32  # holding only their sizes
+    sets: I32  # on entry, only their sizes are filled in
 
 
 @task
@@ -279,24 +289,24 @@ def _fill_sets(job: _SetEncoding, index: int, worker: int) -> None:
 def _encode_sets(flat: FlatTrees, nodes: Nodes, trees: I64) -> tuple[I32, I64]:
     """The keys that go right at each of these categorical nodes, and where each node's set starts."""
     sources, counts = flat.category_starts[trees] + nodes["category_start"], nodes["category_count"]
-    pages = (flat.categories[sources + counts - 1] + 1) // PAGE_BITS + 1
-    has_bits = pages <= MAX_PAGES
-    starts = starts_of(1 + np.where(has_bits, pages * PAGE_WORDS, counts + 1))
-    sets = np.zeros(starts[-1] + MAX_PAGES * PAGE_WORDS, np.int32)  # a look-up may read past the last set
-    sets[starts[:-1]] = np.where(has_bits, pages * PAGE_BITS, -counts - 1)
+    chunks = (flat.categories[sources + counts - 1] + 1) // CHUNK_BITS + 1
+    has_bits = chunks <= MAX_CHUNKS
+    starts = starts_of(1 + np.where(has_bits, chunks * CHUNK_WORDS, counts + 1))
+    sets = np.zeros(starts[-1] + MAX_CHUNKS * CHUNK_WORDS, np.int32)  # a look-up may read past the last set
+    sets[starts[:-1]] = np.where(has_bits, chunks * CHUNK_BITS, -counts - 1)
     _fill_sets(
         _SetEncoding(nodes=nodes, categories=flat.categories, sources=sources, targets=starts, sets=sets)
     )
     return sets, starts[:-1]
 
 
-def child_shares(forest: Forest) -> F32:
-    """Splits by two: the part of each split's cover that went left and right."""
+def cover_fractions(forest: Forest) -> F32:
+    """For each split, the fractions of its cover that went left and right."""
     flat = forest.flat
     inner, trees = _inner_nodes(flat)
     first_nodes, cover = flat.node_starts[trees], flat.nodes["cover"]
     children = np.stack([cover[first_nodes + flat.nodes[side][inner]] for side in ("left", "right")], axis=1)
     with np.errstate(all="ignore"):
-        shares = children / cover[inner, None]
-    shares[~(np.isfinite(shares) & (shares >= 0)).all(axis=1)] = 0.5
-    return shares
+        fractions = children / cover[inner, None]
+    fractions[~(np.isfinite(fractions) & (fractions >= 0)).all(axis=1)] = 0.5
+    return fractions

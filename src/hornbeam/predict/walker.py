@@ -1,11 +1,10 @@
-"""The plain engine: one row at a time, through many trees in lock-step."""
+"""The engine for few rows: each row walks many trees in lock-step, so that their memory loads overlap."""
 
 from functools import partial
 
 from hornbeam.data.table import Table
-from hornbeam.predict.engine import Engine
+from hornbeam.predict.engine import Engine, Scratch, Threads, run_blocks, scratch_of
 from hornbeam.predict.rows import Rows, dense_rows, load_keys, rows_of
-from hornbeam.predict.sharing import Scratch, Threads, run_blocks, scratch_of
 from hornbeam.predict.splits import KEYS, Splits, walk, walk_words
 from hornbeam.runtime.kernels import task
 from hornbeam.runtime.spans import F32, I64, copy
@@ -13,7 +12,7 @@ from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.vectors import minimum
 
 _LANES = 128  # trees walked together
-_KEYS_START = _LANES + walk_words(_LANES)  # in scratch, after the lanes' links and the walk's own
+_KEYS_START = _LANES + walk_words(_LANES)  # in scratch, after the lanes' refs and the walk's own
 _BLOCK_WALKS = 2500  # rows times trees in a block: enough to pay for handing it to a thread
 
 
@@ -31,27 +30,27 @@ def _walk_block(job: _Walk, block: int, worker: int) -> None:
     splits, node_starts, scratch = job.splits, job.node_starts, scratch_of(job.scratch, worker)
     roots, outputs, values, width = splits.roots, splits.outputs, splits.leaf_values, splits.leaf_width
     walking, keys = scratch[_LANES:_KEYS_START], scratch[_KEYS_START:]
-    step, start = job.out.column_stride, block * job.block_rows
+    stride, start = job.out.column_stride, block * job.block_rows
     for row in range(start, minimum(start + job.block_rows, job.rows.n_rows)):
         load_keys(job.rows, row, row - 1 if row > start else -1, splits, keys, 1)
         out = job.out.values[row * job.out.row_stride :]
         for first in range(0, len(roots), _LANES):
             count = minimum(_LANES, len(roots) - first)
-            links = scratch[:count]
-            copy(roots[first : first + count], links)
-            walk(splits.steps, splits.sets, keys, keys, 0, links, walking)
+            refs = scratch[:count]
+            copy(roots[first : first + count], refs)
+            walk(splits.records, splits.sets, keys, keys, 0, refs, walking)
             if len(node_starts):
                 for lane in range(count):
-                    out[first + lane] = ~links[lane] - node_starts[first + lane]
+                    out[first + lane] = ~refs[lane] - node_starts[first + lane]
             elif job.out.n_columns == 1:  # the sum can stay in a register
                 total = out[0]
                 for lane in range(count):
-                    total += values[~links[lane]]
+                    total += values[~refs[lane]]
                 out[0] = total
             else:
                 for lane in range(count):
                     for each in range(width):
-                        out[(outputs[first + lane] + each) * step] += values[~links[lane] * width + each]
+                        out[(outputs[first + lane] + each) * stride] += values[~refs[lane] * width + each]
 
 
 class Walker(Engine):

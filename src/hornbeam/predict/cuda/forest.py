@@ -8,8 +8,8 @@ from hornbeam.data.cuda.table import DeviceTable
 from hornbeam.data.table import DenseTable
 from hornbeam.predict.cuda.scoring import score
 from hornbeam.predict.cuda.shapley import MOST_DEPTH, DeviceExplainer
+from hornbeam.predict.engine import Threads
 from hornbeam.predict.explainer import Explainer
-from hornbeam.predict.sharing import Threads
 from hornbeam.predict.splits import Splits
 from hornbeam.runtime.cuda.device import Device, DeviceArray
 from hornbeam.runtime.spans import F32

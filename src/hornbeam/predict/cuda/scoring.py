@@ -6,7 +6,7 @@ import numpy as np
 
 from hornbeam.data.cuda.table import DeviceTable
 from hornbeam.predict.rows import Rows, load_keys
-from hornbeam.predict.splits import KEYS, LEFT, SLOT, WORDS, Splits, side_taken
+from hornbeam.predict.splits import KEY_INDEX, KEYS, LEFT, WORDS, Splits, side_taken
 from hornbeam.runtime.cuda.compiler import DeviceTask, device_task
 from hornbeam.runtime.cuda.device import Device, DeviceArray
 from hornbeam.runtime.cuda.language import first_item, item_stride, load_aligned, n_threads
@@ -34,7 +34,7 @@ def rows_on(table: DeviceTable) -> Rows:
     return Rows(n_rows=grid.n_rows, n_columns=grid.n_columns, values=table.cells, **strides)
 
 
-def share_scratch(device: Device, work: DeviceTask, n_items: int, thread_words: int) -> tuple[int, Any]:
+def device_scratch(device: Device, work: DeviceTask, n_items: int, thread_words: int) -> tuple[int, Any]:
     """The blocks to launch and their scratch, in which the words of a block's threads alternate."""
     block_words = max(thread_words, 1) * work.threads
     most = min(
@@ -45,18 +45,19 @@ def share_scratch(device: Device, work: DeviceTask, n_items: int, thread_words: 
 
 
 @inline
-def side_at(step: Vector, sets: I32, keys: I32) -> int:
+def side_at(record: Vector, sets: I32, keys: I32) -> int:
     """`side_taken`, for a split's words and keys that are a block's width apart."""
-    return side_taken(step, sets, 0, keys, keys, maximum(step[SLOT], ~step[SLOT]) * (n_threads() - 1))
+    key_index = maximum(record[KEY_INDEX], ~record[KEY_INDEX])
+    return side_taken(record, sets, 0, keys, keys, key_index * (n_threads() - 1))
 
 
 @inline
 def _find_leaf(splits: Splits, tree: int, keys: I32) -> int:
-    link = splits.roots[tree]
-    while link >= 0:
-        step = load_aligned(splits.steps, WORDS * link, WORDS)
-        link = where(side_at(step, splits.sets, keys) != 0, step[LEFT + 1], step[LEFT])
-    return ~link
+    ref = splits.roots[tree]
+    while ref >= 0:
+        record = load_aligned(splits.records, WORDS * ref, WORDS)
+        ref = where(side_at(record, splits.sets, keys) != 0, record[LEFT + 1], record[LEFT])
+    return ~ref
 
 
 @device_task(threads=128)
@@ -84,7 +85,7 @@ def score(splits: Splits, table: DeviceTable, starts: F32) -> DeviceArray:
     """Margins, rows by outputs, from `starts`, which has one row or as many as the table."""
     device, n_outputs = table.device, starts.shape[1]
     margins = device.empty((table.n_rows, n_outputs), np.float32)
-    n_blocks, scratch = share_scratch(device, _score_rows, table.n_rows, KEYS * len(splits.features))
+    n_blocks, scratch = device_scratch(device, _score_rows, table.n_rows, KEYS * len(splits.features))
     job = _Scoring(
         splits=splits,
         rows=rows_on(table),

@@ -1,7 +1,7 @@
-"""Shapley values by the quadrature of `predict/shapley.py`, with a thread for each row and output.
+"""SHAP values by the quadrature of `predict/shapley.py`, with a thread for each row and output.
 
-Every row makes the same tour of a tree, with the same factors. So the host writes the tours out once, as a
-list of *moves*, and a thread has only to see which edges its row passes.
+Every row traverses a tree in the same order, with the same factors. So the host writes the traversals out
+once, as a list of *moves*, and a thread has only to see which edges its row passes.
 """
 
 import functools
@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from hornbeam.data.cuda.table import DeviceTable
-from hornbeam.predict.cuda.scoring import rows_on, share_scratch, side_at
+from hornbeam.predict.cuda.scoring import device_scratch, rows_on, side_at
 from hornbeam.predict.explainer import Explainer, quadrature_rules
 from hornbeam.predict.rows import Rows, load_keys
 from hornbeam.predict.shapley import FACTORS, MAX_POINTS, PASS_RATIO, set_factors, set_root_factors
@@ -36,7 +36,7 @@ MOVE = np.dtype(
     [
         ("split", np.int32),
         ("place", np.int32),
-        ("share", np.float32),  # the ratio for rows that an earlier edge on the feature turned away
+        ("fraction", np.float32),  # the ratio for rows that an earlier edge on the feature turned away
         ("kind", np.uint8),
         ("side", np.uint8),
         ("depth", np.uint8),
@@ -46,9 +46,9 @@ MOVE = np.dtype(
 _RUNS = 4  # of factors that a move has: the ratios and the credits, for passing and for failing
 
 
-class _Tours(Struct):
+class _Traversals(Struct):
     splits: Splits
-    shares: F32
+    fractions: F32
     rule: F32
     n_points: int
     n_outputs: int
@@ -58,12 +58,12 @@ class _Tours(Struct):
     n_moves: int = 0
     path: Annotated[Any, MOVE]
     path_factors: F32
-    path_shares: F32  # the part of the cover that each edge's feature has let through
+    path_fractions: F32  # the fraction of the cover that each edge's feature has let through
     last_edges: I32  # by place
 
 
 @kernel
-def _write_move(job: _Tours, depth: int, kind: int) -> None:
+def _write_move(job: _Traversals, depth: int, kind: int) -> None:
     if len(job.moves):
         job.path[depth].kind = kind
         copy(part(job.path, depth, 1), job.moves[job.n_moves :])
@@ -74,43 +74,47 @@ def _write_move(job: _Tours, depth: int, kind: int) -> None:
 
 
 @kernel
-def _write_tour(job: _Tours, tree: int, column: int) -> None:
+def _write_traversal(job: _Traversals, tree: int, column: int) -> None:
     splits, path, depth = job.splits, job.path, 1
     path[1].split, path[1].side = splits.roots[tree], 0
     while depth:
         edge = path[depth]
-        if edge.side == 2:
+        if edge.side == 2:  # both children are done
             depth -= 1
             if depth:
                 job.last_edges[path[depth].place] = path[depth].earlier
                 _write_move(job, depth, _UP)
                 path[depth].side += 1
             continue
-        edge.place, edge.depth = place_of(splits.steps, edge.split), depth
-        edge.earlier, link = job.last_edges[edge.place], splits.steps[WORDS * edge.split + LEFT + edge.side]
-        share = job.shares[2 * edge.split + edge.side]
-        scale = splits.leaf_values[~link * splits.leaf_width + column] if link < 0 else np.float32(1)
-        edge.share, job.path_shares[depth] = share * scale, job.path_shares[edge.earlier] * share
+        edge.place, edge.depth = place_of(splits.records, edge.split), depth
+        edge.earlier, ref = job.last_edges[edge.place], splits.records[WORDS * edge.split + LEFT + edge.side]
+        fraction = job.fractions[2 * edge.split + edge.side]
+        scale = splits.leaf_values[~ref * splits.leaf_width + column] if ref < 0 else np.float32(1)
+        edge.fraction, job.path_fractions[depth] = (
+            fraction * scale,
+            job.path_fractions[edge.earlier] * fraction,
+        )
         own, earlier = job.path_factors[depth * FACTORS :], job.path_factors[edge.earlier * FACTORS :]
-        set_factors(own, earlier, job.path_shares[depth], scale, job.rule, job.n_points)
-        _write_move(job, depth, _LEAF if link < 0 else _DOWN)
-        if link < 0:
+        set_factors(own, earlier, job.path_fractions[depth], scale, job.rule, job.n_points)
+        _write_move(job, depth, _LEAF if ref < 0 else _DOWN)
+        if ref < 0:
             edge.side += 1
         else:
             job.last_edges[edge.place] = depth
             depth += 1
-            path[depth].split, path[depth].side = link, 0
+            path[depth].split, path[depth].side = ref, 0
 
 
 @task
-def _write_tours(job: _Tours, index: int, worker: int) -> None:
-    splits, job.n_moves, job.path_shares[0] = job.splits, 0, 1
+def _write_traversals(job: _Traversals, index: int, worker: int) -> None:
+    splits = job.splits
+    job.n_moves, job.path_fractions[0] = 0, 1
     set_root_factors(job.path_factors)
     for output in range(job.n_outputs):
         for tree in range(len(splits.roots)):
             column = output - splits.outputs[tree]
             if 0 <= column < splits.leaf_width and splits.roots[tree] >= 0:
-                _write_tour(job, tree, column)
+                _write_traversal(job, tree, column)
         job.starts[output + 1] = job.n_moves
 
 
@@ -144,18 +148,18 @@ def _explanation(n_points: int) -> DeviceTask:
             product, total, passing = load_aligned(job.weights, 0, n_points), zeros, 1
             for number in range(job.starts[output], job.starts[output + 1]):
                 move, factors = read_record(job.moves, number), part(job.factors, number, _RUNS * n_points)
-                level, reaches = 2 * move.depth * n_points * gap, passing >> move.earlier & 1
+                level, reaches = 2 * move.depth * n_points * gap, (passing >> move.earlier) & 1
                 if move.kind == _UP:
-                    passes, below = passing >> move.depth & 1, total
+                    passes, below = (passing >> move.depth) & 1, total
                     product = load_aligned(stack, level, n_points)
                     total = load_aligned(stack, level + n_points * gap, n_points)
                 else:
-                    step = load_aligned(splits.steps, WORDS * move.split, WORDS)
-                    passes = reaches & int(side_at(step, splits.sets, keys) == move.side)
+                    record = load_aligned(splits.records, WORDS * move.split, WORDS)
+                    passes = reaches & int(side_at(record, splits.sets, keys) == move.side)
                     ratio = load_aligned(factors, (1 - passes) * n_points, n_points)
-                    below = product * where(reaches != 0, ratio, move.share)
+                    below = product * where(reaches != 0, ratio, move.fraction)
                     if move.kind == _DOWN:
-                        passing = passing & ~(1 << move.depth) | passes << move.depth
+                        passing = (passing & ~(1 << move.depth)) | (passes << move.depth)
                         store_aligned(stack, level, product)
                         store_aligned(stack, level + n_points * gap, total)
                         product, total = below, zeros
@@ -177,24 +181,31 @@ class DeviceExplainer:
         self._splits, self._n_outputs, self._depth = splits, n_outputs, on_host.depth
         self._n_points = max(1 << (int(on_host.n_points.max(initial=1)) - 1).bit_length(), 4)
         rule, n_edges = quadrature_rules(self._n_points)[-1], on_host.depth + 2
-        tours = _Tours(
+        traversals = _Traversals(
             splits=on_host.splits,
-            shares=on_host.shares,
+            fractions=on_host.fractions,
             rule=rule,
             n_points=self._n_points,
             n_outputs=n_outputs,
             starts=np.zeros(n_outputs + 1, np.int64),
             path=np.zeros(n_edges, MOVE),
             path_factors=np.zeros(n_edges * FACTORS, np.float32),
-            path_shares=np.zeros(n_edges, np.float32),
+            path_fractions=np.zeros(n_edges, np.float32),
             last_edges=np.zeros(len(on_host.splits.features), np.int32),
         )
-        _write_tours(tours)
-        device.require(tours.n_moves * (MOVE.itemsize + 4 * _RUNS * self._n_points), "explaining this model")
-        tours.moves = np.empty(tours.n_moves, MOVE)
-        tours.factors = np.empty(tours.n_moves * _RUNS * self._n_points, np.float32)
-        _write_tours(tours)
-        arrays = {"starts": tours.starts, "moves": tours.moves, "factors": tours.factors, "weights": rule[1]}
+        _write_traversals(traversals)
+        device.require(
+            traversals.n_moves * (MOVE.itemsize + 4 * _RUNS * self._n_points), "explaining this model"
+        )
+        traversals.moves = np.empty(traversals.n_moves, MOVE)
+        traversals.factors = np.empty(traversals.n_moves * _RUNS * self._n_points, np.float32)
+        _write_traversals(traversals)
+        arrays = {
+            "starts": traversals.starts,
+            "moves": traversals.moves,
+            "factors": traversals.factors,
+            "weights": rule[1],
+        }
         arrays["bias"] = on_host.bias.astype(np.float32)
         self._arrays = {name: device.upload(each) for name, each in arrays.items()}
 
@@ -202,7 +213,7 @@ class DeviceExplainer:
         device, work = table.device, _explanation(self._n_points)
         out = device.zeros((table.n_rows, self._n_outputs, table.n_columns + 1), np.float32)
         words = (KEYS + 1) * len(self._splits.features) + 2 * self._n_points * (self._depth + 1)
-        n_blocks, scratch = share_scratch(device, work, table.n_rows * self._n_outputs, words)
+        n_blocks, scratch = device_scratch(device, work, table.n_rows * self._n_outputs, words)
         job = _Explanation(
             splits=self._splits,
             depth=self._depth,
