@@ -54,7 +54,7 @@ def test_many_ranges_of_one_model_agree_with_its_slices(kind, table):
     for each, wanted in zip(ranges, expected, strict=True):
         assert_array_equal(booster.inplace_predict(rows, iteration_range=each), wanted)
         assert_array_equal(booster.inplace_predict(rows[:99], iteration_range=each), wanted[:99])
-    assert booster._snapshot.predictor()._batch is not None  # so some ranges borrowed it
+    assert booster.learner.snapshot.predictor()._batch is not None  # so some ranges borrowed it
 
 
 @pytest.mark.parametrize("kind", MODELS)
@@ -136,7 +136,7 @@ def test_the_state_in_xgboosts_pickles_is_understood(table, dtrain, xgboost):
     theirs = xgboost.train({"eta": 0.1, "max_depth": 2}, xgboost.DMatrix(*table), 2)
     ours = hb.Booster.__new__(hb.Booster)
     ours.__setstate__(theirs.__getstate__())
-    assert (ours._params.learning_rate, ours._params.max_depth) == (0.1, 2)
+    assert (ours.learner.params.learning_rate, ours.learner.params.max_depth) == (0.1, 2)
     assert_allclose(ours.inplace_predict(table[0]), theirs.inplace_predict(table[0]), rtol=1e-6)
 
 
@@ -178,6 +178,8 @@ def test_the_configuration_has_xgboosts_layout(params, table, xgboost):
 
 
 def test_cached_margins_never_outlive_their_source(dtrain, dvalid, table):
+    for matrix in (dtrain, dvalid):
+        matrix.set_base_margin(np.ones(matrix.num_row()))
     booster = hb.Booster({"max_depth": 2}, [dtrain, dvalid])
     other = hb.train({}, dvalid, 9).save_raw()
     changes = [

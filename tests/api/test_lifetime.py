@@ -151,7 +151,7 @@ def test_a_booster_keeps_neither_its_data_nor_scratch_alive(params, how):
             booster.update(matrix, 2)
             booster.eval(matrix)
         booster.predict(matrix)
-        return weakref.ref(matrix._dataset)
+        return weakref.ref(matrix.get_dataset())
 
     run(50_000)  # whatever is loaded once
     tracemalloc.start()

@@ -1,42 +1,69 @@
 """Cross-validation: one booster for each fold, trained in step."""
 
 import importlib.util
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hornbeam.api.booster import Booster, require_matrix
-from hornbeam.api.callbacks import CallbackContainer, TrainingCallback
+from hornbeam.api.booster import BestRound, Booster, require_matrix
+from hornbeam.api.callbacks import TrainingCallback
 from hornbeam.api.custom_objective import CustomObjective
-from hornbeam.api.folds import split_folds
-from hornbeam.api.history import CustomMetric, Score
-from hornbeam.api.loop import run_rounds, with_standard_callbacks
 from hornbeam.api.matrix import DMatrix
-from hornbeam.api.metadata import BestRound
 from hornbeam.api.quantile_matrix import QuantileDMatrix
 from hornbeam.api.signatures import keywords_by_position
+from hornbeam.api.training import BoostingLoop
 from hornbeam.boosting import outputs
+from hornbeam.boosting.custom import CustomMetric, Score
+from hornbeam.data.splitters import k_fold, rows_of_queries
 from hornbeam.errors import XGBoostError
 from hornbeam.params import RawParams, make_params, pairs_of
 from hornbeam.runtime.config import config_context
-from hornbeam.runtime.spans import F32
+from hornbeam.runtime.optional import needs
+from hornbeam.runtime.spans import F32, I64
 
 Preprocessor = Callable[[DMatrix, DMatrix, Any], tuple[DMatrix, DMatrix, Any]]
 
 
 class CVResult(NamedTuple):
-    """What `cv` returns with `return_models`."""
+    """What `cv` returns with `return_models`.
+
+    Attributes
+    ----------
+    scores : pandas.DataFrame or dict
+        The table that `cv` otherwise returns.
+    models : list of Booster
+        Each fold's booster, as of the table's last round.
+    predictions : numpy.ndarray
+        The out-of-fold predictions, in the order of the matrix. A row in several test folds gets the
+        prediction for the mean of its margins, and a row in none gets NaN.
+    """
 
     scores: Any
     models: list[Booster]
-    predictions: F32  # for each row, from the model that did not train on it
+    predictions: F32
 
 
 class CVPack:
-    """One fold: its two matrices and its booster, `bst`, whose methods it passes on."""
+    """One fold of `cv`: two matrices and a booster. It also has all of that booster's other methods.
 
-    test_rows: Any  # where `mknfold` found the rows of `dtest`
+    Parameters
+    ----------
+    dtrain : DMatrix
+        The rows to train on.
+    dtest : DMatrix
+        The rows that are held out.
+    param : dict or list of (name, value) pairs
+        The training parameters.
+
+    Attributes
+    ----------
+    bst : Booster
+        The fold's model.
+    """
+
+    __module__ = "hornbeam.training"
+    test_rows: I64  # where `mknfold` found the rows of `dtest`
 
     def __init__(self, dtrain: DMatrix, dtest: DMatrix, param: RawParams | None) -> None:
         self.dtrain, self.dtest = dtrain, dtest
@@ -49,31 +76,102 @@ class CVPack:
         return getattr(self.bst, name)
 
     def update(self, iteration: int, fobj: CustomObjective | None) -> None:
+        """Add one round to the fold's booster.
+
+        Parameters
+        ----------
+        iteration : int
+            The round's number.
+        fobj : callable, Objective or None
+            A custom objective, as `obj` in `train`.
+        """
         self.bst.update(self.dtrain, iteration, fobj)
 
     def eval(self, iteration: int, feval: CustomMetric | None, output_margin: bool) -> str:
+        """Score the fold's two matrices, under the names "train" and "test".
+
+        Parameters
+        ----------
+        iteration : int
+            The number that starts the line.
+        feval : callable or None
+            A custom metric, as `custom_metric` in `train`.
+        output_margin : bool
+            Whether `feval` is given margins rather than predictions.
+
+        Returns
+        -------
+        str
+            A line as from `Booster.eval_set`.
+        """
         return self.bst.eval_set(self.watchlist, iteration, feval, output_margin)
 
 
-class _PackedBooster(BestRound):
-    """What callbacks get as their model in `cv`."""
+class CVBooster(BestRound):
+    """The model that callbacks get in `cv`. It acts on the boosters of all folds at once.
+
+    Parameters
+    ----------
+    cvfolds : list of CVPack
+        The folds, which stay available under this name.
+    """
 
     def __init__(self, cvfolds: list[CVPack]) -> None:
         self.cvfolds = cvfolds
         self.score_names: list[tuple[str, str]] = []  # of data and metric, in the order of an evaluation line
-        # The folds take turns, and would wait for each other's idle threads if each had its own.
         for fold in cvfolds[1:]:
-            fold.bst._session.share_threads(cvfolds[0].bst._session, fold.bst._params)
+            fold.bst.learner.share_threads(cvfolds[0].bst.learner)
 
     def update(self, dtrain: None, iteration: int, obj: CustomObjective | None) -> None:
+        """Add one round to every fold.
+
+        Parameters
+        ----------
+        dtrain : None
+            Not used, since each fold has its own.
+        iteration : int
+            The round's number.
+        obj : callable, Objective or None
+            A custom objective, as in `train`.
+        """
         for fold in self.cvfolds:
             fold.update(iteration, obj)
 
     def eval(self, iteration: int, feval: CustomMetric | None, output_margin: bool) -> list[str]:
+        """Score every fold, as text.
+
+        Parameters
+        ----------
+        iteration : int
+            The number that starts each line.
+        feval : callable or None
+            A custom metric, as `custom_metric` in `train`.
+        output_margin : bool
+            Whether `feval` is given margins rather than predictions.
+
+        Returns
+        -------
+        list of str
+            A line for each fold.
+        """
         return [fold.eval(iteration, feval, output_margin) for fold in self.cvfolds]
 
-    def _scores(self, evals: None, metric: CustomMetric | None, output_margin: bool) -> list[Score]:
-        by_fold = [fold.bst._scores(fold.watchlist, metric, output_margin) for fold in self.cvfolds]
+    def evaluate(self, metric: CustomMetric | None, output_margin: bool) -> list[Score]:
+        """Score every fold, and summarise the scores.
+
+        Parameters
+        ----------
+        metric : callable or None
+            A custom metric, as `custom_metric` in `train`.
+        output_margin : bool
+            Whether `metric` is given margins rather than predictions.
+
+        Returns
+        -------
+        list of tuple
+            For each score, the data name, the metric name, and the mean and standard deviation as a pair.
+        """
+        by_fold = [fold.bst.learner.evaluate(fold.watchlist, metric, output_margin) for fold in self.cvfolds]
         self.score_names = [(data, name) for data, name, _ in by_fold[0]]
         values = np.array([[value for *_, value in scores] for scores in by_fold])
         # Spelt out, as `mean` and `std` would take a third as long as a small fold's round.
@@ -83,18 +181,99 @@ class _PackedBooster(BestRound):
         return [(data, name, (mean, deviation)) for (data, name), mean, deviation in summaries]
 
     def set_attr(self, **kwargs: Any) -> None:
+        """Store attributes in every fold's booster.
+
+        Parameters
+        ----------
+        **kwargs
+            As in `Booster.set_attr`.
+        """
         for fold in self.cvfolds:
             fold.bst.set_attr(**kwargs)
 
     def attr(self, key: str) -> str | None:
+        """Look up an attribute of the first fold's booster.
+
+        Parameters
+        ----------
+        key : str
+            The attribute's name.
+
+        Returns
+        -------
+        str or None
+            Its value, or None if it is not set.
+        """
         return self.cvfolds[0].bst.attr(key)
 
     def set_param(self, params: RawParams | str, value: Any = None) -> None:
+        """Change the parameters of every fold's booster.
+
+        Parameters
+        ----------
+        params : dict, list of (name, value) pairs, or str
+            The parameters to change, or the name of one.
+        value : object, optional
+            The new value, if `params` is a name.
+        """
         for fold in self.cvfolds:
             fold.bst.set_param(params, value)
 
     def num_boosted_rounds(self) -> int:
+        """Count the rounds so far.
+
+        Returns
+        -------
+        int
+            The number of rounds in each fold's booster.
+        """
         return self.cvfolds[0].bst.num_boosted_rounds()
+
+
+def take_queries(matrix: DMatrix, queries: I64) -> DMatrix:
+    """A matrix of these whole queries, with their weights."""
+    targets = matrix.get_dataset().targets
+    part = matrix.slice(rows_of_queries(targets, queries), allow_groups=True)
+    part.set_group(matrix.get_group()[queries])
+    if targets.weights is not None:
+        part.set_weight(targets.weights[queries])
+    return part
+
+
+def _given_folds(folds: Any, matrix: DMatrix) -> list[tuple[Any, Any]]:
+    if hasattr(folds, "split"):
+        labels = matrix.get_label()
+        return list(folds.split(X=np.empty(matrix.num_row()), y=labels if labels.size else None))
+    pairs = list(folds) if isinstance(folds, Iterable) else []
+    if not pairs or not all(isinstance(pair, Sized) and len(pair) == 2 for pair in pairs):
+        raise XGBoostError(
+            "folds must be a scikit-learn splitter, or pairs of training and test row numbers."
+        )
+    return pairs
+
+
+def _split_folds(
+    matrix: DMatrix, nfold: int, seed: int, stratified: bool, folds: Any, shuffle: bool
+) -> list[tuple[DMatrix, DMatrix, Any]]:
+    """Each fold's training matrix, test matrix and test row numbers."""
+    targets = matrix.get_dataset().targets
+    if targets.query_starts is not None:
+        if folds is not None or stratified:
+            raise XGBoostError(
+                "`folds` and `stratified` divide rows, which does not support group structure. "
+                "Without them, cv keeps each query whole."
+            )
+        return [
+            (take_queries(matrix, kept), take_queries(matrix, held), rows_of_queries(targets, held))
+            for kept, held in k_fold(len(targets.query_starts) - 1, nfold, seed, shuffle)
+        ]
+    if folds is None and stratified:
+        with needs("`stratified`"):
+            from sklearn.model_selection import StratifiedKFold
+
+        folds = StratifiedKFold(nfold, shuffle=shuffle, random_state=seed if shuffle else None)
+    parts = k_fold(matrix.num_row(), nfold, seed, shuffle) if folds is None else _given_folds(folds, matrix)
+    return [(matrix.slice(kept), matrix.slice(held), held) for kept, held in parts]
 
 
 def mknfold(
@@ -109,9 +288,36 @@ def mknfold(
     folds: Any = None,
     shuffle: bool = True,
 ) -> list[CVPack]:
-    """A `CVPack` for each fold. `evals` are metric names to add to `param`."""
+    """Divide a matrix into folds, each with a new booster, for a cross-validation loop of your own.
+
+    Parameters
+    ----------
+    dall : DMatrix
+        All of the rows.
+    nfold : int
+        The number of folds.
+    param : dict
+        The training parameters.
+    seed : int
+        The seed for shuffling.
+    evals : sequence of str, optional
+        The names of metrics to add to `param`.
+    fpreproc : callable, optional
+        As in `cv`.
+    stratified : bool, default=False
+        As in `cv`.
+    folds : scikit-learn splitter or list of pairs, optional
+        As in `cv`.
+    shuffle : bool, default=True
+        As in `cv`.
+
+    Returns
+    -------
+    list of CVPack
+        One for each fold.
+    """
     packs = []
-    for dtrain, dtest, test_rows in split_folds(dall, nfold, seed, bool(stratified), folds, shuffle):
+    for dtrain, dtest, test_rows in _split_folds(dall, nfold, seed, bool(stratified), folds, shuffle):
         own: Any = dict(param)
         if fpreproc is not None:
             dtrain, dtest, own = fpreproc(dtrain, dtest, own)
@@ -122,7 +328,7 @@ def mknfold(
 
 def _out_of_fold(packs: list[CVPack], models: list[Booster], n_rows: int) -> F32:
     """A row in several test folds gets the mean of its margins, and a row in none gets NaN."""
-    snapshot = models[0]._snapshot
+    snapshot = models[0].learner.snapshot
     totals, counts = np.zeros((n_rows, snapshot.model.n_outputs)), np.zeros((n_rows, 1))
     for pack, model in zip(packs, models, strict=True):
         np.add.at(totals, pack.test_rows, model.predict(pack.dtest, output_margin=True, strict_shape=True))
@@ -155,15 +361,67 @@ def cv(
     custom_metric: CustomMetric | None = None,
     return_models: bool = False,
 ) -> Any:
-    """The mean and deviation over folds of each metric, by round, under names such as `test-rmse-mean`.
+    """Cross-validate: train one booster for each fold, in step, and summarise their scores by round.
 
-    The result is a pandas frame if `as_pandas` is set and pandas is installed, and otherwise a dict of lists.
-    Early stopping cuts it after the best round. `folds` is a scikit-learn splitter or a list of (training
-    rows, test rows); without it, queries are kept whole. `metrics` replaces `eval_metric`.
-    `fpreproc(dtrain, dtest, params)` returns the same three, changed for one fold. The rest is as in `train`.
+    Parameters
+    ----------
+    params : dict or list of (name, value) pairs
+        The training parameters, as in `train`.
+    dtrain : DMatrix
+        All of the rows. If it has queries, each is kept whole. A `QuantileDMatrix` is refused.
+    num_boost_round : int, default=10
+        The most rounds.
+    nfold : int, default=3
+        The number of folds.
+    stratified : bool, default=False
+        Whether each fold gets its share of every class. It needs scikit-learn.
+    folds : scikit-learn splitter or list of pairs, optional
+        Folds of your own, in place of `nfold`. A pair has the row numbers to train on and to test on. A
+        splitter is given only the labels.
+    metrics : str or sequence of str, optional
+        The metrics, in place of `eval_metric` in `params`.
+    obj : callable or Objective, optional
+        A custom objective, as in `train`.
+    maximize : bool, optional
+        Whether a higher score is better, for early stopping. By default the metric decides.
+    early_stopping_rounds : int, optional
+        Stop once the mean test score of the last metric has not improved for this many rounds. The result
+        then ends with the best round.
+    fpreproc : callable, optional
+        `fpreproc(dtrain, dtest, params)` is called for each fold, and returns the three to use.
+    as_pandas : bool, default=True
+        Whether to return a data frame, if pandas is installed.
+    verbose_eval : bool or int, optional
+        Whether to print the scores, or the number of rounds from one printed line to the next.
+    show_stdv : bool, default=True
+        Whether printed scores include the standard deviation.
+    seed : int, default=0
+        The seed for shuffling.
+    callbacks : sequence of TrainingCallback, optional
+        Code to run between rounds. Each gets a `CVBooster` as its model.
+    shuffle : bool, default=True
+        Whether to shuffle the rows, or the queries, before dividing them.
+    custom_metric : callable, optional
+        A custom metric, as in `train`.
+    return_models : bool, default=False
+        Whether to return the folds' boosters and the out-of-fold predictions too.
 
-    With `return_models` the result is (scores, models, predictions): the table, each fold's booster as of the
-    table's last round, and the out-of-fold predictions in the order of `dtrain`.
+    Returns
+    -------
+    pandas.DataFrame, dict or CVResult
+        A table with a row for each round, and columns such as `test-rmse-mean` and `test-rmse-std`. Without
+        pandas it is a dict of lists. With `return_models`, the result is (table, models, predictions).
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import hornbeam as xgb
+    >>> X = np.random.default_rng(0).normal(size=(300, 3))
+    >>> scores = xgb.cv({"max_depth": 3}, xgb.DMatrix(X, X[:, 0] + X[:, 1]), 20, nfold=5, as_pandas=False)
+    >>> list(scores)
+    ['train-rmse-mean', 'train-rmse-std', 'test-rmse-mean', 'test-rmse-std']
+    >>> len(scores["test-rmse-mean"])
+    20
     """
     require_matrix(dtrain, "dtrain")
     if isinstance(dtrain, QuantileDMatrix):
@@ -186,24 +444,21 @@ def cv(
     )
     if return_models and any(pack.dtest.num_row() != len(pack.test_rows) for pack in packs):
         raise XGBoostError("Out-of-fold predictions need an `fpreproc` that keeps every test row.")
-    model = _PackedBooster(packs)
-    container = CallbackContainer(
-        with_standard_callbacks(callbacks, verbose_eval, early_stopping_rounds, maximize, show_stdv),
-        metric=custom_metric,
-        output_margin=callable(obj),
-        is_cv=True,
+    model = CVBooster(packs)
+    loop = BoostingLoop(
+        callbacks, obj, custom_metric, verbose_eval, early_stopping_rounds, maximize, show_stdv, is_cv=True
     )
     try:
-        with config_context(verbosity=packs[0].bst._params.verbosity):
-            run_rounds(model, container, num_boost_round, None, None, obj)
+        with config_context(verbosity=packs[0].bst.learner.params.verbosity):
+            loop.boost(model, num_boost_round)
     finally:
         for pack in packs:
             pack.bst.reset()
 
-    has_stopped = container.has_stopped and model.attr("best_iteration") is not None
+    has_stopped = loop.has_stopped and model.attr("best_iteration") is not None
     kept = slice(model.best_iteration + 1 if has_stopped else None)
     results: Any = {
-        f"{data}-{name}-{statistic}": [pair[position] for pair in container.history[data][name][kept]]
+        f"{data}-{name}-{statistic}": [pair[position] for pair in loop.history[data][name][kept]]
         for data, name in model.score_names
         for position, statistic in enumerate(("mean", "std"))
     }
@@ -213,5 +468,7 @@ def cv(
         results = pd.DataFrame(results)
     if not return_models:
         return results
-    models = [pack.bst[kept] if has_stopped and not pack.bst._model.linear else pack.bst for pack in packs]
+    models = [
+        pack.bst[kept] if has_stopped and not pack.bst.learner.model.linear else pack.bst for pack in packs
+    ]
     return CVResult(results, models, _out_of_fold(packs, models, dtrain.num_row()))

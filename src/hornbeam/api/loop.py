@@ -1,4 +1,4 @@
-"""What `train` and `cv` share: the rounds, and the callbacks that their arguments stand for."""
+"""To be removed once dask/ uses `TrainingRun`."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -36,6 +36,8 @@ def run_rounds(
     """`update(model, epoch)`, if given, adds each round in place of the model's own method."""
     if num_boost_round < 0:
         raise XGBoostError(f"num_boost_round cannot be negative, but is {num_boost_round}.")
+    container.score = container._score  # type: ignore
+    container.prefers_higher = lambda model, evals, *names: container._prober(model, evals)(*names)  # type: ignore
     model = container.before_training(model)
     is_watched = bool(container.callbacks or evals or container.is_cv)
     try:

@@ -53,7 +53,7 @@ _OLD_MODULES: dict[str, dict[str, str | type]] = {
         "cv": "hornbeam.training",
         "CVPack": "hornbeam.api.cross_validation",
         "CVResult": "hornbeam.api.cross_validation",
-        "_PackedBooster": "hornbeam.api.cross_validation",
+        "_PackedBooster": "hornbeam.api.cross_validation:CVBooster",
     },
     "data.categories": {"Categories": _Fields},
     "data.dataset": {"Dataset": _Fields, "_Bins": _Fields},

@@ -1,7 +1,7 @@
 """Parameters in the layout of XGBoost's `save_config`, which exporters read."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,35 +12,25 @@ from hornbeam.boosting.settings import usual_values
 from hornbeam.boosting.snapshot import Snapshot
 from hornbeam.errors import XGBoostError
 from hornbeam.model.writing import FORMAT_VERSION, learner_model_param
-from hornbeam.params import PARAMETERS, Params, make_params, updated
+from hornbeam.params import PARAMETERS, Params, config_spellings, make_params, updated
 from hornbeam.params.kinds import Real
 from hornbeam.params.parsing import CANONICAL_NAMES, replaced
 
-_GENERIC = (
-    "device fail_on_invalid_gpu_id n_jobs nthread random_state seed seed_per_iteration validate_parameters"
-)
-_LEARNER = "booster disable_default_eval_metric multi_strategy objective"
-_DROPOUT = "normalize_type one_drop rate_drop sample_type skip_drop"
-_STEP = "alpha eta lambda learning_rate reg_alpha reg_lambda"
-_TREE = (
-    f"{_STEP} colsample_bylevel colsample_bynode colsample_bytree gamma grow_policy max_bin max_depth "
-    "max_cat_threshold max_cat_to_onehot max_delta_step max_leaves min_child_weight min_split_loss "
-    "interaction_constraints monotone_constraints refresh_leaf sampling_method sparse_threshold subsample"
-)
-_HISTOGRAMS = (
-    "hist_train_param",
-    "debug_synchronize histogram_precision max_cached_hist_node symmetric_trees",
-)
+_LINEAR_STEP = ("alpha", "eta", "lambda", "learning_rate", "reg_alpha", "reg_lambda", "feature_selector")
 _UPDATER_BLOCKS = {
-    "grow_quantile_histmaker": _HISTOGRAMS,
-    "grow_histmaker": _HISTOGRAMS,
-    "grow_colmaker": ("colmaker_train_param", "default_direction opt_dense_col"),
+    "grow_quantile_histmaker": "hist_train_param",
+    "grow_histmaker": "hist_train_param",
+    "grow_colmaker": "colmaker_train_param",
 }
 
 
-def _block(params: Params, spellings: str) -> dict[str, str]:
-    names = {spelling: CANONICAL_NAMES[spelling] for spelling in spellings.split()}
+def _texts(params: Params, spellings: Iterable[str]) -> dict[str, str]:
+    names = {spelling: CANONICAL_NAMES[spelling] for spelling in spellings}
     return {spelling: PARAMETERS[name].kind.format(getattr(params, name)) for spelling, name in names.items()}
+
+
+def _blocks(params: Params, *blocks: str) -> dict[str, Any]:
+    return {block: _texts(params, config_spellings(block)) for block in blocks}
 
 
 def _as_shown(params: Params) -> Params:
@@ -55,23 +45,22 @@ def _as_shown(params: Params) -> Params:
 
 def _booster_section(snapshot: Snapshot, params: Params) -> dict[str, Any]:
     if params.booster == "gblinear":
-        updater = {"linear_train_param": _block(params, f"{_STEP} feature_selector")}
+        updater = {"linear_train_param": _texts(params, _LINEAR_STEP)}
         if params.updater == ("coord_descent",):
-            updater["coordinate_param"] = _block(params, "top_k")
-        training = _block(params, "max_row_perbatch tolerance updater")
+            updater["coordinate_param"] = _texts(params, ["top_k"])
+        training = _texts(params, ["max_row_perbatch", "tolerance", "updater"])
         return {"name": "gblinear", "gblinear_train_param": training, "updater": updater}
-    updaters: list[dict[str, Any]] = [{"name": name} for name in params.updater]
-    for each in updaters:
-        if found := _UPDATER_BLOCKS.get(each["name"]):
-            each[found[0]] = _block(params, found[1])
-    n_trees = str(snapshot.model.forest.n_trees)
-    return {
+    section = _blocks(
+        params, "dart_train_param", "gbtree_model_param", "gbtree_train_param", "tree_train_param"
+    )
+    section["gbtree_model_param"]["num_trees"] = str(snapshot.model.forest.n_trees)
+    updaters = [
+        {"name": name} | (_blocks(params, _UPDATER_BLOCKS[name]) if name in _UPDATER_BLOCKS else {})
+        for name in params.updater
+    ]
+    return section | {
         "name": "gbtree",
-        "dart_train_param": _block(params, _DROPOUT),
-        "gbtree_model_param": _block(params, "num_parallel_tree") | {"num_trees": n_trees},
-        "gbtree_train_param": _block(params, "process_type tree_method updater updater_seq"),
         "specified_updater": bool(snapshot.params.updater),
-        "tree_train_param": _block(params, _TREE),
         "updater": updaters,
     }
 
@@ -84,14 +73,13 @@ def _generator_state(seed: int) -> str:
 
 def _document(snapshot: Snapshot) -> dict[str, Any]:
     params, objective = _as_shown(snapshot.params), snapshot.objective
-    learner = {
-        "generic_param": _block(params, _GENERIC) | {"rng_state": _generator_state(params.seed)},
+    learner = _blocks(params, "generic_param", "learner_train_param") | {
         "gradient_booster": _booster_section(snapshot, params),
         "learner_model_param": learner_model_param(snapshot.model),
-        "learner_train_param": _block(params, _LEARNER),
         "metrics": [metric.to_config() for metric in metrics_of(snapshot)],
         "objective": {**objective.to_block(), "name": objective.name},
     }
+    learner["generic_param"]["rng_state"] = _generator_state(params.seed)
     return {"learner": learner, "version": FORMAT_VERSION}
 
 

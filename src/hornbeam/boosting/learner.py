@@ -5,9 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
-from hornbeam.boosting import outputs, settings
+from hornbeam.boosting import checks, outputs, settings
 from hornbeam.boosting.choices import verbosity_of
 from hornbeam.boosting.custom import CustomMetric, Gradients, Score, custom_scores
+from hornbeam.boosting.dropout import draw_drop
+from hornbeam.boosting.margins import add_margins
 from hornbeam.boosting.session import Matrix, Session
 from hornbeam.boosting.snapshot import Snapshot
 from hornbeam.errors import XGBoostError
@@ -15,7 +17,8 @@ from hornbeam.metrics import Metric
 from hornbeam.model.forest import Forest
 from hornbeam.model.model import Model
 from hornbeam.objectives import Objective
-from hornbeam.params import Params, RawParams, updated
+from hornbeam.params import Params, RawParams, make_params, updated
+from hornbeam.predict.predictor import make_predictor
 from hornbeam.runtime.spans import F32
 
 
@@ -45,6 +48,31 @@ class Learner:
         self.lock = threading.RLock()
         self.stage_seconds: dict[str, float] = {}
         self._session = Session(eval_sets, originals, not announce)
+        self._best: Model | None = None  # as of `best_iteration`, if that was set while it was the latest
+
+    @classmethod
+    def create(
+        cls,
+        params: RawParams | None,
+        eval_sets: Sequence[Matrix] = (),
+        start: "Learner | Model | None" = None,
+    ) -> "Learner":
+        """A learner that continues from `start`, or a new one with the features of the first matrix.
+
+        What `params` leaves unset is taken from `start`. What would change the meaning of its rounds raises.
+        """
+        if start is None and eval_sets:
+            dataset = eval_sets[0].get_dataset()
+            return cls(settings.blank(make_params(params), dataset.schema, dataset.targets), {}, eval_sets)
+        learner = (
+            start.copy(eval_sets) if isinstance(start, Learner) else cls(settings.empty(), {}, eval_sets)
+        )
+        if isinstance(start, Model):
+            learner.load(start)
+        merged = updated(learner.params, params or ())
+        checks.check_continued_params(learner.snapshot, merged)
+        learner.set_params(merged)
+        return learner
 
     @property
     def model(self) -> Model:
@@ -81,6 +109,11 @@ class Learner:
         with self.lock:
             merged = {**self.attributes, **changes}
             self.attributes = {key: str(value) for key, value in merged.items() if value is not None}
+            if "best_iteration" in changes:
+                model = self.snapshot.model
+                self._best = (
+                    model if self.attributes.get("best_iteration") == str(model.n_rounds - 1) else None
+                )
 
     def change_model(self, **fields: Any) -> None:
         """Give other values to fields of the `Model`."""
@@ -91,6 +124,7 @@ class Learner:
         """Take a model that was read from a file, with its parameters and attributes."""
         with self.lock:
             self.snapshot, self.attributes = settings.loaded(model, self.snapshot), dict(model.attributes)
+            self._best = None
             self._session.forget_originals()
 
     # Training
@@ -162,7 +196,29 @@ class Learner:
             margins = self._session.margins(self.snapshot, matrix)
             return outputs.values(self.snapshot, margins.T.copy(), output_margin, False)
 
-    def cached_margins(self, snapshot: Snapshot, matrix: Matrix, may_add: bool) -> F32 | None:
+    def predict(
+        self,
+        matrix: Matrix,
+        iteration_range: tuple[int, int] = (0, 0),
+        validate_features: bool = True,
+        output_margin: bool = False,
+        training: bool = False,
+        strict_shape: bool = False,
+    ) -> F32:
+        """`Booster.predict` for predictions and margins. It never waits for a thread that is training."""
+        snapshot = self.snapshot
+        model, rounds = snapshot.require_features(), snapshot.rounds_in(iteration_range)
+        is_whole = rounds == (0, model.n_rounds)
+        drop = draw_drop(snapshot.params, model.forest) if training and is_whole else None
+        margins = self._cached_margins(snapshot, matrix, validate_features) if is_whole and not drop else None
+        if margins is None:
+            dataset = outputs.rows_for(snapshot, matrix.get_dataset(), validate_features)
+            margins = snapshot.starting_margins(dataset.n_rows, dataset.targets.base_margin)
+            predictor = snapshot.predictor(rounds) if drop is None else make_predictor(model, drop.kept())
+            add_margins(predictor, dataset, margins, snapshot.params.nthread, snapshot.device)
+        return outputs.values(snapshot, margins, output_margin, strict_shape)
+
+    def _cached_margins(self, snapshot: Snapshot, matrix: Matrix, may_add: bool) -> F32 | None:
         """The margins that training keeps, rows by outputs, if any. This never waits for another thread."""
         session = self._session
         is_kept = session.knows(snapshot, matrix) or (may_add and session.is_training)
@@ -185,6 +241,19 @@ class Learner:
         """The model without the rounds that follow the best, for importances and exports."""
         model, (_, stop) = self.snapshot.require_features(), self.best_rounds
         return replace(model, forest=model.forest.sliced(0, stop)) if 0 < stop < model.n_rounds else model
+
+    @property
+    def has_rewritten_best(self) -> bool:
+        """Whether later rounds have changed the best round's weights, as dropout and gblinear do."""
+        model, best = self.snapshot.model, self._best
+        is_rewriting = model.linear is not None or model.forest.is_weighted
+        return best is not None and best.n_rounds < model.n_rounds and is_rewriting
+
+    def restore_best(self) -> None:
+        """If no range of rounds gives the best round's model any more, go back to that model."""
+        with self.lock:
+            if self._best is not None and self.has_rewritten_best:
+                self.change_model(forest=self._best.forest, linear=self._best.linear)
 
     # Copies
 

@@ -5,9 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from hornbeam.boosting.checks import check_bins
 from hornbeam.boosting.snapshot import AnyPredictor, Snapshot
 from hornbeam.data.dataset import Dataset
-from hornbeam.model.forest import Forest
+from hornbeam.model.forest import FlatTrees, Forest
+from hornbeam.model.model import Model
+from hornbeam.model.tree import Tree
 from hornbeam.predict.predictor import make_predictor
 from hornbeam.predict.sharing import Threads
 from hornbeam.runtime.spans import F32
@@ -31,6 +34,7 @@ class CachedMargins:
         self.values = source.space.zeros((model.n_outputs, source.n_rows), np.float32)
         self.lineage: object = None  # of the snapshot that the values are for; None if there is none
         self.n_rounds = 0
+        self._checked_trees: tuple[Tree, ...] = ()
         # A fork shares mapped files where it would copy memory, so the child needs margins of its own.
         self._process = os.getpid() if source.space.is_disk else None
         # While a GPU trains, its copy of the values, and whether that has rounds which they lack.
@@ -82,10 +86,19 @@ class CachedMargins:
         )
         self._add(snapshot, forest, threads)
 
+    def check_bins(self, model: Model, forest: Forest) -> None:
+        """Raise if the matrix keeps only bins, and they cannot decide this forest's splits."""
+        if self.source.table is None:
+            trees, checked = forest.trees, self._checked_trees
+            unchecked = trees[len(checked) :] if trees[: len(checked)] == checked else trees
+            check_bins(self.source, self.dataset, model, FlatTrees.join(unchecked))
+            self._checked_trees = trees
+
     def _add(self, snapshot: Snapshot, forest: Forest, threads: Threads) -> None:
         self.lineage = None  # in case of an interruption
         self.take_back()
         model = snapshot.model
         if forest.n_trees or model.linear is not None:
+            self.check_bins(model, model.forest)
             predictor = snapshot.predictor() if forest is model.forest else make_predictor(model, forest)
             add_margins(predictor, self.dataset, self.values.T, threads, snapshot.device)

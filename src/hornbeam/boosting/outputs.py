@@ -1,14 +1,16 @@
 """What `predict` and `inplace_predict` return, in XGBoost's shapes."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from hornbeam.boosting.checks import check_bins
 from hornbeam.boosting.snapshot import AnyPredictor, Snapshot
 from hornbeam.data.dataset import Dataset
 from hornbeam.data.meta_info import read_base_margin
+from hornbeam.data.schema import Schema
 from hornbeam.data.table import DenseTable, OnDevice, Table
 from hornbeam.errors import XGBoostError
 from hornbeam.predict.predictor import Predictor
@@ -60,12 +62,37 @@ def scores(
     return values(snapshot, margins, output_margin, strict_shape)
 
 
+def rows_for(snapshot: Snapshot, dataset: Dataset, validate_features: bool = True) -> Dataset:
+    """A matrix's rows as the model reads them. Bins that cannot stand in for the values are refused."""
+    model = snapshot.require_features()
+    conformed = dataset.conformed(model.schema, validate_features)
+    if dataset.table is None:
+        check_bins(dataset, conformed, model, model.forest.flat)
+    return conformed
+
+
+def in_callers_order(found: F32, names: Sequence[str] | None, schema: Schema, pairwise: bool = False) -> F32:
+    """Reorder results by feature from the model's order to that of the input's column `names`.
+
+    The features are on the last axis, or the last two if `pairwise`. A bias that follows them stays last.
+    """
+    if not names or tuple(names) == schema.names or set(names) != schema.positions.keys():
+        return found  # the columns were read by position
+    order = [*(schema.positions[name] for name in names), *range(len(names), found.shape[-1])]
+    found = found.take(order, axis=-1)
+    return found.take(order, axis=-2) if pairwise else found
+
+
 def _by_block(dataset: Dataset, compute: Callable[[Table], F32]) -> F32:
     parts = [compute(table) for _, table in dataset.blocks()]
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
-def leaves(snapshot: Snapshot, dataset: Dataset, iteration_range: Any, strict_shape: bool) -> F32:
+def leaves(
+    snapshot: Snapshot, source: Dataset, iteration_range: Any, validate_features: bool, strict_shape: bool
+) -> F32:
+    """The node id of each row's leaf in each tree."""
+    dataset = rows_for(snapshot, source, validate_features)
     model, predictor = snapshot.model, snapshot.predictor(iteration_range)
     found = _by_block(dataset, lambda table: predictor.leaves(table, snapshot.params.nthread))
     if not strict_shape:
@@ -84,13 +111,15 @@ def leaves(snapshot: Snapshot, dataset: Dataset, iteration_range: Any, strict_sh
 
 def explanations(
     snapshot: Snapshot,
-    dataset: Dataset,
+    source: Dataset,
     iteration_range: Any,
+    validate_features: bool,
     pairwise: bool,
     approximate: bool,
     strict_shape: bool,
 ) -> F32:
-    """Contributions, or interactions if `pairwise`, with the intercept or base margin in the bias."""
+    """SHAP values, or interaction values if `pairwise`, with the intercept or base margin in the bias."""
+    dataset = rows_for(snapshot, source, validate_features)
     predictor, threads = snapshot.predictor(iteration_range), snapshot.params.nthread
     start = snapshot.starting_margins(dataset.n_rows, dataset.targets.base_margin)
     if pairwise:
@@ -102,4 +131,5 @@ def explanations(
             explain = functools.partial(predictor.contributions, device=snapshot.device)
         found = _by_block(dataset, lambda table: explain(table, threads))
         found[..., -1] += start
+    found = in_callers_order(found, source.schema.names, snapshot.model.schema, pairwise)
     return found if strict_shape or found.shape[1] != 1 else found[:, 0]

@@ -3,6 +3,7 @@
 import numpy as np
 
 from hornbeam.backends.base import not_finite
+from hornbeam.boosting.checks import splits_by_depth
 from hornbeam.boosting.tree_params import rate_of
 from hornbeam.data.dataset import Dataset
 from hornbeam.data.integers import whole_scale
@@ -10,38 +11,57 @@ from hornbeam.model.forest import Forest
 from hornbeam.model.tree import Tree
 from hornbeam.params import Params
 from hornbeam.predict.predictor import Predictor
-from hornbeam.runtime.kernels import task
-from hornbeam.runtime.spans import F32, F64, I64
-from hornbeam.runtime.structs import Struct
+from hornbeam.runtime.kernels import inline, task
+from hornbeam.runtime.spans import F32, F64, I32, I64
+from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.threads import ThreadPool
-from hornbeam.tree.gain import leaf_weight, score_at
+from hornbeam.runtime.vectors import maximum, minimum
+from hornbeam.tree.gain import Penalty, leaf_weight, score_at
 from hornbeam.tree.state import TreeParams
 
 
-class _Sums(Struct):
+class _Weighing(Struct):
+    """One tree. The float arrays are outputs by nodes."""
+
+    left: I32
+    directions: I32  # for each node, the monotone constraint on the feature that it splits
     gradients: F64
     hessians: F64
+    lowest: F64  # the bounds on each weight, which start out infinite
+    highest: F64
     weights: F64
     scores: F64
     tree_params: TreeParams
 
 
+@inline
+def _bounded_weight(job: _Weighing, cell: int, penalty: Penalty) -> float:
+    weight = leaf_weight(job.gradients[cell], job.hessians[cell], penalty)
+    return minimum(maximum(weight, job.lowest[cell]), job.highest[cell])
+
+
 @task
-def _weigh(job: _Sums, index: int, worker: int) -> None:
+def _weigh(job: _Weighing, index: int, worker: int) -> None:
+    """Parents come before their children. As in growing, a constrained split bounds both of its subtrees."""
     penalty = (job.tree_params.l2, job.tree_params.l1, job.tree_params.max_step)
-    for node in range(len(job.weights)):
-        gradient, hessian = job.gradients[node], job.hessians[node]
-        job.weights[node] = leaf_weight(gradient, hessian, penalty)
-        job.scores[node] = score_at(job.weights[node], gradient, hessian, penalty)
+    for cell in range(len(job.weights)):
+        node = cell % len(job.left)
+        job.weights[cell] = weight = _bounded_weight(job, cell, penalty)
+        job.scores[cell] = score_at(weight, job.gradients[cell], job.hessians[cell], penalty)
+        if job.left[node] < 0:
+            continue
+        left, direction = cell - node + job.left[node], job.directions[node]
+        job.lowest[left] = job.lowest[left + 1] = job.lowest[cell]
+        job.highest[left] = job.highest[left + 1] = job.highest[cell]
+        if direction:
+            low, high = (left, left + 1) if direction > 0 else (left + 1, left)
+            below, above = _bounded_weight(job, low, penalty), _bounded_weight(job, high, penalty)
+            # Children that are out of order meet at their parent's weight.
+            job.highest[low] = job.lowest[high] = (below + above) / 2 if below <= above else weight
 
 
 def _splits_by_depth(tree: Tree) -> list[I64]:
-    left, right = tree.nodes["left"], tree.nodes["right"]
-    levels, level = [], np.zeros(1, np.int64)
-    while len(level := level[left[level] >= 0]):
-        levels.append(level)
-        level = np.concatenate([left[level], right[level]])
-    return levels
+    return splits_by_depth(tree.nodes["left"], np.zeros(1, np.int64))
 
 
 def refresh(
@@ -87,9 +107,21 @@ def _with_sums(tree: Tree, sums: F64, params: Params, tree_params: TreeParams) -
     for level in reversed(levels):
         sums[..., level] = sums[..., left[level]] + sums[..., right[level]]
     weights, scores = np.empty_like(sums)
-    _weigh(
-        _Sums(gradients=sums[0], hessians=sums[1], weights=weights, scores=scores, tree_params=tree_params)
+    directions = np.zeros(len(nodes), np.int32)
+    if tree_params.monotone is not EMPTY:
+        directions[~is_leaf] = tree_params.monotone[nodes["feature"][~is_leaf]]
+    job = _Weighing(
+        left=left.copy(),
+        directions=directions,
+        gradients=sums[0],
+        hessians=sums[1],
+        lowest=np.full_like(weights, -np.inf),
+        highest=np.full_like(weights, np.inf),
+        weights=weights,
+        scores=scores,
+        tree_params=tree_params,
     )
+    _weigh(job)
     score = scores.sum(axis=0)
     for level in levels:
         nodes["gain"][level] = score[left[level]] + score[right[level]] - score[level]

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Iterable
 from typing import Any, Protocol
 
-from hornbeam.boosting import choices
+from hornbeam.boosting import checks, choices
 from hornbeam.boosting.margins import CachedMargins
 from hornbeam.boosting.settings import started
 from hornbeam.boosting.snapshot import Snapshot
@@ -25,8 +25,7 @@ from hornbeam.runtime.threads import ThreadPool, thread_count
 
 
 class Matrix(Protocol):
-    @property
-    def _dataset(self) -> Dataset: ...
+    def get_dataset(self) -> Dataset: ...
 
 
 def metrics_of(snapshot: Snapshot) -> list[Metric]:
@@ -50,6 +49,7 @@ class Session:
         self._originals = originals  # under process_type="update", once they have been set aside
         self._has_announced = has_announced
         self._notes: set[str] = set()
+        self._has_base_margin: bool | None = None  # of the matrix being trained on
         self.timer: Any = None
 
     def _notify(self, params: Params, note: str) -> None:
@@ -66,7 +66,7 @@ class Session:
         self._thread_pool = other.thread_pool(params)
 
     def forget_originals(self) -> None:
-        self._originals = None
+        self._originals = self._has_base_margin = None
         self._trainers.clear()
 
     def forget_progress(self) -> None:
@@ -79,8 +79,8 @@ class Session:
 
     def _cached(self, snapshot: Snapshot, matrix: Matrix) -> CachedMargins:
         cached = self._margins.get(matrix)
-        if cached is None or not cached.suits(matrix._dataset, snapshot):
-            cached = self._margins[matrix] = CachedMargins(matrix._dataset, snapshot)
+        if cached is None or not cached.suits(matrix.get_dataset(), snapshot):
+            cached = self._margins[matrix] = CachedMargins(matrix.get_dataset(), snapshot)
         return cached
 
     def margins(self, snapshot: Snapshot, matrix: Matrix) -> F32:
@@ -91,7 +91,7 @@ class Session:
 
     def knows(self, snapshot: Snapshot, matrix: Matrix) -> bool:
         cached = self._margins.get(matrix)
-        return cached is not None and cached.suits(matrix._dataset, snapshot)
+        return cached is not None and cached.suits(matrix.get_dataset(), snapshot)
 
     @property
     def is_training(self) -> bool:
@@ -107,6 +107,10 @@ class Session:
         cached, metrics = self._cached(snapshot, matrix), self.metrics(snapshot)
         if not cached.dataset.total_rows and matrix in self._trainers:  # nothing to learn, and so no loss
             return [(name, each.name, 0.0) for each in metrics]
+        if cached.evaluations[0] is not metrics:
+            known = checks.uses_base_margin(snapshot.model)
+            expected = self._has_base_margin if known is None else known
+            checks.check_base_margin(expected, cached.dataset, f"the evaluation set {name!r}")
         thread_pool = self.thread_pool(snapshot.params)
         cached.bring_up_to(snapshot, thread_pool)
         if cached.evaluations[0] is not metrics:
@@ -122,7 +126,7 @@ class Session:
         if (
             trainer is not None
             and trainer.objective is snapshot.objective
-            and trainer.margins.suits(matrix._dataset, snapshot)
+            and trainer.margins.suits(matrix.get_dataset(), snapshot)
             and snapshot.model.forest is not self._originals
         ):
             if trainer.params is params:
@@ -132,7 +136,7 @@ class Session:
                 return snapshot, trainer
         del trainer
         self._trainers.clear()  # free its memory before the next is made
-        snapshot = self._starting_point(snapshot, matrix._dataset, is_custom)
+        snapshot = self._starting_point(snapshot, matrix.get_dataset(), is_custom)
         trainer = self._trainers[matrix] = self._make_trainer(snapshot, matrix)
         return snapshot, trainer
 
@@ -146,9 +150,14 @@ class Session:
         elif model.n_rounds and dataset.schema.names and not model.schema.names:
             dataset.conformed(model.schema)
             snapshot = snapshot.changed(schema=model.schema.with_names(dataset.schema.names))
+        if model.n_rounds:
+            checks.check_continued_data(snapshot, dataset)
+        self._has_base_margin = dataset.targets.base_margin is not None
         self.metrics(snapshot)  # a bad name should not wait for the first evaluation
         if params.process_type != "update" or model.linear is not None:
             self._originals = None
+            cure = "the earlier rounds break it. Train from the start, or use the `refresh` updater first."
+            checks.check_monotone(snapshot, model.forest, cure)
         elif self._originals in (None, model.forest):  # the latter after a first round that failed
             choices.check_revising(params, dataset)
             dataset.conformed(model.schema)  # may refuse, which must come before the trees are set aside

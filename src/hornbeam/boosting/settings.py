@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from hornbeam.boosting.checks import conflict
 from hornbeam.boosting.snapshot import Snapshot
 from hornbeam.data.dataset import Dataset
 from hornbeam.data.schema import Schema
@@ -13,18 +14,13 @@ from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import Forest
 from hornbeam.model.model import LinearWeights, Model
 from hornbeam.objectives import make_objective, parameters_in_block
-from hornbeam.params import PARAMETERS, Params, changed_names, make_params
+from hornbeam.params import PARAMETERS, Params, changed_names, make_params, names_stored_as
 from hornbeam.params.parsing import replaced
 from hornbeam.runtime.spans import F32
 from hornbeam.runtime.threads import ThreadPool
 
-# Fields of the file itself say these.
-_STRUCTURE = {"booster", "objective", "num_class", "num_target", "num_feature", "num_parallel_tree"}
-_STRUCTURE |= {"base_score", "boost_from_average"}
-# These concern one run or one machine. Without them, equal models are equal files.
-_PASSING = {"nthread", "device", "fail_on_invalid_gpu_id", "verbosity", "validate_parameters", "eval_metric"}
-_PASSING |= {"disable_default_eval_metric", "process_type", "refresh_leaf"}
-_PASSING |= {name for name, each in PARAMETERS.items() if each.section.has_no_effect}
+_STRUCTURE = names_stored_as("field")  # the model file has fields of its own for these
+_PASSING = names_stored_as("none")  # these concern one run: without them, equal models are equal files
 
 _DEFAULT_BASE_SCORE = 0.5
 
@@ -91,7 +87,9 @@ def started(snapshot: Snapshot, dataset: Dataset, thread_pool: ThreadPool, is_cu
         return snapshot
     if not is_custom:
         objective.check(targets)
-    if targets.base_margin is not None and model.boost_from_average:
+    if targets.base_margin is not None and not model.boost_from_average:
+        return snapshot.changed(trained_with_base_margin=True)
+    if targets.base_margin is not None:
         # Rows scored without a margin then start from zero, also where XGBoost reads the file.
         zeros = np.zeros(model.n_outputs, np.float32)
         neutral = objective.link.apply(zeros[None])[0] if objective.to_margin(zeros).any() else zeros
@@ -120,10 +118,12 @@ def retuned(snapshot: Snapshot, params: Params) -> Snapshot:
             f"num_class cannot be {params.num_class}: the model has {model.n_outputs} outputs."
         )
     objective = make_objective(params, None if "objective" in changed else objective.to_block())
+    if type(objective.link) is not type(snapshot.objective.link) and "objective" in changed:
+        raise conflict("objective", objective.name, model.objective)
     model = replace(model, objective=objective.name)
     if "base_score" in changed:
         scores = _given_base_score(params, model.n_outputs)
-        model = replace(model, base_score=scores, boost_from_average=False, trained_with_base_margin=False)
+        model = replace(model, base_score=scores, boost_from_average=False)
     return Snapshot(
         model, params, objective, None if changed & {"objective", "base_score"} else snapshot.lineage
     )

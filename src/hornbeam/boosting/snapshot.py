@@ -57,7 +57,7 @@ class Snapshot:
     def intercept(self) -> F32:
         """The margins before any round, as one row."""
         model = self.require_features()
-        if model.trained_with_base_margin:
+        if model.trained_with_base_margin and model.boost_from_average:  # no `base_score` was given
             return np.zeros((1, model.n_outputs), np.float32)
         return self.objective.to_margin(model.base_score).reshape(1, -1)
 

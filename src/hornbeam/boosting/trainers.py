@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from hornbeam.backends.base import Scored
-from hornbeam.boosting import choices
+from hornbeam.boosting import checks, choices
 from hornbeam.boosting.custom import Gradients
 from hornbeam.boosting.dropout import Drop, draw_drop
 from hornbeam.boosting.margins import CachedMargins
@@ -22,7 +22,7 @@ from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import Forest
 from hornbeam.model.tree import NODE, Tree
 from hornbeam.objectives.base import GradientStep
-from hornbeam.params import Params
+from hornbeam.params import Params, resolve_constraints
 from hornbeam.params.parsing import replaced
 from hornbeam.runtime.forking import cached_property
 from hornbeam.runtime.spans import F32
@@ -62,9 +62,9 @@ class Trainer:
 
     @cached_property
     def _rules(self) -> TreeParams:
-        return make_tree_params(
-            replaced(self.params, monotone_constraints=()), self.objective, self.margins.dataset
-        )
+        schema = self.margins.schema
+        params = resolve_constraints(self.params, schema.names, schema.n_features)
+        return make_tree_params(params, self.objective, self.margins.dataset)
 
     def _revised(
         self, grown: Round, updaters: Sequence[str], snapshot: Snapshot, gradients: Gradients | None
@@ -96,6 +96,13 @@ class Growing(Trainer):
     ) -> None:
         super().__init__(snapshot, margins, thread_pool)
         self._engine_params = choices.for_growing(self.params, snapshot.model, margins.dataset)
+        # Other methods would route rows by values that are decoded from bins, unchecked.
+        is_hist = self._engine_params.tree_method == "hist"
+        followers = [
+            each
+            for each in followers
+            if each.source.table is not None or (is_hist and each.dataset is each.source)
+        ]
         self._tracked = [margins, *followers]
         self._device, self._notify = snapshot.device, notify
         self.engine = self._make_engine(margins.values, [(each.dataset, each.values) for each in followers])
@@ -201,7 +208,13 @@ class Revising(Trainer):
             )
         part = originals.sliced(forest.n_rounds, forest.n_rounds + 1)
         grown = list(zip(part.trees, part.outputs.tolist(), strict=True))
-        forest = forest.appended(self._revised(grown, self.params.updater, snapshot, gradients))
+        self.margins.check_bins(snapshot.model, originals)
+        grown = self._revised(grown, self.params.updater, snapshot, gradients)
+        cure = (
+            "these updaters keep leaves that break it. End `updater` with `refresh`, and set `refresh_leaf`."
+        )
+        checks.check_monotone(snapshot, Forest().appended(grown), cure)
+        forest = forest.appended(grown)
         if originals.is_weighted:
             forest = forest.reweighted(originals.weights[: forest.n_trees])
         return self._extended(snapshot, forest)
