@@ -1,6 +1,7 @@
-"""Which method a set of parameters asks for, and whether it can take the data."""
+"""Which training method a set of parameters asks for, and whether it can take the data."""
 
 import warnings
+from collections.abc import Mapping
 
 from hornbeam.data.dataset import Dataset
 from hornbeam.errors import XGBoostError
@@ -36,7 +37,7 @@ def stays_on_cpu(obstacle: str) -> str:
 
 
 def announce(params: Params) -> None:
-    """Say where training will not do what the parameters ask."""
+    """Warn where training will not do what the parameters seem to ask."""
     if params.validate_parameters and (unused := unused_names(params)):
         warn_unused(unused)
     notes = []
@@ -48,8 +49,15 @@ def announce(params: Params) -> None:
             notes.append(f"Device is changed from GPU to CPU, as {error}.")
     if params.updater and params.booster != "gblinear":
         notes.append("You have manually specified the `updater` parameter, which overrides `tree_method`.")
-    for note in notes if verbosity_of(params) else ():
-        warnings.warn(note, UserWarning, stacklevel=2)
+    signs = params.monotone_constraints or ()
+    if params.num_class > 1 and any(signs.values() if isinstance(signs, Mapping) else signs):
+        notes.append(
+            "With several classes, monotone_constraints binds each class's margin. The probabilities can "
+            "still move either way."
+        )
+    if verbosity_of(params):
+        for note in notes:
+            warnings.warn(note, UserWarning, stacklevel=2)
 
 
 def _refuse(condition: object, message: str) -> None:
@@ -83,7 +91,7 @@ def check_revising(params: Params, dataset: Dataset) -> None:
 
 
 def for_growing(params: Params, model: Model, dataset: Dataset) -> Params:
-    """The parameters as the tree engine takes them: one method by name, and constraints by number."""
+    """The parameters as `TreeBooster` takes them: one method by name, and constraints by number."""
     first, *rest = updaters_of(params)
     _refuse(
         first not in _METHODS,

@@ -33,15 +33,33 @@ def _checked(name: str, value: Any) -> Any:
 
 
 def get_config() -> dict[str, Any]:
-    """A copy of the current settings."""
+    """Get this thread's global settings.
+
+    Returns
+    -------
+    dict
+        A copy of the settings. `set_config` lists them.
+
+    Examples
+    --------
+    >>> import hornbeam as xgb
+    >>> sorted(xgb.get_config())
+    ['nthread', 'use_cuda_async_pool', 'use_rmm', 'verbosity']
+    """
     return _current.settings.copy()
 
 
 def set_config(**new_config: Any) -> None:
-    """Change settings. None leaves one as it is.
+    """Change global settings, for this thread.
 
-    `verbosity` is 0 (silent), 1 (warnings), 2 (information) or 3 (timings), and `nthread` is the thread count
-    of calls that name none. `use_rmm` and `use_cuda_async_pool` have no effect: GPU memory is not pooled.
+    Parameters
+    ----------
+    **new_config : dict
+        The settings to change. None leaves one as it is.
+
+        - `verbosity` is 0 (silent), 1 (warnings, the default), 2 (information) or 3 (timings).
+        - `nthread` is the number of threads for calls that name none. 0, the default, is every physical core.
+        - `use_rmm` and `use_cuda_async_pool` have no effect, since GPU memory is not pooled.
     """
     changes = {name: _checked(name, value) for name, value in new_config.items() if value is not None}
     _current.settings = _current.settings | changes
@@ -49,7 +67,25 @@ def set_config(**new_config: Any) -> None:
 
 @contextlib.contextmanager
 def config_context(**new_config: Any) -> Iterator[None]:
-    """`set_config` for the length of a `with` block."""
+    """Change global settings for the length of a `with` block.
+
+    Parameters
+    ----------
+    **new_config : dict
+        The settings to change, as for `set_config`.
+
+    Returns
+    -------
+    context manager
+        It restores all settings when the block ends.
+
+    Examples
+    --------
+    >>> import hornbeam as xgb
+    >>> with xgb.config_context(verbosity=0):
+    ...     xgb.get_config()["verbosity"]
+    0
+    """
     before = _current.settings
     set_config(**new_config)
     try:

@@ -17,7 +17,7 @@ class StageTimer:
     """Seconds by stage.
 
     Python times the stages that it runs. Within a tree they overlap across threads, so kernels count clock
-    ticks by stage, and the trees' wall time is shared out in proportion.
+    ticks by stage, and the trees' wall time is divided in proportion.
     """
 
     def __init__(self) -> None:
