@@ -261,6 +261,17 @@ def test_a_fit_runs_after_the_main_thread_has_ended(is_warm):
     assert output.split() == ["True", "True"], errors
 
 
+def test_an_estimator_can_be_first_used_after_the_main_thread_has_ended():
+    output, errors = run("""
+        def late():
+            threading.main_thread().join()
+            print(hornbeam.XGBRegressor(n_estimators=2).fit(X, y).predict(X).shape)
+
+        threading.Thread(target=late).start()
+    """)
+    assert output == "(6000,)\n", errors
+
+
 def test_python_exits_while_a_helper_reads_ahead():
     run("""
         from hornbeam.runtime.threads import read_ahead

@@ -12,6 +12,7 @@ servers and job runners:
 
 import _queue
 import _thread
+import contextlib
 import contextvars
 import ctypes
 import functools
@@ -52,6 +53,12 @@ if TYPE_CHECKING:
 else:
     _native = importlib.util.module_from_spec(importlib.machinery.BuiltinImporter.find_spec("_thread"))
     importlib.machinery.BuiltinImporter.exec_module(_native)
+
+# SciPy and scikit-learn, which are imported at first use, need these two modules. They refuse to be imported
+# once the main thread has ended, and a job's thread may not use an estimator until then.
+with contextlib.suppress(RuntimeError):
+    importlib.import_module("concurrent.futures.thread")
+    importlib.import_module("concurrent.futures.process")
 
 # Words of `WorkQueue.signals`. Those that different threads write are on different cache lines.
 _STEP, _FUNCTION, _JOB, _IN_USE, _CLOSED, _UNFINISHED, _RANGES = 0, 1, 2, 3, 4, 8, 16
