@@ -168,4 +168,9 @@ def test_signatures_are_xgboosts():
         names = [name for name, each in vars(theirs).items() if inspect.isfunction(each) and name[0] != "_"]
         pairs += [(getattr(ours, name), getattr(theirs, name)) for name in ["__init__", *names]]
     for ours, theirs in pairs:
-        assert outline(ours) == outline(theirs), ours
+        expected = outline(theirs)
+        extra = [each for each in outline(ours) if each not in expected]
+        assert [each for each in outline(ours) if each not in extra] == expected, ours
+        # What hornbeam adds must leave XGBoost's calls as they are.
+        assert all(kind is inspect.Parameter.KEYWORD_ONLY for _, kind, _ in extra), ours
+        assert repr(inspect.Parameter.empty) not in [default for _, _, default in extra], ours

@@ -32,6 +32,7 @@ TRUST_THRESHOLDS = {"auto": 0.3, "always": np.inf, "never": -np.inf}
 
 _MOST_SMOOTHING_ROWS = 200.0  # rows of average Hessian
 _SIGNIFICANCE = 3.0  # standard deviations by which the levels' spread must differ from that of noise
+_GAIN_CREDIT = 2.0  # a gain from shrunk gradients understates what the split's unshrunk leaves took
 _LEAST_DEFICIT = 0.25  # of the spread of noise, for a design to count as balanced
 
 
@@ -101,7 +102,8 @@ def deserves_trust(state: GrowerState, root: int, number: int) -> bool:
     unexplained = (spread / evenness - n_free - deviation) / maximum(n_rows * state.n_outputs - n_free, 1)
     # A step of `rate` times the best one lowers a quadratic loss by `rate * (2 - rate)` times the gain.
     rate = minimum(tree_params.learning_rate, 1.0)
-    explained = rate * (2.0 - rate) * state.earlier_gains[number] / (noise * evenness * n_rows)
+    gain = _GAIN_CREDIT * state.earlier_gains[number]
+    explained = rate * (2.0 - rate) * gain / (noise * evenness * n_rows)
     # Levels can also be too alike for noise, as in a balanced design. They then act only through other
     # features. That can be told only in the first rounds, as fitting the levels makes them alike too.
     is_balanced = n_free - spread > maximum(_SIGNIFICANCE * deviation, _LEAST_DEFICIT * n_free)
