@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import hornbeam as hb
 from hornbeam.errors import XGBoostError
+from hornbeam.predict.engine import count_threads
 from hornbeam.predict.predictor import Predictor
-from hornbeam.predict.sharing import count_threads
 
 MODELS = {
     "regression": ({}, lambda y: y),

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from hornbeam.boosting.choices import updaters_of
-from hornbeam.boosting.session import metrics_of
 from hornbeam.boosting.settings import usual_values
 from hornbeam.boosting.snapshot import Snapshot
 from hornbeam.errors import XGBoostError
@@ -34,7 +33,7 @@ def _blocks(params: Params, *blocks: str) -> dict[str, Any]:
 
 
 def _as_shown(params: Params) -> Params:
-    """With the usual values in place of unset ones."""
+    """The parameters with XGBoost's defaults in place of unset ones."""
     is_linear = params.booster == "gblinear"
     usual = usual_values(params.objective, is_linear)
     unset = {name: value for name, value in usual.items() if name not in params.given}
@@ -76,7 +75,7 @@ def _document(snapshot: Snapshot) -> dict[str, Any]:
     learner = _blocks(params, "generic_param", "learner_train_param") | {
         "gradient_booster": _booster_section(snapshot, params),
         "learner_model_param": learner_model_param(snapshot.model),
-        "metrics": [metric.to_config() for metric in metrics_of(snapshot)],
+        "metrics": [metric.to_config() for metric in snapshot.make_metrics()],
         "objective": {**objective.to_block(), "name": objective.name},
     }
     learner["generic_param"]["rng_state"] = _generator_state(params.seed)
@@ -88,6 +87,7 @@ def write_config(snapshot: Snapshot) -> str:
 
 
 def _texts_in(section: Any) -> Iterator[tuple[str, str]]:
+    """Every known parameter at any depth of a section, under its canonical name."""
     for key, value in section.items() if isinstance(section, dict) else enumerate(section):
         if isinstance(value, dict | list) and key != "learner_model_param":
             yield from _texts_in(value)

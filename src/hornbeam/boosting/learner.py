@@ -8,7 +8,7 @@ from typing import Any, Self
 from hornbeam.boosting import checks, outputs, settings
 from hornbeam.boosting.choices import verbosity_of
 from hornbeam.boosting.custom import CustomMetric, Gradients, Score, custom_scores
-from hornbeam.boosting.dropout import draw_drop
+from hornbeam.boosting.dart import draw_drop
 from hornbeam.boosting.margins import add_margins
 from hornbeam.boosting.session import Matrix, Session
 from hornbeam.boosting.snapshot import Snapshot
@@ -138,7 +138,7 @@ class Learner:
         """The margins at which a custom objective takes the next round's gradients, shaped as predictions."""
         with self.lock:
             self.snapshot, trainer = self._session.prepare(self.snapshot, matrix, True)
-            trainer.score(self.snapshot)
+            trainer.update_margins(self.snapshot)
             return outputs.values(self.snapshot, trainer.margins.values.T.copy(), True, False)
 
     def boost(self, matrix: Matrix, gradients: Gradients | None = None) -> None:

@@ -1,7 +1,7 @@
 """A matrix's margins, kept between rounds together with what they were computed from."""
 
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,21 +11,27 @@ from hornbeam.data.dataset import Dataset
 from hornbeam.model.forest import FlatTrees, Forest
 from hornbeam.model.model import Model
 from hornbeam.model.tree import Tree
+from hornbeam.predict.engine import Threads
 from hornbeam.predict.predictor import make_predictor
-from hornbeam.predict.sharing import Threads
 from hornbeam.runtime.spans import F32
+
+if TYPE_CHECKING:
+    from hornbeam.runtime.cuda.device import Device
 
 
 def add_margins(
-    predictor: AnyPredictor, dataset: Dataset, margins: F32, threads: Threads, device: Any = None
+    predictor: AnyPredictor, dataset: Dataset, margins: F32, threads: Threads, device: "Device | None" = None
 ) -> None:
-    """`margins` is rows by outputs."""
+    """Add the model's output for every row to `margins`, which is rows by outputs."""
     for start, table in dataset.blocks():
         predictor.add_margins(table, margins[start : start + table.n_rows], threads, device)
 
 
 class CachedMargins:
-    """`values`, outputs by rows, stays one array, because kernels are bound to it."""
+    """The margins of one matrix. `values`, outputs by rows, is never replaced, since kernels are bound to it.
+
+    `source` is the matrix's own dataset, and `dataset` has those rows as the model reads them.
+    """
 
     def __init__(self, source: Dataset, snapshot: Snapshot) -> None:
         model = snapshot.require_features()
@@ -43,6 +49,7 @@ class CachedMargins:
         self.evaluations: tuple[Any, list[Any]] = (None, [])  # the metrics, and each bound to the values
 
     def suits(self, source: Dataset, snapshot: Snapshot) -> bool:
+        """Whether these are still the right rows and outputs. The values may be behind."""
         model = snapshot.model
         if self._process and self._process != os.getpid():
             return False
@@ -55,13 +62,13 @@ class CachedMargins:
         return self._on_device is not None and self.is_current(snapshot)
 
     def hand_to(self, on_device: Any) -> None:
-        """Before a round that adds to this array on a GPU, and not to the values."""
+        """Call before a round that adds to this array on a GPU, and so leaves `values` behind."""
         if self._on_device is not on_device:
             on_device.set(self._on_device.get() if self._is_behind else self.values)
         self._on_device, self._is_behind = on_device, True
 
     def take_back(self) -> None:
-        """Before the values are written to."""
+        """Call before writing to `values`, which leaves any copy on a GPU behind."""
         self._on_device, self._is_behind = None, False
 
     def bring_up_to(self, snapshot: Snapshot, threads: Threads) -> None:

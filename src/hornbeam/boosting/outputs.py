@@ -17,12 +17,12 @@ from hornbeam.predict.predictor import Predictor
 from hornbeam.runtime.spans import F32
 from hornbeam.runtime.threads import brief_thread_pool
 
-_WORTH_A_TEAM = 1 << 17  # values to pass through the link
+_WORTH_THREADS = 1 << 17  # values to pass through the link function
 
 
 def values(snapshot: Snapshot, margins: F32, output_margin: bool, strict_shape: bool) -> F32:
-    """From margins, rows by outputs, that the caller gives up."""
-    if not output_margin and margins.size < _WORTH_A_TEAM:
+    """Predictions, or the margins themselves. `margins` is rows by outputs, and may be overwritten."""
+    if not output_margin and margins.size < _WORTH_THREADS:
         margins = snapshot.objective.transform(margins)
     elif not output_margin:
         margins = snapshot.objective.transform(margins, brief_thread_pool(snapshot.params.nthread))
@@ -37,7 +37,7 @@ def scores(
     output_margin: bool,
     strict_shape: bool,
 ) -> F32:
-    """`values` for a table that has passed the door."""
+    """Score a table that was read under the model's schema, and return its `values`."""
     is_one_dense_row = type(table) is DenseTable and len(table.values) == 1
     if (
         is_one_dense_row

@@ -1,16 +1,24 @@
-"""Changing existing trees: `refresh` renews statistics and leaves, and `prune` removes weak splits."""
+"""Updating existing trees: `refresh` renews statistics and leaves, and `prune` undoes splits."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from hornbeam.backends.base import not_finite
-from hornbeam.boosting.checks import splits_by_depth
-from hornbeam.boosting.tree_params import rate_of
+from hornbeam.boosting.checks import check_monotone, splits_by_depth
+from hornbeam.boosting.custom import Gradients
+from hornbeam.boosting.margins import CachedMargins
+from hornbeam.boosting.snapshot import Snapshot
+from hornbeam.boosting.trainer import Trainer
+from hornbeam.boosting.tree_params import make_tree_params, rate_of
 from hornbeam.data.dataset import Dataset
 from hornbeam.data.integers import whole_scale
+from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import Forest
 from hornbeam.model.tree import Tree
-from hornbeam.params import Params
+from hornbeam.params import Params, resolve_constraints
 from hornbeam.predict.predictor import Predictor
+from hornbeam.runtime.forking import cached_property
 from hornbeam.runtime.kernels import inline, task
 from hornbeam.runtime.spans import F32, F64, I32, I64
 from hornbeam.runtime.structs import EMPTY, Struct
@@ -18,6 +26,59 @@ from hornbeam.runtime.threads import ThreadPool
 from hornbeam.runtime.vectors import maximum, minimum
 from hornbeam.tree.gain import Penalty, leaf_weight, score_at
 from hornbeam.tree.state import TreeParams
+
+Round = list[tuple[Tree, int]]  # each tree and its output
+
+
+class TreeTrainer(Trainer):
+    """A trainer that can take a round's trees through the updaters."""
+
+    @cached_property
+    def _tree_params(self) -> TreeParams:
+        schema = self.margins.schema
+        params = resolve_constraints(self.params, schema.names, schema.n_features)
+        return make_tree_params(params, self.objective, self.margins.dataset)
+
+    def _apply_updaters(
+        self, trees: Round, updaters: Sequence[str], snapshot: Snapshot, gradients: Gradients | None
+    ) -> Round:
+        for updater in updaters:
+            if updater == "prune":
+                trees = [(prune(tree, self.params), output) for tree, output in trees]
+            else:
+                dataset, pairs = self.margins.dataset, self._gradient_pairs(snapshot, gradients)
+                trees = refresh(trees, dataset, pairs, self.params, self._tree_params, self.thread_pool)
+        return trees
+
+
+class TreeUpdater(TreeTrainer):
+    """For `process_type="update"`: each round updates the next round of `originals`, and appends it."""
+
+    def __init__(
+        self, snapshot: Snapshot, margins: CachedMargins, thread_pool: ThreadPool, originals: Forest
+    ) -> None:
+        super().__init__(snapshot, margins, thread_pool)
+        self._originals = originals
+
+    def boost(self, snapshot: Snapshot, gradients: Gradients | None) -> Snapshot:
+        forest, originals = snapshot.model.forest, self._originals
+        if forest.n_rounds >= originals.n_rounds:
+            raise XGBoostError(
+                f"No more tree left for updating: with process_type='update', boosting rounds can not exceed "
+                f"the model's {originals.n_rounds}."
+            )
+        self.margins.check_bins(snapshot.model, originals)
+        part = originals.sliced(forest.n_rounds, forest.n_rounds + 1)
+        trees = list(zip(part.trees, part.outputs.tolist(), strict=True))
+        trees = self._apply_updaters(trees, self.params.updater, snapshot, gradients)
+        cure = (
+            "these updaters keep leaves that break it. End `updater` with `refresh`, and set `refresh_leaf`."
+        )
+        check_monotone(snapshot, Forest().appended(trees), cure)
+        forest = forest.appended(trees)
+        if originals.is_weighted:
+            forest = forest.reweighted(originals.weights[: forest.n_trees])
+        return snapshot.extended(forest)
 
 
 class _Weighing(Struct):
@@ -65,14 +126,17 @@ def _splits_by_depth(tree: Tree) -> list[I64]:
 
 
 def refresh(
-    grown: list[tuple[Tree, int]],
+    grown: Round,
     dataset: Dataset,
     gradients: F32,
     params: Params,
     tree_params: TreeParams,
     thread_pool: ThreadPool,
-) -> list[tuple[Tree, int]]:
-    """One round's trees with statistics from these gradients. Vector leaves take all of their outputs."""
+) -> Round:
+    """One round's trees, with the statistics and leaves that these gradients give.
+
+    Gradients are summed as integers, so that the result does not depend on how the rows are divided.
+    """
     communicator = dataset.targets.communicator
     scales = np.array(
         [[whole_scale(pairs[:, part], communicator) for pairs in gradients] for part in range(2)]
@@ -100,7 +164,7 @@ def refresh(
 
 
 def _with_sums(tree: Tree, sums: F64, params: Params, tree_params: TreeParams) -> Tree:
-    """`sums` is (gradient, Hessian) by outputs by nodes, so far only at the leaves."""
+    """The refreshed tree. `sums` is (gradient, Hessian) by outputs by nodes, filled in only at the leaves."""
     nodes = tree.nodes.copy()
     left, right, is_leaf = nodes["left"], nodes["right"], nodes["left"] < 0
     levels = _splits_by_depth(tree)

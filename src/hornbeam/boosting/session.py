@@ -10,14 +10,16 @@ from collections.abc import Iterable
 from typing import Any, Protocol
 
 from hornbeam.boosting import checks, choices
+from hornbeam.boosting.gbtree import GBTree
 from hornbeam.boosting.margins import CachedMargins
+from hornbeam.boosting.revising import TreeUpdater
 from hornbeam.boosting.settings import started
 from hornbeam.boosting.snapshot import Snapshot
-from hornbeam.boosting.trainers import Descending, Growing, Idling, Revising, Trainer
+from hornbeam.boosting.trainer import EmptyTrainer, Trainer
 from hornbeam.data.dataset import Dataset
 from hornbeam.data.notices import warn
 from hornbeam.errors import XGBoostError
-from hornbeam.metrics import Metric, make_metric
+from hornbeam.metrics import Metric
 from hornbeam.model.forest import Forest
 from hornbeam.params import Params, changed_names
 from hornbeam.runtime.spans import F32
@@ -29,10 +31,7 @@ class Matrix(Protocol):
 
 
 def metrics_of(snapshot: Snapshot) -> list[Metric]:
-    params, objective = snapshot.params, snapshot.objective
-    names = params.eval_metric or (() if params.disable_default_eval_metric else (objective.default_metric,))
-    metrics = [make_metric(name, params, objective) for name in names]
-    return list({metric.name: metric for metric in metrics}.values())
+    return snapshot.make_metrics()
 
 
 class Session:
@@ -176,16 +175,18 @@ class Session:
         if snapshot.device is not None and (self._originals is not None or snapshot.model.linear is not None):
             self._notify(snapshot.params, choices.stays_on_cpu("updating trees and `gblinear`"))
         if self._originals is not None:
-            return Revising(snapshot, margins, thread_pool, self._originals)
+            return TreeUpdater(snapshot, margins, thread_pool, self._originals)
         if not margins.dataset.total_rows:
-            return Idling(snapshot, margins, thread_pool)
+            return EmptyTrainer(snapshot, margins, thread_pool)
         if snapshot.model.linear is not None:
-            return Descending(snapshot, margins, thread_pool)
+            from hornbeam.boosting.gblinear import GBLinear
+
+            return GBLinear(snapshot, margins, thread_pool)
         others = dict.fromkeys(
             each for ref in self._watched if (each := ref()) is not None and each is not matrix
         )
         followers = [self._cached(snapshot, each) for each in others]
         notify = functools.partial(self._notify, snapshot.params)
-        trainer = Growing(snapshot, margins, thread_pool, followers, notify)
+        trainer = GBTree(snapshot, margins, thread_pool, followers, notify)
         self.timer = trainer.engine.timer
         return trainer

@@ -26,7 +26,7 @@ _DEFAULT_BASE_SCORE = 0.5
 
 
 def blank(params: Params, schema: Schema, targets: Targets | None = None) -> Snapshot:
-    """A model without rounds. While it has no features, it is only a place for parameters."""
+    """A model without rounds. If the schema has no features, it only serves to hold the parameters."""
     objective = make_objective(params)
     if not schema.n_features:
         model = Model(schema=schema, base_score=np.full(1, _DEFAULT_BASE_SCORE, np.float32))
@@ -58,7 +58,7 @@ def _given_base_score(params: Params, n_outputs: int) -> F32:
 
 
 def _reshaped(snapshot: Snapshot, params: Params, schema: Schema, targets: Targets) -> Snapshot:
-    """`blank`, keeping what a model without rounds may already hold."""
+    """A blank model under new parameters or features. It keeps the classes, and any fixed intercept."""
     before, fresh = snapshot.model, blank(params, schema, targets)
     if (
         params.base_score is None
@@ -100,7 +100,7 @@ def started(snapshot: Snapshot, dataset: Dataset, thread_pool: ThreadPool, is_cu
 
 
 def retuned(snapshot: Snapshot, params: Params) -> Snapshot:
-    """The same rounds under other parameters."""
+    """The same rounds under other parameters. It raises if the rounds cannot be read under them."""
     model, objective, changed = snapshot.model, snapshot.objective, changed_names(snapshot.params, params)
     if changed <= {"learning_rate", "nthread", "verbosity"}:
         return snapshot.with_params(params)
@@ -130,7 +130,7 @@ def retuned(snapshot: Snapshot, params: Params) -> Snapshot:
 
 
 def _for_growing_again(params: Params) -> Params:
-    """Revising is one run's work. A copy of its result goes on by adding trees."""
+    """Drop `process_type="update"`, which lasts one run. A copy of the result goes on by adding trees."""
     if params.process_type != "update":
         return params
     return replaced(
@@ -139,6 +139,7 @@ def _for_growing_again(params: Params) -> Params:
 
 
 def for_saving(snapshot: Snapshot, attributes: dict[str, str]) -> Model:
+    """The model with the attributes, and with the parameters that its file keeps."""
     given, left_out = _for_growing_again(snapshot.params).as_given(), _STRUCTURE | _PASSING
     kept = {name: value for name, value in given.items() if name not in left_out}
     block = snapshot.objective.to_block()
@@ -187,16 +188,17 @@ def loaded(model: Model, previous: Snapshot) -> Snapshot:
 
 
 def restored(model: Model, params: Params) -> Snapshot:
+    """A model from a pickle, which holds all of its parameters."""
     return Snapshot(model, _for_growing_again(params), make_objective(params, model.objective_block))
 
 
 def detached(snapshot: Snapshot) -> Snapshot:
-    """With an objective of its own, since some learn as they train."""
+    """A copy with an objective of its own, since some objectives learn as they train."""
     params = _for_growing_again(snapshot.params)
     return Snapshot(snapshot.model, params, make_objective(params, snapshot.objective.to_block()))
 
 
 def _stored_parameters(model: Model) -> dict[str, Any]:
-    """Those that this version knows."""
+    """The parameters in a model's file, without any that a later version added."""
     names = model.parameters.keys() & PARAMETERS.keys() - _STRUCTURE - _PASSING
     return make_params({name: model.parameters[name] for name in names}).as_given()

@@ -1,30 +1,70 @@
-"""A booster's whole state at one moment. Scoring reads one snapshot, and training swaps in the next."""
+"""A learner's model and parameters at one moment. Scoring reads one, and training swaps in the next."""
 
 import operator
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hornbeam.boosting.one_row import RowScorer
 from hornbeam.errors import XGBoostError
+from hornbeam.metrics import Metric, make_metric
+from hornbeam.model.forest import Forest
 from hornbeam.model.model import Model
 from hornbeam.objectives import Objective
+from hornbeam.objectives.blocks import count_blocks
+from hornbeam.objectives.links import CompiledLink
 from hornbeam.params import Params
+from hornbeam.params.parsing import replaced
+from hornbeam.predict.engine import SmallBatchBuffer
 from hornbeam.predict.linear import LinearPredictor
 from hornbeam.predict.predictor import Predictor, make_predictor
 from hornbeam.runtime.cuda.finding import device_if_any
 from hornbeam.runtime.forking import cached_property
 from hornbeam.runtime.spans import F32
 
+if TYPE_CHECKING:
+    from hornbeam.runtime.cuda.device import Device
+
 AnyPredictor = Predictor | LinearPredictor
 
 _MOST_PREDICTORS = 4  # kept for different ranges of rounds
 
 
+class RowScorer:
+    """Scores one dense row, for one thread at a time.
+
+    It keeps its arrays and kernel jobs between calls, since making them would take longer than the trees do.
+    """
+
+    def __init__(self, predictor: Predictor, objective: Objective, intercept: F32) -> None:
+        self._buffer = buffer = SmallBatchBuffer(predictor.walker)
+        buffer.resize(1)
+        self._objective, self._intercept = objective, intercept
+        self._apply_link: Callable[[], None] | None = None
+        link = objective.link
+        if isinstance(link, CompiledLink) and type(objective).transform is Objective.transform:
+            self._link_job = link.make_job(buffer.margins.T, buffer.margins.T)
+            if count_blocks(self._link_job.n_rows) == 1:  # a bound task runs only the first block
+                self._apply_link = link.work.bound_to(self._link_job)
+
+    def score(self, row: F32, output_margin: bool) -> F32:
+        """A new array of one row by outputs."""
+        buffer = self._buffer
+        buffer.values[...] = row
+        buffer.margins[...] = self._intercept
+        buffer.run()
+        if output_margin:
+            return buffer.margins.copy()
+        if self._apply_link is None:
+            return self._objective.transform(buffer.margins.copy())
+        self._apply_link()
+        return buffer.margins.copy()
+
+
 class Snapshot:
-    """Never changed, apart from what it derives and keeps.
+    """A model with its parameters and objective. It never changes, but it caches its predictors.
 
     Snapshots of one `lineage` differ only by rounds added at the end, so margins computed for one can be
     brought up to a later one.
@@ -37,16 +77,30 @@ class Snapshot:
         self._row_scorers: tuple[object, list[RowScorer]] = (None, [])  # a predictor, and its idle ones
 
     def changed(self, **changes: Any) -> "Snapshot":
-        """With other values for fields of the model."""
+        """A snapshot of a new lineage, with other values for fields of the model."""
         return Snapshot(replace(self.model, **changes), self.params, self.objective)
 
+    def extended(self, forest: Forest) -> "Snapshot":
+        """A snapshot of the same lineage. `forest` must be this one's with rounds added."""
+        return Snapshot(replaced(self.model, forest=forest), self.params, self.objective, self.lineage)
+
     def with_params(self, params: Params) -> "Snapshot":
-        """For parameters that neither the model nor the objective depends on."""
+        """A snapshot with the same predictors, for a change that leaves model and objective alone."""
         result = Snapshot(self.model, params, self.objective, self.lineage)
         result._predictors = self._predictors
         return result
 
+    def make_metrics(self) -> list[Metric]:
+        """The metrics that the parameters name, or else the objective's own."""
+        params, objective = self.params, self.objective
+        names = params.eval_metric or (
+            () if params.disable_default_eval_metric else (objective.default_metric,)
+        )
+        metrics = [make_metric(name, params, objective) for name in names]
+        return list({metric.name: metric for metric in metrics}.values())
+
     def require_features(self) -> Model:
+        """The model. It raises if that is only a blank, which has no features yet."""
         if not self.model.n_features:
             raise XGBoostError(
                 "0 feature is supplied: this booster has neither seen data nor loaded a model."
@@ -62,12 +116,12 @@ class Snapshot:
         return self.objective.to_margin(model.base_score).reshape(1, -1)
 
     @property
-    def device(self) -> Any:
+    def device(self) -> "Device | None":
         """The GPU that the parameters ask for, if there is one."""
         return device_if_any(self.params.device)
 
     def starting_margins(self, n_rows: int, base_margin: F32 | None) -> F32:
-        """A new array of rows by outputs. `base_margin` is outputs by rows."""
+        """New margins, rows by outputs, from the intercept or from a `base_margin` of outputs by rows."""
         intercept = self.intercept
         if base_margin is None:
             return intercept.copy() if n_rows == 1 else intercept.repeat(n_rows, axis=0)
@@ -101,6 +155,7 @@ class Snapshot:
         return start, stop
 
     def predictor(self, iteration_range: Any = (0, 0)) -> AnyPredictor:
+        """The predictor for a range of rounds. The one for all rounds, and the latest few, are kept."""
         if type(iteration_range) is tuple and (known := self._predictors.get(iteration_range)):
             return known
         model, rounds = self.require_features(), self.rounds_in(iteration_range)
@@ -123,6 +178,7 @@ class Snapshot:
         return make_predictor(model, model.forest.sliced(start, stop))
 
     def score_row(self, predictor: Predictor, row: F32, output_margin: bool) -> F32:
+        """Score one dense row with an idle `RowScorer`, so that threads never share one."""
         owner, idle = self._row_scorers
         if owner is not predictor:
             self._row_scorers = _, idle = predictor, []

@@ -1,4 +1,4 @@
-"""The linear booster: each round is one pass of coordinate descent on an elastic net.
+"""The linear booster: each round is one pass of coordinate descent on an elastic net (Friedman et al., 2010).
 
 `shotgun` and `coord_descent` both update one weight at a time, so the thread count changes nothing. Outputs
 are independent, and run side by side.
@@ -7,11 +7,15 @@ are independent, and run side by side.
 import numpy as np
 
 from hornbeam.binning.cuts import starts_of
+from hornbeam.boosting.choices import check_linear
+from hornbeam.boosting.custom import Gradients
+from hornbeam.boosting.margins import CachedMargins
+from hornbeam.boosting.snapshot import Snapshot
+from hornbeam.boosting.trainer import Trainer
 from hornbeam.data.table import DenseTable, Table
 from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import owners_of
 from hornbeam.model.model import LinearWeights
-from hornbeam.params import Params
 from hornbeam.runtime.hashing import make_key
 from hornbeam.runtime.kernels import kernel, task
 from hornbeam.runtime.spans import F32, F64, I32, I64
@@ -44,6 +48,7 @@ class _Descent(Struct):
 
 @kernel
 def _best_step(job: _Descent, output: int, feature: int) -> float:
+    """The Newton step for one weight, soft-thresholded by the L1 penalty so that it stops at zero."""
     gradients, hessians = job.gradients[output * job.n_rows :], job.hessians[output * job.n_rows :]
     values = job.values[job.starts[feature] : job.starts[feature + 1]]
     rows = job.rows[job.starts[feature] :] if len(job.rows) else job.rows
@@ -68,7 +73,7 @@ def _best_step(job: _Descent, output: int, feature: int) -> float:
 
 
 @kernel
-def _survey(job: _Descent, output: int) -> int:
+def _find_steepest(job: _Descent, output: int) -> int:
     """Fill in every feature's step, and return the feature with the longest."""
     n_features, steepest = len(job.starts) - 1, 0
     steps = job.steps[output * n_features :]
@@ -81,7 +86,7 @@ def _survey(job: _Descent, output: int) -> int:
 
 @task
 def _measure_steps(job: _Descent, output: int, worker: int) -> None:
-    _survey(job, output)
+    _find_steepest(job, output)
 
 
 @task
@@ -90,7 +95,7 @@ def _descend(job: _Descent, output: int, worker: int) -> None:
     for turn in range(job.n_updates):
         feature = job.order[output * job.n_updates + turn]
         if feature == _STEEPEST:
-            feature = _survey(job, output)
+            feature = _find_steepest(job, output)
         step = np.float32(job.rate * _best_step(job, output, feature))
         if step == 0:
             continue
@@ -106,7 +111,7 @@ def _descend(job: _Descent, output: int, worker: int) -> None:
 
 
 def _by_column(table: Table) -> _Descent:
-    """A missing value counts as 0."""
+    """The table by column, as the kernels read it. A missing value counts as 0."""
     if isinstance(table, DenseTable):
         starts, rows = np.arange(table.n_columns + 1, dtype=np.int64) * table.n_rows, EMPTY
         values = table.values.T.copy()
@@ -125,16 +130,24 @@ def _by_column(table: Table) -> _Descent:
     return _Descent(n_rows=table.n_rows, starts=starts, rows=rows, values=values, least_curvatures=least)
 
 
-class LinearBooster:
-    def __init__(self, table: Table, row_weights: F32 | None) -> None:
+class GBLinear(Trainer):
+    def __init__(self, snapshot: Snapshot, margins: CachedMargins, thread_pool: ThreadPool) -> None:
+        super().__init__(snapshot, margins, thread_pool)
+        check_linear(self.params, margins.dataset)
+        table, row_weights = margins.dataset.whole_table(), margins.dataset.targets.row_weights()
         self._job = _by_column(table)
         self._total_weight = table.n_rows if row_weights is None else float(row_weights.sum(dtype=np.float64))
         self._job.least_curvatures *= min(self._total_weight / table.n_rows, 1.0)
         self._largest_change = np.inf
 
-    def boost(
-        self, params: Params, before: LinearWeights, gradients: F32, thread_pool: ThreadPool
-    ) -> LinearWeights:
+    def boost(self, snapshot: Snapshot, gradients: Gradients | None) -> Snapshot:
+        assert snapshot.model.linear is not None
+        pairs = self._gradient_pairs(snapshot, gradients)
+        return snapshot.changed(linear=self._descend(snapshot.model.linear, pairs))
+
+    def _descend(self, before: LinearWeights, gradients: F32) -> LinearWeights:
+        """Step the bias, and then each coefficient in turn."""
+        params, thread_pool = self.params, self.thread_pool
         if params.tolerance and self._largest_change <= params.tolerance:
             return LinearWeights(before.coefficients, before.bias, before.n_rounds + 1)
         job = self._job
@@ -148,7 +161,7 @@ class LinearBooster:
         shifts = (-job.rate * slopes / np.where(curvatures > 0, curvatures, np.inf)).astype(np.float32)
         job.gradients += job.hessians * shifts[:, None]
 
-        order = self._order(params, before.n_rounds, thread_pool)
+        order = self._feature_order(before.n_rounds)
         job.n_updates = order.shape[-1]
         job.order = np.broadcast_to(order, (len(shifts), job.n_updates)).astype(np.int64, order="C")
         thread_pool.run(_descend, job, len(shifts))
@@ -158,15 +171,15 @@ class LinearBooster:
             raise XGBoostError("The weights of `gblinear` are no longer finite. Lower learning_rate.")
         return after
 
-    def _order(self, params: Params, round_index: int, thread_pool: ThreadPool) -> I64:
-        n_outputs, n_features = self._job.weights.shape
+    def _feature_order(self, round_index: int) -> I64:
+        params, (n_outputs, n_features) = self.params, self._job.weights.shape
         count = min(params.top_k or n_features, n_features)
         if params.feature_selector == "cyclic":
             return np.arange(n_features)
         if params.feature_selector == "greedy":
             return np.full(count, _STEEPEST)
         if params.feature_selector == "thrifty":
-            thread_pool.run(_measure_steps, self._job, n_outputs)
+            self.thread_pool.run(_measure_steps, self._job, n_outputs)
             return np.argsort(-abs(self._job.steps), axis=1, kind="stable")[:, :count]
         bits = np.random.PCG64(make_key(params.seed, _PURPOSE, round_index)).random_raw(n_features)
         if params.feature_selector == "shuffle":

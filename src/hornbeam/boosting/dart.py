@@ -1,7 +1,9 @@
-"""Dropout (DART): a round's gradients are taken without some trees, which then yield weight to the new.
+"""Dropout, or DART (Rashmi and Gilad-Bachrach, 2015).
 
-Margins are scored afresh from the trees that are kept. Taking the dropped ones away instead would leave
-rounding that depends on the history, and a resumed run would part from an uninterrupted one.
+A round takes its gradients with some trees left out. They are then scaled down to make room for the new.
+
+Margins are scored afresh from the trees that are kept. Subtracting the dropped ones instead would leave
+rounding errors that depend on the history, and a resumed run would differ from an uninterrupted one.
 """
 
 from dataclasses import dataclass
@@ -18,17 +20,21 @@ _PURPOSE = 0xD407  # sets these draws apart from those for rows and columns
 
 @dataclass(frozen=True, eq=False)
 class Drop:
+    """The trees that one round leaves out, and the weights that result."""
+
     forest: Forest
     is_dropped: NDArray[np.bool_]
     factor: float  # on the dropped trees' weights, after the round
-    new_weight: float
+    new_weight: float  # of the round's own trees
 
     def kept(self) -> Forest:
+        """The other trees, as one round."""
         forest, kept = self.forest, np.flatnonzero(~self.is_dropped)
         trees = [forest.trees[tree] for tree in kept.tolist()]
         return Forest.of(trees, forest.outputs[kept], [0, len(kept)], forest.weights[kept])
 
     def rescaled(self) -> Forest:
+        """All trees, with their weights after the round."""
         weights = self.forest.weights
         return self.forest.reweighted(np.where(self.is_dropped, weights * np.float32(self.factor), weights))
 
