@@ -5,7 +5,7 @@ from hornbeam.api.build_info import build_info
 from hornbeam.api.iterator import DataIter
 from hornbeam.api.matrix import DMatrix
 from hornbeam.api.quantile_matrix import ExtMemQuantileDMatrix, QuantileDMatrix
-from hornbeam.data.labelling import FeatureCategories
+from hornbeam.data.schema import FeatureCategories
 from hornbeam.errors import XGBoostError
 
 __all__ = [

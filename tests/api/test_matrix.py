@@ -1,6 +1,7 @@
 """The matrix classes, their fields and their files."""
 
 import contextlib
+import copy
 import inspect
 import pickle
 import struct
@@ -20,7 +21,7 @@ from hornbeam import core as fronts
 from hornbeam.api.iterator import DataIter
 from hornbeam.api.matrix import DMatrix
 from hornbeam.api.quantile_matrix import ExtMemQuantileDMatrix, QuantileDMatrix
-from hornbeam.data import binary
+from hornbeam.dataset import binary
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.threads import ThreadPool
 
@@ -140,6 +141,8 @@ def test_a_quantile_matrix_neither_copies_nor_keeps_its_input():
         ({"group": [1, 2]}, "Invalid group"),
         ({"group": [4], "qid": Y}, "Either"),
         ({"qid": [1, 2, np.nan, 1]}, "qid"),
+        ({"qid": ["a", "a", np.nan, "b"]}, "qid"),
+        ({"label": ["1", "2", np.nan, "1"]}, "Label contains NaN"),
         ({"feature_weights": [1, 2]}, "feature_weights"),
         ({"feature_names": list("aab")}, "unique"),
         ({"feature_types": list("qzq")}, "feature_types"),
@@ -322,7 +325,7 @@ def test_a_columns_type_suits_every_batch(columns, step):
     last = DMatrix(frames[-1])
     found = joined(*frames[::step])
     assert found.feature_types == last.feature_types
-    assert found._contents.schema.kinds == last._contents.schema.kinds
+    assert found.get_dataset().schema.kinds == last.get_dataset().schema.kinds
     rows = slice(-last.num_row(), None) if step == 1 else slice(last.num_row())
     assert_array_equal(dense(found)[rows], dense(last))
 
@@ -337,3 +340,16 @@ def test_numbers_in_one_batch_are_no_codes_for_text_in_another():
 def test_feature_names_need_an_order():
     with pytest.raises(TypeError, match="feature_names must be a sequence"):
         DMatrix(X, feature_names={"a", "b", "c"})
+
+
+def test_copies_are_independent_and_keep_the_callers_attributes():
+    matrix = DMatrix(FRAME, Y)
+    matrix.notes = ["first"]
+    shallow, deep = copy.copy(matrix), copy.deepcopy(matrix)
+    matrix.set_label(-Y)
+    matrix.notes.append("second")
+    assert_array_equal([shallow.get_label(), deep.get_label()], [Y, Y])
+    assert (shallow.notes, deep.notes) == (["first", "second"], ["first"])
+    for duplicate in (copy.copy, copy.deepcopy, pickle.dumps):
+        with pytest.raises(XGBoostError, match="cannot be pickled or copied"):
+            duplicate(QuantileDMatrix(X))

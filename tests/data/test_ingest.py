@@ -17,10 +17,13 @@ from numpy.testing import assert_array_equal
 
 from hornbeam.data import frames, ingest
 from hornbeam.data.ingest import read_for
+from hornbeam.data.meta_info import as_array
 from hornbeam.data.reading import Request
-from hornbeam.data.schema import ABSENT, GAPS, NEGATIVE_INFINITY, TIME, ZEROS, Schema
+from hornbeam.data.schema import ABSENT, MISSING, NEGATIVE_INFINITY, TIME, ZEROS, Schema
 from hornbeam.data.table import DenseTable
+from hornbeam.dataset import make_dataset
 from hornbeam.errors import XGBoostError
+from tests import processes
 
 NAN = np.nan
 X = np.array([[1, 0, 3], [4, 5, 0], [0, 7, 8], [9, 1, 2]])
@@ -40,7 +43,7 @@ def values_of(table):
 
 
 def read_training(data, missing=NAN, nthread=None):
-    dataset = ingest.to_dataset(ingest.read(data, Request(missing, nthread)), nthread)
+    dataset = make_dataset(ingest.read(data, Request(missing, nthread)), nthread)
     return dataset.table, dataset.schema
 
 
@@ -113,7 +116,7 @@ def test_refusals(data, words):
 def test_flags_match_numpy(n_rows, n_columns, order, seed):
     rng = np.random.default_rng(seed)
     array = rng.choice([0, -0.0, NAN, 1], (n_rows, n_columns), p=[0.001, 0.001, 0.002, 0.996])
-    expected = (array == 0).any(0) * ZEROS + np.isnan(array).any(0) * GAPS
+    expected = (array == 0).any(0) * ZEROS + np.isnan(array).any(0) * MISSING
     assert_array_equal(schema_of(np.array(array, order=order)).seen, expected)
 
 
@@ -126,7 +129,7 @@ def test_large_input_on_several_threads(container):
         data[3] = data[3].astype("f4")
     table, schema = read_training(data, missing=-999, nthread=3)
     assert_array_equal(table.values, np.where(array == -999, NAN, array).astype("f4"))
-    assert_array_equal(schema.seen, [0, 0, ZEROS, 0, 0, GAPS, ZEROS])
+    assert_array_equal(schema.seen, [0, 0, ZEROS, 0, 0, MISSING, ZEROS])
 
 
 @pytest.mark.parametrize("name", ["csr", "csc", "coo", "bsr", "lil", "dok", "dia"])
@@ -154,6 +157,45 @@ def test_malformed_sparse(name, field, at, value):
     getattr(matrix, field)[at] = value
     with pytest.raises(XGBoostError, match="malformed"):
         read(matrix)
+
+
+@pytest.mark.parametrize(
+    ("name", "field", "change"),
+    [
+        ("dia", "offsets", lambda old: old[:-1]),
+        ("dia", "offsets", lambda old: np.arange(10**5)),
+        ("dia", "offsets", lambda old: old * 0),
+        ("dia", "offsets", lambda old: old / 2),
+        ("dia", "data", lambda old: old[:1]),
+        ("dia", "data", lambda old: old[:, 0]),
+        ("bsr", "data", lambda old: old[:, :0]),
+        ("bsr", "data", lambda old: np.ones((len(old), 3, 2))),
+        ("bsr", "data", np.ravel),
+        ("csr", "data", lambda old: old[:-1]),
+        ("csc", "indptr", lambda old: old[:-1]),
+        ("csr", "indices", list),
+        ("coo", "data", lambda old: old[:-1]),
+        ("coo", "coords", lambda old: old[:1]),
+        ("coo", "coords", lambda old: (old[0], old[1] + 9)),
+        ("lil", "rows", lambda old: old[:-1]),
+        ("lil", "rows", lambda old: np.fromiter(([column + 9 for column in row] for row in old), object)),
+        ("lil", "rows", lambda old: np.fromiter(([2**70] * len(row) for row in old), object)),
+        ("dok", "_dict", lambda old: {(99, 0): 1}),
+    ],
+)
+def test_every_sparse_format_is_checked_before_scipy_converts_it(name, field, change):
+    matrix = sp.csr_matrix(X).asformat(name)
+    setattr(matrix, field, change(getattr(matrix, field)))
+    with pytest.raises(XGBoostError, match="data is a malformed sparse matrix"):
+        read(matrix)
+    with pytest.raises(XGBoostError, match="label is a malformed sparse matrix"):
+        as_array(matrix, "label")
+
+
+def test_a_diagonal_outside_the_matrix_is_empty():
+    matrix = sp.dia_matrix((np.ones((2, 3)), [0, 1]), shape=(3, 3))
+    matrix.offsets = np.array([0, 2**32 + 1])
+    assert_array_equal(np.nan_to_num(read(matrix)), np.eye(3))
 
 
 def test_zeros_mean_the_same_in_either_container():
@@ -450,9 +492,11 @@ def test_rounding_noise_and_ordinary_columns_get_no_offset():
     assert not schema_of(np.column_stack(columns)).offsets
 
 
-def test_values_that_merge_at_infinity_warn():
+def test_values_that_merge_at_infinity():
+    with pytest.raises(XGBoostError, match=r"Feature 0 .* float32"):
+        make_dataset(ingest.read([[1e50], [2e50], [1]], Request()), 1).check_trainable()
     with pytest.warns(UserWarning, match="Feature 0 .* float32"):
-        read([[1e50], [2e50]])
+        make_dataset(ingest.read([[1e50], [2e50], [1], [2]], Request()), 1).check_trainable()
     with warnings.catch_warnings(action="error"):
         read([[1e300], [np.inf], [1e300], [-1e300], [1.0]])
 
@@ -534,3 +578,23 @@ def test_a_wrong_width_is_reported_without_listing_every_feature():
         assert tracemalloc.get_traced_memory()[1] < 2**20
     finally:
         tracemalloc.stop()
+
+
+def test_arrays_lists_and_dicts_need_only_numpy():
+    code = """
+        import pickle, sys
+        sys.modules.update(dict.fromkeys(["scipy", "pyarrow", "pandas", "polars", "sklearn"]))
+        import datetime, numpy as np, hornbeam as xgb
+
+        day = datetime.date(2026, 1, 1)
+        rows = [{"n": 10**9 + n, "c": "ab"[n % 2], "t": day + datetime.timedelta(n)} for n in range(40)]
+        for data in (rows, [list(row.values()) for row in rows], np.arange(120.0).reshape(40, 3)):
+            matrix = pickle.loads(pickle.dumps(xgb.DMatrix(data, np.arange(40)))).slice(range(40))
+            booster = xgb.train({}, xgb.QuantileDMatrix(data, np.arange(40)), 2)
+            assert (booster.predict(matrix) == booster.inplace_predict(data)).all()
+        try:
+            matrix.get_data()
+        except ImportError as error:
+            print(error)
+    """
+    assert "pip install scipy" in processes.run(code, prelude="")[0]

@@ -78,7 +78,7 @@ def test_what_any_version_saved_opens_and_answers_alike(path):
 def test_a_saved_model_trains_on(path):
     model = load(path)
     booster = model if isinstance(model, hb.Booster) else model.get_booster()
-    rows = hb.DMatrix(dated_frame()[booster.feature_names], ROWS % 2, missing=MISSING)
+    rows = hb.DMatrix(dated_frame()[booster.feature_names], ROWS % 2)
     assert hb.train({}, rows, 1, xgb_model=booster).num_boosted_rounds() == booster.num_boosted_rounds() + 1
 
 

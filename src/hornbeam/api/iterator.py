@@ -5,16 +5,17 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from hornbeam.data.batches import Batch, Information, Joiner, Outline, join, merge_outlines, read_batch
+from hornbeam.data.meta_info import MetaInfo
 from hornbeam.data.reading import Reading, Request
 from hornbeam.data.space import Space
+from hornbeam.dataset.batches import Batch, Joiner, Outline, join, merge_outlines, read_batch
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.forking import cached_property
 from hornbeam.runtime.threads import ThreadPool
 
 
 class _Proxy:
-    """Reads each batch that it is called with, and hands it on."""
+    """The `input_data` function. It reads each batch that it is called with, and passes it to `take`."""
 
     def __init__(self, request: Request, take: Callable[[Batch], None]) -> None:
         self._request, self._take = request, take
@@ -26,11 +27,42 @@ class _Proxy:
 
 
 class DataIter(ABC):
-    """Subclass it with `reset` and `next`, and pass an instance to any of the matrix classes.
+    """The base class for data that arrives in batches.
 
-    With `cache_prefix`, the start of a path, the quantile matrices read the batches twice and gather them in
-    files there. Otherwise they are read once and joined in memory, except by `ExtMemQuantileDMatrix`, which
-    then uses the temporary folder. The other arguments have no effect.
+    Subclass it with `reset` and `next`, and pass an instance to any of the matrix classes.
+
+    Parameters
+    ----------
+    cache_prefix : str, optional
+        The start of a path in a folder that exists. With it, the quantile matrices read the batches twice and
+        gather them in files there. Without it, they are read once and joined in memory, except by
+        `ExtMemQuantileDMatrix`, which then uses the temporary folder.
+    release_data : bool, default True
+        Accepted for compatibility. It has no effect.
+    on_host : bool, default True
+        Accepted for compatibility. It has no effect.
+    min_cache_page_bytes : int, optional
+        Accepted for compatibility. It has no effect.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import hornbeam as xgb
+    >>> class Batches(xgb.DataIter):
+    ...     position = 0
+    ...
+    ...     def reset(self):
+    ...         self.position = 0
+    ...
+    ...     def next(self, input_data):
+    ...         if self.position == 3:
+    ...             return False
+    ...         X = np.random.default_rng(self.position).random((100, 4))
+    ...         input_data(data=X, label=X[:, 0])
+    ...         self.position += 1
+    ...         return True
+    >>> xgb.QuantileDMatrix(Batches()).num_row()
+    300
     """
 
     __module__ = "hornbeam.core"
@@ -48,19 +80,45 @@ class DataIter(ABC):
 
     @abstractmethod
     def reset(self) -> None:
-        """Go back to the first batch."""
+        """Go back to the first batch. The same batches must then follow in the same order."""
 
     @abstractmethod
     def next(self, input_data: Callable[..., None]) -> bool:
-        """Call `input_data(data=..., label=...)` with a batch and return True; at the end, False."""
+        """Pass on the next batch.
+
+        Parameters
+        ----------
+        input_data : callable
+            Call it with keywords: `data`, and any of `label`, `weight`, `base_margin`, `group`, `qid`,
+            `label_lower_bound`, `label_upper_bound`, `feature_names`, `feature_types` and `feature_weights`.
+            The batch's buffers may be reused once it returns.
+
+        Returns
+        -------
+        bool
+            True if a batch was given, and False at the end.
+        """
 
     @cached_property
     def proxy(self) -> _Proxy:
-        """What `next` is given as `input_data`."""
+        """callable: The function that `next` is given as `input_data`."""
         return _Proxy(Request(), lambda batch: None)
 
     def get_callbacks(self, enable_categorical: bool) -> tuple[Callable[[], None], Callable[[], bool]]:
-        """Functions that rewind, and that hand the next batch to `proxy`."""
+        """Get the functions by which a matrix drives the iterator.
+
+        Parameters
+        ----------
+        enable_categorical : bool
+            Whether to accept categorical and text columns.
+
+        Returns
+        -------
+        reset : callable
+            Goes back to the first batch.
+        advance : callable
+            Passes the next batch to `proxy`, and returns False at the end.
+        """
         self.proxy.enable_categorical = enable_categorical
         return self.reset, self.__advance
 
@@ -72,7 +130,7 @@ class DataIter(ABC):
         return bool(has_more)
 
     def reraise(self) -> None:  # noqa: B027
-        """There is never an exception in waiting: those from `reset` and `next` reach the caller at once."""
+        """Do nothing. Exceptions from `reset` and `next` reach the caller at once, so none is pending."""
 
 
 def _read_through(
@@ -91,8 +149,8 @@ def _read_through(
 
 def read_batches(
     iterator: DataIter, request: Request, enable_categorical: bool, space: Space
-) -> tuple[Reading, Information]:
-    """All the rows, and their labels, weights and so on."""
+) -> tuple[Reading, MetaInfo]:
+    """Join all of an iterator's batches, and their meta info."""
     if space.is_disk:
         return _read_twice(iterator, replace(request, must_copy=False), enable_categorical, space)
     batches: list[Batch] = []
@@ -105,8 +163,8 @@ def read_batches(
 
 def _read_twice(
     iterator: DataIter, request: Request, enable_categorical: bool, space: Space
-) -> tuple[Reading, Information]:
-    """Holding one batch at a time."""
+) -> tuple[Reading, MetaInfo]:
+    """Join the batches on disk, with one in memory at a time. Checksums show whether the passes agree."""
     outline: Outline | None = None
     checksums: list[int] = []
     n_added = 0

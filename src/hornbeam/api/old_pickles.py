@@ -14,9 +14,9 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hornbeam.data.dataset import Dataset
+    from hornbeam.data.meta_info import Targets
     from hornbeam.data.schema import Schema
-    from hornbeam.data.targets import Targets
+    from hornbeam.dataset import Dataset
 
 _PACKAGE = "hornbeam."
 
@@ -39,7 +39,7 @@ class _OldTargets(_Fields):
 
 class _OldFeatureCategories(_Fields):
     def __setstate__(self, state: Any) -> None:
-        from hornbeam.data.labelling import FeatureCategories
+        from hornbeam.data.schema import FeatureCategories
 
         self._become(FeatureCategories(_schema(state["_schema"]), state["_export_to_arrow"]))
 
@@ -132,15 +132,15 @@ def _schema(old: Any) -> "Schema":
 
 
 def _targets(fields: dict[str, Any]) -> "Targets":
-    from hornbeam.data.targets import Targets
+    from hornbeam.data.meta_info import Targets
 
     return Targets(**{name: value for name, value in fields.items() if name not in ("peers", "communicator")})
 
 
 def dataset_from(old: Any) -> "Dataset":
     """The dataset of a `DMatrix` that 0.1.0 pickled, from its `_contents`."""
-    from hornbeam.data.dataset import Dataset
     from hornbeam.data.table import DenseTable, SparseTable
+    from hornbeam.dataset import Dataset
 
     table = old.table
     return Dataset(

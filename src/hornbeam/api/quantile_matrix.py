@@ -9,18 +9,71 @@ from typing import Any
 from hornbeam.api.iterator import DataIter
 from hornbeam.api.matrix import DMatrix
 from hornbeam.api.signatures import keywords_by_position
-from hornbeam.data.labelling import FeatureCategories
+from hornbeam.data.schema import FeatureCategories
 from hornbeam.data.space import MEMORY, Disk
+from hornbeam.dataset import Dataset
 from hornbeam.errors import XGBoostError
 from hornbeam.params import make_params
 from hornbeam.runtime.threads import ThreadPool
 
 
 class QuantileDMatrix(DMatrix):
-    """A matrix that keeps each value's bin and not the value, for `tree_method="hist"`.
+    """A matrix that keeps only each value's bin, usually one byte, for `tree_method="hist"`.
 
-    `max_bin` must equal the booster's. A matrix for validation takes the training matrix as `ref`, and so
-    gets the same bins and category codes.
+    It gives the same model as a `DMatrix`. It cannot be sliced, saved or pickled.
+
+    Parameters
+    ----------
+    data : array-like, data frame, sparse matrix, DataIter or path
+        Anything that `DMatrix` accepts. A contiguous float32 array is binned without a copy.
+    label : array-like, optional
+        The target of each row, with a column for each target if there are several. It must be finite.
+    weight : array-like, optional
+        The weight of each row, or of each query if `group` or `qid` is given. None may be negative.
+    base_margin : array-like, optional
+        Each row's starting margin, in place of the model's intercept, with a column for each output.
+    missing : float, optional
+        A number that marks a missing value. NaN is always missing.
+    silent : bool, default False
+        Accepted for compatibility. It has no effect.
+    feature_names : sequence of str, optional
+        A unique name for each column. By default a data frame's own names are used.
+    feature_types : sequence of str or FeatureCategories, optional
+        For each column, "c" if it holds category codes, and otherwise "q", "float", "int" or "i". Given the
+        result of `get_categories`, the matrix takes those category codes.
+    nthread : int, optional
+        The most threads to use while the matrix is built. By default every core may be used.
+    max_bin : int, optional
+        The most bins for each feature. It must equal the booster's. The default is that of `ref`, or 256.
+    ref : DMatrix, optional
+        The training matrix, whose bins and category codes this one takes. Give it for any matrix that is
+        evaluated or scored.
+    group : array-like, optional
+        For ranking, the number of rows in each query, where the queries are consecutive.
+    qid : array-like, optional
+        For ranking, each row's query id, in any order. Give this or `group`.
+    label_lower_bound, label_upper_bound : array-like, optional
+        For `survival:aft`, the interval that holds each row's survival time.
+    feature_weights : array-like or dict, optional
+        Each feature's relative chance of being drawn in column sampling. A dict, or a series indexed by the
+        features' names, is matched by name.
+    enable_categorical : bool, default True
+        Whether to accept categorical and text columns.
+    max_quantile_batches : int, optional
+        Deprecated. It has no effect.
+    data_split_mode : int, default 0
+        Accepted for compatibility. It must be 0.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import hornbeam as xgb
+    >>> X = np.random.default_rng(0).random((300, 4))
+    >>> dtrain = xgb.QuantileDMatrix(X[:200], label=X[:200, 0])
+    >>> dvalid = xgb.QuantileDMatrix(X[200:], label=X[200:, 0], ref=dtrain)
+    >>> booster = xgb.train({}, dtrain, 5, evals=[(dvalid, "valid")], verbose_eval=False)
+    >>> booster.predict(dvalid).shape
+    (100,)
     """
 
     __module__ = "hornbeam.core"
@@ -57,7 +110,8 @@ class QuantileDMatrix(DMatrix):
             raise TypeError(f"ref must be a DMatrix, not {type(ref).__name__}.")
         if max_quantile_batches is not None:
             warnings.warn("`max_quantile_batches` is deprecated and has no effect.", stacklevel=3)
-        self.max_bin = _choose_max_bin(max_bin, ref)
+        reference = None if ref is None else ref._contents
+        self.max_bin = _choose_max_bin(max_bin, reference)
         self.ref = None if ref is None else weakref.ref(ref)
         if isinstance(data, DataIter) and (getattr(data, "cache_prefix", None) or self._keeps_pages):
             self._space = Disk(getattr(data, "cache_prefix", None))
@@ -80,19 +134,30 @@ class QuantileDMatrix(DMatrix):
                 enable_categorical=enable_categorical,
                 data_split_mode=data_split_mode,
             )
-            dataset = self._contents if ref is None else self._contents.like(ref._contents.schema)
+            dataset = self._contents if reference is None else self._contents.like(reference.schema)
             self._contents = dataset if self._keeps_pages else replace(dataset, space=MEMORY)
             with ThreadPool(nthread) as thread_pool:
-                self._contents = self._contents.quantised(
-                    self.max_bin, None if ref is None else ref._contents, thread_pool, self._device
-                )
+                self._contents = self._contents.quantised(self.max_bin, reference, thread_pool, self._device)
         except BaseException:
             self._space.discard()
             raise
 
     @classmethod
     def binned_on(cls, device: Any, **arguments: Any) -> "QuantileDMatrix":
-        """For callers that know where it will be trained, which XGBoost's constructor cannot say."""
+        """Build the matrix on the GPU that will train on it. This is for hornbeam's own packages.
+
+        Parameters
+        ----------
+        device : Device or None
+            The GPU, or None for the CPU.
+        **arguments
+            The arguments of `QuantileDMatrix`.
+
+        Returns
+        -------
+        QuantileDMatrix
+            The same bins as the CPU would make.
+        """
         matrix = cls.__new__(cls)
         matrix._device = device
         cls.__init__(matrix, **arguments)
@@ -101,17 +166,58 @@ class QuantileDMatrix(DMatrix):
     _binned_on = binned_on  # until its last user has gone
 
 
-def _choose_max_bin(max_bin: int | None, ref: DMatrix | None) -> int:
-    if max_bin is None and ref is not None and (bins := ref._contents.latest_bins):
+def _choose_max_bin(max_bin: int | None, reference: Dataset | None) -> int:
+    if max_bin is None and reference is not None and (bins := reference.latest_bins):
         return bins.max_bin
     return make_params(max_bin=max_bin).max_bin
 
 
 class ExtMemQuantileDMatrix(QuantileDMatrix):
-    """A `QuantileDMatrix` of a `DataIter`'s batches, for more rows than memory holds.
+    """A `QuantileDMatrix` that is kept on disk, for more rows than memory holds.
 
-    Its bins, and what training keeps for each row, are in files under the iterator's `cache_prefix`. They are
-    removed when the matrix is no longer referred to. The model is the one that a fit in memory gives.
+    Its bins, and what training stores for each row, are in files under the iterator's `cache_prefix`. They
+    are removed when nothing refers to the matrix any more. The model is the one that a fit in memory gives.
+
+    Parameters
+    ----------
+    data : DataIter
+        The batches, with their labels and other meta info. They are read twice.
+    missing : float, optional
+        A number that marks a missing value. NaN is always missing.
+    nthread : int, optional
+        The most threads to use while the matrix is built. By default every core may be used.
+    max_bin : int, optional
+        The most bins for each feature. It must equal the booster's. The default is that of `ref`, or 256.
+    ref : DMatrix, optional
+        The training matrix, whose bins and category codes this one takes. Give it for any matrix that is
+        evaluated or scored.
+    enable_categorical : bool, default True
+        Whether to accept categorical and text columns.
+    max_quantile_batches : int, optional
+        Deprecated. It has no effect.
+    cache_host_ratio : None
+        Accepted for compatibility. It must be None.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import hornbeam as xgb
+    >>> class Batches(xgb.DataIter):
+    ...     position = 0
+    ...
+    ...     def reset(self):
+    ...         self.position = 0
+    ...
+    ...     def next(self, input_data):
+    ...         if self.position == 3:
+    ...             return False
+    ...         X = np.random.default_rng(self.position).random((100, 4))
+    ...         input_data(data=X, label=X[:, 0])
+    ...         self.position += 1
+    ...         return True
+    >>> dtrain = xgb.ExtMemQuantileDMatrix(Batches())
+    >>> xgb.train({}, dtrain, 5).num_boosted_rounds()
+    5
     """
 
     __module__ = "hornbeam.core"

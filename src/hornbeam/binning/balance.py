@@ -1,11 +1,11 @@
-"""Dividing columns among threads by their cells, whatever their number and lengths."""
+"""Load balancing: dividing columns of any number and lengths into tasks of similar cost."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 import numpy as np
 
-from hornbeam.binning.cuts import ragged_positions, starts_of
+from hornbeam.data.table import ragged_positions, starts_of
 from hornbeam.runtime.spans import I64
 
 PIECE = np.dtype([("column", np.int64), ("start", np.int64), ("stop", np.int64), ("divided", np.int64)])
@@ -46,7 +46,7 @@ def _undivided(lengths: I64) -> Division:
 def balance(lengths: I64, n_workers: int) -> Division:
     """Cut long columns into pieces and group short ones, into at least two tasks a worker.
 
-    At most two columns a worker are divided, which bounds the summaries that threads have to share.
+    At most two columns a worker are divided, which bounds the sketches that threads have to share.
     """
     costs = lengths + COLUMN_OVERHEAD_CELLS
     total = int(costs.sum())
@@ -64,7 +64,7 @@ def balance(lengths: I64, n_workers: int) -> Division:
     pieces["stop"] = lengths[columns] * (turns + 1) // counts[columns]
     pieces["divided"] = np.where(is_divided, np.cumsum(is_divided) - 1, -1)[columns]
 
-    # Groups are smaller than pieces, so that they fill the gaps at the end.
+    # Groups are smaller than pieces, so that they fill the mask at the end.
     before = starts_of(pieces["stop"] - pieces["start"] + COLUMN_OVERHEAD_CELLS)[:-1]
     firsts = np.flatnonzero(np.diff(before // (longest_piece // 4), prepend=-1))
     return Division(pieces, np.append(firsts, len(pieces)), np.flatnonzero(is_divided))

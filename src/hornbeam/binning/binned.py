@@ -7,7 +7,7 @@ import numpy as np
 
 from hornbeam.binning.cuts import Cuts
 from hornbeam.data.space import MEMORY, Space
-from hornbeam.data.table import DenseTable, SparseTable, Table
+from hornbeam.data.table import DenseTable, Table, from_scipy
 from hornbeam.runtime.communicator import ALONE, Communicator
 from hornbeam.runtime.kernels import inline, kernel, task
 from hornbeam.runtime.spans import F32, I32, I64, U8, view
@@ -39,7 +39,7 @@ class Codes(Struct):
 
 @inline
 def code_at(data: U8, width: int, position: int) -> int:
-    """From a column's bytes."""
+    """The code at a position in a column whose codes are `width` bytes each."""
     if width == 1:
         return data[position]
     if width == 2:
@@ -49,6 +49,7 @@ def code_at(data: U8, width: int, position: int) -> int:
 
 @kernel
 def first_at_least(ascending: Any, wanted: int) -> int:
+    """The first position whose value is at least `wanted`, by binary search."""
     low, high = 0, len(ascending)
     while low < high:
         middle = (low + high) >> 1
@@ -93,7 +94,9 @@ def _decode(job: _Decoding, index: int, worker: int) -> None:
         column, cuts = codes.columns[feature], job.cuts[job.cut_starts[feature] : job.cut_starts[feature + 1]]
         first, last = cells_between(codes, column, job.start, job.stop)
         job.counts[feature] = last - first
-        for position in range(first, last if len(values) else first):
+        if len(values) == 0:
+            continue
+        for position in range(first, last):
             bin_number = code_at(codes.data[column.offset :], column.width, position) - column.has_missing
             lowest = job.minima[feature] if bin_number == 0 else np.float32(np.nan)
             values[written] = cuts[bin_number - 1] if bin_number > 0 else lowest
@@ -106,12 +109,14 @@ def _decode(job: _Decoding, index: int, worker: int) -> None:
 
 @dataclass(frozen=True, eq=False)
 class BinnedTable:
+    """The cuts of every feature, and the code of every cell."""
+
     cuts: Cuts
     codes: Codes
     absent: F32 | None  # as in `SparseTable`, if the table was one
     space: Space = MEMORY
-    communicator: Communicator = ALONE  # their columns are laid out alike, but for offsets and counts
-    derived: dict[Any, Any] = field(default_factory=dict)  # other arrangements of the codes, kept by stores
+    communicator: Communicator = ALONE  # every process has the same columns, apart from offsets and counts
+    derived: dict[Any, Any] = field(default_factory=dict)  # other arrangements of the codes, kept by backends
 
     @property
     def device(self) -> Any:
@@ -138,14 +143,14 @@ class BinnedTable:
         """The number of stored cells that are not missing."""
         columns = self.codes.columns
         present = int(columns["count"][columns["has_missing"] == 0].sum())
-        with_gaps = columns[columns["has_missing"] == 1]
-        for offset, count, width in with_gaps[["offset", "count", "width"]].tolist():
+        with_missing = columns[columns["has_missing"] == 1]
+        for offset, count, width in with_missing[["offset", "count", "width"]].tolist():
             codes = self.codes.data[offset : offset + count * width].view(f"u{width}")
             present += int(np.count_nonzero(codes))
         return present
 
     def decode(self, start: int, stop: int) -> Table:
-        """These rows, with each bin's lowest value: every split on the cuts treats it like the original."""
+        """These rows, with each bin's lowest value, which any split at a cut treats like the original."""
         counts = np.empty(self.n_columns, np.int64)
         cuts = self.cuts
         job = _Decoding(
@@ -169,7 +174,4 @@ class BinnedTable:
         job.rows = np.empty(len(job.values), np.int32)
         _decode(job)
         by_column = (job.values, job.rows, np.concatenate([[0], np.cumsum(counts)]))
-        by_row = csc_array(by_column, shape=(stop - start, self.n_columns)).tocsr()
-        return SparseTable(
-            by_row.indptr.astype(np.int64), by_row.indices.astype(np.int32), by_row.data, self.absent
-        )
+        return from_scipy(csc_array(by_column, shape=(stop - start, self.n_columns)).tocsr(), self.absent)

@@ -1,4 +1,4 @@
-"""Binning a table: wave by wave, find the cuts and encode the values while they are still in the cache."""
+"""Binning a table: for each block of columns, find the cuts and encode the values while they are cached."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from hornbeam.binning.balance import Division, balance
 from hornbeam.binning.binned import CODE_ALIGNMENT, COLUMN, DATA_PADDING, BinnedTable, Codes
-from hornbeam.binning.column_blocks import Wave, read_waves
-from hornbeam.binning.cuts import Cuts, closing_cuts, lengths_of, ragged_positions, starts_of
+from hornbeam.binning.column_blocks import ColumnBlock, read_column_blocks
+from hornbeam.binning.cuts import Cuts, closing_cuts
 from hornbeam.binning.encode import SCRATCH_LENGTH, Encoding, encode
 from hornbeam.binning.quantiles import Findings, QuantileFinder
-from hornbeam.data.integers import whole_scale, whole_weights
+from hornbeam.data.meta_info import whole_scale, whole_weights
 from hornbeam.data.space import MEMORY, Space
-from hornbeam.data.table import DenseTable, Table
+from hornbeam.data.table import DenseTable, Table, lengths_of, ragged_positions, starts_of
 from hornbeam.runtime.communicator import ALONE, Communicator
 from hornbeam.runtime.spans import F32, I64, lazy_zeros
 from hornbeam.runtime.structs import EMPTY
@@ -31,7 +31,7 @@ def _padded(sizes: Any) -> Any:
 
 
 def describe_columns(columns: NDArray[Any], n_bins: I64, has_missing: NDArray[np.int32], n_rows: int) -> None:
-    """As columns with a code for every row."""
+    """Fill in `COLUMN` records for dense columns, which have a code for every row."""
     n_codes = n_bins + has_missing
     columns["n_codes"], columns["has_missing"] = n_codes, has_missing
     columns["width"] = np.where(n_codes <= 1 << 8, 1, np.where(n_codes <= 1 << 16, 2, 4))
@@ -39,14 +39,14 @@ def describe_columns(columns: NDArray[Any], n_bins: I64, has_missing: NDArray[np
 
 
 def place_columns(columns: NDArray[Any], start: int) -> int:
-    """Lay their codes end to end from `start`, and return where they end."""
+    """Set the columns' offsets so that their codes follow each other from `start`, and return the end."""
     offsets = start + starts_of(_padded(columns["count"] * columns["width"]))
     columns["offset"] = offsets[:-1]
     return offsets[-1]
 
 
 class _CodeWriter:
-    """Collects the codes of a table's waves."""
+    """Encodes one block of columns after another into a single buffer."""
 
     def __init__(
         self,
@@ -56,12 +56,8 @@ class _CodeWriter:
         space: Space,
         communicator: Communicator,
     ) -> None:
-        self._table, self._thread_pool, self._space, self._communicator = (
-            table,
-            thread_pool,
-            space,
-            communicator,
-        )
+        self._table, self._thread_pool = table, thread_pool
+        self._space, self._communicator = space, communicator
         self._columns = np.zeros(table.n_columns, COLUMN)
         size = _padded(expected_widths * table.n_rows).sum() if isinstance(table, DenseTable) else 0
         self._data = space.zeros(size + DATA_PADDING, np.uint8)
@@ -69,22 +65,24 @@ class _CodeWriter:
         self._rows = EMPTY
         self._scratch = lazy_zeros(thread_pool.size * SCRATCH_LENGTH, np.int32)
 
-    def _lay_out(self, wave: Wave, lengths: I64, n_bins: I64, has_missing: NDArray[np.int32]) -> NDArray[Any]:
-        columns = self._columns[wave.first : wave.first + len(n_bins)]
-        describe_columns(columns, n_bins, has_missing, wave.n_rows)
-        if wave.is_sparse:
-            n_rows, own_lengths = self._communicator.count_rows(wave.n_rows), np.diff(wave.starts)
-            is_full = (lengths > _FULL_COLUMN_SHARE * n_rows) & np.isnan(wave.absent)
+    def _lay_out(
+        self, block: ColumnBlock, lengths: I64, n_bins: I64, has_missing: NDArray[np.int32]
+    ) -> NDArray[Any]:
+        columns = self._columns[block.first : block.first + len(n_bins)]
+        describe_columns(columns, n_bins, has_missing, block.n_rows)
+        if block.is_sparse:
+            n_rows, own_lengths = self._communicator.count_rows(block.n_rows), np.diff(block.starts)
+            is_full = (lengths > _FULL_COLUMN_SHARE * n_rows) & np.isnan(block.absent)
             is_sparse = ~is_full & (lengths < n_rows)
             columns["count"][is_sparse] = own_lengths[is_sparse]
             if self._space.is_disk:  # the full columns' rows would take memory to drop, and are never read
-                columns["row_start"][is_sparse], self._rows = wave.starts[:-1][is_sparse], wave.rows
+                columns["row_start"][is_sparse], self._rows = block.starts[:-1][is_sparse], block.rows
             else:
                 columns["row_start"][is_sparse] = starts_of(own_lengths[is_sparse])[:-1]
-                self._rows = wave.rows[np.repeat(is_sparse, own_lengths)]
+                self._rows = block.rows[np.repeat(is_sparse, own_lengths)]
         end = place_columns(columns, self._used)
         if end + DATA_PADDING > len(self._data):
-            still_to_come = (len(self._columns) - wave.first - len(columns)) * _padded(wave.n_rows)
+            still_to_come = (len(self._columns) - block.first - len(columns)) * _padded(block.n_rows)
             larger = self._space.zeros(end + 2 * still_to_come + DATA_PADDING, np.uint8)
             larger[: self._used] = self._data[: self._used]
             self._data = larger
@@ -92,12 +90,18 @@ class _CodeWriter:
         return columns
 
     def write(
-        self, wave: Wave, lengths: I64, division: Division, cuts: Cuts, n_bins: I64, findings: Findings
+        self,
+        block: ColumnBlock,
+        lengths: I64,
+        division: Division,
+        cuts: Cuts,
+        n_bins: I64,
+        findings: Findings,
     ) -> None:
-        """`cuts` covers the wave's columns alone, and `lengths` counts the peers' cells too."""
-        columns = self._lay_out(wave, lengths, n_bins, findings.columns["has_missing"])
+        """`cuts` covers only this block's columns, and `lengths` counts the cells of all processes."""
+        columns = self._lay_out(block, lengths, n_bins, findings.columns["has_missing"])
         job = Encoding(
-            wave=wave,
+            block=block,
             pieces=division.pieces,
             task_starts=division.task_starts,
             columns=columns,
@@ -117,13 +121,13 @@ class _CodeWriter:
         return BinnedTable(cuts, codes, absent, self._space, self._communicator)
 
 
-def _codes_with_bins(wave: Wave, communicator: Communicator, column: int, n_codes: int) -> I64:
-    """All `n_codes` of a column, unless they are so many, and so few occur, that bins would be wasted."""
+def _codes_with_bins(block: ColumnBlock, communicator: Communicator, column: int, n_codes: int) -> I64:
+    """The category codes that get a bin: all, or only those that occur if they are few among very many."""
     if n_codes > _MOST_IDLE_CODES:
-        values = wave.values.reshape(-1)[wave.starts[column] : wave.starts[column + 1]]
+        values = block.values.reshape(-1)[block.starts[column] : block.starts[column + 1]]
         occurs = np.zeros(n_codes, np.bool_)
         occurs[values[values == values].astype(np.int32)] = True
-        occurs[0] |= len(values) < wave.n_rows and wave.absent[column] == 0
+        occurs[0] |= len(values) < block.n_rows and block.absent[column] == 0
         occurs = communicator.union(occurs)
         if 2 * np.count_nonzero(occurs) < n_codes:
             return np.flatnonzero(occurs)
@@ -136,6 +140,7 @@ def complete_cuts(
     max_bin: int,
     codes_with_bins: Callable[[int, int], I64],
 ) -> Cuts:
+    """Add each numeric column's closing cut to those found, and make the categorical columns' cuts."""
     found, columns = findings.columns, np.flatnonzero(categorical)
     codes = [codes_with_bins(each, int(max(found["maximum"][each], 0)) + 1) for each in columns.tolist()]
     n_bins = found["n_cuts"].astype(np.int64) + 1
@@ -166,17 +171,15 @@ def bin_table(
         table, np.where(categorical | (max_bin > 256), 2, 1), thread_pool, space, communicator
     )
     parts = []
-    for wave in read_waves(table, thread_pool, space, communicator):
-        lengths, division = (
-            communicator.sum(lengths_of(wave.starts)),
-            balance(lengths_of(wave.starts), thread_pool.size),
-        )
-        is_categorical = categorical[wave.first : wave.first + len(wave.starts) - 1]
-        findings = finder.find(wave, lengths, division, ~is_categorical)
+    for block in read_column_blocks(table, thread_pool, space, communicator):
+        lengths = communicator.sum(lengths_of(block.starts))
+        division = balance(lengths_of(block.starts), thread_pool.size)
+        is_categorical = categorical[block.first : block.first + len(block.starts) - 1]
+        findings = finder.find(block, lengths, division, ~is_categorical)
         parts.append(
-            complete_cuts(findings, is_categorical, max_bin, partial(_codes_with_bins, wave, communicator))
+            complete_cuts(findings, is_categorical, max_bin, partial(_codes_with_bins, block, communicator))
         )
-        writer.write(wave, lengths, division, parts[-1], parts[-1].bin_counts, findings)
+        writer.write(block, lengths, division, parts[-1], parts[-1].bin_counts, findings)
     if len(parts) == 1:
         return writer.finish(parts[0])
     starts = starts_of(np.concatenate([each.bin_counts for each in parts]))
@@ -186,7 +189,7 @@ def bin_table(
 
 
 def bins_like(cuts: Cuts, findings: Findings) -> I64:
-    """How many bins other rows need: one more than the cuts make, in a column that goes beyond them."""
+    """Each column's bin count under another table's cuts: one more if its values go beyond them."""
     found, closing = findings.columns, cuts.values[cuts.starts[1:] - 1]
     goes_beyond = (found["maximum"] >= closing) & np.isfinite(closing)
     goes_beyond |= cuts.categorical & ((found["minimum"] < 0) | (closing > cuts.bin_counts))
@@ -201,12 +204,11 @@ def bin_like(
     communicator: Communicator = ALONE,
 ) -> BinnedTable:
     """Bin a table by another's cuts."""
-    finder = QuantileFinder(
-        table.n_rows, None, min(cuts.max_bin, 256), thread_pool, communicator
-    )  # only for the extents
+    # This finds only each column's range, and whether it has missing values.
+    finder = QuantileFinder(table.n_rows, None, min(cuts.max_bin, 256), thread_pool, communicator)
     writer = _CodeWriter(table, np.where(cuts.bin_counts > 255, 2, 1), thread_pool, space, communicator)
-    for wave in read_waves(table, thread_pool, space, communicator):
-        first, last = wave.first, wave.first + len(wave.starts) - 1
+    for block in read_column_blocks(table, thread_pool, space, communicator):
+        first, last = block.first, block.first + len(block.starts) - 1
         own = Cuts(
             cuts.starts[first : last + 1],
             cuts.values,
@@ -214,10 +216,8 @@ def bin_like(
             cuts.categorical[first:last],
             cuts.max_bin,
         )
-        lengths, division = (
-            communicator.sum(lengths_of(wave.starts)),
-            balance(lengths_of(wave.starts), thread_pool.size),
-        )
-        findings = finder.find(wave, lengths, division, np.zeros(last - first, np.bool_))
-        writer.write(wave, lengths, division, own, bins_like(own, findings), findings)
+        lengths = communicator.sum(lengths_of(block.starts))
+        division = balance(lengths_of(block.starts), thread_pool.size)
+        findings = finder.find(block, lengths, division, np.zeros(last - first, np.bool_))
+        writer.write(block, lengths, division, own, bins_like(own, findings), findings)
     return writer.finish(cuts)

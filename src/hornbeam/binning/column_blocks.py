@@ -1,13 +1,11 @@
-"""Reading a table by columns, a bounded number at a time."""
+"""Reading a table in blocks of consecutive columns, so that binning needs bounded extra memory."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from hornbeam.binning.cuts import starts_of
-from hornbeam.data import cells
 from hornbeam.data.space import MEMORY, Space
-from hornbeam.data.table import DenseTable, SparseTable, Table
+from hornbeam.data.table import DenseTable, SparseTable, Table, count_stored, starts_of
 from hornbeam.runtime.communicator import ALONE, Communicator
 from hornbeam.runtime.intrinsics import prefetch
 from hornbeam.runtime.kernels import task
@@ -16,14 +14,14 @@ from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.threads import ThreadPool
 from hornbeam.runtime.vectors import minimum
 
-_CACHED_CELLS = 1 << 21  # a wave of this size is still in the last-level cache when it is read
-_INTERRUPTIBLE_CELLS = 1 << 25  # Ctrl-C is noticed between waves
+_CACHED_CELLS = 1 << 21  # a block of this size is still in the last-level cache when it is read
+_INTERRUPTIBLE_CELLS = 1 << 25  # Ctrl-C is noticed between blocks
 _LINE_CELLS = 16
 _BLOCK_ROWS = 256
 _TASK_CELLS = 1 << 15
 
 
-class Wave(Struct):
+class ColumnBlock(Struct):
     """Consecutive columns. Column `first + c` has the values `values[starts[c] : starts[c + 1]]`."""
 
     first: int
@@ -77,7 +75,9 @@ def transpose_into(
     thread_pool.run(_transpose, job, -(-len(rows) // task_rows))
 
 
-def _dense_waves(table: DenseTable, thread_pool: ThreadPool, communicator: Communicator) -> Iterator[Wave]:
+def _dense_blocks(
+    table: DenseTable, thread_pool: ThreadPool, communicator: Communicator
+) -> Iterator[ColumnBlock]:
     (n_rows, n_columns), is_by_column = table.values.shape, table.values.flags.f_contiguous
     if is_by_column:
         width = max(_INTERRUPTIBLE_CELLS // max(n_rows, 1), 1)
@@ -92,30 +92,33 @@ def _dense_waves(table: DenseTable, thread_pool: ThreadPool, communicator: Commu
         if not is_by_column:
             columns = buffer[: len(columns)]
             transpose_into(table.values, first, columns, 0, thread_pool)
-        yield Wave(first=first, n_rows=n_rows, starts=np.arange(len(columns) + 1) * n_rows, values=columns)
+        yield ColumnBlock(
+            first=first, n_rows=n_rows, starts=np.arange(len(columns) + 1) * n_rows, values=columns
+        )
 
 
 class _Regrouping(Struct):
     row_starts: I64
     columns: I32
     values: F32
-    ends: I64  # of what each column of the wave has so far
-    wave: Wave
+    ends: I64  # where each column's next cell goes
+    block: ColumnBlock
 
 
 @task
 def _regroup(job: _Regrouping, index: int, worker: int) -> None:
+    """Convert compressed rows to compressed columns."""
     row_starts, columns, values, ends = job.row_starts, job.columns, job.values, job.ends
-    new_rows, new_values = job.wave.rows, job.wave.values
+    new_rows, new_values = job.block.rows, job.block.values
     for row in range(len(row_starts) - 1):
         for cell in range(row_starts[row], row_starts[row + 1]):
             place = ends[columns[cell]]
             new_rows[place], new_values[place], ends[columns[cell]] = row, values[cell], place + 1
 
 
-def _sparse_wave(table: SparseTable, space: Space) -> Wave:
-    starts = starts_of(cells.count_stored(table))
-    wave = Wave(
+def _sparse_block(table: SparseTable, space: Space) -> ColumnBlock:
+    starts = starts_of(count_stored(table))
+    block = ColumnBlock(
         first=0,
         n_rows=table.n_rows,
         starts=starts,
@@ -127,16 +130,19 @@ def _sparse_wave(table: SparseTable, space: Space) -> Wave:
     ends = starts[:-1].copy()
     _regroup(
         _Regrouping(
-            row_starts=table.row_starts, columns=table.columns, values=table.values, ends=ends, wave=wave
+            row_starts=table.row_starts, columns=table.columns, values=table.values, ends=ends, block=block
         )
     )
-    return wave
+    return block
 
 
-def read_waves(
+def read_column_blocks(
     table: Table, thread_pool: ThreadPool, space: Space = MEMORY, communicator: Communicator = ALONE
-) -> Iterator[Wave]:
-    """Every column once, in order, in the same waves for all peers. One is valid until the next is read."""
+) -> Iterator[ColumnBlock]:
+    """Every column in order, in the same blocks in every process. A block is valid until the next is read."""
     if isinstance(table, DenseTable):
-        return _dense_waves(table, thread_pool, communicator)
-    return iter([_sparse_wave(table, space)])
+        return _dense_blocks(table, thread_pool, communicator)
+    return iter([_sparse_block(table, space)])
+
+
+read_waves = read_column_blocks  # until its last user has gone

@@ -1,11 +1,12 @@
 """The boundaries between each feature's bins."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hornbeam.data.table import lengths_of
+from hornbeam.data.table import ragged_positions, starts_of  # noqa: F401, I001 # until its last user has gone
 from hornbeam.runtime.spans import F32, I64
 
 
@@ -41,21 +42,3 @@ def closing_cuts(maxima: F32) -> F32:
     with np.errstate(over="ignore"):
         largest = np.maximum(maxima, np.finfo(np.float32).min)
         return largest + (np.abs(largest) + np.float32(1e-5))
-
-
-def ragged_positions(starts: I64, counts: I64) -> I64:
-    """`range(start, start + count)` for each pair, joined."""
-    shifts = (starts - np.add.accumulate(counts, dtype=np.int64) + counts).repeat(counts)
-    return shifts + np.arange(len(shifts))
-
-
-def starts_of(counts: Any) -> I64:
-    """Where each of several runs starts when they are laid end to end, and then the total."""
-    starts = np.zeros(len(counts) + 1, np.int64)
-    np.add.accumulate(counts, dtype=np.int64, out=starts[1:])
-    return starts
-
-
-def lengths_of(starts: I64) -> I64:
-    """The inverse of `starts_of`. On a short array, `np.diff` takes five times as long."""
-    return starts[1:] - starts[:-1]

@@ -1,4 +1,4 @@
-"""Turning a wave's values into codes."""
+"""Encoding: replacing the values in a block of columns by the codes of their bins."""
 
 from typing import Annotated, Any
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from hornbeam.binning.balance import Pieces
 from hornbeam.binning.binned import COLUMN, first_at_least
-from hornbeam.binning.column_blocks import Wave
+from hornbeam.binning.column_blocks import ColumnBlock
 from hornbeam.runtime.intrinsics import bit_length
 from hornbeam.runtime.kernels import inline, kernel, task
 from hornbeam.runtime.lookups import look_up
@@ -14,15 +14,15 @@ from hornbeam.runtime.spans import F32, I32, I64, U8, copy, part, view
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.vectors import load, maximum, minimum, reinterpret, splat, store, where
 
-_BLOCK = 1024
+_CHUNK = 1024
 _STRIP = 64
 _TREE_LEVELS = 9
-# A worker's scratch: a block's codes, its values if they need padding, and the search tree.
-SCRATCH_LENGTH = 2 * _BLOCK + (2 << _TREE_LEVELS)
+# A worker's scratch: a chunk's codes, its values if they need padding, and the search tree.
+SCRATCH_LENGTH = 2 * _CHUNK + (2 << _TREE_LEVELS)
 
 
 class Encoding(Struct):
-    wave: Wave
+    block: ColumnBlock
     pieces: Pieces
     task_starts: I64
     columns: Annotated[Any, COLUMN]
@@ -35,8 +35,8 @@ class Encoding(Struct):
 
 
 @kernel
-def _plant_tree(cuts: F32, tree: F32) -> None:
-    """Lay out the top of a binary search over `cuts` level by level."""
+def _build_search_tree(cuts: F32, tree: F32) -> None:
+    """Store the top of a binary search tree over `cuts` in breadth-first (Eytzinger) order."""
     levels = bit_length(len(cuts))
     for level in range(minimum(levels, _TREE_LEVELS)):
         for node in range(1 << level):
@@ -63,7 +63,7 @@ def _find_bins(cuts: F32, tree: F32, strips: F32, count: int, bins: I32) -> None
 
 @kernel
 def _find_scattered_codes(limits: F32, other_bin: int, values: F32, bins: I32) -> None:
-    """For a categorical feature where only some codes have bins."""
+    """Find the bins of a categorical feature in which only some codes have one."""
     last = len(limits) - 1
     for i in range(len(values)):
         limit = where((values[i] >= 0) & (values[i] < limits[last]), int(values[i]) + 1, 0)
@@ -78,7 +78,7 @@ def category_bin(value: Any, last_bin: int) -> int:
 
 @kernel
 def _find_codes(job: Encoding, index: int, cuts: F32, values: F32, scratch: I32) -> I32:
-    """The codes of at most `_BLOCK` values."""
+    """The codes of at most `_CHUNK` values."""
     first_code, codes = job.columns[index].has_missing, scratch[: len(values)]
     if job.categorical[index]:
         last_bin = job.columns[index].n_codes - first_code - 1
@@ -91,11 +91,11 @@ def _find_codes(job: Encoding, index: int, cuts: F32, values: F32, scratch: I32)
     else:
         floats = view(scratch, np.float32)
         if len(values) % _STRIP:  # whole strips are read
-            copy(values, floats[_BLOCK:])
+            copy(values, floats[_CHUNK:])
         _find_bins(
             cuts,
-            floats[2 * _BLOCK :],
-            floats[_BLOCK:] if len(values) % _STRIP else values,
+            floats[2 * _CHUNK :],
+            floats[_CHUNK:] if len(values) % _STRIP else values,
             len(values),
             scratch,
         )
@@ -117,22 +117,22 @@ def _write(target: Any, start: int, rows: I32, codes: I32) -> None:
 
 @task
 def encode(job: Encoding, index: int, worker: int) -> None:
-    wave, scratch = job.wave, part(job.scratch, worker, SCRATCH_LENGTH)
+    block, scratch = job.block, part(job.scratch, worker, SCRATCH_LENGTH)
     for position in range(job.task_starts[index], job.task_starts[index + 1]):
         piece = job.pieces[position]
         column = job.columns[piece.column]
         target = job.data[column.offset :]
         n_cuts = 0 if job.categorical[piece.column] else column.n_codes - column.has_missing - 1
         cuts = job.cuts[job.cut_starts[piece.column] : job.cut_starts[piece.column] + n_cuts]
-        _plant_tree(cuts, view(scratch, np.float32)[2 * _BLOCK :])
-        if piece.start == 0 and column.row_start >= 0 and wave.absent[piece.column] == 0:
+        _build_search_tree(cuts, view(scratch, np.float32)[2 * _CHUNK :])
+        if piece.start == 0 and column.row_start >= 0 and block.absent[piece.column] == 0:
             column.absent_code = _find_codes(job, piece.column, cuts, job.zero, scratch)[0]
-        for start in range(piece.start, piece.stop, _BLOCK):
-            cell = wave.starts[piece.column] + start
-            values = wave.values[cell : cell + minimum(_BLOCK, piece.stop - start)]
+        for start in range(piece.start, piece.stop, _CHUNK):
+            cell = block.starts[piece.column] + start
+            values = block.values[cell : cell + minimum(_CHUNK, piece.stop - start)]
             codes = _find_codes(job, piece.column, cuts, values, scratch)
             # A sparse column that is stored in full is spread over its rows.
-            rows = wave.rows[cell:] if wave.is_sparse and column.row_start < 0 else wave.rows[:0]
+            rows = block.rows[cell:] if block.is_sparse and column.row_start < 0 else block.rows[:0]
             if column.width == 1:
                 _write(target, start, rows, codes)
             elif column.width == 2:

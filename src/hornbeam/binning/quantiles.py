@@ -1,8 +1,8 @@
-"""Finding the cuts of a wave of columns on every thread.
+"""Finding the cuts of a block of columns in parallel, with the quantile sketch of `sketch.py`.
 
-A short column is summarised from start to end by one thread, in that thread's own summary. The pieces of a
-long one are counted apart and merged into a shared summary, pass by pass. With peers, every column counts as
-long, and their summaries are merged after each pass too.
+One thread sketches a short column from start to end, in its own sketch. The pieces of a long column are
+counted separately and added to a shared sketch after each pass. In a cluster every column is treated as long,
+and the processes add their sketches together after each pass too (an allreduce).
 """
 
 from dataclasses import dataclass
@@ -12,23 +12,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hornbeam.binning.balance import Division, Pieces, balance
-from hornbeam.binning.column_blocks import Wave
-from hornbeam.binning.cuts import ragged_positions, starts_of
+from hornbeam.binning.column_blocks import ColumnBlock
 from hornbeam.binning.sketch import (
     IGNORED,
     MAX_BINS,
-    Summaries,
+    Sketches,
     Tallies,
     add_to_tally,
-    begin_summary,
+    begin_sketch,
     collect_leaves,
-    count_block,
+    count_chunk,
     empty_tallies,
     key_of,
-    make_summaries,
+    make_sketches,
     refine_or_cut,
     value_of,
 )
+from hornbeam.data.table import ragged_positions, starts_of
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.communicator import Communicator
 from hornbeam.runtime.intrinsics import count_ones
@@ -46,8 +46,8 @@ from hornbeam.runtime.vectors import (
     minimum,
 )
 
-_BLOCK = 512
-_SHARED_BINS = 1 << 15  # of the columns whose summaries peers exchange at once
+_CHUNK = 512
+_SHARED_BINS = 1 << 15  # of the columns whose sketches a cluster exchanges at once
 FINDING = np.dtype(
     [
         ("wants_cuts", np.int32),
@@ -61,14 +61,16 @@ FINDING = np.dtype(
 
 @dataclass(frozen=True)
 class Findings:
+    """What sketching found out about each column of a block."""
+
     columns: NDArray[Any]  # of FINDING
     inner_cuts: F32  # of all columns, end to end
 
 
 class _Search(Struct):
     work_queue: WorkQueue
-    wave: Wave
-    lengths: I64  # of its columns, and their number of rows, with the peers'
+    block: ColumnBlock
+    lengths: I64  # the cells in each column, over all processes
     total_rows: int
     weights: I64  # empty if rows count once each
     absent_weights: I64  # per sparse column, the weight of its absent cells if they are zeros
@@ -76,19 +78,19 @@ class _Search(Struct):
     pieces: Pieces
     task_starts: I64
     divided_columns: I64
-    summaries: Summaries  # one for each worker, then one for each divided column
+    sketches: Sketches  # one for each worker, then one for each divided column
     locks: I64
     findings: Annotated[Any, FINDING]
     cut_starts: I64
     cuts: F32
-    block_keys: U32
-    block_weights: I64
+    chunk_keys: U32
+    chunk_weights: I64
     advance_address: int
 
 
 @kernel
 def _frequent_key(values: F32) -> int:
-    """The majority of a small sample, if there is one."""
+    """The majority key of a small sample if there is one, by the Boyer-Moore vote."""
     leader, lead = 0, 0
     for i in range(0, len(values), len(values) // 16 + 1):
         leader, lead = vote(leader, lead, key_of(values[i]))
@@ -112,43 +114,45 @@ def _keys_except(values: F32, left_out: int, keys: U32) -> U32:
 
 @kernel
 def _count(job: _Search, slot: int, column: int, start: int, stop: int, worker: int, out: Tallies) -> None:
-    wave, summaries, row_weights = job.wave, job.summaries, job.weights
-    scratch, weights = part(job.block_keys, worker, 2 * _BLOCK), part(job.block_weights, worker, _BLOCK)
-    values, buckets = wave.values[wave.starts[column] :], scratch[_BLOCK:]
+    """One pass over a piece of a column: count its values into `out`, by the sketch in `slot`."""
+    block, sketches, row_weights = job.block, job.sketches, job.weights
+    scratch, weights = part(job.chunk_keys, worker, 2 * _CHUNK), part(job.chunk_weights, worker, _CHUNK)
+    values, buckets = block.values[block.starts[column] :], scratch[_CHUNK:]
     empty_tallies(out)
     # Adding to one tally again and again is slow, so without weights a frequent value is only counted.
-    frequent, n_frequent = -1 if len(row_weights) else _frequent_key(values[start:stop]), 0
-    for i in range(minimum(_BLOCK, stop - start)):
+    frequent = -1 if len(row_weights) else _frequent_key(values[start:stop])
+    n_frequent = 0
+    for i in range(minimum(_CHUNK, stop - start)):
         weights[i] = 1
-    for first in range(start, stop, _BLOCK):
-        block = values[first : minimum(first + _BLOCK, stop)]
-        if len(row_weights) and wave.is_sparse:
-            for i in range(len(block)):
-                weights[i] = row_weights[wave.rows[wave.starts[column] + first + i]]
-        keys = _keys_except(block, frequent, scratch)
-        n_frequent += len(block) - len(keys)
-        count_block(
-            summaries,
+    for first in range(start, stop, _CHUNK):
+        chunk = values[first : minimum(first + _CHUNK, stop)]
+        if len(row_weights) and block.is_sparse:
+            for i in range(len(chunk)):
+                weights[i] = row_weights[block.rows[block.starts[column] + first + i]]
+        keys = _keys_except(chunk, frequent, scratch)
+        n_frequent += len(chunk) - len(keys)
+        count_chunk(
+            sketches,
             slot,
             keys,
-            row_weights[first:] if len(row_weights) and not wave.is_sparse else weights,
+            row_weights[first:] if len(row_weights) and not block.is_sparse else weights,
             buckets,
             out,
         )
     if n_frequent:
         scratch[0], weights[0] = frequent, n_frequent
-        count_block(summaries, slot, scratch[:1], weights, buckets, out)
+        count_chunk(sketches, slot, scratch[:1], weights, buckets, out)
     if start == 0 and len(job.absent_weights) and job.absent_weights[column] >= 0:
         scratch[0] = key_of(np.float32(0))
-        count_block(summaries, slot, scratch[:1], job.absent_weights[column:], buckets, out)
+        count_chunk(sketches, slot, scratch[:1], job.absent_weights[column:], buckets, out)
 
 
 @inline
 def conclude_pass(
-    summaries: Summaries, slot: int, finding: Any, lacks_cells: bool, max_bin: int, cuts: F32
+    sketches: Sketches, slot: int, finding: Any, lacks_cells: bool, max_bin: int, cuts: F32
 ) -> None:
-    """Take in a finished pass: record the column's findings, or prepare its summary for another pass."""
-    tallies, leaves = part(summaries.tallies, slot, summaries.capacity), collect_leaves(summaries, slot)
+    """After a pass, record the column's findings, or refine its sketch for another pass."""
+    tallies, leaves = part(sketches.tallies, slot, sketches.capacity), collect_leaves(sketches, slot)
     finding.has_missing = tallies[IGNORED].low == 0 or lacks_cells
     highest = tallies[IGNORED].high
     if len(leaves):
@@ -158,33 +162,33 @@ def conclude_pass(
         finding.maximum = value_of(highest)
     # One bin less leaves a code for missing values within a byte.
     n_bins = 255 if max_bin == 256 and finding.has_missing else max_bin
-    finding.n_cuts = refine_or_cut(summaries, slot, max_bin, n_bins, cuts) if finding.wants_cuts else 0
+    finding.n_cuts = refine_or_cut(sketches, slot, max_bin, n_bins, cuts) if finding.wants_cuts else 0
 
 
 @task
 def _advance(job: _Search, column: int, slot: int) -> None:
-    absent_is_missing = job.lengths[column] < job.total_rows and job.wave.absent[column] != 0
+    absent_is_missing = job.lengths[column] < job.total_rows and job.block.absent[column] != 0
     cuts = job.cuts[job.cut_starts[column] : job.cut_starts[column + 1]]
-    conclude_pass(job.summaries, slot, job.findings[column], absent_is_missing, job.max_bin, cuts)
+    conclude_pass(job.sketches, slot, job.findings[column], absent_is_missing, job.max_bin, cuts)
 
 
 @task
-def _summarise(job: _Search, index: int, worker: int) -> None:
-    summaries = job.summaries
-    own = part(summaries.tallies, worker, summaries.capacity)
+def _sketch_pieces(job: _Search, index: int, worker: int) -> None:
+    sketches = job.sketches
+    own = part(sketches.tallies, worker, sketches.capacity)
     for position in range(job.task_starts[index], job.task_starts[index + 1]):
         piece = job.pieces[position]
         finding, is_whole = job.findings[piece.column], piece.divided < 0
         slot = worker if is_whole else job.work_queue.size + piece.divided
         if is_whole and finding.n_cuts < 0:
-            begin_summary(summaries, slot, piece.stop, job.max_bin)
+            begin_sketch(sketches, slot, piece.stop, job.max_bin)
         while finding.n_cuts < 0:
-            counted = own[: summaries.states[slot].n_buckets]
+            counted = own[: sketches.states[slot].n_buckets]
             _count(job, slot, piece.column, piece.start, piece.stop, worker, counted)
             if is_whole:
                 call_task(job.advance_address, job, piece.column, slot)
                 continue
-            shared = part(summaries.tallies, slot, summaries.capacity)
+            shared = part(sketches.tallies, slot, sketches.capacity)
             lock(job.work_queue, job.locks, piece.divided)
             for bucket in range(len(counted)):
                 tally = counted[bucket]
@@ -195,12 +199,12 @@ def _summarise(job: _Search, index: int, worker: int) -> None:
 
 @task
 def _advance_divided(job: _Search, index: int, worker: int) -> None:
-    summaries, slot, column = job.summaries, job.work_queue.size + index, job.divided_columns[index]
-    if summaries.states[slot].n_buckets == 0:
-        begin_summary(summaries, slot, job.lengths[column], job.max_bin)
+    sketches, slot, column = job.sketches, job.work_queue.size + index, job.divided_columns[index]
+    if sketches.states[slot].n_buckets == 0:
+        begin_sketch(sketches, slot, job.lengths[column], job.max_bin)
     elif job.findings[column].n_cuts < 0:
         call_task(job.advance_address, job, column, slot)
-    empty_tallies(part(summaries.tallies, slot, summaries.capacity)[: summaries.states[slot].n_buckets])
+    empty_tallies(part(sketches.tallies, slot, sketches.capacity)[: sketches.states[slot].n_buckets])
 
 
 def _add_tallies(first: Tallies, second: Tallies) -> Tallies:
@@ -210,27 +214,27 @@ def _add_tallies(first: Tallies, second: Tallies) -> Tallies:
     return total
 
 
-def _columns_of(wave: Wave, start: int, stop: int) -> Wave:
-    return Wave(
-        first=wave.first + start,
-        n_rows=wave.n_rows,
-        starts=wave.starts[start : stop + 1],
-        values=wave.values,
-        is_sparse=wave.is_sparse,
-        rows=wave.rows,
-        absent=wave.absent[start:stop] if wave.is_sparse else EMPTY,
+def _columns_of(block: ColumnBlock, start: int, stop: int) -> ColumnBlock:
+    return ColumnBlock(
+        first=block.first + start,
+        n_rows=block.n_rows,
+        starts=block.starts[start : stop + 1],
+        values=block.values,
+        is_sparse=block.is_sparse,
+        rows=block.rows,
+        absent=block.absent[start:stop] if block.is_sparse else EMPTY,
     )
 
 
 def usable_bins(max_bin: int, n_rows: int) -> int:
-    """Room for more bins than rows would change no cut, and summaries grow with it."""
+    """`max_bin`, lowered to what the rows can fill. That changes no cut, and keeps sketches small."""
     if min(max_bin, n_rows) > MAX_BINS:
         raise XGBoostError(f"With more than {MAX_BINS:,} rows, `max_bin` may be at most that number.")
     return min(max_bin, max(n_rows + 1, 256))
 
 
 class QuantileFinder:
-    """Holds the scratch that a table's waves share. `weights` come from `whole_weights`."""
+    """Finds cuts block by block, with scratch that all blocks share. `weights` come from `whole_weights`."""
 
     def __init__(
         self,
@@ -242,39 +246,38 @@ class QuantileFinder:
     ) -> None:
         n_rows = communicator.count_rows(n_rows)
         self._weights = EMPTY if weights is None else weights
-        self._max_bin, self._thread_pool, self._communicator = (
-            usable_bins(max_bin, n_rows),
-            thread_pool,
-            communicator,
-        )
+        self._max_bin = usable_bins(max_bin, n_rows)
+        self._thread_pool, self._communicator = thread_pool, communicator
         self._most_divided = (
             max(_SHARED_BINS // max(self._max_bin, 256), 1) if communicator else 2 * thread_pool.size
         )
-        self._summaries = make_summaries(thread_pool.size + self._most_divided, self._max_bin)
-        self._block_keys = lazy_zeros(thread_pool.size * 2 * _BLOCK, np.uint32)
-        self._block_weights = lazy_zeros(thread_pool.size * _BLOCK, np.int64)
+        self._sketches = make_sketches(thread_pool.size + self._most_divided, self._max_bin)
+        self._chunk_keys = lazy_zeros(thread_pool.size * 2 * _CHUNK, np.uint32)
+        self._chunk_weights = lazy_zeros(thread_pool.size * _CHUNK, np.int64)
 
-    def _absent_weights(self, wave: Wave) -> I64:
+    def _absent_weights(self, block: ColumnBlock) -> I64:
         """Per column, the weight of absent cells that mean zero, or -1 if it has none."""
-        if not wave.is_sparse or np.isnan(wave.absent).all():
+        if not block.is_sparse or np.isnan(block.absent).all():
             return EMPTY
-        absent = counts = wave.n_rows - np.diff(wave.starts)
+        absent = counts = block.n_rows - np.diff(block.starts)
         if self._weights is not EMPTY:  # the running total may wrap; its differences are still right
-            absent = self._weights.sum() - np.diff(starts_of(self._weights[wave.rows])[wave.starts])
-        return np.where((wave.absent == 0) & (counts > 0), absent, -1)
+            absent = self._weights.sum() - np.diff(starts_of(self._weights[block.rows])[block.starts])
+        return np.where((block.absent == 0) & (counts > 0), absent, -1)
 
-    def find(self, wave: Wave, lengths: I64, division: Division, wants_cuts: NDArray[np.bool_]) -> Findings:
-        """Each column's extent and, where wanted, its cuts apart from the closing one.
+    def find(
+        self, block: ColumnBlock, lengths: I64, division: Division, wants_cuts: NDArray[np.bool_]
+    ) -> Findings:
+        """Each column's range and, where wanted, its cuts apart from the closing one.
 
-        `lengths` counts the peers' cells too.
+        `lengths` counts the cells of all processes.
         """
-        absent_weights = self._absent_weights(wave)
+        absent_weights = self._absent_weights(block)
         if not self._communicator or not len(lengths):
-            return self._search(wave, lengths, absent_weights, division, wants_cuts)
+            return self._search(block, lengths, absent_weights, division, wants_cuts)
         found = []
         for start in range(0, len(lengths), self._most_divided):
             some = slice(start, start + self._most_divided)
-            columns = _columns_of(wave, some.start, some.stop)
+            columns = _columns_of(block, some.start, some.stop)
             division = balance(np.diff(columns.starts), self._thread_pool.size).with_all_divided()
             weights = EMPTY if absent_weights is EMPTY else absent_weights[some]
             found.append(self._search(columns, lengths[some], weights, division, wants_cuts[some]))
@@ -283,43 +286,48 @@ class QuantileFinder:
             np.concatenate([each.inner_cuts for each in found]),
         )
 
-    def _merge_with_peers(self, columns: I64) -> None:
-        summaries, slots = self._summaries, self._thread_pool.size + columns
-        buckets = ragged_positions(slots * summaries.capacity, summaries.states["n_buckets"][slots])
-        summaries.tallies[buckets] = self._communicator.reduce(summaries.tallies[buckets], _add_tallies)
+    def _allreduce_sketches(self, columns: I64) -> None:
+        sketches, slots = self._sketches, self._thread_pool.size + columns
+        buckets = ragged_positions(slots * sketches.capacity, sketches.states["n_buckets"][slots])
+        sketches.tallies[buckets] = self._communicator.reduce(sketches.tallies[buckets], _add_tallies)
 
     def _search(
-        self, wave: Wave, lengths: I64, absent_weights: I64, division: Division, wants_cuts: NDArray[np.bool_]
+        self,
+        block: ColumnBlock,
+        lengths: I64,
+        absent_weights: I64,
+        division: Division,
+        wants_cuts: NDArray[np.bool_],
     ) -> Findings:
         thread_pool, divided = self._thread_pool, division.divided_columns
         findings = np.zeros(len(wants_cuts), FINDING)
         findings["wants_cuts"], findings["n_cuts"] = wants_cuts, -1
         cut_starts = starts_of(np.minimum(lengths + 1, self._max_bin) * wants_cuts)
-        self._summaries.states["n_buckets"] = 0
+        self._sketches.states["n_buckets"] = 0
         job = _Search(
             work_queue=thread_pool.work_queue,
-            wave=wave,
+            block=block,
             lengths=lengths,
-            total_rows=self._communicator.count_rows(wave.n_rows),
+            total_rows=self._communicator.count_rows(block.n_rows),
             weights=self._weights,
             absent_weights=absent_weights,
             max_bin=self._max_bin,
             pieces=division.pieces,
             task_starts=division.task_starts,
             divided_columns=divided,
-            summaries=self._summaries,
+            sketches=self._sketches,
             locks=np.zeros(len(divided), np.int64),
             findings=findings,
             cut_starts=cut_starts,
             cuts=np.empty(cut_starts[-1], np.float32),
-            block_keys=self._block_keys,
-            block_weights=self._block_weights,
+            chunk_keys=self._chunk_keys,
+            chunk_weights=self._chunk_weights,
             advance_address=_advance.address,
         )
         thread_pool.run(_advance_divided, job, len(divided))
         while (findings["n_cuts"] < 0).any():
-            thread_pool.run(_summarise, job, division.n_tasks)
+            thread_pool.run(_sketch_pieces, job, division.n_tasks)
             if self._communicator:
-                self._merge_with_peers(np.flatnonzero(findings["n_cuts"] < 0))
+                self._allreduce_sketches(np.flatnonzero(findings["n_cuts"] < 0))
             thread_pool.run(_advance_divided, job, len(divided))
         return Findings(findings, job.cuts[ragged_positions(cut_starts[:-1], findings["n_cuts"])])

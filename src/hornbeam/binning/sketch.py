@@ -1,7 +1,8 @@
-"""A column's distribution as a tree of buckets over the values' order-preserving integer keys.
+"""The quantile sketch: a tree of buckets over the order-preserving integer keys of a column's values.
 
-Each pass counts the column into the leaves. A leaf is then divided only if it hides something that the cuts
-depend on. Counts are integers and merge by addition, so the cuts do not depend on how rows were divided.
+It is a multi-pass radix selection of many ranks at once. Each pass counts the column into the leaves. A leaf
+is then divided only if a wanted rank falls inside it. Counts are integers and merge by addition, so unlike a
+streaming sketch, it gives the same cuts however the rows are divided among threads or machines.
 """
 
 from collections.abc import Callable
@@ -33,8 +34,8 @@ _ROOT_BITS = 12
 _LARGEST_KEY = 0xFFFFFFFF
 
 
-class Summaries(Struct):
-    """Room for several summaries of `capacity` buckets each."""
+class Sketches(Struct):
+    """Room for several sketches of `capacity` buckets each."""
 
     capacity: int
     states: Annotated[Any, STATE]
@@ -44,14 +45,14 @@ class Summaries(Struct):
     spare_leaves: I32
 
 
-def summary_capacity(max_bin: int) -> int:
-    """A pass adds at most 28 buckets a bin, and a key is used up after 11 levels."""
+def sketch_capacity(max_bin: int) -> int:
+    """The most buckets in a sketch. A pass adds at most 28 for each bin, and 11 levels exhaust a key."""
     return (2 << _ROOT_BITS) + 28 * 16 * max_bin
 
 
-def make_summaries(count: int, max_bin: int, allocate: Callable[[int, Any], Any] = lazy_zeros) -> Summaries:
-    capacity = summary_capacity(max_bin)
-    return Summaries(
+def make_sketches(count: int, max_bin: int, allocate: Callable[[int, Any], Any] = lazy_zeros) -> Sketches:
+    capacity = sketch_capacity(max_bin)
+    return Sketches(
         capacity=capacity,
         states=allocate(count, STATE),
         tallies=allocate(count * capacity, TALLY),
@@ -63,12 +64,13 @@ def make_summaries(count: int, max_bin: int, allocate: Callable[[int, Any], Any]
 
 @inline
 def key_of(value: Any) -> Any:
-    """A uint32 in the order of the float32, or 0 for NaN. Also for vectors."""
+    """A uint32 that sorts as the float32 does, or 0 for NaN. It also works on vectors."""
     return convert(where(value == value, ordered_bits(value) ^ 0x80000000, 0), np.uint32)
 
 
 @inline
 def value_of(key: int) -> Any:
+    """The inverse of `key_of`."""
     return reinterpret(convert(key ^ where(key >> 31, 0x80000000, _LARGEST_KEY), np.int32), np.float32)
 
 
@@ -87,9 +89,9 @@ def add_to_tally(tally: Any, weight: int, low: int, high: int) -> None:
 
 
 @kernel
-def _divide(summaries: Summaries, slot: int, bucket: int, low: int, high: int, bits: int) -> None:
+def _divide(sketches: Sketches, slot: int, bucket: int, low: int, high: int, bits: int) -> None:
     """Give a bucket about `2**bits` children."""
-    state, links = summaries.states[slot], part(summaries.links, slot, summaries.capacity)
+    state, links = sketches.states[slot], part(sketches.links, slot, sketches.capacity)
     link = links[bucket]
     link.child, link.low, link.shift = state.n_buckets, low, maximum(bit_length(high - low) - bits, 0)
     link.n_children = ((high - low) >> link.shift) + 1
@@ -100,17 +102,17 @@ def _divide(summaries: Summaries, slot: int, bucket: int, low: int, high: int, b
 
 
 @kernel
-def begin_summary(summaries: Summaries, slot: int, length: int, max_bin: int) -> None:
-    state = summaries.states[slot]
+def begin_sketch(sketches: Sketches, slot: int, length: int, max_bin: int) -> None:
+    state = sketches.states[slot]
     # A column too short to need quantiles gets a small tree. Otherwise length must not shape the tree, or
     # the cuts would differ between dense and sparse input.
     state.most_bits = bit_length(length) + 2 if length < max_bin else 32
     state.n_buckets, state.n_leaves, state.depth = ROOT + 1, 1, 0
-    summaries.leaves[slot * summaries.capacity] = ROOT
-    ignored = summaries.links[slot * summaries.capacity + IGNORED]
+    sketches.leaves[slot * sketches.capacity] = ROOT
+    ignored = sketches.links[slot * sketches.capacity + IGNORED]
     ignored.child, ignored.shift, ignored.low = IGNORED, 32, 0
-    _divide(summaries, slot, ROOT, 0, _LARGEST_KEY, minimum(state.most_bits - 2, _ROOT_BITS))
-    state.root_shift = summaries.links[slot * summaries.capacity + ROOT].shift
+    _divide(sketches, slot, ROOT, 0, _LARGEST_KEY, minimum(state.most_bits - 2, _ROOT_BITS))
+    state.root_shift = sketches.links[slot * sketches.capacity + ROOT].shift
 
 
 @inline
@@ -124,9 +126,9 @@ def child_bucket(link: Any, key: int) -> int:
 
 
 @kernel
-def count_block(summaries: Summaries, slot: int, keys: U32, weights: I64, buckets: U32, out: Tallies) -> None:
-    """Add keys to `out`, which has a tally for each of the summary's buckets. `buckets` is scratch."""
-    state, links = summaries.states[slot], part(summaries.links, slot, summaries.capacity)
+def count_chunk(sketches: Sketches, slot: int, keys: U32, weights: I64, buckets: U32, out: Tallies) -> None:
+    """Add keys to `out`, which has a tally for each of the sketch's buckets. `buckets` is scratch."""
+    state, links = sketches.states[slot], part(sketches.links, slot, sketches.capacity)
     root_shift = state.root_shift
     for i in range(len(keys)):
         buckets[i] = root_bucket(keys[i], weights[i], root_shift)
@@ -138,11 +140,11 @@ def count_block(summaries: Summaries, slot: int, keys: U32, weights: I64, bucket
 
 
 @kernel
-def collect_leaves(summaries: Summaries, slot: int) -> I32:
+def collect_leaves(sketches: Sketches, slot: int) -> I32:
     """After a pass, replace each divided leaf by those of its children that hold any weight."""
-    state, capacity = summaries.states[slot], summaries.capacity
-    tallies, links = part(summaries.tallies, slot, capacity), part(summaries.links, slot, capacity)
-    leaves, old_leaves = part(summaries.leaves, slot, capacity), part(summaries.spare_leaves, slot, capacity)
+    state, capacity = sketches.states[slot], sketches.capacity
+    tallies, links = part(sketches.tallies, slot, capacity), part(sketches.links, slot, capacity)
+    leaves, old_leaves = part(sketches.leaves, slot, capacity), part(sketches.spare_leaves, slot, capacity)
     copy(leaves[: state.n_leaves], old_leaves)
     count = 0
     for position in range(state.n_leaves):
@@ -177,20 +179,20 @@ def place_cuts(tallies: Tallies, leaves: I32, step: float, n_steps: int, out: F3
 
 
 @kernel
-def refine_or_cut(summaries: Summaries, slot: int, max_bin: int, n_bins: int, out: F32) -> int:
+def refine_or_cut(sketches: Sketches, slot: int, max_bin: int, n_bins: int, out: F32) -> int:
     """Write the cuts and return their number, or divide leaves and return -1 to ask for another pass.
 
     Up to `max_bin` distinct values get a bin each. More are cut into at most `n_bins`.
     """
-    state, capacity = summaries.states[slot], summaries.capacity
-    tallies, leaves = part(summaries.tallies, slot, capacity), part(summaries.leaves, slot, capacity)
+    state, capacity = sketches.states[slot], sketches.capacity
+    tallies, leaves = part(sketches.tallies, slot, capacity), part(sketches.leaves, slot, capacity)
     leaves = leaves[: state.n_leaves]
     may_be_few = len(leaves) <= max_bin
     total = 0
     for position in range(len(leaves)):
         total += tallies[leaves[position]].weight
 
-    # A frequent value swallows many of the wanted ranks. Halving the step spends those cuts on the rest.
+    # A frequent value covers many of the wanted ranks. Halving the step spends those cuts on the rest.
     n_steps = n_bins
     while not may_be_few and n_steps < 1 << 40:
         if place_cuts(tallies, leaves, total / (2 * n_steps), 2 * n_steps, out[:0]) >= n_bins:
@@ -206,7 +208,7 @@ def refine_or_cut(summaries: Summaries, slot: int, max_bin: int, n_bins: int, ou
         if (tally.low < tally.high) & (may_be_few | hides_rank):
             bits = maximum(minimum(bit_length(int(10 * (last - first))), state.most_bits), 3)
             if state.n_buckets + (1 << bits) <= capacity:
-                _divide(summaries, slot, leaves[position], tally.low, tally.high, bits)
+                _divide(sketches, slot, leaves[position], tally.low, tally.high, bits)
     if state.n_buckets > buckets_before:
         state.depth += 1
         return -1

@@ -1,1 +1,1 @@
-"""From user input to checked tables, with their schema and meta info."""
+"""Ingestion: from the user's input to checked tables, with their schema and meta info."""

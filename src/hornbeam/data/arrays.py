@@ -1,7 +1,8 @@
-"""Reading NumPy arrays, lists of rows, and one row given as a dict."""
+"""Reading NumPy arrays, lists of rows, and rows that carry their features' names."""
 
 import contextlib
-from collections.abc import Sequence
+import sys
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,37 +12,56 @@ from numpy.typing import NDArray
 from hornbeam.data import columns
 from hornbeam.data.columns import Column
 from hornbeam.data.reading import Reading, Request, check_shape, is_finer_than_float32, rounded
-from hornbeam.data.schema import CATEGORY, NUMBER, Schema
+from hornbeam.data.schema import CATEGORY, NUMBER, Schema, list_briefly
+from hornbeam.data.sparse import is_scipy_sparse
 from hornbeam.data.table import DenseTable
 from hornbeam.errors import XGBoostError
 
 _PLAIN_NUMBERS = {float, int, bool, np.float64, np.float32, np.int64, np.int32}
+_PLAIN_ROWS = {list, tuple, np.ndarray, *_PLAIN_NUMBERS}
 
 
 def read_array(data: Any, request: Request) -> Reading:
-    array, gaps = _as_array(data)
-    if array.dtype.names and array.ndim == 1:
-        return _read_records(array, gaps, request)
+    reading = _read_by_position(*_as_array(data), request)
+    if request.model and request.model.names and (names := _column_names(data)):
+        reading.schema = reading.schema.with_names(names)
+    return reading
+
+
+def _column_names(data: Any) -> list[str] | None:
+    """The names in an xarray, or in a data frame of a library that offers nothing but `__array__`."""
+    if len(dimensions := getattr(data, "dims", ())) == 2:
+        labels = data.indexes.get(dimensions[1], ())
+    else:
+        labels = getattr(data, "columns", ())
+    return (
+        list(labels) if isinstance(labels, Collection) and set(map(type, labels)) <= {str, np.str_} else None
+    )
+
+
+def _read_by_position(array: NDArray[Any], mask: NDArray[np.bool_] | None, request: Request) -> Reading:
+    if array.dtype.names and array.ndim <= 1:
+        return _read_records(array.reshape(-1), None if mask is None else mask.reshape(-1), request)
     if array.ndim == 1 and request.model is not None and request.model.n_features == 1:
-        array, gaps = array[:, None], None if gaps is None else gaps.reshape(-1, 1)
+        array, mask = array[:, None], None if mask is None else mask.reshape(-1, 1)
     if array.ndim != 2:
         raise XGBoostError(
             f"data has the shape {array.shape}. Please reshape the input data into a 2-dimensional matrix."
         )
     check_shape(*array.shape)
-    if gaps is not None and not gaps.any():
-        gaps = None
+    if mask is not None and not mask.any():
+        mask = None
     if array.dtype.kind == "c":
         raise XGBoostError("Complex data not supported.")
-    if gaps is not None and array.dtype.kind in "OUST":
-        array, gaps = _with_none_at(gaps, array), None
+    if mask is not None and array.dtype.kind in "OUST":
+        array, mask = _with_none_at(mask, array), None
     if array.dtype.kind == "O":
         array = _as_floats(array)
     if array.dtype.kind not in "biuf":
-        return _read_by_column(array, gaps, request)
-    values = rounded(array, request if gaps is None else replace(request, must_copy=True))
-    if gaps is not None:
-        values[gaps] = np.nan
+        return _read_by_column(array, mask, request)
+    values = rounded(array, request if mask is None else replace(request, must_copy=True))
+    if mask is not None:
+        values[mask] = np.nan
 
     def exact(wanted: Sequence[int]) -> dict[int, NDArray[Any]]:
         return {each: array[:, each].copy() for each in wanted} if is_finer_than_float32(array.dtype) else {}
@@ -50,27 +70,85 @@ def read_array(data: Any, request: Request) -> Reading:
     return Reading(DenseTable(values), schema, values is not array, exact)
 
 
-def read_row(row: dict[Any, Any], request: Request) -> Reading:
-    """One row, by feature name. A category is given by its value, even where that is a number."""
-    model = request.model
-    assert model is not None
-    if model.names is None:
-        raise XGBoostError("data can be a dict only if the model has feature names.")
-    plain, parts = {}, []
-    for position, (name, value) in enumerate(row.items()):
-        if model.categories and model.positions.get(str(name)) in model.categories and np.ndim(value) == 0:
-            parts.append((position, columns.from_labels([value])))
-        elif type(value) in _PLAIN_NUMBERS and not model.offsets:
-            plain[position] = value
+def as_named_rows(data: Any, model: Schema | None) -> tuple[tuple[str, ...], list[Sequence[Any]]] | None:
+    """The names and each row's values in their order, if `data` is one named row or a list of them."""
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(data, pandas.Series):  # a column, unless the model's features are its labels
+        names = model.positions if model else {}
+        if not names or len(data) != len(names) or names.keys() != set(map(str, data.index)):
+            return None
+    if row := _named_row(data, model):
+        rows = [row]
+    elif isinstance(data, list | tuple) and not _PLAIN_ROWS.issuperset(map(type, data)):
+        found = [_named_row(each, model) for each in data]
+        if not (rows := list(filter(None, found))):
+            return None
+        if len(rows) < len(found):
+            raise XGBoostError(f"Row {found.index(None)} of data has no feature names, but others have.")
+    else:
+        return None
+    labels = rows[0][0]
+    values = [each if own == labels else _reordered(own, each, labels) for own, each in rows]
+    return tuple(map(str, labels)), values
+
+
+def _named_row(row: Any, model: Schema | None) -> tuple[tuple[Any, ...], Sequence[Any]] | None:
+    """The labels and values of a mapping, a pandas series or a named tuple."""
+    names = model.names if model else None
+    if isinstance(row, Mapping) and not is_scipy_sparse(row):  # SciPy's DOK format is a dict too
+        if model and not names:
+            raise XGBoostError("data can be a dict only if the model has feature names.")
+        return tuple(row), list(row.values())
+    if (pandas := sys.modules.get("pandas")) and isinstance(row, pandas.Series):
+        labels = tuple(row.index.tolist())
+        if labels == tuple(range(len(labels))) and set(names or ()) != set(map(str, labels)):
+            return None  # the default index names nothing
+        return tuple(
+            " ".join(map(str, each)) for each in labels
+        ) if row.index.nlevels > 1 else labels, row.tolist()
+    if isinstance(row, Sequence) and (
+        fields := getattr(row, "_fields", None) or getattr(row, "__fields__", None)
+    ):
+        if names and len(names) == len(fields):  # `itertuples` renames a column such as "a b" to "_0"
+            fields = [
+                names[at] if each == f"_{at}" and each not in names else each
+                for at, each in enumerate(fields)
+            ]
+        return tuple(fields), row
+    return None
+
+
+def _reordered(labels: tuple[Any, ...], values: Sequence[Any], wanted: tuple[Any, ...]) -> list[Any]:
+    by_label = dict(zip(labels, values, strict=True))
+    if by_label.keys() != set(wanted) or len(labels) != len(wanted):
+        differing = list_briefly(sorted(map(repr, by_label.keys() ^ set(wanted)))) or "repeated names"
+        raise XGBoostError(
+            f"Every row of data must have the same feature names, but they differ in {differing}. Give None "
+            "for a missing value."
+        )
+    return [by_label[label] for label in wanted]
+
+
+def read_named_rows(names: tuple[str, ...], rows: list[Sequence[Any]], request: Request) -> Reading:
+    """Read the result of `as_named_rows`. A category is given by its value, even where that is a number."""
+    model, plain, parts = request.model, {}, []
+    categorical = model.categories if model else {}
+    may_round = model is not None and not model.offsets
+    for position, values in enumerate(zip(*rows, strict=True)):
+        name = names[position]
+        if model and categorical and model.positions.get(name) in categorical and np.ndim(values[0]) == 0:
+            parts.append((position, columns.from_labels(list(values))))
+        elif may_round and _PLAIN_NUMBERS.issuperset(map(type, values)):
+            plain[position] = values
         else:
-            parts.append((position, columns.from_objects([value], name)))
-    block = Column(np.array(list(plain.values()), np.float64).reshape(-1, 1))
+            parts.append((position, columns.from_numpy(_parse_numbers(np.fromiter(values, object)), name)))
+    block = Column(np.array(list(plain.values()), np.float64).reshape(-1, len(rows)))
     everything = [*parts, (np.array(list(plain), np.intp), block)]
-    return columns.assemble(everything, (1, len(row)), tuple(map(str, row)), request)
+    return columns.assemble(everything, (len(rows), len(names)), names, request)
 
 
 def _as_array(data: Any) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
-    """With its mask, if it has one."""
+    """The array, and the mask of its missing values if it is a masked one."""
     is_list = isinstance(data, list | tuple)
     try:
         if is_list and any(map(_is_masked, set(map(type, data)))):
@@ -78,19 +156,19 @@ def _as_array(data: Any) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
         array = np.asarray(data)
     except ValueError as error:
         raise XGBoostError(f"data must have rows of equal length: {error}") from None
-    gaps = np.ma.getmaskarray(data) if _is_masked(type(data)) else None
+    mask = np.ma.getmaskarray(data) if _is_masked(type(data)) else None
     if array.dtype.kind in "US" and is_list:  # NumPy has made text of the numbers too
-        return np.asarray(data, object), gaps
-    return array, gaps
+        return np.asarray(data, object), mask
+    return array, mask
 
 
 def _is_masked(kind: type) -> bool:
-    """Naming `np.ma` would import it."""
+    """Whether this is a masked array's type. Naming `np.ma` would import that module."""
     return issubclass(kind, np.ndarray) and hasattr(kind, "mask")
 
 
 def _as_floats(objects: NDArray[Any]) -> NDArray[Any]:
-    """All at once, if that loses nothing, as with `frame.to_numpy()` of flags and floats. Else as given."""
+    """Convert an array of objects to float64 in one step if that loses nothing, or else return it."""
     types = set(map(type, objects.ravel("K").flat))
     if types <= {*_PLAIN_NUMBERS, type(None)}:
         with contextlib.suppress(OverflowError):
@@ -100,37 +178,37 @@ def _as_floats(objects: NDArray[Any]) -> NDArray[Any]:
     return objects
 
 
-def _column(values: NDArray[Any], gaps: Any, name: Any) -> Column:
-    if gaps is not None and values.dtype.kind in "OUST":
-        return columns.from_numpy(_with_none_at(gaps, values), name)
+def _column(values: NDArray[Any], mask: Any, name: Any) -> Column:
+    if mask is not None and values.dtype.kind in "OUST":
+        return columns.from_numpy(_with_none_at(mask, values), name)
     column = columns.from_numpy(values, name)
-    return column if gaps is None else replace(column, gaps=gaps)
+    return column if mask is None else replace(column, mask=mask)
 
 
-def _with_none_at(gaps: NDArray[np.bool_], values: NDArray[Any]) -> NDArray[Any]:
+def _with_none_at(mask: NDArray[np.bool_], values: NDArray[Any]) -> NDArray[Any]:
     objects = values.astype(object)
-    objects[gaps] = None
+    objects[mask] = None
     return objects
 
 
-def _read_records(records: NDArray[Any], gaps: Any, request: Request) -> Reading:
+def _read_records(records: NDArray[Any], mask: Any, request: Request) -> Reading:
     names = records.dtype.names or ()
     parts = []
     for position, name in enumerate(names):
         if records[name].ndim != 1:
             raise columns.unsupported(name, records.dtype[name])
-        parts.append((position, _column(records[name], None if gaps is None else gaps[name], name)))
+        parts.append((position, _column(records[name], None if mask is None else mask[name], name)))
     return columns.assemble(parts, (len(records), len(names)), names, request)
 
 
-def _read_by_column(array: NDArray[Any], gaps: Any, request: Request) -> Reading:
+def _read_by_column(array: NDArray[Any], mask: Any, request: Request) -> Reading:
     known = request.model.categories if request.model else {}
     parts = []
     for position in range(array.shape[1]):
         values = array[:, position]
         if values.dtype.kind in "OUST" and position not in known:
             values = _parse_numbers(values)
-        parts.append((position, _column(values, None if gaps is None else gaps[:, position], position)))
+        parts.append((position, _column(values, None if mask is None else mask[:, position], position)))
     if any(column.kind == CATEGORY for _, column in parts):  # so these are values, not codes
         for position, column in parts:
             if column.kind == NUMBER and position in known:
@@ -142,7 +220,7 @@ def _read_by_column(array: NDArray[Any], gaps: Any, request: Request) -> Reading
 
 
 def _parse_numbers(values: NDArray[Any]) -> NDArray[Any]:
-    """An array has one type for all its columns, so text in it may well be numbers, and blanks their gaps."""
+    """Convert a column of text if it all parses as numbers. Blank cells become missing values."""
     if values.dtype.kind != "O" or str in set(map(type, values)):
         with contextlib.suppress(ValueError, TypeError, OverflowError):
             return values.astype(np.float64)
@@ -152,4 +230,4 @@ def _parse_numbers(values: NDArray[Any]) -> NDArray[Any]:
 
 
 def _is_blank(value: Any) -> bool:
-    return not value.strip() if isinstance(value, str | bytes) else columns.is_gap(value)
+    return not value.strip() if isinstance(value, str | bytes) else columns.is_missing(value)

@@ -4,7 +4,7 @@ import datetime
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -23,13 +23,14 @@ class Categories:
     """Code i stands for `values[i]`. The values are all integers or all strings.
 
     `dtype` is one of `INTEGER_TYPES`, "string", or "other" for values such as intervals, kept as text.
-    `declared` says that the order is the one of the caller's own column type, so the caller knows the codes.
-    Columns without an order of their own, such as plain strings, are sorted.
+    `declared` is true if the order comes from the caller's column type, such as a pandas categorical, so that
+    the caller knows the codes. Otherwise the values are sorted.
     """
 
     values: tuple[Any, ...]
     dtype: str = "string"
     declared: bool = True
+    is_text: bool = field(default=False, compare=False)  # a plain text column; this is not saved
 
     def __post_init__(self) -> None:
         if len(self.values) > MAX_CATEGORIES:
@@ -63,7 +64,7 @@ class Categories:
 
     @cached_property
     def beyond_codes(self) -> frozenset[float]:
-        """The values that are numbers and that no code equals, as float32 has them."""
+        """The categories that are numbers but not valid codes, rounded to float32."""
         try:
             with np.errstate(over="ignore"):
                 numbers = np.array([float(value) for value in self.values]).astype(np.float32)
@@ -72,7 +73,7 @@ class Categories:
         return frozenset(numbers.tolist()).difference(range(len(numbers)))
 
     def codes_of(self, values: Iterable[Any]) -> F32:
-        """The code of each value, or NaN. One more NaN at the end serves the code -1."""
+        """The code of each value, or NaN. An extra NaN at the end lets -1 index a missing value."""
         find = self._codes.get
         return np.array([*(find(str(value), np.nan) for value in values), np.nan], np.float32)
 
@@ -103,9 +104,10 @@ def _float32_spellings(text: str) -> tuple[str, ...]:
 
 
 def _plain(value: Any) -> int | str:
-    """1, 1.0 and True are one category: a gap turns a pandas column of integers into floats.
+    """The canonical form of a category.
 
-    So are the forms that one instant takes in different libraries and time zones.
+    1, 1.0 and True are one category, since a missing value turns a pandas column of integers into floats.
+    An instant is also the same category in every library and time zone.
     """
     if isinstance(value, _NUMBERS) and float(value).is_integer() and -(2**63) <= int(value) < 2**64:
         return int(value)
@@ -128,10 +130,10 @@ def make_categories(values: Sequence[Any], dtype: str = "") -> Categories:
     return Categories(tuple(map(str, plain)), "string" if is_text else "other")
 
 
-def sort_categories(values: Sequence[Any]) -> tuple[Categories, F32]:
-    """The canonical form of distinct values that came in no meaningful order, and their new codes."""
+def sort_categories(values: Sequence[Any], is_text: bool = False) -> tuple[Categories, F32]:
+    """Sorted categories of distinct values that came in no meaningful order, and each value's code."""
     found = make_categories(values)
-    ordered = Categories(tuple(sorted(found.values)), found.dtype, declared=False)
+    ordered = Categories(tuple(sorted(found.values)), found.dtype, declared=False, is_text=is_text)
     return ordered, ordered.codes_of(found.values)
 
 
@@ -142,4 +144,5 @@ def merge_categories(parts: Sequence[Categories]) -> Categories:
         return parts[0]
     if any(parts[0].contradicts(part) for part in parts):
         raise XGBoostError("The data type of a feature's categories changes between batches.")
-    return sort_categories(list({str(value): value for part in parts for value in part.values}.values()))[0]
+    distinct = {str(value): value for part in parts for value in part.values}
+    return sort_categories(list(distinct.values()), any(part.is_text for part in parts))[0]

@@ -1,13 +1,12 @@
-"""One pass over a table, to see which features hold zeros, gaps or values too large for float32."""
+"""Column stats: one pass that finds which features hold zeros, missing values or very large values."""
 
 from typing import Any
 
 import numpy as np
 
-from hornbeam.data import cells
 from hornbeam.data.offsets import LARGE
-from hornbeam.data.schema import ABSENT, ALL_SEEN, GAPS, NEGATIVE_INFINITY, ZEROS
-from hornbeam.data.table import OnDevice, SparseTable, Table
+from hornbeam.data.schema import ABSENT, ALL_SEEN, MISSING, NEGATIVE_INFINITY, ZEROS
+from hornbeam.data.table import OnDevice, SparseTable, Table, count_stored
 from hornbeam.runtime.communicator import ALONE, Communicator
 from hornbeam.runtime.kernels import inline, task
 from hornbeam.runtime.spans import F32, I32, I64, U8
@@ -21,7 +20,7 @@ _LEAST_RUN = 1024  # narrow rows are scanned several at a time, so that the loop
 
 
 class _Scan(Struct):
-    """The values as runs of `width`. A worker's flags have an entry for each position in a run."""
+    """A row-major table, read in runs of `width` values. Each worker has a flag for each place in a run."""
 
     values: F32
     width: int
@@ -33,7 +32,7 @@ class _Scan(Struct):
 def flags_of(value: Any) -> Any:
     return (
         (value == 0) * ZEROS
-        | (value != value) * GAPS
+        | (value != value) * MISSING
         | (value == np.float32(-np.inf)) * NEGATIVE_INFINITY
         | (abs(value) >= np.float32(LARGE)) * TOO_LARGE
     )
@@ -84,23 +83,23 @@ def _scan_sparse(job: _SparseScan, index: int, worker: int) -> None:
         flags[columns[cell]] |= flags_of(values[cell])
 
 
-def survey(table: Table, nthread: int | None, communicator: Communicator = ALONE) -> tuple[U8, I64]:
+def column_stats(table: Table, nthread: int | None, communicator: Communicator = ALONE) -> tuple[U8, I64]:
     """Each feature's `Schema.seen`, and the features that hold a large value."""
     if isinstance(table, SparseTable):
-        flags = _survey_sparse(table, communicator)
+        flags = _sparse_flags(table, communicator)
     elif isinstance(table, OnDevice):
         flags = table.flags.astype(np.uint8)
     elif table.values.size == 0:
         flags = np.zeros(table.n_columns, np.uint8)
     else:
         with ThreadPool(min(thread_count(nthread), table.values.size // _CELLS_PER_PART + 1)) as thread_pool:
-            scan = _survey_rows if table.values.flags.c_contiguous else _survey_columns
+            scan = _flags_by_rows if table.values.flags.c_contiguous else _flags_by_columns
             flags = scan(table.values, thread_pool)
     flags = communicator.union(flags)
     return flags & np.uint8(ALL_SEEN), np.flatnonzero(flags & TOO_LARGE)
 
 
-def _survey_rows(values: F32, thread_pool: ThreadPool) -> U8:
+def _flags_by_rows(values: F32, thread_pool: ThreadPool) -> U8:
     n_columns = values.shape[1]
     width = n_columns * -(-_LEAST_RUN // n_columns)
     part_size = width * -(-_CELLS_PER_PART // width)
@@ -110,7 +109,7 @@ def _survey_rows(values: F32, thread_pool: ThreadPool) -> U8:
     return np.bitwise_or.reduce(flags.reshape(-1, n_columns), axis=0)
 
 
-def _survey_columns(values: F32, thread_pool: ThreadPool) -> U8:
+def _flags_by_columns(values: F32, thread_pool: ThreadPool) -> U8:
     n_rows, n_columns = values.shape
     parts, grouped = -(-n_rows // _CELLS_PER_PART), max(1, _CELLS_PER_PART // n_rows)
     flags = np.zeros((n_columns, parts), np.uint8)
@@ -121,13 +120,13 @@ def _survey_columns(values: F32, thread_pool: ThreadPool) -> U8:
     return np.bitwise_or.reduce(flags, axis=1)
 
 
-def _survey_sparse(table: SparseTable, communicator: Communicator) -> U8:
+def _sparse_flags(table: SparseTable, communicator: Communicator) -> U8:
     stored = np.zeros(table.n_columns, np.uint8)
     _scan_sparse(_SparseScan(values=table.values, columns=table.columns, flags=stored))
     flags = communicator.union(stored) | np.uint8(ABSENT)
-    if not (flags & ZEROS).any():  # only otherwise does it matter whether a cell was really left out
-        return flags & ~np.uint8(GAPS)
-    is_full = communicator.sum(cells.count_stored(table)) == communicator.count_rows(table.n_rows)
+    if not (flags & ZEROS).any():  # without stored zeros, it does not matter which cells are absent
+        return flags & ~np.uint8(MISSING)
+    is_full = communicator.sum(count_stored(table)) == communicator.count_rows(table.n_rows)
     flags[is_full & (flags & ZEROS > 0)] ^= ABSENT  # such a column is dense in all but name
-    flags[~is_full] |= GAPS
+    flags[~is_full] |= MISSING
     return flags

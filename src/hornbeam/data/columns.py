@@ -30,7 +30,7 @@ from hornbeam.runtime.spans import F32
 _TYPE_LABELS = {"b": "i", "i": "int", "u": "int", "f": "float"}
 _NUMBERS = (numbers.Real, np.bool_, Decimal)
 _TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
-_GAP_TYPES = ("NoneType", "NAType", "NaTType", "MaskedConstant")
+_MISSING_TYPES = ("NoneType", "NAType", "NaTType", "MaskedConstant")
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _NAIVE_EPOCH = _EPOCH.replace(tzinfo=None)
 _SMALL_FRAME = 2**12
@@ -40,11 +40,11 @@ _SMALL_FRAME = 2**12
 class Column:
     """One column, or several numeric ones of one type as the rows of `values`."""
 
-    values: NDArray[Any]  # numbers, seconds or codes; the code of a gap is -1
+    values: NDArray[Any]  # numbers, seconds or codes; the code of a missing value is -1
     kind: int = NUMBER
     categories: Categories | None = None
-    gaps: NDArray[np.bool_] | None = None
-    # For numbers that NumPy must copy, so that the copies are not all held at once. `values` is then empty.
+    mask: NDArray[np.bool_] | None = None  # true where a value is missing
+    # Delays a copy of the numbers, so that not all columns' copies are held at once. `values` is then empty.
     fetch: Callable[[], NDArray[Any]] | None = None
     time_kind: TimeKind | None = None
 
@@ -76,7 +76,7 @@ def from_times(times: NDArray[Any], kind: TimeKind) -> Column:
 
 
 def _common_time_kind(times: list[Any], name: Any) -> TimeKind | None:
-    forms = {(type(each), id(getattr(each, "tzinfo", None))): each for each in times if not is_gap(each)}
+    forms = {(type(each), id(getattr(each, "tzinfo", None))): each for each in times if not is_missing(each)}
     kinds = sorted(set(map(_time_kind_of, forms.values())))
     if not kinds:
         return None
@@ -92,34 +92,34 @@ def _time_kind_of(time: Any) -> TimeKind:
 
 
 def from_objects(values: list[Any], name: Any) -> Column:
-    """A column of Python objects: all numbers, all times or all strings, apart from gaps."""
+    """A column of Python objects: all numbers, all times or all strings, apart from missing values."""
     all_types = set(map(type, values))
-    types = {each for each in all_types if each.__name__ not in _GAP_TYPES}
+    types = {each for each in all_types if each.__name__ not in _MISSING_TYPES}
     if any(issubclass(each, (str, bytes, *_TIMES)) for each in types):
         if _are_all(values, types, _TIMES):
             return Column(_moments(values), TIME, time_kind=_common_time_kind(values, name))
         if not _are_all(values, types, (str, bytes)):
             raise XGBoostError(f"Column {name!r} mixes text or dates with other values. Give it one type.")
-        return from_labels(values)
+        return from_labels(values, is_text=True)
     if others := [each for each in types if not issubclass(each, _NUMBERS)]:
         raise TypeError(
             f"Column {name!r} holds a {others[0].__name__}, but each argument must be a string, a date or a "
             "real number."
         )
-    gaps = None
+    mask = None
     if types != all_types:
-        gaps = np.array([type(value) not in types for value in values], bool)
+        mask = np.array([type(value) not in types for value in values], bool)
         values = [value if type(value) in types else False for value in values]
     array = np.array(values)
     if array.dtype.kind == "O":  # decimals, fractions, or integers beyond 64 bits
         array = np.array([_nearest_number(value) for value in values])
-    return Column(array, gaps=gaps)
+    return Column(array, mask=mask)
 
 
 def _are_all(values: list[Any], types: set[type], wanted: tuple[type, ...]) -> bool:
-    """Apart from gaps. `types` are those among the values."""
+    """Whether every value that is not missing has a wanted type. `types` are the values' types."""
     others = {each for each in types if not issubclass(each, wanted)}
-    return not others or all(is_gap(value) for value in values if type(value) in others)
+    return not others or all(is_missing(value) for value in values if type(value) in others)
 
 
 def _nearest_number(value: Any) -> int | float:
@@ -131,22 +131,24 @@ def _nearest_number(value: Any) -> int | float:
     return int(value) if abs(number) < 2**63 and value == int(value) else number
 
 
-def from_labels(values: list[Any]) -> Column:
+def from_labels(values: list[Any], is_text: bool = False) -> Column:
     """A categorical column of any hashable values."""
-    if any(each.__name__ in _GAP_TYPES for each in set(map(type, values)) - {type(None)}):
-        values = [None if is_gap(value) else value for value in values]  # the others do not compare or hash
-    labels = [value for value in dict.fromkeys(values) if not is_gap(value)]
+    if any(each.__name__ in _MISSING_TYPES for each in set(map(type, values)) - {type(None)}):
+        values = [None if is_missing(value) else value for value in values]  # pandas.NA cannot be compared
+    labels = [value for value in dict.fromkeys(values) if not is_missing(value)]
     code_of = {label: code for code, label in enumerate(labels)}
-    return from_unordered_codes(np.array([code_of.get(value, -1) for value in values], np.int32), labels)
+    return from_unordered_codes(
+        np.array([code_of.get(value, -1) for value in values], np.int32), labels, is_text
+    )
 
 
 def from_codes(codes: NDArray[Any], values: list[Any], dtype: str = "") -> Column:
     return Column(codes, CATEGORY, make_categories(values, dtype))
 
 
-def from_unordered_codes(codes: NDArray[Any], values: list[Any]) -> Column:
-    """For codes whose order is an accident, such as that of first appearance."""
-    categories, new_codes = sort_categories(values)
+def from_unordered_codes(codes: NDArray[Any], values: list[Any], is_text: bool = True) -> Column:
+    """A categorical column from codes in no meaningful order, such as that of first appearance."""
+    categories, new_codes = sort_categories(values, is_text)
     return Column(np.fmax(new_codes, -1).astype(np.int32).take(codes, mode="wrap"), CATEGORY, categories)
 
 
@@ -157,12 +159,12 @@ def unsupported(name: Any, dtype: Any) -> XGBoostError:
     )
 
 
-def is_gap(value: Any) -> bool:
-    return type(value).__name__ in _GAP_TYPES or value != value
+def is_missing(value: Any) -> bool:
+    return type(value).__name__ in _MISSING_TYPES or value != value
 
 
 def _seconds(times: NDArray[Any]) -> NDArray[np.float64]:
-    """The same instant gives the same number in every unit."""
+    """Seconds since 1970, or elapsed. The same time gives the same float in every unit."""
     if np.datetime_data(times.dtype)[0] in ("Y", "M", "generic"):
         times = times.astype(f"{times.dtype.kind}8[s]")
     elapsed = times - np.datetime64(0, "s") if times.dtype.kind == "M" else times
@@ -172,10 +174,10 @@ def _seconds(times: NDArray[Any]) -> NDArray[np.float64]:
 
 
 def _moments(values: list[Any]) -> NDArray[np.float64]:
-    """What `_seconds` gives, for objects. NumPy's go unit by unit, as a common one could overflow."""
+    """`_seconds` for objects. NumPy's are converted unit by unit, since a common unit could overflow."""
     seconds, by_unit = np.full(len(values), np.nan), dict[Any, dict[int, Any]]()
     for row, value in enumerate(values):
-        if is_gap(value):
+        if is_missing(value):
             continue
         if hasattr(value, "to_numpy"):  # pandas keeps nanoseconds
             value = value.to_numpy()
@@ -204,8 +206,8 @@ def _write(target: F32, column: Column, missing: float) -> None:
         target[column.values < 0] = np.nan
     else:
         round_into(target, column.fetched(), missing if column.kind == NUMBER else math.nan)
-    if column.gaps is not None:
-        target[column.gaps] = np.nan
+    if column.mask is not None:
+        target[column.mask] = np.nan
 
 
 def _write_small_block(by_column: F32, positions: Any, block: NDArray[Any], missing: float) -> None:
@@ -220,7 +222,7 @@ def assemble(
     names: tuple[str, ...] | None,
     request: Request,
 ) -> Reading:
-    """Make a table of columns, each given with its position, or with an array of them if it is several."""
+    """Join columns into a table. Each comes with its position, or with an array of positions if 2-D."""
     check_shape(*shape)
     by_column = np.empty(shape[::-1], np.float32)
     kinds, labels, categories = np.zeros(shape[1], np.uint8), np.empty(shape[1], object), {}
@@ -264,6 +266,7 @@ def assemble(
 
 
 def check_names(schema: Schema, request: Request) -> Schema:
+    """Check that the column names are unique, unless they are exactly the model's."""
     is_known_good = request.model is not None and schema.names == request.model.names
     return schema if is_known_good else schema.with_names(schema.names)
 
@@ -271,7 +274,7 @@ def check_names(schema: Schema, request: Request) -> Schema:
 def _block_steps(
     by_column: F32, positions: Any, block: NDArray[Any], missing: float
 ) -> list[Callable[[], None]]:
-    """Tiles of neighbouring columns, so that a block stored row by row is still read in whole cache lines."""
+    """Steps that copy tiles of neighbouring columns, so that a row-major block is read in cache lines."""
     breaks = [0, *(np.flatnonzero(np.diff(positions) != 1) + 1).tolist(), len(positions)]
     steps: list[Callable[[], None]] = []
     for first, end in pairwise(breaks):

@@ -1,4 +1,4 @@
-"""Reading data frames. Each library is used through the caller's objects, so none is imported for nothing."""
+"""Reading pandas, Polars and Arrow tables. A library is imported only if the input needs it."""
 
 import contextlib
 import json
@@ -28,7 +28,7 @@ _by_index: dict[tuple[int, Any], tuple[Any, Any]] = {}
 
 
 def read_frame(data: Any, request: Request) -> Reading | None:
-    """None if `data` is no data frame or series."""
+    """Read a data frame or a series. The result is None if `data` is neither."""
     if (pandas := sys.modules.get("pandas")) and isinstance(data, pandas.DataFrame | pandas.Series):
         return _read_pandas(data.to_frame() if data.ndim == 1 else data, request)
     if polars := sys.modules.get("polars"):
@@ -37,7 +37,8 @@ def read_frame(data: Any, request: Request) -> Reading | None:
         if isinstance(data, polars.DataFrame | polars.Series):
             return _read_polars(data.to_frame() if isinstance(data, polars.Series) else data, request)
     if hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__"):
-        import pyarrow
+        with needs(f"Reading a {type(data).__name__}"):
+            import pyarrow
 
         if not isinstance(data, pyarrow.Table):  # or each of its chunks would be exported and imported again
             is_column = isinstance(data, pyarrow.Array | pyarrow.ChunkedArray)
@@ -49,14 +50,14 @@ def read_frame(data: Any, request: Request) -> Reading | None:
 
 
 def _without_pandas_index(table: Any, request: Request) -> Any:
-    """Arrow stores the row labels of a shuffled or filtered frame as a column, which is no feature."""
+    """Drop the column in which Arrow stores the row labels of a shuffled or filtered pandas frame."""
     wanted = request.model.positions if request.model else {}
     names = [name for name in table.column_names if _UNNAMED_INDEX.fullmatch(name) and name not in wanted]
     return table.drop_columns(names) if names else table
 
 
 def _once_per_index(index: Any, derive: Callable[[Any], Any]) -> Any:
-    """A pandas index never changes, and rows cut from one frame share their labels and categories."""
+    """Cache `derive(index)`. Indexes are immutable, and slices of a frame share its names and categories."""
     key = id(index), derive
     if (entry := _by_index.get(key)) is None:
         forget = _by_index.pop
@@ -79,7 +80,11 @@ def _private_blocks(frame: Any) -> list[tuple[Any, Any]]:
 
 
 def _pandas_arrays(frame: Any) -> Iterator[tuple[Any, Any]]:
-    """Positions and arrays. Taking whole blocks saves some 20 microseconds a column, but they are private."""
+    """The frame's arrays, each with its column's position or, if 2-D, an array of positions.
+
+    The public way builds a `Series` for each column, which costs several times as much as scoring a row.
+    So pandas' private blocks are read where they exist, and the public way is the fallback.
+    """
     try:
         blocks = _private_blocks(frame)
     except AttributeError:
@@ -96,7 +101,7 @@ def _pandas_arrays(frame: Any) -> Iterator[tuple[Any, Any]]:
 
 
 def _read_pandas(frame: Any, request: Request) -> Reading:
-    # People do rename columns through `columns.values`, so only scoring, where time counts, remembers them.
+    # Writing to `columns.values` renames columns in place, so names are cached only for scoring.
     names = _once_per_index(frame.columns, _names) if request.model else _names(frame.columns)
     parts = [
         (position, Column(values) if values.ndim == 2 else _pandas_column(values, names[position]))
@@ -135,7 +140,7 @@ def _pandas_column(array: Any, name: str) -> Column:
     elif isinstance(dtype, pandas.IntervalDtype):
         return columns.from_labels(array.tolist())
     elif dtype.kind in "biu" and hasattr(dtype, "numpy_dtype"):
-        return Column(array.to_numpy(dtype.numpy_dtype, na_value=False), gaps=array.isna())
+        return Column(array.to_numpy(dtype.numpy_dtype, na_value=False), mask=array.isna())
     elif dtype.kind == "f" and hasattr(dtype, "numpy_dtype"):
         array = array.to_numpy(dtype.numpy_dtype, na_value=np.nan)
     values = np.asarray(array)
@@ -168,7 +173,7 @@ def _polars_column(series: Any) -> Column:
         text = series.cast(polars.String)
         values = text.drop_nulls().unique()
         codes = text.cast(polars.Enum(values)).to_physical().cast(polars.Int32).fill_null(-1).to_numpy()
-        return columns.from_unordered_codes(codes, values.to_list())
+        return columns.from_unordered_codes(codes, values.to_list(), isinstance(dtype, polars.String))
     if dtype.is_nested():
         raise columns.unsupported(series.name, dtype)
     if isinstance(dtype, polars.Datetime):
@@ -180,12 +185,12 @@ def _polars_column(series: Any) -> Column:
         fits = integers is not None and integers.null_count() == series.null_count() < len(series)
         return _polars_column(integers if fits else series.cast(polars.Float64))
     if series.null_count() and (dtype.is_integer() or isinstance(dtype, polars.Boolean)):
-        return Column(series.fill_null(strategy="zero").to_numpy(), gaps=series.is_null().to_numpy())
+        return Column(series.fill_null(strategy="zero").to_numpy(), mask=series.is_null().to_numpy())
     return columns.from_numpy(series.to_numpy(), series.name)
 
 
 def to_pandas_periods(ordinals: Any, metadata: str | bytes, name: str) -> Any:
-    """The `PeriodIndex` of an Arrow column of periods. It holds counts, which only pandas can make dates."""
+    """The `PeriodIndex` of an Arrow column of periods. Only pandas can decode its ordinals."""
     with needs(f"Reading the periods in column {name!r}"):
         import pandas
 
@@ -198,7 +203,7 @@ def _periods(ordinals: Any, metadata: str | bytes, name: str) -> Column:
 
 
 def _arrow_field(chunks: Any, field: Any) -> Column:
-    """An extension type that no library has registered yet is named in the field's metadata."""
+    """Read a column. If pandas has not registered its period type, only the field's metadata names it."""
     if (metadata := field.metadata) and metadata.get(b"ARROW:extension:name") == _PERIOD.encode():
         return _periods(chunks, metadata[b"ARROW:extension:metadata"], field.name)
     return _arrow_column(chunks, field.name)
@@ -237,7 +242,7 @@ def _arrow_column(chunks: Any, name: str) -> Column:
         chunks = chunks.cast(pyarrow.time64("ns")).cast(pyarrow.int64()).cast(pyarrow.duration("ns"))
     elif chunks.null_count and (types.is_integer(dtype) or types.is_boolean(dtype)):
         filled = chunks.fill_null(pyarrow.scalar(False).cast(dtype))
-        return Column(filled.to_numpy(), gaps=chunks.is_null().to_numpy())
+        return Column(filled.to_numpy(), mask=chunks.is_null().to_numpy())
     return columns.from_numpy(chunks.to_numpy(), name)
 
 
@@ -253,7 +258,7 @@ def _arrow_dictionary(chunks: Any) -> Column:
     values = [value for dictionary, _ in parts for value in dictionary.to_pylist()]
     if len(parts) == 1 and len({value for value in values if value == value} - {None}) == len(values):
         return columns.from_codes(np.concatenate(parts[0][1]), values, str(chunks.type.value_type))
-    # Each chunk has codes of its own, or the dictionary holds repeats or gaps.
+    # Each chunk has codes of its own, or the dictionary holds repeats or nulls.
     merged = columns.from_labels(values)
     lookups = np.split(merged.values, np.cumsum([len(dictionary) for dictionary, _ in parts[:-1]], dtype=int))
     recoded = [

@@ -1,71 +1,155 @@
-"""Checking labels, weights, margins and queries as users give them."""
+"""Meta info: what is known about rows besides their features, such as labels, weights and queries."""
 
+import math
+import sys
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.binning.cuts import starts_of
-from hornbeam.data.dataset import Dataset
 from hornbeam.data.notices import warn
 from hornbeam.data.reading import MAX_ROWS, is_finer_than_float32, on_host
-from hornbeam.data.sparse import is_scipy_sparse
-from hornbeam.data.targets import Targets
+from hornbeam.data.schema import Schema, list_briefly
+from hornbeam.data.space import MEMORY, Space
+from hornbeam.data.sparse import checked_csr, is_scipy_sparse
+from hornbeam.data.table import starts_of
 from hornbeam.errors import XGBoostError
-from hornbeam.runtime.communicator import Communicator
+from hornbeam.runtime.communicator import ALONE, Communicator
 from hornbeam.runtime.spans import F32, I64
 
+MetaInfo = dict[str, Any]  # values by XGBoost's names for the fields, which `FIELDS` lists
+
 _MOST_ROUNDING = 0.02  # of the labels' standard deviation
+_SCALED_AT_ONCE = 1 << 16
 
 
-def with_information(dataset: Dataset, given: Mapping[str, Any]) -> Dataset:
-    """Set fields under XGBoost's names. None leaves a field as it is, and an empty sequence clears it."""
-    given = {name: value for name, value in given.items() if value is not None}
-    if "group" in given and "qid" in given:
-        raise XGBoostError("Either one of `group` or `qid` should be None.")
-    n_rows, communicator, changes = dataset.n_rows, dataset.targets.communicator, dict[str, Any]()
-    for name, value in given.items():
-        array = as_array(value, name)
-        is_cleared = array.size == 0 and (n_rows > 0 or name in ("group", "qid")) and not communicator
-        if name in ("group", "qid"):
-            read = _read_groups if name == "group" else read_query_ids
-            changes["query_starts"], changes["query_rows"] = (
-                (None, None) if is_cleared else read(array, n_rows)
+@dataclass(frozen=True, eq=False)
+class Targets:
+    """Checked, contiguous arrays that nothing modifies: a change makes a new `Targets`.
+
+    Rows always stay in the caller's order. If an unsorted `qid` scatters a query, `query_rows` is set, and
+    query q is the rows `query_rows[query_starts[q] : query_starts[q + 1]]`.
+    """
+
+    n_rows: int
+    labels: F32 | None = None  # shape (label columns, rows)
+    weights: F32 | None = None  # one per row, or one per query if there are queries
+    query_starts: I64 | None = None  # ends with the row count
+    label_lower_bound: F32 | None = None
+    label_upper_bound: F32 | None = None
+    base_margin: F32 | None = None  # shape (outputs, rows)
+    query_rows: I64 | None = None
+    margin_is_transposed: bool = False  # it was given with a column for each row
+    communicator: Communicator = ALONE  # to the processes with the other rows; no query spans two
+
+    @property
+    def total_rows(self) -> int:
+        return self.communicator.count_rows(self.n_rows)
+
+    def check_row_count(self) -> None:
+        """Raise if the queries or the base margin do not fit the rows."""
+        if self.query_starts is not None and self.query_starts[-1] != self.n_rows:
+            raise XGBoostError(
+                f"Invalid group structure: the sizes in group add up to {self.query_starts[-1]}, and "
+                f"data has {self.n_rows} rows."
             )
-        elif name == "feature_weights":
-            weights = _read_feature_weights(array, dataset.schema.n_features) if array.size else None
-            dataset = replace(dataset, feature_weights=weights)
-        else:
+        if self.margin_is_transposed:
+            raise XGBoostError(
+                f"Invalid shape of base_margin: it needs a row for each of the {self.n_rows} rows of data, "
+                "and has a column for each. Transpose it."
+            )
+
+    def check_sizes(self) -> None:
+        """Check the weights too. That waits until the rows are used, as queries may be set after weights."""
+        self.check_row_count()
+        if self.weights is None:
+            return
+        found = len(self.weights)
+        if self.query_starts is None and found != self.n_rows:
+            raise XGBoostError(f"Size of weights must equal the number of rows, {self.n_rows}, not {found}.")
+        if self.query_starts is not None and found != len(self.query_starts) - 1:
+            raise XGBoostError(
+                f"Size of weight must equal to the number of query groups, {len(self.query_starts) - 1}, "
+                f"not {found}: with group or qid, a weight belongs to a whole query."
+            )
+
+    def query_of_rows(self) -> I64:
+        """Each row's query number."""
+        starts = np.array([0, self.n_rows]) if self.query_starts is None else self.query_starts
+        queries = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+        if self.query_rows is not None:
+            queries[self.query_rows] = queries.copy()
+        return queries
+
+    def row_weights(self) -> F32 | None:
+        """One weight per row, also where they were given per query."""
+        if self.weights is None or self.query_starts is None:
+            return self.weights
+        return self.weights[self.query_of_rows()]
+
+    def take(self, rows: I64) -> "Targets":
+        """The given rows, without queries."""
+        arrays = {name: getattr(self, name) for name, _ in _ROW_FIELDS.values()} | {
+            "weights": self.row_weights()
+        }
+        taken: dict[str, Any] = {name: a.take(rows, axis=-1) for name, a in arrays.items() if a is not None}
+        return Targets(len(rows), **taken)
+
+    def with_fields(self, given: Mapping[str, Any]) -> "Targets":
+        """Check and set fields as users give them, by XGBoost's names. An empty sequence clears a field."""
+        if "group" in given and "qid" in given:
+            raise XGBoostError("Either one of `group` or `qid` should be None.")
+        n_rows, changes = self.n_rows, dict[str, Any]()
+        for name, value in given.items():
+            array, is_queries = as_array(value, name), name in ("group", "qid")
+            is_cleared = array.size == 0 and (n_rows > 0 or is_queries) and not self.communicator
+            if is_queries:
+                read = _read_groups if name == "group" else read_query_ids
+                queries = (None, None) if is_cleared else read(array, n_rows)
+                changes["query_starts"], changes["query_rows"] = queries
+                continue
             if name == "base_margin":  # a transposed one is refused when the matrix is used
                 changes["margin_is_transposed"] = is_transposed = _is_transposed(array, n_rows)
                 array = array.ravel() if is_transposed else array
             field, read_field = _ROW_FIELDS[name]
             changes[field] = None if is_cleared else read_field(array, name, n_rows)
-            if name == "label" and not is_cleared and dataset.total_rows:
-                _check_labels_fit(array, changes[field], communicator)
-    return dataset.with_targets(replace(dataset.targets, **changes)) if changes else dataset
+            if name == "label" and not is_cleared and self.total_rows:
+                _check_labels_fit(array, changes[field], self.communicator)
+        return replace(self, **changes)
+
+    def fields(self) -> MetaInfo:
+        """The inverse of `with_fields`, with None for the fields that are not set. The arrays are shared."""
+        by_row = {name: getattr(self, field) for name, (field, _) in _ROW_FIELDS.items()}
+        found = {name: None if array is None else array.T for name, array in by_row.items()}
+        if self.query_rows is not None:
+            return found | {"qid": self.query_of_rows()}
+        return found | {"group": None if self.query_starts is None else np.diff(self.query_starts)}
 
 
-def information_of(dataset: Dataset) -> dict[str, Any]:
-    """What `with_information` takes, with None for the fields that are not set. The arrays are shared."""
-    targets = dataset.targets
-    by_row = {name: getattr(targets, field) for name, (field, _) in _ROW_FIELDS.items()}
-    found = {name: None if array is None else array.T for name, array in by_row.items()}
-    return found | _queries_of(targets) | {"feature_weights": dataset.feature_weights}
+def index_of(data: Any) -> Any:
+    """The index of a pandas frame or series, and None for anything else."""
+    pandas = sys.modules.get("pandas")
+    return data.index if pandas and isinstance(data, pandas.DataFrame | pandas.Series) else None
 
 
-def _queries_of(targets: Targets) -> dict[str, Any]:
-    if targets.query_rows is not None:
-        return {"qid": targets.query_of_rows()}
-    return {"group": None if targets.query_starts is None else np.diff(targets.query_starts)}
+def warn_if_misaligned(index: Any, given: Mapping[str, Any]) -> None:
+    """Warn of each field whose pandas index holds the labels of the data's `index` in another order."""
+    for name, value in given.items() if index is not None else ():
+        own = None if name in ("group", "feature_weights") else index_of(value)
+        if own is not None and len(own) == len(index) and not own.equals(index) and own.isin(index).all():
+            warn(
+                f"The index of `{name}` has the data's row labels in another order, but rows are paired by "
+                f"position. To pair them by index, pass `{name}.loc[X.index]`. If their positions are right, "
+                f"pass `{name}.to_numpy()`."
+            )
 
 
 def as_array(value: Any, name: str) -> NDArray[Any]:
-    """Numbers, with NaN for any kind of gap. Query ids may also be text or dates."""
+    """A field as an array of numbers, with NaN for missing values. Query ids may also be text or dates."""
     if is_scipy_sparse(value):
-        value = value.toarray()
+        value = checked_csr(value, name).toarray()
     elif isinstance(value, np.ndarray) and hasattr(value, "mask"):
         value = np.ma.filled(value.astype(np.float64), np.nan) if np.ma.is_masked(value) else value.data
     elif hasattr(type(value), "collect"):  # a lazy frame
@@ -74,6 +158,8 @@ def as_array(value: Any, name: str) -> NDArray[Any]:
         array = np.asarray(on_host(value))
         if array.dtype.kind in "OUST" and name != "qid":
             return array.astype(np.float64)
+        if array.dtype.kind in "US" and isinstance(value, list | tuple):  # NumPy turns NaN into "nan"
+            return array if all(each == each for each in value) else np.array(value, object)
     except (TypeError, ValueError) as error:
         raise XGBoostError(f"{name} must be an array of numbers with none missing (NaN): {error}") from None
     if array.dtype.kind not in "biuf" and name != "qid":
@@ -95,7 +181,7 @@ def _vector(array: NDArray[Any], name: str, length: int | None = None) -> NDArra
 
 
 def _by_row(array: NDArray[Any], name: str, n_rows: int) -> NDArray[Any]:
-    """A flat array may hold several values for each row, row after row."""
+    """Reshape to one row for each row of data. A flat array may hold several values for each."""
     if array.shape == (1, n_rows) or (array.ndim < 2 and array.size == n_rows):
         return array.reshape(n_rows, 1)
     if array.ndim == 1 and n_rows and array.size % n_rows == 0:
@@ -133,6 +219,7 @@ def _deviation(values: NDArray[Any], communicator: Communicator) -> float:
 
 
 def _check_labels_fit(given: NDArray[Any], labels: F32, communicator: Communicator) -> None:
+    """Raise if float32 would lose the differences between the labels, as it does for `y + 1e9`."""
     if is_finer_than_float32(given.dtype):
         for exact, rounded in zip(_by_row(given, "label", labels.shape[1]).T, labels, strict=True):
             _check_rounding(exact, rounded, communicator)
@@ -170,7 +257,7 @@ def _read_margin(array: NDArray[Any], name: str, n_rows: int) -> F32:
 
 
 def read_base_margin(value: Any, n_rows: int) -> F32:
-    """A checked copy, as outputs by rows."""
+    """A checked copy, of shape (outputs, rows)."""
     return _read_margin(as_array(value, "base_margin"), "base_margin", n_rows)
 
 
@@ -182,7 +269,7 @@ def _read_bounds(array: NDArray[Any], name: str, n_rows: int) -> F32:
 
 
 def _read_weights(array: NDArray[Any], name: str, n_rows: int) -> F32:
-    """Fewer weights than rows may be for queries that are yet to be set."""
+    """Fewer weights than rows are accepted, since they may belong to queries that are set later."""
     weights = _float32_copy(_vector(array, name, n_rows if array.size > n_rows else None))
     if not ((weights >= 0) & (weights < np.inf)).all():
         raise XGBoostError(
@@ -191,8 +278,18 @@ def _read_weights(array: NDArray[Any], name: str, n_rows: int) -> F32:
     return weights
 
 
-def _read_feature_weights(array: NDArray[Any], n_features: int) -> F32:
-    weights = _float32_copy(_vector(array, "feature_weights", n_features))
+def read_feature_weights(value: Any, schema: Schema) -> F32 | None:
+    """A checked copy, or None for an empty sequence. A dict or a series is matched by feature name."""
+    if schema.names and (isinstance(value, Mapping) or index_of(value) is not None) and len(value):
+        by_name = {str(name): weight for name, weight in value.items()}
+        if by_name.keys() == schema.positions.keys():
+            value = [by_name[name] for name in schema.names]
+        elif not by_name.keys().isdisjoint(schema.names):
+            unmatched = list_briefly(sorted(map(repr, by_name.keys() ^ schema.positions.keys())))
+            raise XGBoostError(f"feature_weights must name exactly the features, but differs in {unmatched}.")
+    if not (array := as_array(value, "feature_weights")).size:
+        return None
+    weights = _float32_copy(_vector(array, "feature_weights", schema.n_features))
     if not ((weights >= 0) & (weights < np.inf)).all():
         raise XGBoostError("Feature weight must be greater than 0, or zero, and finite: see feature_weights.")
     return weights
@@ -206,7 +303,7 @@ def _read_groups(array: NDArray[Any], n_rows: int) -> tuple[I64, I64 | None]:
 
 
 def read_query_ids(array: NDArray[Any], n_rows: int) -> tuple[I64, I64 | None]:
-    """Queries are numbered in order of first appearance."""
+    """`Targets.query_starts` and `query_rows`. Queries are numbered in order of first appearance."""
     ids = _vector(array, "qid", n_rows)
     if not n_rows:
         return np.zeros(1, np.int64), None
@@ -223,6 +320,22 @@ def read_query_ids(array: NDArray[Any], n_rows: int) -> tuple[I64, I64 | None]:
     return starts_of(np.bincount(queries)), np.argsort(queries, kind="stable").astype(np.int64)
 
 
+def whole_scale(values: NDArray[Any], communicator: Communicator) -> float:
+    """The largest power of two that keeps any sum of scaled values within int64; NaN unless all are finite."""
+    largest = float(communicator.max(np.maximum(values.max(initial=0), -values.min(initial=0))))
+    exponent = 62 - communicator.sum(len(values)).bit_length() - math.frexp(largest)[1]
+    return 2.0**exponent if math.isfinite(largest) else math.nan
+
+
+def whole_weights(weights: NDArray[Any], scale: float, space: Space = MEMORY) -> I64:
+    """Scaled weights as integers, which sum alike in any order. They are rounded up, to stay positive."""
+    whole = space.zeros(len(weights), np.int64)
+    for start in range(0, len(weights), _SCALED_AT_ONCE):
+        rows = slice(start, start + _SCALED_AT_ONCE)
+        whole[rows] = np.ceil(np.multiply(weights[rows], scale, dtype=np.float64))
+    return whole
+
+
 _ROW_FIELDS = {
     "label": ("labels", _read_labels),
     "weight": ("weights", _read_weights),
@@ -232,3 +345,9 @@ _ROW_FIELDS = {
 }
 FLOAT_FIELDS = (*_ROW_FIELDS, "feature_weights")
 FIELDS = (*FLOAT_FIELDS, "group", "qid")
+
+
+def __getattr__(name: str) -> Any:  # until its last user has gone
+    if name not in (moved := {"with_information": "with_meta_info", "information_of": "meta_info_of"}):
+        raise AttributeError(name)
+    return getattr(__import__("hornbeam.dataset").dataset, moved[name])

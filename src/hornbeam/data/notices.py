@@ -1,11 +1,11 @@
-"""Warnings about the data. A thread that works for a caller elsewhere can collect them to send on."""
+"""Warnings about the data, which a cluster's worker can collect and send to its client."""
 
 import contextlib
 import warnings
 from collections.abc import Iterator
 from contextvars import ContextVar
 
-# Python's `catch_warnings` would also take those of the process's other threads.
+# Python's `catch_warnings` would also catch those of the process's other threads.
 _collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
 
 
@@ -18,7 +18,7 @@ def warn(message: str) -> None:
 
 @contextlib.contextmanager
 def collecting() -> Iterator[list[str]]:
-    """This thread's warnings go to the list, each once, instead of being shown."""
+    """Collect this thread's warnings in a list, each once, instead of showing them."""
     messages: list[str] = []
     token = _collected.set(messages)
     try:

@@ -1,12 +1,14 @@
-"""Offsets that keep close values apart in float32: timestamps, identifiers, numeric dates, coordinates."""
+"""Offsets, which keep close values apart in float32: timestamps, identifiers, numeric dates, coordinates.
+
+A column whose values cluster far from zero has its median subtracted before it is rounded.
+"""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.data import cells
-from hornbeam.data.table import Table
+from hornbeam.data.table import Table, sample_rows
 from hornbeam.runtime.communicator import Communicator
 from hornbeam.runtime.spans import F32, I64
 
@@ -45,7 +47,7 @@ def _step(count: int, wanted: int) -> int:
 
 
 def sample_step(n_rows: int) -> int:
-    """Between the rows that `huddled_columns` looks at."""
+    """The distance between the rows that `clustered_columns` samples."""
     return _step(n_rows, _SAMPLED_ROWS)
 
 
@@ -57,11 +59,11 @@ def _join_samples(first: tuple[F32, I64], second: tuple[F32, I64]) -> tuple[F32,
     return joined, columns
 
 
-def huddled_columns(table: Table, communicator: Communicator) -> I64:
+def clustered_columns(table: Table, communicator: Communicator) -> I64:
     """The columns that may have lost their differences to rounding, judged by a few rows."""
     step = sample_step(communicator.count_rows(table.n_rows))
-    sample, columns = cells.sample_rows(table, communicator.every(step))
-    if communicator:  # sorted, the values are a sketch of each column and no longer rows
+    sample, columns = sample_rows(table, communicator.every(step))
+    if communicator:  # each column is sorted before it is sent, so that no whole row leaves its process
         sample, columns = communicator.reduce((np.sort(sample, axis=0), columns), _join_samples)
     if len(sample) < 2:
         return columns[(np.abs(sample) > 0).any(axis=0)]
@@ -74,7 +76,7 @@ def huddled_columns(table: Table, communicator: Communicator) -> I64:
 
 
 def deciding_values(exact: NDArray[Any], rows: Any, rounded: F32, communicator: Communicator) -> NDArray[Any]:
-    """A column's present values, or a sample of very many. `rounded` belongs to the index `rows`."""
+    """The values that choose a column's offset: all, or a sample. `rounded` is `exact[rows]` in float32."""
     is_kept = ~np.isnan(rounded)
     is_sampled = np.zeros(len(exact), np.bool_)
     is_sampled[
@@ -85,9 +87,9 @@ def deciding_values(exact: NDArray[Any], rows: Any, rounded: F32, communicator: 
 
 
 def choose_offset(exact: NDArray[Any]) -> float:
-    """The middle of a column's present values, if taking it away keeps more of them distinct; else 0.
+    """The median of a column's values if subtracting it keeps more of them distinct, and otherwise 0.
 
-    XGBoost cannot apply an offset, so a column gets one only if its values huddle far from zero.
+    XGBoost cannot apply an offset, so a column gets one only if its values cluster far from zero.
     """
     exact = exact[np.isfinite(exact)]
     is_large = np.abs(exact.astype(np.float64)) >= LARGE
@@ -109,6 +111,7 @@ def _middle(exact: NDArray[Any], narrowest: float, widest: float) -> float:
 
 
 def _steps_gained(exact: NDArray[Any], offset: float) -> int:
+    """How many more distinct float32 values there are with the offset than without."""
     ordered = np.sort(exact)
     return _count_steps(subtract(ordered, offset)) - _count_steps(subtract(ordered, 0.0))
 

@@ -1,4 +1,4 @@
-"""What the readers of each kind of input are asked, what they answer, and the conversion that they share."""
+"""What all readers of input share: their argument, their result, and rounding to float32."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -22,18 +22,22 @@ _CELLS_PER_THREAD = 2**20
 
 @dataclass(slots=True)
 class Request:
+    """How to read an input."""
+
     missing: float = math.nan
     nthread: int | None = None
-    model: Schema | None = None  # settles what the input leaves open
+    model: Schema | None = None  # when scoring, the schema of the model
     must_copy: bool = False
 
 
 @dataclass(slots=True)
 class Reading:
+    """An input as a table, with the schema that the input itself implies."""
+
     table: Table
     schema: Schema
     is_copy: bool  # the table shares no memory with the input
-    # For those of the given columns that came in a type finer than float32, a copy with a value for each row.
+    # Given columns, it returns unrounded copies of those that came in a type finer than float32.
     exact: Callable[[Sequence[int]], dict[int, NDArray[Any]]]
 
 
@@ -46,7 +50,7 @@ def is_on_gpu(data: Any) -> bool:
 
 
 def on_host(values: Any) -> Any:
-    """Labels and the like, copied from the GPU if that is where they are."""
+    """Copy an array from the GPU. Any other value is returned as it is."""
     if not is_on_gpu(values):
         return values
     from hornbeam.data.cuda.arrays import to_host
@@ -87,7 +91,7 @@ def _run_in_turn(steps: Sequence[Callable[[], None]]) -> None:
 
 
 def run_steps(steps: Sequence[Callable[[], None]], n_cells: int, nthread: int | None) -> None:
-    """NumPy's casts know every type and stride and release the GIL, so plain threads can share them."""
+    """Run steps that convert `n_cells` in all, on threads if they are many. NumPy's casts release the GIL."""
     wanted = min(n_cells // _CELLS_PER_THREAD, len(steps))
     if wanted < 2 or (workers := min(wanted, thread_count(nthread))) < 2:
         _run_in_turn(steps)
@@ -99,7 +103,7 @@ def run_steps(steps: Sequence[Callable[[], None]], n_cells: int, nthread: int | 
 
 
 def rounded(source: NDArray[Any], request: Request) -> F32:
-    """Contiguous float32 with NaN for the marker: `source` itself if it is that already and may be shared."""
+    """`source` as contiguous float32 with NaN for the marker. It is copied only if it must be."""
     flags = source.flags
     is_ready = source.dtype == np.float32 and flags.aligned and flags.forc
     if is_ready and math.isnan(request.missing) and not request.must_copy:

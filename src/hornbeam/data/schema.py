@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from hornbeam.data.categories import Categories
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.forking import cached_property
+from hornbeam.runtime.optional import needs
 from hornbeam.runtime.spans import F32, I64, U8
 
 MAX_FEATURES = 2**28
@@ -22,9 +23,10 @@ FEATURE_TYPES = ("int", "float", "i", "q", "c")
 NUMBER, CATEGORY, TIME = 0, 1, 2
 KIND_NAMES = ("numeric", "categorical", "a date or duration")
 
-# What training saw of a feature. With `ABSENT` the input was sparse, and may have left zeros out as missing.
-ZEROS, GAPS, ABSENT, NEGATIVE_INFINITY = 1, 2, 4, 8
-ALL_SEEN = ZEROS | GAPS | ABSENT | NEGATIVE_INFINITY
+# The flags of `Schema.seen`. `ABSENT` means that the input was sparse, so it may have left zeros out.
+ZEROS, MISSING, ABSENT, NEGATIVE_INFINITY = 1, 2, 4, 8
+ALL_SEEN = ZEROS | MISSING | ABSENT | NEGATIVE_INFINITY
+GAPS = MISSING  # until its last user has gone
 _MOST_LISTED = 10
 
 
@@ -74,15 +76,15 @@ DateFormat = tuple[str | None, int, int]  # of dates given as text: the order of
 
 @dataclass(frozen=True, eq=False)
 class Schema:
-    """Immutable. Per-feature facts are arrays, or mappings by feature number where few features have them."""
+    """An immutable description of features. Facts that few features have are mappings by feature number."""
 
     kinds: U8
     names: tuple[str, ...] | None = None
     feature_types: tuple[str, ...] | None = None  # XGBoost's labels, for files and dumps
     categories: Mapping[int, Categories] = field(default_factory=dict)  # none for features given as codes
-    seen: U8 | None = None  # ZEROS | GAPS | ABSENT; unknown for a model that XGBoost trained
+    seen: U8 | None = None  # column stats of the training data, as flags; None if XGBoost trained
     offsets: Mapping[int, float] = field(default_factory=dict)  # subtracted before rounding to float32
-    missing: float = math.nan
+    missing: float = math.nan  # the number that marks a missing value
     # Unknown for a column without values, and in what version 0.1.0 saved. Any kind is then accepted.
     time_kinds: Mapping[int, TimeKind] = field(default_factory=dict)
     date_formats: Mapping[int, DateFormat] = field(default_factory=dict)
@@ -126,7 +128,7 @@ class Schema:
         """What a cell left out of a sparse matrix means: 0 if a dense zero was a value, otherwise NaN."""
         if self.seen is None or self.missing == 0:
             return np.full(self.n_features, np.nan, np.float32)
-        return np.where(self.seen & (GAPS | ABSENT), np.float32(np.nan), np.float32(0))
+        return np.where(self.seen & (MISSING | ABSENT), np.float32(np.nan), np.float32(0))
 
     @cached_property
     def zero_is_missing(self) -> I64:
@@ -135,17 +137,17 @@ class Schema:
 
     @cached_property
     def unclear_when_absent(self) -> I64:
-        """The features in whose dense training data zeros and gaps were different things."""
-        return self._features_that_saw(ZEROS | GAPS, without=ABSENT)
+        """The features in whose dense training data zeros and missing values both occurred."""
+        return self._features_that_saw(ZEROS | MISSING, without=ABSENT)
 
     @cached_property
     def unclear_when_zero(self) -> I64:
         """The features whose sparse training data both stored zeros and left cells out."""
-        return self._features_that_saw(ZEROS | GAPS | ABSENT, without=0)
+        return self._features_that_saw(ZEROS | MISSING | ABSENT, without=0)
 
     @cached_property
     def confusable_codes(self) -> dict[int, frozenset[float]]:
-        """For features whose categories are numbers, those that give an array away as holding no codes."""
+        """By feature, the categories that are numbers but not valid codes. No array of codes holds them."""
         return {feature: each.beyond_codes for feature, each in self.categories.items() if each.beyond_codes}
 
     @cached_property
@@ -175,7 +177,7 @@ class Schema:
         return replace(self, names=checked)
 
     def with_feature_types(self, feature_types: Iterable[str] | str | None) -> "Schema":
-        """One string serves every feature. None drops the labels and leaves the kinds as they are."""
+        """Set XGBoost's type labels, and the kinds to match. One string serves all; None drops the labels."""
         if isinstance(feature_types, str):
             feature_types = [feature_types] * self.n_features
         checked = _per_feature(feature_types, self.n_features, "feature_types")
@@ -190,7 +192,11 @@ class Schema:
                 "would mean something else in every table."
             )
         kinds = np.where(is_category, CATEGORY, np.where(self.kinds == TIME, TIME, NUMBER)).astype(np.uint8)
-        categories = {feature: each for feature, each in self.categories.items() if is_category[feature]}
+        categories = {
+            feature: replace(each, is_text=False) if each.is_text else each  # the caller has now said so
+            for feature, each in self.categories.items()
+            if is_category[feature]
+        }
         time_kinds = {feature: each for feature, each in self.time_kinds.items() if kinds[feature] == TIME}
         return replace(self, kinds=kinds, feature_types=checked, categories=categories, time_kinds=time_kinds)
 
@@ -248,6 +254,64 @@ class Schema:
             time_kinds=dict(found.time_kinds),
             date_formats=dict(found.date_formats),
         )
+
+
+class FeatureCategories:
+    """The categories of each feature, as `get_categories` returns them.
+
+    Pass it as `feature_types` to give a new matrix the same category codes.
+
+    Parameters
+    ----------
+    schema : Schema
+        The schema of the matrix or model that the categories belong to.
+    export_to_arrow : bool
+        Whether `to_arrow` may be called.
+    """
+
+    __module__ = "hornbeam.core"  # the name that pickles hold
+
+    def __init__(self, schema: Schema, export_to_arrow: bool = False) -> None:
+        self.schema, self._export_to_arrow = schema, export_to_arrow
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"schema": self.schema.to_json(), "export_to_arrow": self._export_to_arrow}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if old := state.get("_schema"):  # until its last user has gone
+            vars(old).update(time_kinds={}, date_formats={})
+            state = {"schema": old.to_json(), "export_to_arrow": state["_export_to_arrow"]}
+        self.schema, self._export_to_arrow = Schema.from_json(state["schema"]), state["export_to_arrow"]
+
+    def empty(self) -> bool:
+        """Check whether there are no categories.
+
+        Returns
+        -------
+        bool
+            True if no feature has categories. Features that were given as codes have none.
+        """
+        return not self.schema.categories
+
+    def to_arrow(self) -> list[tuple[str, Any]]:
+        """List the categories as Arrow arrays. This needs `get_categories(export_to_arrow=True)`.
+
+        Returns
+        -------
+        list of (str, pyarrow.Array or None)
+            Each feature's name, with its categories in order of code, or with None if it has none.
+        """
+        if not self._export_to_arrow:
+            raise XGBoostError("to_arrow needs the `export_to_arrow` option of get_categories.")
+        with needs("to_arrow"):
+            import pyarrow
+
+        arrays = {
+            feature: pyarrow.array(each.values, each.dtype if each.are_integers else "string")
+            for feature, each in self.schema.categories.items()
+        }
+        names = self.schema.names or map(str, range(self.schema.n_features))
+        return [(name, arrays.get(feature)) for feature, name in enumerate(names)]
 
 
 @dataclass

@@ -20,26 +20,26 @@ _WRITE_BYTES = 1 << 20
 
 
 class Space:
-    """Memory."""
+    """Allocates arrays in memory."""
 
     is_disk = False
 
     def zeros(self, shape: int | tuple[int, ...], dtype: Any) -> NDArray[Any]:
-        """They start on a cache line."""
+        """An array of zeros that starts on a cache line."""
         return self._flat_zeros(math.prod(shape) if isinstance(shape, tuple) else shape, dtype).reshape(shape)
 
     def _flat_zeros(self, length: int, dtype: Any) -> NDArray[Any]:
         return aligned_zeros(length, dtype)
 
     def discard(self) -> None:
-        """Remove any files now. After an error, its traceback would keep the arrays."""
+        """Remove any files now. Call this after an error, whose traceback keeps the arrays alive."""
 
 
 MEMORY = Space()
 
 
 class Disk(Space):
-    """Each array is a file whose path starts with `prefix`. The file goes when the array does."""
+    """Allocates each array in a file whose path starts with `prefix`, and removes it with the array."""
 
     is_disk = True
 
@@ -48,15 +48,14 @@ class Disk(Space):
         folder, self._stem = os.path.split(path)
         self._folder = os.path.abspath(folder)
         self._makers: dict[str, int] = {}  # by path, the process that made the file and alone removes it
-        self._flat_zeros(1, np.uint8)  # a bad path should not wait for a pass over the data
+        self._flat_zeros(1, np.uint8)  # to report a bad path before any data is read
 
     def _flat_zeros(self, length: int, dtype: Any) -> NDArray[Any]:
         size, path = int(length) * np.dtype(dtype).itemsize, ""
         if size == 0:
             return aligned_zeros(0, dtype)
         try:
-            descriptor, path = tempfile.mkstemp(".page", f"{self._stem}-", self._folder)
-            self._makers[path] = os.getpid()
+            descriptor, path = self._create_file()
             with open(descriptor, "r+b", buffering=0) as file:
                 _reserve(file, size)
                 pages = mmap.mmap(descriptor, size)
@@ -70,6 +69,17 @@ class Disk(Space):
             ) from error
         weakref.finalize(pages, self._remove, path)
         return np.frombuffer(pages, dtype)
+
+    def _create_file(self) -> tuple[int, str]:
+        # Windows cannot remove a file that is mapped. With O_TEMPORARY it does so itself, when the mapping
+        # is closed or the process ends in any way.
+        flags = (
+            os.O_RDWR | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0) | getattr(os, "O_TEMPORARY", 0)
+        )
+        path = os.path.join(self._folder, f"{self._stem}-{os.urandom(8).hex()}.page")
+        descriptor = os.open(path, flags, 0o600)
+        self._makers[path] = os.getpid()
+        return descriptor, path
 
     def _remove(self, path: str) -> None:
         if self._makers.pop(path, None) == os.getpid():

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.data import cells
 from hornbeam.data.reading import Reading, Request, check_shape, is_finer_than_float32, rounded
 from hornbeam.data.schema import Schema
-from hornbeam.data.table import SparseTable
+from hornbeam.data.table import SparseTable, locate_cells
 from hornbeam.errors import XGBoostError
 
 
@@ -38,7 +37,7 @@ def read_sparse(matrix: Any, request: Request) -> Reading:
     def exact(wanted: Sequence[int]) -> dict[int, NDArray[Any]]:
         found = {}
         if is_finer_than_float32(source.dtype):
-            for column, (index, rows) in cells.locate(table, wanted).items():
+            for column, (index, rows) in locate_cells(table, wanted).items():
                 found[column] = np.zeros(table.n_rows, source.dtype)
                 found[column][rows] = source[index]
         return found
@@ -46,21 +45,49 @@ def read_sparse(matrix: Any, request: Request) -> Reading:
     return Reading(table, schema, table.values is not source, exact)
 
 
-def _canonical_rows(matrix: Any) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-    """Row starts, ascending columns, and values with duplicates summed. The input is left as it is."""
-    # SciPy's own conversions trust the indices, so they are checked first.
+def checked_csr(matrix: Any, name: str) -> Any:
+    """`matrix.tocsr()`, with the invariants of its format checked first: SciPy's C++ code trusts them."""
+    try:
+        rows = _checked(matrix).tocsr()
+        if rows is not matrix:  # converting a list of lists checks no index
+            _checked(rows)
+    except (ValueError, TypeError, AttributeError, OverflowError) as error:
+        raise XGBoostError(f"{name} is a malformed sparse matrix: {error}") from None
+    return rows
+
+
+def _checked(matrix: Any) -> Any:
+    """`matrix` or an equal one, whose arrays agree with each other and with its shape."""
+    n_rows, n_columns = matrix.shape if matrix.ndim == 2 else (1, *matrix.shape)
+    if matrix.format not in ("lil", "dok"):
+        dimensions = {"bsr": 3, "dia": 2}.get(matrix.format, 1)
+        _require(matrix.data.ndim == dimensions, "its values have the wrong shape")
     if matrix.format in ("csr", "csc", "bsr"):
-        _check_matrix(matrix)
+        height, width = matrix.data.shape[1:] or (1, 1)
+        fits = height and width and n_rows % height == n_columns % width == 0
+        _require(fits, "its shape is not a multiple of its block size")
+        shape = (n_columns, n_rows) if matrix.format == "csc" else (n_rows // height, n_columns // width)
+        check_compressed(matrix.indptr, matrix.indices, len(matrix.data), *shape)
     elif matrix.format == "coo":
         for indices, size in zip(matrix.coords, matrix.shape, strict=True):
             _check_indices(indices, size)
             _require(indices.shape == matrix.data.shape, "it has unequal numbers of indices and values")
     elif matrix.format == "lil":
         lengths = [list(map(len, each)) for each in (matrix.rows, matrix.data)]
-        _require(lengths[0] == lengths[1] and len(lengths[0]) == matrix.shape[0], "its rows are inconsistent")
-    rows = matrix.tocsr()
-    if rows is not matrix:
-        _check_matrix(rows)
+        _require(lengths[0] == lengths[1] and len(lengths[0]) == n_rows, "its rows are inconsistent")
+    elif matrix.format == "dia":
+        offsets = matrix.offsets
+        _require(offsets.dtype.kind in "iu", "its offsets are not integers")
+        _require(offsets.shape == matrix.data.shape[:1], "it has unequal numbers of offsets and diagonals")
+        # A diagonal outside the matrix is legal and empty, but its offset could overflow the index type.
+        inside = (offsets > -n_rows) & (offsets < n_columns)
+        return type(matrix)((matrix.data[inside], offsets[inside]), shape=matrix.shape)
+    return matrix
+
+
+def _canonical_rows(matrix: Any) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    """Row starts, ascending columns, and values with duplicates summed. The input is left as it is."""
+    rows = checked_csr(matrix, "data")
     row_starts, columns, values = rows.indptr, rows.indices[: rows.indptr[-1]], rows.data[: rows.indptr[-1]]
     if not is_ascending(row_starts, columns):
         rows = type(rows)((values, columns, row_starts), shape=rows.shape, copy=True)
@@ -69,17 +96,10 @@ def _canonical_rows(matrix: Any) -> tuple[NDArray[Any], NDArray[Any], NDArray[An
     return row_starts, columns, values
 
 
-def _check_matrix(matrix: Any) -> None:
-    n_lines, length = matrix.shape[::-1] if matrix.format == "csc" else matrix.shape
-    if matrix.format == "bsr":
-        n_lines, length = n_lines // matrix.blocksize[0], length // matrix.blocksize[1]
-    _require(matrix.data.ndim == (3 if matrix.format == "bsr" else 1), "its values have the wrong shape")
-    check_compressed(matrix.indptr, matrix.indices, len(matrix.data), n_lines, length)
-
-
 def check_compressed(
     starts: NDArray[Any], indices: NDArray[Any], n_values: int, n_lines: int, length: int
 ) -> None:
+    """Raise unless these are the `indptr` and `indices` of `n_lines` rows or columns of this length."""
     _require(
         starts.shape == (n_lines + 1,) and starts.dtype.kind in "iu", "indptr has the wrong size or type"
     )
@@ -90,7 +110,7 @@ def check_compressed(
 
 
 def is_ascending(row_starts: NDArray[Any], columns: NDArray[Any]) -> bool:
-    """SciPy's `has_canonical_format` is remembered, so it is wrong once the arrays have been edited."""
+    """Whether each row's columns ascend. SciPy caches `has_canonical_format`, so that can be stale."""
     rises = np.ones(len(columns) + 1, bool)
     np.greater(columns[1:], columns[:-1], out=rises[1:-1])
     rises[row_starts] = True
@@ -106,4 +126,4 @@ def _check_indices(indices: NDArray[Any], size: int) -> None:
 
 def _require(holds: Any, problem: str) -> None:
     if not holds:
-        raise XGBoostError(f"data is a malformed sparse matrix: {problem}.")
+        raise XGBoostError(f"{problem}.")

@@ -1,4 +1,4 @@
-"""Turning a table that was read on its own terms into the one that a model's schema expects."""
+"""Translating a table from one schema to another: column order, category codes, offsets and markers."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -8,17 +8,37 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.data import cells
 from hornbeam.data.categories import Categories
 from hornbeam.data.notices import warn
 from hornbeam.data.offsets import subtract
-from hornbeam.data.schema import CATEGORY, GAPS, KIND_NAMES, NUMBER, TIME, ZEROS, Schema, list_briefly
-from hornbeam.data.table import DenseTable, SparseTable, Table, with_own_values
+from hornbeam.data.reading import Reading
+from hornbeam.data.schema import (
+    CATEGORY,
+    KIND_NAMES,
+    MISSING,
+    NUMBER,
+    TIME,
+    ZEROS,
+    FeatureCategories,
+    Schema,
+    list_briefly,
+)
+from hornbeam.data.table import (
+    DenseTable,
+    SparseTable,
+    Table,
+    column_mask,
+    count_stored,
+    locate_cells,
+    select_columns,
+    with_own_values,
+    with_stored_zeros,
+)
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.spans import F32, I64
 
-_GAP = np.float32(np.nan)
-_ROWS_INSPECTED = 32
+_NAN = np.float32(np.nan)
+_FEW_ROWS = 32
 _TIME_CURES = {
     "naive": "Give it as training did. In pandas, `dt.tz_localize(None)` drops a zone.",
     "zoned": "Say which zone its times are in. In pandas, that is `dt.tz_localize(zone)`.",
@@ -30,7 +50,7 @@ _TIME_CURES = {
 class Translation:
     """The steps from a table with the schema `own` to one with the schema `target`.
 
-    Building it raises if the two cannot be matched. Features are numbered as in the target.
+    The constructor raises if the two cannot be matched. Features are numbered as in the target.
     """
 
     def __init__(self, own: Schema, target: Schema, is_sparse: bool, validate_names: bool) -> None:
@@ -69,28 +89,30 @@ class Translation:
         return tuple(feature for feature, codes in self._recodings.items() if np.isnan(codes[:-1]).any())
 
     def target_of(self, column: int) -> int:
+        """The feature that an input column becomes."""
         if self._order is None or self._own.names is None:
             return column
         return self._target.positions[self._own.names[column]]
 
     def source_of(self, feature: int) -> int:
+        """The input column that a feature comes from."""
         return feature if self._order is None else int(self._order[feature])
 
     def apply(self, table: Table, exact: Mapping[int, NDArray[Any]], may_overwrite: bool = False) -> Table:
-        """`exact` holds unrounded values, by own column and for every row, where they are known."""
+        """Translate `table`. `exact` maps some of its columns to their values before rounding to float32."""
         self.warn_if_unclear(table)
         if self._order is not None:
-            table, may_overwrite = cells.take_columns(table, self._order), True
+            table, may_overwrite = select_columns(table, self._order), True
         if isinstance(table, SparseTable):
             table = replace(table, absent=self.absent())
             if shifted_zeros := [each for each in self._target.offsets if table.absent[each] == 0]:
-                table = cells.with_stored_zeros(table, shifted_zeros)
+                table = with_stored_zeros(table, shifted_zeros)
         if not self._changes_values:
             return table
         if not may_overwrite:
             table = with_own_values(table)
         values, offsets = table.values, self._target.offsets
-        located = cells.locate(table, [*self._must_be_empty, *self._recodings, *self._own_offsets, *offsets])
+        located = locate_cells(table, [*self._must_be_empty, *self._recodings, *self._own_offsets, *offsets])
         for feature in self._must_be_empty:
             if not np.isnan(values[located[feature][0]]).all():
                 raise self._kind_error(feature)
@@ -110,20 +132,21 @@ class Translation:
         return table
 
     def warn_if_unclear(self, table: Table | None) -> None:
+        """Warn where training leaves open what a zero or an absent cell means. Also check array codes."""
         target = self._target
         if target.confusable_codes and self._order is None and isinstance(table, DenseTable):
             as_codes = target.confusable_codes.keys() - {*self._own.categories, *self._must_be_empty}
-            warn_of_values_for_codes(target, table.values, sorted(as_codes))
+            refuse_values_for_codes(target, table.values, sorted(as_codes))
         unclear = target.unclear_when_absent if self._is_sparse else target.unclear_when_zero
         if not len(unclear) or self._own.missing == 0:
             return
         columns = unclear if self._order is None else self._order[unclear]
         if isinstance(table, SparseTable):
-            unclear = unclear[cells.count_stored(table)[columns] < table.n_rows]
+            unclear = unclear[count_stored(table)[columns] < table.n_rows]
         elif isinstance(table, DenseTable):
             unclear = unclear[(table.values == 0).any(axis=0)[columns]]
         else:
-            unclear = self._that_saw(unclear, GAPS if self._is_sparse else ZEROS)
+            unclear = self._that_saw(unclear, MISSING if self._is_sparse else ZEROS)
         if len(unclear):
             rule = "an absent cell is read as missing" if self._is_sparse else "a zero is read as a value"
             warn(
@@ -139,17 +162,17 @@ class Translation:
     def absent(self) -> F32:
         """What the cells that a sparse table leaves out will mean."""
         if self._own.missing == 0:
-            return np.full(self._target.n_features, _GAP)
+            return np.full(self._target.n_features, _NAN)
         return self._target.absent
 
     def _blank_markers(self, table: Table) -> None:
         if not math.isnan(self._marker):
             spare = [*self._own.categories, *np.flatnonzero(self._own.kinds == TIME).tolist()]
-            blank(table, self._marker, spare=list(map(self.target_of, spare)))
+            _blank(table, self._marker, spare=list(map(self.target_of, spare)))
         if len(self._zero_is_missing):
-            mask = cells.column_mask(table, self._zero_is_missing)
+            mask = column_mask(table, self._zero_is_missing)
             where = mask[table.columns] if isinstance(table, SparseTable) else mask
-            np.copyto(table.values, _GAP, where=(table.values == 0) & where)
+            np.copyto(table.values, _NAN, where=(table.values == 0) & where)
 
     def _match_categories(self) -> dict[int, F32]:
         recodings = {}
@@ -222,14 +245,19 @@ class Translation:
         )
 
 
-def warn_of_values_for_codes(schema: Schema, values: F32, features: Iterable[int]) -> None:
-    """`frame.to_numpy()` holds a categorical column's values, which pass for codes if they are numbers."""
-    columns, telling = values[:_ROWS_INSPECTED].T, schema.confusable_codes
-    if found := [each for each in features if not telling[each].isdisjoint(columns[each].tolist())]:
-        warn(
-            f"Feature {schema.describe(found)} seems to hold the values of its categories, but numbers in an "
-            "array are read as codes. Pass a data frame with categorical columns, or the training codes."
-        )
+def refuse_values_for_codes(schema: Schema, values: F32, features: Iterable[int]) -> None:
+    """Raise if an array holds categories in place of their codes, as `frame.to_numpy()` does."""
+    for feature in features:
+        column = values[:, feature]
+        if len(column) > _FEW_ROWS:
+            is_code = (column >= 0) & (column < len(schema.categories[feature].values))
+            column = np.unique(column[~is_code | (column != np.floor(column))])
+        if not schema.confusable_codes[feature].isdisjoint(column.tolist()):
+            raise XGBoostError(
+                f"Feature {schema.describe([feature])} seems to hold the values of its categories, but "
+                "numbers in an array are read as codes. Pass a data frame with categorical columns, or the "
+                "training codes."
+            )
 
 
 def recode(codes: F32, new_codes: NDArray[Any]) -> NDArray[Any]:
@@ -237,18 +265,18 @@ def recode(codes: F32, new_codes: NDArray[Any]) -> NDArray[Any]:
     return new_codes.take(np.fmin(codes, len(new_codes) - 1).astype(np.intp), mode="clip")
 
 
-def blank(table: Table, marker: float, spare: list[int]) -> None:
-    """Overwrite the marker with NaN, except in the `spare` columns, whose numbers the caller never saw."""
+def _blank(table: Table, marker: float, spare: list[int]) -> None:
+    """Overwrite the marker with NaN, except in the `spare` columns, which hold codes or seconds."""
     with np.errstate(over="ignore"):
         found = table.values == np.float32(marker)
     if spare:
-        wanted = ~cells.column_mask(table, spare)
+        wanted = ~column_mask(table, spare)
         found &= wanted[table.columns] if isinstance(table, SparseTable) else wanted
-    np.copyto(table.values, _GAP, where=found)
+    np.copyto(table.values, _NAN, where=found)
 
 
 def match_columns(own: Schema, target: Schema, validate_names: bool) -> I64 | None:
-    """The own column for each of the target's features, or None if they are in the same order."""
+    """The column of `own` for each of the target's features, or None if they are in the same order."""
     if own.names and target.names and own.names != target.names:
         lacking = [name for name in target.names if name not in own.positions]
         extra = [name for name in own.names if name not in target.positions]
@@ -267,3 +295,52 @@ def match_columns(own: Schema, target: Schema, validate_names: bool) -> I64 | No
             + (f": the data has no column for feature {target.describe(lacks)}." if lacks else ".")
         )
     return None
+
+
+def labelled(reading: Reading, names: Any, feature_types: Any, enable_categorical: bool) -> Reading:
+    """Apply the caller's `feature_names` and `feature_types`, in place of those that came with the data."""
+    schema, own_names = reading.schema, reading.schema.names
+    if names is not None:
+        schema = schema.with_names(names)
+        if own_names and schema.names != own_names and set(own_names) == set(schema.positions):
+            raise XGBoostError(
+                "feature_names holds the data's own column names in another order, which would mislabel "
+                "them. Leave it out, as columns are matched by name, or reorder the data to fit."
+            )
+    if schema.categories and not enable_categorical:
+        raise XGBoostError(
+            "DataFrame.dtypes for data must be int, float or bool unless `enable_categorical` is True. "
+            f"Columns of categories or text: {schema.describe(sorted(schema.categories))}."
+        )
+    if isinstance(feature_types, FeatureCategories):
+        reading = replace(reading, schema=schema)
+        return reading if feature_types.empty() else recoded(reading, feature_types.schema)
+    return replace(
+        reading, schema=schema if feature_types is None else schema.with_feature_types(feature_types)
+    )
+
+
+def recoded(reading: Reading, like: Schema) -> Reading:
+    """Give `reading` the kinds, column order and category codes of `like`."""
+    own = reading.schema
+    target = replace(like, names=like.names or own.names, seen=None, offsets={}, missing=own.missing)
+    as_codes = {feature: replace(each, declared=True) for feature, each in like.categories.items()}
+    is_sparse = isinstance(reading.table, SparseTable)
+    translation = Translation(own, replace(target, categories=as_codes), is_sparse, True)
+    table = translation.apply(reading.table, {}, reading.is_copy)
+    given_as_codes = [each for each in like.categories if translation.source_of(each) not in own.categories]
+    for feature, (index, _) in locate_cells(table, given_as_codes).items():
+        codes = table.values[index]
+        if ((codes < 0) | (codes >= len(like.categories[feature].values)) | (codes > np.floor(codes))).any():
+            raise XGBoostError(
+                f"Invalid categorical value in feature {target.describe([feature])}: it is not the code "
+                "of one of the categories in feature_types."
+            )
+
+    find = reading.exact  # a closure over `reading` would keep its old table alive
+
+    def exact(wanted: Any) -> dict[int, Any]:
+        found = find([translation.source_of(each) for each in wanted if like.kinds[each] != CATEGORY])
+        return {translation.target_of(column): values for column, values in found.items()}
+
+    return Reading(table, target, reading.is_copy, exact)

@@ -1,4 +1,4 @@
-"""Codes on a GPU."""
+"""A binned table whose codes are on a GPU."""
 
 import functools
 from typing import Any
@@ -37,7 +37,7 @@ class DeviceBinnedTable(BinnedTable):
 
 
 def codes_on(device: Device, binned: BinnedTable) -> Codes:
-    """For a dense table. They stay there for as long as it lives."""
+    """A dense table's codes on the device. They are uploaded once, and kept as long as the table."""
     if device not in binned.derived:
         binned.derived[device] = device.mirror(binned.codes)
     return binned.derived[device]

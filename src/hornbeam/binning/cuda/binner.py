@@ -1,4 +1,4 @@
-"""Binning on a GPU, with the CPU's summaries and so the CPU's cuts."""
+"""Binning on a GPU, with the CPU's quantile sketch and so the same cuts."""
 
 from typing import Annotated, Any
 
@@ -8,24 +8,24 @@ from numpy.typing import NDArray
 from hornbeam.binning.binned import COLUMN, DATA_PADDING, Codes
 from hornbeam.binning.binner import bins_like, complete_cuts, describe_columns, place_columns
 from hornbeam.binning.cuda.binned import DeviceBinnedTable
-from hornbeam.binning.cuts import Cuts, ragged_positions
+from hornbeam.binning.cuts import Cuts
 from hornbeam.binning.encode import category_bin
 from hornbeam.binning.quantiles import FINDING, Findings, conclude_pass, usable_bins
 from hornbeam.binning.sketch import (
     LINK,
     TALLY,
-    Summaries,
-    begin_summary,
+    Sketches,
+    begin_sketch,
     child_bucket,
     empty_tallies,
     key_of,
-    make_summaries,
+    make_sketches,
     root_bucket,
-    summary_capacity,
+    sketch_capacity,
 )
 from hornbeam.data.cuda.table import DeviceTable, Grid, cell_at, share_of
-from hornbeam.data.integers import whole_scale, whole_weights
-from hornbeam.data.table import DenseTable, Table
+from hornbeam.data.meta_info import whole_scale, whole_weights
+from hornbeam.data.table import DenseTable, Table, ragged_positions
 from hornbeam.runtime.communicator import ALONE
 from hornbeam.runtime.cuda.compiler import device_task
 from hornbeam.runtime.cuda.device import Device
@@ -43,17 +43,18 @@ from hornbeam.runtime.spans import F32, I64, U8, part, view
 from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.vectors import where
 
-_SUMMARY_BYTES = 4 << 30  # of the columns whose quantiles are sought together
+_SKETCH_BYTES = 4 << 30  # of the columns whose quantiles are sought together
+_SUMMARY_BYTES = _SKETCH_BYTES  # until its last user has gone
 _MOST_BINS = 2**16 - 2  # so that codes fit two bytes, with one for missing values and one for unknown ones
 
 
 class _Search(Struct):
-    """For a wave of columns, each with the summary of its own number."""
+    """The search for cuts in a block of columns. Column `c` of the block uses sketch `c`."""
 
     grid: Grid
     cells: F32
     weights: I64
-    summaries: Summaries
+    sketches: Sketches
     findings: Annotated[Any, FINDING]
     max_bin: int
     cuts: F32  # columns by `max_bin`
@@ -65,7 +66,7 @@ def _report(tallies: Any, bucket: int, weight: int, low: int, high: int) -> None
     tally = part(tallies, bucket, 1)
     if weight:
         add_to(view(tally, np.int64), 0, weight)
-    if low < tally[0].low:  # reading spares nearly all of these
+    if low < tally[0].low:  # reading first avoids nearly all the atomic updates
         lower_to(view(tally, np.uint32), 2, low)
     if high > tally[0].high:
         raise_to(view(tally, np.uint32), 3, high)
@@ -73,13 +74,13 @@ def _report(tallies: Any, bucket: int, weight: int, low: int, high: int) -> None
 
 @device_task(resident=4)
 def _count(job: _Search, block: int, thread: int) -> None:
-    grid, summaries, n_columns = job.grid, job.summaries, len(job.findings)
+    grid, sketches, n_columns = job.grid, job.sketches, len(job.findings)
     first_column, column_step, first_row, row_step = share_of(n_columns, block, thread)
     for column in range(first_column, n_columns, column_step):
         if job.findings[column].n_cuts >= 0 or first_row >= grid.n_rows:
             continue
-        state, links = summaries.states[column], part(summaries.links, column, summaries.capacity)
-        tallies, depth = part(summaries.tallies, column, summaries.capacity), state.depth
+        state, links = sketches.states[column], part(sketches.links, column, sketches.capacity)
+        tallies, depth = part(sketches.tallies, column, sketches.capacity), state.depth
         root_shift = state.root_shift
         last_key, last_bucket, pending = -1, 0, 0  # a run of one value is reported once
         for row in range(first_row, grid.n_rows, row_step):
@@ -97,28 +98,28 @@ def _count(job: _Search, block: int, thread: int) -> None:
 
 @device_task(threads=128)
 def _advance(job: _Search, column: int, thread: int) -> None:
-    summaries, finding = job.summaries, job.findings[column]
+    sketches, finding = job.sketches, job.findings[column]
     if thread == 0 and job.is_first:
-        begin_summary(summaries, column, job.grid.n_rows, job.max_bin)
+        begin_sketch(sketches, column, job.grid.n_rows, job.max_bin)
     elif thread == 0 and finding.n_cuts < 0:
-        conclude_pass(summaries, column, finding, False, job.max_bin, part(job.cuts, column, job.max_bin))
+        conclude_pass(sketches, column, finding, False, job.max_bin, part(job.cuts, column, job.max_bin))
     barrier()
-    tallies = part(summaries.tallies, column, summaries.capacity)
-    for bucket in range(thread, summaries.states[column].n_buckets, n_threads()):
+    tallies = part(sketches.tallies, column, sketches.capacity)
+    for bucket in range(thread, sketches.states[column].n_buckets, n_threads()):
         empty_tallies(part(tallies, bucket, 1))
 
 
 def _find(table: DeviceTable, wants_cuts: NDArray[np.bool_], weights: F32 | None, max_bin: int) -> Findings:
     device, max_bin = table.device, usable_bins(max_bin, table.n_rows)
-    column_bytes = summary_capacity(max_bin) * (TALLY.itemsize + LINK.itemsize + 8)
-    width = min(max(min(_SUMMARY_BYTES, device.free_bytes() // 2) // column_bytes, 1), table.n_columns)
+    column_bytes = sketch_capacity(max_bin) * (TALLY.itemsize + LINK.itemsize + 8)
+    width = min(max(min(_SKETCH_BYTES, device.free_bytes() // 2) // column_bytes, 1), table.n_columns)
     job = _Search(
         grid=table.grid,
         cells=EMPTY,
         weights=EMPTY
         if weights is None
         else device.upload(whole_weights(weights, whole_scale(weights, ALONE))),
-        summaries=make_summaries(width, max_bin, device.empty),
+        sketches=make_sketches(width, max_bin, device.empty),
         findings=EMPTY,
         max_bin=max_bin,
         cuts=device.empty(width * max_bin, np.float32),
@@ -196,7 +197,7 @@ def _encoded(table: DeviceTable, cuts: Cuts, n_bins: I64, findings: Findings) ->
 
 
 def _placed(table: Table, device: Device | None) -> DeviceTable | None:
-    """A table on the host goes over only if it leaves room for its codes, and then for the training."""
+    """The table on the device, or None if it is sparse, empty, or would leave no room for training."""
     if not isinstance(table, DenseTable) or not table.n_rows or not table.n_columns:
         return None
     if isinstance(table, DeviceTable) and device in (None, table.device):
@@ -208,7 +209,7 @@ def _placed(table: Table, device: Device | None) -> DeviceTable | None:
 def bin_on_device(
     given: Table, device: Device | None, categorical: NDArray[np.bool_], weights: F32 | None, max_bin: int
 ) -> DeviceBinnedTable | None:
-    """On `device`, or else where the table is. None leaves it to the CPU, as when it has too many bins."""
+    """Bin on `device`, or else on the table's own GPU. The result is None if the CPU must do it."""
     if min(max_bin, given.n_rows) > _MOST_BINS or (table := _placed(given, device)) is None:
         return None
     categorical = np.ascontiguousarray(categorical, np.bool_)

@@ -1,1 +1,1 @@
-"""Tables on a GPU: reading other libraries' arrays, and binning."""
+"""Tables on a GPU, and reading the arrays that other libraries keep there."""

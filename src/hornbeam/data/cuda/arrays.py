@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from hornbeam.data.arrays import read_array
 from hornbeam.data.column_stats import TOO_LARGE
 from hornbeam.data.cuda.table import ROUNDED, DeviceTable, Grid
-from hornbeam.data.offsets import huddled_columns, sample_step
+from hornbeam.data.offsets import clustered_columns, sample_step
 from hornbeam.data.reading import Reading, Request, check_shape
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import DenseTable
@@ -39,7 +39,7 @@ def _borrow(array: Any) -> _Borrowed:
         array = array.detach()
     interface = array.__cuda_array_interface__
     if interface.get("mask") is not None:
-        raise XGBoostError("Masked arrays on the GPU are not supported: write NaN in the gaps.")
+        raise XGBoostError("Masked arrays on the GPU are not supported: write NaN for missing values.")
     shape, dtype, address = tuple(interface["shape"]), np.dtype(interface["typestr"]), interface["data"][0]
     if dtype.kind not in "biuf":
         raise XGBoostError(
@@ -68,11 +68,11 @@ def _may_need_offsets(table: DeviceTable) -> bool:
     if not rounded.any():
         return False
     sample = DenseTable(table.take(slice(None, None, sample_step(table.n_rows))).values)
-    return bool((table.flags[rounded] & TOO_LARGE).any() or rounded[huddled_columns(sample, ALONE)].any())
+    return bool((table.flags[rounded] & TOO_LARGE).any() or rounded[clustered_columns(sample, ALONE)].any())
 
 
 def read_device_array(data: Any, request: Request) -> Reading:
-    """Its values stay on the device, unless their type, layout or need of an offset is a rare one."""
+    """Read an array in place on its GPU. A rare type or layout, or the need for an offset, copies it back."""
     given = _borrow(data)
     cells, dtype, model = given.cells, given.cells.dtype, request.model
     is_regular = all(stride >= 0 and stride % dtype.itemsize == 0 for stride in given.strides)
@@ -100,7 +100,7 @@ def read_device_array(data: Any, request: Request) -> Reading:
 
 
 def for_caller(values: DeviceArray) -> Any:
-    """As a CuPy array, as in XGBoost. Without CuPy it is PyTorch's, and without either NumPy's."""
+    """Wrap results as a CuPy array, as XGBoost does, or else as a PyTorch tensor or a NumPy array."""
     for library, wrap in (("cupy", "asarray"), ("torch", "as_tensor")) if values.device.is_real else ():
         with contextlib.suppress(ImportError):
             options = {"device": f"cuda:{values.device.ordinal}"} if library == "torch" else {}

@@ -16,7 +16,7 @@ from hornbeam.runtime.spans import F32, I32, U8, view
 from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.vectors import rint, where
 
-# Beside the survey's own flags: a value that cannot be a category's code, and one that float32 changed.
+# Flags beside those of the column stats: a value that is no valid category code, and one that was rounded.
 NOT_CODE, ROUNDED = 1 << 8, 1 << 9
 
 
@@ -38,7 +38,7 @@ def cell_at(grid: Grid, row: int, column: int) -> int:
 def share_of(n_columns: int, block: int, thread: int) -> tuple[int, int, int, int]:
     """A thread's first column and its step through the columns, and the same for the rows of each.
 
-    A thread keeps to a column for as long as it can, so that it has little to report.
+    A thread stays in one column for as long as it can, so that it needs few atomic updates.
     """
     item, count = first_item(block, thread), item_stride()
     if count <= n_columns:
@@ -56,7 +56,7 @@ class _Conversion(Struct):
     grid: Grid
     source: U8
     missing: float
-    target: F32  # in C order; if empty, only survey
+    target: F32  # in C order; if empty, only find the flags
     flags: I32  # by column
 
 
@@ -110,7 +110,7 @@ class DeviceTable(OnDevice):
 
     @classmethod
     def uploaded(cls, table: DenseTable, device: Device) -> "DeviceTable":
-        """`table` itself if it is there already."""
+        """Copy `table` to the device, unless it is there already."""
         if isinstance(table, cls) and table.device is device:
             return table
         values, (n_rows, n_columns) = table.values, table.values.shape
@@ -131,7 +131,7 @@ class DeviceTable(OnDevice):
 
     @functools.cached_property
     def flags(self) -> I32:
-        """Per column, what its values hold."""
+        """The column stats, with `NOT_CODE` and `ROUNDED`."""
         return _convert(self.cells, self.grid, np.nan, EMPTY)
 
     @functools.cached_property
@@ -144,7 +144,7 @@ class DeviceTable(OnDevice):
         return bool((self.flags[columns] & NOT_CODE).any())
 
     def take(self, rows: slice) -> "DeviceTable":
-        """A view."""
+        """A view of these rows."""
         grid, chosen = self.grid, range(self.n_rows)[rows]
         strides = {"row_stride": grid.row_stride * chosen.step, "column_stride": grid.column_stride}
         cells = self.cells.view(np.float32)[chosen.start * grid.row_stride :]

@@ -1,16 +1,17 @@
-"""Writing tables one under another."""
+"""Concatenating tables by rows, into memory or files that are allocated in advance."""
 
 import numpy as np
 
 from hornbeam.binning.column_blocks import transpose_into
-from hornbeam.data import cells
 from hornbeam.data.space import Space
-from hornbeam.data.table import DenseTable, SparseTable, Table
+from hornbeam.data.table import DenseTable, SparseTable, Table, without_missing
 from hornbeam.runtime.spans import F32
 from hornbeam.runtime.threads import ThreadPool
 
 
 class DenseStack:
+    """A dense table that is filled from the top."""
+
     def __init__(self, n_rows: int, n_columns: int, space: Space, is_for_binning: bool = True) -> None:
         self._n_written = 0
         if is_for_binning:  # which reads by column
@@ -30,7 +31,7 @@ class DenseStack:
 
 
 class SparseStack:
-    """It takes dense tables too, and leaves their gaps out."""
+    """A sparse table that is filled from the top. Of a dense table it stores all but the missing values."""
 
     def __init__(self, n_rows: int, most_cells: int, absent: F32, space: Space) -> None:
         self._n_written, self._absent = 0, absent
@@ -38,7 +39,7 @@ class SparseStack:
         self._columns, self._values = space.zeros(most_cells, np.int32), space.zeros(most_cells, np.float32)
 
     def add(self, table: Table, thread_pool: ThreadPool) -> None:
-        table = table if isinstance(table, SparseTable) else cells.without_gaps(table)
+        table = table if isinstance(table, SparseTable) else without_missing(table)
         starts = self._row_starts[self._n_written : self._n_written + table.n_rows + 1]
         starts[:] = table.row_starts + starts[0]
         self._columns[starts[0] : starts[-1]] = table.columns

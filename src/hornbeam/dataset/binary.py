@@ -1,4 +1,4 @@
-"""The file that `save_binary` writes: data only, so reading one runs no code.
+"""The format of `save_binary` and of a matrix's pickle. It holds only data, so reading it runs no code.
 
 In order: the signature, the version and the header's length as uint32, a JSON header that lists the arrays,
 their bytes, and a CRC-32 of all that. Every number is little-endian.
@@ -16,13 +16,13 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.data.dataset import Dataset
-from hornbeam.data.meta_info import FIELDS, information_of, with_information
+from hornbeam.data.meta_info import FIELDS, Targets
 from hornbeam.data.reading import check_shape
 from hornbeam.data.schema import Schema
 from hornbeam.data.sparse import check_compressed, is_ascending
 from hornbeam.data.table import DenseTable, SparseTable, Table
-from hornbeam.data.targets import Targets
+from hornbeam.dataset.building import meta_info_of, with_meta_info
+from hornbeam.dataset.dataset import Dataset
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.files import PathLike, atomic_writer
 
@@ -39,6 +39,7 @@ class _Header:
     n_rows: int
     may_be_narrow: bool
     arrays: list[tuple[str, Literal["<f4", "<f8", "<i4", "<i8", "<u8"], list[int]]]
+    training_error: str = ""
 
 
 def save(dataset: Dataset, path: PathLike) -> None:
@@ -54,13 +55,15 @@ def to_bytes(dataset: Dataset) -> bytes:
 def _pieces(dataset: Dataset) -> Iterator[bytes | memoryview]:
     dataset.targets.check_row_count()
     table = dataset.whole_table()
-    arrays = {name: each for name, each in information_of(dataset).items() if each is not None}
+    arrays = {name: each for name, each in meta_info_of(dataset).items() if each is not None}
     arrays |= {f"exact {column}": values for column, values in dataset.exact.items()}
     arrays["values"] = table.values
     if isinstance(table, SparseTable):
         arrays |= {"row_starts": table.row_starts, "columns": table.columns}
-    listed = [(name, _stored_type(each), list(each.shape)) for name, each in arrays.items()]
-    content = _Header(dataset.schema.to_json(), dataset.n_rows, dataset.may_be_narrow, listed)  # type: ignore[arg-type]
+    listed: Any = [(name, _stored_type(each), list(each.shape)) for name, each in arrays.items()]
+    content = _Header(
+        dataset.schema.to_json(), dataset.n_rows, dataset.may_be_narrow, listed, dataset.training_error
+    )
     header = json.dumps(vars(content)).encode()
     start = _START.pack(_SIGNATURE, _VERSION, len(header)) + header
     yield start
@@ -100,7 +103,7 @@ def from_bytes(content: bytes) -> Dataset:
     _require(header.n_rows >= 0, "Its row count is negative.")
     check_shape(header.n_rows, schema.n_features)
     table = _table(arrays, header.n_rows, schema)
-    information = {name: arrays.pop(name) for name in FIELDS if name in arrays}
+    meta_info = {name: arrays.pop(name) for name in FIELDS if name in arrays}
     exact = {}
     for name, values in arrays.items():
         number = name.removeprefix("exact ")
@@ -115,8 +118,9 @@ def from_bytes(content: bytes) -> Dataset:
         exact=exact,
         is_sparse=isinstance(table, SparseTable),
         may_be_narrow=header.may_be_narrow and isinstance(table, SparseTable),
+        training_error=header.training_error,
     )
-    return with_information(dataset, information)
+    return with_meta_info(dataset, meta_info)
 
 
 def _unpack(content: memoryview) -> tuple[_Header, dict[str, NDArray[Any]]]:

@@ -1,4 +1,4 @@
-"""Awkward input, from the door to predictions and through a model file."""
+"""Awkward input, from ingestion to predictions and through a model file."""
 
 import warnings
 import weakref
@@ -11,8 +11,8 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hornbeam as xgb
-from hornbeam.data.batches import join, read_batch
 from hornbeam.data.reading import Request
+from hornbeam.dataset.batches import join, read_batch
 
 MATRICES = [xgb.DMatrix, xgb.QuantileDMatrix]
 
@@ -125,14 +125,16 @@ def test_close_values_stay_apart_at_any_size(kind, container, start, step, n_mar
 
 
 @pytest.mark.parametrize("values", [[1, 2, 3], ["10", "20", "30"]])
-def test_category_values_given_as_codes_warn(values):
+def test_category_values_given_as_codes_are_refused(values):
     frame = pd.DataFrame({"c": pd.Categorical(values * 20)})
     booster = fit(xgb.DMatrix(frame, np.arange(60) % 3), 1)
     for dtype in (np.int64, np.float32, np.float64):
-        with pytest.warns(UserWarning, match="'c' seems to hold the values"):
+        with pytest.raises(ValueError, match="'c' seems to hold the values"):
             booster.inplace_predict(frame.to_numpy().astype(dtype))
-    with pytest.warns(UserWarning, match="'c' seems to hold the values"):
+    with pytest.raises(ValueError, match="'c' seems to hold the values"):
         booster.predict(xgb.DMatrix(frame.to_numpy(), feature_names=["c"]))
+    with pytest.raises(ValueError, match="'c' seems to hold the values"):
+        booster.inplace_predict(np.float32([[1]] * 99 + [[values[-1]]]))
     with warnings.catch_warnings(action="error"):
         assert_array_equal(booster.inplace_predict(frame["c"].cat.codes.to_numpy()), predict(booster, frame))
 
