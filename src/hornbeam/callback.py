@@ -1,14 +1,15 @@
 """Callbacks: code that runs between boosting rounds."""
 
 from hornbeam.api.callbacks import (
+    CallbackContainer,
     EarlyStopping,
     EvaluationMonitor,
     LearningRateScheduler,
     ProgressBar,
     TimeLimit,
+    TrainingCallback,
     TrainingCheckPoint,
 )
-from hornbeam.api.hooks import CallbackContainer, TrainingCallback
 
 __all__ = [
     "CallbackContainer",
