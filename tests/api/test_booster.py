@@ -4,6 +4,7 @@ import json
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -281,3 +282,10 @@ def test_a_metrics_cut_off_reaches_xgboost_through_the_configuration(table, xgbo
         for each, library in ((booster, hb), (other, xgboost))
     )
     assert ours[:22] == theirs[:22]
+
+
+def test_a_base_margin_in_another_index_order_warns(table):
+    frame = pd.DataFrame(table[0], columns=list("abcd"))
+    booster = hb.train({}, hb.DMatrix(frame, table[1], base_margin=frame.d), 1)
+    with pytest.warns(UserWarning, match="index of `base_margin`"):
+        booster.inplace_predict(frame, base_margin=frame.d[::-1])

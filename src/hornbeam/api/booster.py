@@ -22,8 +22,8 @@ from hornbeam.boosting.learner import Learner
 from hornbeam.boosting.session import Session
 from hornbeam.boosting.snapshot import Snapshot
 from hornbeam.data.ingest import read_for
-from hornbeam.data.labelling import FeatureCategories
-from hornbeam.data.schema import Schema
+from hornbeam.data.meta_info import index_of, warn_if_misaligned
+from hornbeam.data.schema import FeatureCategories, Schema
 from hornbeam.errors import XGBoostError
 from hornbeam.model import formats, ubjson
 from hornbeam.model.forest import rounds_of
@@ -540,8 +540,9 @@ class Booster(Inspection, BestRound):
 
         Parameters
         ----------
-        data : array-like, sparse matrix, data frame or dict
-            The rows. Named columns, and the keys of a dict that holds one row, are matched by name.
+        data : array-like, sparse matrix, data frame, or records
+            The rows. A record is a dict, a Series or a named tuple: give one, or a list of them. Named
+            columns and the fields of records are matched by name.
         iteration_range : tuple of (int, int), default=(0, 0)
             The first round to use and the one after the last. (0, 0) is all, even after early stopping.
         predict_type : {"value", "margin"}, default="value"
@@ -569,6 +570,8 @@ class Booster(Inspection, BestRound):
         """
         if predict_type != "value" and predict_type != "margin":
             raise XGBoostError(f"predict_type must be 'value' or 'margin', not {predict_type!r}.")
+        if base_margin is not None:
+            warn_if_misaligned(index_of(data), {"base_margin": base_margin})
         snapshot = self.learner.snapshot
         predictor, nthread = snapshot.predictor(iteration_range), snapshot.params.nthread
         table = read_for(snapshot.model.schema, data, missing, validate_features, nthread)

@@ -5,9 +5,9 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.binning.cuts import ragged_positions
 from hornbeam.boosting.snapshot import Snapshot
-from hornbeam.data.dataset import Dataset
+from hornbeam.data.table import ragged_positions
+from hornbeam.dataset import Dataset
 from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import FlatTrees, Forest
 from hornbeam.model.model import Model

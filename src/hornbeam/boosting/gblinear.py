@@ -6,13 +6,12 @@ are independent, and run side by side.
 
 import numpy as np
 
-from hornbeam.binning.cuts import starts_of
 from hornbeam.boosting.choices import check_linear
 from hornbeam.boosting.custom import Gradients
 from hornbeam.boosting.margins import CachedMargins
 from hornbeam.boosting.snapshot import Snapshot
 from hornbeam.boosting.trainer import Trainer
-from hornbeam.data.table import DenseTable, Table
+from hornbeam.data.table import DenseTable, Table, starts_of
 from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import owners_of
 from hornbeam.model.model import LinearWeights
@@ -134,6 +133,7 @@ class GBLinear(Trainer):
     def __init__(self, snapshot: Snapshot, margins: CachedMargins, thread_pool: ThreadPool) -> None:
         super().__init__(snapshot, margins, thread_pool)
         check_linear(self.params, margins.dataset)
+        margins.dataset.check_trainable()
         table, row_weights = margins.dataset.whole_table(), margins.dataset.targets.row_weights()
         self._job = _by_column(table)
         self._total_weight = table.n_rows if row_weights is None else float(row_weights.sum(dtype=np.float64))

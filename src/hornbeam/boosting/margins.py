@@ -7,7 +7,7 @@ import numpy as np
 
 from hornbeam.boosting.checks import check_bins
 from hornbeam.boosting.snapshot import AnyPredictor, Snapshot
-from hornbeam.data.dataset import Dataset
+from hornbeam.dataset import Dataset
 from hornbeam.model.forest import FlatTrees, Forest
 from hornbeam.model.model import Model
 from hornbeam.model.tree import Tree

@@ -8,10 +8,10 @@ import numpy as np
 
 from hornbeam.boosting.checks import check_bins
 from hornbeam.boosting.snapshot import AnyPredictor, Snapshot
-from hornbeam.data.dataset import Dataset
 from hornbeam.data.meta_info import read_base_margin
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import DenseTable, OnDevice, Table
+from hornbeam.dataset import Dataset
 from hornbeam.errors import XGBoostError
 from hornbeam.predict.predictor import Predictor
 from hornbeam.runtime.spans import F32

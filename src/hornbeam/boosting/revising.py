@@ -11,8 +11,8 @@ from hornbeam.boosting.margins import CachedMargins
 from hornbeam.boosting.snapshot import Snapshot
 from hornbeam.boosting.trainer import Trainer
 from hornbeam.boosting.tree_params import make_tree_params, rate_of
-from hornbeam.data.dataset import Dataset
-from hornbeam.data.integers import whole_scale
+from hornbeam.data.meta_info import whole_scale
+from hornbeam.dataset import Dataset
 from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import Forest
 from hornbeam.model.tree import Tree

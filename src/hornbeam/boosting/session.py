@@ -16,8 +16,8 @@ from hornbeam.boosting.revising import TreeUpdater
 from hornbeam.boosting.settings import started
 from hornbeam.boosting.snapshot import Snapshot
 from hornbeam.boosting.trainer import EmptyTrainer, Trainer
-from hornbeam.data.dataset import Dataset
 from hornbeam.data.notices import warn
+from hornbeam.dataset import Dataset
 from hornbeam.errors import XGBoostError
 from hornbeam.metrics import Metric
 from hornbeam.model.forest import Forest
@@ -159,7 +159,7 @@ class Session:
             checks.check_monotone(snapshot, model.forest, cure)
         elif self._originals in (None, model.forest):  # the latter after a first round that failed
             choices.check_revising(params, dataset)
-            dataset.conformed(model.schema)  # may refuse, which must come before the trees are set aside
+            dataset.conformed(model.schema).check_trainable()  # before the trees are set aside
             self._originals = model.forest
             return snapshot.changed(forest=Forest(model.forest.num_parallel_tree))
         if not model.n_rounds and self._originals is None:

@@ -7,9 +7,9 @@ import numpy as np
 
 from hornbeam.boosting.checks import conflict
 from hornbeam.boosting.snapshot import Snapshot
-from hornbeam.data.dataset import Dataset
+from hornbeam.data.meta_info import Targets
 from hornbeam.data.schema import Schema
-from hornbeam.data.targets import Targets
+from hornbeam.dataset import Dataset
 from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import Forest
 from hornbeam.model.model import LinearWeights, Model
