@@ -1,4 +1,4 @@
-"""How peers combine values, and how those travel."""
+"""How workers combine values, and how those travel."""
 
 import operator
 import queue
@@ -11,12 +11,13 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from hornbeam.distributed import wire
-from hornbeam.distributed.allreduce import collect, reduce_all
+from hornbeam.distributed.allreduce import Channel
 
 
-class QueuePost:
+class QueueChannel(Channel):
     def __init__(self, rank, size, queues):
-        self.rank, self.size, self.queues, self.senders = rank, size, queues, []
+        super().__init__(rank, size)
+        self.queues, self.senders = queues, []
 
     def send(self, rank, value):
         self.queues[self.rank, rank].put(value)
@@ -27,16 +28,16 @@ class QueuePost:
 
 
 @pytest.mark.parametrize("size", [*range(1, 10), 31, 64])
-def test_all_get_the_values_in_order_from_few_peers(size):
+def test_all_get_the_values_in_order_from_few_workers(size):
     queues = {pair: queue.SimpleQueue() for pair in np.ndindex(size, size)}
-    posts = [QueuePost(rank, size, queues) for rank in range(size)]
+    channels = [QueueChannel(rank, size, queues) for rank in range(size)]
     with ThreadPoolExecutor(size) as threads:
-        found = list(threads.map(lambda post: reduce_all(post, [post.rank], operator.add), posts))
+        found = list(threads.map(lambda channel: channel.allreduce([channel.rank], operator.add), channels))
         assert found == [list(range(size))] * size
-        assert max(len(post.senders) for post in posts) == (size - 1).bit_length()
-        found = list(threads.map(lambda post: collect(post, post.rank), posts))
+        assert max(len(channel.senders) for channel in channels) == (size - 1).bit_length()
+        found = list(threads.map(lambda channel: channel.gather(channel.rank), channels))
         assert found == [list(range(size))] + [[]] * (size - 1)
-        assert max(len(post.senders) for post in posts) == 2 * (size - 1).bit_length()
+        assert max(len(channel.senders) for channel in channels) == 2 * (size - 1).bit_length()
     assert all(each.empty() for each in queues.values())
 
 

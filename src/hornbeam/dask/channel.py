@@ -1,7 +1,7 @@
 """Messages between the workers of one fit, and from its client, over Dask's own connections.
 
-A task's round trip through the scheduler takes milliseconds, and a tree needs one exchange for each level. So
-workers call one another directly, through handlers on their own servers, as Dask's shuffle does.
+A task's round trip through the scheduler takes milliseconds, and a tree needs one allreduce for each level.
+So workers call one another directly, through handlers on their own servers, as Dask's shuffle does.
 """
 
 import asyncio
@@ -11,45 +11,31 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from distributed import Worker
 from distributed.core import Status
 from distributed.protocol import to_serialize
 
-from hornbeam.dask.partitions import DataLost
 from hornbeam.distributed import wire
-from hornbeam.distributed.allreduce import reduce_all
-from hornbeam.runtime.communicator import Combine
+from hornbeam.distributed.allreduce import Channel
+from hornbeam.distributed.coordinator import WorkerLost
+from hornbeam.distributed.matrices import DataLost
 
 CLIENT = -1  # in place of a rank
 _POLL_SECONDS = 0.1
 _ENDING = (Status.closing, Status.closed, Status.failed)
 
 
-class WorkerLost(Exception):
-    """A worker of the fit has gone, or the rows that it held have."""
-
-
 class Dismissed(Exception):
     """The client no longer wants this worker's part, or the worker is closing."""
 
 
-@dataclass
-class Traffic:
-    """Of one worker."""
-
-    n_exchanges: int = 0
-    bytes_sent: int = 0
-    seconds: float = 0.0  # in exchanges, which includes waiting for slower peers
-
-
 class _Mailbox:
-    """The event loop fills it, and the fit's thread takes from it."""
+    """One fit's incoming messages. The event loop fills it, and the fit's thread takes from it."""
 
     def __init__(self) -> None:
-        self.letters: dict[tuple[int, int], bytes] = {}  # by sender, and number among the sender's
+        self.messages: dict[tuple[int, int], bytes] = {}  # by sender, and number among the sender's
         self.failure: Exception | None = None  # for the fit's thread to raise
         self.changed = threading.Condition()
         self.has_reader = False
@@ -57,7 +43,7 @@ class _Mailbox:
 
     def put(self, sender: int, number: int, payload: bytes) -> None:
         with self.changed:
-            self.letters[sender, number] = payload
+            self.messages[sender, number] = payload
             self.changed.notify()
 
     def fail(self, failure: Exception) -> None:
@@ -67,11 +53,11 @@ class _Mailbox:
 
     def note_outcome(self, sending: concurrent.futures.Future[Any]) -> None:
         if not sending.cancelled() and sending.exception() is not None:
-            self.fail(WorkerLost(f"a peer cannot be reached: {sending.exception()!r}"))
+            self.fail(WorkerLost(f"another worker cannot be reached: {sending.exception()!r}"))
 
 
-class _PostOffice:
-    """A worker's mailboxes, by fit. Letters for a fit that has ended here are dropped."""
+class _Mailboxes:
+    """A worker's mailboxes, by fit. Messages for a fit that has ended here are dropped."""
 
     def __init__(self, worker: Worker) -> None:
         self.mailboxes: dict[str, _Mailbox] = {}
@@ -91,17 +77,17 @@ class _PostOffice:
 
 def _mailboxes_of(worker: Worker) -> dict[str, _Mailbox]:
     if "hornbeam" not in worker.extensions:
-        worker.extensions["hornbeam"] = _PostOffice(worker)
+        worker.extensions["hornbeam"] = _Mailboxes(worker)
     return worker.extensions["hornbeam"].mailboxes
 
 
 def open_mailbox(fit: str, dask_worker: Worker) -> None:
-    """On every worker, before any starts to send."""
+    """Run on every worker, before any starts to send."""
     _mailboxes_of(dask_worker)[fit] = _Mailbox()
 
 
 async def see_task_start(fit: str, patience: float, dask_worker: Worker) -> None:
-    """A busy worker comes to the fit's task in time, but one that is short of memory may never."""
+    """Wait until the fit's task runs. On a worker that is short of memory, it may never."""
     mailboxes, deadline = _mailboxes_of(dask_worker), time.monotonic() + patience
     while fit in mailboxes and not mailboxes[fit].has_reader:
         if dask_worker.status != Status.paused:
@@ -115,18 +101,18 @@ async def see_task_start(fit: str, patience: float, dask_worker: Worker) -> None
 
 
 def close_mailbox(fit: str, dask_worker: Worker) -> None:
-    """The fit's task then ends when it next listens."""
+    """Make the fit's task end when it next waits for a message."""
     if mailbox := _mailboxes_of(dask_worker).pop(fit, None):
         mailbox.fail(Dismissed())
 
 
-class Channel:
+class DaskChannel(Channel):
     """One worker's end, for the thread of the task named `key`."""
 
     def __init__(
         self, worker: Worker, key: Any, fit: str, addresses: Sequence[str], mailbox: _Mailbox
     ) -> None:
-        self.rank, self.size, self.traffic = addresses.index(worker.address), len(addresses), Traffic()
+        super().__init__(addresses.index(worker.address), len(addresses))
         self._worker, self._key, self._mailbox = worker, key, mailbox
         self._fit, self._addresses = fit, addresses
         self._n_sent, self._n_received = Counter[int](), Counter[int]()
@@ -142,10 +128,10 @@ class Channel:
         outcome.add_done_callback(self._mailbox.note_outcome)
 
     def receive(self, rank: int) -> Any:
-        mailbox, letter = self._mailbox, (rank, self._n_received[rank])
+        mailbox, key = self._mailbox, (rank, self._n_received[rank])
         self._n_received[rank] += 1
         with mailbox.changed:
-            while mailbox.failure or letter not in mailbox.letters:
+            while mailbox.failure or key not in mailbox.messages:
                 if mailbox.failure:
                     raise mailbox.failure
                 # A client that dies cannot close the mailbox, but the scheduler cancels its tasks.
@@ -153,30 +139,23 @@ class Channel:
                 if task is None or task.state == "cancelled" or self._worker.status in _ENDING:
                     raise Dismissed
                 mailbox.changed.wait(_POLL_SECONDS)
-            payload = mailbox.letters.pop(letter)
+            payload = mailbox.messages.pop(key)
         return wire.decode(payload)
 
-    def exchange(self, value: Any, combine: Combine) -> Any:
-        started = time.perf_counter()
-        value = reduce_all(self, value, combine)
-        self.traffic.n_exchanges += 1
-        self.traffic.seconds += time.perf_counter() - started
-        return value
-
     def answer(self, value: Any) -> None:
-        """To the client's last letter."""
+        """Reply to the client's last message."""
         waiting, self._mailbox.answer = self._mailbox.answer, concurrent.futures.Future()
         if waiting.set_running_or_notify_cancel():
             waiting.set_result(wire.encode(value))
 
 
 @contextlib.contextmanager
-def open_channel(worker: Worker, fit: str, addresses: Sequence[str]) -> Iterator[Channel]:
+def open_channel(worker: Worker, fit: str, addresses: Sequence[str]) -> Iterator[DaskChannel]:
     if (mailbox := _mailboxes_of(worker).get(fit)) is None:
         raise WorkerLost(f"{worker.address} was restarted")
     mailbox.has_reader = True
     try:
-        yield Channel(worker, worker.get_current_task(), fit, addresses, mailbox)
+        yield DaskChannel(worker, worker.get_current_task(), fit, addresses, mailbox)
     finally:
         _mailboxes_of(worker).pop(fit, None)
         if not mailbox.answer.done():

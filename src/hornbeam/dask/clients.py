@@ -33,7 +33,20 @@ def run_blocking(client: Client, work: Callable[[], Any]) -> Any:
 
 
 class CommunicatorContext:
-    """XGBoost's way for a task to join its tracker. Importing it works, and using it says why it cannot."""
+    """XGBoost's way for a task to join its tracker. It can be imported, but hornbeam has no tracker.
+
+    Parameters
+    ----------
+    **args : dict
+        The tracker's address and so on.
+
+    Raises
+    ------
+    NotImplementedError
+        Always. Use `hornbeam.dask.train` or a Dask estimator.
+    """
+
+    __module__ = "hornbeam.dask"
 
     def __init__(self, **args: Any) -> None:
         raise NotImplementedError(

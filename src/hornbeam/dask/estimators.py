@@ -15,7 +15,7 @@ from hornbeam.dask.clients import as_client, run_blocking
 from hornbeam.dask.matrices import DaskDMatrix, DaskQuantileDMatrix, Subset, with_references
 from hornbeam.dask.partitions import blocks_of, by_rows
 from hornbeam.dask.prediction import map_scores
-from hornbeam.dask.training import train_here
+from hornbeam.dask.training import DaskRun
 from hornbeam.errors import XGBoostError
 from hornbeam.estimators import labels
 from hornbeam.estimators.classes import XGBClassifier, XGBModel, XGBRanker, XGBRegressor
@@ -27,6 +27,10 @@ from hornbeam.estimators.matrices import Rows, build_matrices, take_query_column
 
 def _call(plain: XGBModel, method: str, options: dict[str, Any], block: Any, margin: Any) -> Any:
     return getattr(plain, method)(block, **options, **({} if margin is None else {"base_margin": margin}))
+
+
+def _encode_labels(classes: np.ndarray, block: Any) -> np.ndarray:
+    return labels.encode(labels.read_labels(block), classes)
 
 
 class DaskScikitLearnBase(XGBModel):
@@ -73,11 +77,12 @@ class DaskScikitLearnBase(XGBModel):
         makers = [functools.partial(each, self.client) for each in (DaskDMatrix, DaskQuantileDMatrix)]
         matrix, evals = build_matrices(training, *arguments, makers=makers, **reading)
         for each in with_references([matrix, *(each for each, _ in evals)]):
-            each._classes = classes
+            each.encode_labels = None if classes is None else functools.partial(_encode_labels, classes)
         return matrix, evals
 
     def _boost(self, *arguments: Any, **options: Any) -> Booster:
-        return train_here(self.client, *arguments, **options)[0]
+        (params, matrix, rounds), history = arguments, options.pop("evals_result")
+        return DaskRun(self.client, params, matrix, **options).run(rounds, history)
 
     def _map(self, method: str, X: Any, base_margin: Any, **options: Any) -> Any:
         plain: Any = object.__new__(self._plain_class)
@@ -147,7 +152,8 @@ class DaskXGBClassifier(DaskScikitLearnBase, XGBClassifier):
         if class_weight is not None:  # the training rows, if they are scored too, are scored without it
             training = training | {"data": training["data"].copy()}
         matrix, evals = super()._build_matrices(classes, training, *arguments)
-        (matrix.ref or matrix)._class_weight = class_weight
+        if class_weight is not None and classes is not None:
+            (matrix.ref or matrix).weigh_rows = functools.partial(labels.weigh_classes, class_weight, classes)
         return matrix, evals
 
     def predict_proba(

@@ -1,19 +1,17 @@
 """The client's handles on rows that lie on the workers."""
 
 import warnings
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any, Self
 
 from distributed import Client
 
 from hornbeam.api.signatures import keywords_by_position
 from hornbeam.dask.clients import as_client, run_blocking
-from hornbeam.dask.gathering import RowChoice, Selection
-from hornbeam.dask.local import Recipe
-from hornbeam.dask.partitions import Fields, Piece, by_rows, compute_now, compute_partitions
-from hornbeam.dask.queries import with_whole_queries
+from hornbeam.dask.partitions import Pieces, by_rows, compute_now, compute_partitions, with_whole_queries
 from hornbeam.data.ingest import as_marker
 from hornbeam.data.reading import check_shape
+from hornbeam.distributed.matrices import Recipe, RowChoice, Selection
 from hornbeam.errors import XGBoostError
 from hornbeam.params import make_params
 
@@ -21,13 +19,41 @@ from hornbeam.params import make_params
 class DaskDMatrix:
     """A Dask array or frame with its labels and so on, computed and held on the cluster.
 
-    The collections need the same rows in the same order, but not the same partitions. With `qid`, every row
-    of a query has the query's `weight`.
+    With an asynchronous client, await the matrix before using it.
+
+    Parameters
+    ----------
+    client : distributed.Client or None
+        The cluster's client. None means the current one.
+    data : dask.array.Array or dask.dataframe.DataFrame
+        The features, as rows by columns.
+    label, weight, base_margin, label_lower_bound, label_upper_bound : Dask collection, optional
+        As for `DMatrix`. Each needs the rows of `data` in the same order, but not the same partitions.
+    missing : float, optional
+        A value that means missing, besides NaN.
+    silent : bool, default=False
+        Has no effect.
+    feature_names, feature_types : sequence of str, optional
+        As for `DMatrix`.
+    group : None
+        Not supported: use `qid`.
+    qid : Dask collection, optional
+        Each row's query, for ranking. All rows of a query must then have the same `weight`.
+    feature_weights : array-like, optional
+        Each feature's weight in column sampling.
+    enable_categorical : bool, default=True
+        Whether categorical columns are accepted.
     """
 
+    __module__ = "hornbeam.dask"
+
     ref: "DaskDMatrix | None" = None
-    max_bin: int | None = None  # of a matrix whose workers keep only bins
-    _computed: list[tuple[Piece, Fields]] | None = None
+    max_bin: int | None = None  # if the workers are to keep only bins
+    # A classifier sets these two: see `Recipe`.
+    encode_labels: Callable[..., Any] | None = None
+    weigh_rows: Callable[..., Any] | None = None
+    pieces: Pieces  # the partitions that have rows, cut into whole queries
+    _computed: Pieces | None = None
 
     @keywords_by_position
     def __init__(
@@ -68,9 +94,7 @@ class DaskDMatrix:
             raise XGBoostError(f"Expecting 2 dimensional input, but data has {data.ndim} dimensions.")
         self.missing, self.enable_categorical = as_marker(missing), enable_categorical
         self.feature_names, self.feature_types = feature_names, feature_types
-        self._data = collections["data"]
-        self._classes: Any = None  # see `Recipe`
-        self._class_weight: Any = None
+        self.collection = collections["data"]
         self._ready = run_blocking(client, lambda: self._compute(client, collections, feature_weights))
 
     def _compute(self, client: Client, collections: dict[str, Any], feature_weights: Any) -> None:
@@ -79,13 +103,12 @@ class DaskDMatrix:
         check_shape(sum(piece.n_rows for piece, _ in partitions), self.num_col())
         # An empty partition's types are often made up, so one counts only if there is no other.
         filled = [each for each in partitions if each[0].n_rows] or partitions[:1]
-        self._pieces: list[tuple[Piece, Fields]] = (
-            with_whole_queries(client, filled) if "qid" in collections else filled
-        )
+        self.pieces = with_whole_queries(client, filled) if "qid" in collections else filled
         self._computed = partitions
 
     @property
-    def _partitions(self) -> list[tuple[Piece, Fields]]:
+    def partitions(self) -> Pieces:
+        """The computed partitions: where each starts, and futures of its features, labels and so on."""
         if self._computed is None:
             raise XGBoostError(
                 f"With an asynchronous client, await the {type(self).__name__} before its use."
@@ -98,30 +121,89 @@ class DaskDMatrix:
         return self
 
     def num_row(self) -> int:
-        return sum(piece.n_rows for piece, _ in self._partitions)
+        """Count the rows.
+
+        Returns
+        -------
+        int
+            The number of rows in all partitions.
+        """
+        return sum(piece.n_rows for piece, _ in self.partitions)
 
     def num_col(self) -> int:
-        return self._data.shape[1]
+        """Count the features.
 
-    def _reading(self) -> dict[str, Any]:
-        """How a matrix of one partition is to read it."""
+        Returns
+        -------
+        int
+            The number of columns.
+        """
+        return self.collection.shape[1]
+
+    @property
+    def reading_options(self) -> dict[str, Any]:
+        """The arguments with which a `DMatrix` reads one partition."""
         names = ("missing", "feature_names", "feature_types", "enable_categorical")
         return {name: getattr(self, name) for name in names}
 
-    def _recipe(self, matrices: list["DaskDMatrix"]) -> Recipe | Selection:
+    def make_recipe(self, matrices: list["DaskDMatrix"]) -> Recipe | Selection:
+        """Describe the matrix to the workers. `train` calls this.
+
+        Parameters
+        ----------
+        matrices : list of DaskDMatrix
+            All the matrices of the fit, `ref` included.
+
+        Returns
+        -------
+        Recipe or Selection
+            How each worker builds its part.
+        """
         return Recipe(
-            **self._reading(),
+            **self.reading_options,
             total_rows=self.num_row(),
             feature_weights=self.feature_weights,
             max_bin=self.max_bin,
             reference=None if self.ref is None else matrices.index(self.ref),
-            classes=self._classes,
-            class_weight=self._class_weight,
+            encode_labels=self.encode_labels,
+            weigh_rows=self.weigh_rows,
         )
 
 
 class DaskQuantileDMatrix(DaskDMatrix):
-    """A `DaskDMatrix` of which training keeps bins and no copy of the values, as `QuantileDMatrix` does."""
+    """A `DaskDMatrix` of which training keeps bins and no copy of the values, as `QuantileDMatrix` does.
+
+    Parameters
+    ----------
+    client : distributed.Client or None
+        The cluster's client. None means the current one.
+    data : dask.array.Array or dask.dataframe.DataFrame
+        The features, as rows by columns.
+    label, weight, base_margin, label_lower_bound, label_upper_bound : Dask collection, optional
+        As for `DMatrix`. Each needs the rows of `data` in the same order, but not the same partitions.
+    missing : float, optional
+        A value that means missing, besides NaN.
+    silent : bool, default=False
+        Has no effect.
+    feature_names, feature_types : sequence of str, optional
+        As for `DMatrix`.
+    group : None
+        Not supported: use `qid`.
+    qid : Dask collection, optional
+        Each row's query, for ranking. All rows of a query must then have the same `weight`.
+    feature_weights : array-like, optional
+        Each feature's weight in column sampling.
+    enable_categorical : bool, default=True
+        Whether categorical columns are accepted.
+    max_bin : int, optional
+        The most bins of a feature, which must be the booster's. By default that of `ref`, or else 256.
+    ref : DaskDMatrix, optional
+        The training matrix, whose bins this one takes. An evaluation set needs it.
+    max_quantile_batches : int, optional
+        Deprecated, and has no effect.
+    """
+
+    __module__ = "hornbeam.dask"
 
     @keywords_by_position
     def __init__(
@@ -177,14 +259,14 @@ class Subset(DaskDMatrix):
     ref: DaskDMatrix
 
     def __init__(self, source: DaskDMatrix, choose: RowChoice) -> None:
-        self.ref, self._choose, self._pieces = source, choose, []
+        self.ref, self._choose, self.pieces = source, choose, []
 
-    def _recipe(self, matrices: list[DaskDMatrix]) -> Selection:
+    def make_recipe(self, matrices: list[DaskDMatrix]) -> Selection:
         return Selection(matrices.index(self.ref), self._choose)
 
 
 def with_references(matrices: Sequence[DaskDMatrix]) -> list[DaskDMatrix]:
-    """Each once, and after the matrix whose bins or rows it takes."""
+    """The matrices and their `ref`s, each once and after the matrix whose bins or rows it takes."""
     ordered: dict[DaskDMatrix, None] = {}
     for matrix in matrices:
         ordered |= dict.fromkeys([*with_references([matrix.ref] if matrix.ref else []), matrix])

@@ -1,7 +1,7 @@
-"""The partitions of a matrix's features, labels and so on, lined up row for row."""
+"""The partitions of a matrix's features, labels and so on: lined up by row, and cut into whole queries."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import dask
@@ -9,30 +9,16 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 from distributed import Client, Future
+from numpy.typing import NDArray
 
 from hornbeam.binning.cuts import starts_of
-from hornbeam.data.meta_info import as_array
+from hornbeam.data.meta_info import as_array, read_query_ids
+from hornbeam.distributed.matrices import Fields, Piece, take_rows
 from hornbeam.errors import XGBoostError
+from hornbeam.model.forest import owners_of
 from hornbeam.runtime.spans import I64
 
-
-class DataLost(Exception):
-    """A partition is out of reach, or cannot be had again as it was."""
-
-
-@dataclass(frozen=True)
-class Piece:
-    """Some rows of one partition. On the client, its arrays are futures."""
-
-    partition: int
-    first_row: int  # of the partition
-    n_rows: int  # likewise
-    home: int  # the partition whose worker is to hold it
-    is_cut: bool = False  # the fields hold just the piece's rows, and not the whole partition's
-
-
-# `data`, `label` and so on, and for a piece that is less than its partition, `rows`: their positions in it.
-Fields = dict[str, Any]
+Pieces = list[tuple[Piece, Fields]]  # of one matrix; on the client, the fields are futures
 
 
 def by_rows(collection: Any, name: str) -> Any:
@@ -49,12 +35,6 @@ def blocks_of(collection: Any, may_merge: bool = True) -> list[Any]:
     """Each partition of the result of `by_rows`, delayed. Optimising a frame may merge its partitions."""
     blocks = collection.to_delayed(optimize_graph=may_merge or isinstance(collection, da.Array))
     return blocks.ravel().tolist() if isinstance(blocks, np.ndarray) else blocks
-
-
-def take_rows(block: Any, rows: Any) -> Any:
-    if hasattr(block, "iloc"):
-        return block.iloc[rows]
-    return (block.tocsr() if hasattr(block, "tocsr") else block)[rows]
 
 
 def _count_rows(block: Any) -> int:
@@ -77,7 +57,7 @@ def _realigned(client: Client, blocks: list[Future], starts: I64, wanted: I64) -
     return realigned
 
 
-def compute_partitions(client: Client, collections: dict[str, Any]) -> list[tuple[Piece, Fields]]:
+def compute_partitions(client: Client, collections: dict[str, Any]) -> Pieces:
     """Each partition of `data` whole, with the same rows of the other collections."""
     delayed = {name: blocks_of(each) for name, each in collections.items()}
     computed = iter(client.compute([block for blocks in delayed.values() for block in blocks]))
@@ -102,3 +82,39 @@ def compute_partitions(client: Client, collections: dict[str, Any]) -> list[tupl
 
 def compute_now(client: Client, value: Any) -> Any:
     return client.compute(value).result() if dask.is_dask_collection(value) else value
+
+
+def _distinct_ids(block: Any) -> NDArray[Any]:
+    ids = as_array(block, "qid").ravel()
+    starts, rows = read_query_ids(ids, len(ids))
+    return ids[starts[:-1] if rows is None else rows[starts[:-1]]]
+
+
+def _rows_of(block: Any, ids: NDArray[Any]) -> I64:
+    distinct, places = np.unique(as_array(block, "qid").ravel(), return_inverse=True)
+    is_wanted = np.zeros(len(distinct), np.bool_)
+    is_wanted[np.searchsorted(distinct, ids)] = True
+    return np.flatnonzero(is_wanted[places])
+
+
+def with_whole_queries(client: Client, partitions: Pieces) -> Pieces:
+    """Cut partitions so that a query's rows all go to the worker of the partition where it first appears."""
+    distinct = client.gather(client.map(_distinct_ids, [fields["qid"] for _, fields in partitions]))
+    starts = starts_of([len(ids) for ids in distinct])
+    _, firsts, queries = np.unique(np.concatenate(distinct), return_index=True, return_inverse=True)
+    all_homes = np.array([piece.partition for piece, _ in partitions])[owners_of(starts)[firsts[queries]]]
+    pieces = []
+    for (piece, fields), ids, homes in zip(
+        partitions, distinct, np.split(all_homes, starts[1:-1]), strict=True
+    ):
+        if (homes == piece.partition).all():
+            pieces.append((piece, fields))
+            continue
+        for home in np.unique(homes).tolist():
+            rows = client.submit(_rows_of, fields["qid"], ids[homes == home])
+            if home == piece.partition:
+                pieces.append((piece, fields | {"rows": rows}))
+            else:
+                taken = {name: client.submit(take_rows, block, rows) for name, block in fields.items()}
+                pieces.append((replace(piece, home=home, is_cut=True), taken | {"rows": rows}))
+    return pieces

@@ -23,10 +23,10 @@ from hornbeam.data import notices
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.config import config_context, get_config
 
-Score = Callable[[Any, Any], np.ndarray]  # of one partition and its base margin, which may be None
+Scorer = Callable[[Any, Any], np.ndarray]  # of one partition and its base margin, which may be None
 
 
-def _score_block(block: Any, margin: Any, score: Score) -> np.ndarray:
+def _score_block(block: Any, margin: Any, score: Scorer) -> np.ndarray:
     worker = current_worker()
     nthread = get_config()["nthread"] or (worker and worker.state.nthreads)
     with config_context(nthread=nthread), notices.collecting() as warned:
@@ -40,18 +40,18 @@ def _as_frame(scores: np.ndarray, index: Any) -> Any:
     return pd.Series(scores, index, name=0) if scores.ndim == 1 else pd.DataFrame(scores, index)
 
 
-def _score_frame(block: Any, margin: Any, score: Score) -> Any:
+def _score_frame(block: Any, margin: Any, score: Scorer) -> Any:
     return _as_frame(_score_block(block, margin, score), block.index)
 
 
-def _try_without_rows(score: Score, data: Any) -> np.ndarray:
-    """This gives the shape and type of the result, and raises at once if the data does not suit the model."""
+def _try_without_rows(score: Scorer, data: Any) -> np.ndarray:
+    """Find the shape and type of the result, and raise at once if the data does not suit the model."""
     return score(
         data._meta if isinstance(data, dd.DataFrame) else np.empty((0, data.shape[1]), np.float32), None
     )
 
 
-def _as_array(score: Score, sample: np.ndarray, blocks: Sequence[tuple[Any, Any, float]]) -> da.Array:
+def _as_array(score: Scorer, sample: np.ndarray, blocks: Sequence[tuple[Any, Any, float]]) -> da.Array:
     """Each block comes with its base margin and its number of rows, which may be NaN."""
     shared, meta = dask.delayed(score, traverse=False), sample.reshape((0,) * sample.ndim)
     return da.concatenate(
@@ -89,7 +89,7 @@ def _row_counts(data: Any) -> tuple[int, ...]:
     return (data.copy().compute_chunk_sizes() if math.isnan(data.shape[0]) else data).chunks[0]
 
 
-def map_scores(score: Score, data: Any, base_margin: Any, most_frame_dimensions: int = 2) -> Any:
+def map_scores(score: Scorer, data: Any, base_margin: Any, most_frame_dimensions: int = 2) -> Any:
     """A frame gives a series or a frame with its index, where that fits. Anything else gives an array."""
     data = by_rows(data, "data")
     if data.ndim != 2:
@@ -143,10 +143,36 @@ def predict(
     iteration_range: tuple[int, int] = (0, 0),
     strict_shape: bool = False,
 ) -> Any:
-    """`Booster.predict` for a `DaskDMatrix`, a Dask array or a Dask frame.
+    """`Booster.predict`, partition by partition.
 
-    `model` is a booster, the result of `train`, or a future of either. A frame gives a series or a frame with
-    its index, unless the result has over two dimensions. Anything else gives an array.
+    Parameters
+    ----------
+    client : distributed.Client or None
+        The cluster's client. None means the current one.
+    model : Booster, dict or Future
+        A booster, the result of `train`, or a future of either.
+    data : DaskDMatrix, dask.array.Array or dask.dataframe.DataFrame
+        The rows to score.
+    output_margin : bool, default=False
+        Whether to return margins, before the objective's link.
+    missing : float, default=NaN
+        A value that means missing, besides NaN. A `DaskDMatrix` has its own.
+    pred_leaf : bool, default=False
+        Whether to return each row's leaf in each tree.
+    pred_contribs, approx_contribs, pred_interactions : bool, default=False
+        Whether to return SHAP values, their approximation, or SHAP interaction values.
+    validate_features : bool, default=True
+        Whether to check the features against the model's.
+    iteration_range : (int, int), default=(0, 0)
+        The first round to use and the one after the last. `(0, 0)` means all.
+    strict_shape : bool, default=False
+        Whether to keep axes of length 1.
+
+    Returns
+    -------
+    Dask collection
+        Lazy predictions. A frame gives a series or a frame with its index, unless the result has over two
+        dimensions. Anything else gives an array. With an asynchronous client, an awaitable of that.
     """
     options = {
         "output_margin": output_margin,
@@ -160,12 +186,12 @@ def predict(
     }
 
     def work() -> Any:
-        reading = data._reading() if isinstance(data, DaskDMatrix) else {"missing": missing}
+        reading = data.reading_options if isinstance(data, DaskDMatrix) else {"missing": missing}
         score = functools.partial(_predict, _booster_of(model), reading, options)
         if not isinstance(data, DaskDMatrix):
             return map_scores(score, data, None)
-        blocks = [(each["data"], each.get("base_margin"), piece.n_rows) for piece, each in data._partitions]
-        return _as_array(score, _try_without_rows(score, data._data), blocks)
+        blocks = [(each["data"], each.get("base_margin"), piece.n_rows) for piece, each in data.partitions]
+        return _as_array(score, _try_without_rows(score, data.collection), blocks)
 
     return run_blocking(as_client(client), work)
 
@@ -183,7 +209,35 @@ def inplace_predict(
     base_margin: Any = None,
     strict_shape: bool = False,
 ) -> Any:
-    """`Booster.inplace_predict` for a Dask array or frame. See `predict` for `model` and the result."""
+    """`Booster.inplace_predict`, partition by partition.
+
+    Parameters
+    ----------
+    client : distributed.Client or None
+        The cluster's client. None means the current one.
+    model : Booster, dict or Future
+        A booster, the result of `train`, or a future of either.
+    data : dask.array.Array or dask.dataframe.DataFrame
+        The rows to score.
+    iteration_range : (int, int), default=(0, 0)
+        The first round to use and the one after the last. `(0, 0)` means all.
+    predict_type : {"value", "margin"}, default="value"
+        Whether to return predictions, or margins before the objective's link.
+    missing : float, default=NaN
+        A value that means missing, besides NaN.
+    validate_features : bool, default=True
+        Whether to check the features against the model's.
+    base_margin : Dask collection, optional
+        Each row's starting margin, in place of the model's intercept.
+    strict_shape : bool, default=False
+        Whether to keep axes of length 1.
+
+    Returns
+    -------
+    Dask collection
+        Lazy predictions. A frame gives a series or a frame with its index, unless the result has over two
+        dimensions. Anything else gives an array. With an asynchronous client, an awaitable of that.
+    """
     options = {
         "iteration_range": iteration_range,
         "predict_type": predict_type,

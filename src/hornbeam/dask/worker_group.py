@@ -1,27 +1,61 @@
-"""The client's side of the workers that hold a fit's rows: starting them, calling them and watching them."""
+"""The Dask workers that hold a fit's rows: starting a task on each, calling them and watching them."""
 
 import asyncio
 import concurrent.futures
 import contextlib
 import time
+import traceback
 import uuid
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import distributed
 from distributed import Client, Future, KilledWorker
 
-from hornbeam.dask.channel import WorkerLost, close_mailbox, open_mailbox, see_task_start
-from hornbeam.dask.partitions import DataLost, Fields, Piece
-from hornbeam.dask.worker import Assignment, Brief, serve
+from hornbeam.dask.channel import CLIENT, Dismissed, close_mailbox, open_channel, open_mailbox, see_task_start
+from hornbeam.dask.partitions import Pieces
+from hornbeam.data import notices
 from hornbeam.distributed import wire
+from hornbeam.distributed.coordinator import WorkerLost
+from hornbeam.distributed.matrices import DataLost, Fields, Piece
+from hornbeam.distributed.worker import Answer, Command, FitSpec, Worker
+from hornbeam.runtime.config import config_context
 
 _POLL_SECONDS = 0.05
-_ROLL_CALL_SECONDS = 0.5
-_PARTING_SECONDS = 2.0
+_PRESENCE_SECONDS = 0.5
+_CLOSING_SECONDS = 2.0
 IDLE_SECONDS = 20.0  # that a fit waits for a paused worker, or for an idle cluster to compute lost partitions
 
-Pieces = list[tuple[Piece, Fields]]  # of one matrix
+
+@dataclass(frozen=True)
+class _Assignment:
+    """What one worker is told, apart from the contents of its pieces, which Dask must see as futures."""
+
+    fit: str
+    addresses: Sequence[str]
+    spec: FitSpec
+    pieces: list[list[Piece]]  # by recipe
+
+
+def _serve(assignment: _Assignment, contents: list[list[Fields]]) -> None:
+    """A worker's one long task: take part in a fit until dismissed."""
+    dask_worker, config = distributed.get_worker(), assignment.spec.config
+    distributed.secede()  # or two fits could each hold the thread that the other waits for
+    with (
+        contextlib.suppress(Dismissed),
+        open_channel(dask_worker, assignment.fit, assignment.addresses) as channel,
+        config_context(**config | {"nthread": config["nthread"] or dask_worker.state.nthreads}),
+        notices.collecting() as warned,
+    ):
+        try:
+            Worker(assignment.spec, assignment.pieces, contents, channel).serve(
+                lambda: channel.receive(CLIENT), channel.answer, warned
+            )
+        except Exception as ending:
+            traceback.clear_frames(ending.__traceback__)  # it outlives the task, and would keep the rows
+            raise
 
 
 def _check_scheduler(client: Client) -> None:
@@ -65,49 +99,44 @@ def _assign(client: Client, matrices: list[Pieces]) -> dict[str, list[Pieces]]:
     return assigned
 
 
-class WorkerGroup:
-    """Any call raises `WorkerLost` soon after a member has gone, and the crew is then of no more use."""
+class DaskWorkerGroup:
+    """A `distributed.coordinator.WorkerGroup`, given the pieces of each matrix."""
 
-    def __init__(self, client: Client, matrices: list[Pieces], warn: Callable[[str], None]) -> None:
-        """`warn` is given the members' warnings about the data."""
+    def __init__(self, client: Client, matrices: list[Pieces]) -> None:
         self._assigned = _assign(client, matrices)
         self._client, self._fit, self._n_asked = client, uuid.uuid4().hex, 0
-        self._warn = warn
-        self.addresses = list(self._assigned)
+        self._addresses, self.size = list(self._assigned), len(self._assigned)
         self._tasks: dict[str, Future] = {}
-        self.failure: BaseException | None = None  # what a member raised
+        self.failure: BaseException | None = None  # what a worker raised
 
-    def start(self, brief: Brief) -> None:
-        """Dismiss the crew even if this fails."""
-        self._await(lambda: self._client.run(open_mailbox, self._fit, workers=self.addresses))
+    def start(self, spec: FitSpec) -> None:
+        self._await(lambda: self._client.run(open_mailbox, self._fit, workers=self._addresses))
         for rank, (address, own) in enumerate(self._assigned.items()):
-            assignment = Assignment(
-                self._fit, self.addresses, brief, [[piece for piece, _ in each] for each in own]
+            assignment = _Assignment(
+                self._fit, self._addresses, spec, [[piece for piece, _ in each] for each in own]
             )
             contents = [[fields for _, fields in each] for each in own]
             key = f"hornbeam-train-{self._fit}-{rank}"
             self._tasks[address] = self._client.submit(
-                serve, assignment, contents, key=key, workers=[address]
+                _serve, assignment, contents, key=key, workers=[address]
             )
-        self._await(lambda: self._client.run(see_task_start, self._fit, IDLE_SECONDS, workers=self.addresses))
+        self._await(
+            lambda: self._client.run(see_task_start, self._fit, IDLE_SECONDS, workers=self._addresses)
+        )
 
-    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Run `function(member, *arguments)` on every worker, and return the first one's result."""
-        letter = {"fit": self._fit, "number": self._n_asked, "payload": wire.encode((function, arguments))}
+    def call(self, command: Command) -> Answer:
+        message = {"fit": self._fit, "number": self._n_asked, "payload": wire.encode(command)}
         self._n_asked += 1
         answer = self._await(
             lambda: self._client.scheduler.proxy(
-                msg={"op": "hornbeam_ask", **letter}, worker=self.addresses[0]
+                msg={"op": "hornbeam_ask", **message}, worker=self._addresses[0]
             )
         )
-        while answer is None:  # the first member has ended, and its task is about to say why
+        while answer is None:  # the first worker has ended, and its task is about to say why
             self._check_tasks()
-            self._call_the_roll()
+            self._check_presence()
             time.sleep(_POLL_SECONDS)
-        result, warned = wire.decode(answer)
-        for message in warned:
-            self._warn(message)
-        return result
+        return wire.decode(answer)
 
     def dismiss(self) -> None:
         """End the tasks, and wait a little for that.
@@ -117,12 +146,12 @@ class WorkerGroup:
         """
         try:
             with contextlib.suppress(OSError, DataLost):  # timeouts included
-                present = self._request(self._client.nthreads).result(_PARTING_SECONDS)
-                reached = [each for each in self.addresses if each in present]
+                present = self._request(self._client.nthreads).result(_CLOSING_SECONDS)
+                reached = [each for each in self._addresses if each in present]
                 tasks = [task for address, task in self._tasks.items() if address in present]
                 closing = self._request(lambda: self._client.run(close_mailbox, self._fit, workers=reached))
-                closing.result(_PARTING_SECONDS)
-                deadline = time.monotonic() + _PARTING_SECONDS
+                closing.result(_CLOSING_SECONDS)
+                deadline = time.monotonic() + _CLOSING_SECONDS
                 while not all(task.done() for task in tasks) and time.monotonic() < deadline:
                     time.sleep(_POLL_SECONDS / 10)
         finally:
@@ -139,15 +168,15 @@ class WorkerGroup:
         return asyncio.run_coroutine_threadsafe(send(), self._client.loop.asyncio_loop)
 
     def _await(self, request: Callable[[], Awaitable[Any]]) -> Any:
-        """Watching the members meanwhile: a request to a dead worker would wait for Dask's timeout."""
+        """Watch the workers meanwhile: a request to a dead worker would wait for Dask's timeout."""
         pending = self._request(request)
         try:
-            next_roll_call = time.monotonic() + _ROLL_CALL_SECONDS
+            next_check = time.monotonic() + _PRESENCE_SECONDS
             while not concurrent.futures.wait([pending], _POLL_SECONDS).done:
                 self._check_tasks()
-                if time.monotonic() > next_roll_call:
-                    self._call_the_roll()
-                    next_roll_call = time.monotonic() + _ROLL_CALL_SECONDS
+                if time.monotonic() > next_check:
+                    self._check_presence()
+                    next_check = time.monotonic() + _PRESENCE_SECONDS
             if isinstance(error := pending.exception(), OSError):
                 raise WorkerLost(repr(error)) from error
             return pending.result()
@@ -162,6 +191,6 @@ class WorkerGroup:
             if task.status != "pending":
                 raise WorkerLost(f"the task {task.key} is {task.status}")
 
-    def _call_the_roll(self) -> None:
-        if absent := set(self.addresses) - self._client.nthreads().keys():
+    def _check_presence(self) -> None:
+        if absent := set(self._addresses) - self._client.nthreads().keys():
             raise WorkerLost(f"{', '.join(sorted(absent))} left the cluster")
