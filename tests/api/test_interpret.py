@@ -44,6 +44,27 @@ def test_an_estimator_supplies_its_missing_marker_and_best_rounds():
     )
 
 
+@pytest.mark.parametrize("n_outputs", [1, 2])
+@pytest.mark.parametrize("has_background", [False, True])
+def test_named_columns_are_matched_and_come_back_in_the_callers_order(n_outputs, has_background):
+    pd, pa = pytest.importorskip("pandas"), pytest.importorskip("pyarrow")
+    frame, order = pd.DataFrame(X, columns=list("abcd")), [1, 2, 3, 0]
+    model = XGBRegressor(n_estimators=4).fit(frame, np.outer(y, [1, -1][:n_outputs]))
+    expected, bias = shap_values(model, frame[:1], X_background=frame[:9] if has_background else None)
+    shuffled, background = frame.iloc[:1, order], frame.iloc[:9, ::-1] if has_background else None
+    for rows in (shuffled, DMatrix(shuffled), pa.table(shuffled), shuffled.iloc[0].to_dict()):
+        found = shap_values(model, rows, X_background=background)
+        np.testing.assert_array_equal(found[0], expected[..., order])
+        np.testing.assert_array_equal(found[1], bias)
+
+
+def test_objects_of_the_real_xgboost_get_an_error_that_names_the_alias(booster):
+    xgboost = pytest.importorskip("xgboost")
+    for model, rows in ((booster, xgboost.DMatrix(X)), (xgboost.Booster(), X)):
+        with pytest.raises(TypeError, match="install_as_xgboost"):
+            shap_values(model, rows)
+
+
 def test_refusals(booster):
     with pytest.raises(TypeError, match="get_booster"):
         shap_values(3, X)

@@ -191,3 +191,65 @@ def test_mlflow_autolog(run):
             assert logged.params["max_depth"] == "3" and metric in logged.metrics, logged
     """
     run(script, ["mlflow"])
+
+
+READERS = """
+import onnxmltools, onnxruntime, pandas, pytest, shap, treelite, warnings
+from onnxmltools.convert.common.data_types import FloatTensorType
+
+def by_onnx(model, rows=X):
+    graph = onnxmltools.convert_xgboost(model, initial_types=[("X", FloatTensorType([None, 4]))])
+    session = onnxruntime.InferenceSession(graph.SerializeToString(), providers=["CPUExecutionProvider"])
+    return session.run(None, {"X": np.asarray(rows, np.float32)})[0].ravel()
+
+def by_treelite(model, rows=X):
+    rows = np.asarray(rows, np.float32)
+    return treelite.gtil.predict(treelite.frontend.from_xgboost(model), rows).ravel()
+
+def by_shap(model, rows=X):
+    rows = np.asarray(rows, np.float32)
+    explainer = shap.TreeExplainer(model, rows[:20])
+    return explainer.shap_values(rows, check_additivity=False).sum(axis=1) + explainer.expected_value
+"""
+
+
+@both_routes
+def test_dropout_and_infinity_reach_other_libraries_whole(run, route):
+    script = """
+        booster = xgb.train({"rate_drop": 0.5}, xgb.DMatrix(X, y), 8)
+        for score in (by_onnx, by_treelite, by_shap):
+            np.testing.assert_allclose(score(hand_over(booster)), booster.inplace_predict(X), atol=1e-4)
+        X[::5, 0], X[1::5, 0] = np.nan, np.inf
+        booster = xgb.train({}, xgb.DMatrix(X, 20 * np.isnan(X[:, 0]) + 5 * np.isinf(X[:, 0])), 8)
+        for score in (by_onnx, by_treelite):
+            np.testing.assert_allclose(score(hand_over(booster)), booster.inplace_predict(X), atol=1e-4)
+    """
+    run(READERS + textwrap.dedent(script), ["onnxmltools", "onnxruntime", "shap", "treelite"], route)
+
+
+def test_the_alias_checks_what_other_libraries_read(run):
+    script = """
+        flags = pandas.DataFrame(X > 0)
+        booster = xgb.train({}, xgb.DMatrix(flags, y), 8)
+        np.testing.assert_allclose(by_onnx(booster, flags), booster.inplace_predict(flags), atol=1e-4)
+
+        from scipy.sparse import csr_matrix
+        times = X + [1.7e9, 0, 0, 0] + np.outer(y, [100, 0, 0, 0])
+        with_offset = xgb.train({}, xgb.DMatrix(times, y), 8)
+        with_marker = xgb.train({}, xgb.DMatrix(X, y, missing=-9), 8)
+        from_sparse = xgb.train({}, xgb.DMatrix(csr_matrix(X * (X > 0)), -y), 8)
+        for score in (by_onnx, by_treelite, by_shap):
+            with pytest.raises(ValueError, match="merge in float32.*allow_lossy"):
+                score(with_offset)
+            with pytest.warns(UserWarning, match="missing=-9"):
+                score(with_marker)
+            with pytest.warns(UserWarning, match="sparse input"):
+                score(from_sparse)
+        explanation = shap.TreeExplainer(with_offset)(times)  # these come from hornbeam itself
+        total = explanation.values.sum(axis=1) + explanation.base_values
+        np.testing.assert_allclose(total, with_offset.inplace_predict(times), atol=1e-4)
+
+        hornbeam.install_as_xgboost(allow_lossy=True)
+        assert np.corrcoef(by_onnx(with_offset, times), y)[0, 1] > 0.9
+    """
+    run(READERS + textwrap.dedent(script), ["onnxmltools", "onnxruntime", "shap", "treelite"])
