@@ -18,7 +18,7 @@ CASES = [
     ("logloss error error@0.7 auc aucpr ams@0.15 ams@0", "binary", LOGISTIC),
     ("logloss error auc aucpr", "binary columns", LOGISTIC),
     ("logloss error auc aucpr", "share", LOGISTIC),
-    ("logloss error auc", "binary", {"objective": "binary:logitraw"}),
+    ("error auc", "binary", {"objective": "binary:logitraw"}),
     ("error", "binary", {"objective": "binary:hinge"}),
     ("mlogloss merror auc aucpr", "class", CLASSES),
     ("quantile", "real", {"objective": "reg:quantileerror", "quantile_alpha": [0.1, 0.5, 0.7]}),

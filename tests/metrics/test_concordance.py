@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from hornbeam.data.targets import Targets
+from hornbeam.data.meta_info import Targets
 from hornbeam.metrics import concordance
 
 

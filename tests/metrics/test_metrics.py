@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from sklearn import metrics as reference
 
-from hornbeam.data.targets import Targets
+import hornbeam as hb
+from hornbeam.data.meta_info import Targets
 from hornbeam.errors import XGBoostError
 from hornbeam.metrics import make_metric, score_predictions
 from hornbeam.params import make_params
@@ -135,3 +136,13 @@ def test_finished_predictions_are_scored_without_a_link():
     assert score_predictions("rmse", targets, [1, 4]) == 2
     assert score_predictions("logloss", targets, [0.5, 0.5]) == pytest.approx(np.log(2))
     assert score_predictions("merror", targets, [[0.2, 0.8], [0.4, 0.6]]) == 0.25
+
+
+def test_log_loss_scores_probabilities_under_an_objective_that_predicts_log_odds():
+    features, info = make_problem("binary")
+    matrix, history = hb.DMatrix(features, **info), {}
+    booster = hb.train(
+        {"objective": "binary:logitraw"}, matrix, 3, evals=[(matrix, "a")], evals_result=history
+    )
+    expected = reference.log_loss(info["label"], 1 / (1 + np.exp(-booster.predict(matrix))))
+    assert history["a"]["logloss"][-1] == pytest.approx(expected, rel=1e-5)

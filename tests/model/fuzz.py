@@ -12,8 +12,8 @@ import numpy as np
 
 from hornbeam.errors import XGBoostError
 from hornbeam.model import ubjson
-from hornbeam.model.formats import from_bytes, to_bytes
 from hornbeam.model.extensions import PRIVATE_ATTRIBUTE
+from hornbeam.model.formats import from_bytes, to_bytes
 from tests.model.support import FIXTURES, OLD_FILES
 
 INTEGERS = [-(2**63), -(2**31), -2, -1, 0, 1, 2, 3, 5, 7, 127, 255, 2**24, 2**31 - 1, 2**32, 2**63 - 1]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hornbeam.data.targets import Targets
+from hornbeam.data.meta_info import Targets
 from hornbeam.metrics import make_metric
 from hornbeam.objectives import make_objective
 from hornbeam.params import make_params

@@ -174,7 +174,7 @@ def to_graphviz(
     True
     """
     with needs("Drawing a tree"):
-        import graphviz
+        import graphviz  # type: ignore[import-untyped]
 
     if num_trees is not None:
         warnings.warn("The `num_trees` parameter is deprecated: use `tree_idx`.", FutureWarning, stacklevel=3)

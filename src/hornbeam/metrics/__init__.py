@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hornbeam.data.targets import Targets
+from hornbeam.data.meta_info import Targets
 from hornbeam.errors import XGBoostError
 from hornbeam.metrics import curves, multiclass, pointwise, ranking, survival  # noqa: F401
 from hornbeam.metrics.base import METRICS, Metric

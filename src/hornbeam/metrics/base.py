@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from hornbeam.data.targets import Targets
+from hornbeam.data.meta_info import Targets
 from hornbeam.errors import XGBoostError
 from hornbeam.objectives import Objective
 from hornbeam.objectives.labels import require_shape
@@ -25,10 +25,8 @@ class Metric(ABC):
     family: ClassVar[str]
     maximize: ClassVar[bool] = False
     reads_margins: ClassVar[bool] = False
+    reads_probabilities: ClassVar[bool] = False
     block_owner: ClassVar[type[Objective] | None] = None  # the objective whose parameters it reads
-    # What `hornbeam warmup` needs to run this metric's kernels.
-    example_objective: ClassVar[str] = "binary:logistic"
-    example_suffix: ClassVar[str] = ""
 
     def __init_subclass__(cls) -> None:
         if "family" in vars(cls):
@@ -62,7 +60,8 @@ class Metric(ABC):
             return lambda thread_pool: math.nan
         if self.reads_margins:
             return self.prepare(targets, margins)
-        predictions, refresh = self.objective.link.bind(margins)
+        link = self.objective.probability_link if self.reads_probabilities else self.objective.link
+        predictions, refresh = link.bind(margins)
         score = self.prepare(targets, predictions)
 
         def evaluate(thread_pool: ThreadPool) -> float:

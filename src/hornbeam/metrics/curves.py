@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
+from hornbeam.data.meta_info import Targets
 from hornbeam.data.notices import warn
-from hornbeam.data.targets import Targets
 from hornbeam.errors import XGBoostError
 from hornbeam.metrics.base import Evaluation, Metric
 from hornbeam.objectives.blocks import BLOCK_ROWS, LANES, block_of, count_blocks, load_rows
@@ -274,7 +274,6 @@ class MedianSignificance(Metric):
 
     family = "ams"
     maximize = True
-    example_suffix = "@0.5"
 
     def configure(self, suffix: str) -> None:
         self.fraction = self.number_in(suffix, "fraction")

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from hornbeam.data.targets import Targets
+from hornbeam.data.meta_info import Targets
 from hornbeam.metrics.base import Evaluation
 from hornbeam.metrics.pointwise import SMALLEST_PROBABILITY, PointwiseMetric
 from hornbeam.objectives.blocks import BLOCK_ROWS, LANES, block_of, count_blocks, load_rows, store_rows
@@ -29,7 +29,6 @@ class _MulticlassMetric(PointwiseMetric):
     """A task picks one value for each row from its classes, and a pointwise formula scores that."""
 
     pick: ClassVar[Task]
-    example_objective = "multi:softprob"
 
     def prepare(self, targets: Targets, predictions: F32) -> Evaluation:
         n_classes, n_rows = predictions.shape

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from hornbeam.data.targets import Targets
+from hornbeam.data.meta_info import Targets
 from hornbeam.errors import XGBoostError
 from hornbeam.metrics.base import Evaluation, Metric
 from hornbeam.objectives.labels import label_columns, row_weights, single_label
@@ -123,6 +123,7 @@ class MeanPseudoHuberError(PointwiseMetric):
 
 class LogLoss(PointwiseMetric):
     family = "logloss"
+    reads_probabilities = True
 
     @staticmethod
     @inline
@@ -179,7 +180,6 @@ def _integrate_power(logarithm: Vector, power: float) -> Vector:
 
 class TweedieLoss(PointwiseMetric):
     family = "tweedie-nloglik"
-    example_suffix = "@1.5"
 
     def configure(self, suffix: str) -> None:
         power = self.number_in(suffix, "rho")
@@ -233,7 +233,6 @@ class _LossPerLevel(PointwiseMetric):
 
 class QuantileLoss(_LossPerLevel):
     family = "quantile"
-    example_objective = Quantile.name
     block_owner = Quantile
 
     @staticmethod
@@ -245,7 +244,6 @@ class QuantileLoss(_LossPerLevel):
 
 class ExpectileLoss(_LossPerLevel):
     family = "expectile"
-    example_objective = Expectile.name
     block_owner = Expectile
 
     @staticmethod

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from hornbeam.data.targets import Targets
+from hornbeam.data.meta_info import Targets
 from hornbeam.errors import XGBoostError
 from hornbeam.metrics.base import Evaluation, Metric
 from hornbeam.objectives.queries import (

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hornbeam.data.targets import Targets
+from hornbeam.data.meta_info import Targets
 from hornbeam.metrics.base import Evaluation, Metric
 from hornbeam.objectives.aft import TASKS, AcceleratedFailureTime, interval_job, read_bounds
 from hornbeam.objectives.blocks import LANES, load_rows, store_rows
@@ -36,7 +36,6 @@ def _cox_loss(job: RiskSets, index: int, worker: int) -> None:
 
 class CoxLoss(Metric):
     family = "cox-nloglik"
-    example_objective = "survival:cox"
     reads_margins = True
 
     def prepare(self, targets: Targets, predictions: F32) -> Evaluation:
@@ -53,7 +52,6 @@ class CoxLoss(Metric):
 
 class FailureTimeLoss(Metric):
     family = "aft-nloglik"
-    example_objective = AcceleratedFailureTime.name
     block_owner = AcceleratedFailureTime
     reads_margins = True
 

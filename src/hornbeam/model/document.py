@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.binning.cuts import starts_of
+from hornbeam.data.table import starts_of
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.forking import cached_property
 from hornbeam.runtime.spans import I64

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.binning.cuts import starts_of
+from hornbeam.data.table import starts_of
 from hornbeam.errors import XGBoostError
 from hornbeam.model.tree import NODE, Nodes, Tree
 from hornbeam.runtime.forking import cached_property

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.data.schema import FEATURE_TYPES, GAPS, ZEROS
+from hornbeam.data.schema import FEATURE_TYPES, MISSING, ZEROS
 from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import FlatTrees
 from hornbeam.model.model import Model
@@ -49,7 +49,7 @@ def label_features(model: Model, fmap: PathLike = "") -> dict[int, Label]:
             names[feature] if names else f"f{feature}",
             types[feature] if types else None,
             model.schema.offsets.get(feature, 0.0),
-            seen is not None and bool(seen[feature] & ZEROS and seen[feature] & GAPS),
+            seen is not None and bool(seen[feature] & ZEROS and seen[feature] & MISSING),
         )
         for feature in used
     }

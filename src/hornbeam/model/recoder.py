@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.binning.cuts import starts_of
 from hornbeam.data.categories import INTEGER_TYPES, Categories
+from hornbeam.data.table import starts_of
 from hornbeam.model.document import integer, member, numbers, require
 
 _FIRST_INTEGER_TYPE = 9  # the number of the first of `INTEGER_TYPES`

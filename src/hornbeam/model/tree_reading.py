@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.binning.cuts import starts_of
 from hornbeam.data.categories import MAX_CATEGORIES
+from hornbeam.data.table import starts_of
 from hornbeam.model.document import Ragged, Records, invalid, require
 from hornbeam.model.forest import FlatTrees, owners_of
 from hornbeam.model.limits import MAX_DEPTH, MAX_NODES

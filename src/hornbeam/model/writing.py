@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.binning.cuts import starts_of
+from hornbeam.data.table import starts_of
 from hornbeam.model.document import Ragged, Records
 from hornbeam.model.extensions import PRIVATE_ATTRIBUTE, PRIVATE_BOOSTER, make_private_entry, public_values
 from hornbeam.model.forest import FlatTrees

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.data.targets import Targets
+from hornbeam.data.meta_info import Targets
 from hornbeam.errors import XGBoostError
 from hornbeam.objectives.base import SMALLEST_HESSIAN, GradientStep, Objective
 from hornbeam.objectives.labels import require_shape, row_weights
@@ -166,7 +166,6 @@ def read_bounds(targets: Targets, needed_by: str) -> tuple[F32, F32]:
 class AcceleratedFailureTime(Objective):
     name = "survival:aft"
     needs_more_than_labels = True
-    examples = tuple({"aft_loss_distribution": name} for name in _REACH)
     default_metric = "aft-nloglik"
     link = Log()
     block_name = "aft_loss_param"
@@ -188,7 +187,8 @@ class AcceleratedFailureTime(Objective):
     def max_delta_step(self, targets: Targets) -> float:
         """About the range of the log times. In a tail without curvature, a Newton step would overshoot it."""
         logs, _ = self._log_times(targets)
-        lowest, highest = extremes(np.append(logs, math.log(_USUAL_START)), targets.communicator)
+        with_start = np.concatenate([logs, [math.log(_USUAL_START)]], dtype=np.float64)
+        lowest, highest = extremes(with_start, targets.communicator)
         extent = min(float(highest - lowest), _WIDEST_EXTENT)
         return extent + 4 * self.params.aft_loss_distribution_scale
 

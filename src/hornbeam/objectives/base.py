@@ -1,12 +1,12 @@
 """What every objective offers, and the registry of objectives by name."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from hornbeam.data.targets import Targets
+from hornbeam.data.meta_info import Targets
 from hornbeam.errors import XGBoostError
 from hornbeam.objectives.labels import label_columns, require_shape, row_weights
 from hornbeam.objectives.links import EPSILON, Link
@@ -53,9 +53,6 @@ class Objective(ABC):
     # The objective's block in a model file, and the parameters that it holds.
     block_name: ClassVar[str | None] = None
     block_parameters: ClassVar[tuple[str, ...]] = ()
-    # What `hornbeam warmup` fits to reach its kernels: valid labels, and the parameters of each fit.
-    example_labels: ClassVar[tuple[float, ...]] = (0, 1)
-    examples: ClassVar[Sequence[Mapping[str, Any]]] = ({},)
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -116,9 +113,14 @@ class Objective(ABC):
         """What `predict` returns for margins that are rows by outputs. The result has two dimensions."""
         return self.link.apply(margins, thread_pool)
 
+    @property
+    def probability_link(self) -> Link:
+        """`link`, unless the objective predicts log-odds."""
+        return self.link
+
     def probabilities(self, margins: F32) -> F32:
         """Class probabilities, also under the objectives whose `transform` gives classes or margins."""
-        return self.link.apply(margins)
+        return self.probability_link.apply(margins)
 
     def max_delta_step(self, targets: Targets) -> float:
         """The bound on leaf weights when the user gave none. Zero is no bound."""

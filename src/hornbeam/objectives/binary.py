@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hornbeam.data.targets import Targets
+from hornbeam.data.meta_info import Targets
 from hornbeam.objectives.base import SMALLEST_HESSIAN
 from hornbeam.objectives.labels import label_columns, require_labels, tiny_label_unit
 from hornbeam.objectives.links import Link, Logit
@@ -47,9 +47,7 @@ class LogisticRegression(Logistic):
 class RawLogistic(Logistic):
     name = "binary:logitraw"
     link = Link()
-
-    def probabilities(self, margins: F32) -> F32:
-        return Logistic.link.apply(margins)
+    probability_link = Logistic.link
 
 
 class Hinge(_UnitLabels):

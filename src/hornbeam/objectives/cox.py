@@ -5,7 +5,7 @@ A label is a time, negated if the row was censored.
 
 import numpy as np
 
-from hornbeam.data.targets import Targets
+from hornbeam.data.meta_info import Targets
 from hornbeam.objectives.base import GradientStep, Objective, step_under_heavy_weights
 from hornbeam.objectives.blocks import LANES, load_rows, store_rows
 from hornbeam.objectives.labels import require_all_rows, row_weights, single_label

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.data.targets import Targets
-from hornbeam.objectives.base import Objective
+from hornbeam.data.meta_info import Targets
+from hornbeam.objectives.base import OBJECTIVES, Objective
 from hornbeam.objectives.binary import Hinge
 from hornbeam.objectives.blocks import LANES
 from hornbeam.objectives.links import Link, LinkJob, Log, Logit
@@ -61,6 +61,11 @@ def _gradient_task(formula: Formula) -> DeviceTask:
                 _store_pair(job, output, row, gradient, hessian)
 
     return compute_gradients
+
+
+for _objective in OBJECTIVES.values():  # `hornbeam warmup` compiles the tasks that exist after import
+    if issubclass(_objective, PointwiseObjective):
+        _gradient_task(_objective.formula)
 
 
 @inline
@@ -172,16 +177,7 @@ def _pick_class(margins: F32, out: F32) -> None:
     out[0] = best
 
 
-_LINKS: dict[type, Any] = {
-    Logit: _apply_sigmoid,
-    Log: _apply_exp,
-    type(Hinge.link): _apply_step,
-    type(Softprob.link): _apply_softmax,
-}
-
-
-@functools.cache
-def _link_task(apply: Any) -> DeviceTask:
+def _link_task(apply: Callable[[F32, F32], None]) -> DeviceTask:
     @device_task()
     def apply_link(job: LinkJob, block: int, thread: int) -> None:
         """Here the job's arrays are rows by outputs."""
@@ -192,16 +188,25 @@ def _link_task(apply: Any) -> DeviceTask:
     return apply_link
 
 
+_LINK_TASKS = {
+    Logit: _link_task(_apply_sigmoid),
+    Log: _link_task(_apply_exp),
+    type(Hinge.link): _link_task(_apply_step),
+    type(Softprob.link): _link_task(_apply_softmax),
+}
+_pick_classes = _link_task(_pick_class)
+
+
 def transform(objective: Objective, margins: Any) -> DeviceArray:
     """`Objective.transform`, on a GPU. It may overwrite `margins`."""
     device: Device = margins.device
     if type(objective.link) is Link:
         return margins
-    apply = _pick_class if isinstance(objective, Softmax) else _LINKS.get(type(objective.link))
-    if apply is None:
+    work = _pick_classes if isinstance(objective, Softmax) else _LINK_TASKS.get(type(objective.link))
+    if work is None:
         return device.upload(objective.transform(margins.get()))
-    (n_rows, n_outputs), work = margins.shape, _link_task(apply)
-    out = device.empty((n_rows, 1), np.float32) if apply is _pick_class else margins
+    n_rows, n_outputs = margins.shape
+    out = device.empty((n_rows, 1), np.float32) if work is _pick_classes else margins
     job = LinkJob(margins=margins, predictions=out, n_outputs=n_outputs, n_rows=n_rows)
     device.run(work, job, device.blocks_for(work, n_rows))
     return out

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hornbeam.data.targets import Targets
+from hornbeam.data.meta_info import Targets
 from hornbeam.errors import XGBoostError
 from hornbeam.objectives.base import SMALLEST_HESSIAN, GradientStep, Objective
 from hornbeam.objectives.blocks import BLOCK_ROWS, LANES, block_scratch, load_rows, store_rows
@@ -87,7 +87,6 @@ class _SoftmaxLink(CompiledLink):
 class Softprob(Objective):
     name = "multi:softprob"
     has_one_label = True
-    examples = ({"num_class": 2},)
     default_metric = "mlogloss"
     link = _SoftmaxLink()
     block_name = "softmax_multiclass_param"

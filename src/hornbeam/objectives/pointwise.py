@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from hornbeam.data.targets import Targets
+from hornbeam.data.meta_info import Targets
 from hornbeam.objectives.base import GradientStep, Objective
 from hornbeam.objectives.blocks import (
     BLOCK_ROWS,

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.data.targets import Targets
+from hornbeam.data.meta_info import Targets
 from hornbeam.errors import XGBoostError
 from hornbeam.objectives.base import GradientStep, Objective
 from hornbeam.objectives.blocks import BLOCK_ROWS, LANES, block_of, block_scratch, load_rows, store_rows
@@ -72,7 +72,6 @@ class _SortingLink(CompiledLink):
 
 class Quantile(_OutputPerLevel, ResidualScaled):
     name = "reg:quantileerror"
-    examples = ({"quantile_alpha": (0.3, 0.7)},)
     default_metric = "quantile"
     block_name = "quantile_loss_param"
     block_parameters = ("quantile_alpha",)
@@ -169,7 +168,6 @@ class Expectile(_OutputPerLevel):
     """
 
     name = "reg:expectileerror"
-    examples = ({"expectile_alpha": (0.3, 0.7)},)
     default_metric = "expectile"
     link = _CumulativeLink()
     block_name = "expectile_loss_param"

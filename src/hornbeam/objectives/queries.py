@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.binning.cuts import starts_of
-from hornbeam.data.targets import Targets
+from hornbeam.data.meta_info import Targets
+from hornbeam.data.table import starts_of
 from hornbeam.errors import XGBoostError
 from hornbeam.objectives.blocks import LANES, block_scratch
 from hornbeam.objectives.labels import require_all_rows, require_labels, single_label

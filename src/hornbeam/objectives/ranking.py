@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from hornbeam.data.targets import Targets
+from hornbeam.data.meta_info import Targets
 from hornbeam.errors import XGBoostError
 from hornbeam.objectives.base import SMALLEST_HESSIAN, GradientStep, Objective
 from hornbeam.objectives.blocks import LANES

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hornbeam.data.targets import Targets
+from hornbeam.data.meta_info import Targets
 from hornbeam.objectives.base import step_under_heavy_weights
 from hornbeam.objectives.blocks import LANES
 from hornbeam.objectives.labels import label_columns, require_labels, tiny_label_unit
@@ -31,7 +31,6 @@ class SquaredError(PositiveWeighted):
 class Gamma(PositiveWeighted):
     name = "reg:gamma"
     default_metric = "gamma-deviance"
-    example_labels = (1, 2)
     link = Log()
 
     def check_labels(self, targets: Targets) -> None:

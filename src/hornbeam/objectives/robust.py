@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.data.targets import Targets
+from hornbeam.data.meta_info import Targets
 from hornbeam.objectives.base import GradientStep
 from hornbeam.objectives.labels import label_columns, require_labels, row_weights
 from hornbeam.objectives.links import EPSILON

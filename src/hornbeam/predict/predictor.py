@@ -1,6 +1,6 @@
 """A forest ready for scoring: picks the engine for each call and builds its layout when first needed."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -17,7 +17,9 @@ from hornbeam.runtime.spans import F32
 if TYPE_CHECKING:
     from hornbeam.model.model import Model
     from hornbeam.predict.batch import BatchEngine
+    from hornbeam.predict.cuda.forest import DeviceForest
     from hornbeam.predict.explainer import Explainer
+    from hornbeam.runtime.cuda.device import Device
 
 # The batch engine takes a call of at least this many rows, plus one for every so many splits in a tree.
 _BATCH_MIN_ROWS, _SPLITS_PER_ROW, _MOST_MIN_ROWS = 6, 16, 32
@@ -28,7 +30,7 @@ _FEATURES_PER_WALK = 10  # binning this many takes as long as one walk
 _WALKS_PER_EXPLANATION = 1000  # a GPU needs thousands of rows to be quicker at SHAP, whatever the model
 
 
-def _chosen_device(table: Table, device: Any, n_walks: int) -> Any:
+def _chosen_device(table: Table, device: "Device | None", n_walks: int) -> "Device | None":
     """The GPU that holds the table, or else the one offered, if there is enough work to pay for the trip."""
     if isinstance(table, OnDevice):
         return table.device
@@ -59,7 +61,7 @@ class Predictor:
         self._batch: BatchEngine | None = None
         self._whole: tuple[Predictor, slice] | None = None  # if this is a part: of what, and which trees
         self._explainer: Explainer | None = None
-        self._on_devices: dict[Any, Any] = {}
+        self._on_devices: dict[Device, DeviceForest] = {}
         self._has_covers = False  # until it has been checked
 
     def part(self, start: int, stop: int) -> "Predictor":
@@ -68,12 +70,14 @@ class Predictor:
         part._whole = self, slice(*self.forest.round_starts[[start, stop]])
         return part
 
-    def add_margins(self, table: Table, margins: F32, threads: Threads = None, device: Any = None) -> None:
+    def add_margins(
+        self, table: Table, margins: F32, threads: Threads = None, device: "Device | None" = None
+    ) -> None:
         """Add the trees' outputs, one tree after another, to float32 `margins` of rows by outputs."""
         n_rows = check_width(table, self.n_features)
         check_margins(margins, n_rows, self.n_outputs)
         if device := _chosen_device(table, device, n_rows * self.forest.n_trees):
-            self.on(device).add_margins(table, margins)
+            self.on(device).add_margins(cast(DenseTable, table), margins)
             return
         batch = None
         if n_rows >= self._batch_min_rows:
@@ -87,7 +91,11 @@ class Predictor:
         return out
 
     def contributions(
-        self, table: Table, threads: Threads = None, background: Table | None = None, device: Any = None
+        self,
+        table: Table,
+        threads: Threads = None,
+        background: Table | None = None,
+        device: "Device | None" = None,
     ) -> F32:
         """SHAP values, as rows by outputs by features + 1.
 
@@ -97,7 +105,7 @@ class Predictor:
         if background is None:
             explainer = self._explain_by_cover()
             if device := _chosen_device(table, device, table.n_rows * _WALKS_PER_EXPLANATION):
-                return self.on(device).contributions(table, explainer, threads)
+                return self.on(device).contributions(cast(DenseTable, table), explainer, threads)
             return explainer.contributions(table, threads)
         check_background(background, self.n_features)
         margins = np.zeros((background.n_rows, self.n_outputs), np.float32)
@@ -118,7 +126,7 @@ class Predictor:
         check_width(table, self.n_features)
         return self._explain_by_cover().interactions(table, threads)
 
-    def on(self, device: Any) -> Any:
+    def on(self, device: "Device") -> "DeviceForest":
         """The forest on a GPU."""
         if device not in self._on_devices:
             from hornbeam.predict.cuda.forest import DeviceForest

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.binning.cuts import starts_of
+from hornbeam.data.table import starts_of
 from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import FlatTrees, Forest, owners_of
 from hornbeam.model.tree import Nodes

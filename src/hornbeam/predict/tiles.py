@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from hornbeam.binning.cuts import starts_of
+from hornbeam.data.table import starts_of
 from hornbeam.model.forest import owners_of
 from hornbeam.predict.rows import Rows
 from hornbeam.predict.splits import (

@@ -175,6 +175,10 @@ def _explanation(n_points: int) -> DeviceTask:
     return explain_rows
 
 
+for _n_points in (4, 8, 16, 32):  # `hornbeam warmup` compiles the tasks that exist after import
+    _explanation(_n_points)
+
+
 class DeviceExplainer:
     def __init__(self, device: Device, splits: Splits, n_outputs: int, on_host: Explainer) -> None:
         """`splits` are on the device."""
