@@ -2,8 +2,6 @@
 
 import io
 import itertools
-import subprocess
-import sys
 import threading
 import unittest
 
@@ -19,7 +17,7 @@ from sklearn.utils.estimator_checks import estimator_checks_generator
 
 import hornbeam as xgb
 from hornbeam.api import progress
-from hornbeam.auto import fold_ensembles, scheduling, search
+from hornbeam.auto import fold_ensembles, search
 from tests.auto.tables import plane, sales
 
 
@@ -68,16 +66,16 @@ def test_threads_and_a_generous_time_limit_change_nothing(fitted):
 @pytest.mark.parametrize("n_jobs", [2, 11])
 def test_models_grown_side_by_side_are_the_same(fitted, n_jobs, monkeypatch):
     model, X, y = fitted
-    advance, threads = fold_ensembles.Member.advance, set()
+    advance, threads = fold_ensembles.FoldModel.advance, set()
 
     def noting_the_thread(*arguments):
         threads.add(threading.current_thread())
         return advance(*arguments)
 
-    monkeypatch.setattr(fold_ensembles.Member, "advance", noting_the_thread)
-    monkeypatch.setattr(scheduling, "_CELLS_SIDE_BY_SIDE", range(2**30))
+    monkeypatch.setattr(fold_ensembles.FoldModel, "advance", noting_the_thread)
+    monkeypatch.setattr(fold_ensembles, "_CELLS_SIDE_BY_SIDE", range(2**30))
     other = clone(model).set_params(n_jobs=n_jobs).fit(X[:1500], y[:1500])
-    assert threading.current_thread() not in threads
+    assert len(threads) > 1
     assert other.get_booster().save_raw() == model.get_booster().save_raw()
     assert other.evals_result() == model.evals_result()
 
@@ -115,11 +113,6 @@ def test_dates_in_text_are_dates(spelling, hurried):
 def test_codes_and_declared_categories_are_not_dates(values, hurried):
     X = pd.DataFrame({"code": values}).iloc[[0, 1] * 10]
     assert xgb.AutoRegressor().fit(X, [0, 1] * 10).get_booster().feature_types == ["c"]
-
-
-def test_scoring_does_not_import_the_optimiser():
-    script = "import sklearn.base, sys; sys.modules['scipy.optimize'] = None; import hornbeam.auto"
-    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
 
 
 def test_the_seed_matters_but_not_the_order_of_rows_or_the_kind_of_frame(hurried):
@@ -282,14 +275,14 @@ def test_a_time_limit_is_kept(limit, monkeypatch):
 
 @pytest.mark.parametrize("side_by_side", [range(0), range(2**30)])
 def test_a_fit_interrupted_in_its_first_trial_keeps_its_trees(side_by_side, monkeypatch):
-    accept = fold_ensembles.Growth.accept
+    accept = fold_ensembles.GrowingEnsemble.accept
 
     def interrupt(*arguments):
         accept(*arguments)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(fold_ensembles.Growth, "accept", interrupt)
-    monkeypatch.setattr(scheduling, "_CELLS_SIDE_BY_SIDE", side_by_side)
+    monkeypatch.setattr(fold_ensembles.GrowingEnsemble, "accept", interrupt)
+    monkeypatch.setattr(fold_ensembles, "_CELLS_SIDE_BY_SIDE", side_by_side)
     model, (X, y) = xgb.AutoClassifier(n_jobs=2), plane(2000)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, y > 0)

@@ -99,10 +99,8 @@ def test_a_copy_answers_alike(fitted, way, tmp_path):
     assert (copy.members_, copy.evals_result()) == (model.members_, model.evals_result())
 
 
-@pytest.mark.parametrize("name", ["version-1.ubj", "version-1.pkl"])
-def test_what_an_earlier_version_saved_still_answers_alike(name):
-    path = Path(__file__).parent / "fixtures" / name
-    model = xgb.load_estimator(path) if path.suffix == ".ubj" else pickle.loads(path.read_bytes())
+def test_what_an_earlier_version_saved_still_answers_alike():
+    model = xgb.load_estimator(Path(__file__).parent / "fixtures" / "version-1.ubj")
     days = pd.to_datetime(["2024-03-02", "2025-07-01"])
     X = pd.DataFrame({"price": [0.5, None], "colour": ["red", None], "shop": ["shop 7", "new"], "day": days})
     expected = [[0.8955, 3.9339], [0.34, 3.3116]]
@@ -119,6 +117,29 @@ def test_no_other_reader_takes_the_users_columns_for_derived_features(regression
         xgb.Booster(model_file=path).inplace_predict(X)
 
 
+@pytest.mark.parametrize("extension", ["json", "ubj"])
+def test_other_libraries_refuse_a_file_with_derived_features(regression, extension, tmp_path):
+    xgboost, treelite = pytest.importorskip("xgboost", minversion="3.4"), pytest.importorskip("treelite")
+    released = xgb.load_estimator(Path(__file__).parent / "fixtures" / "version-1.ubj")
+    for model in (regression[0], regression[0].get_booster(), released):
+        model.save_model(path := tmp_path / f"model.{extension}")
+        with pytest.raises(xgboost.core.XGBoostError):
+            xgboost.Booster(model_file=path)
+        with pytest.raises(treelite.TreeliteError):
+            treelite.frontend.load_xgboost_model(path)
+
+
+def test_the_linear_stage_is_strict_json(tmp_path):
+    X, y = plane(200)
+    model = xgb.AutoRegressor().fit(X, y)
+    assert any(each["from_linear"] for each in model.members_)
+    model.save_model(path := tmp_path / "model.json")
+    for text in (path.read_text(), *model.get_booster().get_dump(dump_format="json")):
+        json.loads(text, parse_constant=pytest.fail)
+    X[:3, 0] = -np.inf, np.inf, np.nan
+    np.testing.assert_array_equal(xgb.load_estimator(path).predict(X), model.predict(X))
+
+
 @pytest.mark.parametrize("edges", [None, [0], [-1, 1]])
 def test_xgboost_scores_a_model_of_plain_numbers(edges):
     xgboost = pytest.importorskip("xgboost", minversion="3.4")
@@ -132,7 +153,7 @@ def test_xgboost_scores_a_model_of_plain_numbers(edges):
 @pytest.mark.parametrize(
     "change",
     [
-        {"version": 2},
+        {"version": 3},
         {"n_columns": 4},
         {"intercept": []},
         {"validation": None},

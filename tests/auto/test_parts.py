@@ -1,4 +1,4 @@
-"""Target statistics, dates, staircases and the ridge regression against naive twins."""
+"""Target encoding, dates, step trees and the ridge regression against naive twins."""
 
 import numpy as np
 import pandas as pd
@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from sklearn.linear_model import RidgeCV
 
 from hornbeam.auto import linear
-from hornbeam.auto.dates import calendar_parts
-from hornbeam.auto.step_trees import Staircase
-from hornbeam.auto.target_encoding import Tally, deal_parts
+from hornbeam.auto.features import calendar_parts
+from hornbeam.auto.step_trees import StepFunction
+from hornbeam.auto.target_encoding import TargetEncoder, assign_parts
 from hornbeam.data.table import DenseTable
 from hornbeam.model.forest import Forest
 from hornbeam.predict.predictor import Predictor
@@ -20,14 +20,14 @@ def test_a_statistic_holds_neither_its_own_part_nor_held_out_labels():
     random = np.random.default_rng(0)
     codes, weights = random.integers(6, size=(200, 2)).astype(np.float32), random.uniform(0.5, 2, 200)
     terms, held = random.normal(size=(200, 1)) * weights[:, None], np.arange(40)
-    tally, parts = Tally(codes, (0, 1), terms, weights), deal_parts(200, held, random)
-    for row, found in enumerate(tally.crossed(parts)):
+    encoder, parts = TargetEncoder(codes, (0, 1), terms, weights), assign_parts(200, held, random)
+    for row, found in enumerate(encoder.out_of_fold(parts)):
         alike = (codes == codes[row]).all(axis=1)
         others = alike & (parts != parts[row]) & (np.arange(200) >= len(held))
-        mean = terms[others].sum() / (weights[others].sum() + tally._smoothing)
+        mean = terms[others].sum() / (weights[others].sum() + encoder._smoothing)
         assert found == pytest.approx([mean, alike.sum() - 1], abs=1e-6)
     unknown = np.array([[np.nan, 0], [7, 0], [-1, np.inf]], np.float32)
-    assert not tally.statistics().look_up(unknown).any()
+    assert not encoder.encoding().look_up(unknown).any()
 
 
 @settings(derandomize=True, deadline=None)
@@ -42,14 +42,14 @@ def test_calendar_parts_are_those_of_pandas(seconds):
 
 @pytest.mark.parametrize("edges", [[-np.inf], [-np.inf, 1, 2.5, 4, 8], [3], [0, 1, 4, 5, 6, 9]])
 @pytest.mark.parametrize("n_outputs", [1, 3])
-def test_a_staircases_tree_gives_each_step_its_height(edges, n_outputs):
-    staircase = Staircase(0, np.array(edges, np.float32), is_category=edges[0] >= 0)
+def test_a_step_tree_gives_each_step_its_height(edges, n_outputs):
+    function = StepFunction(0, np.array(edges, np.float32), is_category=edges[0] >= 0)
     heights = np.random.default_rng(0).normal(size=(len(edges) + 1, n_outputs))
     values = np.array([np.nan, *range(11)], np.float32)
     found = np.zeros((len(values), n_outputs), np.float32)
-    forest = Forest.of([staircase.tree(heights, np.ones(len(heights)))], [0], [0, 1])
+    forest = Forest.of([function.tree(heights, np.ones(len(heights)))], [0], [0, 1])
     Predictor(forest, 1, n_outputs).add_margins(DenseTable(values[:, None]), found, 1)
-    np.testing.assert_allclose(found, heights[staircase.steps_of(values)], rtol=1e-6)
+    np.testing.assert_allclose(found, heights[function.steps_of(values)], rtol=1e-6)
 
 
 @pytest.mark.parametrize("n_columns", [5, 80])

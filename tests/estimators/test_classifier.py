@@ -53,6 +53,12 @@ def test_labels_that_a_file_cannot_hold_warn(X, y, tmp_path):
     [
         ([0, 1, np.nan, 1], "NaN"),
         (["a", None, "b", "a"], "missing"),
+        (["a", "b", np.nan, "a"], "NaN"),
+        ((b"a", b"b", np.float32("nan"), b"a"), "NaN"),
+        ([["a"], ["b"], [np.nan], ["a"]], "NaN"),
+        (["a", "b", pd.NA, "a"], "missing"),
+        (np.array(["a", "b", np.nan, "a"], np.dtypes.StringDType(na_object=np.nan)), "NaN"),
+        (["a", "b", 1, "a"], "one type"),
         (pd.Series(["a", None, "b", "a"]), "missing"),
         (np.ma.masked_equal([0, 1, 2, 1], 2), "missing"),
         ([0.5, 1, 0, 1], "continuous"),

@@ -20,6 +20,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import estimator_checks_generator
 
 import hornbeam as xgb
+from hornbeam.estimators.parameters import NOT_IN_XGBOOST
 
 pytestmark = pytest.mark.filterwarnings("ignore:`XGBRF.*deprecated:FutureWarning")
 
@@ -53,8 +54,11 @@ def test_signatures_and_parameters_are_xgboosts(name):
             for each in inspect.signature(function).parameters.values()
         ]
 
+    # XGBoost's constructors pass most keywords on to their base class, which ours list too.
+    listed = {name: rest for name, *rest in outline(ours.__init__)}
+    assert all(listed[name] == rest for name, *rest in outline(theirs.__init__))
+    assert listed.keys() - theirs().get_params().keys() <= {"self", "kwargs", *NOT_IN_XGBOOST}
     for method in (
-        "__init__",
         "fit",
         "predict",
         "predict_proba",
@@ -65,10 +69,47 @@ def test_signatures_and_parameters_are_xgboosts(name):
     ):
         assert hasattr(ours, method) == hasattr(theirs, method)
         if hasattr(theirs, method):
-            assert outline(getattr(ours, method)) == outline(getattr(theirs, method))
+            found = outline(getattr(ours, method))
+            if method == "score":
+                found = [each for each in found if each[0] not in ("base_margin", "qid")]
+            assert found == outline(getattr(theirs, method))
     assert repr(sorted(ours().get_params().items())) == repr(sorted(theirs().get_params().items()))
     assert ours().get_xgb_params() == theirs().get_xgb_params()
     assert ours().__sklearn_tags__() == theirs().__sklearn_tags__()
+
+
+@pytest.mark.parametrize("name", ["XGBRegressor", "XGBClassifier", "XGBRanker"])
+def test_every_keyword_is_in_the_signature(name):
+    listed = inspect.signature(getattr(xgb, name)).parameters
+    assert {"max_depth", "validation_fraction", "time_limit", "progress_bar"} <= listed.keys()
+    assert ("class_weight" in listed) == (name == "XGBClassifier")
+    model = clone(getattr(xgb, name)(max_depth=2, time_limit=5))
+    assert repr(model) == f"{name}(max_depth=2, time_limit=5)"
+
+
+@pytest.mark.parametrize("name", [*NAMES, "AutoRegressor", "AutoClassifier"])
+def test_every_parameter_and_method_is_documented(name):
+    kind = getattr(xgb, name)
+    assert all(f"\n{each} : " in kind.__doc__ for each in kind().get_params())
+    for base in kind.__mro__:
+        for member in vars(base) if base.__module__.startswith("hornbeam") else ():
+            if not member.startswith("_") and not member.endswith("_request"):
+                text = inspect.getdoc(found := getattr(kind, member))
+                assert text, member
+                if inspect.isfunction(found):
+                    assert all(f"{each} : " in text for each in [*inspect.signature(found).parameters][1:])
+
+
+def test_fit_calls_the_train_that_mlflow_replaces(X, y, monkeypatch):
+    rounds = []
+
+    def train(params, matrix, n_rounds, **options):
+        rounds.append(n_rounds)
+        return xgb.train(params, matrix, n_rounds, **options)
+
+    monkeypatch.setattr(xgb.sklearn, "train", train)
+    xgb.XGBRegressor(n_estimators=2).fit(X, y)
+    assert rounds == [2]
 
 
 def test_extra_parameters_survive_cloning_and_reach_the_booster(X, y):

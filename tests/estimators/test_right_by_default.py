@@ -44,10 +44,10 @@ def test_columns_are_checked_and_matched_by_name(X, y):
         xgb.XGBRegressor().fit(X, y, eval_set=[(X[:, :3], y)])
 
 
-def test_scoring_without_the_base_margin_gives_a_rate(X, tmp_path):
+def test_predicting_without_the_base_margin_gives_a_rate(X, tmp_path):
     exposure, rate = np.exp(5 + X[:, 3]), np.exp(X[:, 0] / 2)
     model = xgb.XGBRegressor(objective="count:poisson").fit(X, rate * exposure, base_margin=np.log(exposure))
-    assert reloaded(model, tmp_path).score(X, rate) > 0.95
+    assert r2_score(rate, reloaded(model, tmp_path).predict(X)) > 0.95
 
 
 @pytest.mark.parametrize("scale", [1e-5, 1e19])

@@ -16,7 +16,7 @@ from sklearn.base import clone
 
 import hornbeam as xgb
 from hornbeam.api import progress
-from hornbeam.estimators.holdout import hold_out
+from hornbeam.data.splitters import hold_out
 
 
 @given(st.lists(st.integers(0, 4), min_size=6, max_size=60), st.floats(0.01, 0.99), st.integers(0, 2**64 - 1))

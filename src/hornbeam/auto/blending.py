@@ -1,12 +1,13 @@
-"""Weighing several models' margins by how they do on rows that none was trained on."""
+"""Stacking (Breiman, 1996): non-negative weights for several models, fitted to their held-out margins."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from hornbeam.auto.examples import Examples
-from hornbeam.auto.goals import Regression
-from hornbeam.auto.numerics import settled
+from hornbeam.auto.numerics import coarsen
+from hornbeam.auto.objectives import Regression
+from hornbeam.runtime.optional import needs
 from hornbeam.runtime.spans import F64, I64
 
 _MOST_STEPS = 30
@@ -21,33 +22,34 @@ class Blend:
         return (self.weights[:, None, None] * members).sum(axis=0) + self.intercept
 
 
-def fit_blend(examples: Examples, rows: I64, members: F64, caution: float) -> Blend:
-    """`members` is models by `rows` by outputs, each less the prior. Few rows leave them a plain average.
+def fit_blend(examples: Examples, rows: I64, members: F64, shrinkage: float) -> Blend:
+    """Fit weights to `members`, which holds margins less the prior, as models by `rows` by outputs.
 
-    The weights need not add up to 1, which corrects models that are too sure or too timid. `caution` is the
-    log-likelihood that it takes to move a weight, or their sum, by 1.
+    The weights need not add up to 1, which corrects models that are over- or underconfident. They are shrunk
+    towards a plain average: moving a weight, or their sum, by 1 costs `shrinkage` in log-likelihood.
     """
-    from scipy.optimize import minimize  # slow to import, and scoring has no use for it
+    with needs("Fitting an Auto estimator"):
+        from scipy.optimize import minimize
 
-    goal, targets, shares = examples.goal, examples.targets[rows], examples.weights[rows]
+    objective, targets, shares = examples.objective, examples.targets[rows], examples.weights[rows]
     n_members, shares = len(members), shares / shares.sum()
-    pull, unit = caution * (shares**2).sum(), 1.0
-    if isinstance(goal, Regression):  # in units of the noise, a squared error is a log-likelihood too
-        unit = goal.score(examples.mean_loss(rows, members.mean(axis=0) + examples.prior)) or 1.0
+    pull, unit = shrinkage * (shares**2).sum(), 1.0
+    if isinstance(objective, Regression):  # in units of the noise, a squared error is a log-likelihood too
+        unit = objective.score(examples.mean_loss(rows, members.mean(axis=0) + examples.prior)) or 1.0
 
     def cost(point: F64) -> tuple[float, F64]:
         weights, shift = point[:n_members], point[n_members:]
         margins = np.tensordot(weights, members, 1) + (examples.prior + shift * unit)
-        slopes = (goal.predictions(margins) - targets) * (shares[:, None] / unit**2)
+        slopes = (objective.predictions(margins) - targets) * (shares[:, None] / unit**2)
         uneven, excess = weights - weights.mean(), weights.sum() - 1
-        loss = float(shares @ goal.losses(margins, targets)) / unit**2
+        loss = float(shares @ objective.losses(margins, targets)) / unit**2
         gradient = np.append(np.tensordot(members, slopes, 2), slopes.sum(axis=0) * unit)
         gradient += 2 * pull * np.append(uneven + excess, shift)
         return loss + pull * float(uneven @ uneven + excess**2 + shift @ shift), gradient
 
-    start = np.append(np.full(n_members, 1 / n_members), np.zeros(goal.n_outputs))
-    bounds = [(0, None)] * n_members + [(None, None)] * goal.n_outputs
+    start = np.append(np.full(n_members, 1 / n_members), np.zeros(objective.n_outputs))
+    bounds = [(0, None)] * n_members + [(None, None)] * objective.n_outputs
     found = minimize(
         cost, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": _MOST_STEPS}
     )
-    return Blend(settled(found.x[:n_members]), examples.prior + settled(found.x[n_members:] * unit))
+    return Blend(coarsen(found.x[:n_members]), examples.prior + coarsen(found.x[n_members:] * unit))

@@ -1,18 +1,19 @@
-"""The rows to learn from."""
+"""The training data as Auto learns from it: duplicates merged, and numeric labels standardised."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from hornbeam.auto.copies import arrange
-from hornbeam.auto.goals import Goal, Regression
-from hornbeam.auto.numerics import settled
+from hornbeam.auto.duplicates import assign_examples
+from hornbeam.auto.numerics import coarsen
+from hornbeam.auto.objectives import AutoObjective, Regression
 from hornbeam.data import cells, ingest
 from hornbeam.data.dataset import Dataset
 from hornbeam.data.meta_info import with_information
+from hornbeam.data.notices import warn
 from hornbeam.data.reading import Request
-from hornbeam.data.schema import Schema
+from hornbeam.data.schema import Schema, TimeKind
 from hornbeam.data.table import Table
 from hornbeam.data.text_dates import with_evident_dates
 from hornbeam.errors import XGBoostError
@@ -25,7 +26,7 @@ _LEAST_SPREAD = 1e-36
 class Examples:
     """A user's label is `centre + scale * label`, and weights are positive and average 1."""
 
-    goal: Goal
+    objective: AutoObjective
     schema: Schema
     table: Table
     labels: F64
@@ -43,7 +44,9 @@ class Examples:
         return self.centre + self.scale * values
 
     def mean_loss(self, rows: I64, margins: F64) -> float:
-        return float(np.average(self.goal.losses(margins, self.targets[rows]), weights=self.weights[rows]))
+        return float(
+            np.average(self.objective.losses(margins, self.targets[rows]), weights=self.weights[rows])
+        )
 
 
 def read_dataset(X: Any, weights: Any, nthread: int | None) -> Dataset:
@@ -53,29 +56,36 @@ def read_dataset(X: Any, weights: Any, nthread: int | None) -> Dataset:
             f"There is nothing to learn from: `X` has {reading.table.n_rows} rows and "
             f"{reading.table.n_columns} columns."
         )
+    if unnamed := [at for at, kind in reading.schema.time_kinds.items() if kind == TimeKind("zoned")]:
+        warn(
+            f"Feature {reading.schema.describe(unnamed)} is in no single named time zone, so its hours and "
+            "days are counted in UTC. Convert it to one, as with `.dt.tz_convert('Europe/Paris')`."
+        )
     dataset = with_information(ingest.to_dataset(reading, nthread), {"weight": weights})
     dataset.targets.check_sizes()
     return dataset
 
 
-def make_examples(dataset: Dataset, labels: F64, goal: Goal) -> Examples:
+def make_examples(dataset: Dataset, labels: F64, objective: AutoObjective) -> Examples:
     if len(labels) != dataset.n_rows:
         raise XGBoostError(f"`y` has {len(labels)} labels, and `X` has {dataset.n_rows} rows.")
     table, given = dataset.whole_table(), dataset.targets.weights
     used = np.arange(dataset.n_rows) if given is None else np.flatnonzero(given)
     if not len(used):
         raise XGBoostError("There is nothing to learn from: every sample weight is zero.")
-    places = arrange(table, dataset.schema.categorical, labels, used)
+    places = assign_examples(table, dataset.schema.categorical, labels, used)
     rows, of_user_rows = np.empty(places.max() + 1, np.int64), np.full(dataset.n_rows, -1)
     rows[places], of_user_rows[used] = used, places
     weights = np.bincount(places, None if given is None else given[used]).astype(np.float64)
     weights /= weights.mean()
-    centre, scale = _centre_and_scale(labels[rows]) if isinstance(goal, Regression) else (0.0, 1.0)
+    centre, scale = _centre_and_scale(labels[rows]) if isinstance(objective, Regression) else (0.0, 1.0)
     labels = (labels[rows] - centre) / scale
-    targets = goal.targets(labels)
-    prior = settled(goal.prior(targets, weights))
+    targets = objective.targets(labels)
+    prior = coarsen(objective.prior(targets, weights))
     table = cells.take_rows(table, rows)
-    return Examples(goal, dataset.schema, table, labels, targets, weights, prior, centre, scale, of_user_rows)
+    return Examples(
+        objective, dataset.schema, table, labels, targets, weights, prior, centre, scale, of_user_rows
+    )
 
 
 def _centre_and_scale(labels: F64) -> tuple[float, float]:

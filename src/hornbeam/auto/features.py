@@ -1,5 +1,7 @@
-"""The features that the trees see: the user's columns, the parts of dates, and then target statistics."""
+"""The features that the trees see: the user's columns, the parts of dates, and then target encodings."""
 
+import datetime
+import zoneinfo
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -7,30 +9,85 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.auto import dates
-from hornbeam.auto.target_encoding import Statistics
+from hornbeam.auto.target_encoding import TargetEncoding
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import DenseTable, Table
 from hornbeam.errors import XGBoostError
-from hornbeam.runtime.spans import F32
+from hornbeam.runtime.spans import F32, F64
+
+PARTS = ("hour", "weekday", "day of month", "day of year")
+
+_DAY = 86_400
+_FURTHEST = 1e15  # seconds; NumPy's calendar holds these
+_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+_DATETIME_RANGE = (-6e10, 2.5e11)  # seconds; Python's calendar holds these
+
+
+def calendar_parts(seconds: F64, zone: datetime.tzinfo | None = None) -> F32:
+    """The parts of a date that repeat, which a tree cannot find in a count of seconds: rows by `PARTS`."""
+    known = np.abs(seconds) < _FURTHEST
+    seconds = np.where(known, seconds, 0)
+    whole, within = np.divmod(seconds if zone is None else seconds + _utc_offsets(seconds, zone), _DAY)
+    days = whole.astype(np.int64).view("M8[D]")
+    since = [(days - days.astype(unit)).astype(np.int64) + 1 for unit in ("M8[M]", "M8[Y]")]
+    parts = np.column_stack([within / 3600, (whole + 3) % 7, *since]).astype(np.float32)
+    parts[~known] = np.nan
+    return parts
+
+
+def _utc_offsets(seconds: F64, zone: datetime.tzinfo) -> F64:
+    """The zone is asked about each day's two ends, and about single rows only on days when clocks change."""
+
+    def offsets_at(instants: F64) -> F64:
+        distinct, places = np.unique(instants.clip(*_DATETIME_RANGE), return_inverse=True)
+        moments = ((_EPOCH + datetime.timedelta(0, each)).astimezone(zone) for each in distinct.tolist())
+        return np.array([(each.utcoffset() or datetime.timedelta()).total_seconds() for each in moments])[
+            places
+        ]
+
+    days, day_of_row = np.unique(seconds // _DAY * _DAY, return_inverse=True)
+    at_start, at_end = offsets_at(np.append(days, days + _DAY)).reshape(2, -1)
+    offsets, is_changing = at_start[day_of_row], (at_start != at_end)[day_of_row]
+    if is_changing.any():
+        offsets[is_changing] = offsets_at(seconds[is_changing])
+    return offsets
+
+
+def _zone_of(schema: Schema, column: int) -> datetime.tzinfo | None:
+    """The column's zone in training. None leaves its seconds as they are, as a file without zones expects."""
+    kind = schema.time_kinds.get(column)
+    if kind is None or kind.name != "zoned" or kind.detail in ("", "UTC"):
+        return None
+    try:
+        if kind.detail[0] in "+-":
+            return datetime.time.fromisoformat(f"00:00{kind.detail}").tzinfo
+        return zoneinfo.ZoneInfo(kind.detail)
+    except (KeyError, OSError, ValueError):
+        raise XGBoostError(
+            f"Feature {schema.describe([column])} is in the time zone {kind.detail!r}, which this machine "
+            "does not know. Run `pip install tzdata`, or train with a zone name such as 'Europe/Paris'."
+        ) from None
 
 
 class Features:
-    def __init__(self, columns: Schema, statistics: Sequence[Statistics]) -> None:
-        self.columns, self.statistics = columns, statistics
-        # Each derived feature's columns, and what it says of them.
+    """Which features are derived from the user's `columns`, and how to compute them for any rows."""
+
+    def __init__(self, columns: Schema, encodings: Sequence[TargetEncoding]) -> None:
+        self.columns, self.encodings = columns, encodings
+        # For each derived feature, the columns that it comes from and its name's suffix.
         self._derived: list[tuple[tuple[int, ...], str]] = [
-            ((column,), part) for column in columns.times for part in dates.PARTS
+            ((column,), part) for column in columns.times for part in PARTS
         ]
-        for each in statistics:
+        for each in encodings:
             means = [f"mean target {output}" for output in range(each.table.shape[1] - 1)]
             self._derived += [(each.columns, meaning) for meaning in (*means, "rows")]
+        self.n_derived = len(self._derived)
 
     def __len__(self) -> int:
-        return self.columns.n_features + len(self._derived)
+        return self.columns.n_features + self.n_derived
 
     def schema(self) -> Schema:
-        own, n_derived = self.columns, len(self._derived)
+        own, n_derived = self.columns, self.n_derived
         return replace(
             own,
             kinds=np.pad(own.kinds, (0, n_derived)),
@@ -48,17 +105,20 @@ class Features:
             names[name] = None
         return tuple(names)
 
-    def extend(self, table: Table, statistics: Sequence[F32] | None = None) -> Table:
-        """A table of the user's columns, with the others added. The `statistics` replace those looked up."""
+    def extend(self, table: Table, encoded: Sequence[F32] | None = None) -> Table:
+        """Add the derived features to the user's columns. Training passes its out-of-fold `encoded` ones."""
         if not self._derived:
             return table
         if not isinstance(table, DenseTable):
             raise XGBoostError("This model was fitted on categories or dates, so it cannot read sparse data.")
-        values, times, offsets = table.values, self.columns.times, self.columns.offsets
-        parts = [dates.calendar_parts(values[:, at] + np.float64(offsets.get(at, 0))) for at in times]
-        if statistics is None:
-            statistics = [each.look_up(values) for each in self.statistics]
-        return DenseTable(np.hstack([values, *parts, *statistics]))
+        values, offsets = table.values, self.columns.offsets
+        parts = [
+            calendar_parts(values[:, at] + np.float64(offsets.get(at, 0)), _zone_of(self.columns, at))
+            for at in self.columns.times
+        ]
+        if encoded is None:
+            encoded = [each.look_up(values) for each in self.encodings]
+        return DenseTable(np.hstack([values, *parts, *encoded]))
 
     def by_column(self, values: NDArray[Any]) -> NDArray[Any]:
         """Credit what the last axis holds for each feature to the columns that the feature came from."""

@@ -1,4 +1,8 @@
-"""One recipe's models, one for each fold. They grow in step, and stop by their joint held-out loss."""
+"""Fold ensembles: a recipe's models, one for each fold, grown in step and stopped by their joint loss.
+
+A round on a small table has little that threads could share, so there each model gets a thread of its own.
+That never changes the models.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -11,17 +15,20 @@ from hornbeam.api.booster import Booster
 from hornbeam.api.matrix import DMatrix
 from hornbeam.api.progress import clock
 from hornbeam.auto.folds import Folds
-from hornbeam.auto.goals import Regression
+from hornbeam.auto.objectives import Regression
 from hornbeam.auto.recipes import Recipe
 from hornbeam.model.forest import Forest
 from hornbeam.runtime.spans import F32, F64
+from hornbeam.runtime.threads import parallel_map, thread_count
 
 _PATIENCE, _LEAST_PATIENCE = 1.5, 10  # in rounds times the learning rate, and in rounds
 _LEAST_PROGRESS = 1e-4
+# Rows by features by outputs. With fewer, a round is mostly Python, and threads would queue for its lock.
+_CELLS_SIDE_BY_SIDE = range(2**14, 2**20)
 
 
 @dataclass(frozen=True, eq=False)
-class Committee:
+class FoldEnsemble:
     recipe: Recipe
     params: dict[str, Any]
     from_linear: bool
@@ -52,25 +59,26 @@ class Round(NamedTuple):
     margins: F32  # outputs by held-out rows
 
 
-class Member:
+class FoldModel:
     """One fold's model."""
 
     def __init__(self, params: dict[str, Any], matrices: list[DMatrix]) -> None:
-        self.booster, (self._training, self._held) = Booster(params, matrices), matrices
+        self.learner, (self._training, self._held) = Booster(params, matrices).learner, matrices
 
     def advance(self, n_rounds: int, has_time: Callable[[], bool]) -> list[Round]:
-        """At least one round."""
-        booster, rounds = self.booster, list[Round]()
+        """Add `n_rounds`, or as many as there is time for, but at least one."""
+        learner, rounds = self.learner, list[Round]()
         while not rounds or (len(rounds) < n_rounds and has_time()):
-            booster._add_round(self._training, None)
-            ((_, _, score),) = booster._scores([(self._held, "held")])
-            margins = booster._session.margins(booster._snapshot, self._held).copy()
-            rounds.append(Round(len(booster._model.forest.latest_tree.nodes), score, margins))
+            learner.boost(self._training)
+            ((_, _, score),) = learner.evaluate([(self._held, "held")])
+            rounds.append(
+                Round(len(learner.model.forest.latest_tree.nodes), score, learner.margins(self._held))
+            )
         return rounds
 
 
-class Growth:
-    """A committee in the making. Its members may run ahead, since only the rounds that it accepts count."""
+class GrowingEnsemble:
+    """A fold ensemble during training. Its models may run ahead: only the rounds that it accepts count."""
 
     def __init__(
         self, folds: Folds, n_folds: int, recipe: Recipe, rate: float, seed: int, most_effort: float
@@ -79,16 +87,16 @@ class Growth:
         self.recipe, self.most_effort = recipe, most_effort
         self._from_linear = recipe.from_linear and folds.linear_model is not None
         self._params = recipe.params(folds) | {"learning_rate": rate}
-        common = self._params | folds.examples.goal.params
-        self.members = [
-            Member(common | {"seed": seed + fold}, folds.matrices(fold, self._from_linear))
+        common = self._params | folds.examples.objective.params
+        self.models = [
+            FoldModel(common | {"seed": seed + fold}, folds.matrices(fold, self._from_linear))
             for fold in range(n_folds)
         ]
         shares = np.array([folds.examples.weights[rows].sum() for rows in folds.held[:n_folds]])
         self._shares = (shares / shares.sum()).tolist()
         self._patience = max(_PATIENCE / rate, _LEAST_PATIENCE)
         self._curve: list[float] = []
-        self._best: tuple[int, Sequence[Round]] = 0, ()  # one value, so that Ctrl-C cannot part the two
+        self._best: tuple[int, Sequence[Round]] = 0, ()  # one value, so that Ctrl-C cannot separate them
         self.effort, self.seconds = 0.0, clock() - started
 
     @property
@@ -101,32 +109,33 @@ class Growth:
 
     @property
     def rounds_wanted(self) -> int:
-        """About as many as it will take even if none improves on the best. 0 once it is over."""
+        """The rounds that it would still take if none improved on the best. 0 once it has stopped."""
         best, index = self._best[0], len(self._curve) - 1
         wanted = self._patience + best / 10 - (index - best)
         if self._curve:
             wanted = min(wanted, (self.most_effort - self.effort) * len(self._curve) / self.effort)
         return max(math.ceil(wanted), 0)
 
-    def accept(self, by_member: list[list[Round]]) -> None:
-        is_root = isinstance(self._examples.goal, Regression)
-        for rounds in zip(*by_member, strict=False):  # a time limit leaves them uneven
+    def accept(self, by_model: list[list[Round]]) -> None:
+        is_rmse = isinstance(self._examples.objective, Regression)
+        for rounds in zip(*by_model, strict=False):  # a time limit leaves them uneven
             total = 0.0
             for (n_nodes, score, _), share in zip(rounds, self._shares, strict=True):
                 # Each level passes over the rows, and each node is searched.
                 self.effort += 0.2 + 0.06 * self.recipe.max_depth + n_nodes / 250
-                total += share * (score * score if is_root else score)
-            self._curve.append(total**0.5 if is_root else total)
+                total += share * (score * score if is_rmse else score)
+            self._curve.append(total**0.5 if is_rmse else total)
             if not self.has_begun or self._curve[-1] < self.best_score * (1 - _LEAST_PROGRESS):
                 self._best = len(self._curve) - 1, rounds
             if not self.rounds_wanted:
                 break
 
-    def committee(self) -> Committee:
+    def finish(self) -> FoldEnsemble:
+        """The models as of the best round so far."""
         best, rounds = self._best
-        forests = [each.booster._model.forest.sliced(0, best + 1) for each in self.members]
+        forests = [each.learner.model.forest.sliced(0, best + 1) for each in self.models]
         margins = np.vstack([each.margins.T.copy() for each in rounds]) - self._examples.prior
-        return Committee(
+        return FoldEnsemble(
             self.recipe,
             self._params,
             self._from_linear,
@@ -136,3 +145,45 @@ class Growth:
             self.effort,
             self.seconds,
         )
+
+
+def models_at_once(folds: Folds) -> int:
+    n_cells = len(folds.examples) * len(folds.features) * folds.examples.objective.n_outputs
+    return thread_count(folds.nthread) if n_cells in _CELLS_SIDE_BY_SIDE else 1
+
+
+def grow(
+    ensembles: list[GrowingEnsemble], folds: Folds, has_time: Callable[[], bool], show: Callable[[], None]
+) -> None:
+    """Train until each has stopped or the time is up, but for one round at least."""
+    learners = [model.learner for ensemble in ensembles for model in ensemble.models]
+    width = min(models_at_once(folds), len(learners))
+    for learner in learners:
+        learner.set_params({"nthread": thread_count(folds.nthread) // width})
+        if width == 1:
+            learner.share_threads(learners[0])
+    try:
+        while ensembles:
+            _advance(ensembles, width, has_time)
+            show()
+            ensembles = [each for each in ensembles if each.rounds_wanted and has_time()]
+    finally:
+        for learner in learners:
+            learner.reset()
+
+
+def _advance(ensembles: list[GrowingEnsemble], width: int, has_time: Callable[[], bool]) -> None:
+    """Train `width` models at a time, and share the seconds that it took among the ensembles by effort."""
+    started, before = clock(), [each.effort for each in ensembles]
+    if width == 1:
+        for ensemble in ensembles:
+            ensemble.accept([model.advance(1, has_time) for model in ensemble.models])
+    else:
+        jobs = [(model, each.rounds_wanted) for each in ensembles for model in each.models]
+        found = iter(parallel_map(lambda job: job[0].advance(job[1], has_time), jobs, width))
+        for ensemble in ensembles:
+            ensemble.accept([next(found) for _ in ensemble.models])
+    spent = [ensemble.effort - effort for ensemble, effort in zip(ensembles, before, strict=True)]
+    seconds_each = (clock() - started) / sum(spent)
+    for ensemble, effort in zip(ensembles, spent, strict=True):
+        ensemble.seconds += effort * seconds_each

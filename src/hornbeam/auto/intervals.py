@@ -1,4 +1,4 @@
-"""Conformal intervals, from the errors of predictions for rows that were held out."""
+"""Conformal prediction intervals with normalised scores (Lei et al., 2018), from held-out errors."""
 
 import math
 import numbers
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hornbeam.errors import XGBoostError
-from hornbeam.runtime.spans import F64
+from hornbeam.runtime.spans import F32, F64, I64
 
 _MOST_SCORES = 10_000
 _ROWS_PER_KNOT = 150
@@ -16,6 +16,8 @@ _MOST_KNOTS = 12
 _LEAST_SCALE = 0.05  # of the mean error
 # The same rows chose the rounds and the blend, so their errors are too small by about this many rows' worth.
 _OPTIMISM = 3
+_SPREAD_FACTORS = (1.0, 3.0)
+_LEAST_INTERCEPT = 0.1  # of the mean error
 
 
 @dataclass(frozen=True)
@@ -30,16 +32,84 @@ class Calibration:
         if not 0 < len(self.knots) == len(self.scales) or self.scores != sorted(self.scores):
             raise ValueError("the calibration of its intervals is inconsistent")
 
-    def intervals(self, predictions: F64, coverage: float) -> F64:
-        if not isinstance(coverage, numbers.Real) or not 0 < coverage < 1:
-            raise XGBoostError(f"coverage must be between 0 and 1, such as 0.9, not {coverage!r}.")
-        rank = math.ceil(coverage * (len(self.scores) + 1))
-        if rank > len(self.scores):
-            message = f"{len(self.scores)} held-out rows cannot bound a coverage of {coverage}"
-            warnings.warn(f"{message}, so the intervals are infinite.", stacklevel=3)
-        score = self.scores[rank - 1] if rank <= len(self.scores) else math.inf
-        reach = score * np.interp(predictions, self.knots, self.scales)
-        return np.column_stack([predictions - reach, predictions + reach])
+    def half_widths(self, predictions: F64, coverage: float) -> F64:
+        (score,) = _quantiles([self.scores], coverage, "held-out rows")
+        return score * np.interp(predictions, self.knots, self.scales)
+
+
+@dataclass(frozen=True)
+class ForwardErrors:
+    """The absolute errors of a backtest along a date column, in two forms. The wider interval is used.
+
+    `errors` are as measured, over all horizons. `scores` are for horizons and trends beyond the measured
+    ones: see `measure_forward`. Both ascend.
+    """
+
+    column: int
+    first: float  # the range of the training dates, in seconds less the column's offset
+    last: float
+    growth: float  # errors are taken to be proportional to `1 + growth * horizon`
+    errors: list[float]
+    scores: list[float]
+
+    def __post_init__(self) -> None:
+        are_sorted = self.errors == sorted(self.errors) and self.scores == sorted(self.scores)
+        if not (
+            self.first <= self.last
+            and self.growth >= 0
+            and are_sorted
+            and len(self.errors) == len(self.scores)
+        ):
+            raise ValueError("its forward errors are inconsistent")
+
+    def half_widths(self, columns: F32, coverage: float) -> F64:
+        """Zero for rows within the training dates. Earlier rows are treated as later ones are."""
+        times = columns[:, self.column].astype(np.float64)
+        horizons = np.maximum(times - self.last, self.first - times)
+        widths, is_beyond = np.zeros(len(times)), np.isfinite(horizons) & (horizons > 0)
+        if is_beyond.any():
+            error, score = _quantiles(
+                [self.errors, self.scores], coverage, "rows predicted from earlier dates"
+            )
+            widths[is_beyond] = np.maximum(error, score * (1 + self.growth * horizons[is_beyond]))
+        return widths
+
+
+def _quantiles(samples: list[list[float]], coverage: float, source: str) -> list[float]:
+    """The conformal quantile of each of some equally long samples. It is infinite if they are too short."""
+    if not isinstance(coverage, numbers.Real) or not 0 < coverage < 1:
+        raise XGBoostError(f"coverage must be between 0 and 1, such as 0.9, not {coverage!r}.")
+    size = len(samples[0])
+    if (rank := math.ceil(coverage * (size + 1))) <= size:
+        return [each[rank - 1] for each in samples]
+    message = f"{size} {source} cannot bound a coverage of {coverage}, so the intervals are infinite."
+    warnings.warn(message, stacklevel=4)
+    return [math.inf] * len(samples)
+
+
+def measure_forward(column: int, times: F64, labels: F64, backtests: list[tuple[I64, F64]]) -> ForwardErrors:
+    """Summarise `backtests`: for each origin, the rows after it and their absolute errors.
+
+    Under a trend the labels spread out as time passes, and errors grow with them. So an origin's errors are
+    enlarged by the spread of all labels over that of the labels before it. A line through these, by horizon,
+    gives `growth`, and what that line leaves unexplained gives the scores.
+    """
+    first, last = times[np.isfinite(times)].min().item(), times[np.isfinite(times)].max().item()
+    if not backtests:  # there is only one date
+        return ForwardErrors(column, first, last, 0.0, [], [])
+    parts = []
+    for later, errors in backtests:
+        origin, spread = times[times < times[later].min()].max(), np.delete(labels, later).std()
+        factor = np.clip(labels.std() / spread, *_SPREAD_FACTORS) if spread else 1.0
+        parts.append([times[later] - origin, errors, factor * errors])
+    horizons, errors, enlarged = np.hstack(parts)
+    growth = 0.0
+    if np.ptp(horizons) and (mean := enlarged.mean()):
+        slope = max(((horizons - horizons.mean()) * enlarged).mean() / horizons.var(), 0)
+        growth = float(np.float32(slope / max(mean - slope * horizons.mean(), _LEAST_INTERCEPT * mean)))
+    return ForwardErrors(
+        column, first, last, growth, _thinned(errors), _thinned(enlarged / (1 + growth * horizons))
+    )
 
 
 def calibrate(predictions: F64, labels: F64) -> Calibration:
@@ -56,5 +126,5 @@ def calibrate(predictions: F64, labels: F64) -> Calibration:
 
 
 def _thinned(scores: F64) -> list[float]:
-    """Evenly spaced in order, down from the largest, so that no quantile comes out lower."""
+    """Sorted, and if there are many, every k-th down from the largest, so that no quantile gets lower."""
     return np.sort(scores)[:: -math.ceil(len(scores) / _MOST_SCORES)][::-1].tolist()

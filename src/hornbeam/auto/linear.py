@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from hornbeam.auto.blending import fit_blend
 from hornbeam.auto.examples import Examples
-from hornbeam.auto.numerics import settled
-from hornbeam.auto.step_trees import Staircase
+from hornbeam.auto.numerics import coarsen
+from hornbeam.auto.step_trees import StepFunction
 from hornbeam.data.table import Table
 from hornbeam.model.forest import Forest
 from hornbeam.model.tree import Tree
@@ -22,14 +22,14 @@ _ROWS_FOR_QUANTILES = 4096
 _MOST_ROWS, _MOST_CELLS = 2**15, 2**22
 _MOST_TERMS, _MOST_RANK = 4096, 1024
 _PENALTIES = (0.1, 1.0, 10.0, 100.0, 1e3, 1e4, 1e5)
-_CAUTION = 0.05  # little, since scores on the scale of the targets may be far from that of margins
+_SHRINKAGE = 0.05  # little, since scores on the scale of the targets may be far from that of margins
 
 
 @dataclass(frozen=True, eq=False)
 class _Terms:
-    """One feature's columns in the regression: a slope and a mark for gaps, or a mark for each level."""
+    """One feature's columns in the regression: a slope and a missing indicator, or one-hot levels."""
 
-    staircase: Staircase
+    function: StepFunction
     by_step: F64  # steps by terms, centred and scaled
     shares: F64  # of the rows, by step
 
@@ -40,19 +40,19 @@ def _terms_of(feature: int, values: F32, is_category: bool) -> _Terms | None:
         return None
     points = np.unique(known if is_category else known[(_QUANTILES * len(known)).astype(np.intp)])
     between = np.maximum(points[:-1] / 2 + points[1:] / 2, np.nextafter(points[:-1], np.float32(np.inf)))
-    staircase = Staircase(
+    function = StepFunction(
         feature, points if is_category else np.append(np.float32(-np.inf), between), is_category
     )
-    counts = np.bincount(staircase.steps_of(values), minlength=len(points) + 1)
+    counts = np.bincount(function.steps_of(values), minlength=len(points) + 1)
     shares = counts / len(values)
     if counts.max() == len(values):
         return None
-    marks = np.eye(len(counts), len(counts) if is_category else 1)
-    by_step = 2 * (marks - shares[: marks.shape[1]])[:, counts[: marks.shape[1]] > 0]
+    indicators = np.eye(len(counts), len(counts) if is_category else 1)
+    by_step = 2 * (indicators - shares[: indicators.shape[1]])[:, counts[: indicators.shape[1]] > 0]
     if not is_category and np.count_nonzero(counts[1:]) > 1:
         slope = np.append(0, points - np.average(points.astype(np.float64), weights=counts[1:]))
         by_step = np.column_stack([by_step, slope / np.sqrt((shares * slope**2).sum())])
-    return _Terms(staircase, by_step, (counts + 0.5) / (counts + 0.5).sum())
+    return _Terms(function, by_step, (counts + 0.5) / (counts + 0.5).sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +68,7 @@ class LinearModel:
     def __init__(self, examples: Examples, terms: list[_Terms]) -> None:
         self._examples, self._terms = examples, terms
         self._ends = np.cumsum([each.by_step.shape[1] for each in terms])
-        self._hessian = len(examples) * examples.goal.hessian(examples.prior)
+        self._hessian = len(examples) * examples.objective.hessian(examples.prior)
 
     @classmethod
     def of(
@@ -90,35 +90,36 @@ class LinearModel:
         rows = np.sort(shuffled_rows[:most_rows])
         columns, design = table.values[rows].T, np.empty((self._ends[-1], len(rows)))
         for each, block in zip(self._terms, np.split(design, self._ends[:-1]), strict=True):
-            block[:] = each.by_step.T[:, each.staircase.steps_of(columns[each.staircase.feature])]
+            block[:] = each.by_step.T[:, each.function.steps_of(columns[each.function.feature])]
         coefficients, offset, left_out = _ridge(design.T, examples.targets[rows], examples.weights[rows])
 
         if left_out.shape[1] > 1:
             mixing, bias = _discriminants(left_out, examples.targets[rows], examples.weights[rows])
             coefficients, offset = coefficients @ mixing, offset @ mixing + bias
             left_out = left_out @ mixing + bias
-        blend = fit_blend(examples, rows, left_out[None], _CAUTION)
+        blend = fit_blend(examples, rows, left_out[None], _SHRINKAGE)
         (slope,), shift = blend.weights, blend.intercept - examples.prior
-        coefficients, offset = settled(slope * coefficients), settled(slope * offset + shift)
+        coefficients, offset = coarsen(slope * coefficients), coarsen(slope * offset + shift)
         margins = np.tile(offset.astype(np.float32), (len(examples), 1))
         trees = self.trees(coefficients)
         forest = Forest.of(trees, [0] * len(trees), range(len(trees) + 1))
         Predictor(forest, table.n_columns, len(offset)).add_margins(table, margins, nthread)
         # The trees must see the errors that the regression makes on new rows, not its smaller ones on these.
-        margins[rows] = settled(slope * left_out + shift)
+        margins[rows] = coarsen(slope * left_out + shift)
         return LinearFit(coefficients, offset, margins)
 
     def trees(self, coefficients: F64) -> list[Tree]:
         return [
-            each.staircase.tree((each.by_step[..., None] * own).sum(axis=1), each.shares * self._hessian)
+            each.function.tree((each.by_step[..., None] * own).sum(axis=1), each.shares * self._hessian)
             for each, own in zip(self._terms, np.split(coefficients, self._ends[:-1]), strict=True)
         ]
 
 
 def _ridge(design: F64, targets: F64, weights: F64) -> tuple[F64, F64, F64]:
-    """Coefficients and an offset for the targets less their mean, and each row's fit by the other rows.
+    """Coefficients and an offset for the targets less their mean, and each row's leave-one-out fit.
 
-    The penalty is the one that makes those fits best.
+    The penalty is the one that makes those fits best. The result equals scikit-learn's `RidgeCV`, which does
+    several times the work, keeps only the squares of the leave-one-out errors, and is slow to import.
     """
     roots, shares = np.sqrt(weights)[:, None], weights / weights.sum()
     centre = shares @ design
@@ -146,6 +147,6 @@ def _discriminants(scores: F64, targets: F64, weights: F64) -> tuple[F64, F64]:
     means = members.T @ scores / (members.sum(axis=0) + 1)[:, None]
     within = scores - targets @ means
     spread = (within.T * weights) @ within / weights.sum()
-    caution = np.trace(spread) * (1 / n_rows + 1e-3 / n_classes) + 1e-12
-    mixing = np.linalg.solve(spread + caution * np.eye(n_classes), means.T)
+    shrinkage = np.trace(spread) * (1 / n_rows + 1e-3 / n_classes) + 1e-12
+    mixing = np.linalg.solve(spread + shrinkage * np.eye(n_classes), means.T)
     return mixing, -(means.T * mixing).sum(axis=0) / 2

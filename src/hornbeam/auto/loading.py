@@ -1,38 +1,62 @@
 """Opening a model file without knowing which estimator saved it."""
 
-import os
+from typing import Any
 
 from hornbeam.api.booster import Booster
-from hornbeam.auto import AutoClassifier, AutoRegressor
-from hornbeam.auto.estimators import AutoEstimator
+from hornbeam.auto.estimators import AutoClassifier, AutoEstimator, AutoRegressor
 from hornbeam.estimators import saving
+from hornbeam.estimators.base import XGBModel, estimator_types
 from hornbeam.estimators.classes import (
     XGBClassifier,
-    XGBModel,
     XGBRanker,
     XGBRegressor,
     XGBRFClassifier,
     XGBRFRegressor,
 )
+from hornbeam.runtime.files import PathLike
 
-_PLAIN = {"classifier": XGBClassifier, "ranker": XGBRanker}
+_BY_TYPE: dict[str, Any] = {
+    "auto_classifier": AutoClassifier,
+    "auto_regressor": AutoRegressor,
+    "classifier": XGBClassifier,
+    "ranker": XGBRanker,
+}
 _FORESTS = {"classifier": XGBRFClassifier, "regressor": XGBRFRegressor}
-_AUTOMATIC = {each._saved_type: each for each in (AutoClassifier, AutoRegressor)}
-_TYPE_BY_OBJECTIVE = {"binary": "classifier", "multi": "classifier", "rank": "ranker"}
 
 
-def load_estimator(fname: str | os.PathLike[str] | bytearray) -> AutoEstimator | XGBModel:
-    """The fitted estimator in a model file. A booster's file gives the one that suits its objective."""
+def load_estimator(fname: PathLike | bytearray) -> AutoEstimator | XGBModel:
+    """Load any model file as a fitted estimator.
+
+    Loading and predicting need neither scikit-learn nor SciPy.
+
+    Parameters
+    ----------
+    fname : str, path or bytearray
+        A JSON or UBJSON file that hornbeam or XGBoost saved, or its content.
+
+    Returns
+    -------
+    estimator
+        An estimator of the class that saved the file. A booster's file gives the `XGBRegressor`,
+        `XGBClassifier` or `XGBRanker` that suits its objective.
+
+    Examples
+    --------
+    >>> import hornbeam
+    >>> model = hornbeam.XGBClassifier(n_estimators=2).fit([[0], [1]] * 10, ["no", "yes"] * 10)
+    >>> loaded = hornbeam.load_estimator(model.get_booster().save_raw())
+    >>> loaded.predict([[1]]).tolist()
+    ['yes']
+    """
     booster = Booster(model_file=fname)
-    saved_type, params = saving.read_description(booster.attr(saving.ATTRIBUTE))
-    if saved_type in _AUTOMATIC:
-        automatic = _AUTOMATIC[saved_type]()
-        automatic._adopt(booster)
-        return automatic
-    saved_type = saved_type or _TYPE_BY_OBJECTIVE.get(booster._model.objective.partition(":")[0], "")
-    # A forest is one round of parallel trees that no saved parameter asked for.
-    is_parallel = booster.num_boosted_rounds() == 1 and booster._params.num_parallel_tree > 1
+    description = saving.take_description(booster)
+    saved_type, params = (
+        description.estimator_type or estimator_types(booster.learner.model)[0],
+        description.params,
+    )
+    # A random forest is one round of parallel trees that no saved parameter asked for.
+    is_parallel = booster.num_boosted_rounds() == 1 and booster.learner.params.num_parallel_tree > 1
     is_forest = is_parallel and params and "num_parallel_tree" not in params
-    plain = (_FORESTS if is_forest else _PLAIN).get(saved_type, XGBRegressor)()
-    plain._take_loaded(booster)
-    return plain
+    return (
+        (_FORESTS if is_forest else _BY_TYPE).get(saved_type, XGBRegressor).from_saved(booster, description)
+    )

@@ -1,4 +1,4 @@
-"""Classes of a single row, where there are many.
+"""A correction for tables in which many classes have a single row.
 
 Such a row must be trained on, so the held-out rows have none of them. Judged by those alone, a model is the
 better the less probability it gives these classes, and its loss leaves out the hardest rows.
@@ -7,26 +7,27 @@ better the less probability it gives these classes, and its loss leaves out the 
 from dataclasses import replace
 
 import numpy as np
-import scipy
 
 from hornbeam.auto.folds import Folds
-from hornbeam.auto.merging import solution_of
-from hornbeam.auto.numerics import settled
-from hornbeam.auto.search import Ensemble
+from hornbeam.auto.merging import merge
+from hornbeam.auto.numerics import coarsen
+from hornbeam.auto.search import BlendedEnsemble
 from hornbeam.data import cells
 
 _FEWEST_CLASSES, _LEAST_SHARE = 3, 0.01  # to matter
 _CERTAIN = 40.0  # log-odds
 
 
-def allow_for_lone_classes(ensemble: Ensemble, folds: Folds) -> Ensemble:
+def allow_for_lone_classes(ensemble: BlendedEnsemble, folds: Folds) -> BlendedEnsemble:
     """Shift their intercepts until together they get their share of the probability, and count their loss.
 
     With its own class struck out, a lone row stands in for a held-out one: it shows how much probability a
     new row of a rare class leaves to the lone classes.
     """
-    examples, special = folds.examples, scipy.special
-    if examples.goal.n_outputs < _FEWEST_CLASSES:
+    from scipy import optimize, special  # only fitting needs SciPy
+
+    examples = folds.examples
+    if examples.objective.n_outputs < _FEWEST_CLASSES:
         return ensemble
     is_lone = examples.targets.sum(axis=0) == 1
     rows, classes = np.nonzero(examples.targets.astype(bool) & is_lone)
@@ -34,15 +35,13 @@ def allow_for_lone_classes(ensemble: Ensemble, folds: Folds) -> Ensemble:
     if len(rows) < _FEWEST_CLASSES or (share := shares.sum()) < _LEAST_SHARE:
         return ensemble
 
-    margins = solution_of(ensemble, folds).margins_of(cells.take_rows(examples.table, rows), folds.nthread)
+    margins = merge(ensemble, folds).margins(cells.take_rows(examples.table, rows), folds.nthread)
     margins[np.arange(len(rows)), classes] = -np.inf
     margins, held_weights = np.vstack([margins, ensemble.margins]), examples.weights[ensemble.rows]
     weights = np.append(shares, (1 - share) * held_weights / held_weights.sum())
     odds = special.logsumexp(margins[:, is_lone], axis=1) - special.logsumexp(margins[:, ~is_lone], axis=1)
     reach = np.abs(odds).max() + _CERTAIN
-    shift = settled(
-        scipy.optimize.brentq(lambda by: weights @ special.expit(odds + by) - share, -reach, reach)
-    )
+    shift = coarsen(optimize.brentq(lambda by: weights @ special.expit(odds + by) - share, -reach, reach))
 
     shifts = shift * is_lone
     held_loss = examples.mean_loss(ensemble.rows, ensemble.margins + shifts)

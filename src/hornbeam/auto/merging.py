@@ -1,4 +1,4 @@
-"""An ensemble as one booster. Margins add up, so scaling the leaves and joining the forests is exact."""
+"""A blend as one booster. Margins add up, so scaling the leaves and joining the forests is exact."""
 
 from dataclasses import replace
 
@@ -7,24 +7,25 @@ import numpy as np
 from hornbeam.api.booster import Booster
 from hornbeam.auto.examples import Examples
 from hornbeam.auto.folds import Folds
-from hornbeam.auto.goals import Regression
 from hornbeam.auto.intervals import calibrate
-from hornbeam.auto.search import Ensemble
-from hornbeam.auto.solution import Solution, Validation
+from hornbeam.auto.objectives import Regression
+from hornbeam.auto.search import BlendedEnsemble
+from hornbeam.auto.solution import AutoModel, Validation
 from hornbeam.boosting import settings
+from hornbeam.boosting.learner import Learner
 from hornbeam.model.forest import FlatTrees, Forest
 from hornbeam.model.tree import Tree
 from hornbeam.params import make_params
 from hornbeam.runtime.spans import F64
 
 
-def solution_of(ensemble: Ensemble, folds: Folds) -> Solution:
-    return Solution(*_merge(ensemble, folds), folds.features, _validation(ensemble, folds.examples))
+def merge(ensemble: BlendedEnsemble, folds: Folds) -> AutoModel:
+    return AutoModel(*_one_booster(ensemble, folds), folds.features, _validation(ensemble, folds.examples))
 
 
-def _validation(ensemble: Ensemble, examples: Examples) -> Validation:
-    goal, rows = examples.goal, ensemble.rows
-    weighed = zip(ensemble.blend.weights.tolist(), ensemble.committees, strict=True)
+def _validation(ensemble: BlendedEnsemble, examples: Examples) -> Validation:
+    objective, rows = examples.objective, ensemble.rows
+    weighed = zip(ensemble.blend.weights.tolist(), ensemble.members, strict=True)
     ranked = sorted(weighed, key=lambda pair: -pair[0])
     members = [
         {"name": each.recipe.name, "weight": weight, "from_linear": each.from_linear}
@@ -33,15 +34,15 @@ def _validation(ensemble: Ensemble, examples: Examples) -> Validation:
         if weight
     ]
     calibration = None
-    if isinstance(goal, Regression):
+    if isinstance(objective, Regression):
         predictions = examples.in_user_units(ensemble.margins[:, 0])
         calibration = calibrate(predictions, examples.in_user_units(examples.labels[rows]))
-    score = examples.scale * goal.score(ensemble.loss)
+    score = examples.scale * objective.score(ensemble.loss)
     curve = [examples.scale * each for each in ranked[0][1].curve]
-    return Validation(goal.metric, float(np.float32(score)), curve, members, calibration)
+    return Validation(objective.metric, float(np.float32(score)), curve, members, calibration)
 
 
-def _merge(ensemble: Ensemble, folds: Folds) -> tuple[Booster, F64]:
+def _one_booster(ensemble: BlendedEnsemble, folds: Folds) -> tuple[Booster, F64]:
     """A booster in the user's units, and its intercept before rounding to float32."""
     examples, intercept = folds.examples, ensemble.blend.intercept
     trees: list[Tree] = []
@@ -51,26 +52,29 @@ def _merge(ensemble: Ensemble, folds: Folds) -> tuple[Booster, F64]:
         trees.extend(more)
         shares.extend([(share, share * rate * (2 - rate))] * len(more))  # a shortened step gains less
 
-    for committee, weight in zip(ensemble.committees, ensemble.blend.weights.tolist(), strict=True):
-        n_folds = committee.n_folds
-        if committee.from_linear and folds.linear_model and weight:
+    for member, weight in zip(ensemble.members, ensemble.blend.weights.tolist(), strict=True):
+        n_folds = member.n_folds
+        if member.from_linear and folds.linear_model and weight:
             fits = [folds.linear_fit(fold) for fold in range(n_folds)]
             add(folds.linear_model.trees(np.mean([fit.coefficients for fit in fits], axis=0)), weight, 1.0)
             intercept = intercept + weight * np.mean([fit.offset for fit in fits], axis=0)
-        for forest in committee.forests if weight else ():
-            add(list(forest.trees), weight / n_folds, committee.params["learning_rate"])
+        for forest in member.forests if weight else ():
+            add(list(forest.trees), weight / n_folds, member.params["learning_rate"])
 
     of_leaves, of_gains = np.reshape(shares, (-1, 2)).T
     flat = _scaled(FlatTrees.join(trees), of_leaves * examples.scale, of_gains)
     forest = Forest.of(flat, [0] * len(trees), range(len(trees) + 1))
     intercept = examples.in_user_units(intercept)
     # XGBoost's files hold one output's intercept as a prediction, and those of several as margins.
-    base_score = intercept if len(intercept) > 1 else examples.goal.predictions(intercept[None])[0]
-    blank = settings.blank(make_params(examples.goal.params, nthread=folds.nthread), folds.schema)
+    base_score = intercept if len(intercept) > 1 else examples.objective.predictions(intercept[None])[0]
+    blank = settings.blank(make_params(examples.objective.params, nthread=folds.nthread), folds.schema)
     snapshot = blank.changed(
-        forest=forest, base_score=base_score.astype(np.float32), boost_from_average=False
+        forest=forest,
+        base_score=base_score.astype(np.float32),
+        boost_from_average=False,
+        n_derived_features=folds.features.n_derived,
     )
-    return Booster()._begin(snapshot, {}), intercept
+    return Booster.from_learner(Learner(snapshot)), intercept
 
 
 def _scaled(flat: FlatTrees, of_leaves: F64, of_gains: F64) -> FlatTrees:

@@ -12,8 +12,8 @@ from hornbeam.runtime.spans import F64
 _STEPS = 2**16
 
 
-def settled(values: F64) -> F64:
-    """Values of about the size of 1, rounded so coarsely that those bits are lost."""
+def coarsen(values: F64) -> F64:
+    """Round values of about the size of 1 to 16 binary places, which drops the bits that may differ."""
     return np.rint(values * _STEPS) / _STEPS
 
 

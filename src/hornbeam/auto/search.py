@@ -13,30 +13,28 @@ import numpy as np
 from hornbeam.api.progress import Deadline, ProgressLine
 from hornbeam.auto.blending import Blend, fit_blend
 from hornbeam.auto.examples import Examples
-from hornbeam.auto.fold_ensembles import Committee, Growth
+from hornbeam.auto.fold_ensembles import FoldEnsemble, GrowingEnsemble, grow, models_at_once
 from hornbeam.auto.folds import Folds
 from hornbeam.auto.recipes import RECIPES, Recipe
-from hornbeam.auto.scheduling import grow, models_at_once
 from hornbeam.runtime.spans import F64, I64
 
-# In the units of `Committee.effort`.
+# In the units of `FoldEnsemble.effort`.
 _TRIAL_EFFORT, _FINAL_EFFORT, _EFFORT_WITH_CATEGORIES, _EFFORT_WITH_MANY_ROWS = 90, 1200, 1700, 750
 _MANY_ROWS = 30_000
 _TRIAL_RATE = 0.2
 _TRIAL_ROWS = 250  # held out, below which a trial takes further folds
-_TRIAL_CAUTION, _FINAL_CAUTION = 20.0, 5.0  # see `fit_blend`; a recipe that is dropped never returns
+_TRIAL_SHRINKAGE, _FINAL_SHRINKAGE = 20.0, 5.0  # see `fit_blend`; a recipe that is dropped never returns
 _LEAST_SHARE = 0.1  # of the trials' blend, for a recipe to be grown
 _RATE_RANGE = (0.05, 0.3)
 _SLOWER_GOES_FURTHER = 1.3  # at a lower rate, the best round comes later than in proportion
 _UNFINISHED = 1.9  # the same for a trial that ran out of effort first
 _OVERRUN = 1.4  # of the effort planned
 _MOST_ROUNDS = 1500  # planned, for all folds together
-_RESERVE = 0.1  # of a time limit, for blending and merging
 
 
 @dataclass(frozen=True, eq=False)
-class Ensemble:
-    committees: list[Committee]
+class BlendedEnsemble:
+    members: list[FoldEnsemble]
     blend: Blend
     rows: I64  # those held out, fold after fold
     margins: F64  # the blend's, for those rows
@@ -44,29 +42,34 @@ class Ensemble:
 
 
 class Search:
-    def __init__(self, folds: Folds, seed: int, deadline: Deadline, progress: ProgressLine) -> None:
-        self._folds, self._seed, self._deadline, self._progress = folds, seed, deadline, progress
+    """`reserve` is the share of a time limit that is left for the work after the search."""
+
+    def __init__(
+        self, folds: Folds, seed: int, deadline: Deadline, reserve: float, progress: ProgressLine
+    ) -> None:
+        self._folds, self._seed, self._progress = folds, seed, progress
+        self._deadline, self._reserve = deadline, reserve
         self._final_effort = _final_effort(folds.examples)
         self._effort_passed = 0.0  # spent, or saved by stopping early
-        self._trials: list[Committee] = []
-        self._trying: list[Growth] = []
+        self._trials: list[FoldEnsemble] = []
+        self._trying: list[GrowingEnsemble] = []
 
     @property
     def _seconds_left(self) -> float:
-        return self._deadline.time_limit * (1 - _RESERVE) - self._deadline.elapsed
+        return self._deadline.time_limit * (1 - self._reserve) - self._deadline.elapsed
 
-    def run(self) -> Ensemble:
+    def run(self) -> BlendedEnsemble:
         try:
             return self._improve_on(self._try_recipes())
         finally:
             self._progress.close()
 
-    def so_far(self) -> Ensemble | None:
+    def so_far(self) -> BlendedEnsemble | None:
         """A blend of the trials, ended or not, for a fit that was interrupted."""
-        trials = self._trials + [each.committee() for each in self._trying if each.has_begun]
-        return self._blended(trials, _TRIAL_CAUTION) if trials else None
+        trials = self._trials + [each.finish() for each in self._trying if each.has_begun]
+        return self._blended(trials, _TRIAL_SHRINKAGE) if trials else None
 
-    def _try_recipes(self) -> Ensemble:
+    def _try_recipes(self) -> BlendedEnsemble:
         folds = self._folds
         n_folds = min(math.ceil(_TRIAL_ROWS / len(folds.held[0])), len(folds.held))
         folds.prepare(n_folds)
@@ -77,9 +80,9 @@ class Search:
             self._trials, self._trying = self._trials + self._grow(self._trying), []
             if self._seconds_left <= folds.seconds_each:
                 break
-        return self._blended(self._trials, _TRIAL_CAUTION)
+        return self._blended(self._trials, _TRIAL_SHRINKAGE)
 
-    def _improve_on(self, trials: Ensemble) -> Ensemble:
+    def _improve_on(self, trials: BlendedEnsemble) -> BlendedEnsemble:
         folds, chosen = self._folds, _worth_growing(trials)
         fold_seconds = folds.seconds_each + sum(trial.seconds / trial.n_folds for trial, _ in chosen)
         n_folds = int(min(self._seconds_left / (_OVERRUN * fold_seconds), len(folds.held)))
@@ -93,59 +96,59 @@ class Search:
                 break
             effort = min(self._final_effort * share, affordable)
             rounds = min(effort / trial.effort_each, _MOST_ROUNDS) / n_folds
-            growth = self._begin(trial.recipe, n_folds, _rate_for(trial, rounds), effort * _OVERRUN)
-            grown += self._grow([growth])
+            ensemble = self._begin(trial.recipe, n_folds, _rate_for(trial, rounds), effort * _OVERRUN)
+            grown += self._grow([ensemble])
             unspent -= share
-        final = self._blended(grown, _FINAL_CAUTION) if grown else trials
+        final = self._blended(grown, _FINAL_SHRINKAGE) if grown else trials
         if self._seconds_left <= 0 and self._loss(final, trials.rows) > trials.loss:  # cut short
             return trials
         return final
 
-    def _loss(self, ensemble: Ensemble, first_rows: I64) -> float:
+    def _loss(self, ensemble: BlendedEnsemble, first_rows: I64) -> float:
         return self._folds.examples.mean_loss(first_rows, ensemble.margins[: len(first_rows)])
 
-    def _begin(self, recipe: Recipe, n_folds: int, rate: float, most_effort: float) -> Growth:
+    def _begin(self, recipe: Recipe, n_folds: int, rate: float, most_effort: float) -> GrowingEnsemble:
         self._seed += n_folds
-        return Growth(self._folds, n_folds, recipe, rate, self._seed, most_effort)
+        return GrowingEnsemble(self._folds, n_folds, recipe, rate, self._seed, most_effort)
 
-    def _grow(self, growths: list[Growth]) -> list[Committee]:
-        grow(growths, self._folds, lambda: self._seconds_left > 0, lambda: self._show(growths))
-        self._effort_passed += sum(each.most_effort for each in growths)
-        return [each.committee() for each in growths]
+    def _grow(self, ensembles: list[GrowingEnsemble]) -> list[FoldEnsemble]:
+        grow(ensembles, self._folds, lambda: self._seconds_left > 0, lambda: self._show(ensembles))
+        self._effort_passed += sum(each.most_effort for each in ensembles)
+        return [each.finish() for each in ensembles]
 
-    def _show(self, growths: list[Growth]) -> None:
+    def _show(self, ensembles: list[GrowingEnsemble]) -> None:
         if self._progress.is_due:
-            examples, best = self._folds.examples, min(growths, key=lambda each: each.best_score)
+            examples, best = self._folds.examples, min(ensembles, key=lambda each: each.best_score)
             whole = len(RECIPES) * _TRIAL_EFFORT + self._final_effort * _OVERRUN
-            done = (self._effort_passed + sum(each.effort for each in growths)) / whole
-            score = f"validation-{examples.goal.metric} {best.best_score * examples.scale:.5g}"
+            done = (self._effort_passed + sum(each.effort for each in ensembles)) / whole
+            score = f"validation-{examples.objective.metric} {best.best_score * examples.scale:.5g}"
             self._progress.update(min(done, 1), f"{best.recipe.name}  {score}")
 
-    def _blended(self, committees: list[Committee], caution: float) -> Ensemble:
-        rows = np.concatenate(self._folds.held[: committees[0].n_folds])
-        members = np.array([each.margins for each in committees])
-        blend = fit_blend(self._folds.examples, rows, members, caution)
-        margins = blend.margins(members)
-        return Ensemble(committees, blend, rows, margins, self._folds.examples.mean_loss(rows, margins))
+    def _blended(self, members: list[FoldEnsemble], shrinkage: float) -> BlendedEnsemble:
+        rows = np.concatenate(self._folds.held[: members[0].n_folds])
+        by_member = np.array([each.margins for each in members])
+        blend = fit_blend(self._folds.examples, rows, by_member, shrinkage)
+        margins = blend.margins(by_member)
+        return BlendedEnsemble(members, blend, rows, margins, self._folds.examples.mean_loss(rows, margins))
 
 
 def _final_effort(examples: Examples) -> float:
-    """Slow learning averages out the noise in splits, of which categories bring more and many rows less."""
+    """Slow learning averages out noisy splits. Categories make splits noisier, and many rows less so."""
     if examples.schema.categorical.any():
         return _EFFORT_WITH_CATEGORIES
     return _FINAL_EFFORT if len(examples) < _MANY_ROWS else _EFFORT_WITH_MANY_ROWS
 
 
-def _rate_for(trial: Committee, rounds: float) -> float:
+def _rate_for(trial: FoldEnsemble, rounds: float) -> float:
     """The rate at which a recipe is expected to be at its best after that many rounds."""
     was_improving = trial.n_rounds > 0.9 * len(trial.curve)
     distance = _TRIAL_RATE * trial.n_rounds * (_UNFINISHED if was_improving else _SLOWER_GOES_FURTHER)
     return round(float(np.clip(distance / rounds, *_RATE_RANGE)), 3)
 
 
-def _worth_growing(trials: Ensemble) -> list[tuple[Committee, float]]:
+def _worth_growing(trials: BlendedEnsemble) -> list[tuple[FoldEnsemble, float]]:
     """Trials with their shares of the effort, the largest first."""
-    weights = trials.blend.weights if trials.blend.weights.any() else np.ones(len(trials.committees))
+    weights = trials.blend.weights if trials.blend.weights.any() else np.ones(len(trials.members))
     weights = np.where(weights >= _LEAST_SHARE * weights.sum(), weights, 0)
-    shares = zip(trials.committees, (weights / weights.sum()).tolist(), strict=True)
+    shares = zip(trials.members, (weights / weights.sum()).tolist(), strict=True)
     return sorted((pair for pair in shares if pair[1]), key=lambda pair: -pair[1])

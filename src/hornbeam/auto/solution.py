@@ -1,18 +1,25 @@
-"""What a fit leaves behind, and how it scores and explains new rows."""
+"""A fitted Auto model: how it scores and explains new rows, and how it is stored."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from hornbeam.api.booster import Booster
-from hornbeam.auto.features import Features
-from hornbeam.auto.intervals import Calibration
+from hornbeam.auto.features import Features, leading_columns
+from hornbeam.auto.intervals import Calibration, ForwardErrors
+from hornbeam.auto.target_encoding import TargetEncoding
 from hornbeam.data.ingest import read_for
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import Table
+from hornbeam.errors import XGBoostError
+from hornbeam.model.model import Model
 from hornbeam.runtime.spans import F32, F64
+
+_ATTRIBUTE = "hornbeam_auto"
+_VERSION = 2  # 1 had neither time zones nor forward errors
 
 
 @dataclass(frozen=True)
@@ -24,41 +31,41 @@ class Validation:
     curve: list[float]
     members: list[dict[str, Any]]
     calibration: Calibration | None
+    forward_errors: tuple[ForwardErrors, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
-class Solution:
+class AutoModel:
     booster: Booster
     intercept: F64  # the booster's, before rounding: in float32 a large one would swallow small leaves
     features: Features
     validation: Validation
 
-    def _read(self, X: Any, nthread: int | None) -> Table:
-        return self.features.extend(read_for(self.features.columns, X, nthread=nthread))
+    def read(self, X: Any, nthread: int | None) -> Table:
+        """The user's columns, without the derived features."""
+        return read_for(self.features.columns, X, nthread=nthread)
 
-    def margins(self, X: Any, nthread: int | None) -> F64:
-        return self.margins_of(read_for(self.features.columns, X, nthread=nthread), nthread)
-
-    def margins_of(self, columns: Table, nthread: int | None) -> F64:
+    def margins(self, columns: Table, nthread: int | None) -> F64:
         table = self.features.extend(columns)
         margins = np.zeros((table.n_rows, len(self.intercept)), np.float32)
-        self.booster._snapshot.predictor().add_margins(table, margins, nthread)
+        self.booster.learner.snapshot.predictor().add_margins(table, margins, nthread)
         return margins + self.intercept
 
-    def shap_values(self, X: Any, background: Any, nthread: int | None) -> tuple[F32, F64]:
-        reference = None if background is None else self._read(background, nthread)
-        found = self.booster._snapshot.predictor().contributions(self._read(X, nthread), nthread, reference)
-        values, bias = self.features.by_column(found[..., :-1]), found[..., -1] + self.intercept
-        return (values, bias) if len(self.intercept) > 1 else (values[:, 0], bias[:, 0])
+    def contributions(self, columns: Table, background: Table | None, nthread: int | None) -> tuple[F32, F64]:
+        """SHAP values as rows by outputs by the user's columns, and their bias as rows by outputs."""
+        reference = None if background is None else self.features.extend(background)
+        predictor = self.booster.learner.snapshot.predictor()
+        found = predictor.contributions(self.features.extend(columns), nthread, reference)
+        return self.features.by_column(found[..., :-1]), found[..., -1] + self.intercept
 
     def totals(self, importance_type: str) -> F64:
         """For each of the user's columns, its splits (`weight`), `total_gain` or `total_cover`."""
         found = self.booster.get_score(importance_type=importance_type)
-        names = _names(self.booster._model.schema)
+        names = _names(self.booster.learner.model.schema)
         return self.features.by_column(np.array([found.get(name, 0.0) for name in names]))
 
     def importances(self, importance_type: str) -> dict[str, float]:
-        """By name, for the columns in use."""
+        """The importances of the columns in use, by name."""
         is_mean, splits = importance_type in ("gain", "cover"), self.totals("weight")
         totals = self.totals(f"total_{importance_type}" if is_mean else importance_type)
         found = zip(_names(self.features.columns), totals.tolist(), splits.tolist(), strict=True)
@@ -67,3 +74,64 @@ class Solution:
 
 def _names(schema: Schema) -> Sequence[str]:
     return schema.names or [f"f{feature}" for feature in range(schema.n_features)]
+
+
+@dataclass(frozen=True)
+class _StoredEncoding:
+    columns: tuple[int, ...]
+    keys: bytes
+    table: bytes
+
+
+@dataclass(frozen=True)
+class _Stored:
+    version: int
+    n_columns: int
+    intercept: list[float]
+    statistics: list[_StoredEncoding]
+    validation: Validation
+
+
+def pack(model: AutoModel) -> Booster:
+    """The booster, with all the rest in one versioned attribute."""
+    statistics = [
+        _StoredEncoding(each.columns, each.keys.astype("<i8").tobytes(), each.table.astype("<f4").tobytes())
+        for each in model.features.encodings
+    ]
+    n_columns, intercept = model.features.columns.n_features, model.intercept.tolist()
+    stored = _Stored(_VERSION, n_columns, intercept, statistics, model.validation)
+    booster = model.booster.copy()
+    booster.set_attr(**{_ATTRIBUTE: msgspec.json.encode(stored).decode()})
+    return booster
+
+
+def unpack(packed: Booster) -> AutoModel:
+    try:
+        document = msgspec.json.decode(packed.attr(_ATTRIBUTE) or "")
+        if document["version"] > _VERSION:
+            raise ValueError("a newer hornbeam saved it. Upgrade to load it")
+        stored = msgspec.convert(document, _Stored)
+        features = _checked_features(stored, packed.learner.model)
+    except (KeyError, RecursionError, TypeError, ValueError) as error:
+        raise XGBoostError(f"The model's `{_ATTRIBUTE}` attribute cannot be read: {error}.") from None
+    booster = packed.copy()
+    booster.set_attr(**{_ATTRIBUTE: None})
+    booster.learner.change_model(n_derived_features=features.n_derived)  # version 1 did not record it
+    return AutoModel(booster, np.array(stored.intercept), features, stored.validation)
+
+
+def _checked_features(stored: _Stored, model: Model) -> Features:
+    columns, statistics = leading_columns(model.schema, stored.n_columns), []
+    for each in stored.statistics:
+        keys = np.frombuffer(each.keys, "<i8")
+        table = np.frombuffer(each.table, "<f4").reshape(len(keys), -1)
+        are_categories = len(each.columns) in (1, 2) and set(each.columns) <= columns.categories.keys()
+        if not (are_categories and table.size and (np.diff(keys) > 0).all()):
+            raise ValueError("its target encodings are damaged")
+        statistics.append(TargetEncoding(each.columns, keys, table))
+    features = Features(columns, statistics)
+    if len(features) != model.n_features or len(stored.intercept) != model.n_outputs:
+        raise ValueError("it does not fit the trees")
+    if not {each.column for each in stored.validation.forward_errors} <= set(columns.times):
+        raise ValueError("its forward errors are not those of a date column")
+    return features

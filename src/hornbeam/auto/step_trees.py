@@ -1,4 +1,4 @@
-"""A function of one feature as a balanced tree, so that it is scored, saved and explained as trees are."""
+"""Step trees: a step function of one feature as a balanced tree, to be scored and saved like any other."""
 
 import functools
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ def _shape(n_steps: int) -> tuple[Any, I64, I64, I64]:
     """Linked nodes, and for each its first step, the first of its right child, and the one after its last."""
     nodes, spans = np.zeros(2 * n_steps - 1, NODE), [(0, n_steps)]
     nodes["left"] = nodes["right"] = nodes["parent"] = -1
-    for number, (first, end) in enumerate(spans):  # which grow meanwhile
+    for number, (first, end) in enumerate(spans):  # the loop appends to the list
         if end - first > 1:
             nodes["left"][number], nodes["right"][number] = len(spans), len(spans) + 1
             nodes["default_left"][number] = True
@@ -27,8 +27,8 @@ def _shape(n_steps: int) -> tuple[Any, I64, I64, I64]:
 
 
 @dataclass(frozen=True, eq=False)
-class Staircase:
-    """Step 0 is for gaps. Step i + 1 starts at `edges[i]`, or for a category is that code alone."""
+class StepFunction:
+    """Step 0 is for missing values. Step i + 1 starts at `edges[i]`, or for a category is that code alone."""
 
     feature: int
     edges: F32

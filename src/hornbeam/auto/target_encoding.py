@@ -1,6 +1,6 @@
-"""Target statistics: a category of many levels becomes each level's mean target and its number of rows.
+"""Target encoding (Micci-Barreca, 2001): a level becomes its smoothed mean target and its number of rows.
 
-No row's statistic may include its own label, or the trees would learn to trust rare levels.
+Training rows are encoded out of fold. With its own label in a row's mean, trees would trust rare levels.
 """
 
 from dataclasses import dataclass
@@ -9,11 +9,11 @@ from itertools import combinations
 import numpy as np
 
 from hornbeam.auto.examples import Examples
-from hornbeam.auto.numerics import settled
+from hornbeam.auto.numerics import coarsen
 from hornbeam.data.categories import MAX_CATEGORIES
 from hornbeam.runtime.spans import F32, F64, I64
 
-_FEW_LEVELS = 16  # trees split such a column by its levels, and need no statistics
+_FEW_LEVELS = 16  # trees split such a column by its levels, and need no encoding
 _MOST_TARGETS = 16
 _N_PARTS = 8
 _SMOOTHING_RANGE = (1.0, 20.0)  # in rows
@@ -25,7 +25,7 @@ _LEAST_EVIDENCE = 3.0  # standard deviations
 
 
 def level_keys(values: F32, columns: tuple[int, ...]) -> I64:
-    """One number for each row's codes in one or two columns. A gap is a level too."""
+    """One number for each row's codes in one or two columns. A missing value is a level too."""
     keys = np.zeros(len(values), np.int64)
     for column in columns:
         codes = values[:, column]
@@ -35,7 +35,7 @@ def level_keys(values: F32, columns: tuple[int, ...]) -> I64:
 
 
 @dataclass(frozen=True, eq=False)
-class Statistics:
+class TargetEncoding:
     """A row of `table` for each of the ascending `keys`: the level's mean targets, then its count."""
 
     columns: tuple[int, ...]
@@ -53,8 +53,8 @@ def _sums(levels: I64, terms: F64, n_levels: int = 0) -> F64:
     return np.column_stack([np.bincount(levels, column, n_levels) for column in terms.T])
 
 
-class Tally:
-    """The examples' levels in one column or a pair. `terms` are weighted targets about their mean."""
+class TargetEncoder:
+    """Encodes one column, or a pair. `terms` are the targets less their mean, times the `weights`."""
 
     def __init__(self, values: F32, columns: tuple[int, ...], terms: F64, weights: F64) -> None:
         self.columns, self._terms, self._weights = columns, terms, weights
@@ -69,7 +69,7 @@ class Tally:
         return (_sums(self._levels, terms) ** 2 - _sums(self._levels, terms**2)).sum(axis=1)
 
     def _estimate_smoothing(self) -> float:
-        """The variance within levels over that between them: the rows that it takes to be half believed."""
+        """The variance within levels over that between them: the weight of the prior, in rows."""
         damping = 1 / (self._totals + 3)
         pairs = (self._agreement(self._weights[:, None]) * damping).sum()
         between = (self._agreement(self._terms) * damping).sum() / pairs if pairs > 0 else 0
@@ -88,13 +88,13 @@ class Tally:
     def means_of_others(self) -> F64:
         return self._means(self._sums[self._levels] - self._terms, self._totals[self._levels] - self._weights)
 
-    def statistics(self) -> Statistics:
-        """For new rows."""
+    def encoding(self) -> TargetEncoding:
+        """The encoding of new rows, from all the examples."""
         table = np.column_stack([self._means(self._sums, self._totals), self._counts])
-        return Statistics(self.columns, self.keys, table.astype(np.float32))
+        return TargetEncoding(self.columns, self.keys, table.astype(np.float32))
 
-    def crossed(self, parts: I64) -> F32:
-        """For the examples themselves. Each gets the means of the other parts, never counting the last."""
+    def out_of_fold(self, parts: I64) -> F32:
+        """Encode the examples themselves, each by the other `parts`. The last part enters no mean."""
         n_cells, cell = len(self.keys) * (_N_PARTS + 1), self._levels * (_N_PARTS + 1) + parts
         sums = _sums(cell, np.column_stack([self._terms, self._weights]), n_cells)
         sums = sums.reshape(len(self.keys), _N_PARTS + 1, -1)
@@ -104,15 +104,15 @@ class Tally:
         return np.column_stack([means, self._counts[self._levels] - 1]).astype(np.float32)
 
 
-def deal_parts(n_rows: int, held: I64, random: np.random.Generator) -> I64:
-    """For `Tally.crossed`: the held-out rows' labels enter no statistic."""
+def assign_parts(n_rows: int, held: I64, random: np.random.Generator) -> I64:
+    """Random parts for `TargetEncoder.out_of_fold`, with the held-out rows as the last."""
     parts = random.permutation(n_rows) % _N_PARTS
     parts[held] = _N_PARTS
     return parts
 
 
-def choose_tallies(examples: Examples, random: np.random.Generator) -> list[Tally]:
-    """For each column of many levels, and for the pairs that tell more than their columns do alone."""
+def choose_encoders(examples: Examples, random: np.random.Generator) -> list[TargetEncoder]:
+    """One for each column of many levels, and for each pair that explains more than its columns do alone."""
     columns = np.flatnonzero(examples.schema.categorical).tolist()
     if not columns:
         return []
@@ -120,27 +120,27 @@ def choose_tallies(examples: Examples, random: np.random.Generator) -> list[Tall
     if targets.shape[1] > _MOST_TARGETS:  # random halves of the classes tell them apart in fewer numbers
         targets = targets @ random.integers(2, size=(targets.shape[1], _MOST_TARGETS))
     terms = (targets - np.average(targets, axis=0, weights=weights)) * weights[:, None]
-    singles = [Tally(values, (column,), terms, weights) for column in columns]
+    singles = [TargetEncoder(values, (column,), terms, weights) for column in columns]
     sample = random.permutation(len(examples))[:_ROWS_FOR_PAIRING]
-    pairs = _telling_pairs(values[np.ix_(sample, columns)], terms[sample], weights[sample])
+    pairs = _informative_pairs(values[np.ix_(sample, columns)], terms[sample], weights[sample])
     return [each for each in singles if len(each.keys) > _FEW_LEVELS] + [
-        Tally(values, (columns[first], columns[second]), terms, weights) for first, second in pairs
+        TargetEncoder(values, (columns[first], columns[second]), terms, weights) for first, second in pairs
     ]
 
 
-def _telling_pairs(values: F32, terms: F64, weights: F64) -> list[tuple[int, int]]:
+def _informative_pairs(values: F32, terms: F64, weights: F64) -> list[tuple[int, int]]:
     if values.shape[1] < 2:
         return []
-    singles = [Tally(values, (column,), terms, weights) for column in range(values.shape[1])]
+    singles = [TargetEncoder(values, (column,), terms, weights) for column in range(values.shape[1])]
     singles = sorted(singles, key=lambda each: -each.evidence(terms))[:_MOST_PAIRED_COLUMNS]
     known = np.hstack([each.means_of_others() for each in singles]) * weights[:, None]
     unexplained = terms - known @ np.linalg.lstsq(known, terms, rcond=1e-6)[0]
     evidence = {}
     for first, second in combinations(singles, 2):
         columns = first.columns[0], second.columns[0]
-        pair = Tally(values, columns, terms, weights)
+        pair = TargetEncoder(values, columns, terms, weights)
         if len(pair.keys) > max(1.1 * len(first.keys), 1.1 * len(second.keys), _LEAST_PAIR_LEVELS):
-            evidence[columns] = float(settled(np.array(pair.evidence(unexplained))))
-    telling = [columns for columns, found in evidence.items() if found > _LEAST_EVIDENCE]
+            evidence[columns] = float(coarsen(np.array(pair.evidence(unexplained))))
+    informative = [columns for columns, found in evidence.items() if found > _LEAST_EVIDENCE]
     most = _MOST_PAIR_FEATURES // (terms.shape[1] + 1)
-    return sorted(telling, key=lambda columns: -evidence[columns])[:most]
+    return sorted(informative, key=lambda columns: -evidence[columns])[:most]

@@ -18,11 +18,9 @@ from hornbeam.dask.prediction import map_scores
 from hornbeam.dask.training import DaskRun
 from hornbeam.errors import XGBoostError
 from hornbeam.estimators import labels
-from hornbeam.estimators.classes import XGBClassifier, XGBModel, XGBRanker, XGBRegressor
-from hornbeam.estimators.fitted import Rounds
-from hornbeam.estimators.forests import RandomForest
-from hornbeam.estimators.holdout import rows_of_part
-from hornbeam.estimators.matrices import Rows, build_matrices, take_query_column
+from hornbeam.estimators.base import Rounds
+from hornbeam.estimators.classes import RandomForest, XGBClassifier, XGBModel, XGBRanker, XGBRegressor
+from hornbeam.estimators.matrices import Rows, build_matrices, rows_of_part, take_query_column
 
 
 def _call(plain: XGBModel, method: str, options: dict[str, Any], block: Any, margin: Any) -> Any:

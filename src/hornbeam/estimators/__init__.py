@@ -1,1 +1,1 @@
-"""The parts of the scikit-learn estimators, whose classes are in `hornbeam.sklearn`."""
+"""The XGBoost-named estimators, which users import from `hornbeam.sklearn`."""

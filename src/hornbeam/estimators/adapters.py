@@ -1,4 +1,4 @@
-"""Objectives and metrics written for scikit-learn, `function(y_true, y_pred)`, as `train` calls them."""
+"""Adapting objectives and metrics of the form `function(y_true, y_pred)` to the way `train` calls them."""
 
 import functools
 import inspect
@@ -9,6 +9,7 @@ import numpy as np
 
 from hornbeam.api.custom_objective import CustomObjective, Objective
 from hornbeam.api.matrix import DMatrix
+from hornbeam.data.targets import Targets
 from hornbeam.errors import XGBoostError
 
 Metric = Callable[[np.ndarray, DMatrix], tuple[str, float]]
@@ -60,17 +61,17 @@ def adapt_metric(function: Callable[..., float]) -> Metric:
 
 
 def adapt_ranking_metric(function: Callable[..., float]) -> Metric:
-    """The weighted mean over queries. A query of one document scores 1."""
+    return lambda scores, matrix: score_queries(function, matrix.get_dataset().targets, scores)
 
-    def metric(predictions: np.ndarray, matrix: DMatrix) -> tuple[str, float]:
-        scattered = matrix._dataset.targets.query_rows
-        order = slice(None) if scattered is None else scattered
-        boundaries = np.cumsum(matrix.get_group())[:-1]
-        queries = zip(
-            *(np.split(each[order], boundaries) for each in (matrix.get_label(), predictions)), strict=True
-        )
-        scores = [function(labels, ranked) if len(labels) > 1 else 1.0 for labels, ranked in queries]
-        weights = matrix.get_weight()
-        return _name(function), float(np.average(scores, weights=weights if weights.size else None))
 
-    return metric
+def score_queries(function: Callable[..., float], targets: Targets, scores: np.ndarray) -> tuple[str, float]:
+    """The function's name, and its weighted mean over queries. A query of one document scores 1."""
+    if targets.labels is None:
+        raise XGBoostError(f"The metric {_name(function)} needs labels, and these rows have none.")
+    order = slice(None) if targets.query_rows is None else targets.query_rows
+    boundaries = [] if targets.query_starts is None else targets.query_starts[1:-1]
+    queries = zip(
+        *(np.split(each[order].copy(), boundaries) for each in (targets.labels[0], scores)), strict=True
+    )
+    found = [function(labels, ranked) if len(labels) > 1 else 1.0 for labels, ranked in queries]
+    return _name(function), float(np.average(found, weights=targets.weights))

@@ -11,8 +11,10 @@ import numpy as np
 from hornbeam.data.reading import on_host
 from hornbeam.errors import XGBoostError
 from hornbeam.model.model import Model
+from hornbeam.objectives import objective_class
 from hornbeam.runtime.communicator import ALONE, Communicator
 
+_MISSING_TYPES = ("NoneType", "NAType", "NaTType", "MaskedConstant")
 _PLAIN = (str, int, float)
 _STORED_DTYPES = {"b": "?", "f": "f8", "O": "O", "S": "S", "T": "U", "U": "U"}  # by kind
 
@@ -24,6 +26,12 @@ def read_labels(y: Any) -> np.ndarray:
     if hasattr(y, "collect"):  # a lazy frame
         y = y.collect()
     labels = np.asarray(y.toarray() if hasattr(y, "toarray") else on_host(y))
+    if labels.dtype.kind in "SU" and not isinstance(y, np.ndarray):
+        # NumPy turns whatever stands among strings into one, so that NaN would become the class "nan".
+        objects = np.array(y, object)
+        labels = labels if _are_all(objects, str) or _are_all(objects, bytes) else objects
+    elif hasattr(labels.dtype, "na_object"):  # NumPy's strings with missing values
+        labels = labels.astype(object)
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     if labels.ndim not in (1, 2) or not labels.size:
@@ -42,14 +50,19 @@ def read_labels(y: Any) -> np.ndarray:
     return labels.astype(np.int64, copy=False) if fits_int64 else labels
 
 
+def _are_all(objects: np.ndarray, kind: Any) -> bool:
+    return all(issubclass(each, kind) for each in set(map(type, objects.flat)))
+
+
 def _narrow_objects(labels: np.ndarray) -> np.ndarray:
-    kinds = set(map(type, labels.flat))
-    if all(issubclass(kind, str) for kind in kinds):
+    """Numbers get a numeric dtype. Other labels are checked for missing values."""
+    if _are_all(labels, str):
         return labels
+    kinds = set(map(type, labels.flat))
     if all(kind in (bool, int, float) or issubclass(kind, np.number | np.bool) for kind in kinds):
         return np.array(labels.tolist())
-    if any(issubclass(kind, float) or kind.__name__ in ("NoneType", "NAType", "NaTType") for kind in kinds):
-        raise XGBoostError("Label contains NaN or a missing value, or `y` mixes numbers with other labels.")
+    if any(kind.__name__ in _MISSING_TYPES for kind in kinds) or (labels != labels).any():
+        raise XGBoostError("Label contains NaN or a missing value. Every row of `y` needs a class.")
     return labels
 
 
@@ -83,16 +96,27 @@ def find_classes(labels: np.ndarray, num_class: int | None) -> np.ndarray:
     return classes
 
 
+def gives_classes(objective: str) -> bool:
+    """Whether a classifier can read this objective's outputs as probabilities."""
+    return objective_class(objective).task in ("binary", "multiclass") or objective == "reg:logistic"
+
+
 def fit_objective(params: dict[str, Any], n_classes: int) -> None:
     """Give `params` an objective and a `num_class` that suit this many classes."""
     params.pop("num_class", None)
-    if n_classes > 2 and not params["objective"].startswith("multi:"):
-        params["objective"] = "multi:softprob"
-    if params["objective"].startswith("multi:"):
+    if objective_class(params["objective"]).task == "multiclass":
         params["num_class"] = max(n_classes, 2)
+    elif n_classes > 2:
+        params |= {"objective": "multi:softprob", "num_class": n_classes}
+    elif not gives_classes(params["objective"]):
+        raise XGBoostError(
+            f"The objective {params['objective']} gives no class probabilities. Choose binary:logistic, or "
+            "use XGBRegressor or XGBRanker."
+        )
 
 
 def encode(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Each label's position in `classes`."""
     if (
         _are_below(classes, len(classes))
         and _are_below(labels, len(classes))
@@ -139,11 +163,11 @@ def weigh_classes(
 def class_factors(
     class_weight: Any, classes: np.ndarray, total_weights: Callable[[], np.ndarray]
 ) -> np.ndarray:
-    """`total_weights` sums the rows' own weights by class."""
+    """Each class's factor. `total_weights`, called only if needed, sums the rows' own weights by class."""
     if isinstance(class_weight, Mapping):
         known = classes.tolist()
         strangers = [label for label in class_weight if label not in known]
-        # A fold of a search may lack a class, so an extra name is a slip only if some class has none.
+        # A fold of a search may lack a class, so an unknown name is an error only if a class is not named.
         if strangers and any(label not in class_weight for label in known):
             raise XGBoostError(f"`class_weight` names {strangers}, which `y` does not hold.")
         factors = np.array([class_weight.get(label, 1) for label in known], np.float64)
@@ -158,7 +182,7 @@ def class_factors(
 
 
 def classes_to_json(classes: np.ndarray) -> dict[str, Any] | None:
-    """None for labels that a model file cannot hold."""
+    """The classes as a model file stores them, or None if it cannot hold labels of their type."""
     kind = classes.dtype.kind
     try:
         values = (classes.astype(str) if kind in "SM" else classes).tolist()

@@ -4,17 +4,20 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from hornbeam.api.cross_validation import take_queries
 from hornbeam.api.matrix import DMatrix
 from hornbeam.api.quantile_matrix import QuantileDMatrix
+from hornbeam.data.splitters import hold_out_targets, rows_of_queries
 from hornbeam.errors import XGBoostError
 from hornbeam.params import make_params
 from hornbeam.runtime.cuda.finding import device_if_any
+from hornbeam.runtime.spans import I64
 
 Rows = dict[str, Any]  # `data`, and per-row arguments of a matrix such as `label`
 
 
 def validation_rows(eval_set: Sequence[tuple[Any, Any]] | None, **extras: tuple[str, Any]) -> list[Rows]:
-    """Each extra is a matrix's keyword, given as the name of `fit`'s argument and a value for each set."""
+    """Each of `extras` maps a matrix's keyword to the name of `fit`'s argument and its value for each set."""
     pairs = list(eval_set) if eval_set is not None else []
     if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
         raise XGBoostError("`eval_set` must be a list of (X, y) pairs.")
@@ -27,6 +30,18 @@ def validation_rows(eval_set: Sequence[tuple[Any, Any]] | None, **extras: tuple[
         for index, rows in enumerate(sets):
             rows[keyword] = None if values is None else values[index]
     return sets
+
+
+def check_base_margins(training: Rows, validation: Sequence[Rows]) -> None:
+    """An offset on one side only would make the validation scores, and early stopping, meaningless."""
+    has_margin = training["base_margin"] is not None
+    for index, rows in enumerate(validation):
+        if (rows["base_margin"] is not None) != has_margin:
+            raise XGBoostError(
+                f"The training rows have {'a' if has_margin else 'no'} base_margin, but eval_set[{index}] "
+                f"has {'none' if has_margin else 'one'}, so its scores would be wrong. Give `base_margin` "
+                "and an entry of `base_margin_eval_set` for every pair, or neither."
+            )
 
 
 def _is_same_rows(first: Rows, second: Rows) -> bool:
@@ -61,7 +76,7 @@ def build_matrices(
     **options: Any,
 ) -> tuple[Any, list[tuple[Any, str]]]:
     """The training matrix and `evals`, the last of which is what `split` holds out of the training rows."""
-    # Trees from an earlier fit split between other cuts, so they need the raw values.
+    # Only new histogram trees can do without the raw values: those of an earlier fit had other bins.
     needs_bins_only = (
         params.get("tree_method") in (None, "auto", "hist")
         and params.get("booster") != "gblinear"
@@ -74,7 +89,7 @@ def build_matrices(
     matrix_class = makers[1] if needs_bins_only else makers[0]
     if matrix_class is QuantileDMatrix and params.get("device") not in (None, "cpu"):
         device = device_if_any(make_params(device=params["device"]).device)
-        matrix_class = functools.partial(QuantileDMatrix._binned_on, device)
+        matrix_class = functools.partial(QuantileDMatrix.binned_on, device)
     matrix = matrix_class(**training, **options)
     if not matrix.num_row():
         raise XGBoostError("Empty dataset: X has 0 samples, but fitting needs at least one.")
@@ -87,3 +102,19 @@ def build_matrices(
         matrix, held_out = split(matrix)
         evals.append(held_out)
     return matrix, [(each, f"validation_{index}") for index, each in enumerate(evals)]
+
+
+def split_matrix(matrix: DMatrix, fraction: float, seed: int, stratified: bool) -> tuple[DMatrix, DMatrix]:
+    """The training and validation parts, each with its weights, base margins and whole queries."""
+    targets = matrix.get_dataset().targets
+    kept, held = hold_out_targets(targets, fraction, seed, stratified)
+    if targets.query_starts is None:
+        return matrix.slice(kept), matrix.slice(held)
+    return take_queries(matrix, kept), take_queries(matrix, held)
+
+
+def rows_of_part(part: int, matrix: DMatrix, fraction: float, seed: int, stratified: bool) -> I64:
+    """The rows of `split_matrix(...)[part]`. The matrix needs no features."""
+    targets = matrix.get_dataset().targets
+    drawn = hold_out_targets(targets, fraction, seed, stratified)[part]
+    return drawn if targets.query_starts is None else rows_of_queries(targets, drawn)

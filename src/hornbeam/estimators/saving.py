@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from hornbeam.api.booster import Booster
 from hornbeam.errors import XGBoostError
 
-ATTRIBUTE = "scikit_learn"
+_ATTRIBUTE = "scikit_learn"
 
 # These describe a machine or a session rather than the model.
 _NOT_SAVED = frozenset(
@@ -18,14 +19,26 @@ _NOT_SAVED = frozenset(
 _TUPLES = ("monotone_constraints",)
 
 
+class WrongTaskError(XGBoostError, TypeError):
+    """A model meets an estimator for another task. XGBoost's callers catch the second base class."""
+
+
+class Description(NamedTuple):
+    """As much as a file says of the estimator that saved it. A booster's file says nothing."""
+
+    estimator_type: str | None
+    params: dict[str, Any]
+    has_custom_objective: bool
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     raise TypeError
 
 
-def describe(estimator_type: str | None, params: Mapping[str, Any]) -> str:
-    """Functions, callbacks and random generators are left out: a model file holds no code."""
+def described(booster: Booster, estimator_type: str | None, params: Mapping[str, Any]) -> Booster:
+    """A copy to save. Functions, callbacks and random generators are left out: a model file holds no code."""
     saved = {}
     for name, value in params.items():
         if value is not None and name not in _NOT_SAVED:
@@ -35,18 +48,26 @@ def describe(estimator_type: str | None, params: Mapping[str, Any]) -> str:
                 saved[name] = json.loads(json.dumps(stored, default=_plain))
             except TypeError:
                 continue
-    return json.dumps({"_estimator_type": estimator_type, "params": saved})
+    description: dict[str, Any] = {"_estimator_type": estimator_type, "params": saved}
+    if callable(params.get("objective")):
+        description["custom_objective"] = True
+    booster = booster.copy()
+    booster.set_attr(**{_ATTRIBUTE: json.dumps(description)})
+    return booster
 
 
-def read_description(text: str | None) -> tuple[str | None, dict[str, Any]]:
-    """The estimator's type and parameters, as far as the file has them."""
+def take_description(booster: Booster) -> Description:
+    """Remove the description from a booster that was just loaded, and return it."""
     try:
-        description = json.loads(text or "{}")
+        description = json.loads(booster.attr(_ATTRIBUTE) or "{}")
         params = {
             name: dict(value["pairs"]) if isinstance(value, dict) else value
             for name, value in description.get("params", {}).items()
         }
+        if not isinstance(estimator_type := description.get("_estimator_type"), str | None):
+            raise TypeError
     except (AttributeError, KeyError, RecursionError, TypeError, ValueError):
-        raise XGBoostError(f"The model's `{ATTRIBUTE}` attribute is damaged.") from None
+        raise XGBoostError(f"The model's `{_ATTRIBUTE}` attribute is damaged.") from None
     params |= {name: tuple(params[name]) for name in _TUPLES if isinstance(params.get(name), list)}
-    return description.get("_estimator_type"), params
+    booster.set_attr(**{_ATTRIBUTE: None})
+    return Description(estimator_type, params, "custom_objective" in description)

@@ -9,6 +9,7 @@ from hornbeam.report.axes import Axis, without_outliers
 from hornbeam.report.charts import Plot, Swarms
 from hornbeam.report.evaluation import Evaluation, weights_of
 from hornbeam.report.subjects import sample_rows
+from hornbeam.runtime.optional import needs
 from hornbeam.runtime.spans import F64
 
 _MOST_DOTS = 2000
@@ -18,7 +19,7 @@ _HISTOGRAM_BINS, _CALIBRATION_BINS, _ROWS_PER_BIN, _ROC_POINTS = 40, 10, 10, 300
 
 @dataclass(frozen=True)
 class Confusion:
-    """Actual classes by predicted ones, in rows or their weights."""
+    """A confusion matrix: actual classes by predicted ones, counted in rows or their weights."""
 
     names: list[str]
     counts: F64
@@ -101,7 +102,8 @@ def _calibration(probabilities: Any, outcomes: Any, weights: F64, across: str, u
 
 
 def _roc(truth: F64, probabilities: Any, weights: F64) -> Plot:
-    from sklearn.metrics import roc_curve
+    with needs("The ROC curve"):
+        from sklearn.metrics import roc_curve
 
     false, true, _ = roc_curve(truth, probabilities, sample_weight=weights)
     kept = np.unique(np.searchsorted(false + true, np.linspace(0, 2, _ROC_POINTS)).clip(max=len(true) - 1))
@@ -124,7 +126,7 @@ def _scores_by_grade(grades: F64, scores: F64) -> Swarms:
 
 
 def commonest_classes(evaluation: Evaluation, n_classes: int, most: int) -> Any:
-    """Their codes, in ascending order."""
+    """The codes of the `most` commonest classes, in ascending order."""
     counts = np.bincount(evaluation.truth[:, 0].astype(np.int64), minlength=n_classes)
     return np.sort(np.argsort(-counts, kind="stable")[:most])
 

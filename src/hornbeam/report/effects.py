@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-import narwhals
 import numpy as np
 
 from hornbeam.data import cells
+from hornbeam.data.schema import DURATION, Schema
 from hornbeam.data.table import SparseTable, Table
 from hornbeam.report.axes import Axis, without_outliers
 from hornbeam.report.charts import Plot, Swarms
@@ -18,6 +18,7 @@ _MOST_DOTS = 1000
 _SUMMARY_COLUMNS, _DEPENDENCE_COLUMNS, _MOST_LEVELS = 12, 6, 8
 _SHADES = np.array([f"shade{each}" for each in range(5)])
 _MISSING_STRIP = 0.1  # of the width
+_LONGEST_DURATION = 1e8  # seconds
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class _Column:
 def effects_on(outputs: Any, subject: Subject, X: Any, explanation: Explanation) -> list[Effects]:
     drawn = sample_rows(len(explanation.rows), _MOST_DOTS)
     rows = take_rows(X, explanation.rows[drawn])
-    schema, table, dates = subject.schema, subject.table(rows), _date_columns(subject, rows)
+    schema, table = subject.schema, subject.table(rows)
     found = []
     for output in outputs:
         shap = explanation.values[:, output]
@@ -49,11 +50,11 @@ def effects_on(outputs: Any, subject: Subject, X: Any, explanation: Explanation)
         columns = [
             _Column(
                 subject.column_name(at),
-                _values_of(table, at) + schema.offsets.get(at, 0),
+                values := _values_of(table, at) + schema.offsets.get(at, 0),
                 shap[drawn, position].astype(np.float64),
                 bool(schema.categorical[at]),
                 schema.categories[at].values if at in schema.categories else (),
-                at in dates,
+                _is_date(schema, at, values),
             )
             for position, at in zip(top, explanation.columns[top].tolist(), strict=True)
         ]
@@ -66,16 +67,11 @@ def effects_on(outputs: Any, subject: Subject, X: Any, explanation: Explanation)
     return found
 
 
-def _date_columns(subject: Subject, X: Any) -> set[int]:
-    """A model knows only that a column holds times, so the frame says which of them are not durations."""
-    times = subject.schema.times
-    frame = narwhals.from_native(X, eager_only=True, pass_through=True) if times else None
-    if not isinstance(frame, narwhals.DataFrame):
-        return set()
-    types = {str(name): dtype for name, dtype in frame.schema.items()}
-    return {
-        at for at in times if types.get(subject.column_name(at)) not in (narwhals.Duration, narwhals.Time)
-    }
+def _is_date(schema: Schema, column: int, seconds: F64) -> bool:
+    if (kind := schema.time_kinds.get(column)) is not None:
+        return kind != DURATION
+    # Older files do not say which times are durations. Those are seldom years long.
+    return column in schema.times and bool((np.abs(seconds) > _LONGEST_DURATION).any())
 
 
 def _values_of(table: Table, column: int) -> F64:
@@ -94,11 +90,10 @@ def _summary(columns: list[_Column]) -> Swarms:
 
 def _shades(values: F64) -> Any:
     """By rank, stretched so that even a column of two values gets both ends of the scale."""
-    from scipy.stats import rankdata
-
     styles, is_known = np.full(len(values), "unordered"), ~np.isnan(values)
     if is_known.any():
-        ranks = rankdata(values[is_known])
+        _, places, counts = np.unique(values[is_known], return_inverse=True, return_counts=True)
+        ranks = (counts.cumsum() - counts / 2)[places]  # equal values share their mean rank
         shares = (ranks - ranks.min()) / np.ptp(ranks) if np.ptp(ranks) else np.full(len(ranks), 0.5)
         styles[is_known] = _SHADES.take((shares * len(_SHADES)).astype(np.int64), mode="clip")
     return styles

@@ -1,49 +1,99 @@
 """A model's scores on held-out rows."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 import numpy as np
 
 from hornbeam.api.matrix import DMatrix
-from hornbeam.data.dataset import Dataset
 from hornbeam.data.meta_info import as_array, with_information
 from hornbeam.data.targets import Targets
 from hornbeam.errors import XGBoostError
-from hornbeam.estimators import labels
+from hornbeam.estimators import labels, scoring
+from hornbeam.metrics import score_predictions
 from hornbeam.report.subjects import Subject, count_rows, subject_of
+from hornbeam.runtime.optional import needs
 from hornbeam.runtime.spans import F32, F64, I64
 
 Task = Literal["regression", "binary", "multiclass", "multilabel", "ranking", "survival"]
 
-_LEAST_PROBABILITY = 1e-16  # as in the `logloss` metric
-
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """`metrics` by name. One that the rows cannot define, such as `auc` with one class, is left out."""
+    """A model's scores on some rows. Printing it gives a table of them.
+
+    Attributes
+    ----------
+    task : {'regression', 'binary', 'multiclass', 'multilabel', 'ranking', 'survival'}
+        The kind of problem, which decides the metrics.
+    metrics : dict
+        The scores by name. One that the rows cannot define, such as `auc` with one class, is left out.
+    truth : ndarray of shape (n_rows, n_label_columns)
+        The labels, or for a classifier their positions in `classes_`.
+    predictions : ndarray of shape (n_rows, n_outputs)
+        The predictions, or for a classifier the probabilities.
+    """
+
+    __module__ = "hornbeam.report"
 
     task: Task
     metrics: dict[str, float]
-    truth: F64 = field(repr=False)  # rows by label columns; positions in `classes_` in a classifier
-    predictions: F32 = field(repr=False)  # rows by outputs; probabilities in a classifier
+    truth: F64 = field(repr=False)
+    predictions: F32 = field(repr=False)
     targets: Targets = field(repr=False)
 
     @property
     def n_rows(self) -> int:
+        """The number of rows that were scored."""
         return self.targets.n_rows
 
     def __str__(self) -> str:
         width = max(map(len, self.metrics))
         return "\n".join(f"{name:<{width}}  {value:.6g}" for name, value in self.metrics.items())
 
+    def __getstate__(self) -> dict[str, Any]:
+        """With plain arrays for the targets, whose class is internal."""
+        names = {each.name for each in fields(Targets)} - {"communicator"}
+        return vars(self) | {"targets": {name: getattr(self.targets, name) for name in sorted(names)}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        targets = state["targets"]
+        vars(self).update(state, targets=Targets(**targets) if isinstance(targets, dict) else targets)
+
 
 def evaluate(
     model: Any, X: Any, y: Any = None, *, sample_weight: Any = None, base_margin: Any = None, qid: Any = None
 ) -> Evaluation:
-    """Score a fitted estimator or booster on rows that it was not trained on.
+    """Score a model on rows that it was not trained on, with the usual metrics for its task.
 
-    `X` is whatever the model predicts from. A `DMatrix` brings its own labels, weights and queries.
+    Parameters
+    ----------
+    model : estimator or Booster
+        A fitted model. An estimator is scored with the rounds that it predicts with, and a booster with all.
+    X : array-like, sparse matrix, data frame or DMatrix
+        The rows. A `DMatrix` brings its own labels, weights, offsets and queries.
+    y : array-like, optional
+        Their labels. For `survival:aft`, the times, or two columns with their lower and upper bounds.
+    sample_weight : array-like, optional
+        Each row's weight, or for a ranker each query's.
+    base_margin : array-like, optional
+        The rows' offsets. Required if the model was trained with a `base_margin`.
+    qid : array-like, optional
+        Each row's query, for a ranker, unless `X` has a `qid` column.
+
+    Returns
+    -------
+    Evaluation
+        The scores, as `metrics`. A ranker's are those of its `eval_metric`.
+
+    Examples
+    --------
+    >>> import hornbeam, numpy as np
+    >>> X = np.random.default_rng(0).normal(size=(400, 2))
+    >>> y = X[:, 0] + X[:, 1]
+    >>> model = hornbeam.XGBRegressor().fit(X[:300], y[:300])
+    >>> list(hornbeam.evaluate(model, X[300:], y[300:]).metrics)
+    ['rmse', 'mae', 'r2']
     """
     subject = subject_of(model)
     X, qid = subject.without_queries(X, qid)
@@ -66,12 +116,12 @@ def evaluate(
 
 
 def _task_of(subject: Subject) -> Task:
-    model = subject.booster._model
+    model = subject.booster.learner.model
     if subject.classes is not None:
         return "multiclass" if model.num_class > 1 else "multilabel" if model.n_outputs > 1 else "binary"
     if subject.is_ranker:
         return "ranking"
-    return "survival" if model.objective.startswith("survival:") else "regression"
+    return "survival" if subject.booster.learner.objective.task == "survival" else "regression"
 
 
 def _read_targets(subject: Subject, X: Any, y: Any, information: dict[str, Any]) -> tuple[F64, Targets]:
@@ -83,15 +133,18 @@ def _read_targets(subject: Subject, X: Any, y: Any, information: dict[str, Any])
         y = information["label"] = labels.encode(labels.read_labels(y), subject.classes)
     elif y is not None:
         y = as_array(y, "y").astype(np.float64)
-        information["label"] = y - np.nan_to_num(y.ravel()[:1]).sum() if subject.centres_labels else y
-    dataset = X._dataset if isinstance(X, DMatrix) else Dataset(subject.schema, None, Targets(count_rows(X)))
-    targets = with_information(dataset, information).targets
-    targets.check_sizes()
+        centre = np.nan_to_num(y.ravel()[:1]).sum() if subject.centres_labels else 0
+        information |= scoring.label_fields(subject.booster.learner.objective, y - centre)
+    if isinstance(X, DMatrix):
+        targets = with_information(X.get_dataset(), information).targets
+        targets.check_sizes()
+    else:
+        targets = scoring.read_targets(count_rows(X), **information)
     if targets.weights is not None and not targets.weights.any():
         raise XGBoostError("`sample_weight` is zero everywhere, so there is nothing to evaluate.")
     if subject.is_ranker and targets.query_starts is None:
         raise XGBoostError("Evaluating a ranker needs queries: pass `qid`, or a frame with a `qid` column.")
-    if subject.own_metric is None:  # which would check the labels itself
+    if not subject.has_own_metric:  # which would check the labels itself
         _check_labels(subject, targets)
     if targets.labels is None:  # survival times between bounds
         return np.empty((targets.n_rows, 0)), targets
@@ -101,7 +154,7 @@ def _read_targets(subject: Subject, X: Any, y: Any, information: dict[str, Any])
 def _check_labels(subject: Subject, targets: Targets) -> None:
     if targets.labels is None:
         raise XGBoostError("Evaluating a model needs the true labels, and these rows have none.")
-    found, expected = targets.labels.T, subject.booster._model.num_target
+    found, expected = targets.labels.T, subject.booster.learner.model.num_target
     if found.shape[1] != expected:
         raise XGBoostError(f"`y` has {found.shape[1]} columns, but the model was trained on {expected}.")
     if subject.classes is not None:  # a matrix's labels are codes already
@@ -113,49 +166,67 @@ def weights_of(targets: Targets) -> F64:
     return np.ones(targets.n_rows) if weights is None else weights.astype(np.float64)
 
 
+def _score(name: str, truth: Any, predictions: Any, weights: F64) -> float:
+    """A built-in metric, for arrays that are rows, or rows by columns."""
+    columns = np.array(np.transpose(truth), np.float32, order="C", ndmin=2)
+    return score_predictions(name, Targets(len(weights), columns, weights.astype(np.float32)), predictions)
+
+
 def _regression_metrics(truth: F64, predictions: F64, weights: F64) -> dict[str, float]:
+    def size_of(errors: F64, name: str = "rmse") -> float:
+        """Errors are taken in float64 first, since float32 might not tell the labels apart."""
+        return _score(name, np.zeros_like(errors), errors, weights)
+
     errors = truth - predictions
-    metrics = {
-        "rmse": np.sqrt(np.average(np.square(errors).mean(axis=1), weights=weights)),
-        "mae": np.average(np.abs(errors).mean(axis=1), weights=weights),
-    }
+    metrics = {"rmse": size_of(errors), "mae": size_of(errors, "mae")}
     if np.ptp(truth[weights > 0], axis=0).all() and np.isfinite(predictions).all():
         deviations = truth - np.average(truth, axis=0, weights=weights)
-        metrics["r2"] = 1 - np.mean(weights @ np.square(errors) / (weights @ np.square(deviations)))
+        ratios = [
+            size_of(error) / size_of(deviation)
+            for error, deviation in zip(errors.T, deviations.T, strict=True)
+        ]
+        metrics["r2"] = 1 - np.square(ratios).mean()
     return metrics
-
-
-def _log_loss(probabilities_of_truth: F64, weights: F64) -> float:
-    return np.average(-np.log(probabilities_of_truth.clip(_LEAST_PROBABILITY)), weights=weights)
 
 
 def _binary_metrics(truth: F64, probabilities: F64, weights: F64) -> dict[str, float]:
     """Several labels a row count as so many rows."""
-    weights = weights.repeat(truth.shape[1])
-    is_positive, probabilities = truth.ravel() == 1, probabilities.ravel()
-    metrics = {
-        "logloss": _log_loss(np.where(is_positive, probabilities, 1 - probabilities), weights),
-        "accuracy": np.average((probabilities > 0.5) == is_positive, weights=weights),
-    }
+    rows = is_positive, probabilities, weights = (
+        truth.ravel() == 1,
+        probabilities.ravel(),
+        weights.repeat(truth.shape[1]),
+    )
+    metrics = {"logloss": _score("logloss", *rows), "accuracy": 1 - _score("error", *rows)}
     if weights[is_positive].any() and weights[~is_positive].any():
-        from sklearn import metrics as scores  # slow to import, and `hornbeam predict` comes this way
+        with needs("Evaluating a binary classifier"):  # `aucpr` interpolates, and so is another number
+            from sklearn.metrics import average_precision_score
 
-        metrics["auc"] = scores.roc_auc_score(is_positive, probabilities, sample_weight=weights)
-        metrics["average_precision"] = scores.average_precision_score(
+        hits, actual, predicted = _class_totals(is_positive.astype(np.int64), probabilities > 0.5, weights, 2)
+        metrics["auc"] = _score("auc", *rows)
+        metrics["average_precision"] = average_precision_score(
             is_positive, probabilities, sample_weight=weights
         )
-        metrics["f1"] = scores.f1_score(is_positive, probabilities > 0.5, sample_weight=weights)
-    return metrics | {"brier": np.average(np.square(probabilities - is_positive), weights=weights)}
+        metrics["f1"] = 2 * hits[1] / (actual[1] + predicted[1])
+    return metrics | {"brier": _score("rmse", *rows) ** 2}
 
 
 def _class_metrics(codes: I64, probabilities: F32, weights: F64) -> dict[str, float]:
-    """Counted by class rather than from a confusion matrix, which grows as the square of their number."""
-    chosen, n_classes = probabilities.argmax(axis=1), probabilities.shape[1]
-    actual, predicted = np.bincount(codes, weights, n_classes), np.bincount(chosen, weights, n_classes)
-    hits, either = np.bincount(codes, weights * (chosen == codes), n_classes), actual + predicted
+    hits, actual, predicted = _class_totals(
+        codes, probabilities.argmax(axis=1), weights, probabilities.shape[1]
+    )
+    either = actual + predicted
     return {
-        "mlogloss": _log_loss(probabilities[np.arange(len(codes)), codes].astype(np.float64), weights),
+        "mlogloss": _score("mlogloss", codes, probabilities, weights),
         "accuracy": hits.sum() / actual.sum(),
         "balanced_accuracy": np.mean(hits[actual > 0] / actual[actual > 0]),
         "macro_f1": np.mean(2 * hits[either > 0] / either[either > 0]),
     }
+
+
+def _class_totals(codes: I64, chosen: Any, weights: F64, n_classes: int) -> tuple[Any, Any, Any]:
+    """Each class's weight of right predictions, of labels and of predictions, without a confusion matrix."""
+    return (
+        np.bincount(codes, weights * (chosen == codes), n_classes),
+        np.bincount(codes, weights, n_classes),
+        np.bincount(chosen, weights, n_classes),
+    )

@@ -1,4 +1,4 @@
-"""What drives a model: SHAP values by the user's columns, for as many rows as is prompt."""
+"""What drives a model: SHAP values by the user's columns, for a sample of the rows."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,17 +17,31 @@ _CELLS_AT_ONCE = 2**23
 
 @dataclass(frozen=True, eq=False)
 class Explanation:
-    """The columns that move any of the explained rows, the most important first.
+    """The columns that affect any of the explained rows, the most important first.
 
-    `importances` is each one's mean absolute SHAP value, summed over outputs, and `gain_shares` its share of
-    the trees' total gain. `values` is `rows` by `outputs` by those columns, in units of the margin.
+    Attributes
+    ----------
+    importances : dict
+        Each column's mean absolute SHAP value, summed over outputs, by name.
+    gain_shares : dict
+        Each column's share of the trees' total gain, by name.
+    outputs : list of str
+        What each output stands for: a class, a quantile or a target.
+    rows : ndarray
+        The positions in `X` of the explained rows.
+    columns : ndarray
+        The positions of the columns among those that the model was trained on.
+    values : ndarray of shape (len(rows), len(outputs), len(columns))
+        The SHAP values, in units of the margin.
     """
+
+    __module__ = "hornbeam.report"
 
     importances: dict[str, float]
     gain_shares: dict[str, float] = field(repr=False)
     outputs: list[str] = field(repr=False)
-    rows: I64 = field(repr=False)  # positions in X
-    columns: I64 = field(repr=False)  # positions among the model's columns
+    rows: I64 = field(repr=False)
+    columns: I64 = field(repr=False)
     values: F32 = field(repr=False)
 
     def __str__(self) -> str:
@@ -35,10 +49,31 @@ class Explanation:
 
 
 def explain(model: Any, X: Any, *, max_rows: int | None = None) -> Explanation:
-    """Explain a fitted estimator or booster on a fixed random sample of the rows of `X`.
+    """Rank a model's columns by their SHAP values on a fixed random sample of rows.
 
-    By default that is 2,000 rows, or fewer for a very large model. `hornbeam.interpret.shap_values` gives
-    every row and column.
+    `hornbeam.interpret.shap_values` gives the values of every row and column.
+
+    Parameters
+    ----------
+    model : estimator or Booster
+        A fitted model. An estimator is explained by the rounds that it predicts with, and a booster by all.
+    X : array-like, sparse matrix, data frame or DMatrix
+        The rows to sample. Columns that have names are matched by them.
+    max_rows : int, optional
+        The size of the sample. The default is 2,000, or as few as 50 for a very large model.
+
+    Returns
+    -------
+    Explanation
+        The importances, and the SHAP values behind them.
+
+    Examples
+    --------
+    >>> import hornbeam, numpy as np
+    >>> X = np.random.default_rng(0).normal(size=(200, 2))
+    >>> model = hornbeam.XGBRegressor(n_estimators=10).fit(X, X[:, 0] + 3 * X[:, 1])
+    >>> list(hornbeam.explain(model, X).importances)
+    ['f1', 'f0']
     """
     if max_rows is not None and not (isinstance(max_rows, int | np.integer) and max_rows > 0):
         raise XGBoostError(f"max_rows must be a positive whole number, not {max_rows!r}.")
@@ -47,7 +82,7 @@ def explain(model: Any, X: Any, *, max_rows: int | None = None) -> Explanation:
     if not count_rows(X):
         raise XGBoostError("There are no rows to explain the model on.")
     rows = sample_rows(count_rows(X), max_rows or _affordable_rows(subject))
-    columns, values = _moving_columns(subject, X, rows)
+    columns, values = _nonzero_columns(subject, X, rows)
     importances = np.abs(values).mean(axis=0, dtype=np.float64).sum(axis=0)
     order = np.argsort(-importances, kind="stable")
     names, gains = [subject.column_name(column) for column in columns[order]], subject.gains()
@@ -62,7 +97,7 @@ def explain(model: Any, X: Any, *, max_rows: int | None = None) -> Explanation:
 
 
 def _affordable_rows(subject: Subject) -> int:
-    model = subject.booster._model
+    model = subject.booster.learner.model
     n_nodes = max(len(model.forest.flat.nodes), 1)
     n_used = model.n_features if model.linear is not None else min(model.n_features, n_nodes)
     affordable = min(
@@ -73,18 +108,18 @@ def _affordable_rows(subject: Subject) -> int:
     return min(max(affordable, _FEWEST_ROWS), _MOST_ROWS)
 
 
-def _moving_columns(subject: Subject, X: Any, rows: I64) -> tuple[I64, F32]:
-    """Block by block, since a wide table's values are mostly zeros that would not fit in memory."""
-    model = subject.booster._model
+def _nonzero_columns(subject: Subject, X: Any, rows: I64) -> tuple[I64, F32]:
+    """The columns with any effect, and their values. In blocks, as a wide table's zeros would fill memory."""
+    model = subject.booster.learner.model
     step = max(_CELLS_AT_ONCE // (model.n_outputs * model.n_features), 1)
     blocks = []
     for start in range(0, len(rows), step):
         taken = rows[start : start + step]
-        block = subject.shap_values(take_rows(X, taken)).reshape(len(taken), model.n_outputs, -1)
-        moving = np.flatnonzero(block.any(axis=(0, 1)))
-        blocks.append((start, moving, block[..., moving]))
-    columns = np.unique(np.concatenate([moving for _, moving, _ in blocks]))
+        block = subject.contributions(subject.table(take_rows(X, taken)))
+        nonzero = np.flatnonzero(block.any(axis=(0, 1)))
+        blocks.append((start, nonzero, block[..., nonzero]))
+    columns = np.unique(np.concatenate([nonzero for _, nonzero, _ in blocks]))
     values = np.zeros((len(rows), model.n_outputs, len(columns)), np.float32)
-    for start, moving, block in blocks:
-        values[start : start + step, :, np.searchsorted(columns, moving)] = block
+    for start, nonzero, block in blocks:
+        values[start : start + step, :, np.searchsorted(columns, nonzero)] = block
     return columns, values

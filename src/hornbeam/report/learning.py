@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from hornbeam.data.targets import Targets
+from hornbeam.estimators.adapters import split_metrics
+from hornbeam.estimators.scoring import metric_of_margins
 from hornbeam.predict.predictor import make_predictor
 from hornbeam.report.axes import Axis
 from hornbeam.report.charts import Plot
@@ -18,7 +20,7 @@ _MOST_STAGES, _FEWEST_STAGES, _MARGINS_SCORED = 60, 6, 2**27
 
 def learning_curves(subject: Subject, X: Any, targets: Targets, held_out: bool) -> list[Plot]:
     plots = [_recorded(subject)] if subject.history else []
-    if isinstance(subject, BoosterSubject) and subject.booster._model.forest.n_rounds:
+    if isinstance(subject, BoosterSubject) and subject.snapshot.model.forest.n_rounds:
         plots.append(_staged(subject, X, targets, "held-out" if held_out else "training"))
     return plots
 
@@ -32,15 +34,16 @@ def _recorded(subject: Subject) -> Plot:
 
 
 def _staged(subject: BoosterSubject, X: Any, targets: Targets, kind: str) -> Plot:
-    snapshot, table = subject.booster._snapshot, subject.table(X)
+    snapshot, table = subject.snapshot, subject.table(X)
     model, margins = snapshot.model, snapshot.starting_margins(table.n_rows, targets.base_margin)
     rounds = _spread(model.n_rounds, min(max(_MARGINS_SCORED // margins.size, _FEWEST_STAGES), _MOST_STAGES))
     rounds = np.union1d(rounds, [subject.rounds_used])
-    scores = []
+    chosen = split_metrics(subject.eval_metric)[0] if subject.is_ranker else []
+    name, scores = [snapshot.objective.default_metric, *chosen][-1], []
     for start, stop in zip([0, *rounds.tolist()], rounds.tolist(), strict=False):
         stage = make_predictor(model, model.forest.sliced(start, stop))
         stage.add_margins(table, margins, snapshot.params.nthread)
-        metric, score = subject.score(snapshot.objective.default_metric, margins, targets)
+        metric, score = metric_of_margins(snapshot.objective, name, targets, margins)
         scores.append(score)
     plot = _plot(f"Learning curve, on the {kind} rows", metric, rounds, {"": scores})
     if subject.rounds_used < model.n_rounds:

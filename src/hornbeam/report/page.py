@@ -13,20 +13,39 @@ from hornbeam.report.explanation import Explanation, explain
 from hornbeam.report.learning import learning_curves
 from hornbeam.report.subjects import subject_of
 from hornbeam.runtime.files import PathLike, write_atomically
+from hornbeam.runtime.optional import needs
 
 _MOST_OUTPUTS = 10
 
 
 @dataclass(frozen=True, eq=False)
 class Report:
-    """The page as `html`, and the numbers behind it. A notebook shows it as a cell's result."""
+    """A report's page and the numbers behind it. A notebook shows it as a cell's result.
+
+    Attributes
+    ----------
+    evaluation : Evaluation
+        What `evaluate` gives for the rows.
+    explanation : Explanation
+        What `explain` gives for the rows.
+    html : str
+        The page.
+    """
+
+    __module__ = "hornbeam.report"
 
     evaluation: Evaluation
     explanation: Explanation = field(repr=False)
     html: str = field(repr=False)
 
     def save(self, path: PathLike) -> None:
-        """A failure leaves the old file intact."""
+        """Write the page. A failure leaves an earlier file intact.
+
+        Parameters
+        ----------
+        path : str or path
+            The file, whose name usually ends in `.html`.
+        """
         write_atomically(path, self.html.encode())
 
     def _repr_html_(self) -> str:
@@ -49,10 +68,42 @@ def make_report(
     max_rows: int | None = None,
     held_out: bool = True,
 ) -> Report:
-    """Report on a fitted estimator or booster, from rows that it was not trained on.
+    """Make one self-contained HTML page of a model's metrics, diagnostics and SHAP values.
 
-    The metrics use every row, as in `evaluate`. SHAP values are for a sample, as in `explain`. If the rows
-    are those of training after all, `held_out=False` has the page say so.
+    Parameters
+    ----------
+    model : estimator or Booster
+        A fitted model.
+    X : array-like, sparse matrix, data frame or DMatrix
+        Rows that it was not trained on. A `DMatrix` brings its own labels, weights, offsets and queries.
+    y : array-like, optional
+        Their labels.
+    sample_weight : array-like, optional
+        Each row's weight, or for a ranker each query's. SHAP values are not weighted.
+    base_margin : array-like, optional
+        The rows' offsets. Required if the model was trained with a `base_margin`.
+    qid : array-like, optional
+        Each row's query, for a ranker, unless `X` has a `qid` column.
+    title : str, default="Model report"
+        The page's heading.
+    max_rows : int, optional
+        The number of rows to explain, as for `explain`. The metrics use every row.
+    held_out : bool, default=True
+        False if these are the training rows. The page then says so.
+
+    Returns
+    -------
+    Report
+        The page, which `save` writes and a notebook shows.
+
+    Examples
+    --------
+    >>> import hornbeam, numpy as np
+    >>> X = np.random.default_rng(0).normal(size=(400, 2))
+    >>> model = hornbeam.XGBClassifier(n_estimators=10).fit(X[:300], X[:300, 0] > 0)
+    >>> report = hornbeam.make_report(model, X[300:], X[300:, 0] > 0)
+    >>> report.evaluation.metrics["auc"] > 0.9
+    True
     """
     subject = subject_of(model)
     X, qid = subject.without_queries(X, qid)
@@ -68,7 +119,7 @@ def make_report(
         held_out=held_out,
         validation=subject.validation,
         kind=type(model).__name__,
-        model=subject.booster._model,
+        model=subject.booster.learner.model,
         n_columns=subject.schema.n_features,
         evaluation=evaluation,
         explanation=explanation,
@@ -82,13 +133,14 @@ def make_report(
 
 
 def _figure(number: float) -> str:
-    """Four significant digits, but every whole one of a number that is easily read in full."""
+    """Four significant digits, or the whole number if it is from a thousand to a billion."""
     return f"{number:,.0f}" if 1000 <= abs(number) < 1e9 else f"{number:.4g}"
 
 
 @functools.cache
 def _template() -> Any:
-    import jinja2
+    with needs("`make_report`"):
+        import jinja2
 
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),

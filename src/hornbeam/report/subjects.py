@@ -4,37 +4,38 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
-import scipy
-from sklearn.base import is_classifier
-from sklearn.utils import _safe_indexing, indexable
 
 from hornbeam.api.booster import Booster
-from hornbeam.api.history import EvalsLog
-from hornbeam.api.interpret import read_rows, shap_values
+from hornbeam.api.callbacks import EvalsLog
+from hornbeam.api.interpret import read_rows
 from hornbeam.api.matrix import DMatrix
 from hornbeam.auto.estimators import AutoEstimator
-from hornbeam.data.ingest import read_for
 from hornbeam.data.schema import Schema
+from hornbeam.data.sparse import is_scipy_sparse
 from hornbeam.data.table import Table
 from hornbeam.data.targets import Targets
-from hornbeam.estimators import labels
-from hornbeam.estimators.fitted import FittedEstimator
+from hornbeam.estimators import labels, scoring
+from hornbeam.estimators.base import XGBModel
+from hornbeam.estimators.classes import XGBRegressor
 from hornbeam.estimators.matrices import take_query_column
-from hornbeam.metrics import make_metric
+from hornbeam.metrics import concordance
 from hornbeam.model.summaries import total_gains
 from hornbeam.runtime.spans import F32, F64, I64
-from hornbeam.runtime.threads import ThreadPool
+
+_CLASS_TASKS = ("binary", "multiclass")
 
 
 class Subject(ABC):
+    """The model that a report is about."""
+
     booster: Booster
     schema: Schema  # of the user's columns
     history: EvalsLog
     classes: np.ndarray | None
-    own_metric: str | None = None  # the objective's, where the usual ones for the task do not cover it
+    has_own_metric = False  # whether the objective's metric is not among the usual ones for the task
     validation: tuple[str, float] | None = None  # a metric, and its score on rows that the fit set aside
     is_ranker = False
-    centres_labels = False  # and so can fit those that float32 could not tell apart
+    centres_labels = False  # whether it fits labels too close together for float32, by subtracting a centre
 
     def __init__(self, model: Any) -> None:
         self.model = model
@@ -44,11 +45,11 @@ class Subject(ABC):
 
     def output_names(self) -> list[str]:
         """What each margin is for: a class, a level or a target. A lone numeric one needs no name."""
-        model, params = self.booster._model, self.booster._params
+        model, params = self.booster.learner.model, self.booster.learner.params
         if self.classes is not None and model.num_target <= 1:
             return [str(each) for each in self.classes[-model.n_outputs :]]
         for kind, levels in (("quantile", params.quantile_alpha), ("expectile", params.expectile_alpha)):
-            if kind in model.objective and levels:
+            if f"{kind}_alpha" in self.booster.learner.objective.block_parameters and levels:
                 return [f"{kind} {level:g}" for level in levels]
         return [f"target {each}" for each in range(model.n_outputs)] if model.n_outputs > 1 else [""]
 
@@ -58,7 +59,10 @@ class Subject(ABC):
             X = X.collect()
         if self.is_ranker and "qid" not in self.schema.positions:
             X, qid = take_query_column(X, qid)
-        return X if isinstance(X, DMatrix) else indexable(X)[0], qid
+        if isinstance(X, dict) and not is_scipy_sparse(X):
+            raise TypeError("`X` must be a table of rows, not a dict.")
+        is_array_like = hasattr(X, "__array__") and not hasattr(X, "__getitem__")
+        return np.asarray(X) if is_array_like else X, qid
 
     @abstractmethod
     def table(self, X: Any) -> Table:
@@ -66,11 +70,11 @@ class Subject(ABC):
 
     @abstractmethod
     def predict(self, X: Any, targets: Targets) -> tuple[F32, dict[str, float]]:
-        """Rows by outputs, as probabilities in a classifier, and the score by `own_metric`."""
+        """Rows by outputs, as probabilities in a classifier, and the scores by any own metric."""
 
     @abstractmethod
-    def shap_values(self, X: Any) -> F32:
-        """Rows by columns, with an axis of outputs between them if there are several."""
+    def contributions(self, table: Table) -> F32:
+        """SHAP values, as rows by outputs by the model's columns."""
 
     @abstractmethod
     def gains(self) -> F64:
@@ -80,48 +84,47 @@ class Subject(ABC):
 class BoosterSubject(Subject):
     """A booster with all its rounds, or an XGBoost-named estimator with those that it predicts with."""
 
-    def __init__(self, model: Booster | FittedEstimator) -> None:
+    def __init__(self, model: Booster | XGBModel) -> None:
         super().__init__(model)
         self.booster = booster = model if isinstance(model, Booster) else model.get_booster()
-        self.schema = booster._snapshot.require_features().schema
+        self.snapshot = snapshot = booster.learner.snapshot
+        self.schema, objective = snapshot.require_features().schema, snapshot.objective
         self.history = getattr(model, "evals_result_", {})
-        objective = booster._snapshot.objective
-        if isinstance(model, Booster) or model._estimator_type is None:
-            has_classes = objective.name.startswith(("binary:", "multi:"))
-            self.classes = labels.classes_of(booster._model) if has_classes else None
-        else:
-            self.classes = model.classes_ if is_classifier(model) else None
-        last = 0 if isinstance(model, Booster) else model._rounds(None)[1]
-        self.rounds_used = last or booster.num_boosted_rounds()
-        self.is_ranker = self.classes is None and objective.name.startswith("rank:")
-        if self.classes is None and objective.default_metric not in ("rmse", "mae"):
-            self.own_metric = objective.default_metric
+        self.classes = getattr(model, "classes_", None)
+        if self.classes is None and not isinstance(model, XGBRegressor) and objective.task in _CLASS_TASKS:
+            self.classes = labels.classes_of(snapshot.model)
+        last = 0 if isinstance(model, Booster) else model.prediction_rounds()[1]
+        self.rounds_used = last or snapshot.model.n_rounds
+        self.is_ranker = self.classes is None and objective.task == "ranking"
+        self.has_own_metric = self.classes is None and objective.default_metric not in ("rmse", "mae")
+        self.eval_metric = snapshot.params.eval_metric if isinstance(model, Booster) else model.eval_metric
 
     def table(self, X: Any) -> Table:
-        return read_rows(self.booster._snapshot, X, getattr(self.model, "missing", None), True)[0]
+        return read_rows(self.snapshot, X, getattr(self.model, "missing", None), True)[0]
 
     def predict(self, X: Any, targets: Targets) -> tuple[F32, dict[str, float]]:
-        snapshot, table = self.booster._snapshot, self.table(X)
+        snapshot, table, objective = self.snapshot, self.table(X), self.snapshot.objective
+        scoring.check_base_margin(snapshot.model, targets.base_margin)
         margins = snapshot.starting_margins(table.n_rows, targets.base_margin)
         snapshot.predictor((0, self.rounds_used)).add_margins(table, margins, snapshot.params.nthread)
-        scores = {} if self.own_metric is None else dict([self.score(self.own_metric, margins, targets)])
-        if snapshot.model.objective == "multi:softmax":
-            return scipy.special.softmax(margins, axis=1), scores
-        if snapshot.model.objective == "binary:logitraw":
-            return scipy.special.expit(margins), scores
-        return snapshot.objective.transform(margins), scores
+        scores = {}
+        if self.is_ranker:
+            scores = scoring.ranking_metrics(objective, self.eval_metric, targets, margins)
+        elif self.has_own_metric:
+            scores = dict([scoring.metric_of_margins(objective, objective.default_metric, targets, margins)])
+        if objective.task == "survival" and not np.isnan(
+            found := concordance(objective.name, targets, margins)
+        ):
+            scores["concordance"] = found
+        is_classified = objective.task in _CLASS_TASKS
+        return objective.probabilities(margins) if is_classified else objective.transform(margins), scores
 
-    def score(self, metric_name: str, margins: F32, targets: Targets) -> tuple[str, float]:
-        snapshot = self.booster._snapshot
-        metric = make_metric(metric_name, snapshot.params, snapshot.objective)
-        with ThreadPool(snapshot.params.nthread) as thread_pool:
-            return metric.name, float(metric.bind(targets, np.ascontiguousarray(margins.T))(thread_pool))
-
-    def shap_values(self, X: Any) -> F32:
-        return shap_values(self.model, X)[0]
+    def contributions(self, table: Table) -> F32:
+        predictor = self.snapshot.predictor((0, self.rounds_used))
+        return predictor.contributions(table, self.snapshot.params.nthread)[..., :-1]
 
     def gains(self) -> F64:
-        forest = self.booster._model.forest
+        forest = self.snapshot.model.forest
         used = forest.sliced(0, self.rounds_used) if self.rounds_used < forest.n_rounds else forest
         return total_gains(used, self.schema.n_features)
 
@@ -131,12 +134,12 @@ class AutoSubject(Subject):
 
     def __init__(self, model: AutoEstimator) -> None:
         super().__init__(model)
-        self.booster, self.schema = model.get_booster(), model._fitted.features.columns
+        self.booster, self.schema = model.get_booster(), model.fitted_model.features.columns
         self.history, self.classes = model.evals_result(), getattr(model, "classes_", None)
         self.validation = model.validation_metric_, model.validation_score_
 
     def table(self, X: Any) -> Table:
-        return read_for(self.schema, X, nthread=self.model.n_jobs)
+        return self.model.fitted_model.read(X, self.model.n_jobs)
 
     def predict(self, X: Any, targets: Targets) -> tuple[F32, dict[str, float]]:
         if targets.base_margin is not None:
@@ -145,10 +148,10 @@ class AutoSubject(Subject):
             return self.model.predict(X)[:, None], {}
         if len(self.classes) == 1:  # there is no later class to have a probability
             return np.zeros((count_rows(X), 1), np.float32), {}
-        return self.model.predict_proba(X)[:, -self.booster._model.n_outputs :], {}
+        return self.model.predict_proba(X)[:, -self.booster.learner.model.n_outputs :], {}
 
-    def shap_values(self, X: Any) -> F32:
-        return self.model.shap_values(X)[0]
+    def contributions(self, table: Table) -> F32:
+        return self.model.fitted_model.contributions(table, None, self.model.n_jobs)[0]
 
     def gains(self) -> F64:
         return self.model.feature_importances_
@@ -157,7 +160,7 @@ class AutoSubject(Subject):
 def subject_of(model: Any) -> Subject:
     if isinstance(model, AutoEstimator):
         return AutoSubject(model)
-    if isinstance(model, Booster | FittedEstimator):
+    if isinstance(model, Booster | XGBModel):
         return BoosterSubject(model)
     raise TypeError(f"`model` must be a hornbeam estimator or Booster, not a {type(model).__name__}.")
 
@@ -169,7 +172,14 @@ def count_rows(X: Any) -> int:
 
 
 def take_rows(X: Any, rows: I64) -> Any:
-    return X.slice(rows, allow_groups=True) if isinstance(X, DMatrix) else _safe_indexing(X, rows)
+    """Some rows of anything that a model predicts from, in a container that it reads alike."""
+    if isinstance(X, DMatrix):
+        return X.slice(rows, allow_groups=True)
+    if isinstance(X, list | tuple):
+        return [X[row] for row in rows.tolist()]
+    if is_scipy_sparse(X):
+        return X.tocsr()[rows]
+    return X.take(rows) if hasattr(X, "column_names") else getattr(X, "iloc", X)[rows]  # Arrow, or the rest
 
 
 def sample_rows(n_rows: int, most: int) -> I64:

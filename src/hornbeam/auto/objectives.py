@@ -1,10 +1,13 @@
-"""What is being learnt. Margins and targets are float64, rows by outputs."""
+"""The two objectives that Auto minimises. Margins and targets are float64, rows by outputs.
+
+The trees use the booster's own objectives and metrics. These float64 twins serve the blend, whose optimiser
+needs smooth losses, and the predictions of labels that float32 could not tell apart.
+"""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy  # which imports `special` at first use
 
 from hornbeam.runtime.spans import F64
 
@@ -29,14 +32,14 @@ class Regression:
         return np.average(targets, axis=0, weights=weights)
 
     def losses(self, margins: F64, targets: F64) -> F64:
-        """Each row's. Their gradient is `predictions(margins) - targets`."""
+        """Each row's loss. Its gradient is `predictions(margins) - targets`."""
         return (margins - targets)[:, 0] ** 2 / 2
 
     def score(self, mean_loss: float) -> float:
         return float(np.sqrt(2 * mean_loss))
 
     def hessian(self, prior: F64) -> float:
-        """That of an average row and output, before anything is learnt."""
+        """The Hessian of an average row and output, before anything is learnt."""
         return 1.0
 
 
@@ -66,11 +69,15 @@ class Classification:
         classes = np.arange(self.n_classes) if self.n_outputs > 1 else 1
         return (labels[:, None] == classes).astype(np.float64)
 
+    @np.errstate(over="ignore")
     def predictions(self, margins: F64) -> F64:
-        return scipy.special.softmax(margins, axis=1) if self.n_outputs > 1 else scipy.special.expit(margins)
+        if self.n_outputs == 1:
+            return 1 / (1 + np.exp(-margins))
+        powers = np.exp(margins - margins.max(axis=1, keepdims=True))
+        return powers / powers.sum(axis=1, keepdims=True)
 
     def prior(self, targets: F64, weights: F64) -> F64:
-        """Half a row more of each class keeps it finite."""
+        """The best constant margins. Adding half a row to each class keeps them finite."""
         totals = (targets * weights[:, None]).sum(axis=0)
         margins = np.log(totals + 0.5)
         return margins - (margins.mean() if self.n_outputs > 1 else np.log(weights.sum() - totals + 0.5))
@@ -78,7 +85,8 @@ class Classification:
     def losses(self, margins: F64, targets: F64) -> F64:
         own = (margins * targets).sum(axis=1)
         if self.n_outputs > 1:
-            return scipy.special.logsumexp(margins, axis=1) - own
+            top = margins.max(axis=1)
+            return np.log(np.exp(margins - top[:, None]).sum(axis=1)) + top - own
         return np.logaddexp(0, margins[:, 0]) - own
 
     def score(self, mean_loss: float) -> float:
@@ -89,4 +97,4 @@ class Classification:
         return float((shares * (1 - shares)).mean()) * (2 if self.n_outputs > 1 else 1)
 
 
-Goal = Regression | Classification
+AutoObjective = Regression | Classification

@@ -1,4 +1,4 @@
-"""Finding the copies of a row, as oversampling makes them, so that no row is validated on its twin."""
+"""Finding duplicated rows, as oversampling makes them, so that no row is validated on a copy of itself."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,10 +16,10 @@ _COLUMNS_INSPECTED, _CELLS_INSPECTED, _FEWEST_ROWS_INSPECTED = 64, 2**17, 200
 Hashes = NDArray[np.uint64]
 
 
-def arrange(table: Table, categorical: NDArray[np.bool_], labels: F64, used: I64) -> I64:
-    """A place for each used row, which its copies share.
+def assign_examples(table: Table, categorical: NDArray[np.bool_], labels: F64, used: I64) -> I64:
+    """For each of the `used` rows, the number of its example. Copies of a row share one.
 
-    It follows from the row's numbers, so that the order of the rows hardly matters.
+    Examples are numbered by a hash of their values, so that the order of the rows hardly matters.
     """
     factors = np.random.default_rng(0).integers(2**64, size=table.n_columns, dtype=np.uint64) | np.uint64(1)
     order = features = _hash_rows(table, factors * ~categorical)[used]
@@ -36,7 +36,7 @@ def arrange(table: Table, categorical: NDArray[np.bool_], labels: F64, used: I64
 
 
 def _are_copies(table: Table, distinct: I64, counts: I64) -> bool:
-    """If not, equal rows are different cases, new rows will repeat them too, and each must be learnt."""
+    """Whether equal rows are copies. Otherwise they are separate cases, which new rows will repeat too."""
     sample = distinct[: max(_CELLS_INSPECTED // table.n_columns, _FEWEST_ROWS_INSPECTED)]
     twins_by_chance = len(distinct) * _chance_of_equality(cells.take_rows(table, sample))  # for each row
     rarely_coincide = twins_by_chance < len(distinct) ** -0.5
@@ -47,7 +47,7 @@ def _are_copies(table: Table, distinct: I64, counts: I64) -> bool:
 
 
 def _chance_of_equality(table: Table) -> float:
-    """Of two rows whose cells are each drawn at random from their column."""
+    """The chance that two rows are equal if each cell is drawn at random from its column."""
     if isinstance(table, SparseTable):
         columns = table.columns
     else:

@@ -1,0 +1,101 @@
+"""Scoring predictions against labels, for the estimators' `score` and for the report."""
+
+from typing import Any
+
+import numpy as np
+
+from hornbeam.boosting.checks import uses_base_margin
+from hornbeam.data.dataset import Dataset
+from hornbeam.data.meta_info import as_array, with_information
+from hornbeam.data.schema import Schema
+from hornbeam.data.targets import Targets
+from hornbeam.errors import XGBoostError
+from hornbeam.estimators import adapters, labels
+from hornbeam.metrics import concordance, make_metric, score_predictions
+from hornbeam.model.model import Model
+from hornbeam.objectives import Objective
+from hornbeam.runtime.optional import needs
+from hornbeam.runtime.spans import F32
+from hornbeam.runtime.threads import ThreadPool
+
+
+def check_base_margin(model: Model, base_margin: Any) -> None:
+    """Predictions can be compared with labels only if they have an offset exactly when training had one."""
+    if model.trained_with_base_margin and base_margin is None:
+        raise XGBoostError(
+            "This model was trained with a base_margin, so it cannot be scored without one. Pass these rows' "
+            "`base_margin`, or zeros if they have no offset."
+        )
+    if base_margin is not None and uses_base_margin(model) is False:
+        raise XGBoostError(
+            "This model was trained without a base_margin, and one would replace its intercept. Leave it out."
+        )
+
+
+def read_targets(n_rows: int, **fields: Any) -> Targets:
+    """Checked labels, weights and so on, given by the keywords of `DMatrix`."""
+    targets = with_information(Dataset(Schema.from_xgboost(0), None, Targets(n_rows)), fields).targets
+    targets.check_sizes()
+    return targets
+
+
+def label_fields(objective: Objective, y: Any) -> dict[str, Any]:
+    """`y` as keywords of `DMatrix`. For `survival:aft` it holds times, or their lower and upper bounds."""
+    if objective.task != "survival" or not objective.needs_more_than_labels:
+        return {"label": y}
+    times = as_array(y, "y")
+    lower, upper = times.T if times.shape[1:] == (2,) else (times, times)
+    return {"label_lower_bound": lower, "label_upper_bound": upper}
+
+
+def metric_of_margins(objective: Objective, name: str, targets: Targets, margins: F32) -> tuple[str, float]:
+    """A built-in metric's full name and value. `margins` is rows by outputs."""
+    metric = make_metric(name, objective.params, objective)
+    with ThreadPool(objective.params.nthread) as thread_pool:
+        return metric.name, float(metric.bind(targets, np.ascontiguousarray(margins.T))(thread_pool))
+
+
+def ranking_metrics(
+    objective: Objective, eval_metric: Any, targets: Targets, margins: F32
+) -> dict[str, float]:
+    """Those of an estimator's `eval_metric`, or else the objective's own. A function comes last."""
+    names, function = adapters.split_metrics(eval_metric)
+    if not names and function is None:
+        names = [objective.default_metric]
+    scores = [metric_of_margins(objective, name, targets, margins) for name in names]
+    if function is not None:
+        scores.append(adapters.score_queries(function, targets, margins[:, 0]))
+    return dict(scores)
+
+
+def regression_score(objective: Objective, y: Any, margins: F32, sample_weight: Any) -> float:
+    """What `XGBRegressor.score` returns. It is higher for a model that is better at its objective's task."""
+    if objective.task in ("regression", "binary") and not objective.has_one_label:
+        predict = objective.probabilities if objective.task == "binary" else objective.transform
+        return r_squared(y, predict(margins), sample_weight)
+    targets = read_targets(len(margins), **label_fields(objective, y), weight=sample_weight)
+    if objective.task == "survival":
+        return concordance(objective.name, targets, margins)
+    if objective.task == "multiclass":
+        return 1 - score_predictions("merror", targets, objective.probabilities(margins))
+    loss = metric_of_margins(objective, objective.default_metric, targets, margins)[1]
+    if objective.task == "ranking":  # whose metrics are gains
+        return loss
+    # Quantiles and expectiles get D², since R² would prefer the mean (Koenker and Machado, 1999).
+    with ThreadPool(objective.params.nthread) as thread_pool:
+        constant = np.broadcast_to(objective.estimate_base_score(targets, thread_pool), margins.shape)
+    baseline = metric_of_margins(objective, objective.default_metric, targets, constant)[1]
+    return 1 - loss / baseline if baseline else float(loss == 0)
+
+
+def r_squared(y: Any, predictions: np.ndarray, sample_weight: Any) -> float:
+    """In float64: given float32 predictions, scikit-learn would square large labels into infinity."""
+    with needs("`score`"):
+        from sklearn.metrics import r2_score
+    return r2_score(y, predictions.astype(np.float64), sample_weight=sample_weight)
+
+
+def accuracy(y: Any, predicted: Any, sample_weight: Any) -> float:
+    with needs("`score`"):
+        from sklearn.metrics import accuracy_score
+    return accuracy_score(labels.read_labels(y), predicted, sample_weight=sample_weight)
