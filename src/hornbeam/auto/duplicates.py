@@ -3,8 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.data import cells
-from hornbeam.data.table import SparseTable, Table
+from hornbeam.data.table import SparseTable, Table, locate_cells, select_rows
 from hornbeam.runtime.spans import F32, F64, I64
 
 _CELLS_PER_BLOCK = 2**16
@@ -38,7 +37,7 @@ def assign_examples(table: Table, categorical: NDArray[np.bool_], labels: F64, u
 def _are_copies(table: Table, distinct: I64, counts: I64) -> bool:
     """Whether equal rows are copies. Otherwise they are separate cases, which new rows will repeat too."""
     sample = distinct[: max(_CELLS_INSPECTED // table.n_columns, _FEWEST_ROWS_INSPECTED)]
-    twins_by_chance = len(distinct) * _chance_of_equality(cells.take_rows(table, sample))  # for each row
+    twins_by_chance = len(distinct) * _chance_of_equality(select_rows(table, sample))  # for each row
     rarely_coincide = twins_by_chance < len(distinct) ** -0.5
     if rarely_coincide and counts.mean() > _BEYOND_CHANCE and len(distinct) >= _ENOUGH_ROWS:
         return True
@@ -62,7 +61,7 @@ def _chance_of_equality(table: Table) -> float:
 def _may_coincide(table: Table, n_rows: int) -> bool:
     """Whether the columns have no more combinations of values than there are pairs of rows."""
     combinations = 1
-    for index, _ in cells.locate(table, range(min(table.n_columns, _COLUMNS_INSPECTED))).values():
+    for index, _ in locate_cells(table, range(min(table.n_columns, _COLUMNS_INSPECTED))).values():
         combinations *= len(np.unique(table.values[index])) + isinstance(table, SparseTable)
         if combinations > n_rows**2:
             return False

@@ -8,14 +8,13 @@ import numpy as np
 from hornbeam.auto.duplicates import assign_examples
 from hornbeam.auto.numerics import coarsen
 from hornbeam.auto.objectives import AutoObjective, Regression
-from hornbeam.data import cells, ingest
-from hornbeam.data.dataset import Dataset
-from hornbeam.data.meta_info import with_information
+from hornbeam.data import ingest
 from hornbeam.data.notices import warn
 from hornbeam.data.reading import Request
 from hornbeam.data.schema import Schema, TimeKind
-from hornbeam.data.table import Table
+from hornbeam.data.table import Table, select_rows
 from hornbeam.data.text_dates import with_evident_dates
+from hornbeam.dataset import Dataset, make_dataset, with_meta_info
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.spans import F64, I64
 
@@ -61,7 +60,7 @@ def read_dataset(X: Any, weights: Any, nthread: int | None) -> Dataset:
             f"Feature {reading.schema.describe(unnamed)} is in no single named time zone, so its hours and "
             "days are counted in UTC. Convert it to one, as with `.dt.tz_convert('Europe/Paris')`."
         )
-    dataset = with_information(ingest.to_dataset(reading, nthread), {"weight": weights})
+    dataset = with_meta_info(make_dataset(reading, nthread), {"weight": weights})
     dataset.targets.check_sizes()
     return dataset
 
@@ -82,7 +81,7 @@ def make_examples(dataset: Dataset, labels: F64, objective: AutoObjective) -> Ex
     labels = (labels[rows] - centre) / scale
     targets = objective.targets(labels)
     prior = coarsen(objective.prior(targets, weights))
-    table = cells.take_rows(table, rows)
+    table = select_rows(table, rows)
     return Examples(
         objective, dataset.schema, table, labels, targets, weights, prior, centre, scale, of_user_rows
     )

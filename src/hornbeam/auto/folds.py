@@ -13,11 +13,10 @@ from hornbeam.auto.features import Features
 from hornbeam.auto.linear import LinearFit, LinearModel
 from hornbeam.auto.objectives import Regression
 from hornbeam.auto.target_encoding import assign_parts, choose_encoders
-from hornbeam.data import cells
-from hornbeam.data.dataset import Dataset
+from hornbeam.data.meta_info import Targets
 from hornbeam.data.splitters import hold_out, stratified_folds
-from hornbeam.data.table import DenseTable, Table
-from hornbeam.data.targets import Targets
+from hornbeam.data.table import DenseTable, Table, column_mask, select_rows
+from hornbeam.dataset import Dataset
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.forking import cached_property
 from hornbeam.runtime.spans import I64
@@ -157,11 +156,9 @@ class Folds:
         labels, weights = self.examples.labels[None, rows], self.examples.weights[rows].astype(np.float32)
         return Dataset(
             self.schema,
-            cells.take_rows(table, rows),
+            select_rows(table, rows),
             Targets(len(rows), labels.astype(np.float32), None if (weights == 1).all() else weights),
-            feature_weights=(~cells.column_mask(table, self._hidden)).astype(np.float32)
-            if self._hidden
-            else None,
+            feature_weights=(~column_mask(table, self._hidden)).astype(np.float32) if self._hidden else None,
             is_sparse=not isinstance(table, DenseTable),
             with_valid_codes=frozenset(self.schema.categories),
         )

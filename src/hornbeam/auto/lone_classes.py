@@ -12,7 +12,7 @@ from hornbeam.auto.folds import Folds
 from hornbeam.auto.merging import merge
 from hornbeam.auto.numerics import coarsen
 from hornbeam.auto.search import BlendedEnsemble
-from hornbeam.data import cells
+from hornbeam.data.table import select_rows
 
 _FEWEST_CLASSES, _LEAST_SHARE = 3, 0.01  # to matter
 _CERTAIN = 40.0  # log-odds
@@ -35,7 +35,7 @@ def allow_for_lone_classes(ensemble: BlendedEnsemble, folds: Folds) -> BlendedEn
     if len(rows) < _FEWEST_CLASSES or (share := shares.sum()) < _LEAST_SHARE:
         return ensemble
 
-    margins = merge(ensemble, folds).margins(cells.take_rows(examples.table, rows), folds.nthread)
+    margins = merge(ensemble, folds).margins(select_rows(examples.table, rows), folds.nthread)
     margins[np.arange(len(rows)), classes] = -np.inf
     margins, held_weights = np.vstack([margins, ensemble.margins]), examples.weights[ensemble.rows]
     weights = np.append(shares, (1 - share) * held_weights / held_weights.sum())

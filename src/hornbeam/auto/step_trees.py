@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.binning.cuts import starts_of
+from hornbeam.data.table import starts_of
 from hornbeam.model.tree import NODE, Tree
 from hornbeam.runtime.spans import F32, F64, I64
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from hornbeam.api.custom_objective import CustomObjective, Objective
 from hornbeam.api.matrix import DMatrix
-from hornbeam.data.targets import Targets
+from hornbeam.data.meta_info import Targets
 from hornbeam.errors import XGBoostError
 
 Metric = Callable[[np.ndarray, DMatrix], tuple[str, float]]

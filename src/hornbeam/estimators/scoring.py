@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 
 from hornbeam.boosting.checks import uses_base_margin
-from hornbeam.data.dataset import Dataset
-from hornbeam.data.meta_info import as_array, with_information
+from hornbeam.data.meta_info import Targets, as_array
 from hornbeam.data.schema import Schema
-from hornbeam.data.targets import Targets
+from hornbeam.dataset import Dataset, with_meta_info
 from hornbeam.errors import XGBoostError
 from hornbeam.estimators import adapters, labels
 from hornbeam.metrics import concordance, make_metric, score_predictions
@@ -34,7 +33,7 @@ def check_base_margin(model: Model, base_margin: Any) -> None:
 
 def read_targets(n_rows: int, **fields: Any) -> Targets:
     """Checked labels, weights and so on, given by the keywords of `DMatrix`."""
-    targets = with_information(Dataset(Schema.from_xgboost(0), None, Targets(n_rows)), fields).targets
+    targets = with_meta_info(Dataset(Schema.from_xgboost(0), None, Targets(n_rows)), fields).targets
     targets.check_sizes()
     return targets
 

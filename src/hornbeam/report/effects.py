@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.data import cells
 from hornbeam.data.schema import DURATION, Schema
-from hornbeam.data.table import SparseTable, Table
+from hornbeam.data.table import SparseTable, Table, locate_cells
 from hornbeam.report.axes import Axis, without_outliers
 from hornbeam.report.charts import Plot, Swarms
 from hornbeam.report.explanation import Explanation
@@ -76,7 +75,7 @@ def _is_date(schema: Schema, column: int, seconds: F64) -> bool:
 
 def _values_of(table: Table, column: int) -> F64:
     values = np.full(table.n_rows, table.absent[column] if isinstance(table, SparseTable) else 0, np.float64)
-    index, rows = cells.locate(table, [column])[column]
+    index, rows = locate_cells(table, [column])[column]
     values[rows] = table.values[index]
     return values
 

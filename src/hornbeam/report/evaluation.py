@@ -6,8 +6,8 @@ from typing import Any, Literal
 import numpy as np
 
 from hornbeam.api.matrix import DMatrix
-from hornbeam.data.meta_info import as_array, with_information
-from hornbeam.data.targets import Targets
+from hornbeam.data.meta_info import Targets, as_array
+from hornbeam.dataset import with_meta_info
 from hornbeam.errors import XGBoostError
 from hornbeam.estimators import labels, scoring
 from hornbeam.metrics import score_predictions
@@ -136,7 +136,7 @@ def _read_targets(subject: Subject, X: Any, y: Any, information: dict[str, Any])
         centre = np.nan_to_num(y.ravel()[:1]).sum() if subject.centres_labels else 0
         information |= scoring.label_fields(subject.booster.learner.objective, y - centre)
     if isinstance(X, DMatrix):
-        targets = with_information(X.get_dataset(), information).targets
+        targets = with_meta_info(X.get_dataset(), information).targets
         targets.check_sizes()
     else:
         targets = scoring.read_targets(count_rows(X), **information)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.data.targets import Targets
+from hornbeam.data.meta_info import Targets
 from hornbeam.estimators.adapters import split_metrics
 from hornbeam.estimators.scoring import metric_of_margins
 from hornbeam.predict.predictor import make_predictor

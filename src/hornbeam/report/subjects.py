@@ -10,10 +10,10 @@ from hornbeam.api.callbacks import EvalsLog
 from hornbeam.api.interpret import read_rows
 from hornbeam.api.matrix import DMatrix
 from hornbeam.auto.estimators import AutoEstimator
+from hornbeam.data.meta_info import Targets
 from hornbeam.data.schema import Schema
 from hornbeam.data.sparse import is_scipy_sparse
 from hornbeam.data.table import Table
-from hornbeam.data.targets import Targets
 from hornbeam.estimators import labels, scoring
 from hornbeam.estimators.base import XGBModel
 from hornbeam.estimators.classes import XGBRegressor
