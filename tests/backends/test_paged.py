@@ -44,7 +44,7 @@ class Listed(xgb.DataIter):
 def small_pages(monkeypatch):
     monkeypatch.setattr(paged_backend, "PAGE_BYTES", 40_000)
     monkeypatch.setattr(cpu_backend, "_most_shard_rows", lambda *_: 2304)
-    monkeypatch.setattr("hornbeam.data.dataset._CELLS_PER_BLOCK", 10_000)
+    monkeypatch.setattr("hornbeam.dataset.dataset._CELLS_PER_BLOCK", 10_000)
 
 
 def paged(folder, rows, **options):
@@ -85,7 +85,7 @@ def test_batches_may_differ_in_container_and_column_order(tmp_path):
 def test_a_long_column_gets_the_same_offset(tmp_path, monkeypatch):
     monkeypatch.setattr("hornbeam.data.offsets._DECIDING_VALUES", 100)
     rows = {"data": TABLES["frame"], "label": SIGNAL}
-    assert len(xgb.DMatrix(**rows)._dataset.schema.offsets) == 3
+    assert len(xgb.DMatrix(**rows).get_dataset().schema.offsets) == 3
     assert fit({}, paged(tmp_path, rows)) == fit({}, xgb.DMatrix(**rows))
 
 

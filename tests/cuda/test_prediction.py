@@ -31,11 +31,11 @@ def test_predictions_are_the_cpus_to_the_last_bit(boosters, table, device, monke
         np.testing.assert_array_equal(on_gpu.inplace_predict(X, **options), expected)
         kept = on_gpu.inplace_predict(device.upload(table[0]), **options)
         np.testing.assert_array_equal(kept.get() if device.is_real else kept, expected)
-    assert device in on_gpu._snapshot.predictor()._on_devices
+    assert device in on_gpu.learner.snapshot.predictor()._on_devices
 
 
 def test_shap_values_are_the_cpus(boosters, table, device):
     matrix, (on_cpu, on_gpu) = hb.DMatrix(table[0][:2000], feature_types=TYPES), boosters
     found = on_gpu.predict(matrix, pred_contribs=True)
     np.testing.assert_allclose(found, on_cpu.predict(matrix, pred_contribs=True), atol=2e-5)
-    assert on_gpu._snapshot.predictor()._on_devices[device]._explainer is not None
+    assert on_gpu.learner.snapshot.predictor()._on_devices[device]._explainer is not None

@@ -26,7 +26,7 @@ from hornbeam import dask as dxgb
 from hornbeam.callback import LearningRateScheduler, TrainingCallback, TrainingCheckPoint
 from hornbeam.core import XGBoostError
 from hornbeam.data import notices
-from hornbeam.data.dataset import Dataset
+from hornbeam.dataset import Dataset
 from tests.backends.cases import (
     BINARY,
     CLASSES,
@@ -378,7 +378,7 @@ assert DaskDMatrix.__module__.startswith("hornbeam.dask")
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-@pytest.mark.parametrize("beyond", [slice(0, 2), slice(98, 100), slice(None)])
+@pytest.mark.parametrize("beyond", [slice(0, 2), slice(98, 100), slice(None, None, 3)])
 def test_the_caller_is_warned_once_whichever_worker_holds_the_rows(client, beyond):
     data = np.zeros((100, 1))
     data[beyond, 0] = np.arange(1, 101)[beyond] * 1e40

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping
 
-from hornbeam.data.dataset import Dataset
+from hornbeam.dataset import Dataset
 from hornbeam.errors import XGBoostError
 from hornbeam.model.model import Model
 from hornbeam.objectives.labels import require_all_rows

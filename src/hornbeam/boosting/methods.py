@@ -85,7 +85,7 @@ class ApproxBackend(Backend):
 
     def __init__(self, training: Training) -> None:
         self._training, self._table = training, training.dataset.whole_table()
-        training.dataset.check_codes()
+        training.dataset.check_trainable()
         self._backend: Backend | None = None
         self._hessians = np.zeros(0, np.float32)
 

@@ -10,8 +10,8 @@ from hornbeam.backends.base import Scored, Training, TreeRequest
 from hornbeam.boosting.methods import make_backend
 from hornbeam.boosting.sampling import reweighted, sampling_probabilities
 from hornbeam.boosting.tree_params import make_feature_rules, make_tree_params, rate_of
-from hornbeam.data.dataset import Dataset
 from hornbeam.data.reading import MAX_ROWS
+from hornbeam.dataset import Dataset
 from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import Forest
 from hornbeam.model.tree import Tree

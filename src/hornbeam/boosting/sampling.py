@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from hornbeam.binning.cuts import starts_of
-from hornbeam.data.integers import whole_scale, whole_weights
+from hornbeam.data.meta_info import whole_scale, whole_weights
+from hornbeam.data.table import starts_of
 from hornbeam.runtime.communicator import ALONE, Communicator
 from hornbeam.runtime.spans import F32
 

@@ -11,8 +11,8 @@ import numpy as np
 from distributed import Client, Future
 from numpy.typing import NDArray
 
-from hornbeam.binning.cuts import starts_of
 from hornbeam.data.meta_info import as_array, read_query_ids
+from hornbeam.data.table import starts_of
 from hornbeam.distributed.matrices import Fields, Piece, take_rows
 from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import owners_of

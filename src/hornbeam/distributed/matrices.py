@@ -12,12 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hornbeam.api.matrix import DMatrix
-from hornbeam.data import cells, ingest
-from hornbeam.data.batches import Batch, join, read_batch
-from hornbeam.data.dataset import Dataset
-from hornbeam.data.meta_info import information_of, with_information
+from hornbeam.data.meta_info import Targets
 from hornbeam.data.reading import Request
-from hornbeam.data.targets import Targets
+from hornbeam.data.table import select_rows
+from hornbeam.dataset import Dataset, make_dataset, meta_info_of, with_meta_info, with_own_stats
+from hornbeam.dataset.batches import Batch, join, read_batch
 from hornbeam.distributed.allreduce import Channel, first_given
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.communicator import Communicator
@@ -103,8 +102,8 @@ def _fingerprint(piece: Piece, batch: Batch) -> int:
     """Enough to notice a partition that was shuffled or drawn anew when it was computed again."""
     table = batch.reading.table
     rows = np.arange(0, table.n_rows, table.n_rows // _FINGERPRINTED_ROWS + 1)
-    information = {name: array[rows] for name, array in batch.information.items()}
-    sample = Batch(replace(batch.reading, table=cells.take_rows(table, rows)), information)
+    meta_info = {name: array[rows] for name, array in batch.meta_info.items()}
+    sample = Batch(replace(batch.reading, table=select_rows(table, rows)), meta_info)
     return (piece.partition + 1) * sample.checksum()
 
 
@@ -122,13 +121,11 @@ def build_matrix(
     )
     batches = [_read_piece(recipe, piece, contents.pop(0)) for piece in pieces]
     fingerprint = communicator.sum(sum(map(_fingerprint, pieces, batches)))
-    reading, information = join(batches, None, communicator)
+    reading, meta_info = join(batches, None, communicator)
     if recipe.weigh_rows is not None:
-        information["weight"] = recipe.weigh_rows(information["label"], information["weight"], communicator)
-    information["feature_weights"] = recipe.feature_weights
-    dataset = _with_query_weights(
-        with_information(ingest.to_dataset(reading, None, communicator), information)
-    )
+        meta_info["weight"] = recipe.weigh_rows(meta_info["label"], meta_info["weight"], communicator)
+    meta_info["feature_weights"] = recipe.feature_weights
+    dataset = _with_query_weights(with_meta_info(make_dataset(reading, None, communicator), meta_info))
     if recipe.max_bin is not None:
         reference = None if recipe.reference is None else earlier[recipe.reference].get_dataset()
         with ThreadPool() as thread_pool:
@@ -162,16 +159,16 @@ class Gathering:
         dataset, numbers = matrix.get_dataset(), _row_numbers(matrix)
         self._channel, self._numbers = channel, channel.gather(numbers)
         targets = dataset.targets
-        own = information_of(dataset) | {"weight": targets.row_weights()}
+        own = meta_info_of(dataset) | {"weight": targets.row_weights()}
         own |= dict.fromkeys(("group", "feature_weights"))
         if targets.query_starts is not None:  # a query's id is the number of its first row
             _, firsts, queries = np.unique(targets.query_of_rows(), return_index=True, return_inverse=True)
             own["qid"] = numbers[firsts[queries]]
-        information = {name: self.gather(each) for name, each in own.items() if each is not None}
+        meta_info = {name: self.gather(each) for name, each in own.items() if each is not None}
         self.labels: DMatrix | None = None
         if channel.rank == 0:
             bare = Dataset(dataset.schema, None, Targets(dataset.total_rows), dataset.feature_weights)
-            whole = _with_query_weights(with_information(bare, information))
+            whole = _with_query_weights(with_meta_info(bare, meta_info))
             self.labels = DMatrix.from_dataset(whole, matrix.missing)
 
     def gather(self, own: NDArray[Any]) -> NDArray[Any] | None:
@@ -195,7 +192,7 @@ def take_chosen(matrix: DMatrix, choose: RowChoice, channel: Channel) -> DMatrix
         dataset.take(rows),
         Communicator(channel.allreduce, numbers.astype(np.uint32), len(chosen)),
     )
-    part = ingest.resurveyed(part.with_targets(replace(part.targets, communicator=communicator)), None)
+    part = with_own_stats(part.with_targets(replace(part.targets, communicator=communicator)), None)
     if dataset.targets.query_starts is not None:
-        part = _with_query_weights(with_information(part, {"qid": dataset.targets.query_of_rows()[rows]}))
+        part = _with_query_weights(with_meta_info(part, {"qid": dataset.targets.query_of_rows()[rows]}))
     return DMatrix.from_dataset(part, matrix.missing)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.binning.cuts import Cuts, starts_of
+from hornbeam.binning.cuts import Cuts
+from hornbeam.data.table import starts_of
 from hornbeam.runtime.spans import I64
 from hornbeam.tree.layout import FEATURE, GROUP, LANES, HistogramLayout
 

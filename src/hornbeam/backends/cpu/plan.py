@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from hornbeam.backends.cpu.arranging import LayoutBuilder
 from hornbeam.binning.binned import BinnedTable, Codes, code_at
-from hornbeam.binning.cuts import starts_of
+from hornbeam.data.table import starts_of
 from hornbeam.runtime.kernels import task
 from hornbeam.runtime.sorting import vote
 from hornbeam.runtime.spans import CACHE_LINE, F64, I32, I64

@@ -101,8 +101,8 @@ def _chunk_rows(job: Steering, blocks_per_chunk: int) -> int:
     """The chunk size that fills the device a whole number of times, often enough to even out the nodes."""
     state = job.state
     least_blocks = maximum(2 * state.n_requests, 8) * blocks_per_chunk
-    n_waves = (least_blocks + job.resident_blocks - 1) // job.resident_blocks
-    wanted = minimum(n_waves * job.resident_blocks // blocks_per_chunk, len(job.chunks))
+    n_fillings = (least_blocks + job.resident_blocks - 1) // job.resident_blocks
+    wanted = minimum(n_fillings * job.resident_blocks // blocks_per_chunk, len(job.chunks))
     chunk_rows = maximum(_count_chunks(state, 1) // wanted + 1, _LEAST_CHUNK_ROWS)
     while _count_chunks(state, chunk_rows) > wanted:
         chunk_rows += chunk_rows // 32

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from hornbeam.binning.binned import Codes, code_at
-from hornbeam.binning.cuts import ragged_positions
+from hornbeam.data.table import ragged_positions
 from hornbeam.runtime.cuda.compiler import device_task
 from hornbeam.runtime.cuda.device import Device
 from hornbeam.runtime.cuda.language import first_item, item_stride

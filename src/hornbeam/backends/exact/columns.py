@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.binning.column_blocks import read_waves
+from hornbeam.binning.column_blocks import read_column_blocks
 from hornbeam.data.table import Table
 from hornbeam.runtime.spans import F32, I64
 from hornbeam.runtime.structs import Struct
@@ -32,12 +32,12 @@ class SortedColumns(Struct):
 
 def _each_column(table: Table, thread_pool: ThreadPool) -> Iterator[tuple[NDArray[np.integer], F32]]:
     every_row = np.arange(table.n_rows, dtype=np.int32)
-    for wave in read_waves(table, thread_pool):
-        all_values, starts = wave.values.reshape(-1), wave.starts.tolist()
+    for block in read_column_blocks(table, thread_pool):
+        all_values, starts = block.values.reshape(-1), block.starts.tolist()
         for column in range(len(starts) - 1):
             cells = slice(starts[column], starts[column + 1])
-            rows, values = wave.rows[cells] if wave.is_sparse else every_row, all_values[cells]
-            if wave.is_sparse and wave.absent[column] == 0:
+            rows, values = block.rows[cells] if block.is_sparse else every_row, all_values[cells]
+            if block.is_sparse and block.absent[column] == 0:
                 filled = np.zeros(table.n_rows, np.float32)
                 filled[rows] = values
                 rows, values = every_row, filled
@@ -50,7 +50,7 @@ def _usual_value(values: F32) -> np.float32:
 
 
 def _in_order(rows: NDArray[np.integer], values: F32) -> I64:
-    """Entries, as integers. With its lower bits flipped, a negative float sorts like an integer too."""
+    """Sorted `ENTRY`s, as int64. With its lower bits flipped, a negative float sorts like an integer too."""
     keys = (values + np.float32(0)).view(np.int32).astype(np.int64) << 32 | rows
     keys ^= keys >> 63 & 0x7FFFFFFF00000000
     keys.sort()

@@ -16,9 +16,9 @@ from hornbeam.tree.layout import LANES
 from hornbeam.tree.scoring import NO_SCORE, bounded, is_plain, plain_scale, plain_score, plain_terms
 from hornbeam.tree.state import GrowerState, charge, lanes_of, penalty_of, searched_node, sums_of
 
-# Gradients are whole numbers of the tree's units. `search` is -1 for a row in no node being searched.
+# Gradients are in fixed point, so whole numbers. `search` is -1 for a row in no node being searched.
 ROW = np.dtype([("g", np.float32), ("h", np.float32), ("node", np.int32), ("search", np.int32)])
-# What a walk has passed of one node's rows.
+# A walk's running sums over one node's rows, and its best score so far.
 PROGRESS = np.dtype(
     [(name, np.int64) for name in ("g", "h", "total_g", "total_h")]
     + [("best", np.float64), ("last", np.float32), ("node", np.int32)]
@@ -62,7 +62,7 @@ def _scoring(state: GrowerState) -> Any:
 
 @inline
 def _score(state: GrowerState, feature: int, own: Any, is_upward: bool, scoring: Any) -> float:
-    """Of splitting the rows passed from the rest."""
+    """The score of splitting the rows that the walk has passed from the rest."""
     is_unbounded, (_, _, least, penalty, only_l2), scale = scoring
     if is_unbounded:
         return plain_score(own.g, own.h, (own.total_g, own.total_h, least, penalty, only_l2)) * scale
@@ -129,8 +129,11 @@ def _search_with_missing(job: Scanning, block: int, feature: int, progress: Any)
     entries = job.sorted.entries[column.start : column.stop]
     varies = entries[0].value != entries[len(entries) - 1].value
     wants_upward = job.default_direction == _RIGHT or (job.default_direction == _LEARN and varies)
-    for turn in range(0 if wants_upward else 1, 1 if job.default_direction == _RIGHT else 2):
+    wants_downward = job.default_direction != _RIGHT
+    for turn in range(2):
         is_upward = turn == 0
+        if not (wants_upward if is_upward else wants_downward):
+            continue
         _walk(job, block, feature, entries, is_upward, not is_upward, progress)
         for search in range(len(progress)):
             own = progress[search]
