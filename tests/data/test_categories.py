@@ -23,6 +23,8 @@ MISREAD = {
     "percentages": [f"{each // 50:.0f}%" for each in Y],
     "units": [f"{each:.0f} kg" for each in Y],
     "whole numbers": [f"{each:.0f}" for each in Y],
+    "dates": list(DAYS.strftime("%Y-%m-%d")),
+    "day first": ["unknown", *DAYS[1:].strftime("%d/%m/%Y")],
 }
 LABELS = {
     "few levels": [f"{each // 500 + 0.5}" for each in Y],

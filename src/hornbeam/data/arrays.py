@@ -1,6 +1,7 @@
 """Reading NumPy arrays, lists of rows, and rows that carry their features' names."""
 
 import contextlib
+import itertools
 import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -21,8 +22,9 @@ _PLAIN_NUMBERS = {float, int, bool, np.float64, np.float32, np.int64, np.int32}
 _PLAIN_ROWS = {list, tuple, np.ndarray, *_PLAIN_NUMBERS}
 
 
-def read_array(data: Any, request: Request) -> Reading:
-    reading = _read_by_position(*_as_array(data), request)
+def read_array_like(data: Any, request: Request) -> Reading:
+    """Read an object of another library through NumPy. When scoring, its column names count."""
+    reading = read_array(data, request)
     if request.model and request.model.names and (names := _column_names(data)):
         reading.schema = reading.schema.with_names(names)
     return reading
@@ -30,8 +32,8 @@ def read_array(data: Any, request: Request) -> Reading:
 
 def _column_names(data: Any) -> list[str] | None:
     """The names in an xarray, or in a data frame of a library that offers nothing but `__array__`."""
-    if len(dimensions := getattr(data, "dims", ())) == 2:
-        labels = data.indexes.get(dimensions[1], ())
+    if hasattr(data, "dims") and hasattr(data, "indexes"):
+        labels = data.indexes.get(data.dims[-1], ())
     else:
         labels = getattr(data, "columns", ())
     return (
@@ -39,7 +41,9 @@ def _column_names(data: Any) -> list[str] | None:
     )
 
 
-def _read_by_position(array: NDArray[Any], mask: NDArray[np.bool_] | None, request: Request) -> Reading:
+def read_array(data: Any, request: Request) -> Reading:
+    """Read an array or a list of rows. Columns have names only in a structured array."""
+    array, mask = _as_array(data)
     if array.dtype.names and array.ndim <= 1:
         return _read_records(array.reshape(-1), None if mask is None else mask.reshape(-1), request)
     if array.ndim == 1 and request.model is not None and request.model.n_features == 1:
@@ -72,21 +76,15 @@ def _read_by_position(array: NDArray[Any], mask: NDArray[np.bool_] | None, reque
 
 def as_named_rows(data: Any, model: Schema | None) -> tuple[tuple[str, ...], list[Sequence[Any]]] | None:
     """The names and each row's values in their order, if `data` is one named row or a list of them."""
-    pandas = sys.modules.get("pandas")
-    if pandas and isinstance(data, pandas.Series):  # a column, unless the model's features are its labels
-        names = model.positions if model else {}
-        if not names or len(data) != len(names) or names.keys() != set(map(str, data.index)):
-            return None
-    if row := _named_row(data, model):
-        rows = [row]
-    elif isinstance(data, list | tuple) and not _PLAIN_ROWS.issuperset(map(type, data)):
-        found = [_named_row(each, model) for each in data]
-        if not (rows := list(filter(None, found))):
-            return None
-        if len(rows) < len(found):
-            raise XGBoostError(f"Row {found.index(None)} of data has no feature names, but others have.")
-    else:
+    if type(data) is not list and (row := _named_row(data, model)):
+        return tuple(map(str, row[0])), [row[1]]
+    if not isinstance(data, list | tuple) or _PLAIN_ROWS.issuperset(map(type, data)):
         return None
+    found = [_named_row(each, model) for each in data]
+    if not (rows := list(filter(None, found))):
+        return None
+    if len(rows) < len(found):
+        raise XGBoostError(f"Row {found.index(None)} of data has no feature names, but others have.")
     labels = rows[0][0]
     values = [each if own == labels else _reordered(own, each, labels) for own, each in rows]
     return tuple(map(str, labels)), values
@@ -95,7 +93,7 @@ def as_named_rows(data: Any, model: Schema | None) -> tuple[tuple[str, ...], lis
 def _named_row(row: Any, model: Schema | None) -> tuple[tuple[Any, ...], Sequence[Any]] | None:
     """The labels and values of a mapping, a pandas series or a named tuple."""
     names = model.names if model else None
-    if isinstance(row, Mapping) and not is_scipy_sparse(row):  # SciPy's DOK format is a dict too
+    if type(row) is dict or (isinstance(row, Mapping) and not is_scipy_sparse(row)):  # DOK is a dict
         if model and not names:
             raise XGBoostError("data can be a dict only if the model has feature names.")
         return tuple(row), list(row.values())
@@ -131,20 +129,32 @@ def _reordered(labels: tuple[Any, ...], values: Sequence[Any], wanted: tuple[Any
 
 def read_named_rows(names: tuple[str, ...], rows: list[Sequence[Any]], request: Request) -> Reading:
     """Read the result of `as_named_rows`. A category is given by its value, even where that is a number."""
-    model, plain, parts = request.model, {}, []
-    categorical = model.categories if model else {}
-    may_round = model is not None and not model.offsets
-    for position, values in enumerate(zip(*rows, strict=True)):
-        name = names[position]
-        if model and categorical and model.positions.get(name) in categorical and np.ndim(values[0]) == 0:
-            parts.append((position, columns.from_labels(list(values))))
-        elif may_round and _PLAIN_NUMBERS.issuperset(map(type, values)):
-            plain[position] = values
+    plain, parts = dict(enumerate(zip(*rows, strict=True))), []
+    for position, is_category in _special_columns(names, plain, request.model).items():
+        values = np.fromiter(plain.pop(position), object)
+        if is_category and np.ndim(values[0]) == 0:
+            parts.append((position, columns.from_labels(values.tolist())))
         else:
-            parts.append((position, columns.from_numpy(_parse_numbers(np.fromiter(values, object)), name)))
+            parts.append((position, columns.from_numpy(_parse_numbers(values), names[position])))
     block = Column(np.array(list(plain.values()), np.float64).reshape(-1, len(rows)))
     everything = [*parts, (np.array(list(plain), np.intp), block)]
     return columns.assemble(everything, (len(rows), len(names)), names, request)
+
+
+def _special_columns(
+    names: tuple[str, ...], by_position: dict[int, tuple[Any, ...]], model: Schema | None
+) -> dict[int, bool]:
+    """The columns that cannot simply be cast to float64, each with whether it is categorical."""
+    if model is None:
+        return dict.fromkeys(by_position, False)
+    special = {}
+    if types := set(map(type, itertools.chain.from_iterable(by_position.values()))) - _PLAIN_NUMBERS:
+        special = {at: False for at, values in by_position.items() if not types.isdisjoint(map(type, values))}
+    for position, name in enumerate(names) if model.categories or model.offsets else ():
+        feature = model.positions.get(name, position)
+        if feature in model.categories or feature in model.offsets:  # with an offset, integers stay exact
+            special[position] = feature in model.categories
+    return special
 
 
 def _as_array(data: Any) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:

@@ -71,7 +71,7 @@ def from_numpy(values: NDArray[Any], name: Any) -> Column:
 def from_times(times: NDArray[Any], kind: TimeKind) -> Column:
     """A column of `datetime64`, in UTC if it is zoned, or of `timedelta64`."""
     seconds = _seconds(times)
-    is_empty = np.isnan(seconds[:1]).all() and np.isnan(seconds).all()
+    is_empty = not len(seconds) or (math.isnan(seconds[0]) and np.isnan(seconds).all())
     return Column(seconds, TIME, time_kind=None if is_empty else kind)
 
 

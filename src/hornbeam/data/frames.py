@@ -28,9 +28,11 @@ _by_index: dict[tuple[int, Any], tuple[Any, Any]] = {}
 
 
 def read_frame(data: Any, request: Request) -> Reading | None:
-    """Read a data frame or a series. The result is None if `data` is neither."""
+    """Read a data frame, or a series as one column. The result is None for anything else."""
     if (pandas := sys.modules.get("pandas")) and isinstance(data, pandas.DataFrame | pandas.Series):
-        return _read_pandas(data.to_frame() if data.ndim == 1 else data, request)
+        if data.ndim == 2:
+            return _read_pandas(data, request)
+        return None if _is_row(data, request) else _read_pandas(data.to_frame(), request)
     if polars := sys.modules.get("polars"):
         if isinstance(data, polars.LazyFrame):
             data = data.collect()
@@ -47,6 +49,12 @@ def read_frame(data: Any, request: Request) -> Reading | None:
         parts = list(enumerate(map(_arrow_field, table.columns, table.schema)))
         return columns.assemble(parts, table.shape, tuple(table.column_names), request)
     return None
+
+
+def _is_row(series: Any, request: Request) -> bool:
+    """Whether the series is labelled by the model's features, as `frame.iloc[0]` is."""
+    names = request.model.positions if request.model else {}
+    return 0 < len(series) == len(names) and names.keys() == set(map(str, series.index))
 
 
 def _without_pandas_index(table: Any, request: Request) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.data.arrays import as_named_rows, read_array, read_named_rows
+from hornbeam.data.arrays import as_named_rows, read_array, read_array_like, read_named_rows
 from hornbeam.data.frames import read_frame
 from hornbeam.data.reading import Reading, Request, is_on_gpu
 from hornbeam.data.schema import Schema
@@ -77,9 +77,9 @@ def as_marker(missing: float | None) -> float:
 
 def read(data: Any, request: Request) -> Reading:
     """Read `data` with its own column order and category codes, and without offsets."""
-    if not isinstance(data, np.ndarray) and (rows := as_named_rows(data, request.model)):
-        return read_named_rows(*rows, request)
-    if not isinstance(data, np.ndarray | list | tuple):
+    if isinstance(data, np.ndarray):
+        return read_array(data, request)
+    if type(data) is not dict and not isinstance(data, list | tuple):
         if is_on_gpu(data):
             from hornbeam.data.cuda.arrays import read_device_array
 
@@ -88,11 +88,15 @@ def read(data: Any, request: Request) -> Reading:
             return read_sparse(data, request)
         if (reading := read_frame(data, request)) is not None:
             return reading
-        if not any(hasattr(data, f"__array{way}__") for way in ("", "_interface")):
-            raise TypeError(
-                f"Not supported type for data: {type(data)}. Pass an array, a sparse matrix or a data frame."
-            )
-    return read_array(data, request)
+    if rows := as_named_rows(data, request.model):
+        return read_named_rows(*rows, request)
+    if isinstance(data, list | tuple):
+        return read_array(data, request)
+    if not any(hasattr(data, f"__array{way}__") for way in ("", "_interface")):
+        raise TypeError(
+            f"Not supported type for data: {type(data)}. Pass an array, a sparse matrix or a data frame."
+        )
+    return read_array_like(data, request)
 
 
 def __getattr__(name: str) -> Any:  # until its last user has gone

@@ -29,7 +29,9 @@ class Batch(NamedTuple):
     reading: Reading
     meta_info: MetaInfo
 
-    information = property(lambda self: self.meta_info)  # until its last user has gone
+    @property
+    def information(self) -> MetaInfo:  # until its last user has gone
+        return self.meta_info
 
     def detached(self, nthread: int | None) -> "Batch":
         """Drop all references to an input read with `must_copy`, since an iterator may reuse its buffers."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hornbeam.data import dates
 from hornbeam.data.categories import Categories
 from hornbeam.data.column_stats import column_stats
 from hornbeam.data.meta_info import MetaInfo, Targets, read_feature_weights
@@ -90,7 +91,10 @@ def _misread_text(categories: Categories, n_rows: int) -> str:
         held = f"numbers such as {numbers[0].string!r}" + ("" if other is None else f" beside {other!r}")
         cure = '`pandas.to_numeric(column, errors="coerce")`'
     else:
-        return ""
+        moments = {each: moment for each in sample if (moment := dates.parse(each))}
+        if sum(bool(each.day) or rows_per_level < 10 for each in moments.values()) < most:
+            return ""
+        held, cure = f"dates or times such as {next(iter(moments))!r}", "`pandas.to_datetime(column)`"
     return (
         f"is text, but holds {held}. Read as {len(levels):,} categories, they would lose their order. "
         f"Convert the column, as with {cure}. If they are labels, give it a categorical type or drop it."
