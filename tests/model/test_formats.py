@@ -144,6 +144,13 @@ def test_the_private_entry_round_trips_exactly(name, raw_format):
     assert_same(from_bytes(in_xgboost(model, raw_format).save_raw()), model)
 
 
+def test_version_2_keeps_derived_features_and_infinite_thresholds():
+    model = load(FIXTURES / "hornbeam-2" / "derived.json")
+    assert (model.n_derived_features, model.schema.offsets) == (1, {0: EPOCH})
+    assert model.forest.flat.nodes["value"][0] == -np.inf
+    assert_same(from_bytes(to_bytes(model)), model)
+
+
 def test_xgboost_scores_offsets_at_float32_resolution():
     model = old("dart")
     model = replace(model, schema=replace(model.schema, offsets={0: EPOCH}))

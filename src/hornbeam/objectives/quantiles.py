@@ -140,10 +140,8 @@ def _expectile_gradients(job: RowsJob, block: int, worker: int) -> None:
         for row in range(0, count, LANES):
             residual = load_rows(gradients[count:], row) - load_rows(labels, row)
             asymmetry = where(residual >= 0.0, np.float32(1) - level, level)
-            gradient, hessian = (
-                load_rows(gradient_sums, row) + asymmetry * residual,
-                load_rows(hessian_sums, row) + asymmetry,
-            )
+            gradient = load_rows(gradient_sums, row) + asymmetry * residual
+            hessian = load_rows(hessian_sums, row) + asymmetry
             store(gradient_sums, row, gradient)
             store(hessian_sums, row, hessian)
             slope = where(output == 0, 1.0, sigmoid(load_rows(margins, row))) * per_unit

@@ -113,10 +113,8 @@ def _fill_columns(job: LambdaJob, keys: I64, start: int, columns: F32, stride: i
     for rank in range(len(keys)):
         position = keys[rank] & ROW_BITS
         ranks[position] = rank
-        columns[_SCORE * stride + rank], columns[_GAIN * stride + rank] = (
-            margins[rows[position]],
-            gains[position],
-        )
+        columns[_SCORE * stride + rank] = margins[rows[position]]
+        columns[_GAIN * stride + rank] = gains[position]
         columns[_IS_TRACKED * stride + rank] = position < job.n_tracked
         falling = rising = convert(job.discounts[rank], np.float64)
         if job.measure == _AVERAGE_PRECISION:
@@ -125,10 +123,8 @@ def _fill_columns(job: LambdaJob, keys: I64, start: int, columns: F32, stride: i
             rising = falling + reciprocal
             if gains[position] > 0:
                 found, precisions = found + 1.0, precisions + reciprocal
-        columns[_DISCOUNT_FALLING * stride + rank], columns[_DISCOUNT_RISING * stride + rank] = (
-            falling,
-            rising,
-        )
+        columns[_DISCOUNT_FALLING * stride + rank] = falling
+        columns[_DISCOUNT_RISING * stride + rank] = rising
 
 
 @kernel

@@ -134,10 +134,8 @@ class PseudoHuber(PointwiseObjective):
         if not targets.total_rows:
             return np.zeros(len(labels), np.float32)
         job = rows_job(labels, labels, row_weights(targets), (slope, 0), self.name)
-        mean_gradients, middle = (
-            bind_means(_sum_huber_gradients, job, targets.communicator),
-            job.constants[:, 1],
-        )
+        mean_gradients = bind_means(_sum_huber_gradients, job, targets.communicator)
+        middle = job.constants[:, 1]
         low, high = extremes(labels, targets.communicator)
         for _ in range(64):
             middle[:] = low / 2 + high / 2

@@ -59,10 +59,8 @@ def _credit_paths(job: _Paths, block: int, worker: int) -> None:
         for tree in range(len(splits.roots)):
             ref, out = splits.roots[tree], job.out[(row * job.n_outputs + splits.outputs[tree]) * size :]
             while ref >= 0:
-                side, feature = (
-                    side_taken(records, sets, ref, keys, keys, 0),
-                    features[place_of(records, ref)],
-                )
+                side = side_taken(records, sets, ref, keys, keys, 0)
+                feature = features[place_of(records, ref)]
                 for each in range(width):
                     out[each * size + feature] += changes[(2 * ref + side) * width + each]
                 ref = records[WORDS * ref + LEFT + side]

@@ -98,10 +98,8 @@ def _pair_of(first: int, second: int) -> int:
 @inline
 def _going_right(splits: Splits, split: int, keys: I32, width: int, row: int) -> int:
     """A bit for each row of a group."""
-    key_index, threshold = (
-        splits.records[WORDS * split + KEY_INDEX],
-        splits.records[WORDS * split + THRESHOLD],
-    )
+    key_index = splits.records[WORDS * split + KEY_INDEX]
+    threshold = splits.records[WORDS * split + THRESHOLD]
     if key_index >= 0:
         return mask_to_bits(load(keys, key_index * width + row, LANES) >= threshold)
     size = splits.sets[threshold]
@@ -406,10 +404,8 @@ def _traverse_for_row(job: Explanation, tree: int, column: int, n_lanes: int, sc
         passes, total = reaches & int(edge.taken == side), out[features[place]]
         if is_descending:
             fraction, ref = fractions[2 * split + side], records[WORDS * split + LEFT + side]
-            z, scale = (
-                edges[earlier].z * fraction,
-                values[~ref * width + column] if ref < 0 else np.float32(1),
-            )
+            z = edges[earlier].z * fraction
+            scale = values[~ref * width + column] if ref < 0 else np.float32(1)
             set_factors(own, levels[earlier * _LEVEL :], z, scale, points, n_lanes)
             if ref >= 0:
                 for at in range(0, n_lanes, POINT_LANES):

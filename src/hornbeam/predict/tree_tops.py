@@ -137,11 +137,9 @@ def _divide(job: _Division, index: int, worker: int) -> None:
         while n_exits == 0:  # ask more of each split until the top fits
             n_exits = _lay_out_top(job, tree, least_fraction)
             least_fraction = maximum(least_fraction * _FRACTION_GROWTH, _LEAST_FRACTION)
-        refs, nodes, subtree_split = (
-            job.exit_refs[job.n_leaves :],
-            job.leaf_nodes[job.n_leaves :],
-            job.n_subtree_splits,
-        )
+        refs = job.exit_refs[job.n_leaves :]
+        nodes = job.leaf_nodes[job.n_leaves :]
+        subtree_split = job.n_subtree_splits
         for leaf in range(n_exits):
             if refs[leaf] < 0:
                 nodes[leaf], refs[leaf] = ~refs[leaf], ~leaf

@@ -90,10 +90,8 @@ def _write_traversal(job: _Traversals, tree: int, column: int) -> None:
         edge.earlier, ref = job.last_edges[edge.place], splits.records[WORDS * edge.split + LEFT + edge.side]
         fraction = job.fractions[2 * edge.split + edge.side]
         scale = splits.leaf_values[~ref * splits.leaf_width + column] if ref < 0 else np.float32(1)
-        edge.fraction, job.path_fractions[depth] = (
-            fraction * scale,
-            job.path_fractions[edge.earlier] * fraction,
-        )
+        edge.fraction = fraction * scale
+        job.path_fractions[depth] = job.path_fractions[edge.earlier] * fraction
         own, earlier = job.path_factors[depth * FACTORS :], job.path_factors[edge.earlier * FACTORS :]
         set_factors(own, earlier, job.path_fractions[depth], scale, job.rule, job.n_points)
         _write_move(job, depth, _LEAF if ref < 0 else _DOWN)
