@@ -83,9 +83,8 @@ def shap_values(
         raise ValueError("`missing` must not be specified when `X` is a DMatrix, which has its own.")
     if missing is None:
         missing = getattr(model, "missing", None)
-    if model is not booster:  # as in an estimator's `predict`, an open end is the best round
-        start, stop = (0, 0) if iteration_range is None else iteration_range
-        iteration_range = start, stop or booster.learner.best_rounds[1]
+    if hasattr(model, "prediction_rounds"):
+        iteration_range = model.prediction_rounds(iteration_range)
 
     snapshot = booster.learner.snapshot
     predictor, schema = snapshot.predictor(iteration_range), snapshot.model.schema
