@@ -1,6 +1,8 @@
 """Whatever carries names is matched by them, and an index in another order is pointed out."""
 
 import collections
+import contextlib
+import sqlite3
 import types
 import warnings
 
@@ -69,6 +71,15 @@ def test_records_and_other_tables_are_matched_by_name():
     for data in (records, list(records), pa.RecordBatch.from_pandas(backwards), OtherFrame(backwards)):
         assert_array_equal(booster.inplace_predict(data), expected)
     assert_array_equal(booster.inplace_predict(records[5]), expected[5:6])
+
+
+def test_database_rows_are_matched_by_name():
+    booster = fit(NUMBERS)
+    with contextlib.closing(sqlite3.connect(":memory:")) as database:
+        NUMBERS.to_sql("houses", database)
+        database.row_factory = sqlite3.Row
+        rows = database.execute("select c, a, b from houses").fetchall()
+    assert_array_equal(booster.inplace_predict(rows), booster.inplace_predict(NUMBERS))
 
 
 def test_rows_without_names_go_by_position():

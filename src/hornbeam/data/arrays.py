@@ -36,9 +36,8 @@ def _column_names(data: Any) -> list[str] | None:
         labels = data.indexes.get(data.dims[-1], ())
     else:
         labels = getattr(data, "columns", ())
-    return (
-        list(labels) if isinstance(labels, Collection) and set(map(type, labels)) <= {str, np.str_} else None
-    )
+    are_names = isinstance(labels, Collection) and set(map(type, labels)) <= {str, np.str_}
+    return list(labels) if are_names else None
 
 
 def read_array(data: Any, request: Request) -> Reading:
@@ -101,19 +100,21 @@ def _named_row(row: Any, model: Schema | None) -> tuple[tuple[Any, ...], Sequenc
         labels = tuple(row.index.tolist())
         if labels == tuple(range(len(labels))) and set(names or ()) != set(map(str, labels)):
             return None  # the default index names nothing
-        return tuple(
-            " ".join(map(str, each)) for each in labels
-        ) if row.index.nlevels > 1 else labels, row.tolist()
-    if isinstance(row, Sequence) and (
-        fields := getattr(row, "_fields", None) or getattr(row, "__fields__", None)
-    ):
-        if names and len(names) == len(fields):  # `itertuples` renames a column such as "a b" to "_0"
-            fields = [
-                names[at] if each == f"_{at}" and each not in names else each
-                for at, each in enumerate(fields)
-            ]
-        return tuple(fields), row
-    return None
+        if row.index.nlevels > 1:
+            labels = tuple(" ".join(map(str, each)) for each in labels)
+        return labels, row.tolist()
+    if not isinstance(row, Sequence) or not (fields := _fields_of(row)):
+        return None
+    if names and len(names) == len(fields):  # `itertuples` renames a column such as "a b" to "_0"
+        is_lost = [each == f"_{at}" and each not in names for at, each in enumerate(fields)]
+        fields = [names[at] if is_lost[at] else each for at, each in enumerate(fields)]
+    return tuple(fields), row
+
+
+def _fields_of(row: Any) -> Sequence[str] | None:
+    """The field names of a named tuple, a Spark row or a database row."""
+    fields = getattr(row, "_fields", None) or getattr(row, "__fields__", None)
+    return fields or (list(row.keys()) if hasattr(row, "keys") else None)
 
 
 def _reordered(labels: tuple[Any, ...], values: Sequence[Any], wanted: tuple[Any, ...]) -> list[Any]:
