@@ -1,6 +1,7 @@
 """A model keeps its meaning when it is continued, loaded, scored or stopped early."""
 
 import copy
+import functools
 import itertools
 import pickle
 
@@ -211,3 +212,30 @@ def test_everything_after_early_stopping_is_of_the_best_round(params, X, y):
     for name in ("predict", *([] if "booster" in params else ["apply"])):
         np.testing.assert_array_equal(getattr(model, name)(X), getattr(best, name)(X))
     assert xgb.explain(model, X).gain_shares == xgb.explain(best, X).gain_shares
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        xgb.XGBRegressor(n_estimators=1),
+        xgb.XGBClassifier(n_estimators=1, class_weight="balanced"),
+        xgb.AutoRegressor(),
+        xgb.AutoClassifier(),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_a_series_in_another_order_than_the_frame_warns(model, X, y):
+    frame = pd.DataFrame(X[:60]).add_prefix("x")[::-1]
+    by_row = {"y": pd.Series(y[:60] > 0)[::-1], "sample_weight": pd.Series(np.ones(60))[::-1]}
+    calls = [model.fit, model.score, functools.partial(xgb.evaluate, model)]
+    for call in calls:
+        call(frame, **by_row)
+        for name, series in by_row.items():
+            with pytest.warns(UserWarning, match="another order"):
+                call(frame, **by_row | {name: series.sort_index()})
+    if isinstance(model, xgb.XGBModel):
+        with pytest.warns(UserWarning, match="another order"):
+            model.fit(frame, by_row["y"], eval_set=[(frame, by_row["y"].sort_index())], verbose=False)
+        model.fit(frame, by_row["y"], base_margin=frame.x0)
+        with pytest.warns(UserWarning, match="another order"):
+            model.score(frame, by_row["y"], base_margin=frame.x0.sort_index())

@@ -130,3 +130,15 @@ def test_a_wide_table_keeps_only_the_columns_that_matter():
 def test_a_model_of_one_class_is_always_right_about_it():
     X, y = np.arange(40.0).reshape(-1, 1), ["only"] * 40
     assert hb.evaluate(hb.AutoClassifier().fit(X, y), X, y).metrics["accuracy"] == 1
+
+
+@pytest.mark.parametrize("model", [hb.XGBRegressor(n_estimators=5), hb.AutoRegressor()])
+def test_reordered_columns_are_explained_by_name(model):
+    reordered, records = X.iloc[:, ::-1], X.iloc[:, ::-1].to_dict("records")
+    expected = hb.make_report(model.fit(X, Y), X, Y)
+    for rows in (reordered, records):
+        assert hb.explain(model, rows).importances == expected.explanation.importances
+        assert hb.make_report(model, rows, Y).html == expected.html
+    values = hb.interpret.shap_values(model, X[:9], X_background=X[9:20])[0]
+    found = hb.interpret.shap_values(model, reordered[:9], X_background=X[9:20])[0]
+    np.testing.assert_array_equal(found, values[:, ::-1])

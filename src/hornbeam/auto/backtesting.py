@@ -55,7 +55,7 @@ def _errors_on(
     params = member.params | examples.objective.params
     n_rounds = np.clip(math.ceil(member.n_rounds * params["learning_rate"] / _RATE), *_ROUNDS_RANGE)
     params |= {"learning_rate": _RATE, "seed": seed, "nthread": folds.nthread}
-    model = FoldModel(params, fold.matrices(0, member.from_linear))
+    model = FoldModel(params, fold.matrices(0, member.from_linear and fold.linear_model is not None))
     try:
         return np.abs(examples.labels[later] - model.advance(n_rounds, has_time)[-1].margins[0])
     finally:

@@ -9,6 +9,7 @@ import numpy as np
 
 from hornbeam.api.booster import Booster, ModelSource
 from hornbeam.api.callbacks import EvalsLog
+from hornbeam.api.interpret import column_names
 from hornbeam.api.progress import Deadline, ProgressLine
 from hornbeam.auto.backtesting import backtest, date_columns
 from hornbeam.auto.examples import make_examples, read_dataset
@@ -19,6 +20,7 @@ from hornbeam.auto.numerics import serial_blas
 from hornbeam.auto.objectives import AutoObjective, Classification, Regression
 from hornbeam.auto.search import BlendedEnsemble, Search
 from hornbeam.auto.solution import AutoModel, pack, unpack
+from hornbeam.boosting.outputs import in_callers_order
 from hornbeam.data.meta_info import as_array
 from hornbeam.errors import XGBoostError
 from hornbeam.estimators import labels, saving, scoring
@@ -177,6 +179,7 @@ class AutoEstimator(Estimator):
         model = self.fitted_model
         background = None if X_background is None else model.read(X_background, self.n_jobs)
         values, bias = model.contributions(model.read(X, self.n_jobs), background, self.n_jobs)
+        values = in_callers_order(values, column_names(model.features.columns, X), model.features.columns)
         return (values, bias) if values.shape[1] > 1 else (values[:, 0], bias[:, 0])
 
     def evals_result(self) -> EvalsLog:
@@ -334,6 +337,7 @@ class AutoRegressor(RegressorMixin, AutoEstimator):
         self
             This estimator, fitted.
         """
+        scoring.check_order(X, y=y, sample_weight=sample_weight)
         values = _one_target(as_array(_required(y), "y"), "MultiOutputRegressor").astype(np.float64)
         if len(invalid := np.flatnonzero(~(np.abs(values) <= _LARGEST_LABEL))):
             raise XGBoostError(
@@ -403,6 +407,7 @@ class AutoRegressor(RegressorMixin, AutoEstimator):
         float
             The share of the variance of `y` that the model explains.
         """
+        scoring.check_order(X, y=y, sample_weight=sample_weight)
         return scoring.r_squared(y, self.predict(X), sample_weight)
 
 
@@ -449,6 +454,7 @@ class AutoClassifier(ClassifierMixin, AutoEstimator):
         self
             This estimator, fitted.
         """
+        scoring.check_order(X, y=y, sample_weight=sample_weight)
         observed = _one_target(labels.read_labels(_required(y)), "MultiOutputClassifier")
         classes = labels.find_classes(observed, None)
         if len(classes) > _MOST_CLASSES:
@@ -521,6 +527,7 @@ class AutoClassifier(ClassifierMixin, AutoEstimator):
         float
             The share of rows that are predicted rightly.
         """
+        scoring.check_order(X, y=y, sample_weight=sample_weight)
         return scoring.accuracy(y, self.predict(X), sample_weight)
 
     def save_model(self, fname: PathLike) -> None:

@@ -62,6 +62,7 @@ def read_dataset(X: Any, weights: Any, nthread: int | None) -> Dataset:
         )
     dataset = with_meta_info(make_dataset(reading, nthread), {"weight": weights})
     dataset.targets.check_sizes()
+    dataset.check_trainable()
     return dataset
 
 

@@ -85,11 +85,17 @@ class Folds:
         self.seconds_each = 0.0  # that `prepare` takes for a fold
         self._datasets: list[tuple[Dataset, Dataset]] = []
         self._linear_fits: dict[int, LinearFit] = {}
+        self._rows_for_steps: I64 | slice = slice(None)
 
     def holding_out(self, rows: I64) -> "Folds":
-        """The same features, with one fold that holds out these rows."""
+        """The same features, with one fold that holds out these rows.
+
+        They do not place the linear model's steps either, or it would extrapolate to them.
+        """
         other = copy.copy(self)
         other.held, other._datasets, other._linear_fits = [rows], [], {}
+        other._rows_for_steps = other._training_rows(0)
+        vars(other).pop("linear_model", None)
         return other
 
     def prepare(self, n_folds: int) -> None:
@@ -114,7 +120,8 @@ class Folds:
     def linear_model(self) -> LinearModel | None:
         if not isinstance(table := self._table(0), DenseTable):
             return None
-        return LinearModel.of(self.examples, table.values, self.schema.categorical, self._random(0))
+        values = table.values[self._rows_for_steps]
+        return LinearModel.of(self.examples, values, self.schema.categorical, self._random(0))
 
     def linear_fit(self, fold: int) -> LinearFit:
         if fold not in self._linear_fits:

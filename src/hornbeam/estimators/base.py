@@ -381,8 +381,6 @@ class XGBModel(ParameterizedEstimator):
             return self.get_booster().learner.best_rounds
         return iteration_range[0], iteration_range[1] or self.get_booster().learner.best_rounds[1]
 
-    _rounds = prediction_rounds
-
     def _predict(
         self, X: Any, output_margin: bool, validate_features: bool, base_margin: Any, iteration_range: Rounds
     ) -> np.ndarray:

@@ -114,6 +114,7 @@ class XGBRegressor(RegressorMixin, XGBModel):
             that the model removes. For survival Harrell's concordance, for `multi:` objectives the
             accuracy, and for `rank:` objectives their metric over all rows as one query.
         """
+        scoring.check_order(X, y=y, sample_weight=sample_weight)
         margins = _margins_to_score(self, X, base_margin)
         return scoring.regression_score(self._Booster.learner.objective, y, margins, sample_weight)
 
@@ -192,6 +193,8 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         feature_weights: Any,
     ) -> Self:
         params = self._booster_params()
+        for rows in (training, *validation):  # a matrix does this itself, but is given only the codes
+            scoring.check_order(rows["data"], y=rows["label"])
         observed = labels.read_labels(training["label"])
         classes = self._settle_classes(observed, params, start)
         codes = labels.encode(observed, classes)
@@ -203,6 +206,7 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         training["label"] = codes
         class_weight = self._setting("class_weight")
         if class_weight is not None:
+            scoring.check_order(training["data"], sample_weight=training["weight"])
             training["weight"] = labels.weigh_classes(class_weight, classes, codes, training["weight"])
         return self._train(params, training, validation, verbose, start, feature_weights, classes)
 
@@ -328,6 +332,7 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         float
             The share of rows that are predicted rightly, in all of their labels.
         """
+        scoring.check_order(X, y=y, sample_weight=sample_weight)
         scoring.check_base_margin(self.get_booster().learner.model, base_margin)
         return scoring.accuracy(y, self.predict(X, base_margin=base_margin), sample_weight)
 
@@ -508,6 +513,7 @@ class XGBRanker(XGBModel):
         float
             The metric's value.
         """
+        scoring.check_order(X, y=y, qid=qid)
         X, qid = self._take_query_column(X, qid)
         margins = _margins_to_score(self, X, base_margin)
         if qid is None:

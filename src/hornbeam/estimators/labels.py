@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from hornbeam.data.reading import on_host
+from hornbeam.data.sparse import checked_csr, is_scipy_sparse
 from hornbeam.errors import XGBoostError
 from hornbeam.model.model import Model
 from hornbeam.objectives import objective_class
@@ -25,7 +26,7 @@ def read_labels(y: Any) -> np.ndarray:
         raise XGBoostError("Label contains NaN or a missing value: `y` has masked entries.")
     if hasattr(y, "collect"):  # a lazy frame
         y = y.collect()
-    labels = np.asarray(y.toarray() if hasattr(y, "toarray") else on_host(y))
+    labels = np.asarray(checked_csr(y, "y").toarray() if is_scipy_sparse(y) else on_host(y))
     if labels.dtype.kind in "SU" and not isinstance(y, np.ndarray):
         # NumPy turns whatever stands among strings into one, so that NaN would become the class "nan".
         objects = np.array(y, object)

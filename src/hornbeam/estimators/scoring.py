@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from hornbeam.boosting.checks import uses_base_margin
-from hornbeam.data.meta_info import Targets, as_array
+from hornbeam.data.meta_info import Targets, as_array, index_of, warn_if_misaligned
 from hornbeam.data.schema import Schema
 from hornbeam.dataset import Dataset, with_meta_info
 from hornbeam.errors import XGBoostError
@@ -29,6 +29,11 @@ def check_base_margin(model: Model, base_margin: Any) -> None:
         raise XGBoostError(
             "This model was trained without a base_margin, and one would replace its intercept. Leave it out."
         )
+
+
+def check_order(X: Any, **by_row: Any) -> None:
+    """Warn of a pandas object whose index is that of the frame `X` in another order."""
+    warn_if_misaligned(index_of(X), by_row)
 
 
 def read_targets(n_rows: int, **fields: Any) -> Targets:

@@ -96,6 +96,7 @@ def evaluate(
     ['rmse', 'mae', 'r2']
     """
     subject = subject_of(model)
+    scoring.check_order(X, y=y, sample_weight=sample_weight, base_margin=base_margin, qid=qid)
     X, qid = subject.without_queries(X, qid)
     truth, targets = _read_targets(
         subject, X, y, {"weight": sample_weight, "base_margin": base_margin, "qid": qid}
