@@ -12,7 +12,7 @@ from hornbeam.api.callbacks import TrainingCallback
 from hornbeam.api.signatures import Function, keywords_by_position
 from hornbeam.estimators.adapters import split_metrics
 from hornbeam.estimators.scikit_learn import Estimator
-from hornbeam.params import canonical_name, describe_parameters
+from hornbeam.params import PARAMETERS, canonical_name, describe_parameters
 
 DEFAULT_N_ESTIMATORS = 100
 
@@ -75,11 +75,12 @@ def default_objective(name: str) -> str:
 
 
 def documented(estimator_class: Class) -> Class:
-    """Put an entry for each of the constructor's parameters where the docstring says `{parameters}`."""
+    """Put an entry for each of the constructor's shared parameters where the docstring says `{parameters}`."""
     own = _ESTIMATOR_PARAMETERS | _WIDER_PARAMETERS
     entries = [
         f"{name} : {own[name]}".replace("\n    ", "\n") if name in own else describe_parameters([name])
         for name in (*constructor_defaults(estimator_class), "**kwargs")
+        if name in own or canonical_name(name) in PARAMETERS
     ]
     docstring = inspect.cleandoc(estimator_class.__doc__ or "")
     estimator_class.__doc__ = docstring.replace("{parameters}", "\n".join(entries))
