@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
-from hornbeam.cli import app
+from hornbeam.cli.commands import app
 from hornbeam.cli.readers import source
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import hornbeam
-from hornbeam.cli.readers.delimited import DelimitedText
+from hornbeam.data.delimited import CsvReader
 from hornbeam.report import evaluate
 
 pytestmark = pytest.mark.filterwarnings("ignore:This model has float64 offsets")
@@ -296,10 +296,15 @@ def test_a_table_too_large_for_memory_gives_the_same_model_from_disk(run, flags)
 
 
 def test_from_disk_the_text_is_parsed_once(run, monkeypatch):
-    passes, batches = [], DelimitedText.batches
-    monkeypatch.setattr(DelimitedText, "batches", lambda *arguments: passes.append(1) or batches(*arguments))
+    first_lines, parse = [], CsvReader.parse_text
+
+    def counted(reader, block, first_line, width):
+        first_lines.append(first_line)
+        return parse(reader, block, first_line, width)
+
+    monkeypatch.setattr(CsvReader, "parse_text", counted)
     assert "from disk" in run(f"{TRAIN_SOLD} --memory 100KB -p validation_fraction=0.2 -p seed=-1").stdout
-    assert len(passes) == 1
+    assert first_lines[1:] == sorted(set(first_lines))  # after a look at the first block
 
 
 def test_a_large_file_with_few_cells_is_still_fitted_in_memory(run, frame):

@@ -38,7 +38,7 @@ def _read_dataset(
     if isinstance(data, str | os.PathLike):
         path = os.fspath(data)
         if "?" in path and not os.path.exists(path):
-            from hornbeam.data.text import read_text
+            from hornbeam.dataset.text import read_text
 
             dataset = read_text(path, request)
         else:

@@ -8,23 +8,22 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from hornbeam.cli import paths
-from hornbeam.cli.messages import count, printable, say
+from hornbeam.cli.messages import count, printable, say, show, show_all
+from hornbeam.cli.output import check_output, check_suffix
 from hornbeam.cli.provenance import checksum_of
 from hornbeam.cli.readers import cells
 from hornbeam.cli.readers.columns import Column, ColumnReader, Kind
 from hornbeam.cli.readers.levels import Levels
 from hornbeam.cli.readers.options import FileOptions
-from hornbeam.cli.readers.spelling import show, show_all
-from hornbeam.cli.scoring import Rows, SavedModel
-from hornbeam.cli.task import as_labels
+from hornbeam.cli.scoring import Rows, SavedModel, say_scales
+from hornbeam.cli.target import as_labels
 from hornbeam.errors import XGBoostError
 from hornbeam.report import evaluate, make_report
 
 
 @dataclass(frozen=True)
 class TruthColumns:
-    """As the user typed them."""
+    """The columns that are not features, as the user typed them."""
 
     target: str | None
     weight: str | None
@@ -52,8 +51,8 @@ def run_evaluate(
 def run_report(
     model_file: Path, file: Path, output: Path, options: FileOptions, truth: TruthColumns, threads: int | None
 ) -> None:
-    paths.check_output(output, model_file, file)
-    paths.check_suffix(output, ".html", ".htm")
+    check_output(output, model_file, file)
+    check_suffix(output, ".html", ".htm")
     model = SavedModel(model_file, threads)
     title = f"{model_file.name} on {file.name}"
     rows = _read_labelled(model, file, options, truth)
@@ -76,7 +75,7 @@ def _read_labelled(
     if target is None:
         raise XGBoostError("This model does not record its target's name. Pass --target COLUMN.")
     rows = Rows(model, file, options, truths=[name for name in (target, truth.weight, truth.query) if name])
-    columns = [_target_column(model, target)] + [Column("weight", Kind.NUMBER)] * bool(truth.weight)
+    columns = [_target_column(model)] + [Column("weight", Kind.NUMBER)] * bool(truth.weight)
     reader = ColumnReader(rows.source, columns, rows.other_names[: len(columns)])
     features, truths = [], []
     for batch, table in rows.batches():
@@ -88,13 +87,14 @@ def _read_labelled(
         truths.append(found.filter(is_labelled))
     if reader.first_unseen and model.classes is not None:
         raise rows.source.error(
-            f"The target {show(target)} has {show_all(reader.first_unseen.values())}, which is none of the "
-            f"model's classes: {show_all(map(str, model.classes))}."
+            f"The target {show(target)} has {show(reader.first_unseen[rows.other_names[0]][0])}, which is "
+            f"none of the model's classes: {show_all(map(str, model.classes))}."
         )
     X, known = (pa.concat_tables(each, promote_options="permissive") for each in (features, truths))
     if not len(X):
         raise rows.source.error(f"No row has a value for the target {show(target)}.")
     rows.say_notes()
+    say_scales(reader)
     if n_lacking := batch.start + batch.n_rows - len(X):
         say(f"Left out {count(n_lacking, 'row')} with no target.")
     return {
@@ -105,8 +105,8 @@ def _read_labelled(
     }
 
 
-def _target_column(model: SavedModel, name: str) -> Column:
+def _target_column(model: SavedModel) -> Column:
     if model.classes is None:
-        return Column("target", Kind.NUMBER, ignores_text=name in model.provenance.numeric)
+        return model.number_column("target", model.provenance.target)
     classes = model.classes.astype(int) if model.classes.dtype == bool else model.classes
     return Column("target", Kind.CATEGORY, Levels(classes.tolist()))

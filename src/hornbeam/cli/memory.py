@@ -1,9 +1,11 @@
 """How much of a table `train` can hold in memory."""
 
 import contextlib
+import ctypes
 import math
 import os
 import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,7 +18,7 @@ _SIZE = re.compile(r"(\d+\.?\d*) *([kmgt])i?b?", re.IGNORECASE)
 
 
 def most_cells(memory: str | None, is_automatic: bool) -> int:
-    """`memory` is a size such as 8GB. By default it is the least of this machine's and process's limits."""
+    """The cells that fit in `memory`, such as 8GB, or else in the machine's and the process's limits."""
     if memory is None:
         limit = min(_limits(), default=2**63)
     elif size := _SIZE.fullmatch(memory.strip()):
@@ -29,7 +31,11 @@ def most_cells(memory: str | None, is_automatic: bool) -> int:
 
 
 def _limits() -> Iterator[int]:
-    if os.name != "posix":
+    if sys.platform == "win32":
+        # MEMORYSTATUSEX is 64 bytes. It begins with that size, and its second word is the physical memory.
+        status = (ctypes.c_uint64 * 8)(64)
+        if ctypes.windll.kernel32.GlobalMemoryStatusEx(status):
+            yield status[1]
         return
     import resource
 

@@ -1,25 +1,15 @@
-"""What the commands say besides their results: notes, warnings and errors, a line each."""
+"""Wording and printing what the commands say."""
 
-import contextlib
-import os
-import signal
+import shlex
 import sys
-import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
-import typer
-
-_INTERRUPTED, _TERMINATED, _PIPE_CLOSED = 130, 143, 141  # as a shell reports those signals
+_LONGEST_SHOWN = 60
 
 
 def say(text: str) -> None:
-    """On standard error, which leaves standard output to the results."""
+    """Print one line on standard error, which leaves standard output to the results."""
     print(printable(" ".join(text.splitlines())), file=sys.stderr)
-
-
-def say_all(texts: Iterable[str]) -> None:
-    for text in texts:
-        say(text)
 
 
 def printable(text: str) -> str:
@@ -37,35 +27,16 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-@contextlib.contextmanager
-def one_line_errors() -> Iterator[None]:
-    """Also makes a request to terminate unwind, so that drafts and disk pages are removed."""
-    previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(_TERMINATED))
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
-            yield
-            sys.stdout.flush()
-    except BrokenPipeError:  # as under `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        raise typer.Exit(_PIPE_CLOSED) from None
-    except KeyboardInterrupt:
-        say("Interrupted.")
-        raise typer.Exit(_INTERRUPTED) from None
-    except Exception as error:
-        if sys.flags.dev_mode:
-            raise
-        say(f"Error: {_describe(error)}")
-        raise typer.Exit(1) from None
-    finally:
-        signal.signal(signal.SIGTERM, previous)
+def show(text: str) -> str:
+    return repr(text if len(text) <= _LONGEST_SHOWN else text[:_LONGEST_SHOWN] + "...")
 
 
-def _describe(error: Exception) -> str:
-    if isinstance(error, MemoryError):
-        return (
-            "Out of memory. For `train`, a smaller --memory moves the features to disk, but not the labels."
-        )
-    if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
-    return str(error) if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
+def show_all(texts: Iterable[str], most: int = 8) -> str:
+    texts = list(texts)
+    more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(map(show, texts[:most])) + more
+
+
+def flag(name: str, value: str) -> str:
+    """An option as it can be pasted into a shell."""
+    return f"--{name} {shlex.quote(value) if value.isprintable() else show(value)}"

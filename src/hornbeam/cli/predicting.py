@@ -8,11 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from hornbeam.api.interpret import shap_values
-from hornbeam.cli import paths
-from hornbeam.cli.messages import count, print_ranking, say
+from hornbeam.cli.messages import count, print_ranking, say, show
+from hornbeam.cli.output import check_output, write_tables
 from hornbeam.cli.readers.options import FileOptions
-from hornbeam.cli.readers.spelling import show
-from hornbeam.cli.readers.writing import write_tables
 from hornbeam.cli.scoring import Rows, SavedModel
 from hornbeam.errors import XGBoostError
 from hornbeam.report import explain
@@ -30,7 +28,7 @@ def run_predict(
     interval: float | None,
     threads: int | None,
 ) -> None:
-    paths.check_output(output, model_file, file)
+    check_output(output, model_file, file)
     model = SavedModel(model_file, threads)
     if interval is not None and not hasattr(model.estimator, "predict_interval"):
         raise XGBoostError("--interval needs a regression model that was trained without parameters.")
@@ -63,7 +61,7 @@ def run_explain(
     ids: Sequence[str],
     threads: int | None,
 ) -> None:
-    paths.check_output(output, model_file, file)
+    check_output(output, model_file, file)
     model = SavedModel(model_file, threads)
     if file is None:
         if output:
@@ -95,7 +93,7 @@ def _sample(rows: Rows) -> pa.Table:
 
 
 def _contributions(model: SavedModel, features: pa.Table) -> dict[str, Any]:
-    """A model with several outputs gives a row for each."""
+    """SHAP values by output column. A model with several outputs gives a row for each."""
     values, bias = shap_values(model.estimator, features)
     by_column = values.reshape(-1, features.num_columns).T
     results = {f"shap_{name}": each for name, each in zip(features.column_names, by_column, strict=True)}
@@ -106,7 +104,7 @@ def _contributions(model: SavedModel, features: pa.Table) -> dict[str, Any]:
 
 
 def _results(rows: Rows, score: Callable[[pa.Table], dict[str, Any]], per_row: int) -> Iterator[pa.Table]:
-    """What `score` gives, behind the ids. If it gives several rows for each, the ids are repeated."""
+    """The ids, followed by what `score` gives. If it gives several rows for each, the ids are repeated."""
     step = max(_MOST_RESULTS_AT_ONCE // per_row, 1)
     for batch, features in rows.batches():
         for start in range(0, max(batch.n_rows, 1), step):

@@ -82,6 +82,7 @@ _RESPELLINGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     rf"^({_YEAR})[- ]?q([1-4])$": lambda found: f"{found[1]}-{3 * int(found[2]) - 2}-01",
     rf"^({_YEAR})[-/](\d\d)$": r"\1-\2-01",
     rf"^(\d\d)/({_YEAR})$": r"\2-\1-01",
+    rf"^({_YEAR})[- ]({_NAME})$": r"1 \2 \1",
     rf"^({_NAME})(?:[-, ]+({_YEAR})|-(\d\d))$": r"1 \1 \2\3",
 }
 # Every date matches this, in a syntax that Arrow shares, so a long column can be filtered before parsing.
@@ -255,7 +256,8 @@ def infer_format(days: Collection[str], order: DateOrder | None) -> DateFormat:
     stretch, start = max((b - a, b) for a, b in zip([in_full[-1] - 100, *in_full], in_full, strict=False))
     if stretch > 2 * (in_full[0] + 100 - in_full[-1]):
         in_full = [year - 100 * (year >= start) for year in in_full]
-    return DateFormat(order, min(in_full), max(in_full))
+    shift = 100 * (min(in_full) >= 2040)  # nobody has data that all lie so far ahead
+    return DateFormat(order, min(in_full) - shift, max(in_full) - shift)
 
 
 def infer_kind(moments: Collection[Moment], date_format: DateFormat) -> TimeKind:

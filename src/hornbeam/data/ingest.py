@@ -47,8 +47,7 @@ def read_for(
     reading = read_input(schema, data, missing, nthread)
     if schema.times and reading.schema.categories:
         order = match_columns(reading.schema, schema, validate_features)
-        times = schema.times if order is None else order[schema.times].tolist()
-        reading = with_required_dates(reading, times)
+        reading = with_required_dates(reading, schema, order)
     table = reading.table
     translation = Translation(reading.schema, schema, isinstance(table, SparseTable), validate_features)
     exact = reading.exact([translation.source_of(each) for each in schema.offsets]) if schema.offsets else {}

@@ -1,68 +1,113 @@
-"""Dates that come as text, as `pandas.read_csv` leaves them. Only spellings with one meaning count."""
+"""Turning a table's columns of text into dates, since `pandas.read_csv` leaves dates as text."""
 
-import datetime
 import math
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hornbeam.data import dates
+from hornbeam.data.dates import DateError, DateFormat, DateOrder, Moment
 from hornbeam.data.reading import Reading
-from hornbeam.data.schema import TIME
+from hornbeam.data.schema import DURATION, TIME, Schema, TimeKind
 from hornbeam.data.table import with_own_values
 from hornbeam.data.translation import recode
 from hornbeam.errors import XGBoostError
-from hornbeam.runtime.spans import F64
-
-_YEAR_FIRST = re.compile(r"\d{4}[-/]\d\d[-/]\d\d(?:[T ]|$)")
+from hornbeam.runtime.spans import F64, I64
 
 
 def with_evident_dates(reading: Reading) -> Reading:
-    """Columns of plain text that hold nothing but dates become dates. Declared categories stay."""
-    found = {}
-    for column, categories in reading.schema.categories.items():
-        if not categories.declared:
-            try:
-                seconds = _seconds_by_code(categories.values)
-            except ValueError:
-                continue
-            if not np.isnan(seconds).all():
-                found[column] = seconds
-    return _with_seconds(reading, found)
-
-
-def with_required_dates(reading: Reading, columns: Iterable[int]) -> Reading:
-    """For the columns that a model knows as dates."""
-    schema, found = reading.schema, {}
-    for column in schema.categories.keys() & columns:
+    """For training: plain text that holds nothing but dates becomes dates. Declared categories stay."""
+    schema, seconds = reading.schema, {}
+    formats = {column: format_of_seconds(each) for column, each in reading.exact(schema.times).items()}
+    kinds = dict(schema.time_kinds)
+    for column, categories in schema.categories.items():
         try:
-            found[column] = _seconds_by_code(schema.categories[column].values)
-        except ValueError as error:
+            moments = {} if categories.declared else _parse(categories.values)
+        except DateError:
+            continue
+        if not moments:
+            continue
+        try:
+            days = dict.fromkeys(each.day for each in moments.values())
+            formats[column] = date_format = dates.infer_format(days, dates.infer_order(days))
+            kinds[column] = dates.infer_kind(moments.values(), date_format)
+            seconds[column] = _seconds_by_code(categories.values, moments, date_format, kinds[column])
+        except DateError as error:
+            raise XGBoostError(
+                f"Feature {schema.describe([column])} holds dates, but {error}. Convert it first, as with "
+                "pandas.to_datetime, or give it a categorical type."
+            ) from None
+    of_dates = {column: each for column, each in formats.items() if each and kinds.get(column) != DURATION}
+    schema = replace(schema, time_kinds=kinds, date_formats=of_dates)
+    return _with_seconds(replace(reading, schema=schema), seconds)
+
+
+def with_required_dates(reading: Reading, model: Schema, order: I64 | None) -> Reading:
+    """For scoring: text becomes dates where the `model` has dates. `order` gives each feature's column."""
+    schema, seconds = reading.schema, {}
+    for feature in model.times:
+        if (column := feature if order is None else int(order[feature])) not in schema.categories:
+            continue
+        values, known = schema.categories[column].values, stored_format(model, feature)
+        try:
+            moments = _parse(values)
+            days = dict.fromkeys(each.day for each in moments.values())
+            date_format = known or DateFormat()
+            date_format = date_format._replace(order=dates.infer_order(days, date_format.order))
+            if known is None and (short := next(filter(dates.has_short_year, days), None)):
+                raise DateError(f"{short!r} lacks its century")
+            seconds[column] = _seconds_by_code(values, moments, date_format, model.time_kinds.get(feature))
+        except DateError as error:
             raise XGBoostError(
                 f"The data type doesn't match the one used in the training dataset: feature "
-                f"{schema.describe([column])} was a date or duration, and {error}."
+                f"{schema.describe([column])} was a date or duration, and {error}. Pass dates of the "
+                "training type, or text such as 2025-01-31 or 2025-01-31 14:30."
             ) from None
-    return _with_seconds(reading, found)
+    return _with_seconds(reading, seconds)
 
 
-def _seconds_by_code(values: Sequence[Any]) -> F64:
-    """One more NaN at the end serves the gaps."""
-    return np.array([*(_seconds(str(value).strip()) for value in values), math.nan])
+def stored_format(schema: Schema, feature: int) -> DateFormat | None:
+    if feature not in schema.date_formats:
+        return None
+    order, first_year, last_year = schema.date_formats[feature]
+    return DateFormat(DateOrder(order) if order else None, first_year, last_year)
 
 
-def _seconds(text: str) -> float:
-    if not text:
-        return math.nan
-    try:
-        moment = _YEAR_FIRST.match(text) and datetime.datetime.fromisoformat(text.replace("/", "-"))
-    except ValueError:
-        moment = None
-    if moment is None:
-        raise ValueError(f"{text[:40]!r} is no date such as 2025-01-31 or 2025-01-31 14:30")
-    return (moment if moment.tzinfo else moment.replace(tzinfo=datetime.UTC)).timestamp()
+def format_of_seconds(seconds: F64) -> DateFormat | None:
+    """The years of dates that did not come as text. They settle the century of 6/20/55 in scoring."""
+    if not len(known := seconds[np.isfinite(seconds)]):
+        return None
+    years = np.floor([known.min(), known.max()]).astype("M8[s]").astype("M8[Y]").astype(int) + 1970
+    return DateFormat(None, *years.tolist())
+
+
+def _parse(values: Sequence[Any]) -> dict[Any, Moment]:
+    """By value, leaving out blanks."""
+    moments = {}
+    for value in values:
+        if text := str(value).strip():
+            if (moment := dates.parse(text)) is None:
+                raise DateError(f"{text[:40]!r} is no date")
+            moments[value] = moment
+    return moments
+
+
+def _seconds_by_code(
+    values: Sequence[Any], moments: Mapping[Any, Moment], date_format: DateFormat, kind: TimeKind | None
+) -> F64:
+    """One more NaN at the end serves the missing values."""
+    seconds = np.full(len(values) + 1, math.nan)
+    for code, value in enumerate(values):
+        if moment := moments.get(value):
+            try:
+                dates.check_kind(moment, kind)
+                seconds[code] = dates.microseconds(moment, date_format) / 10**6
+            except DateError as error:
+                raise DateError(f"{value!r} cannot be read: {error}") from None
+    return seconds
 
 
 def _with_seconds(reading: Reading, by_code: Mapping[int, F64]) -> Reading:

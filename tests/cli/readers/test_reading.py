@@ -17,9 +17,8 @@ from hypothesis import strategies as st
 from hornbeam.cli.readers.column_stats import Role
 from hornbeam.cli.readers.levels import Levels
 from hornbeam.cli.readers.opening import open_table
-from hornbeam.cli.readers.options import DateOrder, DecimalMark, FileOptions
-from hornbeam.cli.readers.schema_inference import SchemaInference
-from hornbeam.cli.readers.spool import Spool
+from hornbeam.cli.readers.options import DecimalMark, FileOptions
+from hornbeam.data.dates import DateOrder
 from hornbeam.errors import XGBoostError
 
 pytestmark = pytest.mark.usefixtures("any_batch_size")
@@ -56,32 +55,6 @@ def with_commas(amount):
     return f"{amount:,}".translate(str.maketrans(",.", ".,"))
 
 
-@pytest.fixture
-def examine(tmp_path):
-    def examine(content, name="table.csv", roles=None, **options):
-        path = tmp_path / name
-        if content is not None:
-            path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        source = open_table(path, FileOptions(**options), ["y"])
-        return SchemaInference(source, roles or {}, (), Spool(10**6, tmp_path), 1)
-
-    return examine
-
-
-@pytest.fixture
-def read(examine):
-    return lambda *arguments, **options: examine(*arguments, **options).whole_table().to_pydict()
-
-
-@pytest.fixture
-def read_column(read):
-    def read_column(cells, role=None, **options):
-        content = "x\ty\n" + "".join(f"{cell}\t1\n" for cell in cells)
-        return read(content, roles={"x": role or Role()}, **options)["x"]
-
-    return read_column
-
-
 SAME_AS_CLEAN = {
     "clean": CLEAN,
     "semicolons": text_of(";"),
@@ -107,11 +80,13 @@ SAME_AS_CLEAN = {
     "decomposed accents": unicodedata.normalize("NFD", CLEAN),
     "one value in capitals": CLEAN.replace("Oslo", " OSLO ", 1),
     "a code with a point": CLEAN.replace(",100,", ",100.0,", 2),
-    **{f"gaps as {gap}": text_of(gap=gap) for gap in ("NA", "n/a", "NULL", "#N/A", " ")},
+    **{f"missing as {gap}": text_of(gap=gap) for gap in ("NA", "n/a", "NULL", "#N/A", " ")},
     "codes that a spreadsheet keeps as text": text_of(code=lambda each: f'="{each}"'),
     "currency": text_of(amount=lambda each: f"${each:,.2f}"),
     "accounting": text_of(amount=lambda each: f"({-each})" if each < 0 else f"+{each}"),
     "minus signs": text_of(amount=lambda each: str(each).replace("-", "\u2212")),
+    "decimal commas": text_of(";", amount=with_commas),
+    "quoted decimal commas": text_of(amount=with_commas),
     "percent": text_of(amount=lambda each: f"{each:.0%}"),
     **{
         spelling: text_of(day=lambda day, spelling=spelling: day.strftime(spelling))
@@ -126,9 +101,9 @@ SAME_AS_CLEAN = {
                 "%d-%b-%y",
                 "%B %d, %Y",
             ),
-            *("%a, %d %b %Y 00:00:00 GMT", "%Y-%m-%dT01:30:00+01:30", "%m/%d/%Y 12:00 AM"),
-            *("%Y%m%d", "%Y%m%dT000000", "%a %b %d 00:00:00 UTC %Y", "%d. %m. %Y", "%d %m %Y", "%d.%m.%y"),
-            *("%d/%b/%Y:00:00:00 +0000", "%dth of %B %Y at 12:00 a.m.", "%d-%b-%y 12.00.00.000000 AM"),
+            "%m/%d/%Y 12:00 AM",
+            *("%Y%m%d", "%Y%m%dT000000", "%a %b %d 00:00:00 %Y", "%d. %m. %Y", "%d %m %Y", "%d.%m.%y"),
+            *("%d/%b/%Y:00:00:00", "%dth of %B %Y at 12:00 a.m.", "%d-%b-%y 12.00.00.000000 AM"),
         )
     },
 }
@@ -137,6 +112,20 @@ SAME_AS_CLEAN = {
 @pytest.mark.parametrize("variant", SAME_AS_CLEAN)
 def test_a_file_as_people_save_it_reads_like_a_clean_one(read, variant):
     assert read(SAME_AS_CLEAN[variant]) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "%a, %d %b %Y 00:00:00 GMT",
+        "%Y-%m-%dT01:30:00+01:30",
+        "%a %b %d 00:00:00 UTC %Y",
+        "%d/%b/%Y:00:00:00 +0000",
+    ],
+)
+def test_a_time_with_an_offset_is_an_instant(read, spelling):
+    found = read(text_of(day=lambda day: day.strftime(spelling)))["day"]
+    assert found == [day.replace(tzinfo=datetime.UTC) for day in EXPECTED["day"]]
 
 
 def test_every_format_reads_alike(read, tmp_path):
@@ -158,7 +147,6 @@ def test_every_format_reads_alike(read, tmp_path):
     ("content", "message", "options"),
     ids=lambda value: value[:12] if isinstance(value, str) else "",
     argvalues=[
-        (text_of(";", amount=with_commas), "'amount'.*--decimal ,", {"decimal": DecimalMark.COMMA}),
         (CLEAN.encode("cp1252"), "--encoding cp1252", {"encoding": "cp1252"}),
         (CLEAN.encode("utf-16"), "--encoding utf-16", {"encoding": "utf-16"}),
         (CLEAN + "Total,,,1000,20\n", "--drop-total", {"drop_total": True}),
@@ -194,7 +182,7 @@ def test_the_flag_that_the_message_names_settles_it(read, content, message, opti
         (text_of(amount=lambda each: f"{each} kg"), "with a unit"),
         (text_of(amount=lambda each: f"EUR {each:.0f}"), "with a unit"),
         (text_of(day=lambda day: f"{day.day}. März {2000 + day.month}"), "unknown spelling"),
-        (text_of(amount=lambda each: f"{'$€'[each > 0]}{each}"), "currencies"),
+        (text_of(amount=lambda each: f"{'$€'[each > 0]}{each}"), r"mixes \$ and €"),
         ("x,y\n".encode("utf-16-le") * 9, "--encoding"),
     ],
 )
@@ -234,10 +222,10 @@ def test_one_leading_zero_among_numbers_is_a_question(read_column):
         [f"{chr(65 + at % 26)} {at % 50}" if at % 3 == 1 else str(at % 50) for at in range(300)],
     ],
 )
-def test_codes_keep_their_text_and_the_user_is_told(examine, cells):
-    examination = examine("x,y\n" + "".join(f"{cell},1\n" for cell in cells))
-    assert examination.whole_table()["x"].to_pylist() == cells
-    assert "so it is categorical" in " ".join(examination.source.notes)
+def test_codes_keep_their_text_and_the_user_is_told(infer, cells):
+    inference = infer("x,y\n" + "".join(f"{cell},1\n" for cell in cells))
+    assert inference.whole_table()["x"].to_pylist() == cells
+    assert "so it is categorical" in " ".join(inference.source.notes)
 
 
 def test_thousands_are_read_only_where_they_cannot_be_decimals(read_column):
@@ -246,6 +234,10 @@ def test_thousands_are_read_only_where_they_cannot_be_decimals(read_column):
         with pytest.raises(XGBoostError, match="--decimal"):
             read_column(["1,234", "5"], role)
     assert read_column(["1,234", "5"], decimal=DecimalMark.POINT) == [1234, 5]
+    assert read_column(["983,727", "2,192,098", "5"]) == [983727, 2192098, 5]
+    assert read_column(["983.727", "2.192.098", "5"]) == [983727, 2192098, 5]
+    with pytest.raises(XGBoostError, match="--decimal"):
+        read_column(["1,234", "0.5", "12.25"])
     assert read_column(["1,234", "1.234"], decimal=DecimalMark.COMMA) == [1.234, 1234]
     with pytest.raises(XGBoostError, match="no number with --decimal ,"):
         read_column(["1,5", "12.5"], decimal=DecimalMark.COMMA)
@@ -285,12 +277,12 @@ def test_a_stray_quote_does_not_hide_a_line_break_in_a_cell(read_column):
     assert read_column(['5" disk', '"a\nb"'] * 50) == ['5" disk', "a b"] * 50
 
 
-def test_gaps_among_numbers_have_any_letter_case(read_column):
+def test_missing_values_among_numbers_have_any_letter_case(read_column):
     assert read_column(["1", "#n/a", "n/A", "nUll"]) == [1, None, None, None]
 
 
-def test_a_few_numbers_with_a_unit_are_categories_with_a_note(examine):
-    assert "'36 months', so it is categorical" in examine("x,y\n36 months,1\n60 months,1\n").source.notes[0]
+def test_a_few_numbers_with_a_unit_are_categories_with_a_note(infer):
+    assert "'36 months', so it is categorical" in infer("x,y\n36 months,1\n60 months,1\n").source.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -305,10 +297,10 @@ def test_a_few_numbers_with_a_unit_are_categories_with_a_note(examine):
         ("year", range(1900, 2000), False),
     ],
 )
-def test_an_id_is_no_feature_unless_the_user_says_so(examine, name, values, is_id):
+def test_an_id_is_no_feature_unless_the_user_says_so(infer, name, values, is_id):
     content = f"{name},y\n" + "".join(f"{each},1\n" for each in values)
-    assert (name not in examine(content).reader.columns) == is_id
-    assert name in examine(content, roles={name: Role(is_numeric=True)}).reader.columns
+    assert (name not in infer(content).reader.columns) == is_id
+    assert name in infer(content, roles={name: Role(is_numeric=True)}).reader.columns
 
 
 def test_a_value_spelt_like_the_targets_name_is_no_header(read):
@@ -342,12 +334,12 @@ def test_a_marker_that_is_a_number_matches_by_value(read_column):
     assert read_column(["-999.0", "1", "-999"], na=("-999",)) == [None, 1, None]
 
 
-def test_columns_that_teach_nothing_are_left_out(examine):
-    examination = examine("id,blank,y\n" + "".join(f"user{at},,1\n" for at in range(50)))
-    assert examination.left_out == {"an id; see --categorical": ["id"], "empty": ["blank"]}
+def test_columns_that_teach_nothing_are_left_out(infer):
+    inference = infer("id,blank,y\n" + "".join(f"user{at},,1\n" for at in range(50)))
+    assert inference.left_out == {"an id; see --categorical": ["id"], "empty": ["blank"]}
 
 
-def test_a_long_run_of_gaps_says_nothing_about_the_kind(read, read_column):
+def test_a_long_run_of_missing_values_says_nothing_about_the_kind(read, read_column):
     assert read_column(["NaN"] * 99 + ["a", "b"]) == [None] * 99 + ["a", "b"]
     lines = (
         '{"y": 1, "x": NaN}\n' * 50 + '{"y": 1, "x": null}\n' * 50 + '{"y": 1, "x": "007"}\n{"y": 1, "x": 7}'

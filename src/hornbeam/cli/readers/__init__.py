@@ -1,1 +1,1 @@
-"""Tables in files, as people save them: CSV, TSV, Parquet and JSON Lines, read and written with PyArrow."""
+"""Reading tables as people save them, with PyArrow: CSV, TSV, Parquet and JSON."""

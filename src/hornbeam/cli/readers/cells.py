@@ -1,20 +1,14 @@
-"""What holds for a cell whatever its column's kind: its type in Arrow, its text, and whether it is a gap."""
+"""A cell's type in Arrow, its text, and when two spellings of a text are the same."""
 
-from collections.abc import Sequence
+import functools
+import re
+import unicodedata
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_GAPS = (
-    *("", "NA", "na", "N/A", "n/a", "N/a", "<NA>", "NaN", "nan", "NAN", "NaT", "NULL", "null", "Null", "\\N"),
-    *("#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!"),
-)
-# Among words these may mean something. Among numbers or dates they cannot.
-_PLACEHOLDERS = (
-    *map(str.lower, _GAPS),
-    *("none", "nil", "missing", "n.a.", "n.a", "#na", "-nan", "?", ".", "-", "--", "\u2013", "\u2014"),
-)
-_MARGIN = " \t\n\r\0\u00a0\u200b\u202f\u3000\ufeff"
+_INVISIBLE = re.compile("[\0\u00ad\u200b\ufeff]")
+_BETWEEN_WORDS = re.compile(r"[\s_-]+")
 
 
 def is_number(dtype: pa.DataType) -> bool:
@@ -24,9 +18,8 @@ def is_number(dtype: pa.DataType) -> bool:
     )
 
 
-def is_bytes(dtype: pa.DataType) -> bool:
-    types = pa.types
-    return types.is_binary(dtype) or types.is_large_binary(dtype) or types.is_fixed_size_binary(dtype)
+def is_text(dtype: pa.DataType) -> bool:
+    return dtype in (pa.string(), pa.large_string(), pa.string_view())
 
 
 def has_value(values: pa.Array) -> pa.Array:
@@ -38,7 +31,7 @@ def decoded(cells: pa.Array) -> pa.Array:
 
 
 def as_floats(numbers: pa.Array) -> pa.Array:
-    """Single precision only where it loses nothing."""
+    """In single precision only where that loses nothing."""
     if pa.types.is_decimal(numbers.type):
         numbers = numbers.cast(pa.string())  # Arrow's direct cast can miss the nearest float
         return numbers.cast(pa.float64())
@@ -47,7 +40,7 @@ def as_floats(numbers: pa.Array) -> pa.Array:
 
 
 def as_text(cells: pa.Array) -> pa.Array:
-    """As a CSV file would have them. A whole number is written in full, even if it is stored as a float."""
+    """The cells as a CSV file would have them. A whole number has all its digits, even if it is a float."""
     cells = decoded(cells)
     if isinstance(cells.type, pa.UuidType):
         return pa.array([each and str(each) for each in cells.to_pylist()], pa.string())
@@ -59,20 +52,20 @@ def as_text(cells: pa.Array) -> pa.Array:
     return text
 
 
-def trimmed(text: pa.Array) -> pa.Array:
-    return pc.utf8_trim(text, _MARGIN)
+def tidy(text: str) -> str:
+    """Without the differences that nobody can see."""
+    if not (text.isascii() and text.isprintable()):
+        text = unicodedata.normalize("NFC", _INVISIBLE.sub("", text))
+    return " ".join(text.split())
 
 
-def is_gap(text: pa.Array, markers: Sequence[str]) -> pa.Array:
-    """For trimmed text. `markers` are the user's own words for a gap."""
-    return pc.is_in(text, pa.array([*_GAPS, *markers, None], pa.string()))
+def fold(text: str) -> str:
+    """The same for spellings that differ in letter case, letter width or a final full stop."""
+    folded = unicodedata.normalize("NFKC", tidy(text)).casefold()
+    return folded[:-1] if folded.endswith(".") and folded[-2:-1].isalpha() else folded
 
 
-def is_placeholder(text: pa.Array) -> pa.Array:
-    return pc.is_in(pc.ascii_lower(text), pa.array(_PLACEHOLDERS))
-
-
-def without_gaps(text: pa.Array, markers: Sequence[str]) -> pa.Array:
-    """The trimmed text of a column of numbers or dates, with null for each gap."""
-    text = trimmed(text)
-    return pc.if_else(pc.or_kleene(is_gap(text, markers), is_placeholder(text)), None, text)
+@functools.lru_cache(2**16)
+def fold_name(name: str) -> str:
+    """The same for `signed_up`, `Signed Up` and `SignedUp`."""
+    return _BETWEEN_WORDS.sub("", fold(name))

@@ -1,21 +1,26 @@
 """Reading a file's cells as the kind that training gave their column."""
 
-from collections import Counter
-from collections.abc import Sequence
+import contextlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hornbeam.cli.readers import cells, dates, numbers
+from hornbeam.cli.messages import flag, show
+from hornbeam.cli.readers import cells, numbers
 from hornbeam.cli.readers.levels import Levels
-from hornbeam.cli.readers.options import DateOrder
+from hornbeam.cli.readers.scales import Scale, ScaleStats
 from hornbeam.cli.readers.source import Batch, Source
-from hornbeam.cli.readers.spelling import flag, show
+from hornbeam.data import dates
+from hornbeam.data.dates import DateFormat, DateOrder, Moment
+from hornbeam.data.delimited import trimmed, with_nulls
+from hornbeam.data.schema import DURATION, NAIVE, TimeKind
 from hornbeam.errors import XGBoostError
 
+TIMESTAMP = pa.timestamp("us")
 _ENOUGH_DAYS = 31  # distinct ones, for their spread to show which part is the year
 
 
@@ -27,11 +32,15 @@ class Kind(Enum):
 
 @dataclass(frozen=True)
 class Column:
+    """What training knows of a column."""
+
     name: str
     kind: Kind
     levels: Levels | None = None
-    date_order: DateOrder | None = None  # for a file whose own dates do not tell
-    ignores_text: bool = False  # among numbers, text is a gap rather than an error
+    date_format: DateFormat | None = None
+    time_kind: TimeKind | None = None
+    scale: Scale | None = None
+    ignores_text: bool = False  # among numbers, text is a missing value rather than an error
 
 
 class ColumnReader:
@@ -39,12 +48,14 @@ class ColumnReader:
 
     def __init__(self, source: Source, columns: Sequence[Column], own_names: Sequence[str]) -> None:
         self.source, self.columns = source, dict(zip(own_names, columns, strict=True))
-        self.date_orders: dict[str, DateOrder] = {}
+        self.date_orders: dict[str, DateOrder | None] = {}  # in this file
+        self.scales: dict[str, ScaleStats] = defaultdict(ScaleStats)
         self.n_unseen: Counter[str] = Counter()
-        self.first_unseen: dict[str, str] = {}
+        self.with_seen_levels: set[str] = set()
+        self.first_unseen: dict[str, list[str]] = {}  # of the first batch that had any
 
     def convert(self, batch: Batch, own_names: Sequence[str] | None = None) -> pa.Table:
-        """These columns, or all."""
+        """These columns of the batch, or all, under the model's names."""
         names = own_names or self.columns
         arrays = [self._convert_column(name, batch[name], batch.start) for name in names]
         return pa.Table.from_arrays(arrays, [self.columns[name].name for name in names])
@@ -55,74 +66,113 @@ class ColumnReader:
             raise self.source.error(f"Column {show(name)} holds lists or records, not {column.kind.value}.")
         if column.levels is not None:
             encoded, unseen = column.levels.encode(raw, self.source.options.na)
+            if encoded.null_count < len(encoded):
+                self.with_seen_levels.add(name)
             if len(unseen):
                 self.n_unseen[name] += len(unseen)
-                self.first_unseen.setdefault(name, unseen[0].as_py())
+                if name not in self.first_unseen:
+                    self.first_unseen[name] = unseen.unique().to_pylist()
             return encoded
         read = self._read_dates if column.kind is Kind.DATE else self._read_numbers
         return read(name, cells.decoded(raw), start)
 
     def _read_numbers(self, name: str, raw: pa.Array, start: int) -> pa.Array:
-        options = self.source.options
+        options, column, decorated = self.source.options, self.columns[name], None
         if cells.is_number(raw.type):
             values = cells.as_floats(raw)
         elif (values := numbers.read_plain_numbers(raw := cells.as_text(raw), options.decimal)) is None:
-            text = cells.without_gaps(raw, options.na)
+            text = with_nulls(raw, options.na)
             if (values := numbers.read_plain_numbers(text, options.decimal)) is None:
                 values = pc.coalesce(numbers.read_numbers(text, options.decimal), numbers.read_booleans(text))
-                is_stray = pc.and_(values.is_null(), text.is_valid())
-                if self.columns[name].ignores_text:
+                is_stray, decorated = pc.and_(values.is_null(), text.is_valid()), text
+                if column.ignores_text:
                     is_stray = pc.and_(is_stray, numbers.has_unclear_marks(text))
-                self._refuse_any(is_stray, name, text, start)
+                if (row := pc.index(is_stray, True).as_py()) >= 0:
+                    raise stray_error(self.source, name, Kind.NUMBER, text[row].as_py(), start + row)
         if options.na:
             markers = numbers.read_numbers(pa.array(options.na), options.decimal).cast(values.type)
             values = pc.if_else(pc.is_in(values, markers), None, values)
+        self.scales[name].add(values, decorated)
+        if not options.is_legacy and (conflict := self.scales[name].conflict(column.scale)):
+            raise self.source.error(f"Column {show(name)} {conflict}.")
         return values
 
     def _read_dates(self, name: str, raw: pa.Array, start: int) -> pa.Array:
         if pa.types.is_temporal(raw.type):
             return raw
-        text = cells.without_gaps(cells.as_text(raw), self.source.options.na)
-        values = dates.read_dates(text, partial(self._date_order, name))
-        self._refuse_any(pc.and_(values.is_null(), text.is_valid()), name, text, start)
-        return values
+        text = with_nulls(cells.as_text(raw), self.source.options.na)
+        if text.null_count == len(text):
+            return pa.nulls(len(text))
+        kind = self.columns[name].time_kind
+        if kind in (None, NAIVE) and (iso := numbers.cast_if_all(text, TIMESTAMP)) is not None:
+            return iso
+        encoded, values = text.dictionary_encode(), []
+        date_format = self._date_format(name, moments := parse_dates(encoded.dictionary))
+        for code, moment in enumerate(moments):
+            try:
+                if moment is None:
+                    raise dates.DateError
+                dates.check_kind(moment, kind)
+                values.append(dates.microseconds(moment, date_format))
+            except dates.DateError as error:
+                value, row = encoded.dictionary[code].as_py(), start + encoded.indices.index(code).as_py()
+                if moment is None:
+                    raise stray_error(self.source, name, Kind.DATE, value, row) from None
+                raise self.source.error(
+                    f"Column {show(name)} has {show(value)} in data row {row + 1:,}, but {error}. Write all "
+                    "its dates in one form, the same in training and scoring."
+                ) from None
+        zone = kind.detail or "UTC" if kind and kind.name == "zoned" else None
+        dtype = pa.duration("us") if kind == DURATION else pa.timestamp("us", zone)
+        return pa.array(values, dtype).take(encoded.indices)
 
-    def _date_order(self, name: str, example: str) -> DateOrder:
-        if name not in self.date_orders:
-            self.date_orders[name] = self.source.options.dates or self._find_order(name, example)
-        return self.date_orders[name]
+    def _date_format(self, name: str, moments: list[Moment | None]) -> DateFormat:
+        """The years are those of training. The order of day and month may be this file's own."""
+        trained, days = self.columns[name].date_format or DateFormat(), {each.day for each in moments if each}
+        if name not in self.date_orders and any(map(dates.needs_order, days)):
+            self.date_orders[name] = self.source.options.dates or self._find_order(name, trained.order)
+        if any(map(dates.has_short_year, days)) and not self.source.options.is_legacy:
+            years = f"{trained.first_year} to {trained.last_year}"
+            self.source.note(
+                f"Column {show(name)} has two-digit years, which are read as in or near {years}."
+            )
+        return trained._replace(order=self.date_orders.get(name))
 
-    def _find_order(self, name: str, example: str) -> DateOrder:
-        """It reads as far down as it takes. Dates that contradict the result are refused later."""
+    def _find_order(self, name: str, known: DateOrder | None) -> DateOrder | None:
+        """Read as far down as it takes. Dates that contradict the result are refused later."""
         days: dict[str, None] = {}
         for batch in self.source.batches([name]):
-            days |= dict.fromkeys(dates.distinct_days(cells.trimmed(cells.as_text(batch[name]))))
-            orders = dates.likely_orders(days) if len(days) > _ENOUGH_DAYS else dates.possible_orders(days)
-            if len(orders) == 1:
-                break
-        if (known := self.columns[name].date_order) and known in dates.possible_orders(days):
-            return known
-        if len(orders := dates.likely_orders(days)) > 1:
-            raise self.source.error(
-                f"Column {show(name)} has dates such as {show(example)}, and none shows which part comes "
-                "first. Pass --dates day-first, month-first or year-first."
-            )
-        return orders.pop()
+            moments = parse_dates(trimmed(cells.as_text(batch[name])).unique())
+            days |= dict.fromkeys(each.day for each in moments if each)
+            with contextlib.suppress(dates.DateError):
+                if len(dates.possible_orders(days)) == 1 or (
+                    len(days) > _ENOUGH_DAYS and dates.infer_order(days)
+                ):
+                    break
+        return infer_order(self.source, name, days, known)
 
-    def _refuse_any(self, is_stray: pa.Array, name: str, text: pa.Array, start: int) -> None:
-        if is_stray.true_count:
-            row = pc.index(is_stray, True).as_py()
-            kind, value = self.columns[name].kind, text[row].as_py()
-            if name in self.date_orders and dates.read_dates(text[row : row + 1]).null_count == 0:
-                raise self.source.error(
-                    f"Column {show(name)} is read with --dates {self.date_orders[name]}, which makes no date "
-                    f"of {show(value)} in data row {start + row + 1:,}. Write all its dates in one order."
-                )
-            raise stray_error(self.source, name, kind, value, start + row)
+
+def parse_dates(text: pa.Array) -> list[Moment | None]:
+    """Arrow first rules out most text that is no date, far quicker than the parser would."""
+    if pc.match_substring_regex(
+        text, r"\d\D+\d|(19|20)\d\d|-\d\d$"
+    ).true_count:  # the next is slow to compile
+        candidates = pc.if_else(pc.match_substring_regex(text, dates.CANDIDATE), text, None)
+        return [each and dates.parse(each) for each in candidates.to_pylist()]
+    return [None] * len(text)
+
+
+def infer_order(source: Source, name: str, days: Iterable[str], known: DateOrder | None) -> DateOrder | None:
+    try:
+        return dates.infer_order(days, known)
+    except dates.DateError as error:
+        raise source.error(
+            f"In column {show(name)}, {error}. Pass --dates day-first, month-first or year-first."
+        ) from None
 
 
 def stray_error(source: Source, name: str, kind: Kind, value: str, row: int, more: str = "") -> XGBoostError:
-    """For a cell that does not fit its column. `more` is further advice."""
+    """The error for a cell that does not fit its column. `more` is further advice."""
     found = f"Column {show(name)} holds {kind.value}, but data row {row + 1:,} has {show(value)}"
     if kind is Kind.NUMBER and numbers.has_unclear_marks(pa.array([value]))[0].as_py():
         advice = "Pass --decimal , if commas are decimal marks, or --decimal . if they separate thousands"

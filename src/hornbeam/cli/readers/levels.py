@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hornbeam.cli.readers import cells
-from hornbeam.cli.readers.spelling import fold, tidy
+from hornbeam.cli.readers.cells import fold, tidy
+from hornbeam.data.delimited import is_missing, trimmed
 
 _WHOLE = re.compile(r"([+-]?)0*([0-9]+)(?:\.0*)?")
 _POINT_ZERO = re.compile(r"^(-?[0-9]+)\.0+$")
@@ -34,7 +35,7 @@ def choose_levels(counts: Mapping[str, int], keep_case: bool) -> dict[str, list[
 
 
 def _spelling(text: str) -> str:
-    """One gap makes pandas write a column of codes as 12.0, and ="007" keeps a spreadsheet off the zeros."""
+    """pandas writes the code 12 as 12.0 if any is missing, and ="007" keeps the zeros in a spreadsheet."""
     return _POINT_ZERO.sub(r"\1", _KEPT_AS_TEXT.sub(r"\1\2", tidy(text)))
 
 
@@ -69,11 +70,11 @@ class Levels:
         return found
 
     def encode(self, column: pa.Array, markers: Sequence[str]) -> tuple[pa.Array, pa.Array]:
-        """The column as a dictionary of the levels, and its cells that are neither a level nor a gap."""
+        """The column as a dictionary of the levels, and its cells that are neither a level nor missing."""
         column = (cells.as_text(column) if column.type == pa.uuid() else column).dictionary_encode()
         text = cells.as_text(column.dictionary)
         codes = pa.array(map(self._codes.get, text.to_pylist()), pa.int32())
-        is_other = pc.and_not(codes.is_null(), cells.is_gap(cells.trimmed(text), markers))
+        is_other = pc.and_not(codes.is_null(), is_missing(trimmed(text), markers))
         if is_other.true_count:
             resembled = pa.array(map(self._resembled, text.filter(is_other).to_pylist()), codes.type)
             codes = pc.replace_with_mask(codes, is_other, resembled)

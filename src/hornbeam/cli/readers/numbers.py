@@ -1,13 +1,19 @@
-"""Numbers as people and spreadsheets write them. A cell's value never depends on the other cells."""
+"""Numbers as people and spreadsheets write them, and finding a file's decimal mark."""
 
 import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hornbeam.cli.messages import show
+from hornbeam.cli.readers import cells
 from hornbeam.cli.readers.options import DecimalMark
+from hornbeam.cli.readers.source import Source
+from hornbeam.data.delimited import NUMBER, trimmed
 
-_PLAIN = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
+_PLAIN = f"^{NUMBER}$"
 _HAS_DIGIT = r"[0-9\x{ff10}-\x{ff19}]"
 _HAS_LETTER = r"[A-Za-z\x{b2}\x{b3}\x{b9}\x{2070}-\x{209f}]"  # or a raised digit, which NFKC would lower
 _REWRITES = (
@@ -30,7 +36,7 @@ def cast_if_all(text: pa.Array, dtype: pa.DataType) -> pa.Array | None:
 
 
 def read_plain_numbers(text: pa.Array, decimal: DecimalMark | None) -> pa.Array | None:
-    """The quick way, for a column with nothing but digits, signs and decimal marks."""
+    """The fast path, for a column with nothing but digits, signs and decimal marks."""
     return cast_if_all(_with_points(text, decimal), pa.float64())
 
 
@@ -46,6 +52,16 @@ def read_numbers(text: pa.Array, decimal: DecimalMark | None) -> pa.Array:
     return plain.cast(pa.float64())
 
 
+def read_floats(raw: pa.Array, decimal: DecimalMark | None) -> pa.Array:
+    """For cells of any type. Null where one is no number."""
+    if cells.is_number((raw := cells.decoded(raw)).type):
+        return cells.as_floats(raw).cast(pa.float64())
+    if not cells.is_text(raw.type):
+        return pa.nulls(len(raw), pa.float64())
+    text = trimmed(cells.as_text(raw))
+    return read_plain_numbers(text, decimal) or read_numbers(text, decimal)
+
+
 def read_booleans(text: pa.Array) -> pa.Array:
     """1 for true and 0 for false, in any letter case, and otherwise null."""
     return pc.index_in(pc.ascii_lower(text), pa.array(["false", "true"])).cast(pa.float64())
@@ -56,17 +72,71 @@ def has_unclear_marks(text: pa.Array) -> pa.Array:
     return pc.coalesce(*(read_numbers(text, mark) for mark in DecimalMark)).is_valid()
 
 
-def currencies(text: pa.Array) -> set[str]:
-    if not len(text):
-        return set()
-    with_symbol = text.filter(pc.match_substring_regex(text, r"\p{Sc}"))
-    return set(pc.extract_regex(with_symbol, r"(?P<symbol>\p{Sc})").field(0).unique().to_pylist())
-
-
 def zero_padded(text: pa.Array) -> pa.Array:
     """The cells such as 007."""
     candidates = text.filter(pc.and_(pc.greater_equal(text, "00"), pc.less(text, "0:")))
     return candidates.filter(pc.ascii_is_decimal(candidates))
+
+
+def settle_decimal_mark(source: Source, names: Sequence[str], known: DecimalMark | None = None) -> None:
+    """Set the source's decimal mark to the one that these columns prove, or else to the `known` one.
+
+    `12,5` and `2,192,098` prove a mark, and `4,211` does not. Without a mark, `4,211` is refused when it is
+    read. `4.211` is refused here, if the file gives reason to doubt its point.
+    """
+    if source.options.decimal:
+        return
+    may_group_with_points = source.separator not in (",", None)
+    proofs: dict[str, dict[DecimalMark, str]] = {}  # by column, a cell that proves each mark
+    unclear: dict[str, str] = {}
+    has_hundreds = set()  # 983 beside 4.211 is how thousands look, and is not how three decimals look
+    for batch in source.batches(names):
+        for name in names:
+            if not cells.is_text((raw := cells.decoded(batch[name])).type):
+                continue
+            text = cells.as_text(raw)
+            marked = trimmed(text.filter(pc.match_substring_regex(text, "[.,]")))
+            found, example = _evidence(marked[:_FIRST_LOOK])
+            if example and not found:
+                found, example = _evidence(marked)
+            proofs.setdefault(name, {}).update(found)
+            if example:
+                unclear.setdefault(name, example)
+                if pc.match_substring_regex(text, r"^\D*[1-9]\d\d\D*$").true_count:
+                    has_hundreds.add(name)
+        unclear = {name: example for name, example in unclear.items() if not proofs[name]}
+        if any(proofs.values()) or not (may_group_with_points or "," in "".join(unclear.values())):
+            break
+    marks = {mark for each in proofs.values() for mark in each}
+    shown = "".join(cell for each in proofs.values() for cell in each.values())
+    mark = marks.pop() if len(marks) == 1 else known
+    if mark is not DecimalMark.COMMA and not (known or source.options.is_legacy) and may_group_with_points:
+        for name, example in unclear.items():
+            if "." in example and (name in has_hundreds or (source.separator == ";" and not mark)):
+                raise source.error(
+                    f"Column {show(name)} has {show(example)}, whose point may separate thousands. Pass "
+                    "--decimal , if it does, or --decimal . if it is a decimal point."
+                )
+    # 12.5 proves the point, but not that a comma elsewhere separates thousands.
+    is_needed = source.separator == ";" and "," not in "".join(unclear.values())
+    if mark is DecimalMark.POINT and not (mark is known or "," in shown or is_needed):
+        mark = None
+    if mark is DecimalMark.COMMA and not known:
+        source.note("Took the comma as the decimal mark (see --decimal).")
+    source.options = replace(source.options, decimal=mark)
+
+
+def _evidence(marked: pa.Array) -> tuple[dict[DecimalMark, str], str | None]:
+    """For each mark, a cell that is a number only with that mark; and a cell that is one with either."""
+    if not len(marked):
+        return {}, None
+    by_point, by_comma = (read_numbers(marked, mark).is_valid() for mark in DecimalMark)
+    if 2 * pc.or_(by_point, by_comma).true_count <= len(marked):  # text, dates or the like
+        return {}, None
+    only = marked.filter(pc.and_not(by_point, by_comma)), marked.filter(pc.and_not(by_comma, by_point))
+    proofs = {mark: each[0].as_py() for mark, each in zip(DecimalMark, only, strict=True) if len(each)}
+    either = marked.filter(pc.and_(by_point, by_comma))
+    return proofs, either[0].as_py() if len(either) else None
 
 
 def _with_points(text: pa.Array, decimal: DecimalMark | None) -> pa.Array:

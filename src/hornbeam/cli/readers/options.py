@@ -3,11 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-
-class DateOrder(StrEnum):
-    DAY_FIRST = "day-first"
-    MONTH_FIRST = "month-first"
-    YEAR_FIRST = "year-first"
+from hornbeam.data.dates import DateOrder
 
 
 class DecimalMark(StrEnum):
@@ -17,13 +13,16 @@ class DecimalMark(StrEnum):
 
 @dataclass(frozen=True)
 class FileOptions:
-    """Each field is the flag of that name. None leaves it to the file, or to a message if that is unclear."""
+    """The flags of these names. None leaves the choice to the file, or to an error if that is ambiguous."""
 
-    encoding: str = "utf-8"
+    encoding: str | None = None
     separator: str | None = None
-    quotes: bool = True
+    quotes: bool | None = None
     skip_lines: int | None = None
+    header_rows: int | None = None
     decimal: DecimalMark | None = None
     dates: DateOrder | None = None
     na: tuple[str, ...] = ()
     drop_total: bool | None = None
+    # No flag. A model from hornbeam 0.1.0 learned from files read without some checks, and scores them so.
+    is_legacy: bool = False

@@ -7,15 +7,15 @@ import zlib
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
 import pyarrow as pa
 
+from hornbeam.cli.messages import show, show_all
+from hornbeam.cli.readers.cells import fold_name
 from hornbeam.cli.readers.options import FileOptions
-from hornbeam.cli.readers.spelling import fold_name, show, show_all
 from hornbeam.errors import XGBoostError
 
 BATCH_BYTES = 2**21
@@ -23,7 +23,7 @@ BATCH_BYTES = 2**21
 
 @dataclass(frozen=True)
 class Batch:
-    """`start` is the number of data rows before it."""
+    """Consecutive rows of a file. `start` is the number of data rows before them."""
 
     start: int
     n_rows: int
@@ -34,8 +34,11 @@ class Batch:
         return cls(start, len(rows), dict(zip(rows.schema.names, rows.columns, strict=True)))
 
     def __getitem__(self, name: str) -> pa.Array:
-        """A JSON key that none of these records has is a column of gaps."""
+        """A JSON key that none of these records has is a column of missing values."""
         return self.columns[name] if name in self.columns else pa.nulls(self.n_rows)
+
+    def slice(self, begin: int, end: int) -> "Batch":
+        return Batch(self.start, end - begin, {name: each[begin:end] for name, each in self.columns.items()})
 
 
 class Source(ABC):
@@ -48,14 +51,15 @@ class Source(ABC):
     def __init__(self, path: Path, options: FileOptions) -> None:
         self.path, self.options = path, options
         self.notes: list[str] = []  # for the user
+        self.n_bytes = path.stat().st_size
 
     @abstractmethod
     def batches(self, columns: Sequence[str] | None = None) -> Iterator[Batch]:
-        """At least these columns, or all. No batch is empty."""
+        """The rows, with at least these columns, or all. No batch is empty."""
 
     @property
     def batch_bytes(self) -> int:
-        """More for a wide table, since each column of each batch costs some calls."""
+        """A wide table gets larger batches, since each column of each batch costs some calls."""
         return BATCH_BYTES * min(len(self.names) // 32 + 1, 8)
 
     def find(self, wanted: Sequence[str]) -> dict[str, str]:
@@ -84,6 +88,8 @@ class Source(ABC):
             hint = f"Is it {show(close[0])}?" if close else f"Its columns are {show_all(self.names)}."
             if self.separator and len(self.names) == 1:
                 hint += " Only one column was found: see --separator."
+            if self.options.encoding:
+                hint += f" It was read with --encoding {self.options.encoding}."
             raise self.error(f"There is no column {show_all(lacking)} {purpose}. {hint}")
         return [found[name] for name in wanted]
 
@@ -102,7 +108,7 @@ class Source(ABC):
 
     @contextlib.contextmanager
     def open_text(self) -> Iterator[TextIO]:
-        encoding = self.options.encoding
+        encoding = self.options.encoding or "utf-8"
         opener = gzip.open if self.path.suffix.lower() == ".gz" else open
         try:
             with opener(self.path, "rt", encoding=encoding) as text:
@@ -110,19 +116,10 @@ class Source(ABC):
         except UnicodeError:
             raise self.error(
                 f"This is not {encoding} text. Name its encoding, such as --encoding cp1252 for Western "
-                "Windows, or --encoding utf-16 for Excel's Unicode text."
+                "Windows, --encoding utf-16 for Excel's Unicode text, or utf-8."
             ) from None
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise self.error(f"The compressed file is damaged: {error}.") from None
-
-
-def read_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
-    """Another thread parses the next batch while the caller works on this one."""
-    with ThreadPoolExecutor(1) as reader:
-        coming = reader.submit(next, batches, None)
-        while (batch := coming.result()) is not None:
-            coming = reader.submit(next, batches, None)
-            yield batch
 
 
 def without_byte_order_mark(lines: Iterable[str]) -> list[str]:

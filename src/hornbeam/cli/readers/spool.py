@@ -15,7 +15,7 @@ _LONG_CELL_BYTES = 32
 
 
 class Spool:
-    """In memory up to `most_cells`. With more, all of them go to a nameless file in `folder`.
+    """Holds batches in memory up to `most_cells`. With more, all go to a temporary file in `folder`.
 
     If the table's own file has too many bytes, they go there from the start: an allocator may never give
     back the memory that would be filled in vain.
@@ -45,7 +45,7 @@ class Spool:
         self._written.append((batch.start, offset, file.tell() - offset))
 
     def batches(self) -> Iterator[Batch]:
-        """Those in memory are given up, and so can be read only once."""
+        """Batches in memory are released as they are read, so they can be read only once."""
         while self._held:
             yield self._held.pop(0)
         if (file := self._file) is not None:

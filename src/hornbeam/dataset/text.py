@@ -1,4 +1,4 @@
-"""Reading `path?format=libsvm` and `path?format=csv`."""
+"""Reading a `DMatrix` from `path?format=libsvm` or `path?format=csv`."""
 
 import csv
 import io
@@ -10,21 +10,23 @@ from typing import Any, TextIO
 from urllib.parse import unquote
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from hornbeam.data import ingest
-from hornbeam.data.dataset import Dataset
-from hornbeam.data.meta_info import with_information
 from hornbeam.data.reading import Request
 from hornbeam.data.schema import MAX_FEATURES
+from hornbeam.dataset import Dataset, make_dataset, with_meta_info
 from hornbeam.errors import XGBoostError
+from hornbeam.runtime.optional import needs
+
+with needs("Reading a text file"):
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    from hornbeam.data.delimited import NUMBER, CsvReader, trimmed, with_nulls
 
 _OPTIONS = {"libsvm": {"indexing_mode"}, "csv": {"label_column", "weight_column", "delimiter"}}
-_GAP_WORDS = ["", "na", "n/a", "#n/a", "null"]
-_NUMBER = r"(?i:[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan))"
-_LABEL, _ITEM = rf"{_NUMBER}(:{_NUMBER}?)?", rf"qid:[+-]?\d+|[+-]?\d+(:{_NUMBER})?"
+_LABEL, _ITEM = rf"{NUMBER}(:{NUMBER}?)?", rf"qid:[+-]?\d+|[+-]?\d+(:{NUMBER})?"
 _BLOCK_LENGTH = 2**19
 
 
@@ -43,17 +45,9 @@ def read_text(uri: str, request: Request) -> Dataset:
             data, names, information = (_read_csv if name == "csv" else _read_libsvm)(file, options)
     except (OSError, ValueError, OverflowError, csv.Error) as error:
         raise XGBoostError(f"Cannot read {path!r} as {name}: {error}") from None
-    dataset = ingest.to_dataset(ingest.read(data, request), request.nthread)
+    dataset = make_dataset(ingest.read(data, request), request.nthread)
     dataset = replace(dataset, schema=dataset.schema.with_names(names), may_be_narrow=name == "libsvm")
-    return with_information(dataset, information)
-
-
-def _blocks(file: TextIO) -> Iterator[tuple[int, str]]:
-    """Runs of whole lines, each with the number of its first."""
-    first_line = 1
-    while block := file.read(_BLOCK_LENGTH) + file.readline():
-        yield first_line, block
-        first_line += block.count("\n")
+    return with_meta_info(dataset, information)
 
 
 def _match(texts: pa.Array, pattern: str) -> NDArray[np.bool_]:
@@ -61,7 +55,7 @@ def _match(texts: pa.Array, pattern: str) -> NDArray[np.bool_]:
 
 
 def _libsvm_block(first_line: int, block: str) -> dict[str, NDArray[Any]]:
-    """Every word is a number or a pair of them, and the first of a line is its label."""
+    """Parse whole lines. Every word is a number or a pair of numbers, and a line's first is its label."""
     by_line = pc.utf8_split_whitespace(re.sub("#.*", "", block).split("\n"))
     is_word = pc.not_equal(by_line.values, "")
     words, lines = by_line.values.filter(is_word), np.asarray(by_line.value_parent_indices().filter(is_word))
@@ -86,9 +80,11 @@ def _libsvm_block(first_line: int, block: str) -> dict[str, NDArray[Any]]:
 
 
 def _read_libsvm(file: TextIO, options: dict[str, str]) -> tuple[Any, None, dict[str, Any]]:
-    from scipy.sparse import csr_array
+    with needs("Reading libsvm text"):
+        from scipy.sparse import csr_array
 
-    blocks = [_libsvm_block(*each) for each in _blocks(file)] or [_libsvm_block(1, "")]
+    whole_lines = CsvReader(" ", quotes=False).blocks(file, 1, _BLOCK_LENGTH)
+    blocks = [_libsvm_block(*each) for each in whole_lines] or [_libsvm_block(1, "")]
     information = {name: np.concatenate([each.pop(name) for each in blocks]) for name in list(blocks[0])}
     lengths, indices, values = map(information.pop, ("length", "index", "value"))
     for name, found in information.items():
@@ -107,70 +103,69 @@ def _read_libsvm(file: TextIO, options: dict[str, str]) -> tuple[Any, None, dict
     return matrix, None, information
 
 
-def _gaps_as_nan(cells: pa.Array) -> pa.Array:
-    return pc.if_else(pc.is_in(pc.ascii_lower(cells), pa.array(_GAP_WORDS)), "nan", cells)
+def _rows(block: str, first_line: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """A block's rows, each with the number of its last line. This is too slow for more than a few."""
+    reader = csv.reader(io.StringIO(block), delimiter=delimiter)
+    return ((first_line + reader.line_num - 1, [each.strip() for each in row]) for row in reader)
 
 
-def _header(fields: list[str], line: int) -> list[str] | None:
-    """The names, if the first row has two or more words and no numbers."""
-    names = [each.strip() for each in fields]
-    cells = _gaps_as_nan(pa.array(names))
-    is_number = _match(cells, _NUMBER)
-    if (~is_number).sum() < 2 or (is_number & ~_match(cells, "(?i:[+-]?nan)")).any():
-        return None
-    if "" in names:
-        raise ValueError(f"column {names.index('')} has no name on line {line}.")
-    return names
+def _is_header(fields: list[str]) -> bool:
+    """Whether a row has two or more words and no numbers."""
+    cells = with_nulls(pa.array(fields)).drop_null()
+    return len(cells) > 1 and not _match(cells, NUMBER).any()
 
 
-def _not_a_number(line: str, number: int, column: int, delimiter: str) -> ValueError:
-    text = next(csv.reader([line], delimiter=delimiter))[column]
-    return ValueError(
-        f"line {number} holds {text!r}, which is not a number. Name another separator with &delimiter=, or "
-        "read the file with a data frame library."
+def _csv_block(reader: CsvReader, block: str, line: int, width: int, has_label: bool) -> NDArray[Any]:
+    # Without a label to give it away, a line of separators may be a row whose values are all missing.
+    keeps_empty_rows = width > 1 and not has_label
+    table = reader.parse_numbers(block, [True] * width)
+    if table is not None and (keeps_empty_rows or not all(each.null_count for each in table.columns)):
+        return np.column_stack(table.columns)
+    cells = pa.concat_arrays(
+        [each.combine_chunks() for each in reader.parse_text(block, line, width).columns]
     )
+    try:
+        values = np.asarray((text := with_nulls(cells)).cast(pa.float64())).reshape(width, -1).T
+    except pa.ArrowInvalid:
+        words = {each.strip() for each in cells.filter(~_match(text.fill_null("0"), NUMBER)).to_pylist()}
+        line, word = next(
+            (at, each) for at, row in _rows(block, line, reader.separator) for each in row if each in words
+        )
+        raise ValueError(
+            f"line {line} holds {word!r}, which is not a number. Name another separator with &delimiter=, or "
+            "read the file with a data frame library."
+        ) from None
+    is_filled = np.asarray(pc.not_equal(trimmed(cells), "").fill_null(False)).reshape(width, -1)
+    return values if keeps_empty_rows else values[is_filled.any(axis=0)]
 
 
 def _csv_table(file: TextIO, delimiter: str, has_label: bool) -> tuple[NDArray[Any], list[str] | None]:
-    """Arrow's CSV reader is not used: it is strict about gap words and lines of blanks."""
-    quoted_cell = re.compile(r'"(?<![^{0}\n]")([^"{0}\n]*)"'.format(re.escape(delimiter)))
     header, width, parts = None, 0, []
-    for first_line, block in _blocks(file):
-        unquoted = "".join(quoted_cell.split(block))
-        by_line = pc.split_pattern(unquoted.split("\n"), delimiter)
-        cells, starts = pc.utf8_trim_whitespace(by_line.values), np.asarray(by_line.offsets)
-        widths = np.diff(starts)
-        is_row = np.logical_or.reduceat(np.asarray(pc.binary_length(cells)), starts[:-1])
-        # Without a label to give it away, a line of separators may be a row whose values are all missing.
-        if not has_label:
-            is_row |= widths > 1
-        if not width and is_row.any():
-            top = int(is_row.argmax())
-            reader = csv.reader(list(io.StringIO(block))[top:], delimiter=delimiter)
-            width = len(fields := next(reader))
-            if header := _header(fields, first_line + top + reader.line_num - 1):
-                is_row[: top + reader.line_num] = False
-        is_kept = np.repeat(is_row, widths)
-        cells = _gaps_as_nan(cells.filter(is_kept))
-        try:
-            parts.append(np.asarray(cells.cast(pa.float64())))
-        except pa.ArrowInvalid:
-            cell = np.flatnonzero(is_kept)[_match(cells, _NUMBER).argmin()]
-            at = starts.searchsorted(cell, "right") - 1
-            line = block.split("\n")[at]
-            raise _not_a_number(line, first_line + at, cell - starts[at], delimiter) from None
-        if (is_ragged := is_row & (widths != width)).any():
-            at = is_ragged.argmax()
-            raise ValueError(f"line {first_line + at} has {widths[at]} fields, and those before it {width}.")
+    reader = CsvReader(delimiter)
+    for line, block in reader.blocks(file, 1, _BLOCK_LENGTH):
+        if not width:
+            rows = _rows(block, line, delimiter)
+            end, first = next(
+                ((at, row) for at, row in rows if any(row) or (row[1:] and not has_label)), (0, [])
+            )
+            width = len(first)
+            if first and _is_header(first):
+                if "" in (header := first):
+                    raise ValueError(f"column {header.index('')} has no name on line {end}.")
+                block, line = "".join(block.split("\n", end - line + 1)[end - line + 1 :]), end + 1
+        if width:
+            parts.append(_csv_block(reader, block, line, width, has_label))
     if not width:
         raise ValueError("it is empty.")
-    return np.concatenate(parts).reshape(-1, width), header
+    return np.concatenate(parts), header
 
 
 def _read_csv(file: TextIO, options: dict[str, str]) -> tuple[Any, list[str] | None, dict[str, Any]]:
     delimiter = options.get("delimiter", ",")
     if len(delimiter) != 1:
         raise ValueError("delimiter must be one character; a tab is %09.")
+    if not delimiter.isascii():  # which Arrow requires
+        file, delimiter = io.StringIO(file.read().replace(delimiter, "\x1f")), "\x1f"
     table, header = _csv_table(file, delimiter, "label_column" in options)
     width = table.shape[1]
     special = {name: int(options.get(f"{name}_column", -1)) for name in ("label", "weight")}

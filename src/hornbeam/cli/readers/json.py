@@ -1,4 +1,7 @@
-"""JSON Lines. Arrow's own reader refuses a key that holds both numbers and strings, as real files do."""
+"""JSON Lines, or one JSON array of objects.
+
+Arrow's own reader refuses a key that holds both numbers and strings, as keys in real files do.
+"""
 
 import itertools
 import json
@@ -8,15 +11,16 @@ from typing import Any
 
 import pyarrow as pa
 
+from hornbeam.cli.messages import show
 from hornbeam.cli.readers import source
+from hornbeam.cli.readers.cells import fold_name
 from hornbeam.cli.readers.options import FileOptions
 from hornbeam.cli.readers.source import Batch, Source
-from hornbeam.cli.readers.spelling import fold_name, show
 
 Record = dict[str, Any]
 
 
-class JsonLines(Source):
+class Json(Source):
     """`names` grows as reading meets new keys."""
 
     def __init__(self, path: Path, options: FileOptions) -> None:
@@ -25,6 +29,7 @@ class JsonLines(Source):
         self._column_of: dict[str, str] = {}
         self._column_by_folded_key: dict[str, str] = {}
         self._knows_every_key = False
+        self._array: list[Record] | None = None
         if not next(self._records(source.BATCH_BYTES // 16), None):
             raise self.error("The file is empty.")
 
@@ -42,24 +47,39 @@ class JsonLines(Source):
             start += len(records)
 
     def _records(self, size: int) -> Iterator[list[Record]]:
-        with self.open_text() as text:
-            first_line = 1 + sum(1 for _ in itertools.islice(text, self.options.skip_lines or 0))
-            while lines := source.without_byte_order_mark(text.readlines(size)):
-                if records := self._decode(lines, first_line):
-                    yield self._with_known_keys(records)
-                first_line += len(lines)
+        if self._array is None:
+            yield from map(self._with_known_keys, self._read_lines(size))
+        if array := self._array:
+            step = size // (16 * len(array[0]) + 1) + 1
+            yield from (self._with_known_keys(array[at : at + step]) for at in range(0, len(array), step))
         self._knows_every_key = True
 
-    def _decode(self, lines: list[str], first_line: int) -> list[Record]:
-        filled = [line for line in lines if line.strip()]
-        if (records := _decode_objects(filled)) is not None:
-            return records
-        numbered = ((number, line.strip()) for number, line in enumerate(lines, first_line) if line.strip())
-        number, line = next(each for each in numbered if _decode_objects([each[1]]) is None)
-        raise self.error(
-            f"Line {number:,} is not a JSON object: {show(line)}. "
-            "JSON Lines has one whole object on each line, and no array around them."
-        )
+    def _read_lines(self, size: int) -> Iterator[list[Record]]:
+        """An array cannot be decoded line by line, so it is kept whole instead."""
+        with self.open_text() as text:
+            top = line = 1 + sum(1 for _ in itertools.islice(text, self.options.skip_lines or 0))
+            while lines := source.without_byte_order_mark(text.readlines(size)):
+                filled = [each for each in lines if each.strip()]
+                if line == top and filled and filled[0].lstrip().startswith("["):
+                    self._array = self._decode_array("".join(lines) + text.read())
+                elif (records := _decode_objects(filled)) is None:
+                    wrong = next(each for each in filled if _decode_objects([each]) is None)
+                    raise self.error(
+                        f"Line {line + lines.index(wrong):,} is not a JSON object: {show(wrong.strip())}. "
+                        "Write one whole object on each line, or one array of objects."
+                    )
+                elif records:
+                    yield records
+                line += len(lines)
+
+    def _decode_array(self, text: str) -> list[Record]:
+        try:
+            records = json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise self.error(f"This is not one whole JSON array: {error}.") from None
+        if not set(map(type, records)) <= {dict}:
+            raise self.error('The array must hold an object for each row, such as {"age": 30}.')
+        return records
 
     def _with_known_keys(self, records: list[Record]) -> list[Record]:
         """`Age` in one record and `age` in another are one column, unless a record has both."""

@@ -1,7 +1,6 @@
 """Fitting a table that does not fit in memory, from binned pages on disk."""
 
 import functools
-import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,34 +11,32 @@ import pyarrow as pa
 
 from hornbeam.api.iterator import DataIter
 from hornbeam.api.quantile_matrix import ExtMemQuantileDMatrix
-from hornbeam.cli.fitting import Fit, is_automatic
 from hornbeam.cli.readers.schema_inference import SchemaInference
+from hornbeam.cli.target import Target
 from hornbeam.estimators import labels
 from hornbeam.estimators.classes import XGBClassifier, XGBModel, XGBRegressor
 from hornbeam.estimators.matrices import Rows
 from hornbeam.params import make_params
 
-# The Auto estimators need their rows in memory. These settings suit most tables that are too large for that.
-_LARGE_TABLE_PARAMS = {"n_estimators": 1000, "learning_rate": 0.1, "max_depth": 8}
-_LARGE_TABLE_FRACTION, _MOST_HELD_OUT_ROWS = 0.1, 500_000
 _MOST_GATHERED_CELLS = 2**22
 
 
 @dataclass(frozen=True)
 class _Examples:
-    fit: Fit
-    examination: SchemaInference
-    folder: str  # for the pages
+    target: Target
+    params: dict[str, Any]
+    inference: SchemaInference
+    folder: Path  # for the pages
 
     def batches(self, low: float, high: float, extras: Rows) -> Iterator[Rows]:
         """The rows whose seeded draw, from 0 to 1, is at least `low` and below `high`."""
-        seed = make_params({"random_state": self.fit.params["random_state"]}).seed
-        random, classes = np.random.default_rng(seed % 2**32), self.fit.target.classes
+        seed = make_params({"random_state": self.params["random_state"]}).seed
+        random, classes = np.random.default_rng(seed % 2**32), self.target.classes
         for table in self._tables():
             if high - low < 1:
                 draws = random.random(len(table))
                 table = table.filter((low <= draws) & (draws < high))
-            features, label, weight = self.fit.split(table)
+            features, label, weight = self.target.split(table)
             if not len(label):
                 continue
             if classes is not None:
@@ -49,11 +46,11 @@ class _Examples:
             yield {"data": features, "label": label, "weight": weight} | extras
 
     def _tables(self) -> Iterator[pa.Table]:
-        """Each has about as many rows as there are levels, since the matrix goes through those each time."""
-        columns = self.examination.reader.columns.values()
+        """Batches joined to as many rows as there are levels, since the matrix reads those for each batch."""
+        columns = self.inference.reader.columns.values()
         n_levels = sum(len(each.levels.values) for each in columns if each.levels)
         enough, parts = min(n_levels, _MOST_GATHERED_CELLS // len(columns)), list[pa.Table]()
-        for part in self.examination.tables():
+        for part in self.inference.tables():
             if parts and sum(map(len, parts)) >= enough:
                 yield pa.concat_tables(parts, promote_options="permissive")
                 parts = []
@@ -62,17 +59,17 @@ class _Examples:
 
     @functools.cached_property
     def _class_factors(self) -> np.ndarray | None:
-        fit, classes = self.fit, self.fit.target.classes
-        if classes is None or fit.params.get("class_weight") is None:
+        target, classes = self.target, self.target.classes
+        if classes is None or self.params.get("class_weight") is None:
             return None
 
         def total_weights() -> np.ndarray:
             totals = np.zeros(len(classes))
-            for _, label, weight in map(fit.split, self.examination.tables(fit.other_names)):
+            for _, label, weight in map(target.split, self.inference.tables(target.column_names)):
                 totals += np.bincount(np.searchsorted(classes, label), weight, len(classes))
             return totals
 
-        return labels.class_factors(fit.params["class_weight"], classes, total_weights)
+        return labels.class_factors(self.params["class_weight"], classes, total_weights)
 
 
 class _Batches(DataIter):
@@ -92,6 +89,12 @@ class _Batches(DataIter):
 class _FromDisk(XGBModel):
     """An estimator whose data is `_Examples`."""
 
+    def fit_examples(self, examples: _Examples) -> XGBModel:
+        params, classes = self._booster_params(), examples.target.classes
+        if classes is not None:
+            labels.fit_objective(params, len(classes))
+        return self._train(params, {"data": examples}, [], True, None, None, classes)
+
     def _build_matrices(self, classes: np.ndarray | None, training: Rows, *arguments: Any) -> Any:
         examples, reading = training["data"], self._reading() | {"max_bin": self.max_bin}
         extras = {
@@ -100,10 +103,12 @@ class _FromDisk(XGBModel):
         }
 
         def matrix_of(name: str, low: float, high: float, **options: Any) -> ExtMemQuantileDMatrix:
-            batches = _Batches(Path(examples.folder, name), lambda: examples.batches(low, high, extras))
+            batches = _Batches(
+                examples.folder / f".hornbeam-{name}", lambda: examples.batches(low, high, extras)
+            )
             return ExtMemQuantileDMatrix(batches, **reading, **options)
 
-        fraction = self._option("validation_fraction") or 0
+        fraction = self.get_params().get("validation_fraction") or 0
         matrix = matrix_of("training", fraction, 1)
         return matrix, [(matrix_of("held-out", 0, fraction, ref=matrix), "validation_0")] if fraction else []
 
@@ -114,18 +119,7 @@ class _DiskRegressor(_FromDisk, XGBRegressor): ...
 class _DiskClassifier(_FromDisk, XGBClassifier): ...
 
 
-def fit_on_disk(fit: Fit, examination: SchemaInference, folder: Path) -> XGBModel:
-    """The pages go under `folder`: the system's temporary one is often held in memory."""
-    params, classes = fit.params, fit.target.classes
-    if is_automatic(params):
-        fraction = min(_LARGE_TABLE_FRACTION, _MOST_HELD_OUT_ROWS / fit.target.n_rows)
-        params = params | _LARGE_TABLE_PARAMS | {"validation_fraction": fraction}
-    name = (XGBRegressor if classes is None else XGBClassifier).__name__
-    print(f"Model: {name}, from disk, as the table is too large for --memory", flush=True)
-    estimator = _DiskRegressor(**params) if classes is None else _DiskClassifier(**params)
-    booster_params = estimator._booster_params()
-    if classes is not None:
-        labels.fit_objective(booster_params, len(classes))
-    with tempfile.TemporaryDirectory(prefix=".hornbeam-", dir=folder) as pages:
-        training = {"data": _Examples(fit, examination, pages)}
-        return estimator._train(booster_params, training, [], True, None, None, classes)
+def fit_on_disk(target: Target, params: dict[str, Any], inference: SchemaInference, folder: Path) -> XGBModel:
+    """The pages go under `folder`, since the system's temporary folder is often held in memory."""
+    estimator = _DiskRegressor(**params) if target.classes is None else _DiskClassifier(**params)
+    return estimator.fit_examples(_Examples(target, params, inference, folder))

@@ -1,6 +1,7 @@
-"""Writing results, batch by batch, in the format that a file's name asks for."""
+"""Checking where a command will write, and writing tables in the format that the name asks for."""
 
 import contextlib
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -16,12 +17,33 @@ from hornbeam.cli.readers.opening import JSON_SUFFIXES, PARQUET_SUFFIXES, UNREAD
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.files import atomic_writer
 
-_FORMULA = r"^(\s*[=+@-].|[\t\r])"
+_FORMULA = r"(?s)^([\s\pZ]*[=+@\x{ff1d}\x{ff0b}\x{ff20}\x{ff0d}-].|[\t\r])"  # also in full width
 _SIGNED_NUMBER = r"^\s*[+-][\d.,]+([eE][+-]?\d+)?\s*$"
 
 
+def check_output(output: Path | None, *inputs: Path | None) -> None:
+    if output is None:
+        return
+    for each in filter(None, inputs):
+        if output.exists() and each.exists() and output.samefile(each):
+            raise XGBoostError(f"Writing {output} would destroy the input {each}. Choose another --output.")
+        if each.resolve() in output.resolve().parents:
+            raise XGBoostError(f"{output} would become a part of the input {each}. Choose another --output.")
+    if output.is_dir():
+        raise XGBoostError(f"--output {output} is a folder. Name a file.")
+    folder = output.resolve().parent
+    if not output.exists() and not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise XGBoostError(f"Cannot write {output}: its folder does not exist, or is read-only.")
+
+
+def check_suffix(output: Path, *suffixes: str) -> None:
+    """This also keeps a slip of the hand from replacing a table."""
+    if output.suffix.lower() not in suffixes:
+        raise XGBoostError(f"--output must end in {' or '.join(suffixes)}, not {output.name!r}.")
+
+
 def write_tables(tables: Iterable[pa.Table], path: Path | None) -> bool:
-    """To standard output as CSV if the path is None or `-`. Returns whether a formula was made text."""
+    """Write CSV to standard output if the path is None or `-`. Returns whether a formula was made text."""
     path = None if path == Path("-") else path
     suffix = path.suffix.lower() if path else ""
     if suffix in (*UNREAD_SUFFIXES, ".gz"):
