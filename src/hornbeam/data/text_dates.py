@@ -28,7 +28,7 @@ def with_evident_dates(reading: Reading) -> Reading:
             moments = {} if categories.declared else _parse(categories.values)
         except DateError:
             continue
-        if not moments:
+        if all(str(each).strip().isdigit() for each in moments):  # numbers kept as text are codes
             continue
         try:
             days = dict.fromkeys(each.day for each in moments.values())
