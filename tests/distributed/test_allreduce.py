@@ -1,7 +1,6 @@
 """How workers combine values, and how those travel."""
 
 import operator
-import queue
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,26 +10,12 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from hornbeam.distributed import wire
-from hornbeam.distributed.allreduce import Channel
-
-
-class QueueChannel(Channel):
-    def __init__(self, rank, size, queues):
-        super().__init__(rank, size)
-        self.queues, self.senders = queues, []
-
-    def send(self, rank, value):
-        self.queues[self.rank, rank].put(value)
-
-    def receive(self, rank):
-        self.senders.append(rank)
-        return self.queues[rank, self.rank].get(timeout=60)
+from tests.distributed.channels import connected
 
 
 @pytest.mark.parametrize("size", [*range(1, 10), 31, 64])
 def test_all_get_the_values_in_order_from_few_workers(size):
-    queues = {pair: queue.SimpleQueue() for pair in np.ndindex(size, size)}
-    channels = [QueueChannel(rank, size, queues) for rank in range(size)]
+    channels = connected(size)
     with ThreadPoolExecutor(size) as threads:
         found = list(threads.map(lambda channel: channel.allreduce([channel.rank], operator.add), channels))
         assert found == [list(range(size))] * size
@@ -38,7 +23,7 @@ def test_all_get_the_values_in_order_from_few_workers(size):
         found = list(threads.map(lambda channel: channel.gather(channel.rank), channels))
         assert found == [list(range(size))] + [[]] * (size - 1)
         assert max(len(channel.senders) for channel in channels) == 2 * (size - 1).bit_length()
-    assert all(each.empty() for each in queues.values())
+    assert all(each.empty() for each in channels[0].queues.values())
 
 
 @settings(deadline=None, derandomize=True)
