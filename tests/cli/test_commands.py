@@ -40,7 +40,7 @@ def test_warmup_refuses_a_cache_that_it_cannot_write(tmp_path):
 
 _LIST_COMPILED_TASKS = """
 import gc, json
-from hornbeam.cli import app
+from hornbeam.cli.commands import app
 from hornbeam.runtime.kernels import Task
 
 app(["warmup"], standalone_mode=False)
