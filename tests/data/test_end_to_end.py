@@ -124,6 +124,14 @@ def test_close_values_stay_apart_at_any_size(kind, container, start, step, n_mar
     assert_allclose([predict(booster, X[row : row + 1])[0] for row in (49, 50)], [0, 1], atol=0.01)
 
 
+@pytest.mark.parametrize("container", [np.asarray, pd.DataFrame, sp.csr_matrix])
+def test_a_few_scattered_rows_keep_the_precision_that_the_model_needs(container):
+    X = 47.6 + 1e-7 * np.arange(100)[:, None]
+    booster = xgb.train({}, xgb.DMatrix(container(X), np.arange(100) >= 50), 30)
+    later = container(np.array([X[49], X[50], [-1], [3], [90]]))
+    assert_allclose(predict(booster, later), [0, 1, 0, 0, 1], atol=0.01)
+
+
 @pytest.mark.parametrize("values", [[1, 2, 3], ["10", "20", "30"]])
 def test_category_values_given_as_codes_are_refused(values):
     frame = pd.DataFrame({"c": pd.Categorical(values * 20)})

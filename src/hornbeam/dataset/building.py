@@ -27,7 +27,7 @@ _WRITTEN_NUMBER = (
 )
 _FEW_LEVELS = 32  # trees can order so many levels for themselves
 _SAMPLED_LEVELS = 200
-_FEW_CELLS = 2**16
+_FEW_ROWS, _FEW_CELLS = 2**10, 2**16
 _OVERFLOW = (
     "holds different values beyond the range of float32, which all become infinite. Scale it down, or take "
     "its logarithm."
@@ -56,6 +56,9 @@ def make_dataset(reading: Reading, nthread: int | None, communicator: Communicat
             problems[column] = _OVERFLOW
         elif share:
             warn(f"Feature {schema.describe([column])} {_OVERFLOW}")
+    if n_rows <= _FEW_ROWS and n_rows * table.n_columns <= _FEW_CELLS and not communicator:
+        # So few rows need not cluster where the training rows did, and a model may still apply an offset.
+        exact |= reading.exact([column for column in range(table.n_columns) if column not in exact])
     errors = [f"Feature {schema.describe([column])} {each}" for column, each in problems.items() if each]
     return Dataset(
         replace(schema, seen=seen, offsets=offsets),
