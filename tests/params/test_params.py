@@ -13,7 +13,7 @@ from hornbeam.params.reference import reference_page
 
 
 def test_the_reference_page_is_current():
-    assert (Path(__file__).parents[2] / "docs" / "parameters.md").read_text() == reference_page()
+    assert (Path(__file__).parents[2] / "docs/reference/parameters.md").read_text() == reference_page()
 
 
 @pytest.mark.parametrize(
@@ -157,7 +157,10 @@ def test_signatures_are_xgboosts():
 
     def outline(function):
         parameters = inspect.signature(function).parameters.values()
-        return [(p.name, p.kind, callable(p.default) or repr(p.default)) for p in parameters]
+        # The default logger is a function in XGBoost, and None stands for one here.
+        return [
+            (p.name, p.kind, p.name == "logger" or callable(p.default) or repr(p.default)) for p in parameters
+        ]
 
     *shared, added = outline(hb.cv)
     assert (shared, added[0]) == (outline(xgboost.cv), "return_models")
@@ -172,5 +175,6 @@ def test_signatures_are_xgboosts():
         extra = [each for each in outline(ours) if each not in expected]
         assert [each for each in outline(ours) if each not in extra] == expected, ours
         # What hornbeam adds must leave XGBoost's calls as they are.
-        assert all(kind is inspect.Parameter.KEYWORD_ONLY for _, kind, _ in extra), ours
-        assert repr(inspect.Parameter.empty) not in [default for _, _, default in extra], ours
+        for name, kind, _ in extra:
+            assert kind is inspect.Parameter.KEYWORD_ONLY, ours
+            assert inspect.signature(ours).parameters[name].default is not inspect.Parameter.empty, ours

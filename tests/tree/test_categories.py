@@ -5,6 +5,7 @@ import pytest
 
 import hornbeam
 from hornbeam.errors import XGBoostError
+from tests.backends.test_paged import Listed
 
 TYPES = ["c", "q", "q"]
 
@@ -110,6 +111,19 @@ def test_trust_survives_resuming_and_does_not_depend_on_threads(params):
     start = hornbeam.train({**params, "nthread": 3}, matrix, 12).save_raw("json")
     resumed = hornbeam.train({**params, "nthread": 2}, matrix, 8, xgb_model=start)
     assert resumed.save_raw() == whole.save_raw()
+
+
+@pytest.mark.parametrize("kind", ["walks", "balanced", "weak"])
+def test_trust_does_not_depend_on_pages(kind, tmp_path, monkeypatch):
+    monkeypatch.setattr("hornbeam.backends.paged.backend.PAGE_BYTES", 10_000)
+    X, y = panel(kind, 600)
+    rows = {"data": X, "label": y, "weight": 1 + X[:, 0] % 3, "feature_types": TYPES}
+    batches = [
+        {name: each if name == "feature_types" else each[start : start + 2400] for name, each in rows.items()}
+        for start in range(0, len(y), 2400)
+    ]
+    in_pages = hornbeam.train({}, hornbeam.ExtMemQuantileDMatrix(Listed(tmp_path, batches)), 15)
+    assert in_pages.get_dump() == hornbeam.train({}, hornbeam.DMatrix(**rows), 15).get_dump()
 
 
 def test_a_noise_category_with_many_levels_does_little_harm():

@@ -15,7 +15,7 @@ from hornbeam.runtime.spans import F32
 from hornbeam.runtime.threads import ThreadPool
 from hornbeam.runtime.timer import MARGINS, StageTimer
 from hornbeam.tree.export import export_tree
-from hornbeam.tree.grower import FeatureRules, Grower
+from hornbeam.tree.grower import FeatureParams, Grower
 from hornbeam.tree.state import TreeParams
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class Training:
     margins: F32  # outputs by rows
     eval_sets: Sequence[Scored]
     tree_params: TreeParams
-    feature_rules: FeatureRules
+    feature_params: FeatureParams
     tree_outputs: int  # the length of a leaf
     timer: StageTimer
     thread_pool: ThreadPool
@@ -69,7 +69,7 @@ class SteppingBackend(Backend):
 
     def grow(self, request: TreeRequest) -> Tree:
         grower, state = self._grower, self._grower.state
-        grower.name_tree(request.key)
+        grower.prepare_tree(request.key)
         self._start_tree(request)
         while state.n_requests:
             self._find_splits()

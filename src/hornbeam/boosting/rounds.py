@@ -9,7 +9,7 @@ import numpy as np
 from hornbeam.backends.base import Scored, Training, TreeRequest
 from hornbeam.boosting.methods import make_backend
 from hornbeam.boosting.sampling import reweighted, sampling_probabilities
-from hornbeam.boosting.tree_params import make_feature_rules, make_tree_params, rate_of
+from hornbeam.boosting.tree_params import make_feature_params, make_tree_params, rate_of
 from hornbeam.data.reading import MAX_ROWS
 from hornbeam.dataset import Dataset
 from hornbeam.errors import XGBoostError
@@ -55,7 +55,7 @@ class TreeBooster:
             margins=margins,
             eval_sets=eval_sets,
             tree_params=make_tree_params(params, objective, dataset),
-            feature_rules=make_feature_rules(params, dataset),
+            feature_params=make_feature_params(params, dataset),
             tree_outputs=len(margins) if params.multi_strategy == "multi_output_tree" else 1,
             timer=self.timer,
             thread_pool=thread_pool,
@@ -117,7 +117,7 @@ class TreeBooster:
                 )
                 probabilities = sampling_probabilities(pairs, params.subsample, communicator)
                 pairs, start = reweighted(pairs, probabilities), 0
-            training.feature_rules.earlier_gains.select(forest, output)
+            training.feature_params.earlier_gains.select(forest, output)
             for copy in range(params.num_parallel_tree):
                 key = (params.seed, round_index, output, copy)
                 request = TreeRequest(pairs, start, output, key, params.subsample, probabilities)

@@ -1,10 +1,10 @@
-"""From parameters and data to the grower's rules."""
+"""The grower's parameters, from the user's and from the data."""
 
 import numpy as np
 
-from hornbeam.data.dataset import Dataset
+from hornbeam.data.meta_info import Targets
 from hornbeam.data.schema import Schema
-from hornbeam.data.targets import Targets
+from hornbeam.dataset import Dataset
 from hornbeam.errors import XGBoostError
 from hornbeam.model.limits import MAX_DEPTH
 from hornbeam.objectives import Objective
@@ -13,7 +13,7 @@ from hornbeam.objectives.sums import extremes, mean
 from hornbeam.params import Params
 from hornbeam.runtime.spans import I32
 from hornbeam.runtime.structs import EMPTY
-from hornbeam.tree.grower import FeatureRules
+from hornbeam.tree.grower import FeatureParams
 from hornbeam.tree.shrinkage import TRUST_THRESHOLDS, EarlierGains
 from hornbeam.tree.state import TreeParams
 
@@ -29,14 +29,14 @@ def _single(value: float) -> float:
 
 
 def _mean_weight(targets: Targets) -> float:
-    """To three digits. Queries' weights are rescaled anyway."""
+    """The mean row weight, to three digits. It is 1 for ranking, which rescales its weights."""
     if targets.weights is None or targets.query_starts is not None:
         return 1.0
     return float(f"{mean(targets.weights, None, targets.communicator):.2e}")
 
 
 def _gain_floor(targets: Targets, mean_weight: float) -> float:
-    """Gains are in squared label units times weight units, so the floor shrinks with either."""
+    """The least gain that counts. A gain is a squared label times a weight, so this shrinks with either."""
     spread = 1.0
     if targets.labels is not None:
         lowest, highest = extremes(targets.labels, targets.communicator)
@@ -78,6 +78,7 @@ def _monotone_directions(params: Params, schema: Schema) -> I32:
 
 
 def make_tree_params(params: Params, objective: Objective, dataset: Dataset) -> TreeParams:
+    """An unset `reg_lambda` or `min_child_weight` is 1, or a typical row's Hessian where that is tiny."""
     targets, mean_weight = dataset.targets, _mean_weight(dataset.targets)
     label_unit = objective.hessian_unit(targets)
     unit = min(mean_weight * label_unit, 1.0) if mean_weight < _TINY_WEIGHTS or label_unit < 1 else 1.0
@@ -103,10 +104,11 @@ def make_tree_params(params: Params, objective: Objective, dataset: Dataset) -> 
 
 
 def rate_of(params: Params) -> float:
+    """The learning rate of one tree. Parallel trees share that of their round."""
     return _single(_single(params.learning_rate) / params.num_parallel_tree)
 
 
-def make_feature_rules(params: Params, dataset: Dataset) -> FeatureRules:
+def make_feature_params(params: Params, dataset: Dataset) -> FeatureParams:
     weights = dataset.feature_weights
     if weights is not None:
         if not weights.any():
@@ -114,10 +116,10 @@ def make_feature_rules(params: Params, dataset: Dataset) -> FeatureRules:
                 "Every feature has a weight of 0, so none could be used. Check feature_weights."
             )
         weights = np.maximum(weights / weights.max(), np.float32(_LEAST_FEATURE_WEIGHT)) * (weights > 0)
-    return FeatureRules(
-        tree_share=params.colsample_bytree,
-        level_share=params.colsample_bylevel,
-        node_share=params.colsample_bynode,
+    return FeatureParams(
+        tree_fraction=params.colsample_bytree,
+        level_fraction=params.colsample_bylevel,
+        node_fraction=params.colsample_bynode,
         weights=weights,
         interaction_groups=params.interaction_constraints,
         earlier_gains=EarlierGains(dataset.schema.n_features),

@@ -1,4 +1,4 @@
-"""From what callers pass to `Params`."""
+"""Turning the names and values that callers pass into checked `Params`."""
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,6 +15,7 @@ _DEFAULTS = Params()
 
 
 def make_params(raw: RawParams | None = None, /, **more: Any) -> Params:
+    """The defaults, changed by a dict or a list of pairs and then by keywords."""
     return updated(_DEFAULTS, [*pairs_of(raw or ()), *more.items()])
 
 
@@ -59,6 +60,7 @@ def replaced(value: Frozen, **checked: Any) -> Frozen:
 
 
 def changed_names(before: Params, after: Params) -> set[str]:
+    """The parameters whose values differ."""
     old, new = vars(before), vars(after)
     return {name for name in (*before.given, *after.given, "objective") if old[name] != new[name]}
 
@@ -75,6 +77,7 @@ def pairs_of(raw: RawParams) -> Iterable[tuple[str, Any]]:
 
 
 def canonical_name(spelling: str) -> str:
+    """The name that an alias stands for. Any other name is returned as it is."""
     return CANONICAL_NAMES.get(spelling, spelling)
 
 
@@ -126,7 +129,7 @@ def unused_names(params: Params) -> list[str]:
 
 
 def resolve_constraints(params: Params, names: Sequence[str] | None, n_features: int) -> Params:
-    """Constraints by feature number. Monotone ones cover every feature, or are empty if all are 0."""
+    """Give constraints by feature number. Monotone ones cover all features, or none if all are 0."""
     monotone, groups = params.monotone_constraints, params.interaction_constraints
     if not monotone and not groups:
         return replaced(params, monotone_constraints=())

@@ -102,7 +102,8 @@ class Params:
     booster: str = _general(
         "gbtree",
         Choice("gbtree", "dart", "gblinear"),
-        "Trees or a linear model. `dart` means `gbtree`.",
+        "Whether to boost trees or a linear model. `dart` means `gbtree`, which takes the dropout "
+        "parameters.",
         block=_LEARNER,
         storage="field",
     )
@@ -116,7 +117,8 @@ class Params:
     base_score: tuple[float, ...] | None = _general(
         None,
         Reals(),
-        "The prediction before any round, for all outputs or for each. Estimated when unset.",
+        "The prediction before the first round, for all outputs or for each. Unset, it is estimated from "
+        "the labels.",
         storage="field",
     )
     boost_from_average: bool = _general(
@@ -134,7 +136,7 @@ class Params:
     eval_metric: tuple[str, ...] = _general(
         (),
         Names(),
-        "Metrics for validation sets, in place of the objective's own. `set_param` adds to them.",
+        "The metrics for validation sets, in place of the objective's own. `set_param` adds to them.",
         storage="none",
     )
     disable_default_eval_metric: bool = _general(
@@ -146,7 +148,7 @@ class Params:
     nthread: int = _general(
         0,
         Integer(),
-        "The most threads to use; 0 or less is every physical core. Never changes a result.",
+        "The most threads to use. With 0 or less, every physical core is used. It never changes a result.",
         "n_jobs",
         block=_GENERIC,
         storage="none",
@@ -164,54 +166,73 @@ class Params:
     verbosity: int | None = _general(
         None,
         Integer(0, 3),
-        "0 is silent and 3 prints the time spent in each stage. Unset, the global setting.",
+        "How much to report: 0 is silent, and 3 prints the time spent in each stage. Unset, the global "
+        "setting applies.",
         storage="none",
     )
     validate_parameters: bool = _general(
-        True, _FLAG, "Warn of parameters that nothing reads.", block=_GENERIC, storage="none"
+        True, _FLAG, "Warn about parameters that nothing reads.", block=_GENERIC, storage="none"
     )
 
     learning_rate: float = _step(
         0.3,
         _AT_LEAST_ZERO,
-        "The factor on each round's contribution. Under `gblinear`, 0.5 when unset.",
+        "The factor on each round's contribution. A lower rate needs more rounds, and usually gives a "
+        "better model. Under `gblinear` the default is 0.5.",
         "eta",
     )
     reg_lambda: float | None = _step(
         None,
         _AT_LEAST_ZERO,
-        "The L2 penalty on weights. Unset, it is 1 (less when row weights are tiny), or 0 under `gblinear`.",
+        "The L2 penalty on leaf weights, or on a linear model's coefficients. Unset, it is 1 (less when row "
+        "weights are tiny), or 0 under `gblinear`.",
         "lambda",
     )
-    reg_alpha: float = _step(0.0, _AT_LEAST_ZERO, "The L1 penalty on weights.", "alpha")
+    reg_alpha: float = _step(
+        0.0, _AT_LEAST_ZERO, "The L1 penalty on leaf weights, or on a linear model's coefficients.", "alpha"
+    )
     max_delta_step: float | None = _step(
         None,
         _AT_LEAST_ZERO,
         "The largest leaf weight, before the learning rate; 0 is no limit. Unset, the objective chooses.",
     )
 
-    max_depth: int = _tree(6, Integer(0), "The most levels of splits; 0 is no limit.")
-    max_leaves: int = _tree(0, Integer(0), "The most leaves; 0 is no limit.")
+    max_depth: int = _tree(
+        6,
+        Integer(0),
+        "The greatest depth of a tree, or 0 for no limit. Deeper trees fit more, and overfit sooner.",
+    )
+    max_leaves: int = _tree(0, Integer(0), "The most leaves in a tree, or 0 for no limit.")
     grow_policy: str = _tree(
-        "depthwise", Choice("depthwise", "lossguide"), "Split level by level, or the best leaf first."
+        "depthwise",
+        Choice("depthwise", "lossguide"),
+        "`depthwise` splits level by level, and `lossguide` splits the leaf with the highest gain first.",
     )
     symmetric_trees: bool = _tree(
         False,
         _FLAG,
-        "Give all nodes of a level the one split that is best for them together. Not in XGBoost. It takes no "
-        "constraints, `max_leaves` or sampling of columns within a tree, and a `max_depth` from 1 to 10.",
+        "Grow oblivious trees, in which all nodes of a level take the one split that is best for them "
+        "together. Not in XGBoost. It needs a `max_depth` from 1 to 10, and takes no constraints, "
+        "`max_leaves`, `colsample_bylevel` or `colsample_bynode`.",
         block=_HIST,
     )
-    gamma: float = _tree(0.0, _AT_LEAST_ZERO, "The least gain for which a node is split.", "min_split_loss")
+    gamma: float = _tree(
+        0.0,
+        _AT_LEAST_ZERO,
+        "The least gain for which a node is split. Higher values give smaller trees.",
+        "min_split_loss",
+    )
     min_child_weight: float | None = _tree(
         None,
         _AT_LEAST_ZERO,
-        "The least Hessian sum in a child. Unset, it is 1 (less when row weights are tiny).",
+        "The least Hessian sum in a child, which for squared error is its number of rows. Unset, it is 1 "
+        "(less when row weights are tiny).",
     )
     num_parallel_tree: int = _tree(
         1,
         Integer(1, MAX_PARALLEL_TREES),
-        "Trees per output and round, grown from the same gradients.",
+        "The number of trees for each output in a round, all grown from the same gradients, as in a random "
+        "forest.",
         block="gbtree_model_param",
         storage="field",
     )
@@ -228,11 +249,17 @@ class Params:
         "Numeric features in which predictions may only rise (1) or only fall (-1). With several classes "
         "this binds each class's margin, and not its probability.",
     )
-    interaction_constraints: Any = _tree((), FeatureGroups(), "Groups of features that may share a path.")
+    interaction_constraints: Any = _tree(
+        (),
+        FeatureGroups(),
+        "Groups of features that may interact, by lying on one path from the root to a leaf.",
+    )
     max_cat_to_onehot: int = _tree(
         4, Integer(1), "With fewer categories than this, a split takes one category from the rest."
     )
-    max_cat_threshold: int = _tree(64, Integer(1), "Bounds the categories on the smaller side of a split.")
+    max_cat_threshold: int = _tree(
+        64, Integer(1), "A split on categories takes fewer than this many of them from the rest."
+    )
     category_shrinkage: str = _tree(
         "auto",
         Choice("auto", "always", "never"),
@@ -242,18 +269,25 @@ class Params:
         block=_HIST,
     )
 
-    subsample: float = _sampling(1.0, _FRACTION, "The share of rows for each tree.")
+    subsample: float = _sampling(1.0, _FRACTION, "The fraction of the rows that is drawn for each tree.")
     sampling_method: str = _sampling(
         "uniform", Choice("uniform", "gradient_based"), "Draw rows evenly, or by the size of their gradients."
     )
-    colsample_bytree: float = _sampling(1.0, _FRACTION, "The share of features for each tree.")
-    colsample_bylevel: float = _sampling(1.0, _FRACTION, "The share of the tree's features for each level.")
-    colsample_bynode: float = _sampling(1.0, _FRACTION, "The share of the level's features for each node.")
+    colsample_bytree: float = _sampling(
+        1.0, _FRACTION, "The fraction of the features that is drawn for each tree."
+    )
+    colsample_bylevel: float = _sampling(
+        1.0, _FRACTION, "The fraction of the tree's features that is drawn for each level."
+    )
+    colsample_bynode: float = _sampling(
+        1.0, _FRACTION, "The fraction of the level's features that is drawn for each node."
+    )
 
     tree_method: str = _method(
         "auto",
         Choice("auto", "hist", "approx", "exact"),
-        "`hist` (or `auto`) bins once, `approx` bins anew by Hessian, and `exact` tries every value.",
+        "How thresholds are found. `hist` (or `auto`) bins the features once, `approx` bins them again "
+        "whenever the Hessians change, and `exact` tries every value.",
         block=_GBTREE,
     )
     max_bin: int = _method(256, Integer(2), "The most bins for a numeric feature.", block=_TREE)
@@ -286,7 +320,8 @@ class Params:
     updater: tuple[str, ...] = _general(
         (),
         Choices(*TREE_UPDATERS, *LINEAR_UPDATERS),
-        "The steps of a round. Unset, they follow `tree_method`, or are `shotgun` under `gblinear`.",
+        "The updaters that each round runs, in order. Unset, they follow `tree_method`, or are `shotgun` "
+        "under `gblinear`.",
         "updater_seq",
         block=_GBTREE,
     )
@@ -304,14 +339,20 @@ class Params:
     scale_pos_weight: float = _loss(
         1.0,
         _AT_LEAST_ZERO,
-        "A factor on the weight of rows whose label is 1.",
+        "A factor on the weight of rows whose label is 1, for unbalanced classes.",
         readers=("reg:squarederror", "reg:linear", "reg:gamma", "reg:logistic", "binary:logi"),
     )
     huber_slope: float = _loss(
-        1.0, _POSITIVE, "Where the pseudo-Huber loss turns linear.", readers=("reg:pseudohuber", "mphe")
+        1.0,
+        _POSITIVE,
+        "The size of error at which the pseudo-Huber loss turns from quadratic to linear.",
+        readers=("reg:pseudohuber", "mphe"),
     )
     tweedie_variance_power: float = _loss(
-        1.5, Real(1, 2), "From Poisson (1) to gamma (2).", readers=("reg:tweedie",)
+        1.5,
+        Real(1, 2),
+        "The power of the Tweedie distribution's variance, from Poisson (1) to gamma (2).",
+        readers=("reg:tweedie",),
     )
     quantile_alpha: tuple[float, ...] = _loss(
         (), Reals(_FRACTION), "The quantiles to predict, ascending.", readers=("reg:quantile", "quantile")
@@ -320,25 +361,41 @@ class Params:
         (), Reals(_FRACTION), "The expectiles to predict, ascending.", readers=("reg:expectile", "expectile")
     )
     aft_loss_distribution: str = _loss(
-        "normal", Choice("normal", "logistic", "extreme"), "The noise in log survival time.", readers=_AFT
+        "normal",
+        Choice("normal", "logistic", "extreme"),
+        "The distribution of the noise in log survival time.",
+        readers=_AFT,
     )
-    aft_loss_distribution_scale: float = _loss(1.0, _POSITIVE, "The scale of that noise.", readers=_AFT)
+    aft_loss_distribution_scale: float = _loss(
+        1.0, _POSITIVE, "The scale of the noise in log survival time.", readers=_AFT
+    )
 
     lambdarank_pair_method: str = _ranking(
-        "topk", Choice("topk", "mean"), "Pair the top documents with all below, or draw pairs.", readers=_RANK
+        "topk",
+        Choice("topk", "mean"),
+        "`topk` pairs each of the top documents with all those below it, and `mean` draws pairs at random.",
+        readers=_RANK,
     )
     lambdarank_num_pair_per_sample: int | None = _ranking(
         None,
         Integer(1, 2**32 - 1),
-        "The documents that count as top (32 when unset), or the pairs drawn for each (1).",
+        "Under `topk`, how many documents count as top (32 when unset). Under `mean`, how many pairs are "
+        "drawn for each document (1 when unset).",
         readers=_RANK,
     )
-    lambdarank_normalization: bool = _ranking(True, _FLAG, "Even out the queries' gradients.", readers=_RANK)
+    lambdarank_normalization: bool = _ranking(
+        True, _FLAG, "Scale each query's gradients, so that no query dominates.", readers=_RANK
+    )
     lambdarank_score_normalization: bool = _ranking(
         True, _FLAG, "Divide a pair's weight by its difference in score.", readers=_RANK
     )
     lambdarank_unbiased: bool = _ranking(False, _FLAG, "Estimate and remove position bias.", readers=_RANK)
-    lambdarank_bias_norm: float = _ranking(1.0, _AT_LEAST_ZERO, "Regularises that estimate.", readers=_RANK)
+    lambdarank_bias_norm: float = _ranking(
+        1.0,
+        _AT_LEAST_ZERO,
+        "The regularisation of the position bias that `lambdarank_unbiased` estimates.",
+        readers=_RANK,
+    )
     ndcg_exp_gain: bool = _ranking(
         True, _FLAG, "Whether a label y gains 2^y - 1, or y.", readers=("rank:", "ndcg")
     )
@@ -348,7 +405,9 @@ class Params:
         Choice("cyclic", "shuffle", "random", "greedy", "thrifty"),
         "The order in which weights are updated. The last three need `coord_descent`.",
     )
-    top_k: int = _linear(0, Integer(0), "The features that `greedy` and `thrifty` update a round; 0 is all.")
+    top_k: int = _linear(
+        0, Integer(0), "How many features `greedy` and `thrifty` update in a round, or 0 for all."
+    )
     tolerance: float = _linear(0.0, _AT_LEAST_ZERO, "Stop updating once no weight moves by more than this.")
 
     seed_per_iteration: bool = _hints(

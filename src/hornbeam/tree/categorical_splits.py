@@ -47,7 +47,7 @@ from hornbeam.tree.shrinkage import deserves_trust, estimate_smoothing, shrunk_g
 from hornbeam.tree.state import GrowerState, histogram_of, lanes_of, penalty_of, searched_node, sums_of
 
 MANY_LEVELS = 64
-# The Hessian that a level needs to be listed, as shares of the smoothing and of `min_child_weight`.
+# The Hessian that a level needs to be listed, as fractions of the smoothing and of `min_child_weight`.
 _LEAST_SUPPORT, _LEAST_WEIGHT = 0.1, 0.25
 
 _LEVEL = 0xFFFFFFFF  # the part of a sort key that names the level
@@ -91,7 +91,7 @@ def _empty_codes(state: GrowerState, node: int, feature: Any, first: int, count:
 
 @inline
 def _inner_bits(bits: int) -> int:
-    """All but the lowest and the highest."""
+    """The set bits other than the lowest and the highest."""
     bits &= bits - 1
     return bits & ~(1 << (bit_length(bits) - 1 & 63))
 
@@ -109,7 +109,7 @@ def _list_levels(
         cover = splat(0.0, LANES)
         for output in range(state.n_outputs):
             h = load_cells(histogram_of(state, node, output), feature.first_cell + code)[1]
-            cover += convert(h, np.float64) * state.units[output].h
+            cover += convert(h, np.float64) * state.gradient_scale[output].h
         supported = mask_to_bits((cover > 0.0) & (cover >= least_cover * state.n_outputs))
         found = _ALL_LANES if n_others > 0 else supported
         if code == 0 and feature.has_missing:
@@ -136,10 +136,13 @@ def _attach_weights(
         numbers, order = load(levels, start, LANES), splat(0.0, LANES)
         store(levels, start, (numbers + feature.has_missing) * (2 * feature.step))
         for output in range(state.n_outputs):
-            cells, units = histogram_of(state, node, output)[2 * feature.first_cell :], state.units[output]
+            cells, scale = (
+                histogram_of(state, node, output)[2 * feature.first_cell :],
+                state.gradient_scale[output],
+            )
             h = gather(cells[1:], levels, start, LANES)
             g = shrunk_gradient(state, node, output, gather(cells, levels, start, LANES), h, smoothing)
-            weight = leaf_weight(convert(g, np.float64) * units.g, convert(h, np.float64) * units.h, penalty)
+            weight = leaf_weight(convert(g, np.float64) * scale.g, convert(h, np.float64) * scale.h, penalty)
             if state.n_outputs > 1:  # as in XGBoost, monotone bounds play no part in the order
                 node_g, node_h = real_sums(state, node, output)
                 weight *= leaf_weight(node_g, node_h, (l2, l1, max_step))
@@ -188,6 +191,7 @@ def _list_runs(
 
 @inline
 def _best_try(state: GrowerState, node: int, tries: I64, count: int) -> tuple[float, int]:
+    """The best score among the splits whose left sums are `tries`, and the first split that has it."""
     terms = plain_terms(state, node)
     best, best_try = splat(NO_SCORE, LANES), splat(0, LANES)
     for first in range(0, count, LANES):
@@ -226,6 +230,7 @@ def record_set(
 
 @inline
 def _offer(state: GrowerState, index: int, number: int, score: float) -> bool:
+    """Give the candidate this feature and score if they are better, and say whether they were."""
     candidate = state.candidates[index]
     is_better = score > NO_SCORE and beats(score, number, candidate)
     if is_better:
@@ -235,6 +240,7 @@ def _offer(state: GrowerState, index: int, number: int, score: float) -> bool:
 
 @inline
 def _search_singly(state: GrowerState, node: int, index: int, number: int, scratch: I64) -> None:
+    """Try each level against the rest."""
     feature, tries = state.layout.features[number], scratch[1:]
     _list_single_levels(state, node, feature, tries, 2 * feature.n_bins)
     score, best = _best_try(state, node, tries, 2 * feature.n_bins)
@@ -247,10 +253,11 @@ def _search_singly(state: GrowerState, node: int, index: int, number: int, scrat
 def _search_runs(
     state: GrowerState, node: int, index: int, number: int, is_trusted: bool, scratch: I64
 ) -> None:
+    """Sort the levels by leaf weight, and try each run of the lowest or the highest against the rest."""
     tree_params, feature = state.tree_params, state.layout.features[number]
     n_levels, levels = feature.n_bins, scratch[SORT_SCRATCH:]
     smoothing, passed_over, n_listed, n_ends = 0.0, 0, 0, 2
-    if n_levels > MANY_LEVELS and is_trusted:
+    if is_trusted:
         # Absent levels sort together at a weight of zero. No run can cross more of them than are listed.
         n_listed = _list_levels(state, node, feature, 0.0, tree_params.max_cat_threshold, levels)
         n_runs = minimum(n_listed, tree_params.max_cat_threshold) - 1
@@ -267,7 +274,7 @@ def _search_runs(
             n_ends = 2 if feature.has_missing and not _empty_codes(state, node, feature, 0, 1) else 1
         for level in range(n_levels):
             levels[n_listed] = level
-            n_listed += ~passed_over >> level & 1
+            n_listed += ~passed_over >> level & 1  # the next overwrites one that is passed over
         n_runs = minimum(n_listed, tree_params.max_cat_threshold) - 1
     keys, tries = levels[:n_listed], levels[n_levels + LANES :]
     _attach_weights(state, node, feature, smoothing, levels, n_listed)
@@ -276,6 +283,7 @@ def _search_runs(
     score, best = _best_try(state, node, tries, n_ends * n_runs)
     if not _offer(state, index, number, score):
         return
+    # The first `n_runs` tries are runs of the lowest levels, and the others are runs of the highest.
     last_in_run = best if best < n_runs else n_listed - 1 - (best - n_runs)
     if best >= n_runs and n_levels > MANY_LEVELS:  # mirrored, so that the short side is the one listed
         record_set(state, node, index, feature, keys[last_in_run:], True)

@@ -1,4 +1,4 @@
-"""What happens to a block of a histogram once the store has summed it."""
+"""Completing a block of a histogram, deriving its sibling's by subtraction, and searching both for splits."""
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from hornbeam.runtime.vectors import (
     where,
     zip_lanes,
 )
-from hornbeam.tree.layout import LANES, ROW_WORDS, HistogramLayout
+from hornbeam.tree.layout import BIN_WORDS, LANES, HistogramLayout
 from hornbeam.tree.scoring import NO_SCORE
 from hornbeam.tree.state import GrowerState, charge, histogram_of, is_squeezed, searched_node, sums_of
 
@@ -34,31 +34,34 @@ def _is_one_feature(layout: HistogramLayout, index: int) -> bool:
 
 @inline
 def _restore(cells: I64, parent: I64, word: int, sums: Vector) -> None:
-    store(cells, word, load(cells, word, ROW_WORDS) + sums)
+    """Add to a bin that has already been subtracted from `parent`."""
+    store(cells, word, load(cells, word, BIN_WORDS) + sums)
     if len(parent):
-        store(parent, word, load(parent, word, ROW_WORDS) - sums)
+        store(parent, word, load(parent, word, BIN_WORDS) - sums)
 
 
 @inline
 def _complete_group(layout: HistogramLayout, index: int, cells: I64, parent: I64, totals: Vector) -> None:
-    """Give each omitted cell what the others leave over, and take the cells from the parent's, if any."""
+    """Set each omitted cell to the node's totals less the others. Subtract the group from any `parent`."""
     group, left_over = layout.groups[index], totals
     first_word, lanes = 2 * group.first_cell, group.omitting_lanes
-    for row in range(group.n_rows if len(parent) or lanes else 0):
-        word = first_word + row * ROW_WORDS
-        sums = load(cells, word, ROW_WORDS)
+    if len(parent) == 0 and lanes == 0:
+        return
+    for code in range(group.n_bins):
+        word = first_word + code * BIN_WORDS
+        sums = load(cells, word, BIN_WORDS)
         left_over -= sums
         if len(parent):
-            store(parent, word, load(parent, word, ROW_WORDS) - sums)
+            store(parent, word, load(parent, word, BIN_WORDS) - sums)
     if lanes and _is_one_feature(layout, index):
         g, h = unzip_lanes(left_over - totals)
         left_over = totals + zip_lanes(splat(sum_lanes(g), LANES), splat(sum_lanes(h), LANES))
-    while lanes:  # lanes mostly omit the same row, and then share a turn
-        rows = convert(load(layout.omitted_rows, index * LANES, LANES), np.int64)
-        row = layout.omitted_rows[index * LANES + lowest_bit(lanes)]
-        lanes &= ~mask_to_bits(rows == row)
+    while lanes:  # lanes that omit the same bin, as most do, are filled together
+        codes = convert(load(layout.omitted_bins, index * LANES, LANES), np.int64)
+        code = layout.omitted_bins[index * LANES + lowest_bit(lanes)]
+        lanes &= ~mask_to_bits(codes == code)
         _restore(
-            cells, parent, first_word + row * ROW_WORDS, where(zip_lanes(rows, rows) == row, left_over, 0)
+            cells, parent, first_word + code * BIN_WORDS, where(zip_lanes(codes, codes) == code, left_over, 0)
         )
 
 
@@ -78,7 +81,7 @@ def _complete(state: GrowerState, built: int, derived: int, block: int) -> None:
 def evaluate_block(state: GrowerState, index: int, worker: int) -> None:
     """Derive the sibling's block and search both. `index` counts requests by blocks.
 
-    A store calls this from the task that finishes the block, while the cells are still in its cache.
+    A back end calls this from the task that finishes the block, while the cells are still in its cache.
     """
     n_blocks, since = len(state.layout.block_starts) - 1, read_clock()
     request, block = divmod(index, n_blocks)

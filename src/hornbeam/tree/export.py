@@ -15,11 +15,13 @@ _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 @inline
 def _statistic(value: float) -> Any:
+    """As a float32 that is finite."""
     return convert(minimum(value, _FLOAT32_MAX), np.float32)
 
 
 @kernel
 def _list_categories(state: GrowerState, node: Any) -> None:
+    """Append the categories that the node sends right. Each is one less than its bin's cut."""
     limits = state.layout.cuts[state.layout.cut_starts[node.feature] :]
     for word in range((state.layout.features[node.feature].n_codes >> 6) + 2):
         bits = state.sets[node.set_start + word] & (~1 if word == 0 else ~0)
@@ -31,6 +33,7 @@ def _list_categories(state: GrowerState, node: Any) -> None:
 
 @task
 def export_tree(state: GrowerState, index: int, worker: int) -> None:
+    """Fill `state.finished`, `outputs` and `categories`. Only leaves are scaled by the learning rate."""
     state.n_categories = 0
     for number in range(state.n_numbered):
         position = state.numbered[number]

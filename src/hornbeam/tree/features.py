@@ -15,6 +15,8 @@ _FEATURE = 0xFFFFFFFF  # the part of a sort key that names the feature
 
 
 class FeatureChoice(Struct):
+    """Features are drawn for each tree, from those for each level, and from those for each node."""
+
     state: GrowerState
     tree_features: I64  # room for all; the tree's sample comes first
     tree_count: int
@@ -33,7 +35,10 @@ def scratch_words(n_features: int) -> int:
 
 @kernel
 def _draw(choice: FeatureChoice, key: int, features: I64, count: int, scratch: I64) -> I64:
-    """`count` features without replacement: those that come first in a race of exponential times."""
+    """Draw `count` of the features without replacement, by weight (Efraimidis and Spirakis, 2006).
+
+    Each gets a random time, exponential at the rate of its weight, and the earliest are kept.
+    """
     if count == len(features):
         return features
     for position in range(len(features)):
@@ -60,6 +65,7 @@ def _mark_lanes(choice: FeatureChoice, features: I64, permitted: U8, lanes: U8) 
 
 @task
 def choose_for_tree(choice: FeatureChoice, index: int, worker: int) -> None:
+    """Set `state.tree_lanes`."""
     features = choice.tree_features
     for feature in range(len(features)):
         features[feature] = feature
@@ -79,12 +85,14 @@ def _permit_interactions(choice: FeatureChoice, node: int, permitted: U8) -> Non
             permitted[nodes[ancestor].feature] = 1
             has_path &= members[nodes[ancestor].feature] != 0
             ancestor = nodes[ancestor].parent
-        for feature in range(n_features if has_path else 0):
-            permitted[feature] |= members[feature]
+        if has_path:
+            for feature in range(n_features):
+                permitted[feature] |= members[feature]
 
 
 @task
 def choose_for_search(choice: FeatureChoice, search: int, worker: int) -> None:
+    """Set one search's part of `state.search_lanes`."""
     state, n_features = choice.state, len(choice.tree_features)
     node = searched_node(state, search)
     if node < 0 or not state.nodes[node].is_open:
@@ -96,8 +104,8 @@ def choose_for_search(choice: FeatureChoice, search: int, worker: int) -> None:
         choice, derive_key(choice.key, 1 + state.nodes[node].depth), features, choice.level_count, scratch
     )
     features = _draw(choice, derive_key(state.nodes[node].key, 2), features, choice.node_count, scratch)
-    is_constrained = len(choice.interaction_groups) > 0 and node > 0
-    permitted = view(scratch[SORT_SCRATCH + n_features :], np.uint8)[: n_features * is_constrained]
-    if is_constrained:
+    permitted = choice.interaction_groups[:0]  # empty permits all
+    if len(choice.interaction_groups) > 0 and node > 0:
+        permitted = view(scratch[SORT_SCRATCH + n_features :], np.uint8)[:n_features]
         _permit_interactions(choice, node, permitted)
     _mark_lanes(choice, features, permitted, part(state.search_lanes, search, len(state.tree_lanes)))

@@ -51,17 +51,19 @@ def _pop(state: GrowerState) -> int:
 
 @kernel
 def list_next(state: GrowerState, nodes: I32) -> None:
-    """Fill `nodes` with the first of the frontier, which keeps them."""
+    """Fill `nodes` with those that are next in line, without removing them from the frontier."""
     start, count = state.frontier_start, state.n_frontier
     for position in range(len(nodes)):
         nodes[position] = _pop(state)
-    for position in range(len(nodes) if state.tree_params.by_gain else 0):
-        _push(state, nodes[position])
+    if state.tree_params.by_gain:  # popping has disturbed the heap, but leaves a queue as it was
+        for position in range(len(nodes)):
+            _push(state, nodes[position])
     state.frontier_start, state.n_frontier = start, count
 
 
 @kernel
 def give_number(state: GrowerState, node: int) -> None:
+    """Add a node to the finished tree and, if it has a split, to the frontier."""
     state.nodes[node].number = state.n_numbered
     state.numbered[state.n_numbered] = node
     state.n_numbered += 1
@@ -71,6 +73,7 @@ def give_number(state: GrowerState, node: int) -> None:
 
 @inline
 def splits_left(state: GrowerState) -> int:
+    """How many more splits `max_leaves` allows."""
     limit = state.tree_params.max_leaves
     return limit - (state.n_numbered + 1) // 2 if limit else 1 << 62
 

@@ -1,4 +1,4 @@
-"""The grower's memory, and reading a finished tree out of it."""
+"""Allocating the grower's state, and reading a finished tree out of it."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +17,15 @@ from hornbeam.tree.features import FeatureChoice
 from hornbeam.tree.layout import LANES, HistogramLayout
 from hornbeam.tree.numeric_splits import search_general, search_plain
 from hornbeam.tree.shrinkage import EarlierGains
-from hornbeam.tree.state import CANDIDATE, GROWING_NODE, REQUEST, SET_PADDING, UNITS, GrowerState, TreeParams
+from hornbeam.tree.state import (
+    CANDIDATE,
+    GRADIENT_SCALE,
+    GROWING_NODE,
+    REQUEST,
+    SET_PADDING,
+    GrowerState,
+    TreeParams,
+)
 from hornbeam.tree.steps import bound_children
 
 POOL_BYTES = 128 << 20
@@ -27,21 +35,24 @@ _MOST_LEVEL_BYTES = 4 << 30
 
 
 @dataclass(frozen=True)
-class FeatureRules:
-    tree_share: float
-    level_share: float
-    node_share: float
+class FeatureParams:
+    """How the features of each tree and node are chosen. The fractions are the `colsample` parameters."""
+
+    tree_fraction: float
+    level_fraction: float
+    node_fraction: float
     weights: F32 | None
     interaction_groups: tuple[tuple[int, ...], ...]
     earlier_gains: EarlierGains
 
     @property
     def vary_by_node(self) -> bool:
-        return self.level_share < 1 or self.node_share < 1 or bool(self.interaction_groups)
+        return self.level_fraction < 1 or self.node_fraction < 1 or bool(self.interaction_groups)
 
 
-def _kept(share: float, count: int) -> int:
-    return min(max(1, int(np.float32(share) * np.float32(count))), count)
+def _kept(fraction: float, count: int) -> int:
+    """How many of `count` features a sample keeps. The product is in float32, as in XGBoost."""
+    return min(max(1, int(np.float32(fraction) * np.float32(count))), count)
 
 
 def _enlarged(old: NDArray[Any] | None, length: int, dtype: Any) -> NDArray[Any]:
@@ -51,24 +62,24 @@ def _enlarged(old: NDArray[Any] | None, length: int, dtype: Any) -> NDArray[Any]
     return new
 
 
-def _level_width(tree_params: TreeParams, slot_bytes: int) -> int:
-    """The nodes that a symmetric tree searches together."""
+def _level_width(tree_params: TreeParams, histogram_bytes: int) -> int:
+    """How many nodes a symmetric tree searches together, or 0 for any other tree."""
     width = 1 << (tree_params.max_depth - 1) if tree_params.is_symmetric else 0
-    if width * slot_bytes > _MOST_LEVEL_BYTES:
+    if width * histogram_bytes > _MOST_LEVEL_BYTES:
         raise XGBoostError(
-            f"symmetric_trees would need {width * slot_bytes >> 20:,} MiB for a level's histograms, and the "
-            f"limit is {_MOST_LEVEL_BYTES >> 20:,}. Lower max_depth or max_bin."
+            f"symmetric_trees would need {width * histogram_bytes >> 20:,} MiB for a level's histograms, "
+            f"and the limit is {_MOST_LEVEL_BYTES >> 20:,}. Lower max_depth or max_bin."
         )
     return width
 
 
 def _pool_shape(
-    tree_params: TreeParams, slot_bytes: int, pool_bytes: int, batch_bytes: int, most_batch: int
+    tree_params: TreeParams, histogram_bytes: int, pool_bytes: int, batch_bytes: int, most_batch: int
 ) -> tuple[int, int]:
     """How many nodes are divided at once, and how many histograms are kept."""
     most_alive = min(2 * tree_params.max_leaves or 1 << 30, 1 << min(tree_params.max_depth, 16))
-    n_batch = max(min(batch_bytes // slot_bytes, most_batch, most_alive // 2), 1)
-    return n_batch, max(min(pool_bytes // slot_bytes, most_alive), 2 * n_batch + 1)
+    n_batch = max(min(batch_bytes // histogram_bytes, most_batch, most_alive // 2), 1)
+    return n_batch, max(min(pool_bytes // histogram_bytes, most_alive), 2 * n_batch + 1)
 
 
 def _scratch_words(tree_params: TreeParams, layout: HistogramLayout, n_outputs: int) -> int:
@@ -90,32 +101,34 @@ def _choose_searches(state: GrowerState) -> None:
         state.categorical_search_address = categorical_splits.search_categorical.address
 
 
-def _make_choice(state: GrowerState, tree_params: FeatureRules, n_workers: int) -> FeatureChoice:
+def _make_choice(state: GrowerState, feature_params: FeatureParams, n_workers: int) -> FeatureChoice:
     n_features = len(state.layout.features)
-    groups = np.zeros((len(tree_params.interaction_groups), n_features), np.uint8)
-    for members, group in zip(groups, tree_params.interaction_groups, strict=True):
+    groups = np.zeros((len(feature_params.interaction_groups), n_features), np.uint8)
+    for members, group in zip(groups, feature_params.interaction_groups, strict=True):
         members[list(group)] = 1
-    tree_count = _kept(tree_params.tree_share, n_features)
-    level_count = _kept(tree_params.level_share, tree_count)
+    tree_count = _kept(feature_params.tree_fraction, n_features)
+    level_count = _kept(feature_params.level_fraction, tree_count)
     words = features.scratch_words(n_features)
     return FeatureChoice(
         state=state,
         tree_features=np.arange(n_features),
         tree_count=tree_count,
         level_count=level_count,
-        node_count=_kept(tree_params.node_share, level_count),
-        weights=EMPTY if tree_params.weights is None else tree_params.weights,
+        node_count=_kept(feature_params.node_fraction, level_count),
+        weights=EMPTY if feature_params.weights is None else feature_params.weights,
         interaction_groups=groups,
-        scratch=lazy_zeros(words * (n_workers if tree_params.vary_by_node else 1), np.int64),
+        scratch=lazy_zeros(words * (n_workers if feature_params.vary_by_node else 1), np.int64),
         scratch_words=words,
     )
 
 
 class Grower:
+    """Owns the state in which one back end grows its trees, one after another."""
+
     def __init__(
         self,
         tree_params: TreeParams,
-        feature_rules: FeatureRules,
+        feature_params: FeatureParams,
         layout: HistogramLayout,
         n_outputs: int,
         n_workers: int,
@@ -125,16 +138,18 @@ class Grower:
     ) -> None:
         """`batch_bytes` of histograms are requested at once; by default, what the threads' caches hold.
 
-        A store that keeps and searches the histograms itself gives their room in bytes as `pool_elsewhere`.
+        A back end that keeps and searches the histograms itself gives the bytes it has as `pool_elsewhere`.
         """
-        slot_bytes = max(16 * layout.n_cells * n_outputs, 1)
-        self._level_width = _level_width(tree_params, slot_bytes)
+        histogram_bytes = max(16 * layout.n_cells * n_outputs, 1)
+        self._level_width = _level_width(tree_params, histogram_bytes)
         if tree_params.is_symmetric:
-            n_batch = n_slots = self._level_width
+            n_batch = n_histograms = self._level_width
         else:
             pool_bytes = pool_elsewhere or POOL_BYTES
             batch_bytes = batch_bytes or min(_BATCH_BYTES_PER_WORKER * n_workers, POOL_BYTES // 10)
-            n_batch, n_slots = _pool_shape(tree_params, slot_bytes, pool_bytes, batch_bytes, most_batch)
+            n_batch, n_histograms = _pool_shape(
+                tree_params, histogram_bytes, pool_bytes, batch_bytes, most_batch
+            )
         n_searches = 4 * n_batch
         n_candidates = n_searches * (len(layout.block_starts) - 1)
         set_words = (layout.most_categories >> 6) + 2 if layout.most_categories else 0
@@ -144,11 +159,13 @@ class Grower:
             tree_params=tree_params,
             layout=layout,
             n_outputs=n_outputs,
-            units=np.zeros(n_outputs, UNITS),
+            gradient_scale=np.zeros(n_outputs, GRADIENT_SCALE),
             set_words=set_words,
-            pool=aligned_zeros(0 if pool_elsewhere else n_slots * 2 * layout.n_cells * n_outputs, np.int64),
-            slot_nodes=np.zeros(n_slots, np.int32),
-            free_slots=np.zeros(n_slots, np.int32),
+            pool=aligned_zeros(
+                0 if pool_elsewhere else n_histograms * 2 * layout.n_cells * n_outputs, np.int64
+            ),
+            histogram_nodes=np.zeros(n_histograms, np.int32),
+            free_histograms=np.zeros(n_histograms, np.int32),
             batch=np.zeros(n_batch, np.int32),
             requests=np.zeros(2 * n_batch, REQUEST),
             tree_lanes=layout.groups["numeric_lanes"] | layout.groups["categorical_lanes"],
@@ -160,23 +177,21 @@ class Grower:
             ticks=aligned_zeros(n_workers * TICK_WORDS, np.int64),
             bound_address=0 if tree_params.monotone is EMPTY else bound_children.address,
         )
-        if feature_rules.vary_by_node:
+        if feature_params.vary_by_node:
             state.search_lanes = np.zeros(n_searches * len(layout.groups), np.uint8)
-        if not (
-            pool_elsewhere or tree_params.is_symmetric
-        ):  # a symmetric tree searches a whole level at once
+        if not pool_elsewhere and not tree_params.is_symmetric:  # which searches a whole level at once
             _choose_searches(state)
-        self.choice = _make_choice(state, feature_rules, n_workers)
-        if feature_rules.weights is not None and not feature_rules.weights.all():
+        self.choice = _make_choice(state, feature_params, n_workers)
+        if feature_params.weights is not None and not feature_params.weights.all():
             features.choose_for_tree(self.choice)  # which leaves out those of weight 0, sampled or not
         self._earlier_gains = None
         if layout.most_categories > categorical_splits.MANY_LEVELS and not tree_params.is_symmetric:
-            self._earlier_gains = feature_rules.earlier_gains
+            self._earlier_gains = feature_params.earlier_gains
             state.trusts_levels = np.zeros(1, np.uint8)
-        self._draws_features = feature_rules.tree_share < 1 or feature_rules.vary_by_node
+        self._draws_features = feature_params.tree_fraction < 1 or feature_params.vary_by_node
         self.make_room()
 
-    def name_tree(self, name: tuple[int, ...]) -> None:
+    def prepare_tree(self, name: tuple[int, ...]) -> None:
         """Prepare for the next tree, whose draws of features are keyed by `name`."""
         if self._earlier_gains is not None:
             self.state.earlier_gains = self._earlier_gains.by_feature()

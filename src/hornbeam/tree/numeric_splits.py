@@ -28,7 +28,7 @@ from hornbeam.runtime.vectors import (
     where,
     zip_lanes,
 )
-from hornbeam.tree.layout import LANES, ROW_WORDS, HistogramLayout
+from hornbeam.tree.layout import BIN_WORDS, LANES, HistogramLayout
 from hornbeam.tree.scoring import (
     NO_SCORE,
     beats,
@@ -40,36 +40,39 @@ from hornbeam.tree.scoring import (
 )
 from hornbeam.tree.state import GrowerState, histogram_of, is_squeezed, lanes_of, searched_node
 
-_CROWDED = 4  # cells to a row of a group, above which too few rows are empty to be worth finding
+_CROWDED = (
+    4  # occupied cells for each bin of a group, above which too few bins are empty to be worth skipping
+)
 
 
 @inline
-def sums_before_first_row(cells: Any, group: Any, missing_left: bool) -> tuple[Vector, Vector]:
-    """With missing on the right, what cancels a first row of missing values."""
+def sums_before_first_bin(cells: Any, group: Any, missing_left: bool) -> tuple[Vector, Vector]:
+    """The sums from which a scan starts. With missing on the right, they cancel the bin of missing values."""
     g, h = load_cells(cells, group.first_cell)
     cancels = bits_to_mask(0 if missing_left else group.missing_lanes, LANES)
     return where(cancels, -g, 0), where(cancels, -h, 0)
 
 
 @inline
-def _rows_in_use(state: GrowerState, node: int, index: int) -> int:
+def _bins_in_use(state: GrowerState, node: int, index: int) -> int:
     if is_squeezed(state, node, index):
         return state.nodes[node].n_rows + 1
-    return state.layout.groups[index].n_rows
+    return state.layout.groups[index].n_bins
 
 
 @inline
-def _keep_best(score: Vector, row: int, best: Vector, best_row: Vector, missing_left: bool) -> Any:
+def _keep_best(score: Vector, code: int, best: Vector, best_code: Vector, missing_left: bool) -> Any:
     is_better = score >= best if missing_left else score > best
-    return maximum(score, best), where(is_better, row, best_row)
+    return maximum(score, best), where(is_better, code, best_code)
 
 
 @inline
-def _occupied_rows(rows: I64, lanes: int) -> int:
-    """A bit for each of at most 64 rows, set if any of these lanes has sums there."""
+def _occupied_bins(bins: I64, lanes: int) -> int:
+    """A bit for each of at most 64 bins, set if any of these lanes has sums there."""
     found, wanted = 0, where(bits_to_mask(lanes, LANES), splat(-1, LANES), 0)
-    for word in range(len(rows) - ROW_WORDS, -1, -ROW_WORDS):
-        found += found + (mask_to_bits(load(rows, word, ROW_WORDS) & zip_lanes(wanted, wanted) != 0) != 0)
+    for word in range(len(bins) - BIN_WORDS, -1, -BIN_WORDS):
+        sums = load(bins, word, BIN_WORDS) & zip_lanes(wanted, wanted)
+        found = found << 1 | (mask_to_bits(sums != 0) != 0)
     return found
 
 
@@ -77,33 +80,33 @@ def _occupied_rows(rows: I64, lanes: int) -> int:
 def _scan_plain(
     state: GrowerState, node: int, index: int, lanes: int, missing_left: bool, worker: int
 ) -> Any:
-    """Each of these lanes' best score and its last row on the left."""
+    """Each of these lanes' best score, and the last bin on the left of that split."""
     group, terms = state.layout.groups[index], plain_terms(state, node)
-    cells, n_rows = histogram_of(state, node, 0), _rows_in_use(state, node, index)
-    rows = cells[2 * group.first_cell :][: n_rows * ROW_WORDS]
-    g, h = sums_before_first_row(cells, group, missing_left)
-    best, best_row = splat(NO_SCORE, LANES), splat(0, LANES)
+    cells, n_bins = histogram_of(state, node, 0), _bins_in_use(state, node, index)
+    bins = cells[2 * group.first_cell :][: n_bins * BIN_WORDS]
+    g, h = sums_before_first_bin(cells, group, missing_left)
+    best, best_code = splat(NO_SCORE, LANES), splat(0, LANES)
     # In sparse data, most features leave too little outside their first cell to fill a child.
     _, total_h, least, _, _ = terms
-    if lanes & mask_to_bits(convert(total_h - load_cells(rows, 0)[1], np.float64) >= least) == 0:
-        return best, best_row
-    if n_rows < group.n_rows or state.nodes[node].n_rows * count_ones(lanes) > _CROWDED * n_rows:
-        for row in range(n_rows):
-            row_g, row_h = load_cells(rows, row * LANES)
-            g, h = g + row_g, h + row_h
-            best, best_row = _keep_best(plain_score(g, h, terms), row, best, best_row, missing_left)
-        return best * plain_scale(state), best_row
-    # A run of empty rows is one split. Ties want its first row or, with missing on the left, its last.
-    for start in range(0, n_rows, 64):
-        occupied = _occupied_rows(rows[start * ROW_WORDS : minimum(start + 64, n_rows) * ROW_WORDS], lanes)
+    if lanes & mask_to_bits(convert(total_h - load_cells(bins, 0)[1], np.float64) >= least) == 0:
+        return best, best_code
+    if n_bins < group.n_bins or state.nodes[node].n_rows * count_ones(lanes) > _CROWDED * n_bins:
+        for code in range(n_bins):
+            bin_g, bin_h = load_cells(bins, code * LANES)
+            g, h = g + bin_g, h + bin_h
+            best, best_code = _keep_best(plain_score(g, h, terms), code, best, best_code, missing_left)
+        return best * plain_scale(state), best_code
+    # A run of empty bins is one split. A tie goes to its first bin or, with missing on the left, its last.
+    for start in range(0, n_bins, 64):
+        occupied = _occupied_bins(bins[start * BIN_WORDS : minimum(start + 64, n_bins) * BIN_WORDS], lanes)
         while occupied:
-            row = start + lowest_bit(occupied)
+            code = start + lowest_bit(occupied)
             occupied &= occupied - 1
-            row_g, row_h = load_cells(rows, row * LANES)
-            score = plain_score(g, h, terms) if missing_left else plain_score(g + row_g, h + row_h, terms)
-            g, h = g + row_g, h + row_h
-            best, best_row = _keep_best(score, row - missing_left, best, best_row, missing_left)
-    return best * plain_scale(state), best_row
+            bin_g, bin_h = load_cells(bins, code * LANES)
+            score = plain_score(g, h, terms) if missing_left else plain_score(g + bin_g, h + bin_h, terms)
+            g, h = g + bin_g, h + bin_h
+            best, best_code = _keep_best(score, code - missing_left, best, best_code, missing_left)
+    return best * plain_scale(state), best_code
 
 
 @inline
@@ -119,17 +122,17 @@ def _scan_general(
         directions[lane] = tree_params.monotone[feature] if feature >= 0 and len(tree_params.monotone) else 0
     direction = load(directions, 0, LANES)
     for output in range(state.n_outputs):
-        g, h = sums_before_first_row(histogram_of(state, node, output), group, missing_left)
-        store(left_sums, ROW_WORDS * output, zip_lanes(g, h))
+        g, h = sums_before_first_bin(histogram_of(state, node, output), group, missing_left)
+        store(left_sums, BIN_WORDS * output, zip_lanes(g, h))
 
-    best, best_row = splat(NO_SCORE, LANES), splat(0, LANES)
-    for row in range(_rows_in_use(state, node, index)):
+    best, best_code = splat(NO_SCORE, LANES), splat(0, LANES)
+    for code in range(_bins_in_use(state, node, index)):
         for output in range(state.n_outputs):
-            added = load(histogram_of(state, node, output), 2 * (group.first_cell + row * LANES), ROW_WORDS)
-            store(left_sums, ROW_WORDS * output, load(left_sums, ROW_WORDS * output, ROW_WORDS) + added)
+            added = load(histogram_of(state, node, output), 2 * (group.first_cell + code * LANES), BIN_WORDS)
+            store(left_sums, BIN_WORDS * output, load(left_sums, BIN_WORDS * output, BIN_WORDS) + added)
         score = score_splits(state, node, left_sums, LANES, direction)
-        best, best_row = _keep_best(score, row, best, best_row, missing_left)
-    return best, best_row
+        best, best_code = _keep_best(score, code, best, best_code, missing_left)
+    return best, best_code
 
 
 @inline
@@ -143,6 +146,7 @@ def _lanes_with_missing_rows(state: GrowerState, node: int, group: Any) -> int:
 
 @inline
 def set_threshold(layout: HistogramLayout, candidate: Any) -> None:
+    """Turn the candidate's last bin on the left into a threshold."""
     cuts = layout.cuts[layout.cut_starts[candidate.feature] : layout.cut_starts[candidate.feature + 1]]
     last = candidate.last_left_bin
     if last == len(cuts) or (last == len(cuts) - 1 and cuts[last] == np.inf):
@@ -153,47 +157,51 @@ def set_threshold(layout: HistogramLayout, candidate: Any) -> None:
 
 @kernel
 def complete_candidate(state: GrowerState, node: int, index: int) -> None:
-    """Look up its threshold and sum its left side."""
+    """Look up the candidate's threshold and sum its left side."""
     layout, candidate = state.layout, state.candidates[index]
     feature = layout.features[candidate.feature]
-    if not is_squeezed(state, node, feature.group):  # else the store finds its bin first
+    if not is_squeezed(state, node, feature.group):  # else the back end finds its bin first
         set_threshold(layout, candidate)
     sums = part(state.candidate_sums, index, 2 * state.n_outputs)
     first_code = 0 if candidate.default_left else feature.has_missing
     for output in range(state.n_outputs):
         cells, total = histogram_of(state, node, output)[2 * feature.first_cell :], splat(0, 2)
         for code in range(first_code, candidate.last_left_bin + feature.has_missing + 1):
-            total += load(cells, ROW_WORDS * code, 2)
+            total += load(cells, BIN_WORDS * code, 2)
         store(sums, 2 * output, total)
 
 
 def _make_search(scan: Callable[..., Any]) -> Task:
     @task
     def search_numeric(state: GrowerState, index: int, worker: int) -> None:
-        """Improve `state.candidates[index]`. A split's *name* is its feature, its default and its row."""
+        """Improve `state.candidates[index]`.
+
+        A split is packed into one integer of feature, side for missing and bin, so the lowest wins a tie.
+        """
         layout, candidate = state.layout, state.candidates[index]
         search, block = divmod(index, len(layout.block_starts) - 1)
         node, allowed = searched_node(state, search), lanes_of(state, search)
-        best, best_names = splat(NO_SCORE, LANES), splat(0, LANES)
+        best, best_splits = splat(NO_SCORE, LANES), splat(0, LANES)
         for position in range(layout.block_starts[block], layout.block_starts[block + 1]):
             group = layout.groups[position]
             lanes, missing_left = allowed[position] & group.numeric_lanes, False
             while lanes:
-                scores, rows = scan(state, node, position, lanes, missing_left, worker)
+                scores, bins = scan(state, node, position, lanes, missing_left, worker)
                 features = convert(load(layout.lane_features, position * LANES, LANES), np.int64)
-                names = features << 32 | missing_left << 31 | rows
+                splits = features << 32 | missing_left << 31 | bins
                 wins = bits_to_mask(lanes, LANES) & (
-                    (scores > best) | ((scores == best) & (names < best_names))
+                    (scores > best) | ((scores == best) & (splits < best_splits))
                 )
-                best, best_names = where(wins, scores, best), where(wins, names, best_names)
-                if missing_left or group.missing_lanes == 0 or group.n_rows == 2:
+                best, best_splits = where(wins, scores, best), where(wins, splits, best_splits)
+                # Scan again with missing on the left, unless that could only repeat a split.
+                if missing_left or group.missing_lanes == 0 or group.n_bins == 2:
                     break
                 lanes, missing_left = lanes & _lanes_with_missing_rows(state, node, group), True
         top = max_lane(best)
-        name = min_lane(where(best == top, best_names, 1 << 62))
-        if top > NO_SCORE and beats(top, name >> 32, candidate):
-            candidate.score, candidate.feature, candidate.default_left = top, name >> 32, name >> 31 & 1
-            candidate.last_left_bin = (name & 0x7FFFFFFF) - layout.features[name >> 32].has_missing
+        split = min_lane(where(best == top, best_splits, 1 << 62))
+        if top > NO_SCORE and beats(top, split >> 32, candidate):
+            candidate.score, candidate.feature, candidate.default_left = top, split >> 32, split >> 31 & 1
+            candidate.last_left_bin = (split & 0x7FFFFFFF) - layout.features[split >> 32].has_missing
             complete_candidate(state, node, index)
 
     return search_numeric

@@ -1,4 +1,8 @@
-"""Scoring candidate splits: for any number of outputs and monotone bounds, and quicker for the plain case."""
+"""Scoring nodes and candidate splits from their integer sums.
+
+`score_splits` takes any number of outputs and monotone constraints. The *plain* case, one output without
+constraints, has quicker functions that give the same scores.
+"""
 
 from typing import Any
 
@@ -8,7 +12,7 @@ from hornbeam.runtime.kernels import inline, kernel
 from hornbeam.runtime.spans import I64, part
 from hornbeam.runtime.vectors import Vector, convert, load, maximum, minimum, splat, unzip_lanes, where
 from hornbeam.tree.gain import Penalty, leaf_weight, pair_score, score_at, score_numerator
-from hornbeam.tree.layout import LANES, ROW_WORDS
+from hornbeam.tree.layout import BIN_WORDS, LANES
 from hornbeam.tree.state import GrowerState, penalty_of, sums_of
 
 NO_SCORE = -np.inf
@@ -17,11 +21,12 @@ NO_SCORE = -np.inf
 @inline
 def load_cells(cells: I64, first: int) -> tuple[Vector, Vector]:
     """The gradient sums and the Hessian sums of eight cells."""
-    return unzip_lanes(load(cells, 2 * first, ROW_WORDS))
+    return unzip_lanes(load(cells, 2 * first, BIN_WORDS))
 
 
 @inline
 def bounded(state: GrowerState, node: int, output: int, weight: Any) -> Any:
+    """The weight, clipped to what monotone constraints allow in this node."""
     if len(state.bounds):
         bounds = part(state.bounds, node * state.n_outputs + output, 2)
         return minimum(maximum(weight, bounds[0]), bounds[1])
@@ -30,8 +35,9 @@ def bounded(state: GrowerState, node: int, output: int, weight: Any) -> Any:
 
 @inline
 def real_sums(state: GrowerState, node: int, output: int) -> tuple[float, float]:
-    sums, units = sums_of(state, node), state.units[output]
-    return sums[2 * output] * units.g, sums[2 * output + 1] * units.h
+    """The node's gradient and Hessian sums, with the gradient scale undone."""
+    sums, scale = sums_of(state, node), state.gradient_scale[output]
+    return sums[2 * output] * scale.g, sums[2 * output + 1] * scale.h
 
 
 @kernel
@@ -51,6 +57,7 @@ def node_score(state: GrowerState, node: int) -> float:
 
 @kernel
 def node_cover(state: GrowerState, node: int) -> float:
+    """The node's Hessian sum over all outputs."""
     cover = 0.0
     for output in range(state.n_outputs):
         cover += real_sums(state, node, output)[1]
@@ -65,22 +72,19 @@ def pooled_weight(g: Any, h: Any, penalty: Penalty) -> Any:
 
 @inline
 def score_splits(state: GrowerState, node: int, left_sums: I64, stride: int, direction: Vector) -> Vector:
-    """The scores of eight splits, or `NO_SCORE` where a child's cover is too small or order is broken.
+    """The scores of eight splits, or `NO_SCORE` where a child's cover is too small or a constraint is broken.
 
     Each output's eight left sums start `stride` cells after the last's. `direction` is each split's monotone
     constraint.
     """
-    totals, penalty, least = (
-        sums_of(state, node),
-        penalty_of(state.tree_params),
-        state.tree_params.min_child_weight,
-    )
+    totals, penalty = sums_of(state, node), penalty_of(state.tree_params)
+    least = state.tree_params.min_child_weight
     score = left_cover = right_cover = splat(0.0, LANES)
     for output in range(state.n_outputs):
-        units, (g, h) = state.units[output], load_cells(left_sums, output * stride)
-        left_g, left_h = convert(g, np.float64) * units.g, convert(h, np.float64) * units.h
-        right_g = convert(totals[2 * output] - g, np.float64) * units.g
-        right_h = convert(totals[2 * output + 1] - h, np.float64) * units.h
+        scale, (g, h) = state.gradient_scale[output], load_cells(left_sums, output * stride)
+        left_g, left_h = convert(g, np.float64) * scale.g, convert(h, np.float64) * scale.h
+        right_g = convert(totals[2 * output] - g, np.float64) * scale.g
+        right_h = convert(totals[2 * output + 1] - h, np.float64) * scale.h
         left_cover += left_h
         right_cover += right_h
         if len(state.bounds) == 0:
@@ -110,13 +114,13 @@ def is_plain(state: GrowerState) -> bool:
 
 @inline
 def plain_terms(state: GrowerState, node: int) -> Any:
-    """What `plain_score` needs of a node, in the histogram's own units."""
-    tree_params, units, totals = state.tree_params, state.units[0], sums_of(state, node)
-    least = maximum(tree_params.min_child_weight * units.per_h, 1.0)
+    """What `plain_score` needs of a node, with the penalties in the gradient scale."""
+    tree_params, scale, totals = state.tree_params, state.gradient_scale[0], sums_of(state, node)
+    least = maximum(tree_params.min_child_weight * scale.per_h, 1.0)
     penalty = (
-        tree_params.l2 * units.per_h,
-        tree_params.l1 * units.per_g,
-        tree_params.max_step * units.h * units.per_g,
+        tree_params.l2 * scale.per_h,
+        tree_params.l1 * scale.per_g,
+        tree_params.max_step * scale.h * scale.per_g,
     )
     return totals[0], totals[1], least, penalty, tree_params.l1 == 0.0 and tree_params.max_step == np.inf
 
@@ -125,7 +129,7 @@ def plain_terms(state: GrowerState, node: int) -> Any:
 def plain_score(g: Any, h: Any, terms: Any) -> Any:
     """`score_splits` for one output without constraints, from the left side's sums. Also for scalars.
 
-    The units are powers of two, so the scores are the same once multiplied by `plain_scale`.
+    The gradient scale is a power of two, so the scores are the same once multiplied by `plain_scale`.
     """
     total_g, total_h, least, penalty, only_l2 = terms
     left_g, left_h = convert(g, np.float64), convert(h, np.float64)
@@ -140,7 +144,7 @@ def plain_score(g: Any, h: Any, terms: Any) -> Any:
 
 @inline
 def plain_scale(state: GrowerState) -> float:
-    return state.units[0].g * state.units[0].g * state.units[0].per_h
+    return state.gradient_scale[0].g * state.gradient_scale[0].g * state.gradient_scale[0].per_h
 
 
 @inline

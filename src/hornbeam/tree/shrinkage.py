@@ -78,14 +78,14 @@ def _level_spread(state: GrowerState, node: int, feature: Any) -> tuple[float, i
     """The chi-squared statistic of the levels' differences, and its degrees of freedom (its null mean)."""
     spread, n_terms, totals = splat(0.0, LANES), 0, sums_of(state, node)
     for output in range(state.n_outputs):
-        cells, units = histogram_of(state, node, output), state.units[output]
+        cells, scale = histogram_of(state, node, output), state.gradient_scale[output]
         average, squares = totals[2 * output] / maximum(totals[2 * output + 1], 1), splat(0.0, LANES)
         for code in range(0, feature.n_codes, LANES):
             g, h = load_cells(cells, feature.first_cell + code)
             difference = convert(g, np.float64) - convert(h, np.float64) * average
             squares += where(h > 0, difference * difference / convert(h, np.float64), 0.0)
             n_terms += count_ones(mask_to_bits(h > 0))
-        spread += squares * (units.g * units.g / (units.h * units.noise))
+        spread += squares * (scale.g * scale.g / (scale.h * scale.noise))
     return sum_lanes(spread), maximum(n_terms - state.n_outputs, 1)
 
 
@@ -94,7 +94,7 @@ def deserves_trust(state: GrowerState, root: int, number: int) -> bool:
     """Whether feature `number` has shown that its levels are not noise."""
     tree_params, n_rows, noise = state.tree_params, maximum(state.nodes[root].n_rows, 1), 0.0
     for output in range(state.n_outputs):
-        noise += state.units[output].noise / state.n_outputs
+        noise += state.gradient_scale[output].noise / state.n_outputs
     spread, n_free = _level_spread(state, root, state.layout.features[number])
     # Uneven row weights inflate the noise that was measured, and that must not hide real effects.
     evenness, deviation = tree_params.weight_evenness, sqrt(2.0 * n_free)
@@ -126,7 +126,7 @@ def shrunk_gradient(state: GrowerState, node: int, output: int, g: Any, h: Any, 
     """A level's gradient, drawn towards what the node's average would give it. For scalars and vectors."""
     if smoothing == 0:
         return g
-    totals, cover = sums_of(state, node), convert(h, np.float64) * state.units[output].h
+    totals, cover = sums_of(state, node), convert(h, np.float64) * state.gradient_scale[output].h
     expected = convert(h, np.float64) * (totals[2 * output] / maximum(totals[2 * output + 1], 1))
     belief = cover / (abs(cover) + smoothing)
     return convert(expected + (convert(g, np.float64) - expected) * belief, np.int64)

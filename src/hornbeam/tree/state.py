@@ -1,4 +1,4 @@
-"""What the grower knows about the tree in progress."""
+"""The grower's state: the tree in progress, its histograms, and the splits that the searches have found."""
 
 from typing import Annotated, Any
 
@@ -13,7 +13,7 @@ from hornbeam.runtime.timer import TICK_WORDS
 from hornbeam.tree.gain import Penalty
 from hornbeam.tree.layout import HistogramLayout
 
-# Nodes are stored in the order of their creation, which depends on batching. `number` does not.
+# A node's index is the order of its creation, which depends on how nodes are batched. Its `number` does not.
 GROWING_NODE = np.dtype(
     [
         ("gain", np.float64),  # of its best split; 0 if it has none
@@ -23,19 +23,19 @@ GROWING_NODE = np.dtype(
         ("parent", np.int32),
         ("left", np.int32),  # 0 until it has children; the right one follows the left
         ("depth", np.int32),
-        ("slot", np.int32),  # of its histogram in the pool, or -1
+        ("histogram", np.int32),  # its place in the pool, or -1
         ("number", np.int32),  # in the finished tree, or -1
         ("feature", np.int32),
         ("last_left_bin", np.int32),
         ("threshold", np.float32),
         ("default_left", np.uint8),
         ("is_open", np.uint8),  # it may be split, as far as depth and cover go
-        ("is_partitioned", np.uint8),  # the store has divided its rows
+        ("is_partitioned", np.uint8),  # the back end has divided its rows
         ("is_committed", np.uint8),  # its split is part of the finished tree
     ],
     align=True,
 )
-# The best split that a block offers a node. Its score includes the parent's.
+# The best split that a block offers a node. The gain is its score less the node's own.
 CANDIDATE = np.dtype(
     [
         ("score", np.float64),
@@ -47,16 +47,17 @@ CANDIDATE = np.dtype(
         ("padding", "S36"),  # a cache line each, as different threads write them
     ]
 )
-# The store builds the histogram of `built`. If there is a `derived`, its slot holds their parent's.
+# The back end builds the histogram of `built`. If there is a `derived` sibling, it starts with their parent's
+# histogram, and the built one is subtracted from that.
 REQUEST = np.dtype([("built", np.int32), ("derived", np.int32)])
-# What one integer step of an output's sums is worth. Both are powers of two.
-UNITS = np.dtype(
+# An output's gradient scale: what 1 is worth in its integer sums of `g` and of `h`. See `fixed_point.py`.
+GRADIENT_SCALE = np.dtype(
     [
         ("g", np.float64),
         ("h", np.float64),
         ("per_g", np.float64),  # their reciprocals
         ("per_h", np.float64),
-        ("fits_narrow", np.int64),
+        ("fits_narrow", np.int64),  # whether a gradient and a Hessian can share one accumulator
         ("largest_g", np.float64),  # powers of two above every row's magnitude
         ("largest_h", np.float64),
         ("noise", np.float64),  # squared gradient per unit of Hessian, if a category has many levels
@@ -66,16 +67,18 @@ SET_PADDING = 128  # words past the last category set, so that any set can be re
 
 
 class TreeParams(Struct):
+    """The parameters that shape a tree, with every default settled."""
+
     learning_rate: float
     l2: float
     l1: float
-    max_step: float
+    max_step: float  # infinite for no limit
     min_child_weight: float
     gamma: float
-    gain_floor: float
+    gain_floor: float  # smaller gains count as none
     max_depth: int
     max_leaves: int  # 0 for no limit
-    by_gain: bool
+    by_gain: bool  # whether the best leaf is split first, or the oldest
     is_symmetric: bool = False
     max_cat_to_onehot: int
     max_cat_threshold: int
@@ -85,12 +88,16 @@ class TreeParams(Struct):
 
 
 class GrowerState(Struct):
-    """A *request* has two *searches*, `2 * request` for its built node and the next for its derived one."""
+    """Everything that the grower's kernels read and write. `Grower` allocates it.
+
+    Each histogram *request* leads to two split *searches*: number `2 * request` for its built node, and the
+    next for its derived one.
+    """
 
     tree_params: TreeParams
     layout: HistogramLayout
     n_outputs: int
-    units: Annotated[Any, UNITS]
+    gradient_scale: Annotated[Any, GRADIENT_SCALE] = EMPTY  # by output
     root_key: int = 0
     n_trees: int = 0  # begun so far
 
@@ -123,30 +130,32 @@ class GrowerState(Struct):
     categories: I32 = EMPTY
     n_categories: int = 0
 
-    pool: I64  # slots by outputs by cells by (g, h)
-    slot_nodes: I32
-    free_slots: I32
-    n_free_slots: int = 0
-    n_touched_slots: int = 0
-    last_compared: int = 0  # the slot where the search for one to evict goes on
+    # See `pool.py`.
+    pool: I64 = EMPTY  # histograms by outputs by cells by (g, h)
+    histogram_nodes: I32 = EMPTY  # the node that holds each
+    free_histograms: I32 = EMPTY  # a stack
+    n_free_histograms: int = 0
+    n_touched_histograms: int = 0
+    last_compared: int = 0  # where the search for a histogram to evict goes on
 
-    # A store may squeeze the empty rows out of a small node's histogram. See `backends/cpu/small_nodes.py`.
-    small_below: int = 0  # rows of a node
-    squeezed_below: I32 = EMPTY  # the same for each group of a small node
+    # A back end may squeeze the empty bins out of a small node's histogram: `backends/cpu/small_nodes.py`.
+    small_below: int = 0  # a node with fewer rows is small
+    squeezed_below: I32 = EMPTY  # for each group, the rows below which it is squeezed in a small node
 
-    batch: I32  # the nodes whose rows the store is to divide
+    batch: I32 = EMPTY  # the nodes whose rows the back end is to divide
     n_batch: int = 0
-    requests: Annotated[Any, REQUEST]
+    requests: Annotated[Any, REQUEST] = EMPTY
     n_requests: int = 0
-    tree_lanes: U8  # per group, the lanes that this tree may use
+    tree_lanes: U8 = EMPTY  # per group, the lanes that this tree may use
     search_lanes: U8 = EMPTY  # searches by groups, the same for each node; empty if they are the tree's
-    candidates: Annotated[Any, CANDIDATE]  # searches by blocks
-    candidate_sums: I64  # searches by blocks by outputs by the left child's (g, h)
-    candidate_sets: I64  # searches by blocks by set words
+    candidates: Annotated[Any, CANDIDATE] = EMPTY  # searches by blocks
+    candidate_sums: I64 = EMPTY  # searches by blocks by outputs by the left child's (g, h)
+    candidate_sets: I64 = EMPTY  # searches by blocks by set words
 
-    scratch: I64
+    scratch: I64 = EMPTY
     scratch_words: int  # for each worker
-    ticks: I64
+    ticks: I64 = EMPTY  # workers by stages, for the timer
+    # Tasks are called by address, so that those a fit does not need are never compiled. 0 means none.
     numeric_search_address: int = 0
     categorical_search_address: int = 0
     bound_address: int = 0
@@ -154,18 +163,18 @@ class GrowerState(Struct):
 
 @inline
 def histogram_of(state: GrowerState, node: int, output: int) -> I64:
-    return part(state.pool, state.nodes[node].slot * state.n_outputs + output, 2 * state.layout.n_cells)
+    return part(state.pool, state.nodes[node].histogram * state.n_outputs + output, 2 * state.layout.n_cells)
 
 
 @inline
 def is_small(state: GrowerState, node: int) -> bool:
-    """Whether the store builds its histogram in a way that the children's cannot be derived from."""
+    """Whether the back end may squeeze its histogram, so that no child's can be derived from it."""
     return node > 0 and state.nodes[node].n_rows < state.small_below
 
 
 @inline
 def is_squeezed(state: GrowerState, node: int, group: int) -> bool:
-    """Whether the group's numeric lanes have a row for each of the node's, after row 0, and not each code."""
+    """Whether the group's numeric lanes have, after bin 0, a bin for each of the node's rows."""
     return is_small(state, node) and state.nodes[node].n_rows < state.squeezed_below[group]
 
 
@@ -181,6 +190,7 @@ def penalty_of(tree_params: TreeParams) -> Penalty:
 
 @inline
 def searched_node(state: GrowerState, search: int) -> int:
+    """The node that a search is for, or -1 if its request derives none."""
     request = state.requests[search >> 1]
     return request.derived if search & 1 else request.built
 
@@ -203,5 +213,8 @@ def charge(state: GrowerState, worker: int, stage: int, since: int) -> int:
 
 @inline
 def is_mirrored(node: Any) -> bool:
-    """Whether the finished tree swaps the node's children, to say "present against missing" the other way."""
+    """Whether the split is "every value goes left, and missing goes right", which no threshold can express.
+
+    Its threshold is NaN. The finished tree swaps its children and uses a threshold of minus infinity.
+    """
     return (node.set_start < 0) & (node.threshold != node.threshold)

@@ -1,10 +1,13 @@
-"""The grower's side of growing a tree. A store takes turns with it:
+"""The steps of growing a tree. The grower and a back end take turns:
 
-begin_tree; then, while there are requests:
-    the store builds their histograms and calls `evaluate_block` on each block
-    choose_batch
-    the store divides the rows of the batch's nodes and sets their children's `n_rows`
-    request_histograms
+    begin_tree
+    while there are requests:
+        the back end builds their histograms, and calls `evaluate_block` on each block
+        choose_batch
+        the back end divides the rows of the batch's nodes, and sets their children's `n_rows`
+        request_histograms
+
+A node is *expanded* when it gets children, and its split is *committed* when it joins the finished tree.
 """
 
 import numpy as np
@@ -15,7 +18,7 @@ from hornbeam.runtime.spans import copy, part
 from hornbeam.runtime.threads import call_task
 from hornbeam.runtime.vectors import maximum, minimum
 from hornbeam.tree.frontier import commit, give_number, list_next, splits_left
-from hornbeam.tree.pool import release_slot, reset_pool, take_slot
+from hornbeam.tree.pool import release_histogram, reset_pool, take_histogram
 from hornbeam.tree.scoring import (
     beats,
     bounded,
@@ -36,14 +39,14 @@ def _add_node(state: GrowerState, parent: int, depth: int, key: int) -> int:
     state.n_nodes += 1
     node = state.nodes[index]
     node.parent, node.depth, node.key = parent, depth, key
-    node.gain, node.left, node.slot, node.number, node.set_start = 0, 0, -1, -1, -1
+    node.gain, node.left, node.histogram, node.number, node.set_start = 0, 0, -1, -1, -1
     node.is_open, node.is_partitioned, node.is_committed = True, False, False
     return index
 
 
 @kernel
 def _add_request(state: GrowerState, built: int, derived: int) -> None:
-    take_slot(state, built)
+    take_histogram(state, built)
     request = state.requests[state.n_requests]
     request.built, request.derived = built, derived
     state.n_requests += 1
@@ -51,20 +54,22 @@ def _add_request(state: GrowerState, built: int, derived: int) -> None:
 
 @kernel
 def begin_tree(state: GrowerState, n_rows: int) -> None:
-    """Request the root's histogram. The store sets the root's sums as it builds it."""
+    """Request the root's histogram. The back end sets the root's sums as it builds it."""
     state.n_nodes = state.frontier_start = state.n_frontier = state.n_waiting = state.n_numbered = 0
     state.sets_used = state.n_requests = state.n_batch = state.n_splits_found = 0
     state.n_trees += 1
     reset_pool(state)
     root = _add_node(state, -1, 0, state.root_key)
     state.nodes[root].n_rows = n_rows
-    for output in range(state.n_outputs if len(state.bounds) else 0):
-        state.bounds[2 * output], state.bounds[2 * output + 1] = -np.inf, np.inf
+    if len(state.bounds):
+        for output in range(state.n_outputs):
+            state.bounds[2 * output], state.bounds[2 * output + 1] = -np.inf, np.inf
     _add_request(state, root, -1)
 
 
 @inline
 def best_candidate(state: GrowerState, search: int) -> int:
+    """The index of the best of the candidates that the blocks offer this search."""
     n_blocks = len(state.layout.block_starts) - 1
     best = search * n_blocks
     for position in range(best + 1, best + n_blocks):
@@ -76,7 +81,7 @@ def best_candidate(state: GrowerState, search: int) -> int:
 
 @kernel
 def take_split(state: GrowerState, best: int, index: int) -> bool:
-    """Give a node this candidate, if that gains enough."""
+    """Make candidate `best` the split of node `index` if it gains enough, and say whether it did."""
     node, candidate = state.nodes[index], state.candidates[best]
     gain = candidate.score - node_score(state, index)
     floor = maximum(state.tree_params.gain_floor, _ROUNDING_NOISE * candidate.score)
@@ -98,7 +103,7 @@ def take_split(state: GrowerState, best: int, index: int) -> bool:
 @inline
 def _accept_best_split(state: GrowerState, search: int, index: int) -> None:
     if not take_split(state, best_candidate(state, search), index):
-        release_slot(state, index)
+        release_histogram(state, index)
     elif state.tree_params.max_leaves == 0:
         state.waiting[state.n_waiting] = index
         state.n_waiting += 1
@@ -112,8 +117,10 @@ def bound_children(state: GrowerState, index: int, worker: int) -> None:
     left, right = part(state.bounds, node.left, width), part(state.bounds, node.left + 1, width)
     copy(part(state.bounds, index, width), left)
     copy(left, right)
+    if direction == 0:
+        return
     lower, upper = (left, right) if direction > 0 else (right, left)
-    for output in range(state.n_outputs if direction else 0):
+    for output in range(state.n_outputs):
         first, second = node_weight(state, node.left, output), node_weight(state, node.left + 1, output)
         middle = (first + second) / 2
         if direction * (second - first) < 0:  # with vector leaves, an output out of order is pooled
@@ -143,7 +150,7 @@ def expand(state: GrowerState, index: int) -> None:
         state.batch[state.n_batch] = index
         state.n_batch += 1
     else:
-        release_slot(state, index)
+        release_histogram(state, index)
 
 
 @inline
@@ -187,18 +194,19 @@ def choose_batch(state: GrowerState) -> None:
 
 @kernel
 def request_histograms(state: GrowerState) -> None:
-    """Ask for each smaller child's histogram. The larger child's is its parent's less that."""
+    """Ask for each smaller child's histogram. The larger child's is the parent's less that one."""
     for position in range(state.n_batch):
         parent = state.nodes[state.batch[position]]
         parent.is_partitioned = True
-        is_right_smaller = state.nodes[parent.left + 1].n_rows < state.nodes[parent.left].n_rows
-        smaller, larger = parent.left + is_right_smaller, parent.left + 1 - is_right_smaller
-        if parent.slot >= 0 and state.nodes[larger].is_open and not is_small(state, larger):
-            state.nodes[larger].slot, state.slot_nodes[parent.slot] = parent.slot, larger
-            parent.slot = -1
+        smaller, larger = np.int64(parent.left), parent.left + 1
+        if state.nodes[larger].n_rows < state.nodes[smaller].n_rows:
+            smaller, larger = larger, smaller
+        if parent.histogram >= 0 and state.nodes[larger].is_open and not is_small(state, larger):
+            state.nodes[larger].histogram, state.histogram_nodes[parent.histogram] = parent.histogram, larger
+            parent.histogram = -1
             _add_request(state, smaller, larger)
             continue
-        release_slot(state, state.batch[position])
+        release_histogram(state, state.batch[position])
         for child in range(parent.left, parent.left + 2):
             if state.nodes[child].is_open:
                 _add_request(state, child, -1)

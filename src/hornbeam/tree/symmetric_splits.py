@@ -1,8 +1,8 @@
-"""Symmetric trees: each level takes the one split that gains most in all its nodes together.
+"""Symmetric trees, also called oblivious trees (Kohavi, 1994; CatBoost, Prokhorenkova et al., 2018).
 
-Pooling the nodes finds interactions that each alone has too few rows for. The histograms of a whole level
-stay in the pool. A node that the level's split does not improve waits for the next level. A categorical
-split takes one level from the rest.
+Each level takes the one split that gains most in all its nodes together, which finds interactions that each
+node alone has too few rows for. The histograms of a whole level stay in the pool. A node that the level's
+split does not improve waits for the next level. A categorical split takes one category from the rest.
 """
 
 from typing import Any
@@ -15,8 +15,8 @@ from hornbeam.runtime.spans import F64, I64, clear, copy, part, view
 from hornbeam.runtime.vectors import bits_to_mask, load, maximum, splat, store, where, zip_lanes
 from hornbeam.tree.categorical_splits import record_set
 from hornbeam.tree.frontier import commit, give_number
-from hornbeam.tree.layout import LANES, ROW_WORDS, HistogramLayout
-from hornbeam.tree.numeric_splits import complete_candidate, sums_before_first_row
+from hornbeam.tree.layout import BIN_WORDS, LANES, HistogramLayout
+from hornbeam.tree.numeric_splits import complete_candidate, sums_before_first_bin
 from hornbeam.tree.scoring import (
     beats,
     load_cells,
@@ -31,7 +31,7 @@ from hornbeam.tree.steps import best_candidate, expand, take_split
 
 
 def scratch_words(layout: HistogramLayout, n_outputs: int) -> int:
-    return ROW_WORDS * n_outputs + LANES * int(layout.groups["n_rows"].max(initial=0))
+    return BIN_WORDS * n_outputs + LANES * int(layout.groups["n_bins"].max(initial=0))
 
 
 @inline
@@ -48,31 +48,32 @@ def _add_gains(
     is_set = bits_to_mask(set_lanes, LANES)
     if state.n_outputs == 1:
         cells, terms, scale = histogram_of(state, node, 0), plain_terms(state, node), plain_scale(state)
-        g, h = sums_before_first_row(cells, group, missing_left)
-        for row in range(group.n_rows):
-            row_g, row_h = load_cells(cells, group.first_cell + row * LANES)
-            g, h = where(is_set, 0, g) + row_g, where(is_set, 0, h) + row_h
+        g, h = sums_before_first_bin(cells, group, missing_left)
+        for code in range(group.n_bins):
+            bin_g, bin_h = load_cells(cells, group.first_cell + code * LANES)
+            g, h = where(is_set, 0, g) + bin_g, where(is_set, 0, h) + bin_h
             gain = maximum(plain_score(g, h, terms) * scale - unsplit, 0.0)
-            store(gains, row * LANES, load(gains, row * LANES, LANES) + gain)
+            store(gains, code * LANES, load(gains, code * LANES, LANES) + gain)
         return
     for output in range(state.n_outputs):
-        g, h = sums_before_first_row(histogram_of(state, node, output), group, missing_left)
-        store(left_sums, ROW_WORDS * output, zip_lanes(g, h))
+        g, h = sums_before_first_bin(histogram_of(state, node, output), group, missing_left)
+        store(left_sums, BIN_WORDS * output, zip_lanes(g, h))
     kept = where(is_set, splat(0, LANES), -1)
-    for row in range(group.n_rows):
+    for code in range(group.n_bins):
         for output in range(state.n_outputs):
-            added = load(histogram_of(state, node, output), 2 * (group.first_cell + row * LANES), ROW_WORDS)
-            before = load(left_sums, ROW_WORDS * output, ROW_WORDS) & zip_lanes(kept, kept)
-            store(left_sums, ROW_WORDS * output, before + added)
+            added = load(histogram_of(state, node, output), 2 * (group.first_cell + code * LANES), BIN_WORDS)
+            before = load(left_sums, BIN_WORDS * output, BIN_WORDS) & zip_lanes(kept, kept)
+            store(left_sums, BIN_WORDS * output, before + added)
         gain = maximum(score_splits(state, node, left_sums, LANES, splat(0.0, LANES)) - unsplit, 0.0)
-        store(gains, row * LANES, load(gains, row * LANES, LANES) + gain)
+        store(gains, code * LANES, load(gains, code * LANES, LANES) + gain)
 
 
 @kernel
 def _offer(state: GrowerState, block: int, number: int, is_set: bool, missing_left: bool, gains: F64) -> None:
     """Improve the block's candidate with one feature of the group that `gains` is for."""
     feature, candidate = state.layout.features[number], state.candidates[block]
-    for code in range(feature.has_missing if is_set else 0, feature.n_bins + feature.has_missing):
+    first_code = feature.has_missing if is_set else 0
+    for code in range(first_code, feature.n_bins + feature.has_missing):
         gain = gains[feature.lane + code * feature.step]
         if gain >= candidate.score and beats(gain, number, candidate):
             candidate.score, candidate.feature, candidate.is_categorical = gain, number, is_set
@@ -86,7 +87,7 @@ def search_level(state: GrowerState, block: int, worker: int) -> None:
     state.candidates[block].score, state.candidates[block].feature = 0.0, -1
     for index in range(layout.block_starts[block], layout.block_starts[block + 1]):
         group, lanes, missing_left = layout.groups[index], state.tree_lanes[index] & 255, False
-        gains = view(scratch[ROW_WORDS * state.n_outputs :], np.float64)[: LANES * group.n_rows]
+        gains = view(scratch[BIN_WORDS * state.n_outputs :], np.float64)[: LANES * group.n_bins]
         while lanes:
             is_alone = layout.features[layout.lane_features[index * LANES + lowest_bit(lanes)]].step == 1
             set_lanes = 255 if is_alone else group.categorical_lanes
@@ -98,7 +99,9 @@ def search_level(state: GrowerState, block: int, worker: int) -> None:
                 if lanes >> lane & 1:
                     number = layout.lane_features[index * LANES + lane]
                     _offer(state, block, number, set_lanes >> lane & 1 == 1, missing_left, gains)
-            lanes, missing_left = 0 if missing_left else lanes & group.missing_lanes, True
+            if missing_left:
+                break
+            lanes, missing_left = lanes & group.missing_lanes, True
 
 
 @kernel
@@ -119,8 +122,9 @@ def choose_level(state: GrowerState, index: int, worker: int) -> None:
     """As `choose_batch`, once every block has been through `search_level`."""
     best = best_candidate(state, 0)
     state.n_batch = state.n_requests = 0
-    for node in range(state.n_nodes if state.candidates[best].feature >= 0 else 0):
-        if _is_undivided(state.nodes[node]):
+    has_split = state.candidates[best].feature >= 0
+    for node in range(state.n_nodes):
+        if has_split and _is_undivided(state.nodes[node]):
             _fit_to_node(state, node, best)
             if take_split(state, best, node):
                 expand(state, node)

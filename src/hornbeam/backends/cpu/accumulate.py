@@ -33,8 +33,8 @@ from hornbeam.runtime.vectors import (
     where,
     zip_lanes,
 )
-from hornbeam.tree.fixed_point import whole_units
-from hornbeam.tree.layout import LANES, ROW_WORDS
+from hornbeam.tree.fixed_point import quantize
+from hornbeam.tree.layout import BIN_WORDS, LANES
 from hornbeam.tree.state import GrowerState
 
 _BLOCK = 1024
@@ -98,15 +98,15 @@ def pairs_of(job: Accumulator, output: int) -> I64:
 
 @inline
 def scales_of(state: GrowerState, output: int) -> Vector:
-    units = state.units[output]
-    return convert(zip_lanes(splat(units.per_g, 8), splat(units.per_h, 8)), np.float32)
+    scale = state.gradient_scale[output]
+    return convert(zip_lanes(splat(scale.per_g, 8), splat(scale.per_h, 8)), np.float32)
 
 
 @inline
 def _rounded(pairs: F32, word: int, scales: Vector) -> Vector:
     """Eight (g, h) pairs, rounded to the tree's fixed-point scale."""
     least = zip_lanes(splat(np.float32(0), 8), splat(np.float32(1), 8))
-    return whole_units(load(pairs, word, 16), scales, least)
+    return quantize(load(pairs, word, 16), scales, least)
 
 
 @kernel
@@ -139,7 +139,7 @@ def _flush(narrow: I64, wide: I64, is_fresh: bool) -> None:
     """Move the narrow sums to the wide cells, which hold nothing yet if they are fresh."""
     for cell in range(0, len(narrow), LANES):
         sums = _widened(load(narrow, cell, LANES))
-        store(wide, 2 * cell, sums if is_fresh else sums + load(wide, 2 * cell, ROW_WORDS))
+        store(wide, 2 * cell, sums if is_fresh else sums + load(wide, 2 * cell, BIN_WORDS))
         store(narrow, cell, splat(0, LANES))
 
 
@@ -148,7 +148,7 @@ def _passes_for(job: Accumulator, tile: Any, buffers: I64) -> I64:
     """The passes of `scatter.py` for a tile. A worker keeps them until the tree or the tile changes."""
     state, planned = job.routing.state, buffers[_PLANNED:_NARROW]
     if planned[0] != state.n_trees or planned[1] != tile.first_slot:
-        is_narrow, room = state.units[0].fits_narrow != 0, buffers[_PASSES:_PLANNED]
+        is_narrow, room = state.gradient_scale[0].fits_narrow != 0, buffers[_PASSES:_PLANNED]
         planned[0], planned[1] = state.n_trees, tile.first_slot
         planned[2] = plan_passes(job.tiles.plan, state.tree_lanes, tile, is_narrow, room)
     return buffers[_PASSES : _PASSES + planned[2]]
@@ -257,7 +257,7 @@ def sum_rows(
     routing, buffers = job.routing, part(job.buffers, worker, BUFFER_WORDS)
     all_pairs, scales = pairs_of(job, output), scales_of(routing.state, output)
     gathered, values = buffers[_PAIRS:_VALUES], buffers[_VALUES:_OFFSETS]
-    fits_narrow = routing.state.units[output].fits_narrow
+    fits_narrow = routing.state.gradient_scale[output].fits_narrow
     is_worth_flushing = (stop - start) * tile.cost > tile.n_cells
     may_be_narrow = fits_narrow and is_worth_flushing and 0 < tile.n_cells <= SCRATCH_CELLS
     narrow = buffers[_NARROW : _NARROW + tile.n_cells * may_be_narrow]

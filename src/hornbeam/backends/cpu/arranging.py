@@ -47,7 +47,7 @@ class LayoutBuilder:
         features, categorical = self.features, self.cuts.categorical
         groups = np.zeros(len(lanes), GROUP)
         groups["first_cell"] = starts_of(LANES * n_rows)[:-1]
-        groups["n_rows"] = np.minimum(n_rows, np.where(lanes >= 0, self.n_codes[lanes], 0).max(axis=1))
+        groups["n_bins"] = np.minimum(n_rows, np.where(lanes >= 0, self.n_codes[lanes], 0).max(axis=1))
         group, lane = np.nonzero(lanes >= 0)
         placed = lanes[group, lane]
         features["group"][placed], features["lane"][placed] = group, lane
@@ -56,13 +56,13 @@ class LayoutBuilder:
         is_numeric = (lanes >= 0) & ~categorical[lanes]
         omitted = features.take(placed[features["omitted_code"][placed] >= 0])
         row, lane = np.divmod(omitted["omitted_code"] * omitted["step"] + omitted["lane"], LANES)
-        omitted_rows = np.full(lanes.shape, -1, np.int32)
-        omitted_rows[omitted["group"], lane] = row
+        omitted_bins = np.full(lanes.shape, -1, np.int32)
+        omitted_bins[omitted["group"], lane] = row
         for name, flags in {
             "numeric_lanes": is_numeric,
             "categorical_lanes": (lanes >= 0) & ~is_numeric,
             "missing_lanes": is_numeric & (features["has_missing"][lanes] == 1),
-            "omitting_lanes": omitted_rows >= 0,
+            "omitting_lanes": omitted_bins >= 0,
         }.items():
             groups[name] = np.packbits(flags, bitorder="little")
         return HistogramLayout(
@@ -70,7 +70,7 @@ class LayoutBuilder:
             features=features,
             groups=groups,
             lane_features=lanes.astype(np.int32),
-            omitted_rows=omitted_rows,
+            omitted_bins=omitted_bins,
             cut_starts=self.cuts.starts,
             cuts=self.cuts.values,
             block_starts=np.array(block_starts),

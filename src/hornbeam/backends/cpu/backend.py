@@ -30,7 +30,7 @@ from hornbeam.tree.categorical_splits import MANY_LEVELS
 from hornbeam.tree.evaluate import evaluate_block
 from hornbeam.tree.export import export_tree
 from hornbeam.tree.features import FeatureChoice, choose_for_search, choose_for_tree
-from hornbeam.tree.fixed_point import PRECISIONS, SURVEY_WORDS
+from hornbeam.tree.fixed_point import PRECISIONS, STATS_WORDS
 from hornbeam.tree.grower import Grower
 from hornbeam.tree.state import TreeParams
 from hornbeam.tree.symmetric_splits import choose_level, search_level
@@ -78,7 +78,7 @@ def _make_builder(accumulator: Accumulator, thread_pool: ThreadPool) -> Histogra
 
 def _make_driver(training: Training, accumulator: Accumulator, choice: FeatureChoice) -> Driver:
     routing, state, thread_pool = accumulator.routing, choice.state, training.thread_pool
-    feature_rules = training.feature_rules
+    feature_params = training.feature_params
     return Driver(
         work_queue=thread_pool.work_queue,
         state=state,
@@ -88,7 +88,7 @@ def _make_driver(training: Training, accumulator: Accumulator, choice: FeatureCh
         sampling=RowSampling(routing=routing, sample=RowSample()),
         choice=choice,
         precision=PRECISIONS[training.params.histogram_precision],
-        stats=aligned_zeros(thread_pool.size * state.n_outputs * SURVEY_WORDS, np.int64),
+        stats=aligned_zeros(thread_pool.size * state.n_outputs * STATS_WORDS, np.int64),
         total_rows=training.dataset.total_rows,
         prepare_address=prepare_shard.address,
         build_address=build_chunk.address,
@@ -96,8 +96,8 @@ def _make_driver(training: Training, accumulator: Accumulator, choice: FeatureCh
         export_address=export_tree.address,
         add_tree_address=add_tree.address,
         noise_address=measure_noise.address if state.layout.most_categories > MANY_LEVELS else 0,
-        tree_features_address=choose_for_tree.address if feature_rules.tree_share < 1 else 0,
-        search_features_address=choose_for_search.address if feature_rules.vary_by_node else 0,
+        tree_features_address=choose_for_tree.address if feature_params.tree_fraction < 1 else 0,
+        search_features_address=choose_for_search.address if feature_params.vary_by_node else 0,
         search_level_address=search_level.address if state.tree_params.is_symmetric else 0,
         choose_level_address=choose_level.address if state.tree_params.is_symmetric else 0,
     )
@@ -116,7 +116,7 @@ class CpuBackend(Backend):
             tiles = tiles_of(binned, thread_pool)
         self._grower = Grower(
             tree_params,
-            training.feature_rules,
+            training.feature_params,
             tiles.plan.layout,
             n_outputs,
             thread_pool.size,
@@ -181,7 +181,7 @@ class CpuBackend(Backend):
 
     def grow(self, request: TreeRequest) -> Tree:
         job, grower, started = self._driver, self._grower, time.perf_counter()
-        grower.name_tree(request.key)
+        grower.prepare_tree(request.key)
         self._configure(request)
         self._thread_pool.lead(grow_tree, job, self._wants_help)
         while job.phase == driver.PAUSED:

@@ -13,14 +13,14 @@ from hornbeam.runtime.threads import WorkQueue, call_task, run_parallel
 from hornbeam.runtime.timer import GRADIENTS, PARTITION, SPLIT_SEARCH
 from hornbeam.tree.features import FeatureChoice
 from hornbeam.tree.fixed_point import (
-    SURVEY_WORDS,
-    choose_units,
-    merge_survey,
+    STATS_WORDS,
+    add_listed_stats,
+    add_row_stats,
+    choose_gradient_scale,
+    merge_stats,
     noise_scales,
     noise_terms,
     set_noise,
-    survey_listed,
-    survey_rows,
 )
 from hornbeam.tree.state import GrowerState, charge
 from hornbeam.tree.steps import begin_tree, choose_batch, has_room_for_batch, request_histograms
@@ -39,7 +39,7 @@ class Driver(Struct):
     sampling: RowSampling
     choice: FeatureChoice
     precision: int
-    stats: I64  # of the gradients: workers by outputs by `SURVEY_WORDS`
+    stats: I64  # of the gradients: workers by outputs by `STATS_WORDS`
     total_rows: int  # on all the workers of a cluster
     stats_rows: U32 = EMPTY  # on a cluster, this worker's part of the rows that `stats` samples
     phase: int = NEW
@@ -66,12 +66,12 @@ def prepare_shard(driver: Driver, shard: int, worker: int) -> None:
     start, stop = routing.shard_starts[shard], routing.shard_starts[shard + 1]
     for output in range(state.n_outputs):
         pairs = part(accumulator.gradients, accumulator.gradient_start + output, 2 * routing.codes.n_rows)
-        stats = part(driver.stats, worker * state.n_outputs + output, SURVEY_WORDS)
+        stats = part(driver.stats, worker * state.n_outputs + output, STATS_WORDS)
         if len(driver.sampling.sample.numbers):
             listed = driver.stats_rows[first_at_least(driver.stats_rows, start) :]
-            survey_listed(pairs, start, stop, listed[: first_at_least(listed, stop)], stats)
+            add_listed_stats(pairs, start, stop, listed[: first_at_least(listed, stop)], stats)
         else:
-            survey_rows(pairs[2 * start : 2 * stop], start, stats)
+            add_row_stats(pairs[2 * start : 2 * stop], start, stats)
     since = charge(state, worker, GRADIENTS, since)
     if driver.sample_address:
         call_task(driver.sample_address, driver.sampling, shard, worker)
@@ -87,7 +87,7 @@ def measure_noise(driver: Driver, shard: int, worker: int) -> None:
     accumulator, routing = driver.accumulator, driver.routing
     for output in range(driver.state.n_outputs):
         pairs = part(accumulator.gradients, accumulator.gradient_start + output, 2 * routing.codes.n_rows)
-        scales, squares, cover = noise_scales(driver.state.units[output], driver.total_rows), 0, 0
+        scales, squares, cover = noise_scales(driver.state.gradient_scale[output], driver.total_rows), 0, 0
         for row in range(routing.shard_starts[shard], routing.shard_starts[shard + 1]):
             square, weight = noise_terms(pairs[2 * row], pairs[2 * row + 1], scales)
             squares, cover = squares + square, cover + weight
@@ -110,14 +110,14 @@ def gather_stats(driver: Driver) -> None:
     clear(driver.stats)
     run_parallel(work_queue, driver.prepare_address, driver, len(routing.shard_starts) - 1)
     for other in range(1, work_queue.size):
-        merge_survey(part(driver.stats, other, driver.state.n_outputs * SURVEY_WORDS), driver.stats)
+        merge_stats(part(driver.stats, other, driver.state.n_outputs * STATS_WORDS), driver.stats)
 
 
 @inline
 def choose_scale(driver: Driver) -> None:
     """Choose the gradients' fixed-point scale. `stats` is then reused for the sums of `measure_noise`."""
     work_queue, routing = driver.work_queue, driver.routing
-    if not choose_units(driver.state, driver.stats, driver.total_rows, driver.precision):
+    if not choose_gradient_scale(driver.state, driver.stats, driver.total_rows, driver.precision):
         driver.phase = NOT_FINITE
     elif driver.noise_address:
         clear(driver.stats[: 2 * driver.state.n_outputs])
@@ -129,7 +129,7 @@ def start_root(driver: Driver, n_rows: int) -> None:
     state = driver.state
     if driver.noise_address:
         for output in range(state.n_outputs):
-            set_noise(state.units[output], part(driver.stats, output, 2))
+            set_noise(state.gradient_scale[output], part(driver.stats, output, 2))
     if driver.tree_features_address:
         call_task(driver.tree_features_address, driver.choice, 0, 0)
     begin_tree(state, n_rows)

@@ -18,7 +18,7 @@ from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.threads import WorkQueue, call_task, lock, unlock
 from hornbeam.runtime.timer import HISTOGRAMS, MERGING
 from hornbeam.runtime.vectors import load, maximum, minimum, splat, store
-from hornbeam.tree.layout import LANES, ROW_WORDS
+from hornbeam.tree.layout import BIN_WORDS, LANES
 from hornbeam.tree.state import GrowerState, charge, histogram_of, is_small, sums_of
 
 CHUNK = np.dtype([(name, np.int32) for name in ("request", "tile", "turn", "n_turns", "merge")])
@@ -88,8 +88,8 @@ def list_chunks(job: HistogramBuilder) -> int:
 @kernel
 def _merge(job: HistogramBuilder, own: I64, shared: I64, flags: I64, first_stripe: int) -> None:
     for turn in range(STRIPES):
-        stripe, n_rows = (first_stripe + turn) % STRIPES, len(own) // ROW_WORDS
-        start, stop = n_rows * stripe // STRIPES * ROW_WORDS, n_rows * (stripe + 1) // STRIPES * ROW_WORDS
+        stripe, n_rows = (first_stripe + turn) % STRIPES, len(own) // BIN_WORDS
+        start, stop = n_rows * stripe // STRIPES * BIN_WORDS, n_rows * (stripe + 1) // STRIPES * BIN_WORDS
         lock(job.work_queue, flags, stripe)
         if flags[STRIPES + stripe] or job.is_adding:
             for word in range(start, stop, LANES):
@@ -117,10 +117,10 @@ def _unpack_bundles(plan: Plan, tile: Any, cells: I64) -> None:
             for code in range(feature.n_codes):
                 total = splat(0, 2)
                 for rest in range(size):
-                    cell = load(joint, ROW_WORDS * (code * size + rest), 2)
+                    cell = load(joint, BIN_WORDS * (code * size + rest), 2)
                     total += cell
                     if code:  # fold this member away
-                        store(joint, ROW_WORDS * rest, load(joint, ROW_WORDS * rest, 2) + cell)
+                        store(joint, BIN_WORDS * rest, load(joint, BIN_WORDS * rest, 2) + cell)
                 store(cells, 2 * (feature.first_cell + code * LANES), total)
 
 

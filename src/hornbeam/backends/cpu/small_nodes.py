@@ -31,7 +31,7 @@ from hornbeam.runtime.lookups import REGISTER_BYTES, eight_from
 from hornbeam.runtime.spans import I32, I64, U16, U32, clear, part, view
 from hornbeam.runtime.timer import HISTOGRAMS
 from hornbeam.runtime.vectors import convert, lane_numbers, load, maximum, repeat, splat, store, where
-from hornbeam.tree.layout import LANES, ROW_WORDS
+from hornbeam.tree.layout import BIN_WORDS, LANES
 from hornbeam.tree.numeric_splits import set_threshold
 from hornbeam.tree.state import GrowerState, charge, histogram_of, is_squeezed
 
@@ -47,9 +47,9 @@ _ROWS, _PAIRS, _ADDED, _TAKEN, _PLACES = 0, _MOST_ROWS, 2 * _MOST_ROWS, 4 * _MOS
 def small_node_limits(plan: Plan) -> tuple[int, I32]:
     """`GrowerState.small_below` and `squeezed_below`, from rough costs in cycles."""
     groups, packs, members = plan.layout.groups, plan.packs, plan.slots["n_members"]
-    rows, is_numeric = groups["n_rows"][packs["group"]], groups["numeric_lanes"][packs["group"]] != 0
+    rows, is_numeric = groups["n_bins"][packs["group"]], groups["numeric_lanes"][packs["group"]] != 0
     cleared_and_unpacked = packs["n_rows"] @ (1 + np.bitwise_count(packs["bundle_lanes"]))
-    cleared_for_both_siblings = groups["n_rows"].sum() - rows.sum()
+    cleared_for_both_siblings = groups["n_bins"].sum() - rows.sum()
     saved = 8 * (rows @ is_numeric) + 2 * (cleared_and_unpacked - cleared_for_both_siblings)
     row_cost = 22 * len(packs) + 3 * members[members > 1].sum()
     limit = int(min(max(saved, 0) / max(row_cost, 1), _MOST_ROWS))
@@ -151,13 +151,13 @@ def _add_pack(
     cells = histogram_of(state, request.built, output)[2 * group.first_cell :]
     added = scratch[_ADDED:][: 2 * n_rows]
     if not is_squeezed(state, request.built, pack.group):
-        clear(cells[: ROW_WORDS * group.n_rows])
+        clear(cells[: BIN_WORDS * group.n_bins])
         _add_rows(cells, lanes, places, added)
         return
     n_ranked = n_rows if group.numeric_lanes else 0
     if output == 0:
         _rank(places, n_ranked, group.numeric_lanes, ranks)
-    clear(cells[: ROW_WORDS * maximum(n_ranked + 1, pack.category_rows)])
+    clear(cells[: BIN_WORDS * maximum(n_ranked + 1, pack.category_rows)])
     _add_rows(cells, lanes, ranks, added)
     if request.derived >= 0:
         siblings = histogram_of(state, request.derived, output)[2 * group.first_cell :]
@@ -184,7 +184,7 @@ def build_small(job: HistogramBuilder, index: int, worker: int) -> None:
                 scratch[_TAKEN + word] = -added[word]
         for of_members in range(packs[0].group + len(packs), state.layout.block_starts[chunk.tile + 1]):
             group = state.layout.groups[of_members]
-            clear(histogram[2 * group.first_cell :][: ROW_WORDS * group.n_rows])
+            clear(histogram[2 * group.first_cell :][: BIN_WORDS * group.n_bins])
         for turn in range(len(packs)):
             pack = packs[turn]
             places, ranks = _places_of(scratch, turn, n_rows)

@@ -21,14 +21,14 @@ from hornbeam.runtime.structs import EMPTY
 from hornbeam.runtime.timer import GRADIENTS, HISTOGRAMS, MARGINS, PARTITION
 from hornbeam.tree.categorical_splits import MANY_LEVELS
 from hornbeam.tree.features import choose_for_search, choose_for_tree
-from hornbeam.tree.fixed_point import PRECISIONS, SURVEY_WORDS
+from hornbeam.tree.fixed_point import PRECISIONS, STATS_WORDS
 from hornbeam.tree.grower import Grower
 from hornbeam.tree.layout import HistogramLayout
-from hornbeam.tree.state import GROWING_NODE, REQUEST, UNITS
+from hornbeam.tree.state import GRADIENT_SCALE, GROWING_NODE, REQUEST
 
 _POOL_BYTES = 2 << 30
 _WARP = 32
-_SEARCHED = ("units", "nodes", "sums", "bounds", "requests", "tree_lanes", "search_lanes")
+_SEARCHED = ("gradient_scale", "nodes", "sums", "bounds", "requests", "tree_lanes", "search_lanes")
 
 
 def obstacle_in(binned: BinnedTable) -> str | None:
@@ -57,7 +57,7 @@ class CudaBackend(SteppingBackend):
         most_batch = min(routing.MOST_BATCH, 1 << min(max(tree_params.max_depth - 2, 0), 30))
         self._grower = Grower(
             tree_params,
-            training.feature_rules,
+            training.feature_params,
             layout,
             n_outputs,
             1,
@@ -116,14 +116,14 @@ class CudaBackend(SteppingBackend):
         """
         state, device, own = self._grower.state, self._device, self._own.routing
         n_nodes, n_searched, width = len(state.nodes), 1 + 2 * len(state.requests), 2 * state.n_outputs
-        feature_rules, resident_blocks = (
-            self._training.feature_rules,
+        feature_params, resident_blocks = (
+            self._training.feature_params,
             device.multiprocessors * histograms.RESIDENT,
         )
         sizes: dict[str, tuple[int, Any]] = {
-            "stats": (state.n_outputs * SURVEY_WORDS, np.int64),
+            "stats": (state.n_outputs * STATS_WORDS, np.int64),
             "totals": (width + 1, np.int64),
-            "units": (state.n_outputs, UNITS),
+            "gradient_scale": (state.n_outputs, GRADIENT_SCALE),
             "nodes": (n_searched, GROWING_NODE),
             "sums": (n_searched * width, np.int64),
             "bounds": (0 if state.bounds is EMPTY else n_searched * width, np.float64),
@@ -141,7 +141,7 @@ class CudaBackend(SteppingBackend):
         self._mail = mail = Mailbox(device, sizes)
         for job, names in (
             (self._searcher.on_device, _SEARCHED),
-            (self._rounding, ("stats", "totals", "units")),
+            (self._rounding, ("stats", "totals", "gradient_scale")),
             (self._accumulator, ("chunks",)),
             (own, ("list_starts", "node_counters", "counts")),
         ):
@@ -153,7 +153,7 @@ class CudaBackend(SteppingBackend):
             rows.routing.outputs = mail.on_device["outputs"]
             n_blocks = device.blocks_for(routing.add_tree, rows.routing.n_rows)
             self._adders.append((name, rows, device.bind(routing.add_tree, rows.routing), n_blocks))
-        mail.host["units"][:] = state.units
+        mail.host["gradient_scale"][:] = state.gradient_scale
         self._steering = steering.Steering(
             state=state,
             choice=self._grower.choice,
@@ -163,8 +163,8 @@ class CudaBackend(SteppingBackend):
             routing=own,
             precision=PRECISIONS[self._training.params.histogram_precision],
             resident_blocks=resident_blocks,
-            tree_features_address=choose_for_tree.address if feature_rules.tree_share < 1 else 0,
-            search_features_address=choose_for_search.address if feature_rules.vary_by_node else 0,
+            tree_features_address=choose_for_tree.address if feature_params.tree_fraction < 1 else 0,
+            search_features_address=choose_for_search.address if feature_params.vary_by_node else 0,
             **{
                 name: mail.host[name]
                 for name in ("stats", "totals", "counts", "list_starts", "node_counters", "chunks")
@@ -197,11 +197,11 @@ class CudaBackend(SteppingBackend):
         if not self._steering.is_finite:
             raise not_finite()
         if self._grower.state.layout.most_categories > MANY_LEVELS:
-            mail.send("totals", "units", self._grower.state.n_outputs)
+            mail.send("totals", "gradient_scale", self._grower.state.n_outputs)
             device.run(rounding.measure_noise, job, device.blocks_for(rounding.measure_noise, n_rows))
             mail.fetch("totals", n_totals)
             steering.estimate_noise(self._steering)
-        mail.send("totals", "units", self._grower.state.n_outputs)
+        mail.send("totals", "gradient_scale", self._grower.state.n_outputs)
         self._start_rows(self._n_ranges)
         mail.fetch("totals", n_totals)
         steering.request_root(self._steering)
@@ -209,7 +209,7 @@ class CudaBackend(SteppingBackend):
     def _find_splits(self) -> None:
         n_requests = self._grower.state.n_requests
         with self._training.timer.stage(HISTOGRAMS):
-            self._mail.send("units", "node_counters", self._own.routing.n_nodes + 1)
+            self._mail.send("gradient_scale", "node_counters", self._own.routing.n_nodes + 1)
             if self._accumulator.is_listed:
                 self._list(self._n_ranges)
             self._searcher.clear(n_requests)

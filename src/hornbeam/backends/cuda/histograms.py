@@ -51,7 +51,7 @@ CLEARED_WORDS = 8192  # by a block
 # The chunks of a node take turns through its list, so all blocks move through the rows together and find
 # their neighbours' reads in the cache.
 CHUNK = np.dtype(
-    [(name, np.int32) for name in ("slot", "start", "stop", "turn", "n_turns")]  # `start` is in the list
+    [(name, np.int32) for name in ("histogram", "start", "stop", "turn", "n_turns")]  # `start` is in the list
 )
 
 
@@ -123,7 +123,9 @@ def sum_chunk(job: Accumulator, block: int, thread: int) -> None:
     rest, tile = divmod(block, tiles.n_tiles)
     index, plane_number = divmod(rest, state.n_outputs * n_limbs)
     chunk, plane = job.chunks[index], part(job.rounding.planes, plane_number, tiles.n_rows)
-    cells = part(state.pool, chunk.slot * state.n_outputs + plane_number // n_limbs, 2 * state.layout.n_cells)
+    cells = part(
+        state.pool, chunk.histogram * state.n_outputs + plane_number // n_limbs, 2 * state.layout.n_cells
+    )
     target = part(tiles.lanes, tile, TILE_LANES), cells, where(plane_number % n_limbs == 0, limb_bits, 0)
     clear_shared(sums, thread)
 
@@ -154,7 +156,7 @@ def clear_histograms(state: GrowerState, block: int, thread: int) -> None:
     """There is a block for each request and stretch of `CLEARED_WORDS`."""
     n_words = 2 * state.n_outputs * state.layout.n_cells
     request, stretch = divmod(block, (n_words + CLEARED_WORDS - 1) // CLEARED_WORDS)
-    cells = part(state.pool, state.nodes[state.requests[request].built].slot, n_words)
+    cells = part(state.pool, state.nodes[state.requests[request].built].histogram, n_words)
     stop = minimum((stretch + 1) * CLEARED_WORDS, n_words)
     for word in range(stretch * CLEARED_WORDS + 2 * thread, stop, 2 * n_threads()):
         store_aligned(cells, word, splat(0, 2))

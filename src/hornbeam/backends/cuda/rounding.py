@@ -29,14 +29,14 @@ from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.vectors import convert, maximum
 from hornbeam.tree.fixed_point import (
     LARGEST_WORDS,
-    SURVEY_WORDS,
+    STATS_WORDS,
     exponent_words,
-    is_surveyed,
+    is_in_stats,
     noise_scales,
     noise_terms,
-    whole_units,
+    quantize,
 )
-from hornbeam.tree.state import UNITS
+from hornbeam.tree.state import GRADIENT_SCALE
 
 _STATS_THREADS = 512
 
@@ -46,31 +46,31 @@ class Rounding(Struct):
     sample: RowSample
     gradients: F32 = EMPTY
     gradient_start: int = 0
-    units: Annotated[Any, UNITS] = EMPTY
+    gradient_scale: Annotated[Any, GRADIENT_SCALE] = EMPTY
     limb_bits: int = 0  # of the lower limb, or 0 if there is only one
     planes: I64  # by rows, with g in the low half
     stats: I64 = EMPTY  # by output
     totals: I64 = EMPTY  # outputs by (g, h), or by the two `noise_terms`
 
 
-@device_task(_STATS_THREADS, 4 * (SURVEY_WORDS + _STATS_THREADS), 4)
+@device_task(_STATS_THREADS, 4 * (STATS_WORDS + _STATS_THREADS), 4)
 def gather_stats(job: Rounding, block: int, thread: int) -> None:
-    n_rows, counts = job.routing.n_rows, shared(np.int32)[:SURVEY_WORDS]
-    scratch = shared(np.int32)[SURVEY_WORDS:]
-    for output in range(len(job.units)):
+    n_rows, counts = job.routing.n_rows, shared(np.int32)[:STATS_WORDS]
+    scratch = shared(np.int32)[STATS_WORDS:]
+    for output in range(len(job.gradient_scale)):
         bits = view(part(job.gradients, job.gradient_start + output, 2 * n_rows), np.int32)
-        stats, largest_g, largest_h = part(job.stats, output, SURVEY_WORDS), 0, 0
+        stats, largest_g, largest_h = part(job.stats, output, STATS_WORDS), 0, 0
         clear_shared(counts, thread)
         for row in range(first_item(block, thread), n_rows, item_stride()):
             pair = load_aligned(bits, 2 * row, 2) & 0x7FFFFFFF
             largest_g, largest_h = maximum(largest_g, pair[0]), maximum(largest_h, pair[1])
-            if is_surveyed(row):
+            if is_in_stats(row):
                 for word in exponent_words(pair[0], pair[1]):
                     add_to(counts, word, 1)
         largest = block_max(scratch, thread, largest_g), block_max(scratch, thread, largest_h)
         if thread < 2:
             raise_to(stats, LARGEST_WORDS[thread], largest[thread])
-        for word in range(thread, SURVEY_WORDS, n_threads()):
+        for word in range(thread, STATS_WORDS, n_threads()):
             if counts[word]:
                 add_to(stats, word, counts[word])
         barrier()
@@ -79,9 +79,9 @@ def gather_stats(job: Rounding, block: int, thread: int) -> None:
 @device_task(shared_bytes=8 * 256)
 def measure_noise(job: Rounding, block: int, thread: int) -> None:
     n_rows = job.routing.n_rows
-    for output in range(len(job.units)):
+    for output in range(len(job.gradient_scale)):
         pairs = part(job.gradients, job.gradient_start + output, 2 * n_rows)
-        scales, squares, cover = noise_scales(job.units[output], n_rows), 0, 0
+        scales, squares, cover = noise_scales(job.gradient_scale[output], n_rows), 0, 0
         for row in range(first_item(block, thread), n_rows, item_stride()):
             square, weight = noise_terms(pairs[2 * row], pairs[2 * row + 1], scales)
             squares, cover = squares + square, cover + weight
@@ -95,15 +95,18 @@ def start_rows(job: Rounding, block: int, thread: int) -> None:
     """Fill the planes, put every row at the root, and sum and count those that are sampled."""
     routing, scratch, limb_bits = job.routing, shared(np.int64), job.limb_bits
     n_rows, (start, stop), low_mask = routing.n_rows, rows_in_range(routing, block), (1 << limb_bits) - 1
-    for output in range(len(job.units)):
+    for output in range(len(job.gradient_scale)):
         pairs = part(job.gradients, job.gradient_start + output, 2 * n_rows)
         planes = job.planes[output * (2 if limb_bits else 1) * n_rows :]
-        per_g, per_h = np.float32(job.units[output].per_g), np.float32(job.units[output].per_h)
+        per_g, per_h = (
+            np.float32(job.gradient_scale[output].per_g),
+            np.float32(job.gradient_scale[output].per_h),
+        )
         total_g = total_h = count = 0
         for row in range(start + thread, stop, n_threads()):
             pair, is_kept = load_aligned(pairs, 2 * row, 2), int(is_sampled(job.sample, row))
-            g = convert(whole_units(pair[0], per_g, np.float32(0)), np.int64)
-            h = convert(whole_units(pair[1], per_h, np.float32(1)), np.int64)
+            g = convert(quantize(pair[0], per_g, np.float32(0)), np.int64)
+            h = convert(quantize(pair[1], per_h, np.float32(1)), np.int64)
             total_g, total_h, count = total_g + (g & -is_kept), total_h + (h & -is_kept), count + is_kept
             if limb_bits:
                 planes[n_rows + row] = (h & low_mask) << 32 | g & low_mask
@@ -116,4 +119,4 @@ def start_rows(job: Rounding, block: int, thread: int) -> None:
             add_to(job.totals, 2 * output + thread, sums[thread])
         if thread == 0 and output == 0:
             routing.range_counts[block] = count
-            add_to(job.totals, 2 * len(job.units), count)
+            add_to(job.totals, 2 * len(job.gradient_scale), count)

@@ -1,7 +1,8 @@
-"""The split search on the device, where a block of the histogram is one group of features.
+"""The split search on the GPU, where a block of the histogram is one group of features.
 
-The device has a `GrowerState` of its own, whose nodes are the root and then those being searched. The usual
-search of numeric features is spread over a block's threads. Any other is the CPU's, on one thread.
+The device has a `GrowerState` of its own, whose nodes are the root and then those being searched. The search
+of numeric features for one output without constraints is spread over the threads of a CUDA block. Every other
+search is the CPU's code, run on one thread.
 """
 
 from typing import Annotated, Any
@@ -23,7 +24,7 @@ from hornbeam.runtime.spans import I32, I64, part, view
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.vectors import minimum, splat, where
 from hornbeam.tree.categorical_splits import search_categorical
-from hornbeam.tree.layout import LANES, ROW_WORDS
+from hornbeam.tree.layout import BIN_WORDS, LANES
 from hornbeam.tree.numeric_splits import search_general, set_threshold
 from hornbeam.tree.scoring import NO_SCORE, plain_scale, plain_score, plain_terms
 from hornbeam.tree.state import CANDIDATE, GrowerState, histogram_of, lanes_of, searched_node
@@ -40,10 +41,11 @@ class Searching(Struct):
 
 @inline
 def _derive(state: GrowerState, request: Any, group: Any, thread: int) -> None:
+    """Subtract the built node's group from its parent's, which leaves the sibling's."""
     for output in range(state.n_outputs):
         built = histogram_of(state, request.built, output)[2 * group.first_cell :]
         parent = histogram_of(state, request.derived, output)[2 * group.first_cell :]
-        for word in range(2 * thread, group.n_rows * ROW_WORDS, 2 * n_threads()):
+        for word in range(2 * thread, group.n_bins * BIN_WORDS, 2 * n_threads()):
             store_aligned(parent, word, load_aligned(parent, word, 2) - load_aligned(built, word, 2))
     barrier()
 
@@ -59,14 +61,14 @@ def _better(best: Any, score: float, rank: int, sums: Any) -> Any:
 def _search_plain(
     state: GrowerState, node: int, index: int, position: int, allowed: int, thread: int
 ) -> None:
-    """A thread takes a stretch of one lane's rows: it sums them, and then scans on from the earlier sums."""
+    """A thread takes a stretch of one lane's bins: it sums them, and then scans on from the earlier sums."""
     layout, group, lane = state.layout, state.layout.groups[position], thread % LANES
     cells, stretch_sums = histogram_of(state, node, 0)[2 * (group.first_cell + lane) :], shared(np.int64)
-    length = (group.n_rows * LANES + n_threads() - 1) // n_threads()
-    start, stop = thread // LANES * length, minimum((thread // LANES + 1) * length, group.n_rows)
+    length = (group.n_bins * LANES + n_threads() - 1) // n_threads()
+    start, stop = thread // LANES * length, minimum((thread // LANES + 1) * length, group.n_bins)
     left = splat(0, 2)
-    for row in range(start, stop):
-        left += load_aligned(cells, row * ROW_WORDS, 2)
+    for code in range(start, stop):
+        left += load_aligned(cells, code * BIN_WORDS, 2)
     store_aligned(stretch_sums, 2 * thread, left)
     barrier()
     left = splat(0, 2)
@@ -77,23 +79,25 @@ def _search_plain(
     feature, has_missing = layout.lane_features[position * LANES + lane], group.missing_lanes >> lane & 1
     missing, terms = load_aligned(cells, 0, 2) * has_missing, plain_terms(state, node)
     best = NO_SCORE, _LAST_RANK, left
-    for row in range(start, stop if allowed >> lane & 1 else start):
-        left += load_aligned(cells, row * ROW_WORDS, 2)
+    if not allowed >> lane & 1:
+        stop = start  # the thread must still reach the barriers below
+    for code in range(start, stop):
+        left += load_aligned(cells, code * BIN_WORDS, 2)
         present = left - missing
-        best = _better(best, plain_score(present[0], present[1], terms), feature << 32 | row, present)
+        best = _better(best, plain_score(present[0], present[1], terms), feature << 32 | code, present)
         if missing[0] | missing[1]:
             best = _better(
-                best, plain_score(left[0], left[1], terms), feature << 32 | ~row & 0xFFFFFFFF, left
+                best, plain_score(left[0], left[1], terms), feature << 32 | ~code & 0xFFFFFFFF, left
             )
 
     score, rank, left = best
     top = block_max(shared(np.float64), thread, score)
     first = -block_max(shared(np.int64), thread, -where(score == top, rank, _LAST_RANK))
     if top > NO_SCORE and rank == first:
-        candidate, row = state.candidates[index], rank << 32 >> 32
+        candidate, code = state.candidates[index], rank << 32 >> 32
         candidate.score, candidate.feature = top * plain_scale(state), feature
-        candidate.default_left = row < 0
-        candidate.last_left_bin = where(row < 0, ~row, row) - has_missing
+        candidate.default_left = code < 0
+        candidate.last_left_bin = where(code < 0, ~code, code) - has_missing
         set_threshold(layout, candidate)
         store_aligned(state.candidate_sums, 2 * index, left)
 
@@ -117,7 +121,7 @@ def evaluate_group(job: Searching, block: int, thread: int) -> None:
 
 
 class GroupSearch(Struct):
-    """A search of some groups by as many blocks as have scratch."""
+    """A search of some groups. Each CUDA block has its own scratch, and takes several searches in turn."""
 
     state: GrowerState
     groups: I32
@@ -143,7 +147,7 @@ search_categories = _on_one_thread(search_categorical)
 
 
 class Offering(Struct):
-    """The host's candidates: one for each search."""
+    """Where the best candidate of each search goes, in the host's memory."""
 
     state: GrowerState
     candidates: Annotated[Any, CANDIDATE]

@@ -16,20 +16,17 @@ _OFFERED = ("candidates", "candidate_sums", "candidate_sets")
 
 
 def pool_words(state: GrowerState) -> int:
-    return len(state.slot_nodes) * 2 * state.layout.n_cells * state.n_outputs
+    return len(state.histogram_nodes) * 2 * state.layout.n_cells * state.n_outputs
 
 
 def blank_like(state: GrowerState, **given: Any) -> GrowerState:
-    """With the same sizes, but only the given arrays."""
-    arrays = {name: EMPTY for name, value in state._held.items() if isinstance(value, np.ndarray | None)}
-    sizes = {name: getattr(state, name) for name in ("n_outputs", "set_words", "scratch_words")}
-    return GrowerState(
-        **{"tree_params": state.tree_params, "layout": state.layout, **arrays, **sizes, **given}
-    )
+    """A state with the same parameters, layout and sizes, but only the given arrays."""
+    kept = ("tree_params", "layout", "n_outputs", "set_words", "scratch_words")
+    return GrowerState(**{name: getattr(state, name) for name in kept} | given)
 
 
 class Searcher:
-    """`on_device` is the `GrowerState` that the search reads. The store fills in its nodes and requests."""
+    """The search reads `on_device`, a `GrowerState` whose nodes and requests the back end fills in."""
 
     def __init__(self, device: Device, state: GrowerState) -> None:
         layout = state.layout
@@ -75,6 +72,7 @@ class Searcher:
         self._clear(n_requests * self._n_stretches)
 
     def search(self, n_requests: int) -> None:
+        """Queue the searches. Once the device has finished, each one's best split is in the host's state."""
         state = self._on_host
         if state.trusts_levels is not EMPTY and state.n_trees != self._n_trees:
             self._earlier_gains.set(state.earlier_gains)

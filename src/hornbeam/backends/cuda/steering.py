@@ -14,7 +14,7 @@ from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.threads import call_task
 from hornbeam.runtime.vectors import maximum, minimum
 from hornbeam.tree.features import FeatureChoice
-from hornbeam.tree.fixed_point import choose_units, set_noise
+from hornbeam.tree.fixed_point import choose_gradient_scale, set_noise
 from hornbeam.tree.state import GrowerState, searched_node, sums_of
 from hornbeam.tree.steps import begin_tree, choose_batch, request_histograms
 
@@ -56,23 +56,23 @@ class Stepping(Struct):
 @task
 def choose_scale(job: Steering, index: int, worker: int) -> None:
     state, rounding, bits = job.state, job.rounding, 0
-    job.is_finite = choose_units(state, job.stats, rounding.routing.n_rows, job.precision)
+    job.is_finite = choose_gradient_scale(state, job.stats, rounding.routing.n_rows, job.precision)
     if not job.is_finite:
         return
     for output in range(state.n_outputs):
-        units = state.units[output]
-        largest = maximum(units.largest_g * units.per_g, units.largest_h * units.per_h)
+        scale = state.gradient_scale[output]
+        largest = maximum(scale.largest_g * scale.per_g, scale.largest_h * scale.per_h)
         bits = maximum(bits, bit_length(int(largest)) - 1)
     rounding.limb_bits = (bits + 1) // 2 if bits > _LIMB_BITS else 0
-    copy(state.units, job.outgoing.units)
+    copy(state.gradient_scale, job.outgoing.gradient_scale)
     clear(job.totals)
 
 
 @task
 def estimate_noise(job: Steering, index: int, worker: int) -> None:
     for output in range(job.state.n_outputs):
-        set_noise(job.state.units[output], part(job.totals, output, 2))
-    copy(job.state.units, job.outgoing.units)
+        set_noise(job.state.gradient_scale[output], part(job.totals, output, 2))
+    copy(job.state.gradient_scale, job.outgoing.gradient_scale)
     clear(job.totals)
 
 
@@ -135,7 +135,7 @@ def _send_requests(job: Steering) -> None:
         n_turns = (node.n_rows + chunk_rows - 1) // chunk_rows
         for turn in range(n_turns):
             chunk = job.chunks[n_chunks + turn]
-            chunk.slot, chunk.start, chunk.stop = node.slot, start, start + node.n_rows
+            chunk.histogram, chunk.start, chunk.stop = node.histogram, start, start + node.n_rows
             chunk.turn, chunk.n_turns = turn, n_turns
         n_chunks, start = n_chunks + n_turns, start + node.n_rows
     job.n_blocks = n_chunks * n_planes * job.accumulator.tiles.n_tiles

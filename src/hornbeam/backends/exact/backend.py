@@ -22,7 +22,7 @@ from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.timer import BINNING, PARTITION
 from hornbeam.runtime.vectors import convert, minimum
 from hornbeam.tree.features import choose_for_search, choose_for_tree
-from hornbeam.tree.fixed_point import DOUBLE, SURVEY_WORDS, choose_units, survey_rows, whole_units
+from hornbeam.tree.fixed_point import DOUBLE, STATS_WORDS, add_row_stats, choose_gradient_scale, quantize
 from hornbeam.tree.grower import Grower
 from hornbeam.tree.layout import FEATURE, GROUP, LANES, HistogramLayout
 from hornbeam.tree.state import charge, searched_node, sums_of
@@ -46,8 +46,8 @@ class _Level(Struct):
 def _begin(job: _Level, index: int, worker: int) -> None:
     state, n_rows = job.scanning.state, len(job.scanning.rows)
     clear(job.stats)
-    survey_rows(job.gradients, 0, job.stats)
-    job.is_finite = choose_units(state, job.stats, n_rows, DOUBLE)
+    add_row_stats(job.gradients, 0, job.stats)
+    job.is_finite = choose_gradient_scale(state, job.stats, n_rows, DOUBLE)
     begin_tree(state, n_rows)
     clear(sums_of(state, 0))
 
@@ -55,13 +55,16 @@ def _begin(job: _Level, index: int, worker: int) -> None:
 @task
 def _fill_root(job: _Level, index: int, worker: int) -> None:
     state, rows, total_g, total_h = job.scanning.state, job.scanning.rows, 0, 0
-    per_g, per_h = convert(state.units[0].per_g, np.float32), convert(state.units[0].per_h, np.float32)
+    per_g, per_h = (
+        convert(state.gradient_scale[0].per_g, np.float32),
+        convert(state.gradient_scale[0].per_h, np.float32),
+    )
     for number in range(index * _TASK_ROWS, minimum((index + 1) * _TASK_ROWS, len(rows))):
         row, pair = rows[number], part(job.gradients, number, 2)
         row.node = row.search = -1
         if is_sampled(job.sample, number):
-            row.g = whole_units(pair[0], per_g, np.float32(0))
-            row.h = whole_units(pair[1], per_h, np.float32(1))
+            row.g = quantize(pair[0], per_g, np.float32(0))
+            row.h = quantize(pair[1], per_h, np.float32(1))
             row.node = row.search = 0
             total_g += int(row.g)
             total_h += int(row.h)
@@ -122,7 +125,7 @@ def _make_layout(columns: SortedColumns, n_workers: int) -> HistogramLayout:
         features=features,
         groups=groups,
         lane_features=EMPTY,
-        omitted_rows=EMPTY,
+        omitted_bins=EMPTY,
         block_starts=block_starts,
     )
 
@@ -140,7 +143,7 @@ class ExactBackend(SteppingBackend):
             columns = sort_columns(table, training.thread_pool)
         widest_level = min(1 << min(tree_params.max_depth - 1, 30), table.n_rows, _MOST_BATCH)
         layout = _make_layout(columns, n_workers)
-        self._grower = Grower(tree_params, training.feature_rules, layout, 1, n_workers, widest_level)
+        self._grower = Grower(tree_params, training.feature_params, layout, 1, n_workers, widest_level)
         self._training, self._prune, state = training, prune, self._grower.state
         self._n_row_tasks = -(-table.n_rows // _TASK_ROWS)
         training.timer.count_with(state.ticks)
@@ -151,7 +154,7 @@ class ExactBackend(SteppingBackend):
             default_direction=DIRECTIONS[training.params.default_direction],
             progress=lazy_zeros(n_workers * 4 * len(state.requests), PROGRESS),
         )
-        stats = np.zeros(SURVEY_WORDS, np.int64)
+        stats = np.zeros(STATS_WORDS, np.int64)
         self._job = _Level(scanning=scanning, sample=RowSample(), stats=stats, table=rows_of(table))
         self._resize()
 
@@ -163,12 +166,12 @@ class ExactBackend(SteppingBackend):
         if not job.is_finite:
             raise not_finite()
         self._training.thread_pool.run(_fill_root, job, self._n_row_tasks)
-        if self._training.feature_rules.tree_share < 1:
+        if self._training.feature_params.tree_fraction < 1:
             choose_for_tree(self._grower.choice)
 
     def _find_splits(self) -> None:
         state, thread_pool = self._grower.state, self._training.thread_pool
-        if self._training.feature_rules.vary_by_node:
+        if self._training.feature_params.vary_by_node:
             thread_pool.run(choose_for_search, self._grower.choice, 2 * state.n_requests)
         thread_pool.run(search_block, self._job.scanning, len(state.layout.block_starts) - 1)
 

@@ -43,9 +43,9 @@ def _between(low: Any, high: Any) -> Any:
 
 @kernel
 def _bounded_score(state: GrowerState, feature: int, own: Any, is_upward: bool) -> float:
-    units, penalty = state.units[0], penalty_of(state.tree_params)
-    g, h = own.g * units.g, own.h * units.h
-    rest_g, rest_h = (own.total_g - own.g) * units.g, (own.total_h - own.h) * units.h
+    scale, penalty = state.gradient_scale[0], penalty_of(state.tree_params)
+    g, h = own.g * scale.g, own.h * scale.h
+    rest_g, rest_h = (own.total_g - own.g) * scale.g, (own.total_h - own.h) * scale.h
     weight = bounded(state, own.node, 0, leaf_weight(g, h, penalty))
     rest_weight = bounded(state, own.node, 0, leaf_weight(rest_g, rest_h, penalty))
     score = score_at(weight, g, h, penalty) + score_at(rest_weight, rest_g, rest_h, penalty)

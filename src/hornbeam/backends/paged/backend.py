@@ -32,7 +32,7 @@ from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.threads import run_parallel
 from hornbeam.runtime.vectors import maximum, minimum
 from hornbeam.tree.features import choose_for_search
-from hornbeam.tree.fixed_point import SURVEY_WORDS, merge_survey, surveyed_rows
+from hornbeam.tree.fixed_point import STATS_WORDS, merge_stats, rows_in_stats
 from hornbeam.tree.grower import POOL_BYTES
 from hornbeam.tree.scoring import node_cover
 from hornbeam.tree.state import histogram_of
@@ -104,7 +104,7 @@ class _StatsPair(Struct):
 
 @task
 def _merge_stats(job: _StatsPair, index: int, worker: int) -> None:
-    merge_survey(job.source, job.target)
+    merge_stats(job.source, job.target)
 
 
 def _add_stats(first: tuple[I64, int], second: tuple[I64, int]) -> tuple[I64, int]:
@@ -127,7 +127,7 @@ class PagedBackend(SteppingBackend, CpuBackend):
         self._communicator = binned.communicator
         self._driver.builder.is_adding = True
         if (numbers := binned.communicator.row_numbers) is not None:
-            self._driver.sampling.sample.numbers, self._driver.stats_rows = numbers, surveyed_rows(numbers)
+            self._driver.sampling.sample.numbers, self._driver.stats_rows = numbers, rows_in_stats(numbers)
         self._step = _Step(driver=self._driver, is_distributed=bool(binned.communicator))
         self._pages = self._cut_pages(binned.space.is_disk)
         tiles = self._accumulator.tiles.plan.tiles
@@ -156,7 +156,7 @@ class PagedBackend(SteppingBackend, CpuBackend):
         )
         self._configure(request)
         self._thread_pool.lead(_gather_stats, step)
-        stats = job.stats[: n_outputs * SURVEY_WORDS]
+        stats = job.stats[: n_outputs * STATS_WORDS]
         stats[:], step.n_sampled = communicator.reduce((stats.copy(), step.n_sampled), _add_stats)
         self._thread_pool.lead(_choose_scale, step)
         if job.phase == driver.NOT_FINITE:
@@ -200,8 +200,8 @@ class PagedBackend(SteppingBackend, CpuBackend):
 
     def _allreduce(self) -> None:
         state = self._grower.state
-        pool = state.pool.reshape(len(state.slot_nodes), state.n_outputs, 2 * state.layout.n_cells)
-        slots = state.nodes["slot"][state.requests["built"][: state.n_requests]]
+        pool = state.pool.reshape(len(state.histogram_nodes), state.n_outputs, 2 * state.layout.n_cells)
+        slots = state.nodes["histogram"][state.requests["built"][: state.n_requests]]
         blocks = [pool[slot, :, cells] for slot in slots.tolist() for cells in self._summed]
         blocks.append(self._driver.builder.root_sums)
         totals, start = self._communicator.sum(np.concatenate(blocks, axis=None)), 0
