@@ -191,8 +191,6 @@ class DMatrix:
         matrix._contents = dataset
         return matrix
 
-    _holding = from_dataset  # until its last user has gone
-
     def _keep_settings(self, missing: float | None, nthread: int | None, silent: bool) -> None:
         if not (nthread is None or isinstance(nthread, numbers.Integral)):
             raise XGBoostError(f"nthread must be an integer, not {nthread!r}.")
@@ -208,8 +206,6 @@ class DMatrix:
         """
         self._contents.targets.check_sizes()
         return self._contents
-
-    _dataset = property(get_dataset)  # until its last user has gone
 
     @keywords_by_position
     def set_info(

@@ -163,8 +163,6 @@ class QuantileDMatrix(DMatrix):
         cls.__init__(matrix, **arguments)
         return matrix
 
-    _binned_on = binned_on  # until its last user has gone
-
 
 def _choose_max_bin(max_bin: int | None, reference: Dataset | None) -> int:
     if max_bin is None and reference is not None and (bins := reference.latest_bins):

@@ -143,6 +143,3 @@ def read_column_blocks(
     if isinstance(table, DenseTable):
         return _dense_blocks(table, thread_pool, communicator)
     return iter([_sparse_block(table, space)])
-
-
-read_waves = read_column_blocks  # until its last user has gone

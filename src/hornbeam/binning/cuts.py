@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hornbeam.data.table import lengths_of
-from hornbeam.data.table import ragged_positions, starts_of  # noqa: F401, I001 # until its last user has gone
 from hornbeam.runtime.spans import F32, I64
 
 

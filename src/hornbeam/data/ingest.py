@@ -96,9 +96,3 @@ def read(data: Any, request: Request) -> Reading:
             f"Not supported type for data: {type(data)}. Pass an array, a sparse matrix or a data frame."
         )
     return read_array_like(data, request)
-
-
-def __getattr__(name: str) -> Any:  # until its last user has gone
-    if name not in (moved := {"to_dataset": "make_dataset", "resurveyed": "with_own_stats"}):
-        raise AttributeError(name)
-    return getattr(__import__("hornbeam.dataset").dataset, moved[name])

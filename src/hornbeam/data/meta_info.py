@@ -321,7 +321,7 @@ def read_query_ids(array: NDArray[Any], n_rows: int) -> tuple[I64, I64 | None]:
 
 
 def whole_scale(values: NDArray[Any], communicator: Communicator) -> float:
-    """The largest power of two that keeps any sum of scaled values within int64; NaN unless all are finite."""
+    """The largest power of two that keeps any sum of scaled values within int64, or NaN if none does."""
     largest = float(communicator.max(np.maximum(values.max(initial=0), -values.min(initial=0))))
     exponent = 62 - communicator.sum(len(values)).bit_length() - math.frexp(largest)[1]
     return 2.0**exponent if math.isfinite(largest) else math.nan
@@ -345,9 +345,3 @@ _ROW_FIELDS = {
 }
 FLOAT_FIELDS = (*_ROW_FIELDS, "feature_weights")
 FIELDS = (*FLOAT_FIELDS, "group", "qid")
-
-
-def __getattr__(name: str) -> Any:  # until its last user has gone
-    if name not in (moved := {"with_information": "with_meta_info", "information_of": "meta_info_of"}):
-        raise AttributeError(name)
-    return getattr(__import__("hornbeam.dataset").dataset, moved[name])

@@ -26,7 +26,6 @@ KIND_NAMES = ("numeric", "categorical", "a date or duration")
 # The flags of `Schema.seen`. `ABSENT` means that the input was sparse, so it may have left zeros out.
 ZEROS, MISSING, ABSENT, NEGATIVE_INFINITY = 1, 2, 4, 8
 ALL_SEEN = ZEROS | MISSING | ABSENT | NEGATIVE_INFINITY
-GAPS = MISSING  # until its last user has gone
 _MOST_LISTED = 10
 
 
@@ -278,9 +277,6 @@ class FeatureCategories:
         return {"schema": self.schema.to_json(), "export_to_arrow": self._export_to_arrow}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if old := state.get("_schema"):  # until its last user has gone
-            vars(old).update(time_kinds={}, date_formats={})
-            state = {"schema": old.to_json(), "export_to_arrow": state["_export_to_arrow"]}
         self.schema, self._export_to_arrow = Schema.from_json(state["schema"]), state["export_to_arrow"]
 
     def empty(self) -> bool:

@@ -29,10 +29,6 @@ class Batch(NamedTuple):
     reading: Reading
     meta_info: MetaInfo
 
-    @property
-    def information(self) -> MetaInfo:  # until its last user has gone
-        return self.meta_info
-
     def detached(self, nthread: int | None) -> "Batch":
         """Drop all references to an input read with `must_copy`, since an iterator may reuse its buffers."""
         meta_info = {name: array.copy() for name, array in self.meta_info.items()}

@@ -296,8 +296,6 @@ class Dataset:
                 if ((codes < 0) | (codes >= MAX_CATEGORIES) | (codes > np.floor(codes))).any():
                     raise _invalid_codes(self.schema, feature)
 
-    check_codes = check_trainable  # until its last user has gone
-
 
 def _invalid_codes(schema: Schema, feature: int) -> XGBoostError:
     return XGBoostError(

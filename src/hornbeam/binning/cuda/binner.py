@@ -44,7 +44,6 @@ from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.vectors import where
 
 _SKETCH_BYTES = 4 << 30  # of the columns whose quantiles are sought together
-_SUMMARY_BYTES = _SKETCH_BYTES  # until its last user has gone
 _MOST_BINS = 2**16 - 2  # so that codes fit two bytes, with one for missing values and one for unknown ones
 
 
