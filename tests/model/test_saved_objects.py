@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import hornbeam as hb
+from hornbeam.api.old_pickles import _OLD_MODULES
 from tests import processes
 from tests.model import saved_objects
 from tests.model.saved_objects import FIXTURES, MISSING, ROWS, answers, are_alike, dated_frame, frame, target
@@ -129,6 +130,14 @@ def test_a_pickle_opens_in_a_process_that_has_not_imported_hornbeam(name):
         print(type(load(open(sys.argv[1], "rb"))).__name__)
     """
     assert processes.run(code, path, prelude="")[0].strip() == type(load(path)).__name__
+
+
+@pytest.mark.parametrize("module", _OLD_MODULES)
+def test_every_old_name_leads_somewhere(module):
+    if module.startswith("dask"):
+        pytest.importorskip("distributed")
+    old = importlib.import_module(f"hornbeam.{module}")
+    assert [name for name in _OLD_MODULES[module] if not hasattr(old, name)] == []
 
 
 def test_only_the_old_names_are_served():
