@@ -28,6 +28,8 @@ COLUMNS = {
 }
 CONTAINERS = {
     "pandas": lambda frame: frame,
+    "objects": lambda frame: frame.astype(object),
+    "dicts": lambda frame: frame.to_dict("records"),
     "arrow": pa.table,
     "polars": lambda frame: pl.from_arrow(pa.table(frame)),
     "arrow-backed": lambda frame: pa.table(frame).to_pandas(types_mapper=pd.ArrowDtype),
@@ -104,3 +106,8 @@ def test_an_instant_is_the_same_in_any_zone_and_an_empty_column_has_no_kind():
 def test_a_column_cannot_mix_kinds(other):
     with pytest.raises(XGBoostError, match="Column 't' mixes"):
         xgb.DMatrix(frame_of(pd.Series([dt.datetime(2026, 1, 1), None, other], dtype=object)))
+
+
+def test_a_column_cannot_mix_frequencies():
+    with pytest.raises(XGBoostError, match="Column 't' mixes periods"):
+        xgb.DMatrix([{"t": pd.Period("2026-01")}, {"t": None}, {"t": pd.Period("2026-01-01")}])

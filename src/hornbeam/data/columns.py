@@ -3,6 +3,7 @@
 import datetime
 import math
 import numbers
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -75,6 +76,11 @@ def from_times(times: NDArray[Any], kind: TimeKind) -> Column:
     return Column(seconds, TIME, time_kind=None if is_empty else kind)
 
 
+def from_periods(periods: Any) -> Column:
+    """A column of pandas periods, each of which counts as its start."""
+    return from_times(np.asarray(periods.to_timestamp()), TimeKind("period", periods.freqstr))
+
+
 def _common_time_kind(times: list[Any], name: Any) -> TimeKind | None:
     forms = {(type(each), id(getattr(each, "tzinfo", None))): each for each in times if not is_missing(each)}
     kinds = sorted(set(map(_time_kind_of, forms.values())))
@@ -101,6 +107,13 @@ def from_objects(values: list[Any], name: Any) -> Column:
         if not _are_all(values, types, (str, bytes)):
             raise XGBoostError(f"Column {name!r} mixes text or dates with other values. Give it one type.")
         return from_labels(values, is_text=True)
+    if (pandas := sys.modules.get("pandas")) and pandas.Period in types:
+        frequencies = {getattr(each, "freqstr", None) for each in values if not is_missing(each)}
+        if len(frequencies) > 1:
+            raise XGBoostError(
+                f"Column {name!r} mixes periods with other values or frequencies. Give it one type."
+            )
+        return from_periods(pandas.PeriodIndex(values))
     if others := [each for each in types if not issubclass(each, _NUMBERS)]:
         raise TypeError(
             f"Column {name!r} holds a {others[0].__name__}, but each argument must be a string, a date or a "

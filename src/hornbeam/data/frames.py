@@ -142,7 +142,7 @@ def _pandas_column(array: Any, name: str) -> Column:
     if isinstance(dtype, pandas.DatetimeTZDtype):
         return columns.from_times(np.asarray(array.tz_convert(None)), TimeKind.in_zone(dtype.tz))
     if isinstance(dtype, pandas.PeriodDtype):
-        return columns.from_times(np.asarray(array.to_timestamp()), TimeKind("period", array.freqstr))
+        return columns.from_periods(array)
     if isinstance(dtype, pandas.SparseDtype):
         warn("Sparse arrays from pandas are converted into dense ones. To save memory, pass a SciPy matrix.")
     elif isinstance(dtype, pandas.IntervalDtype):
@@ -207,7 +207,7 @@ def to_pandas_periods(ordinals: Any, metadata: str | bytes, name: str) -> Any:
 
 
 def _periods(ordinals: Any, metadata: str | bytes, name: str) -> Column:
-    return _pandas_column(to_pandas_periods(ordinals, metadata, name).array, name)
+    return columns.from_periods(to_pandas_periods(ordinals, metadata, name))
 
 
 def _arrow_field(chunks: Any, field: Any) -> Column:

@@ -27,6 +27,7 @@ _WRITTEN_NUMBER = (
 )
 _FEW_LEVELS = 32  # trees can order so many levels for themselves
 _SAMPLED_LEVELS = 200
+_MOST_REPORTED = 10
 _FEW_ROWS, _FEW_CELLS = 2**10, 2**16
 _OVERFLOW = (
     "holds different values beyond the range of float32, which all become infinite. Scale it down, or take "
@@ -67,7 +68,7 @@ def make_dataset(reading: Reading, nthread: int | None, communicator: Communicat
         exact=exact,
         is_sparse=isinstance(table, SparseTable),
         with_valid_codes=frozenset(schema.categories),
-        training_error="\n".join(errors),
+        training_error="\n".join(errors[:_MOST_REPORTED]),
     )
 
 
