@@ -198,7 +198,7 @@ def request_histograms(state: GrowerState) -> None:
     for position in range(state.n_batch):
         parent = state.nodes[state.batch[position]]
         parent.is_partitioned = True
-        smaller, larger = np.int64(parent.left), parent.left + 1
+        smaller, larger = int(parent.left), parent.left + 1
         if state.nodes[larger].n_rows < state.nodes[smaller].n_rows:
             smaller, larger = larger, smaller
         if parent.histogram >= 0 and state.nodes[larger].is_open and not is_small(state, larger):
