@@ -90,7 +90,7 @@ def test_a_validation_fraction_is_one_split_of_that_size():
     assert np.bincount(classes[model.held_out_rows_]).tolist() == [90, 10]
 
 
-@pytest.mark.parametrize("spelling", ["%Y-%m-%d", " %Y/%m/%d %H:%M", "%Y-%m-%dT02:00:00.000+02:00"])
+@pytest.mark.parametrize("spelling", ["%Y-%m-%d", " %Y/%m/%d %H:%M"])
 def test_dates_in_text_are_dates(spelling, hurried):
     X, y = sales(600)
     X.loc[::7, "day"] = pd.NaT

@@ -69,7 +69,7 @@ def score_queries(function: Callable[..., float], targets: Targets, scores: np.n
     if targets.labels is None:
         raise XGBoostError(f"The metric {_name(function)} needs labels, and these rows have none.")
     order = slice(None) if targets.query_rows is None else targets.query_rows
-    boundaries = [] if targets.query_starts is None else targets.query_starts[1:-1]
+    boundaries: Any = [] if targets.query_starts is None else targets.query_starts[1:-1]
     queries = zip(
         *(np.split(each[order].copy(), boundaries) for each in (targets.labels[0], scores)), strict=True
     )

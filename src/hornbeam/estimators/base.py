@@ -65,7 +65,8 @@ class _BoosterKeeper(TrainingCallback):
         self._earlier_rounds: int | None = None
 
     def before_training(self, model: Booster) -> Booster:
-        model.learner.change_model(classes=self._stored_classes)
+        if self._stored_classes is not None:
+            model.learner.change_model(classes=self._stored_classes)
         self.booster, self._earlier_rounds = model, model.num_boosted_rounds()
         return model
 
@@ -216,7 +217,7 @@ class XGBModel(ParameterizedEstimator):
     def _continue_from(self, source: "ModelSource | None") -> Booster | None:
         """The booster to add rounds to. Its settings become this fit's where the caller has given none."""
         if source is None:
-            vars(self).pop("_inherited", None)
+            self._inherited = {}
             return None
         if isinstance(source, XGBModel):
             booster, source_type = source.get_booster(), source._estimator_type
@@ -363,20 +364,8 @@ class XGBModel(ParameterizedEstimator):
 
     # Predicting
 
-    def prediction_rounds(self, iteration_range: Rounds = None) -> tuple[int, int]:
-        """Get the rounds that `predict` uses.
-
-        Parameters
-        ----------
-        iteration_range : (int, int), optional
-            As for `predict`.
-
-        Returns
-        -------
-        (int, int)
-            An `iteration_range` for the booster. An open end becomes the round after the best, or stays 0
-            without early stopping.
-        """
+    def _rounds(self, iteration_range: Rounds) -> tuple[int, int]:
+        """The rounds to predict with. After early stopping, an open end is the best round."""
         if iteration_range is None:
             return self.get_booster().learner.best_rounds
         return iteration_range[0], iteration_range[1] or self.get_booster().learner.best_rounds[1]
@@ -386,7 +375,7 @@ class XGBModel(ParameterizedEstimator):
     ) -> np.ndarray:
         predictions = self.get_booster().inplace_predict(
             X,
-            iteration_range=self.prediction_rounds(iteration_range),
+            iteration_range=self._rounds(iteration_range),
             predict_type="margin" if output_margin else "value",
             missing=self.missing,
             validate_features=validate_features,
@@ -442,7 +431,7 @@ class XGBModel(ParameterizedEstimator):
         ndarray of shape (n_samples, n_trees)
             The leaves' node numbers, as float32.
         """
-        rounds = self.prediction_rounds(iteration_range)
+        rounds = self._rounds(iteration_range)
         return self.get_booster().predict(
             DMatrix(X, **self._reading()), pred_leaf=True, iteration_range=rounds
         )
@@ -488,7 +477,7 @@ class XGBModel(ParameterizedEstimator):
         booster.set_param("nthread", self._reading()["nthread"])
         params = description.params or {"booster": "gblinear" if model.linear else "gbtree"}
         self._adopt(booster, {})
-        vars(self).pop("_inherited", None)
+        self._inherited = {}
         self._take_saved_params(params | {"objective": model.objective})
 
     def to_xgboost(self, *, allow_lossy: bool = False) -> Any:

@@ -75,7 +75,7 @@ def default_objective(name: str) -> str:
 
 
 def documented(estimator_class: Class) -> Class:
-    """Put an entry for each of the constructor's shared parameters where the docstring says `{parameters}`."""
+    """Put an entry for each of the constructor's known parameters in place of `{parameters}`."""
     own = _ESTIMATOR_PARAMETERS | _WIDER_PARAMETERS
     entries = [
         f"{name} : {own[name]}".replace("\n    ", "\n") if name in own else describe_parameters([name])

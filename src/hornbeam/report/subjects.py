@@ -93,7 +93,7 @@ class BoosterSubject(Subject):
         self.classes = getattr(model, "classes_", None)
         if self.classes is None and not isinstance(model, XGBRegressor) and objective.task in _CLASS_TASKS:
             self.classes = labels.classes_of(snapshot.model)
-        last = 0 if isinstance(model, Booster) else model.prediction_rounds()[1]
+        last = 0 if isinstance(model, Booster) else booster.learner.best_rounds[1]
         self.rounds_used = last or snapshot.model.n_rounds
         self.is_ranker = self.classes is None and objective.task == "ranking"
         self.has_own_metric = self.classes is None and objective.default_metric not in ("rmse", "mae")
