@@ -39,7 +39,7 @@ def _least_bytes(booster: hornbeam.Booster, rows: Rows) -> float:
     """
     sample = hornbeam.DMatrix(rows.features[:20_000])
     leaves, summed = booster.predict(sample, pred_leaf=True).astype(np.intp), 0
-    for tree, reached in zip(booster._model.forest.trees, leaves.T, strict=True):
+    for tree, reached in zip(booster.learner.model.forest.trees, leaves.T, strict=True):
         left, right, parents = tree.nodes["left"], tree.nodes["right"], tree.nodes["parent"]
         counts, depths = np.bincount(reached, minlength=len(left)), np.zeros(len(left), np.intp)
         for node in range(len(left) - 1, 0, -1):
