@@ -17,10 +17,8 @@ from hornbeam.api.matrix import DMatrix
 from hornbeam.api.signatures import keywords_by_position
 from hornbeam.boosting import outputs, settings
 from hornbeam.boosting.configuration import read_config, write_config
-from hornbeam.boosting.custom import CustomMetric, Gradients, Score, read_pairs
+from hornbeam.boosting.custom import CustomMetric, Gradients, read_pairs
 from hornbeam.boosting.learner import Learner
-from hornbeam.boosting.session import Session
-from hornbeam.boosting.snapshot import Snapshot
 from hornbeam.data.ingest import read_for
 from hornbeam.data.meta_info import index_of, warn_if_misaligned
 from hornbeam.data.schema import FeatureCategories, Schema
@@ -28,7 +26,7 @@ from hornbeam.errors import XGBoostError
 from hornbeam.model import formats, ubjson
 from hornbeam.model.forest import rounds_of
 from hornbeam.model.model import Model
-from hornbeam.params import Params, RawParams, make_params
+from hornbeam.params import RawParams, make_params
 from hornbeam.runtime.files import PathLike
 from hornbeam.runtime.spans import F32
 
@@ -152,55 +150,6 @@ class Booster(Inspection, BestRound):
         booster = object.__new__(cls)
         booster.learner = learner
         return booster
-
-    # BEGIN to be removed once the other packages use `learner`
-
-    def _begin(self, snapshot: Snapshot, attributes: dict[str, str]) -> Self:
-        self.learner = Learner(snapshot, attributes)
-        return self
-
-    @property
-    def _snapshot(self) -> Snapshot:
-        return self.learner.snapshot
-
-    @_snapshot.setter
-    def _snapshot(self, snapshot: Snapshot) -> None:
-        self.learner.set_snapshot(snapshot)
-
-    @property
-    def _session(self) -> Session:
-        return self.learner._session
-
-    @_session.setter
-    def _session(self, session: Session) -> None:
-        self.learner._session = session
-
-    @property
-    def _model(self) -> Model:
-        return self.learner.model
-
-    @property
-    def _params(self) -> Params:
-        return self.learner.params
-
-    def _add_round(self, dtrain: DMatrix, gradients: Gradients | None) -> None:
-        self.learner.boost(dtrain, gradients)
-
-    def _scores(
-        self, evals: Evals, metric: CustomMetric | None = None, output_margin: bool = True
-    ) -> list[Score]:
-        return self.learner.evaluate(evals, metric, output_margin)
-
-    def _metric_input(self, matrix: DMatrix, output_margin: bool) -> Any:
-        return self.learner.metric_input(matrix, output_margin)
-
-    def _model_to_save(self) -> Model:
-        return self.learner.model_to_save()
-
-    def _change_model(self, **changes: Any) -> None:
-        self.learner.change_model(**changes)
-
-    # END
 
     # Parameters
 

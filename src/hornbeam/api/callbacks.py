@@ -174,9 +174,6 @@ class CallbackContainer:
         self.has_stopped = False
         self._output_margin = output_margin
 
-    def _prober(self, booster: Any, evals: Any) -> Any:  # to be removed once dask/ uses TrainingRun
-        return lambda *names: None
-
     def before_training(self, model: Any) -> Any:
         """Call every callback's `before_training`.
 

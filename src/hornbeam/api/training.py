@@ -206,7 +206,7 @@ class TrainingRun(BoostingLoop):
         custom_metric: CustomMetric | None = None,
     ) -> None:
         evals = list(evals or ())
-        check_evals(evals, dtrain, self.matrix_class, self.quantile_matrix_class)
+        _check_evals(evals, dtrain, self.matrix_class, self.quantile_matrix_class)
         verbose_eval = verbose_eval if evals else False
         super().__init__(callbacks, obj, custom_metric, verbose_eval, early_stopping_rounds, maximize)
         self.dtrain, self.evals = dtrain, evals
@@ -241,7 +241,9 @@ class TrainingRun(BoostingLoop):
         """Run at the end, whatever happened."""
 
 
-def check_evals(evals: Sequence[tuple[Any, str]], dtrain: Any, matrix_class: Any, binned_class: Any) -> None:
+def _check_evals(
+    evals: Sequence[tuple[Any, str]], dtrain: Any, matrix_class: type[Any], binned_class: type[Any]
+) -> None:
     for pair in evals:
         if not isinstance(pair, tuple | list) or len(pair) != 2 or not isinstance(pair[0], matrix_class):
             raise TypeError(

@@ -72,7 +72,7 @@ def _generator_state(seed: int) -> str:
 
 def _document(snapshot: Snapshot) -> dict[str, Any]:
     params, objective = _as_shown(snapshot.params), snapshot.objective
-    learner = _blocks(params, "generic_param", "learner_train_param") | {
+    learner: dict[str, Any] = _blocks(params, "generic_param", "learner_train_param") | {
         "gradient_booster": _booster_section(snapshot, params),
         "learner_model_param": learner_model_param(snapshot.model),
         "metrics": [metric.to_config() for metric in snapshot.make_metrics()],

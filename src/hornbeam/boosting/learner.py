@@ -1,25 +1,38 @@
 """The learner: a model, its parameters, and what it takes to add rounds and score them."""
 
 import threading
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from functools import partial
+from typing import Any, Protocol, Self
 
-from hornbeam.boosting import checks, outputs, settings
-from hornbeam.boosting.choices import verbosity_of
+from hornbeam.boosting import checks, choices, outputs, settings
 from hornbeam.boosting.custom import CustomMetric, Gradients, Score, custom_scores
 from hornbeam.boosting.dart import draw_drop
-from hornbeam.boosting.margins import add_margins
-from hornbeam.boosting.session import Matrix, Session
+from hornbeam.boosting.gbtree import GBTree
+from hornbeam.boosting.margins import CachedMargins, add_margins
+from hornbeam.boosting.revising import TreeUpdater
 from hornbeam.boosting.snapshot import Snapshot
+from hornbeam.boosting.trainer import EmptyTrainer, Trainer
+from hornbeam.data.notices import warn
+from hornbeam.dataset import Dataset
 from hornbeam.errors import XGBoostError
 from hornbeam.metrics import Metric
 from hornbeam.model.forest import Forest
 from hornbeam.model.model import Model
 from hornbeam.objectives import Objective
-from hornbeam.params import Params, RawParams, make_params, updated
+from hornbeam.params import Params, RawParams, changed_names, make_params, updated
 from hornbeam.predict.predictor import make_predictor
 from hornbeam.runtime.spans import F32
+from hornbeam.runtime.threads import ThreadPool, thread_count
+from hornbeam.runtime.timer import StageTimer
+
+
+class Matrix(Protocol):
+    """What a learner needs of a `DMatrix`. Any change to the matrix gives it a new dataset."""
+
+    def get_dataset(self) -> Dataset: ...
 
 
 class Learner:
@@ -29,7 +42,10 @@ class Learner:
     may read them at any time. Read `snapshot` once to get a model and parameters that belong together.
     Every method that changes the learner holds `lock`; take it to make several calls one step.
 
-    The margins of the matrices in `eval_sets` are updated as each tree is grown. Matrices are held weakly.
+    Training caches margins, bound metrics and a `Trainer`. None of them is told of changes: each records what
+    it was made from, and is checked against the snapshot and the matrix at every use. Matrices are held
+    weakly. The margins of those in `eval_sets` are updated as each tree is grown.
+
     A worker of a cluster passes `announce=False`, since its client warns about the parameters, and, to resume
     under `process_type="update"`, the `originals` that are being updated.
     """
@@ -47,8 +63,26 @@ class Learner:
         self.attributes = dict(attributes or {})
         self.lock = threading.RLock()
         self.stage_seconds: dict[str, float] = {}
-        self._session = Session(eval_sets, originals, not announce)
         self._best: Model | None = None  # as of `best_iteration`, if that was set while it was the latest
+        self._metrics: tuple[Objective | None, list[Metric]] = None, []
+        self._begin_run(eval_sets, originals, announce)
+
+    def _begin_run(self, eval_sets: Iterable[Matrix], originals: Forest | None, announce: bool) -> None:
+        """Set the state that lasts until `reset`."""
+        self._forget_caches()
+        self._eval_sets = [weakref.ref(matrix) for matrix in eval_sets]
+        self._originals = originals  # under process_type="update", once they have been set aside
+        self._must_announce = announce
+        self._notes: set[str] = set()
+        self._has_base_margin: bool | None = None  # of the matrix being trained on
+        self._pool: ThreadPool | None = None
+        self._timer: StageTimer | None = None
+
+    def _forget_caches(self) -> None:
+        self._trainers: weakref.WeakKeyDictionary[Matrix, Trainer] = (
+            weakref.WeakKeyDictionary()
+        )  # at most one
+        self._margins: weakref.WeakKeyDictionary[Matrix, CachedMargins] = weakref.WeakKeyDictionary()
 
     @classmethod
     def create(
@@ -89,8 +123,11 @@ class Learner:
     @property
     def metrics(self) -> list[Metric]:
         """The built-in metrics that `evaluate` reports."""
-        with self.lock:
-            return self._session.metrics(self.snapshot)
+        snapshot, (objective, metrics) = self.snapshot, self._metrics
+        if objective is not snapshot.objective:  # a new one comes with any change that metrics could see
+            metrics = snapshot.make_metrics()
+            self._metrics = snapshot.objective, metrics
+        return metrics
 
     # Changes other than training
 
@@ -124,20 +161,20 @@ class Learner:
         """Take a model that was read from a file, with its parameters and attributes."""
         with self.lock:
             self.snapshot, self.attributes = settings.loaded(model, self.snapshot), dict(model.attributes)
-            self._best = None
-            self._session.forget_originals()
+            self._best = self._originals = self._has_base_margin = None
+            self._forget_caches()
 
     # Training
 
     def prepare(self, matrix: Matrix, is_custom: bool = False) -> None:
         """Do now what the first round would: estimate the intercept and bin the data."""
         with self.lock:
-            self.snapshot, _ = self._session.prepare(self.snapshot, matrix, is_custom)
+            self.snapshot, _ = self._prepare(matrix, is_custom)
 
     def objective_input(self, matrix: Matrix) -> F32:
         """The margins at which a custom objective takes the next round's gradients, shaped as predictions."""
         with self.lock:
-            self.snapshot, trainer = self._session.prepare(self.snapshot, matrix, True)
+            self.snapshot, trainer = self._prepare(matrix, True)
             trainer.update_margins(self.snapshot)
             return outputs.values(self.snapshot, trainer.margins.values.T.copy(), True, False)
 
@@ -145,25 +182,108 @@ class Learner:
         """Add one round, from the objective's gradients unless others are given. It is all or nothing."""
         with self.lock:
             try:
-                before, trainer = self._session.prepare(self.snapshot, matrix, gradients is not None)
+                before, trainer = self._prepare(matrix, gradients is not None)
                 self.snapshot = trainer.boost(before, gradients)
             except BaseException:
-                self._session.forget_progress()
+                self._forget_caches()  # the round may have stopped anywhere
                 raise
+
+    def _prepare(self, matrix: Matrix, is_custom: bool) -> tuple[Snapshot, Trainer]:
+        """The snapshot that the next round builds on, and the trainer for that round."""
+        snapshot, trainer = self.snapshot, self._trainers.get(matrix)
+        if (
+            trainer is not None
+            and trainer.objective is snapshot.objective
+            and trainer.margins.suits(matrix.get_dataset(), snapshot)
+            and snapshot.model.forest is not self._originals
+        ):
+            if trainer.params is snapshot.params:
+                return snapshot, trainer
+            if changed_names(trainer.params, snapshot.params) <= {"learning_rate"}:
+                trainer.set_learning_rate(snapshot.params)
+                return snapshot, trainer
+        del trainer
+        self._trainers.clear()  # free its memory before the next is made
+        snapshot = self._starting_point(matrix.get_dataset(), is_custom)
+        trainer = self._trainers[matrix] = self._make_trainer(snapshot, matrix)
+        return snapshot, trainer
+
+    def _starting_point(self, dataset: Dataset, is_custom: bool) -> Snapshot:
+        """Check that the model can be trained on this data, and give it whatever it takes from the data."""
+        snapshot = self.snapshot
+        model, params = snapshot.model, snapshot.params
+        if self._must_announce:
+            choices.announce(params)
+            self._must_announce = False
+        if not dataset.total_rows:
+            warn("Empty dataset: the training data has no rows, so nothing is learnt.")
+        elif model.n_rounds and dataset.schema.names and not model.schema.names:
+            dataset.conformed(model.schema)  # checks the width
+            snapshot = snapshot.changed(schema=model.schema.with_names(dataset.schema.names))
+        if model.n_rounds:
+            checks.check_continued_data(snapshot, dataset)
+        self._has_base_margin = dataset.targets.base_margin is not None
+        _ = self.metrics  # a bad name should not wait for the first evaluation
+        if params.process_type != "update" or model.linear is not None:
+            self._originals = None
+            cure = "the earlier rounds break it. Train from the start, or use the `refresh` updater first."
+            checks.check_monotone(snapshot, model.forest, cure)
+        elif self._originals in (None, model.forest):  # the latter after a first round that failed
+            choices.check_revising(params, dataset)
+            dataset.conformed(model.schema).check_trainable()  # before the trees are set aside
+            self._originals = model.forest
+            return snapshot.changed(forest=Forest(model.forest.num_parallel_tree))
+        if not model.n_rounds and self._originals is None:
+            return settings.started(snapshot, dataset, self._thread_pool(), is_custom)
+        if not is_custom and (found := snapshot.objective.n_outputs(dataset.targets)) != model.n_outputs:
+            raise XGBoostError(
+                f"Invalid shape of labels: they make {found} outputs, not the model's {model.n_outputs}."
+            )
+        return snapshot
+
+    def _make_trainer(self, snapshot: Snapshot, matrix: Matrix) -> Trainer:
+        margins, thread_pool = self._cached(snapshot, matrix), self._thread_pool()
+        # Not a method, or the trainer and the learner would keep each other and the bins alive.
+        notify = partial(_warn_once, self._notes, snapshot.params)
+        if snapshot.device is not None and (self._originals is not None or snapshot.model.linear is not None):
+            notify(choices.stays_on_cpu("updating trees and `gblinear`"))
+        if self._originals is not None:
+            return TreeUpdater(snapshot, margins, thread_pool, self._originals)
+        if not margins.dataset.total_rows:
+            return EmptyTrainer(snapshot, margins, thread_pool)
+        if snapshot.model.linear is not None:
+            from hornbeam.boosting.gblinear import GBLinear
+
+            return GBLinear(snapshot, margins, thread_pool)
+        alive = dict.fromkeys(ref() for ref in self._eval_sets)
+        eval_sets = [
+            self._cached(snapshot, each) for each in alive if each is not None and each is not matrix
+        ]
+        trainer = GBTree(snapshot, margins, thread_pool, eval_sets, notify)
+        self._timer = trainer.engine.timer
+        return trainer
+
+    def _thread_pool(self) -> ThreadPool:
+        nthread = self.snapshot.params.nthread
+        if self._pool is None or self._pool.size != thread_count(nthread):
+            self._pool = ThreadPool(nthread)
+        return self._pool
 
     def share_threads(self, other: "Learner") -> None:
         """Use the other's thread pool. Learners that take turns would wait for each other's idle threads."""
-        self._session.share_threads(other._session, self.params)
+        self._pool = other._thread_pool()
 
     def reset(self) -> None:
         """Free the threads, bins and margins of training, and put its timings in `stage_seconds`."""
         with self.lock:
-            session, self._session = self._session, Session()
-            session.close()
-            if session.timer is not None:
-                self.stage_seconds = session.timer.seconds
-                if verbosity_of(self.params) >= 3:
-                    print(session.timer.report(), flush=True)
+            pool, timer = self._pool, self._timer
+            self._begin_run((), None, True)
+            if pool is not None:
+                pool.__exit__()
+            if timer is not None:
+                self.stage_seconds = timer.seconds
+                if choices.verbosity_of(self.params) >= 3:
+                    print(timer.report(), flush=True)
 
     # Scoring between rounds, from cached margins
 
@@ -176,9 +296,17 @@ class Learner:
         """Every built-in metric on every matrix, and then the custom `metric` on each."""
         scores: list[Score] = []
         with self.lock:
-            snapshot, session = self.snapshot, self._session
+            snapshot, metrics, thread_pool = self.snapshot, self.metrics, self._thread_pool()
             for matrix, name in evals:
-                scores += session.evaluate(snapshot, matrix, name)
+                cached = self._cached(snapshot, matrix)
+                if not cached.dataset.total_rows and matrix in self._trainers:  # nothing to learn, so no loss
+                    scores += [(name, each.name, 0.0) for each in metrics]
+                    continue
+                if cached.metrics is not metrics:
+                    known = checks.uses_base_margin(snapshot.model)
+                    expected = self._has_base_margin if known is None else known
+                    checks.check_base_margin(expected, cached.dataset, f"the evaluation set {name!r}")
+                scores += cached.evaluate(snapshot, metrics, name, thread_pool)
             if metric is not None:
                 for matrix, name in evals:
                     predictions = self.metric_input(matrix, output_margin)
@@ -188,12 +316,12 @@ class Learner:
     def margins(self, matrix: Matrix) -> F32:
         """A new array of outputs by rows."""
         with self.lock:
-            return self._session.margins(self.snapshot, matrix).copy()
+            return self._current_margins(matrix).copy()
 
     def metric_input(self, matrix: Matrix, output_margin: bool) -> F32:
         """The margins or predictions that a custom metric is given."""
         with self.lock:
-            margins = self._session.margins(self.snapshot, matrix)
+            margins = self._current_margins(matrix)
             return outputs.values(self.snapshot, margins.T.copy(), output_margin, False)
 
     def predict(
@@ -210,7 +338,9 @@ class Learner:
         model, rounds = snapshot.require_features(), snapshot.rounds_in(iteration_range)
         is_whole = rounds == (0, model.n_rounds)
         drop = draw_drop(snapshot.params, model.forest) if training and is_whole else None
-        margins = self._cached_margins(snapshot, matrix, validate_features) if is_whole and not drop else None
+        margins = (
+            self._margins_if_kept(snapshot, matrix, validate_features) if is_whole and not drop else None
+        )
         if margins is None:
             dataset = outputs.rows_for(snapshot, matrix.get_dataset(), validate_features)
             margins = snapshot.starting_margins(dataset.n_rows, dataset.targets.base_margin)
@@ -218,16 +348,28 @@ class Learner:
             add_margins(predictor, dataset, margins, snapshot.params.nthread, snapshot.device)
         return outputs.values(snapshot, margins, output_margin, strict_shape)
 
-    def _cached_margins(self, snapshot: Snapshot, matrix: Matrix, may_add: bool) -> F32 | None:
-        """The margins that training keeps, rows by outputs, if any. This never waits for another thread."""
-        session = self._session
-        is_kept = session.knows(snapshot, matrix) or (may_add and session.is_training)
-        if not is_kept or not self.lock.acquire(blocking=False):
+    def _margins_if_kept(self, snapshot: Snapshot, matrix: Matrix, may_add: bool) -> F32 | None:
+        """A copy of the cached margins, rows by outputs. None if there are none, or the lock is taken."""
+        cached = self._margins.get(matrix)
+        is_kept = cached is not None and cached.suits(matrix.get_dataset(), snapshot)
+        if not (is_kept or (may_add and self._trainers)) or not self.lock.acquire(blocking=False):
             return None
         try:
-            return session.margins(snapshot, matrix).T.copy() if snapshot is self.snapshot else None
+            return self._current_margins(matrix).T.copy() if snapshot is self.snapshot else None
         finally:
             self.lock.release()
+
+    def _cached(self, snapshot: Snapshot, matrix: Matrix) -> CachedMargins:
+        cached, dataset = self._margins.get(matrix), matrix.get_dataset()
+        if cached is None or not cached.suits(dataset, snapshot):
+            cached = self._margins[matrix] = CachedMargins(dataset, snapshot)
+        return cached
+
+    def _current_margins(self, matrix: Matrix) -> F32:
+        """The cache's own array, outputs by rows."""
+        cached = self._cached(self.snapshot, matrix)
+        cached.bring_up_to(self.snapshot, self._thread_pool())
+        return cached.values
 
     # Early stopping
 
@@ -254,6 +396,7 @@ class Learner:
         with self.lock:
             if self._best is not None and self.has_rewritten_best:
                 self.change_model(forest=self._best.forest, linear=self._best.linear)
+                self._forget_caches()
 
     # Copies
 
@@ -276,3 +419,9 @@ class Learner:
         part = type(self)(settings.detached(snapshot.changed(forest=forest)), self.attributes)
         part.set_attributes({"best_iteration": None, "best_score": None})
         return part
+
+
+def _warn_once(given: set[str], params: Params, note: str) -> None:
+    if note not in given and choices.verbosity_of(params):
+        given.add(note)
+        warn(note)

@@ -1,19 +1,23 @@
 """A matrix's margins, kept between rounds together with what they were computed from."""
 
 import os
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from hornbeam.boosting.checks import check_bins
+from hornbeam.boosting.custom import Score
 from hornbeam.boosting.snapshot import AnyPredictor, Snapshot
 from hornbeam.dataset import Dataset
+from hornbeam.metrics import Metric
 from hornbeam.model.forest import FlatTrees, Forest
 from hornbeam.model.model import Model
 from hornbeam.model.tree import Tree
 from hornbeam.predict.engine import Threads
 from hornbeam.predict.predictor import make_predictor
 from hornbeam.runtime.spans import F32
+from hornbeam.runtime.threads import ThreadPool
 
 if TYPE_CHECKING:
     from hornbeam.runtime.cuda.device import Device
@@ -46,7 +50,8 @@ class CachedMargins:
         # While a GPU trains, its copy of the values, and whether that has rounds which they lack.
         self._on_device: Any = None
         self._is_behind = False
-        self.evaluations: tuple[Any, list[Any]] = (None, [])  # the metrics, and each bound to the values
+        self.metrics: list[Metric] | None = None  # those that `evaluate` last bound to the values
+        self._bound_metrics: list[tuple[str, Callable[[ThreadPool], float]]] = []
 
     def suits(self, source: Dataset, snapshot: Snapshot) -> bool:
         """Whether these are still the right rows and outputs. The values may be behind."""
@@ -84,6 +89,16 @@ class CachedMargins:
         else:
             self.score_afresh(snapshot, model.forest, threads)
         self.lineage, self.n_rounds = snapshot.lineage, model.n_rounds
+
+    def evaluate(
+        self, snapshot: Snapshot, metrics: list[Metric], name: str, thread_pool: ThreadPool
+    ) -> list[Score]:
+        """The snapshot's score by each metric, under the data name `name`."""
+        self.bring_up_to(snapshot, thread_pool)
+        if self.metrics is not metrics:
+            bound = [(each.name, each.bind(self.dataset.targets, self.values)) for each in metrics]
+            self.metrics, self._bound_metrics = metrics, bound
+        return [(name, metric, float(compute(thread_pool))) for metric, compute in self._bound_metrics]
 
     def score_afresh(self, snapshot: Snapshot, forest: Forest, threads: Threads) -> None:
         """Score `forest` in place of the snapshot's own."""
