@@ -68,6 +68,12 @@ def test_fold_models_are_those_of_the_best_round(params, noisy):
     assert model.num_boosted_rounds() == len(scores) < 190
     assert_allclose(rmse(predictions[held], matrix.slice(held)), scores["test-rmse-mean"].iloc[-1], rtol=1e-5)
 
+    n_rounds = len(scores) + 2  # too few to stop
+    scores, (model,), _ = hb.cv(
+        params, matrix, n_rounds, folds=[(kept, held)], early_stopping_rounds=5, return_models=True
+    )
+    assert (model.num_boosted_rounds(), len(scores), model.attributes()) == (n_rounds, n_rounds, {})
+
 
 @pytest.mark.parametrize("params", REWRITING)
 def test_an_interrupted_run_and_its_checkpoints_claim_no_false_best(params, matrices, tmp_path):

@@ -44,6 +44,9 @@ class CVResult(NamedTuple):
     predictions: F32
 
 
+CVResult.__module__ = "hornbeam.training"  # the name that pickles hold
+
+
 class CVPack:
     """One fold of `cv`: two matrices and a booster. It also has all of that booster's other methods.
 
@@ -115,6 +118,8 @@ class CVBooster(BestRound):
     cvfolds : list of CVPack
         The folds, which stay available under this name.
     """
+
+    __module__ = "hornbeam.training"
 
     def __init__(self, cvfolds: list[CVPack]) -> None:
         self.cvfolds = cvfolds
@@ -468,6 +473,8 @@ def cv(
         results = pd.DataFrame(results)
     if not return_models:
         return results
+    if packs[0].bst.learner.has_rewritten_best:  # the table goes on to the last round, and so do the models
+        model.set_attr(best_iteration=None, best_score=None)
     models = [
         pack.bst[kept] if has_stopped and not pack.bst.learner.model.linear else pack.bst for pack in packs
     ]
