@@ -1,4 +1,5 @@
 import pickle
+import sys
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ from sklearn import metrics
 from sklearn.model_selection import GroupKFold, KFold
 
 import hornbeam as hb
+from hornbeam.api import progress
 from hornbeam.callback import EarlyStopping, LearningRateScheduler, TrainingCallback, TrainingCheckPoint
 from hornbeam.errors import XGBoostError
 
@@ -361,3 +363,14 @@ def test_choosing_splits_by_the_same_gradients_changes_no_bit(table):
     matrix = hb.DMatrix(table[0], np.column_stack([table[1], -table[1] / 3]))
     params = {"multi_strategy": "multi_output_tree", "base_score": 0}
     assert hb.train(params, matrix, 3, obj=Same()).get_dump() == hb.train(params, matrix, 3).get_dump()
+
+
+@pytest.mark.parametrize("has_rich", [False, True])
+def test_the_progress_bar_is_left_out_without_rich(has_rich, dtrain, capsys, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    if not has_rich:
+        monkeypatch.setitem(sys.modules, "rich", None)
+    assert hb.train({}, dtrain, 3, callbacks=[hb.callback.ProgressBar(3)]).num_boosted_rounds() == 3
+    assert ("1/3" in capsys.readouterr().err) == has_rich

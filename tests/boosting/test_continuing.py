@@ -129,6 +129,7 @@ def test_what_is_built_on_the_real_xgboost_is_pointed_to_the_alias(dtrain, table
         {"obj": Loss()},
         {"xgb_model": xgboost.train({}, theirs, 1)},
         {"dtrain": theirs},
+        {"evals": [(theirs, "a")]},
     ):
         with pytest.raises(TypeError, match="install_as_xgboost"):
             hb.train(**{"params": {}, "dtrain": dtrain} | arguments)

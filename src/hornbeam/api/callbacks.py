@@ -533,8 +533,8 @@ class TimeLimit(TrainingCallback):
 class ProgressBar(TrainingCallback):
     """Show the round, the latest score and the time left, on a terminal or in a notebook.
 
-    Nothing is drawn for a run of under half a second. List it first among the callbacks, so that it can make
-    room for what the others print.
+    Nothing is drawn for a run of under half a second, or if the package `rich` is not installed. List it
+    first among the callbacks, so that it can make room for what the others print.
 
     Parameters
     ----------

@@ -1,8 +1,7 @@
-"""Time as a fit sees it: a deadline, and a line that shows how far the work is."""
+"""A fit's time limit, and the progress bar that the callbacks and Auto draw."""
 
-import importlib
+import importlib.util
 import math
-import multiprocessing
 import numbers
 import sys
 import threading
@@ -16,16 +15,16 @@ from hornbeam.runtime.kernels import Task
 
 QUIET_SECONDS = 0.5  # shorter work neither draws nor imports anything
 REDRAW_SECONDS = 0.2
-_WORK_PER_DRAWING = 30  # in time, so that a costly status is drawn less often
+_WORK_PER_DRAWING = 30  # the least ratio of working time to drawing time, since a status can be costly
 
 
 def clock() -> float:
-    """Seconds that stand still while kernels compile: that happens once, and must not cost a fit rounds."""
+    """The time in seconds, less any spent compiling kernels, which must not use up a fit's time limit."""
     return time.perf_counter() - Task.seconds_compiling
 
 
 class Deadline:
-    """`time_limit` seconds from now. None never comes."""
+    """The moment `time_limit` seconds from now. With None, there is no limit."""
 
     def __init__(self, time_limit: float | None) -> None:
         if time_limit is not None and (
@@ -93,8 +92,12 @@ class _Notebook:
 
 
 def _open_screen() -> _Terminal | _Notebook | None:
-    # The workers of a parallel search would draw over each other.
-    if threading.current_thread() is not threading.main_thread() or multiprocessing.parent_process():
+    """Where to draw, if anywhere. The workers of a parallel search would draw over each other."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    is_child = multiprocessing is not None and multiprocessing.parent_process()
+    if is_child or threading.current_thread() is not threading.main_thread():
+        return None
+    if not importlib.util.find_spec("rich"):  # a fit must not fail for want of a bar
         return None
     if (ipython := sys.modules.get("IPython")) and hasattr(ipython.get_ipython(), "kernel"):
         return _Notebook()

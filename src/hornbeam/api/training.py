@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from hornbeam.api.booster import Booster, ModelSource, require_matrix
 from hornbeam.api.callbacks import CallbackContainer, EarlyStopping, EvaluationMonitor, TrainingCallback
 from hornbeam.api.custom_objective import CustomObjective
+from hornbeam.api.interop import real_xgboost_hint
 from hornbeam.api.matrix import DMatrix
 from hornbeam.api.quantile_matrix import QuantileDMatrix
 from hornbeam.api.signatures import keywords_by_position
@@ -248,6 +249,7 @@ def _check_evals(
         if not isinstance(pair, tuple | list) or len(pair) != 2 or not isinstance(pair[0], matrix_class):
             raise TypeError(
                 f"Invalid type for the `evals`: it takes pairs of a {matrix_class.__name__} and its name."
+                + real_xgboost_hint(pair[0] if isinstance(pair, tuple | list) and pair else pair)
             )
         if isinstance(pair[0], binned_class) and pair[0] is not dtrain and pair[0].ref is None:
             raise ValueError(
