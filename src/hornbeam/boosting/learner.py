@@ -387,8 +387,8 @@ class Learner:
     @property
     def has_rewritten_best(self) -> bool:
         """Whether later rounds have changed the best round's weights, as dropout and gblinear do."""
-        model, best = self.snapshot.model, self._best
-        is_rewriting = model.linear is not None or model.forest.is_weighted
+        model, params, best = self.model, self.params, self._best
+        is_rewriting = bool(model.linear or params.rate_drop or params.one_drop or model.forest.is_weighted)
         return best is not None and best.n_rounds < model.n_rounds and is_rewriting
 
     def restore_best(self) -> None:

@@ -51,8 +51,10 @@ def scores(
     base_margin = None if base_margin is None else read_base_margin(base_margin, n_rows)
     if isinstance(table, OnDevice) and isinstance(predictor, Predictor):
         from hornbeam.data.cuda.arrays import for_caller
+        from hornbeam.data.cuda.table import DeviceTable
         from hornbeam.objectives.cuda import transform
 
+        assert isinstance(table, DeviceTable)
         starts = snapshot.starting_margins(1 if base_margin is None else n_rows, base_margin)
         kept = predictor.on(table.device).margins(table, starts)
         kept = kept if output_margin else transform(snapshot.objective, kept)
