@@ -17,3 +17,12 @@ napoleon_google_docstring = napoleon_use_rtype = False
 napoleon_use_ivar = True
 python_maximum_signature_line_length = 100
 toc_object_entries_show_parents = "hide"
+
+
+def _skip_scikit_learn(app, what, name, member, skip, options):
+    """What the estimators inherit from scikit-learn is in its manual."""
+    return True if (getattr(member, "__module__", None) or "").startswith("sklearn.") else None
+
+
+def setup(app):
+    app.connect("autodoc-skip-member", _skip_scikit_learn)
