@@ -312,6 +312,47 @@ def test_estimators_equal_the_plain_ones(client, name, data, label, params):
     assert found.score(*remote) == expected.score(data, label)
 
 
+@pytest.mark.parametrize(
+    ("name", "label", "params"),
+    [
+        ("XGBRegressor", np.abs(SIGNAL), {"objective": "count:poisson"}),
+        ("XGBClassifier", CLASSES, {"class_weight": "balanced"}),
+        ("XGBRanker", CLASSES, {"objective": "rank:pairwise"}),
+    ],
+)
+def test_a_continued_estimator_inherits_what_was_left_unset(client, name, label, params):
+    rows = {"X": X, "y": label} | ({"qid": QUERIES} if name == "XGBRanker" else {})
+    start = getattr(xgb, name)(n_estimators=2, **params).fit(**rows)
+    remote = {key: spread(client, each) for key, each in rows.items()}
+    found = clone(getattr(dxgb, f"Dask{name}")(n_estimators=2)).fit(**remote, xgb_model=start)
+    expected = getattr(xgb, name)(n_estimators=4, **params).fit(**rows)
+    assert_array_equal(found.predict(remote["X"]).compute(), expected.predict(X))
+
+
+def test_mistakes_that_one_machine_refuses_are_refused(client):
+    plain, offset = matrix(client, ROWS), matrix(client, ROWS | {"base_margin": WEIGHTS})
+    for dtrain, dvalid in (plain, offset), (offset, plain):
+        with pytest.raises(XGBoostError, match="base_margin"):
+            fit_on(client, {}, dtrain, dvalid)
+    start = xgb.train({"objective": "count:poisson"}, xgb.DMatrix(X, np.abs(SIGNAL)), 1)
+    with pytest.raises(XGBoostError, match="`objective` is reg:squarederror"):
+        fit_on(client, {"objective": "reg:squarederror"}, plain, xgb_model=start)
+
+
+def test_an_offset_works_where_a_worker_holds_none_of_a_sets_rows(client):
+    rows, (first, second, third) = ROWS | {"base_margin": WEIGHTS}, sorted(client.nthreads())
+    remote = matrix(client, rows, workers=[first, second]), matrix(client, rows, workers=[third])
+    assert fit_on(client, {}, *remote) == fit({}, xgb.DMatrix(**rows), xgb.DMatrix(**rows))
+
+
+@pytest.mark.parametrize("name", ["DaskXGBRegressor", "DaskXGBClassifier"])
+def test_labels_in_another_index_order_warn(client, name):
+    frame = pd.DataFrame(X)
+    label = spread(client, pd.Series(BINARY)).map_partitions(lambda part: part[::-1])
+    with pytest.warns(UserWarning, match="index"):
+        getattr(dxgb, name)(n_estimators=1).fit(spread(client, frame), label)
+
+
 def test_a_ranker_scores_without_fetching_features(client, monkeypatch):
     frame, label = FRAME.assign(qid=QUERIES), pd.Series(CLASSES)
     remote = spread(client, frame), spread(client, label)

@@ -17,23 +17,39 @@ from hornbeam.dask.partitions import blocks_of, by_rows
 from hornbeam.dask.prediction import map_scores
 from hornbeam.dask.training import DaskRun
 from hornbeam.errors import XGBoostError
-from hornbeam.estimators import labels
+from hornbeam.estimators import labels, scoring
 from hornbeam.estimators.base import Rounds
 from hornbeam.estimators.classes import RandomForest, XGBClassifier, XGBModel, XGBRanker, XGBRegressor
 from hornbeam.estimators.matrices import Rows, build_matrices, rows_of_part, take_query_column
+from hornbeam.estimators.parameters import documented, with_shared_keywords
+
+_PUBLIC_MODULE = "hornbeam.dask"  # which pickles name
 
 
 def _call(plain: XGBModel, method: str, options: dict[str, Any], block: Any, margin: Any) -> Any:
     return getattr(plain, method)(block, **options, **({} if margin is None else {"base_margin": margin}))
 
 
-def _encode_labels(classes: np.ndarray, block: Any) -> np.ndarray:
-    return labels.encode(labels.read_labels(block), classes)
+def _encode_labels(classes: np.ndarray, X: Any, y: Any) -> np.ndarray:
+    scoring.check_order(X, y=y)  # a matrix does this itself, but is given only the codes
+    return labels.encode(labels.read_labels(y), classes)
 
 
+@documented
 class DaskScikitLearnBase(XGBModel):
-    """`fit` runs on the cluster of `client`, by default the current one. Predictions are lazy collections."""
+    """The base class of the Dask estimators, which take Dask collections wherever the plain ones take data.
 
+    `fit` runs on the cluster of `client`, and predictions are lazy collections. With an asynchronous client,
+    await both.
+
+    Parameters
+    ----------
+    coll_cfg : object, optional
+        Has no effect. It configures XGBoost's tracker, and hornbeam has none.
+    {parameters}
+    """
+
+    __module__ = _PUBLIC_MODULE
     _plain_class: ClassVar[type[XGBModel]] = XGBModel
     _scores_training_rows = False
     _client: Client | None = None
@@ -44,6 +60,7 @@ class DaskScikitLearnBase(XGBModel):
 
     @property
     def client(self) -> Client:
+        """The cluster's client: the one assigned here, or else the current one. It is not pickled."""
         return as_client(self._client)
 
     @client.setter
@@ -85,7 +102,7 @@ class DaskScikitLearnBase(XGBModel):
     def _map(self, method: str, X: Any, base_margin: Any, **options: Any) -> Any:
         plain: Any = object.__new__(self._plain_class)
         # The workers need none of the caller's functions, which may not even pickle.
-        unused = dict.fromkeys(("callbacks", "eval_metric", "objective"))
+        unused = dict.fromkeys(("callbacks", "eval_metric", "objective")) | {"_inherited": {}}
         vars(plain).update(self.__getstate__() | unused, _Booster=self.get_booster().copy())
         score: Callable[..., Any] = functools.partial(_call, plain, method, options)
         return run_blocking(self.client, lambda: map_scores(score, X, base_margin, most_frame_dimensions=1))
@@ -100,32 +117,112 @@ class DaskScikitLearnBase(XGBModel):
         base_margin: Any = None,
         iteration_range: Rounds = None,
     ) -> Any:
-        """A series for a frame if there is one value a row, and otherwise an array."""
+        """Predict for each row, partition by partition.
+
+        Parameters
+        ----------
+        X : dask.array.Array or dask.dataframe.DataFrame
+            The rows.
+        output_margin : bool, default=False
+            Return the raw margins, before the objective's link function.
+        validate_features : bool, default=True
+            If False, columns are taken by position whatever their names.
+        base_margin : Dask collection, optional
+            An offset in place of the intercept.
+        iteration_range : (int, int), optional
+            The first round to use and the one after the last. The default is all rounds, or after early
+            stopping those up to the best.
+
+        Returns
+        -------
+        Dask collection
+            A series with the index of a frame if there is one value a row, and otherwise an array.
+        """
         options = {"validate_features": validate_features, "iteration_range": iteration_range}
         return self._map("predict", X, base_margin, output_margin=output_margin, **options)
 
     def apply(self, X: Any, iteration_range: Rounds = None) -> Any:
+        """Find the leaf that each row reaches in each tree.
+
+        Parameters
+        ----------
+        X : dask.array.Array or dask.dataframe.DataFrame
+            The rows.
+        iteration_range : (int, int), optional
+            The first round to use and the one after the last. The default is all rounds, or after early
+            stopping those up to the best.
+
+        Returns
+        -------
+        Dask collection
+            The leaves' node numbers, as rows by trees.
+        """
         return self._map("apply", X, None, iteration_range=iteration_range)
 
 
+@documented
 class DaskXGBRegressor(DaskScikitLearnBase, XGBRegressor):
-    """`XGBRegressor` on a cluster."""
+    """`XGBRegressor` on a Dask cluster. It gives the same model for the same rows.
 
+    Parameters
+    ----------
+    coll_cfg : object, optional
+        Has no effect. It configures XGBoost's tracker, and hornbeam has none.
+    {parameters}
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> from distributed import Client
+    >>> from hornbeam.dask import DaskXGBRegressor
+    >>> X = da.random.default_rng(0).standard_normal((1000, 3), chunks=(250, -1))
+    >>> with Client(processes=False, host="127.0.0.1", dashboard_address="127.0.0.1:0"):
+    ...     DaskXGBRegressor(n_estimators=5).fit(X, X[:, 0]).predict(X).compute().shape
+    (1000,)
+    """
+
+    __module__ = _PUBLIC_MODULE
     _plain_class = XGBRegressor
+
+    @with_shared_keywords
+    def __init__(
+        self, *, objective: Any = XGBRegressor._default_objective, coll_cfg: Any = None, **kwargs: Any
+    ) -> None:
+        super().__init__(objective=objective, coll_cfg=coll_cfg, **kwargs)
 
 
 def _distinct_labels(block: Any) -> list[np.ndarray]:
-    """None of an empty block. Those of a multi-label target keep two dimensions."""
+    """A list of one array, or of none for an empty block. A multi-label target keeps two dimensions."""
     if not block.shape[0]:
         return []
     observed = labels.read_labels(block)
     return [labels.distinct(observed).reshape(-1, *[1] * (observed.ndim - 1))]
 
 
+@documented
 class DaskXGBClassifier(DaskScikitLearnBase, XGBClassifier):
-    """`XGBClassifier` on a cluster."""
+    """`XGBClassifier` on a Dask cluster. It gives the same model for the same rows.
 
+    Parameters
+    ----------
+    coll_cfg : object, optional
+        Has no effect. It configures XGBoost's tracker, and hornbeam has none.
+    {parameters}
+    """
+
+    __module__ = _PUBLIC_MODULE
     _plain_class = XGBClassifier
+
+    @with_shared_keywords
+    def __init__(
+        self,
+        *,
+        objective: Any = XGBClassifier._default_objective,
+        class_weight: Any = None,
+        coll_cfg: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(objective=objective, class_weight=class_weight, coll_cfg=coll_cfg, **kwargs)
 
     def _fit_here(
         self,
@@ -146,7 +243,7 @@ class DaskXGBClassifier(DaskScikitLearnBase, XGBClassifier):
         return self._train(params, training, validation, verbose, start, feature_weights, classes)
 
     def _build_matrices(self, classes: np.ndarray | None, training: Rows, *arguments: Any) -> Any:
-        class_weight = self.get_params(deep=False).get("class_weight")
+        class_weight = self._setting("class_weight")
         if class_weight is not None:  # the training rows, if they are scored too, are scored without it
             training = training | {"data": training["data"].copy()}
         matrix, evals = super()._build_matrices(classes, training, *arguments)
@@ -157,20 +254,51 @@ class DaskXGBClassifier(DaskScikitLearnBase, XGBClassifier):
     def predict_proba(
         self, X: Any, validate_features: bool = True, base_margin: Any = None, iteration_range: Rounds = None
     ) -> Any:
+        """Predict the probability of each class, partition by partition.
+
+        Parameters
+        ----------
+        X : dask.array.Array or dask.dataframe.DataFrame
+            The rows.
+        validate_features : bool, default=True
+            If False, columns are taken by position whatever their names.
+        base_margin : Dask collection, optional
+            An offset in place of the intercept.
+        iteration_range : (int, int), optional
+            The first round to use and the one after the last. The default is all rounds, or after early
+            stopping those up to the best.
+
+        Returns
+        -------
+        dask.array.Array
+            A column for each of `classes_`.
+        """
         options = {"validate_features": validate_features, "iteration_range": iteration_range}
         return self._map("predict_proba", X, base_margin, **options)
 
 
+@documented
 class DaskXGBRanker(DaskScikitLearnBase, XGBRanker):
-    """`XGBRanker` on a cluster. Queries are always kept whole, whatever `allow_group_split` says."""
+    """`XGBRanker` on a Dask cluster. It takes `qid` but not `group`, and a weight for each row.
 
+    Parameters
+    ----------
+    allow_group_split : bool, default=False
+        Has no effect: the rows of a query are always brought to one worker.
+    coll_cfg : object, optional
+        Has no effect. It configures XGBoost's tracker, and hornbeam has none.
+    {parameters}
+    """
+
+    __module__ = _PUBLIC_MODULE
     _plain_class = XGBRanker
 
+    @with_shared_keywords
     @keywords_by_position
     def __init__(
         self,
         *,
-        objective: str = "rank:ndcg",
+        objective: str = XGBRanker._default_objective,
         allow_group_split: bool = False,
         coll_cfg: Any = None,
         **kwargs: Any,
@@ -188,9 +316,29 @@ class DaskXGBRanker(DaskScikitLearnBase, XGBRanker):
         return take_query_column(X, qid)
 
 
+@documented
 class DaskXGBRFRegressor(RandomForest, DaskXGBRegressor):
-    """`XGBRFRegressor` on a cluster."""
+    """`XGBRFRegressor` on a Dask cluster, with that class's defaults. As in XGBoost, it is deprecated.
+
+    Parameters
+    ----------
+    coll_cfg : object, optional
+        Has no effect. It configures XGBoost's tracker, and hornbeam has none.
+    {parameters}
+    """
+
+    __module__ = _PUBLIC_MODULE
 
 
+@documented
 class DaskXGBRFClassifier(RandomForest, DaskXGBClassifier):
-    """`XGBRFClassifier` on a cluster."""
+    """`XGBRFClassifier` on a Dask cluster, with that class's defaults. As in XGBoost, it is deprecated.
+
+    Parameters
+    ----------
+    coll_cfg : object, optional
+        Has no effect. It configures XGBoost's tracker, and hornbeam has none.
+    {parameters}
+    """
+
+    __module__ = _PUBLIC_MODULE

@@ -58,7 +58,7 @@ class Recipe:
     feature_weights: Any
     max_bin: int | None  # if only bins are to be kept
     reference: int | None  # the earlier matrix whose cuts it takes
-    encode_labels: Callable[[Any], Any] | None  # a classifier's, from labels to class numbers
+    encode_labels: Callable[[Any, Any], Any] | None  # a classifier's, from data and labels to class numbers
     weigh_rows: Callable[[Any, Any, Communicator], Any] | None  # from class numbers and weights to weights
 
 
@@ -92,7 +92,7 @@ def _read_piece(recipe: Recipe, piece: Piece, fields: Fields) -> Batch:
     if rows is not None and not piece.is_cut:
         fields = {name: take_rows(block, rows) for name, block in fields.items()}
     if recipe.encode_labels is not None and piece.n_rows:
-        fields["label"] = recipe.encode_labels(fields["label"])
+        fields["label"] = recipe.encode_labels(fields["data"], fields["label"])
     names, types = recipe.feature_names, recipe.feature_types
     request = Request(recipe.missing)
     return read_batch(request, recipe.enable_categorical, feature_names=names, feature_types=types, **fields)
