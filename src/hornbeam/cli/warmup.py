@@ -5,6 +5,7 @@ import time
 
 from hornbeam.runtime.cuda.compiler import DeviceTask
 from hornbeam.runtime.cuda.finding import has_bindings
+from hornbeam.runtime.discovery import all_tasks
 from hornbeam.runtime.library import LIBRARY
 from hornbeam.runtime.optional import needs
 
@@ -16,7 +17,6 @@ def run_warmup() -> bool:
         return True
     with needs("Compiling kernels"):
         from hornbeam.compiler.cache import cache_folder, make_folder
-        from hornbeam.compiler.discovery import all_tasks
 
     start, folder = time.perf_counter(), cache_folder() or "a home folder"
     if not make_folder():

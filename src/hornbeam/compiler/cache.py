@@ -21,7 +21,7 @@ import numba
 
 from hornbeam.runtime.library import cache_root
 
-_MAKES_NO_CODE = ("__init__", "build", "cache", "discovery", "fingerprint", "simulator")
+_MAKES_NO_CODE = ("__init__", "build", "cache", "fingerprint", "simulator")
 KEPT_FOLDERS = 16
 _DIGEST_SIZE = 16
 _FOLDER_PREFIX = "kernels-"

@@ -1,1 +1,1 @@
-"""The kernel language, its compiler and cache, and the threads that run it."""
+"""The kernel language, the loader of compiled kernels, and the threads that run them. It needs no Numba."""

@@ -1,1 +1,1 @@
-"""Running kernels on an NVIDIA GPU, or in Numba's CUDA simulator."""
+"""Declaring kernels for an NVIDIA GPU, and running them on it."""

@@ -11,9 +11,14 @@ from numpy.typing import NDArray
 
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.cuda.compiler import DeviceTask
+from hornbeam.runtime.kernels import task
+from hornbeam.runtime.spans import U8, copy
 from hornbeam.runtime.structs import EMPTY, ForeignArray, Struct
+from hornbeam.runtime.threads import brief_thread_pool
+from hornbeam.runtime.vectors import minimum
 
 Launch = Callable[[int], None]  # takes the number of blocks
+_PIECE_BYTES = 256 << 10
 
 
 class DeviceMemoryError(XGBoostError, MemoryError):
@@ -213,3 +218,20 @@ class Mailbox:
         start = self._starts[name]
         self._device.copy(self._here + start, self._there.address + start, length * self.host[name].itemsize)
         self._device.wait()
+
+
+class _Copy(Struct):
+    source: U8
+    target: U8
+
+
+@task
+def _copy_piece(job: _Copy, piece: int, worker: int) -> None:
+    start = piece * _PIECE_BYTES
+    copy(job.source[start : minimum(start + _PIECE_BYTES, len(job.source))], job.target[start:])
+
+
+def copy_on_all_cores(source: NDArray[np.uint8], target: NDArray[np.uint8]) -> None:
+    brief_thread_pool(None).run(
+        _copy_piece, _Copy(source=source, target=target), -(-len(source) // _PIECE_BYTES)
+    )

@@ -12,17 +12,13 @@ from numpy.typing import NDArray
 
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.cuda.compiler import ENTRY, OLDEST_GPU, DeviceTask, parameter_addresses
-from hornbeam.runtime.cuda.device import Device, Launch
-from hornbeam.runtime.kernels import task
-from hornbeam.runtime.spans import U8, copy
+from hornbeam.runtime.cuda.device import Device, Launch, copy_on_all_cores
 from hornbeam.runtime.structs import Struct
-from hornbeam.runtime.threads import brief_thread_pool
-from hornbeam.runtime.vectors import minimum
 
 _STREAM = driver.CUstream(0)
 _OUT_OF_MEMORY = driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY
 _PORTABLE = driver.CU_MEMHOSTALLOC_PORTABLE | driver.CU_MEMHOSTALLOC_DEVICEMAP
-_STAGE_BYTES, _PIECE_BYTES = 16 << 20, 256 << 10
+_STAGE_BYTES = 16 << 20
 _CAUSES = {
     "CUDA_ERROR_NOT_INITIALIZED": " (a process cannot use a GPU after a fork from one that did: use 'spawn')",
     "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH": " (its library and kernel module differ: restart after an upgrade)",
@@ -59,23 +55,6 @@ def ordinal_of(address: int) -> int:
         return 0 if result else int(handle)
     attribute = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
     return int(_checked(driver.cuPointerGetAttribute(attribute, address)))
-
-
-class _Copy(Struct):
-    source: U8
-    target: U8
-
-
-@task
-def _copy_piece(job: _Copy, piece: int, worker: int) -> None:
-    start = piece * _PIECE_BYTES
-    copy(job.source[start : minimum(start + _PIECE_BYTES, len(job.source))], job.target[start:])
-
-
-def _copy_on_all_cores(source: NDArray[np.uint8], target: NDArray[np.uint8]) -> None:
-    brief_thread_pool(None).run(
-        _copy_piece, _Copy(source=source, target=target), -(-len(source) // _PIECE_BYTES)
-    )
 
 
 class _Allocation:
@@ -161,7 +140,7 @@ class Gpu(Device):
         with self._staging() as stages:
             for turn, start in enumerate(range(0, len(source), _STAGE_BYTES)):
                 part, stage = source[start : start + _STAGE_BYTES], stages[turn % 2]
-                _copy_on_all_cores(part, stage)
+                copy_on_all_cores(part, stage)
                 self.wait()
                 self.copy(address + start, stage.ctypes.data, len(part))
 
@@ -176,7 +155,7 @@ class Gpu(Device):
                 if following := len(target[start + _STAGE_BYTES :][:_STAGE_BYTES]):
                     self.copy(stages[1 - turn % 2].ctypes.data, address + start + _STAGE_BYTES, following)
                 part = target[start : start + _STAGE_BYTES]
-                _copy_on_all_cores(stages[turn % 2, : len(part)], part)
+                copy_on_all_cores(stages[turn % 2, : len(part)], part)
 
     def wait(self) -> None:
         self._call(driver.cuStreamSynchronize, _STREAM)
