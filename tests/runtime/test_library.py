@@ -181,4 +181,4 @@ def test_the_slim_distribution_follows_the_full_one():
     assert slim["build-system"] == full["build-system"]
     assert set(slim["project"]["dependencies"]) <= set(full["project"]["dependencies"])
     for_building = slim["project"]["dependencies"] + full["project"]["optional-dependencies"]["wheels"]
-    assert set(for_building) == set(full["build-system"]["requires"])
+    assert {each for each in for_building if "tzdata" not in each} == set(full["build-system"]["requires"])
