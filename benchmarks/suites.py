@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from benchmarks import (
     auto,
+    categories,
     cluster,
     command_line,
     disk,
@@ -48,6 +49,7 @@ SUITES = {
     "start-up": Suite(start_up.run, start_up.SCRIPTS),
     "command-line": Suite(command_line.run, command_line.FILES),
     "auto": Suite(auto.run, auto.TABLES),
+    "categories": Suite(categories.run, categories.TABLES),
     "prediction": Suite(prediction.run, prediction.WORKLOADS),
 }
 
