@@ -14,8 +14,9 @@ from hornbeam.runtime.structs import EMPTY
 from hornbeam.runtime.timer import TICK_WORDS
 from hornbeam.tree import categorical_splits, features, symmetric_splits
 from hornbeam.tree.features import FeatureChoice
+from hornbeam.tree.general_splits import search_general
 from hornbeam.tree.layout import LANES, HistogramLayout
-from hornbeam.tree.numeric_splits import search_general, search_plain
+from hornbeam.tree.numeric_splits import search_plain
 from hornbeam.tree.shrinkage import EarlierGains
 from hornbeam.tree.state import (
     CANDIDATE,

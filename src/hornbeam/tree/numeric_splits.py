@@ -12,7 +12,7 @@ import numpy as np
 
 from hornbeam.runtime.intrinsics import count_ones, lowest_bit
 from hornbeam.runtime.kernels import Task, inline, kernel, task
-from hornbeam.runtime.spans import I64, part, view
+from hornbeam.runtime.spans import I64, part
 from hornbeam.runtime.vectors import (
     Vector,
     bits_to_mask,
@@ -36,7 +36,6 @@ from hornbeam.tree.scoring import (
     plain_scale,
     plain_score,
     plain_terms,
-    score_splits,
 )
 from hornbeam.tree.state import GrowerState, histogram_of, is_squeezed, lanes_of, searched_node
 
@@ -54,14 +53,14 @@ def sums_before_first_bin(cells: Any, group: Any, missing_left: bool) -> tuple[V
 
 
 @inline
-def _bins_in_use(state: GrowerState, node: int, index: int) -> int:
+def bins_in_use(state: GrowerState, node: int, index: int) -> int:
     if is_squeezed(state, node, index):
         return state.nodes[node].n_rows + 1
     return state.layout.groups[index].n_bins
 
 
 @inline
-def _keep_best(score: Vector, code: int, best: Vector, best_code: Vector, missing_left: bool) -> Any:
+def keep_best(score: Vector, code: int, best: Vector, best_code: Vector, missing_left: bool) -> Any:
     is_better = score >= best if missing_left else score > best
     return maximum(score, best), where(is_better, code, best_code)
 
@@ -82,7 +81,7 @@ def _scan_plain(
 ) -> Any:
     """Each of these lanes' best score, and the last bin on the left of that split."""
     group, terms = state.layout.groups[index], plain_terms(state, node)
-    cells, n_bins = histogram_of(state, node, 0), _bins_in_use(state, node, index)
+    cells, n_bins = histogram_of(state, node, 0), bins_in_use(state, node, index)
     bins = cells[2 * group.first_cell :][: n_bins * BIN_WORDS]
     g, h = sums_before_first_bin(cells, group, missing_left)
     best, best_code = splat(NO_SCORE, LANES), splat(0, LANES)
@@ -94,7 +93,7 @@ def _scan_plain(
         for code in range(n_bins):
             bin_g, bin_h = load_cells(bins, code * LANES)
             g, h = g + bin_g, h + bin_h
-            best, best_code = _keep_best(plain_score(g, h, terms), code, best, best_code, missing_left)
+            best, best_code = keep_best(plain_score(g, h, terms), code, best, best_code, missing_left)
         return best * plain_scale(state), best_code
     # A run of empty bins is one split. A tie goes to its first bin or, with missing on the left, its last.
     for start in range(0, n_bins, 64):
@@ -105,34 +104,8 @@ def _scan_plain(
             bin_g, bin_h = load_cells(bins, code * LANES)
             score = plain_score(g, h, terms) if missing_left else plain_score(g + bin_g, h + bin_h, terms)
             g, h = g + bin_g, h + bin_h
-            best, best_code = _keep_best(score, code - missing_left, best, best_code, missing_left)
+            best, best_code = keep_best(score, code - missing_left, best, best_code, missing_left)
     return best * plain_scale(state), best_code
-
-
-@inline
-def _scan_general(
-    state: GrowerState, node: int, index: int, lanes: int, missing_left: bool, worker: int
-) -> Any:
-    """As `_scan_plain`, for vector leaves and monotone constraints."""
-    tree_params, group = state.tree_params, state.layout.groups[index]
-    scratch = part(state.scratch, worker, state.scratch_words)
-    directions, left_sums = view(scratch[:LANES], np.float64), scratch[LANES:]
-    for lane in range(LANES):
-        feature = state.layout.lane_features[index * LANES + lane]
-        directions[lane] = tree_params.monotone[feature] if feature >= 0 and len(tree_params.monotone) else 0
-    direction = load(directions, 0, LANES)
-    for output in range(state.n_outputs):
-        g, h = sums_before_first_bin(histogram_of(state, node, output), group, missing_left)
-        store(left_sums, BIN_WORDS * output, zip_lanes(g, h))
-
-    best, best_code = splat(NO_SCORE, LANES), splat(0, LANES)
-    for code in range(_bins_in_use(state, node, index)):
-        for output in range(state.n_outputs):
-            added = load(histogram_of(state, node, output), 2 * (group.first_cell + code * LANES), BIN_WORDS)
-            store(left_sums, BIN_WORDS * output, load(left_sums, BIN_WORDS * output, BIN_WORDS) + added)
-        score = score_splits(state, node, left_sums, LANES, direction)
-        best, best_code = _keep_best(score, code, best, best_code, missing_left)
-    return best, best_code
 
 
 @inline
@@ -171,7 +144,7 @@ def complete_candidate(state: GrowerState, node: int, index: int) -> None:
         store(sums, 2 * output, total)
 
 
-def _make_search(scan: Callable[..., Any]) -> Task:
+def make_search(scan: Callable[..., Any]) -> Task:
     @task
     def search_numeric(state: GrowerState, index: int, worker: int) -> None:
         """Improve `state.candidates[index]`.
@@ -207,5 +180,4 @@ def _make_search(scan: Callable[..., Any]) -> Task:
     return search_numeric
 
 
-search_plain = _make_search(_scan_plain)
-search_general = _make_search(_scan_general)
+search_plain = make_search(_scan_plain)

@@ -24,8 +24,9 @@ from hornbeam.runtime.spans import I32, I64, part, view
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.vectors import minimum, splat, where
 from hornbeam.tree.categorical_splits import search_categorical
+from hornbeam.tree.general_splits import search_general
 from hornbeam.tree.layout import BIN_WORDS, LANES
-from hornbeam.tree.numeric_splits import search_general, set_threshold
+from hornbeam.tree.numeric_splits import set_threshold
 from hornbeam.tree.scoring import NO_SCORE, plain_scale, plain_score, plain_terms
 from hornbeam.tree.state import CANDIDATE, GrowerState, histogram_of, lanes_of, searched_node
 from hornbeam.tree.steps import best_candidate
