@@ -156,9 +156,9 @@ def test_scoring_reads_like_training(run, frame):
     unclear = frame["day"].dt.day <= 12
     european[unclear].to_csv("eu.csv", sep=";", decimal=",", index=False)
     assert table_of(run("predict model.json eu.csv"))["prediction"].tolist() == expected[unclear].tolist()
-    save(frame.assign(size="unknown"), "gaps.csv")
+    save(frame.assign(size="unknown"), "unknown.csv")
     save(frame.assign(size=None), "blanks.csv")
-    assert run("predict model.json gaps.csv").stdout == run("predict model.json blanks.csv").stdout
+    assert run("predict model.json unknown.csv").stdout == run("predict model.json blanks.csv").stdout
 
 
 def test_models_from_python_are_scored(run, frame):

@@ -8,9 +8,8 @@ import signal
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -20,11 +19,6 @@ from hornbeam.data.dates import DateOrder
 from hornbeam.runtime.optional import needs
 
 _INTERRUPTED, _TERMINATED, _PIPE_CLOSED = 130, 143, 141  # as a shell reports those signals
-
-
-class Task(StrEnum):
-    CLASSIFICATION = "classification"
-    REGRESSION = "regression"
 
 
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="From `train`, or saved in Python.")]
@@ -150,7 +144,10 @@ def train(
     output: Annotated[Path, typer.Option("--output", "-o", help="A .json or .ubj file.")] = Path(
         "model.json"
     ),
-    task: Annotated[Task | None, typer.Option(help="Inferred from the target if not given.")] = None,
+    task: Annotated[
+        Literal["classification", "regression"] | None,
+        typer.Option(help="Inferred from the target if not given."),
+    ] = None,
     ignore: Annotated[list[str] | None, column_option("--ignore", "--id", help="Leave it out.")] = None,
     categorical: Annotated[list[str] | None, column_option(help="Its values are codes.")] = None,
     numeric: Annotated[
@@ -174,7 +171,7 @@ def train(
 
     choices = ColumnChoices(target, weight, ignore or (), categorical or (), numeric or (), keep_case or ())
     params = {"n_jobs": threads, "random_state": seed, "time_limit": time_limit} | parse_params(param or ())
-    run_train(file, output, options, choices, task and task.value, params, memory)
+    run_train(file, output, options, choices, task, params, memory)
 
 
 @app.command()

@@ -108,7 +108,7 @@ class _FromDisk(XGBModel):
             )
             return ExtMemQuantileDMatrix(batches, **reading, **options)
 
-        fraction = self.get_params().get("validation_fraction") or 0
+        fraction = self.validation_fraction or 0
         matrix = matrix_of("training", fraction, 1)
         return matrix, [(matrix_of("held-out", 0, fraction, ref=matrix), "validation_0")] if fraction else []
 

@@ -139,7 +139,11 @@ def microseconds(moment: Moment, date_format: DateFormat) -> int:
 
 def check_kind(moment: Moment, expected: TimeKind | None) -> None:
     """Text has no periods, so a date stands for the period that it starts."""
-    if expected is not None and not moment.kind.matches(NAIVE if expected.name == "period" else expected):
+    if (
+        expected is not None
+        and expected != moment.kind
+        and not moment.kind.matches(NAIVE if expected.name == "period" else expected)
+    ):
         found = {DURATION: "a time alone", NAIVE: "a date without a time zone", _ZONED: "in a time zone"}
         raise DateError(f"it is {found[moment.kind]}, where {expected} is expected")
 

@@ -33,10 +33,10 @@ EXPECTED = {
 }
 
 
-def text_of(separator=",", quoting=csv.QUOTE_MINIMAL, gap="", **spellings):
+def text_of(separator=",", quoting=csv.QUOTE_MINIMAL, missing="", **spellings):
     spellings = {"day": lambda day: f"{day:%Y-%m-%d}"} | spellings
     columns = [
-        [name, *(gap if each is None else spellings.get(name, str)(each) for each in values)]
+        [name, *(missing if each is None else spellings.get(name, str)(each) for each in values)]
         for name, values in EXPECTED.items()
     ]
     out = io.StringIO()
@@ -80,7 +80,7 @@ SAME_AS_CLEAN = {
     "decomposed accents": unicodedata.normalize("NFD", CLEAN),
     "one value in capitals": CLEAN.replace("Oslo", " OSLO ", 1),
     "a code with a point": CLEAN.replace(",100,", ",100.0,", 2),
-    **{f"missing as {gap}": text_of(gap=gap) for gap in ("NA", "n/a", "NULL", "#N/A", " ")},
+    **{f"missing as {each}": text_of(missing=each) for each in ("NA", "n/a", "NULL", "#N/A", " ")},
     "codes that a spreadsheet keeps as text": text_of(code=lambda each: f'="{each}"'),
     "currency": text_of(amount=lambda each: f"${each:,.2f}"),
     "accounting": text_of(amount=lambda each: f"({-each})" if each < 0 else f"+{each}"),

@@ -65,11 +65,22 @@ class ValueCounts:
         return self._parts[0]
 
 
-class ColumnStats:
-    """Unless it `counts_all_texts`, batches of nothing but numbers or dates stay out of `texts`."""
+def is_monotone(values: np.ndarray) -> bool:
+    steps = np.diff(values)
+    return bool((steps >= 0).all() or (steps <= 0).all())
 
-    def __init__(self, source: Source, name: str, role: Role, counts_all_texts: bool) -> None:
-        self.source, self.name, self.role, self._counts_all_texts = source, name, role, counts_all_texts
+
+class ColumnStats:
+    """Unless it `counts_all_texts`, batches of nothing but numbers or dates stay out of `texts`.
+
+    A column of whole numbers could be an id if they come in order, or if its name or place `suggests_id`.
+    """
+
+    def __init__(
+        self, source: Source, name: str, role: Role, counts_all_texts: bool, suggests_id: bool
+    ) -> None:
+        self.source, self.name, self.role = source, name, role
+        self._counts_all_texts, self._suggests_id = counts_all_texts, suggests_id
         self.is_declared_categorical = role.is_categorical  # by the user or by the file
         self.counts: Counter[CellType] = Counter()
         self.firsts: dict[CellType, tuple[str, int]] = {}  # a cell, and its row
@@ -92,9 +103,14 @@ class ColumnStats:
         """Count a batch's cells, and return them in a compact form, in which numbers may have no text."""
         compact = self._add(raw, start)
         if start < _ENOUGH_ROWS and (self.first_rows or not start):
-            is_wanted = self.role.is_target or _may_be_ids(compact)
+            is_wanted = self.role.is_target or self._may_be_ids(compact)
             self.first_rows = [*self.first_rows, compact] if is_wanted else []
         return compact
+
+    def _may_be_ids(self, values: pa.Array) -> bool:
+        head = numbers.read_floats(values[:64], self.source.options.decimal).drop_null().to_numpy()
+        are_whole = bool((head == np.rint(head)).all()) and 0 < len(head) <= 2 * len(np.unique(head))
+        return are_whole and (self._suggests_id or is_monotone(head))
 
     def _add(self, raw: pa.Array, start: int) -> pa.Array:
         if pa.types.is_nested(raw.type):
@@ -176,9 +192,14 @@ class ColumnStats:
         return masks | {"number": is_number, "padded": is_padded, "word": is_word}
 
     def _find_dates(self, text: pa.Array) -> NDArray[np.bool_]:
-        moments = parse_dates(text)
+        # Minutes and seconds do not matter yet, and without them there are far fewer texts to parse.
+        hours = pc.replace_substring_regex(
+            text, r"(\d:)[0-5]\d(:[0-5]\d([.,]\d+)?)?", r"\100", max_replacements=1
+        )
+        encoded = hours.dictionary_encode(null_encoding="encode")
+        moments = parse_dates(encoded.dictionary)
         self.moments.update(((each.day, each.utc_offset), each) for each in moments if each)
-        return np.array([each is not None for each in moments], bool)
+        return np.array([each is not None for each in moments], bool)[encoded.indices.to_numpy()]
 
     def _note_first(self, cell_type: CellType, mask: pa.Array, raw: pa.Array, start: int) -> None:
         row = pc.index(mask, True).as_py()
@@ -193,9 +214,3 @@ class ColumnStats:
 
     def note(self, text: str, option: str) -> None:
         self.source.note(f"Column {show(self.name)} {text} (see --{option}).")
-
-
-def _may_be_ids(values: pa.Array) -> bool:
-    """A quick look at a batch's first cells, for whole numbers that seldom repeat."""
-    head = numbers.read_floats(values[:64], None).drop_null().to_numpy()
-    return bool((head == np.rint(head)).all()) and 0 < len(head) <= 2 * len(np.unique(head))

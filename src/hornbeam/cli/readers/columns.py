@@ -17,7 +17,7 @@ from hornbeam.cli.readers.source import Batch, Source
 from hornbeam.data import dates
 from hornbeam.data.dates import DateFormat, DateOrder, Moment
 from hornbeam.data.delimited import trimmed, with_nulls
-from hornbeam.data.schema import DURATION, NAIVE, TimeKind
+from hornbeam.data.schema import DURATION, TimeKind
 from hornbeam.errors import XGBoostError
 
 TIMESTAMP = pa.timestamp("us")
@@ -104,7 +104,9 @@ class ColumnReader:
         if text.null_count == len(text):
             return pa.nulls(len(text))
         kind = self.columns[name].time_kind
-        if kind in (None, NAIVE) and (iso := numbers.cast_if_all(text, TIMESTAMP)) is not None:
+        zone = kind.detail or "UTC" if kind and kind.name == "zoned" else None
+        dtype = pa.duration("us") if kind == DURATION else pa.timestamp("us", zone)
+        if kind != DURATION and (iso := numbers.cast_if_all(text, dtype)) is not None:
             return iso
         encoded, values = text.dictionary_encode(), []
         date_format = self._date_format(name, moments := parse_dates(encoded.dictionary))
@@ -122,8 +124,6 @@ class ColumnReader:
                     f"Column {show(name)} has {show(value)} in data row {row + 1:,}, but {error}. Write all "
                     "its dates in one form, the same in training and scoring."
                 ) from None
-        zone = kind.detail or "UTC" if kind and kind.name == "zoned" else None
-        dtype = pa.duration("us") if kind == DURATION else pa.timestamp("us", zone)
         return pa.array(values, dtype).take(encoded.indices)
 
     def _date_format(self, name: str, moments: list[Moment | None]) -> DateFormat:

@@ -58,8 +58,7 @@ def read_floats(raw: pa.Array, decimal: DecimalMark | None) -> pa.Array:
         return cells.as_floats(raw).cast(pa.float64())
     if not cells.is_text(raw.type):
         return pa.nulls(len(raw), pa.float64())
-    text = trimmed(cells.as_text(raw))
-    return read_plain_numbers(text, decimal) or read_numbers(text, decimal)
+    return read_plain_numbers(text := cells.as_text(raw), decimal) or read_numbers(trimmed(text), decimal)
 
 
 def read_booleans(text: pa.Array) -> pa.Array:
@@ -87,43 +86,57 @@ def settle_decimal_mark(source: Source, names: Sequence[str], known: DecimalMark
     if source.options.decimal:
         return
     may_group_with_points = source.separator not in (",", None)
-    proofs: dict[str, dict[DecimalMark, str]] = {}  # by column, a cell that proves each mark
-    unclear: dict[str, str] = {}
-    has_hundreds = set()  # 983 beside 4.211 is how thousands look, and is not how three decimals look
-    for batch in source.batches(names):
-        for name in names:
-            if not cells.is_text((raw := cells.decoded(batch[name])).type):
-                continue
-            text = cells.as_text(raw)
-            marked = trimmed(text.filter(pc.match_substring_regex(text, "[.,]")))
-            found, example = _evidence(marked[:_FIRST_LOOK])
-            if example and not found:
-                found, example = _evidence(marked)
-            proofs.setdefault(name, {}).update(found)
-            if example:
-                unclear.setdefault(name, example)
-                if pc.match_substring_regex(text, r"^\D*[1-9]\d\d\D*$").true_count:
-                    has_hundreds.add(name)
-        unclear = {name: example for name, example in unclear.items() if not proofs[name]}
-        if any(proofs.values()) or not (may_group_with_points or "," in "".join(unclear.values())):
-            break
-    marks = {mark for each in proofs.values() for mark in each}
-    shown = "".join(cell for each in proofs.values() for cell in each.values())
-    mark = marks.pop() if len(marks) == 1 else known
-    if mark is not DecimalMark.COMMA and not (known or source.options.is_legacy) and may_group_with_points:
-        for name, example in unclear.items():
-            if "." in example and (name in has_hundreds or (source.separator == ";" and not mark)):
+    proofs, unclear = _search(source, names, may_group_with_points or known is not None)
+    mark = next(iter(proofs)) if len(proofs) == 1 else known
+    if may_group_with_points and mark is not DecimalMark.COMMA and not (known or source.options.is_legacy):
+        for name, (example, has_hundreds) in unclear.items():
+            # 983 beside 4.211 is how thousands look, and is not how three decimals look.
+            if "." in example and (has_hundreds or (source.separator == ";" and not mark)):
                 raise source.error(
                     f"Column {show(name)} has {show(example)}, whose point may separate thousands. Pass "
                     "--decimal , if it does, or --decimal . if it is a decimal point."
                 )
-    # 12.5 proves the point, but not that a comma elsewhere separates thousands.
-    is_needed = source.separator == ";" and "," not in "".join(unclear.values())
-    if mark is DecimalMark.POINT and not (mark is known or "," in shown or is_needed):
-        mark = None
+    if mark is DecimalMark.POINT and mark is not known and "," not in proofs[mark]:
+        # 12.5 proves the point, but not that a comma elsewhere separates thousands.
+        has_commas = any("," in example for example, _ in unclear.values())
+        mark = None if has_commas or source.separator != ";" else mark
     if mark is DecimalMark.COMMA and not known:
         source.note("Took the comma as the decimal mark (see --decimal).")
     source.options = replace(source.options, decimal=mark)
+
+
+def _search(
+    source: Source, names: Sequence[str], doubts_points: bool
+) -> tuple[dict[DecimalMark, str], dict[str, tuple[str, bool]]]:
+    """Read until some cell proves a mark, and return such a cell for each mark.
+
+    Also, for each column without a proof: an unclear cell, and whether any is a whole number of three digits.
+    """
+    proofs: dict[DecimalMark, str] = {}
+    unclear: dict[str, tuple[str, bool]] = {}
+    with_hundreds = set()
+    for batch in source.batches(names):
+        columns = {name: cells.decoded(batch[name]) for name in names}
+        texts = {name: cells.as_text(raw) for name, raw in columns.items() if cells.is_text(raw.type)}
+        grouped = (pc.match_substring_regex(each, r"\d,\d|\d\.\d{3}\.").true_count for each in texts.values())
+        if not (doubts_points or unclear or any(grouped)):
+            break
+        for name, text in texts.items():
+            marked = trimmed(text.filter(pc.match_substring_regex(text, "[.,]")))
+            found, example = _evidence(marked[:_FIRST_LOOK])
+            if example and not found:
+                found, example = _evidence(marked)
+            if found:
+                proofs |= {mark: cell for mark, cell in found.items() if "," not in proofs.get(mark, "")}
+                unclear.pop(name, None)
+                continue
+            if pc.match_substring_regex(text, r"^\D*[1-9]\d\d\D*$").true_count:
+                with_hundreds.add(name)
+            if example:
+                unclear[name] = (unclear.get(name, (example,))[0], name in with_hundreds)
+        if proofs or not (doubts_points or unclear):
+            break
+    return proofs, unclear
 
 
 def _evidence(marked: pa.Array) -> tuple[dict[DecimalMark, str], str | None]:

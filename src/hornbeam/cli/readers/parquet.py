@@ -63,7 +63,7 @@ class Parquet(Source):
     def _plain(self, field: pa.Field, cells: pa.Array) -> pa.Array:
         """A pandas period is stored as a count. It becomes the date on which it starts."""
         name, metadata = (
-            (field.metadata or {}).get(b"ARROW:extension:" + key) for key in (b"name", b"metadata")
+            (field.metadata or {}).get(b"ARROW:extension:" + key, b"") for key in (b"name", b"metadata")
         )
         if getattr(field.type, "extension_name", "") == _PERIOD:  # once pandas has registered the type
             name, metadata, cells = _PERIOD.encode(), field.type.__arrow_ext_serialize__(), cells.storage

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from hornbeam.cli.messages import flag, show_all
 from hornbeam.cli.readers import cells, kinds, numbers
-from hornbeam.cli.readers.column_stats import ColumnStats, Role
+from hornbeam.cli.readers.column_stats import ColumnStats, Role, is_monotone
 from hornbeam.cli.readers.columns import Column, ColumnReader, Kind
 from hornbeam.cli.readers.source import Batch, Source
 from hornbeam.cli.readers.spool import Spool
@@ -71,11 +71,11 @@ class SchemaInference:
         self._spool.close()
         for batch in read_ahead(without_totals(self.source)):
             names = self._wanted_names()
-            for name in names:
+            for at, name in enumerate(names):
                 if name not in self.stats:
-                    self.stats[name] = ColumnStats(
-                        self.source, name, self._roles.get(name, Role()), name in codes
-                    )
+                    suggests_id = at < 3 or name.lower().endswith("id") or bool(_ID_NAME.search(name))
+                    role = self._roles.get(name, Role())
+                    self.stats[name] = ColumnStats(self.source, name, role, name in codes, suggests_id)
             work = [(self.stats[name], batch[name], batch.start) for name in names]
             compact = parallel_map(lambda each: ColumnStats.add(*each), work, threads)
             for name in names:
@@ -86,10 +86,8 @@ class SchemaInference:
     def _choose_columns(self) -> list[Column]:
         columns: list[Column] = []
         for stats in map(self.stats.__getitem__, self._wanted_names()):
-            role = stats.role
-            may_be_id = stats.n_filled > _FEWEST_IDS and not (
-                role.is_categorical or role.is_numeric or role.is_target
-            )
+            is_declared = stats.role.is_categorical or stats.role.is_numeric or stats.role.is_target
+            may_be_id = stats.n_filled > _FEWEST_IDS and not is_declared
             if (kind := kinds.choose_kind(stats)) is None:
                 self.left_out["empty"].append(stats.name)
             elif kind is Kind.DATE:
@@ -111,11 +109,7 @@ class SchemaInference:
         """Whether a column only numbers the rows. In a file sorted by the target, it leaks the target."""
         values = self._first_numbers(stats)
         distinct = np.unique(known := values[values == values])
-        if (
-            not len(known)
-            or (distinct != np.rint(distinct)).any()
-            or len(distinct) < _DISTINCT_SHARE * len(known)
-        ):
+        if len(distinct) < _DISTINCT_SHARE * max(len(known), 1) or (distinct != np.rint(distinct)).any():
             return False
         density = len(distinct) / (distinct[-1] - distinct[0] + 1)
         # Scattered ids look like prices, so only a name tells them. Density tells `userid` from `paid`.
@@ -126,7 +120,7 @@ class SchemaInference:
         # Where rows were deleted, the first few numbers may be among them.
         counts_from_one = density > 0.5 and 0 <= distinct[0] <= 1 + 10 * (1 - density)
         are_years = distinct[0] >= 1500 and distinct[-1] <= 2100
-        if are_years or not (is_first or _is_monotone(known)):
+        if are_years or not (is_first or is_monotone(known)):
             return False
         pattern = self._target_pattern(values)
         if counts_from_one and (pattern == "sorted" or (is_first and pattern is None)):
@@ -156,20 +150,13 @@ class SchemaInference:
         labels = labels[labels == labels]
         n_classes, steps = len(np.unique(labels)), np.sign(np.diff(labels))
         n_changes = np.count_nonzero(steps)
-        if n_changes < min(2 * n_classes, len(labels) / 5) or (
-            not are_words and abs(steps.sum()) > 0.9 * n_changes
-        ):
+        is_grouped = n_changes < min(2 * n_classes, len(labels) / 5)
+        if is_grouped or (not are_words and abs(steps.sum()) > 0.9 * n_changes):
             return "sorted"
+        if are_words or n_classes <= _FEWEST_IDS:
+            return None
         ranks = labels.argsort(kind="stable").argsort()
-        is_smooth = (
-            n_classes > _FEWEST_IDS and not are_words and np.corrcoef(ranks[1:], ranks[:-1])[0, 1] > 0.5
-        )
-        return "trend" if is_smooth else None
-
-
-def _is_monotone(values: np.ndarray) -> bool:
-    steps = np.diff(values)
-    return bool((steps >= 0).all() or (steps <= 0).all())
+        return "trend" if np.corrcoef(ranks[1:], ranks[:-1])[0, 1] > 0.5 else None
 
 
 def _holds_text_ids(stats: ColumnStats) -> bool:

@@ -1,8 +1,7 @@
 """Finding a row that sums the others, as spreadsheets put below or above a table."""
 
-import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +13,8 @@ from hornbeam.cli.readers.numbers import read_floats
 from hornbeam.cli.readers.source import Batch, Source
 
 _LAST_ROWS = 3  # an average or a remark may follow the totals
+_NEARBY_ROWS = 500
+_SMALL_FILE_BYTES = 2**18
 _ROUNDING = 0.01  # a spreadsheet sums the values, and then saves them rounded
 
 Floats = NDArray[np.float64]
@@ -21,81 +22,57 @@ Floats = NDArray[np.float64]
 
 def without_totals(source: Source, columns: Sequence[str] | None = None) -> Iterator[Batch]:
     """The source's batches, less a row of totals at either end. Without a flag, such a row raises."""
-    batches = source.batches(columns)
-    if source.options.drop_total is False or (held := next(batches, None)) is None:
-        yield from batches
+    if source.options.drop_total is False:
+        yield from source.batches(columns)
         return
-    following = next(batches, None)
-    whole_file = [held] if following is None else None
-
-    @functools.cache
-    def sums_of(names: tuple[str, ...]) -> tuple[Floats, Floats]:
-        """Each column's sum and count. Only a row that looks like totals costs this second pass."""
-        sums, counts = np.zeros(len(names)), np.zeros(len(names))
-        for batch in whole_file or source.batches(columns):
-            values = _numbers(source, batch, names)
-            sums, counts = sums + np.nansum(values, axis=0), counts + (values == values).sum(axis=0)
-        return sums, counts
-
-    names = _numeric_in(source, held.slice(0, 1))
-    values = _numbers(source, held, names)
-    is_total = _sums_the_others(values[:1], values[1:], functools.partial(sums_of, names), bool(whole_file))
-    if is_total and _should_drop(source, "The first row"):
-        held = held.slice(1, held.n_rows)
-    previous = held.slice(0, 0)
-    for batch in itertools.chain([following] if following else [], batches):
-        if held.n_rows:
-            yield held
-        previous, held = held, replace(batch, start=held.start + held.n_rows)
-
-    first = max(held.n_rows - _LAST_ROWS, 0)
-    if (own := _numeric_in(source, held.slice(first, held.n_rows))) != names or not whole_file:
-        names, values = own, np.concatenate([_numbers(source, each, own) for each in (previous, held)])
-    for back in range(held.n_rows - first, 0, -1):
-        sums = functools.partial(sums_of, names)
-        is_total = _sums_the_others(values[-back:], values[:-back], sums, bool(whole_file))
-        if is_total or (back == 1 and _is_labelled_total(held)):
-            row = held.n_rows - back
-            if _should_drop(source, f"Data row {held.start + row + 1:,}"):
-                held = held.slice(0, row)
-            break
-    if held.n_rows:
-        yield held
-
-
-def _numeric_in(source: Source, rows: Batch) -> tuple[str, ...]:
-    decimal = source.options.decimal
-    return tuple(
-        name for name, raw in rows.columns.items() if read_floats(raw, decimal).null_count < len(raw)
-    )
+    start, previous = 0, None
+    for batch, following in itertools.pairwise(itertools.chain(source.batches(columns), [None])):
+        assert batch is not None
+        names, begin, end = list(batch.columns), 0, batch.n_rows
+        if previous is None:
+            head = _numbers(source, batch.slice(0, min(end, _NEARBY_ROWS)), names)
+            begin = int(_holds_sums(source, names, head[:1], head[1:]) and _should_drop(source, 0))
+        if following is None:
+            ends = [
+                each.slice(max(each.n_rows - _NEARBY_ROWS, 0), each.n_rows)
+                for each in (previous, batch)
+                if each
+            ]
+            tail = np.concatenate([_numbers(source, each, names) for each in ends])
+            for back in range(min(end - begin, _LAST_ROWS), 0, -1):
+                is_total = _holds_sums(source, names, tail[-back:], tail[:-back])
+                if is_total or (back == 1 and _is_labelled_total(batch)):
+                    end -= back * _should_drop(source, batch.start + end - back)
+                    break
+        if end > begin:
+            yield replace(batch.slice(begin, end), start=start)
+        start, previous = start + end - begin, batch
 
 
 def _numbers(source: Source, batch: Batch, names: Sequence[str]) -> Floats:
-    values = np.empty((batch.n_rows, len(names)), order="F")
-    for at, name in enumerate(names):
-        values[:, at] = read_floats(batch[name], source.options.decimal).to_numpy(zero_copy_only=False)
-    return values
+    columns = [read_floats(batch[name], source.options.decimal).to_numpy(False) for name in names]
+    return np.array(columns).reshape(len(names), batch.n_rows).T
 
 
 @np.errstate(all="ignore")
-def _sums_the_others(
-    rows: Floats, nearby: Floats, file_sums: Callable[[], tuple[Floats, Floats]], is_cheap: bool
-) -> bool:
+def _holds_sums(source: Source, names: list[str], rows: Floats, nearby: Floats) -> bool:
     """Whether the first of `rows` holds the sums of the file's other rows, of which `nearby` is a sample."""
     row = rows[0]
     stands_out = np.abs(row) > 2 * np.fmax.reduce(np.abs(nearby), initial=0)
-    if len(nearby) < 2 or not (is_cheap or stands_out.any()):
-        return False
-    sums, counts = file_sums()
-    sums, counts = sums - np.nansum(rows, axis=0), counts - (rows == rows).sum(axis=0)
-    is_sum = (row != 0) & np.isclose(row, sums, _ROUNDING, 0)
-    is_mean = (row != 0) & np.isclose(row, sums / counts, _ROUNDING, 0)
     # A sum of signed values need not stand out. Then it must be exact, to more digits than chance allows.
-    is_exact = (row % 0.25 != 0) & np.isclose(row, sums, 1e-9, 0) & ~(nearby == row).any(axis=0)
+    is_fine = (row % 0.25 > 0) & ~(nearby == row).any(axis=0) & (np.fmin.reduce(nearby, initial=0) < 0)
+    if len(nearby) < 2 or not (stands_out.any() or (is_fine.any() and source.n_bytes < _SMALL_FILE_BYTES)):
+        return False
+    # Only a row that has come this far costs a second pass over the file.
+    sums, counts = -np.nansum(rows, axis=0), -(rows == rows).sum(axis=0)
+    for batch in source.batches(names):
+        values = _numbers(source, batch, list(itertools.compress(names, row == row)))
+        sums[row == row] += np.nansum(values, axis=0)
+        counts[row == row] += (values == values).sum(axis=0)
+    is_sum, is_mean = (np.isclose(row, each, _ROUNDING, 0) & (row != 0) for each in (sums, sums / counts))
+    is_proven = (is_sum & stands_out).any() or (is_fine & np.isclose(row, sums, 1e-9, 0)).sum() > 1
     n_cells = np.count_nonzero((row == row) & ((row != 0) | (sums != 0)))
-    return bool(
-        ((is_sum & stands_out).any() or is_exact.sum() > 1) and 2 * (is_sum | is_mean).sum() >= n_cells
-    )
+    return bool(is_proven and 2 * (is_sum | is_mean).sum() >= n_cells)
 
 
 def _is_labelled_total(batch: Batch) -> bool:
@@ -107,7 +84,8 @@ def _is_labelled_total(batch: Batch) -> bool:
     return words[0][0].index(words[0][0][-1]).as_py() == batch.n_rows - 1
 
 
-def _should_drop(source: Source, row: str) -> bool:
+def _should_drop(source: Source, index: int) -> bool:
+    row = f"Data row {index + 1:,}"
     if source.options.drop_total:
         source.note(f"{row} holds totals, and was left out.")
     elif source.options.is_legacy:
