@@ -173,6 +173,14 @@ def test_utf8_is_not_misread_in_the_encoding_of_training(run):
     )
 
 
+def test_a_model_with_offsets_is_not_evaluated_without_them(run):
+    write("past.csv", SHARES)
+    model = hornbeam.XGBRegressor(n_estimators=2).fit(pd.DataFrame({"x": SHARES}), SHARES, base_margin=SHARES)
+    model.save_model("model.json")
+    assert "taken as zero" in run("predict model.json past.csv").stderr
+    run("evaluate model.json past.csv -t y", fails_with="base margin")
+
+
 def test_totals_are_not_scored(run):
     write("past.csv", SHARES)
     run(TRAIN)

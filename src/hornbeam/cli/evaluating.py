@@ -71,6 +71,10 @@ def _read_labelled(
     model: SavedModel, file: Path, options: FileOptions, truth: TruthColumns
 ) -> dict[str, Any]:
     """The rows that have a target, as the arguments of `evaluate`."""
+    if model.has_base_margin:
+        raise XGBoostError(
+            "This model needs each row's base margin to be scored fairly. Evaluate it in Python."
+        )
     target = truth.target or model.provenance.target
     if target is None:
         raise XGBoostError("This model does not record its target's name. Pass --target COLUMN.")

@@ -40,8 +40,7 @@ class SavedModel:
         self.schema, self._model = subject.schema, subject.booster.learner.model
         self.provenance, self.n_outputs = Provenance.of(subject.booster), self._model.n_outputs
         self.classes = subject.classes if self._model.num_target <= 1 else None  # not several labels a row
-        if self._model.trained_with_base_margin:
-            say("The model was trained with a base margin, which is taken as zero here.")
+        self.has_base_margin = self._model.trained_with_base_margin
 
     def open(self, file: Path, options: FileOptions, expected: Sequence[str]) -> Source:
         """Open a file with the flags of training, where the user gave none."""
@@ -160,6 +159,8 @@ class Rows:
             )
 
     def say_notes(self) -> None:
+        if self._model.has_base_margin:
+            say("The model was trained with a base margin, which is taken as zero here.")
         for note in self.source.notes:
             say(note)
         for name, n_cells in self._reader.n_unseen.items():

@@ -95,7 +95,7 @@ class SchemaInference:
             elif kind is Kind.NUMBER and may_be_id and self._holds_numbered_ids(stats, is_first=not columns):
                 self.left_out["an id; see --numeric"].append(stats.name)
             elif kind is Kind.NUMBER:
-                columns.append(Column(stats.name, kind, ignores_text=role.is_numeric))
+                columns.append(Column(stats.name, kind, ignores_text=stats.role.is_numeric))
             elif may_be_id and _holds_text_ids(stats):
                 self.left_out["an id; see --categorical"].append(stats.name)
             else:
