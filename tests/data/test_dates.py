@@ -100,12 +100,12 @@ def test_offsets_that_change_with_the_clocks_give_a_zone():
     assert hours.tz_convert(zone).hour.tolist() == hours.hour.tolist()
 
 
-def test_dates_in_text_are_scored_without_arrow(tmp_path):
-    model = hornbeam.XGBRegressor(n_estimators=3).fit(pd.DataFrame({"x": DAYS}), range(len(DAYS)))
+def test_a_saved_auto_model_scores_dates_in_text_without_arrow(tmp_path):
+    model = hornbeam.AutoRegressor().fit(pd.DataFrame({"x": DAYS}), range(len(DAYS)))
     model.save_model(tmp_path / "model.json")
     script = (
-        "import sys; sys.modules['pyarrow'] = None; import hornbeam; "
-        "print(float(hornbeam.Booster(model_file=sys.argv[1]).inplace_predict({'x': '1955-06-20'})[0]))"
+        "import sys; sys.modules['pyarrow'] = sys.modules['pandas'] = None; import hornbeam; "
+        "print(float(hornbeam.load_estimator(sys.argv[1]).predict({'x': '1955-06-20'})[0]))"
     )
     printed = subprocess.check_output([sys.executable, "-c", script, tmp_path / "model.json"])
     assert float(printed) == model.predict({"x": datetime.date(1955, 6, 20)})[0]

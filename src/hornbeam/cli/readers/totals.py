@@ -13,8 +13,7 @@ from hornbeam.cli.readers.numbers import read_floats
 from hornbeam.cli.readers.source import Batch, Source
 
 _LAST_ROWS = 3  # an average or a remark may follow the totals
-_NEARBY_ROWS = 500
-_SMALL_FILE_BYTES = 2**18
+_NEARBY_ROWS = 1000
 _ROUNDING = 0.01  # a spreadsheet sums the values, and then saves them rounded
 
 Floats = NDArray[np.float64]
@@ -29,9 +28,10 @@ def without_totals(source: Source, columns: Sequence[str] | None = None) -> Iter
     for batch, following in itertools.pairwise(itertools.chain(source.batches(columns), [None])):
         assert batch is not None
         names, begin, end = list(batch.columns), 0, batch.n_rows
+        is_small = previous is None and following is None and end <= _NEARBY_ROWS
         if previous is None:
             head = _numbers(source, batch.slice(0, min(end, _NEARBY_ROWS)), names)
-            begin = int(_holds_sums(source, names, head[:1], head[1:]) and _should_drop(source, 0))
+            begin = int(_holds_sums(source, names, head[:1], head[1:], is_small) and _should_drop(source, 0))
         if following is None:
             ends = [
                 each.slice(max(each.n_rows - _NEARBY_ROWS, 0), each.n_rows)
@@ -40,7 +40,7 @@ def without_totals(source: Source, columns: Sequence[str] | None = None) -> Iter
             ]
             tail = np.concatenate([_numbers(source, each, names) for each in ends])
             for back in range(min(end - begin, _LAST_ROWS), 0, -1):
-                is_total = _holds_sums(source, names, tail[-back:], tail[:-back])
+                is_total = _holds_sums(source, names, tail[-back:], tail[:-back], is_small)
                 if is_total or (back == 1 and _is_labelled_total(batch)):
                     end -= back * _should_drop(source, batch.start + end - back)
                     break
@@ -55,13 +55,13 @@ def _numbers(source: Source, batch: Batch, names: Sequence[str]) -> Floats:
 
 
 @np.errstate(all="ignore")
-def _holds_sums(source: Source, names: list[str], rows: Floats, nearby: Floats) -> bool:
+def _holds_sums(source: Source, names: list[str], rows: Floats, nearby: Floats, is_small: bool) -> bool:
     """Whether the first of `rows` holds the sums of the file's other rows, of which `nearby` is a sample."""
     row = rows[0]
     stands_out = np.abs(row) > 2 * np.fmax.reduce(np.abs(nearby), initial=0)
     # A sum of signed values need not stand out. Then it must be exact, to more digits than chance allows.
     is_fine = (row % 0.25 > 0) & ~(nearby == row).any(axis=0) & (np.fmin.reduce(nearby, initial=0) < 0)
-    if len(nearby) < 2 or not (stands_out.any() or (is_fine.any() and source.n_bytes < _SMALL_FILE_BYTES)):
+    if len(nearby) < 2 or not (stands_out.any() or (is_small and is_fine.any())):
         return False
     # Only a row that has come this far costs a second pass over the file.
     sums, counts = -np.nansum(rows, axis=0), -(rows == rows).sum(axis=0)
