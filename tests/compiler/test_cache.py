@@ -93,3 +93,26 @@ def test_the_users_own_numba_functions_are_unaffected(is_disabled, tmp_path):
             assert job.n_rows == 4
     """
     run(code, is_disabled, NUMBA_DISABLE_JIT=is_disabled, HORNBEAM_CACHE_DIR=tmp_path)
+
+
+def test_a_failed_bounds_check_is_reported_by_new_and_by_cached_code(tmp_path):
+    code = """
+        from hornbeam.runtime.cuda.device import _Copy, _copy_piece
+        _copy_piece(_Copy(source=np.zeros(9, np.uint8), target=np.zeros(3, np.uint8)))
+    """
+    for is_new in (True, False):
+        _, errors = run(code, NUMBA_BOUNDSCHECK=1, HORNBEAM_CACHE_DIR=tmp_path)
+        assert "IndexError: span index out of range" in errors
+        assert ("compiling kernels" in errors) == is_new
+
+
+def test_kernels_compile_once_and_survive_a_damaged_or_unusable_cache(tmp_path):
+    def compiles(folder):
+        return run(COMPILE, prelude="", HORNBEAM_CACHE_DIR=folder)[1].count("compiling kernels")
+
+    assert [compiles(tmp_path), compiles(tmp_path)] == [1, 0]
+    for entry in tmp_path.glob("*/*"):
+        entry.write_bytes(entry.read_bytes()[:100])
+    assert [compiles(tmp_path), compiles(tmp_path)] == [1, 0]
+    (tmp_path / "file").touch()
+    assert compiles(tmp_path / "file" / "below") == 1

@@ -1,6 +1,3 @@
-import os
-import subprocess
-import sys
 from typing import Annotated, Any
 
 import numpy as np
@@ -84,25 +81,6 @@ def test_vectors_agree_with_numpy_and_with_scalars():
     np.testing.assert_array_equal(job.out, [*expected, *expected, *swapped, x.sum(), 9, -1.5])
     assert job.count == 0b1011101
     np.testing.assert_array_equal(job.whole, (np.arange(8) - 3) * 4)
-
-
-def test_kernels_compile_once_and_survive_a_damaged_or_unusable_cache(tmp_path):
-    def compiles(folder):
-        script = (
-            "from hornbeam.runtime import threads; threads._hand_out(threads.ThreadPool(1).work_queue, 0)"
-        )
-        environment = {**os.environ, "HORNBEAM_CACHE_DIR": str(folder)}
-        done = subprocess.run(
-            [sys.executable, "-c", script], env=environment, capture_output=True, check=True
-        )
-        return done.stderr.count(b"compiling kernels")
-
-    assert [compiles(tmp_path), compiles(tmp_path)] == [1, 0]
-    for entry in tmp_path.glob("*/*"):
-        entry.write_bytes(entry.read_bytes()[:100])
-    assert [compiles(tmp_path), compiles(tmp_path)] == [1, 0]
-    (tmp_path / "file").touch()
-    assert compiles(tmp_path / "file" / "below") == 1
 
 
 @task

@@ -8,6 +8,7 @@ any other. A library needs nothing from Python, and only `memcpy` and its kin fr
 import json
 import multiprocessing
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -117,8 +118,11 @@ def _compile_in_parallel(target: Target, names: list[str]) -> list[bytes]:
 
 
 def _describe_sources() -> dict[str, list[int]]:
-    """Every file of each package that has kernels, since a kernel may take a constant from any of them."""
-    packages = {path.relative_to(PACKAGE).parts[0] for path in kernel_modules()} | {"params"}
+    """Every file of each package that has kernels, or that they may take a constant from."""
+    packages = set()
+    for path in kernel_modules():
+        packages.add(path.relative_to(PACKAGE).parts[0])
+        packages.update(re.findall(r"^from hornbeam\.(\w+)", path.read_text("utf-8"), re.MULTILINE))
     paths = sorted(path for package in packages for path in (PACKAGE / package).rglob("*.py"))
     return {path.relative_to(PACKAGE).as_posix(): [path.stat().st_size, checksum(path)] for path in paths}
 
