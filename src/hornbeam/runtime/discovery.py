@@ -20,9 +20,10 @@ def kernel_modules() -> list[Path]:
 
 def all_tasks() -> list[Task]:
     """In order of name. A factory must make its tasks when its module, or that of a formula, is imported."""
-    for path in kernel_modules():
-        importlib.import_module(".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts))
-    tasks = [each for each in Task.instances if each.name.startswith("hornbeam.")]
+    names = [".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts) for path in kernel_modules()]
+    for name in names:
+        importlib.import_module(name)
+    tasks = [each for each in Task.instances if each.function.__module__ in names]
     return sorted(tasks, key=lambda each: each.name)
 
 
