@@ -8,9 +8,9 @@ import numpy as np
 from hornbeam.backends.base import Scored
 from hornbeam.boosting import choices
 from hornbeam.boosting.custom import Gradients
-from hornbeam.boosting.dart import Drop, draw_drop
+from hornbeam.boosting.dart import Drop, draw_drop, has_dropout
 from hornbeam.boosting.margins import CachedMargins
-from hornbeam.boosting.revising import Round, TreeTrainer, refresh
+from hornbeam.boosting.revising import Round, TreeTrainer
 from hornbeam.boosting.rounds import TreeBooster
 from hornbeam.boosting.snapshot import Snapshot
 from hornbeam.errors import XGBoostError
@@ -48,7 +48,7 @@ class GBTree(TreeTrainer):
         self._tracked = [margins, *eval_sets]
         self._device, self._notify = snapshot.device, notify
         self.engine = self._make_engine(margins.values, [(each.dataset, each.values) for each in eval_sets])
-        self._has_dropout = bool(self.params.rate_drop or self.params.one_drop)
+        self._has_dropout = has_dropout(self.params)
         # Without `refresh`, the engine applies `prune` itself.
         self._updaters = self.params.updater[1:] if "refresh" in self.params.updater else ()
         self._draft_engine: tuple[int, TreeBooster] | None = None  # with its number of outputs
@@ -67,7 +67,7 @@ class GBTree(TreeTrainer):
         if drop is None:
             self.margins.bring_up_to(snapshot, self.thread_pool)
         else:
-            self.margins.score_afresh(snapshot, drop.kept(), self.thread_pool)
+            self.margins.score_afresh(snapshot, self.thread_pool, drop)
 
     def boost(self, snapshot: Snapshot, gradients: Gradients | None) -> Snapshot:
         forest, tracked, device_margins = snapshot.model.forest, self._tracked, self.engine.device_margins
@@ -122,5 +122,4 @@ class GBTree(TreeTrainer):
             (replace(tree, vectors=np.zeros((len(tree.nodes), len(pairs)), np.float32)), 0)
             for tree, _ in grown
         ]
-        params = replaced(params, refresh_leaf=True)
-        return refresh(grown, dataset, pairs, params, self._tree_params, self.thread_pool)
+        return self._refresher.refresh(grown, pairs, replaced(params, refresh_leaf=True))

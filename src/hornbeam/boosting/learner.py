@@ -9,9 +9,9 @@ from typing import Any, Protocol, Self
 
 from hornbeam.boosting import checks, choices, outputs, settings
 from hornbeam.boosting.custom import CustomMetric, Gradients, Score, custom_scores
-from hornbeam.boosting.dart import draw_drop
+from hornbeam.boosting.dart import draw_drop, has_dropout
 from hornbeam.boosting.gbtree import GBTree
-from hornbeam.boosting.margins import CachedMargins, add_margins
+from hornbeam.boosting.margins import CachedMargins, GrowingPredictor, add_margins
 from hornbeam.boosting.revising import TreeUpdater
 from hornbeam.boosting.snapshot import Snapshot
 from hornbeam.boosting.trainer import EmptyTrainer, Trainer
@@ -71,6 +71,7 @@ class Learner:
         """Set the state that lasts until `reset`."""
         self._forget_caches()
         self._eval_sets = [weakref.ref(matrix) for matrix in eval_sets]
+        self._trained_on: weakref.ref[Matrix] | None = None
         self._originals = originals  # under process_type="update", once they have been set aside
         self._must_announce = announce
         self._notes: set[str] = set()
@@ -83,6 +84,7 @@ class Learner:
             weakref.WeakKeyDictionary()
         )  # at most one
         self._margins: weakref.WeakKeyDictionary[Matrix, CachedMargins] = weakref.WeakKeyDictionary()
+        self._growing = GrowingPredictor()
 
     @classmethod
     def create(
@@ -255,7 +257,10 @@ class Learner:
             from hornbeam.boosting.gblinear import GBLinear
 
             return GBLinear(snapshot, margins, thread_pool)
-        alive = dict.fromkeys(ref() for ref in self._eval_sets)
+        # Each new training matrix has other cuts. Binning the eval sets by them may serve only one round.
+        is_same = self._trained_on is None or self._trained_on() is matrix
+        alive = dict.fromkeys(ref() for ref in self._eval_sets if is_same)
+        self._trained_on = weakref.ref(matrix)
         eval_sets = [
             self._cached(snapshot, each) for each in alive if each is not None and each is not matrix
         ]
@@ -362,7 +367,7 @@ class Learner:
     def _cached(self, snapshot: Snapshot, matrix: Matrix) -> CachedMargins:
         cached, dataset = self._margins.get(matrix), matrix.get_dataset()
         if cached is None or not cached.suits(dataset, snapshot):
-            cached = self._margins[matrix] = CachedMargins(dataset, snapshot)
+            cached = self._margins[matrix] = CachedMargins(dataset, snapshot, self._growing)
         return cached
 
     def _current_margins(self, matrix: Matrix) -> F32:
@@ -388,7 +393,7 @@ class Learner:
     def has_rewritten_best(self) -> bool:
         """Whether later rounds have changed the best round's weights, as dropout and gblinear do."""
         model, params, best = self.model, self.params, self._best
-        is_rewriting = bool(model.linear or params.rate_drop or params.one_drop or model.forest.is_weighted)
+        is_rewriting = bool(model.linear or has_dropout(params) or model.forest.is_weighted)
         return best is not None and best.n_rounds < model.n_rounds and is_rewriting
 
     def restore_best(self) -> None:

@@ -6,9 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from hornbeam.backends.walking import TreeWalker
 from hornbeam.boosting.checks import check_bins
 from hornbeam.boosting.custom import Score
+from hornbeam.boosting.dart import Drop, LeafValues, has_dropout
 from hornbeam.boosting.snapshot import AnyPredictor, Snapshot
+from hornbeam.data.table import OnDevice
 from hornbeam.dataset import Dataset
 from hornbeam.metrics import Metric
 from hornbeam.model.forest import FlatTrees, Forest
@@ -16,11 +19,15 @@ from hornbeam.model.model import Model
 from hornbeam.model.tree import Tree
 from hornbeam.predict.engine import Threads
 from hornbeam.predict.predictor import make_predictor
+from hornbeam.runtime.forking import cached_property
 from hornbeam.runtime.spans import F32
 from hornbeam.runtime.threads import ThreadPool
 
 if TYPE_CHECKING:
     from hornbeam.runtime.cuda.device import Device
+
+# Up to so many trees are walked from their nodes, if that takes no more walks than preparing them is worth.
+_FEW_TREES, _FEW_WALKS = 16, 20_000
 
 
 def add_margins(
@@ -31,19 +38,46 @@ def add_margins(
         predictor.add_margins(table, margins[start : start + table.n_rows], threads, device)
 
 
+class GrowingPredictor:
+    """Predictors for consecutive runs of a growing model's rounds, for scoring a new matrix in each round.
+
+    A new run swallows those before it that are not much longer. So there are few runs, and each tree is
+    prepared only a few times (the logarithmic method of Bentley and Saxe, 1980).
+    """
+
+    def __init__(self) -> None:
+        self._lineage: object = None
+        self._runs: list[tuple[int, int, AnyPredictor]] = []  # the first round and the one after the last
+
+    def cover(self, snapshot: Snapshot) -> tuple[list[AnyPredictor], int]:
+        """The predictors in order, and the number of rounds that they cover: all but the latest few."""
+        model, stop = snapshot.model, snapshot.model.forest.n_rounds
+        runs = [run for run in self._runs if run[1] <= stop] if self._lineage is snapshot.lineage else []
+        start = runs[-1][1] if runs else 0
+        if (stop - start) * model.forest.n_trees > _FEW_TREES * stop:
+            while runs and start - runs[-1][0] <= 2 * (stop - start):
+                start = runs.pop()[0]
+            part = make_predictor(model, model.forest.sliced(start, stop)) if start else snapshot.predictor()
+            runs, start = [*runs, (start, stop, part)], stop
+        self._lineage, self._runs = snapshot.lineage, runs
+        return [predictor for _, _, predictor in runs], start
+
+
 class CachedMargins:
     """The margins of one matrix. `values`, outputs by rows, is never replaced, since kernels are bound to it.
 
     `source` is the matrix's own dataset, and `dataset` has those rows as the model reads them.
     """
 
-    def __init__(self, source: Dataset, snapshot: Snapshot) -> None:
-        model = snapshot.require_features()
+    def __init__(self, source: Dataset, snapshot: Snapshot, growing: GrowingPredictor) -> None:
+        model, self._growing = snapshot.require_features(), growing
         self.source, self.schema = source, model.schema
         self.dataset = source.conformed(model.schema, True)
         self.values = source.space.zeros((model.n_outputs, source.n_rows), np.float32)
         self.lineage: object = None  # of the snapshot that the values are for; None if there is none
         self.n_rounds = 0
+        self._was_weighted = False  # when last scored afresh
+        self._leaf_values: LeafValues | None = None
         self._checked_trees: tuple[Tree, ...] = ()
         # A fork shares mapped files where it would copy memory, so the child needs margins of its own.
         self._process = os.getpid() if source.space.is_disk else None
@@ -76,7 +110,7 @@ class CachedMargins:
         """Call before writing to `values`, which leaves any copy on a GPU behind."""
         self._on_device, self._is_behind = None, False
 
-    def bring_up_to(self, snapshot: Snapshot, threads: Threads) -> None:
+    def bring_up_to(self, snapshot: Snapshot, thread_pool: ThreadPool) -> None:
         """Score the rounds that the values lack."""
         if self._is_behind:
             self._on_device.get(self.values)
@@ -84,10 +118,10 @@ class CachedMargins:
         if self.is_current(snapshot):
             return
         model = snapshot.model
-        if self.lineage is snapshot.lineage and self.n_rounds < model.n_rounds:
-            self._add(snapshot, model.forest.sliced(self.n_rounds, model.n_rounds), threads)
+        if self.lineage is snapshot.lineage and self.n_rounds < model.forest.n_rounds:
+            self._add(snapshot, model.forest.sliced(self.n_rounds, model.n_rounds), thread_pool)
         else:
-            self.score_afresh(snapshot, model.forest, threads)
+            self.score_afresh(snapshot, thread_pool)
         self.lineage, self.n_rounds = snapshot.lineage, model.n_rounds
 
     def evaluate(
@@ -100,13 +134,37 @@ class CachedMargins:
             self.metrics, self._bound_metrics = metrics, bound
         return [(name, metric, float(compute(thread_pool))) for metric, compute in self._bound_metrics]
 
-    def score_afresh(self, snapshot: Snapshot, forest: Forest, threads: Threads) -> None:
-        """Score `forest` in place of the snapshot's own."""
-        self.lineage, base_margin = None, self.dataset.targets.base_margin
+    def score_afresh(self, snapshot: Snapshot, thread_pool: ThreadPool, drop: Drop | None = None) -> None:
+        """Score the whole model, or all of it that `drop` keeps."""
+        model, dataset, base_margin = snapshot.model, self.dataset, self.dataset.targets.base_margin
+        self.lineage = None
+        self.take_back()
         self.values.T[...] = snapshot.starting_margins(
-            1 if base_margin is None else self.source.n_rows, base_margin
+            1 if base_margin is None else dataset.n_rows, base_margin
         )
-        self._add(snapshot, forest, threads)
+        if model.linear is not None:
+            self.check_bins(model, model.forest)
+            if model.linear.coefficients.any() or model.linear.bias.any():
+                add_margins(snapshot.predictor(), dataset, self.values.T, thread_pool, snapshot.device)
+        elif drop is not None or (has_dropout(snapshot.params) and model.forest.is_weighted):
+            self._add_weighted(snapshot, drop, thread_pool)
+        elif model.n_rounds:
+            self.check_bins(model, model.forest)
+            predictors, n_covered = self._growing.cover(snapshot)
+            for predictor in predictors:
+                add_margins(predictor, dataset, self.values.T, thread_pool, snapshot.device)
+            self._add(snapshot, model.forest.sliced(n_covered, model.n_rounds), thread_pool)
+
+    def _add_weighted(self, snapshot: Snapshot, drop: Drop | None, thread_pool: ThreadPool) -> None:
+        """Under dropout, rows that are scored a second time are likely to be scored in every round."""
+        forest, is_repeated, self._was_weighted = snapshot.model.forest, self._was_weighted, True
+        if is_repeated and self._is_on_host(snapshot) and LeafValues.suits(self.dataset, forest):
+            self.check_bins(snapshot.model, forest)
+            self._leaf_values = self._leaf_values or LeafValues(self.dataset)
+            if self._leaf_values.add_margins(forest, drop, self.values, thread_pool):
+                return
+        self._leaf_values = None
+        self._add(snapshot, forest if drop is None else drop.kept(), thread_pool)
 
     def check_bins(self, model: Model, forest: Forest) -> None:
         """Raise if the matrix keeps only bins, and they cannot decide this forest's splits."""
@@ -116,11 +174,24 @@ class CachedMargins:
             check_bins(self.source, self.dataset, model, FlatTrees.join(unchecked))
             self._checked_trees = trees
 
-    def _add(self, snapshot: Snapshot, forest: Forest, threads: Threads) -> None:
+    def _is_on_host(self, snapshot: Snapshot) -> bool:
+        return snapshot.device is None and not isinstance(self.dataset.table, OnDevice)
+
+    @cached_property
+    def _walker(self) -> TreeWalker:
+        return TreeWalker(self.dataset, self.values)
+
+    def _add(self, snapshot: Snapshot, forest: Forest, thread_pool: ThreadPool) -> None:
         self.lineage = None  # in case of an interruption
         self.take_back()
-        model = snapshot.model
-        if forest.n_trees or model.linear is not None:
-            self.check_bins(model, model.forest)
+        model, n_trees = snapshot.model, forest.n_trees
+        if not n_trees:
+            return
+        self.check_bins(model, model.forest)
+        is_little = n_trees == 1 or (n_trees <= _FEW_TREES and n_trees * self.dataset.n_rows <= _FEW_WALKS)
+        if is_little and self._is_on_host(snapshot):
+            trees = list(zip(forest.trees, forest.outputs.tolist(), strict=True))
+            self._walker.walk(trees, thread_pool, forest.weights.tolist())
+        else:
             predictor = snapshot.predictor() if forest is model.forest else make_predictor(model, forest)
-            add_margins(predictor, self.dataset, self.values.T, threads, snapshot.device)
+            add_margins(predictor, self.dataset, self.values.T, thread_pool, snapshot.device)

@@ -1,33 +1,48 @@
 """Updating existing trees: `refresh` renews statistics and leaves, and `prune` undoes splits."""
 
+import math
 from collections.abc import Sequence
+from typing import Annotated, Any
 
 import numpy as np
 
 from hornbeam.backends.base import not_finite
+from hornbeam.backends.walking import TreeWalker, add_leaves
 from hornbeam.boosting.checks import check_monotone, splits_by_depth
 from hornbeam.boosting.custom import Gradients
 from hornbeam.boosting.margins import CachedMargins
 from hornbeam.boosting.snapshot import Snapshot
 from hornbeam.boosting.trainer import Trainer
 from hornbeam.boosting.tree_params import make_tree_params, rate_of
-from hornbeam.data.meta_info import whole_scale
+from hornbeam.data.meta_info import scale_for
 from hornbeam.dataset import Dataset
 from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import Forest
-from hornbeam.model.tree import Tree
+from hornbeam.model.tree import NODE, Nodes, Tree
+from hornbeam.objectives.blocks import LANES, load_rows
 from hornbeam.params import Params, resolve_constraints
-from hornbeam.predict.predictor import Predictor
 from hornbeam.runtime.forking import cached_property
-from hornbeam.runtime.kernels import inline, task
-from hornbeam.runtime.spans import F32, F64, I32, I64
+from hornbeam.runtime.kernels import inline, kernel, task
+from hornbeam.runtime.spans import F32, F64, I32, I64, clear, part, view
 from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.threads import ThreadPool
-from hornbeam.runtime.vectors import maximum, minimum
+from hornbeam.runtime.vectors import (
+    convert,
+    load,
+    max_lane,
+    maximum,
+    minimum,
+    reinterpret,
+    rint,
+    splat,
+    store,
+    unzip_lanes,
+)
 from hornbeam.tree.gain import Penalty, leaf_weight, score_at
 from hornbeam.tree.state import TreeParams
 
 Round = list[tuple[Tree, int]]  # each tree and its output
+_CURE = "these updaters keep leaves that break it. End `updater` with `refresh`, and set `refresh_leaf`."
 
 
 class TreeTrainer(Trainer):
@@ -39,6 +54,10 @@ class TreeTrainer(Trainer):
         params = resolve_constraints(self.params, schema.names, schema.n_features)
         return make_tree_params(params, self.objective, self.margins.dataset)
 
+    @cached_property
+    def _refresher(self) -> "Refresher":
+        return Refresher(self.margins.dataset, self._tree_params, self.thread_pool)
+
     def _apply_updaters(
         self, trees: Round, updaters: Sequence[str], snapshot: Snapshot, gradients: Gradients | None
     ) -> Round:
@@ -46,8 +65,7 @@ class TreeTrainer(Trainer):
             if updater == "prune":
                 trees = [(prune(tree, self.params), output) for tree, output in trees]
             else:
-                dataset, pairs = self.margins.dataset, self._gradient_pairs(snapshot, gradients)
-                trees = refresh(trees, dataset, pairs, self.params, self._tree_params, self.thread_pool)
+                trees = self._refresher.refresh(trees, self._gradient_pairs(snapshot, gradients), self.params)
         return trees
 
 
@@ -68,142 +86,185 @@ class TreeUpdater(TreeTrainer):
                 f"the model's {originals.n_rounds}."
             )
         self.margins.check_bins(snapshot.model, originals)
-        part = originals.sliced(forest.n_rounds, forest.n_rounds + 1)
-        trees = list(zip(part.trees, part.outputs.tolist(), strict=True))
-        trees = self._apply_updaters(trees, self.params.updater, snapshot, gradients)
-        cure = (
-            "these updaters keep leaves that break it. End `updater` with `refresh`, and set `refresh_leaf`."
-        )
-        check_monotone(snapshot, Forest().appended(trees), cure)
+        start, stop = originals.round_starts[forest.n_rounds : forest.n_rounds + 2].tolist()
+        trees = list(zip(originals.trees[start:stop], originals.outputs[start:stop].tolist(), strict=True))
+        margins, updaters = self.margins, self.params.updater
+        # The leaves that `refresh` finds for its sums then serve to add the round to the margins.
+        adds_to_margins = updaters[-1] == "refresh" and gradients is None and not originals.is_weighted
+        trees = self._apply_updaters(trees, updaters[: -1 if adds_to_margins else None], snapshot, gradients)
+        if adds_to_margins:
+            pairs = self._gradient_pairs(snapshot, None)
+            margins.lineage = None  # until the round is whole
+            margins.take_back()
+            trees = self._refresher.refresh(trees, pairs, self.params, margins.values)
+        if self.params.monotone_constraints:
+            check_monotone(snapshot, Forest().appended(trees), _CURE)
         forest = forest.appended(trees)
         if originals.is_weighted:
             forest = forest.reweighted(originals.weights[: forest.n_trees])
+        if adds_to_margins:
+            margins.lineage, margins.n_rounds = snapshot.lineage, forest.n_rounds
         return snapshot.extended(forest)
 
 
-class _Weighing(Struct):
-    """One tree. The float arrays are outputs by nodes."""
+# One node's statistics for one output. `lowest` and `highest` bound its weight.
+_CELL = np.dtype([(name, np.float64) for name in ("g", "h", "lowest", "highest", "score")])
 
-    left: I32
-    directions: I32  # for each node, the monotone constraint on the feature that it splits
-    gradients: F64
-    hessians: F64
-    lowest: F64  # the bounds on each weight, which start out infinite
-    highest: F64
-    weights: F64
-    scores: F64
+
+class _Refreshing(Struct):
+    """One tree, and the gradients of its round."""
+
+    n_rows: int
     tree_params: TreeParams
-
-
-@inline
-def _bounded_weight(job: _Weighing, cell: int, penalty: Penalty) -> float:
-    weight = leaf_weight(job.gradients[cell], job.hessians[cell], penalty)
-    return minimum(maximum(weight, job.lowest[cell]), job.highest[cell])
+    rate: float = 0.0
+    refreshes_leaves: bool = True
+    gradients: F32 = EMPTY  # all outputs by rows by (g, h)
+    scales: F64 = EMPTY  # all outputs by (g, h)
+    leaves: I32 = EMPTY  # the round's trees by rows
+    margins: F32 = EMPTY  # if given, the refreshed tree is added to them
+    tree: int = 0
+    first_output: int = 0
+    n_outputs: int = 1
+    nodes: Nodes = EMPTY
+    vectors: F32 = EMPTY
+    sums: I64 = EMPTY  # the tree's outputs by nodes by (g, h)
+    cells: Annotated[Any, _CELL] = EMPTY  # the tree's outputs by nodes
 
 
 @task
-def _weigh(job: _Weighing, index: int, worker: int) -> None:
-    """Parents come before their children. As in growing, a constrained split bounds both of its subtrees."""
+def _find_largest(job: _Refreshing, output: int, worker: int) -> None:
+    """Put the largest sizes in `scales`. Without their signs, floats order like their bits, with NaN last."""
+    bits, largest = view(part(job.gradients, output, 2 * job.n_rows), np.int32), splat(np.int32(0), LANES)
+    for start in range(0, len(bits), LANES):
+        largest = maximum(largest, load_rows(bits, start) & 0x7FFFFFFF)
+    g, h = unzip_lanes(largest)
+    job.scales[2 * output] = reinterpret(convert(max_lane(g), np.int32), np.float32)
+    job.scales[2 * output + 1] = reinterpret(convert(max_lane(h), np.int32), np.float32)
+
+
+@task
+def _sum_by_leaf(job: _Refreshing, own: int, worker: int) -> None:
+    output, leaves = job.first_output + own, part(job.leaves, job.tree, job.n_rows)
+    pairs, sums = part(job.gradients, output, 2 * job.n_rows), part(job.sums, own, 2 * len(job.nodes))
+    scales = load(job.scales, 2 * output, 2)
+    clear(sums)
+    for row in range(len(leaves)):
+        whole = rint(convert(load(pairs, 2 * row, 2), np.float64) * scales)
+        store(sums, 2 * leaves[row], load(sums, 2 * leaves[row], 2) + convert(whole, np.int64))
+
+
+@inline
+def _bounded_weight(cell: Any, penalty: Penalty) -> float:
+    return minimum(maximum(leaf_weight(cell.g, cell.h, penalty), cell.lowest), cell.highest)
+
+
+@kernel
+def _weigh(job: _Refreshing, own: int) -> None:
+    """Sum from the leaves up, and weigh from the root down. A constrained split bounds both subtrees."""
+    nodes, monotone = job.nodes, job.tree_params.monotone
     penalty = (job.tree_params.l2, job.tree_params.l1, job.tree_params.max_step)
-    for cell in range(len(job.weights)):
-        node = cell % len(job.left)
-        job.weights[cell] = weight = _bounded_weight(job, cell, penalty)
-        job.scores[cell] = score_at(weight, job.gradients[cell], job.hessians[cell], penalty)
-        if job.left[node] < 0:
+    cells, sums = part(job.cells, own, len(nodes)), part(job.sums, own, 2 * len(nodes))
+    scales = part(job.scales, job.first_output + own, 2)
+    for number in range(len(nodes) - 1, -1, -1):
+        cell, left = cells[number], nodes[number].left
+        cell.lowest, cell.highest = -np.inf, np.inf
+        if left < 0:
+            cell.g, cell.h = sums[2 * number] / scales[0], sums[2 * number + 1] / scales[1]
+        else:
+            cell.g, cell.h = cells[left].g + cells[left + 1].g, cells[left].h + cells[left + 1].h
+    for number in range(len(nodes)):
+        node, cell = nodes[number], cells[number]
+        weight, left = _bounded_weight(cell, penalty), node.left
+        cell.score = score_at(weight, cell.g, cell.h, penalty)
+        value = np.float32(weight) * np.float32(job.rate if left < 0 else 1.0)
+        if own == 0:
+            node.base_weight = weight
+            node.value = value if left < 0 and job.refreshes_leaves else node.value
+        if len(job.vectors) and (left >= 0 or job.refreshes_leaves):
+            job.vectors[number * job.n_outputs + own] = value
+        if left < 0:
             continue
-        left, direction = cell - node + job.left[node], job.directions[node]
-        job.lowest[left] = job.lowest[left + 1] = job.lowest[cell]
-        job.highest[left] = job.highest[left + 1] = job.highest[cell]
-        if direction:
-            low, high = (left, left + 1) if direction > 0 else (left + 1, left)
-            below, above = _bounded_weight(job, low, penalty), _bounded_weight(job, high, penalty)
+        cells[left].lowest = cells[left + 1].lowest = cell.lowest
+        cells[left].highest = cells[left + 1].highest = cell.highest
+        if len(monotone) and monotone[node.feature]:
+            is_rising = monotone[node.feature] > 0
+            low, high = cells[left + (not is_rising)], cells[left + is_rising]
+            below, above = _bounded_weight(low, penalty), _bounded_weight(high, penalty)
             # Children that are out of order meet at their parent's weight.
-            job.highest[low] = job.lowest[high] = (below + above) / 2 if below <= above else weight
+            low.highest = high.lowest = (below + above) / 2 if below <= above else weight
 
 
-def _splits_by_depth(tree: Tree) -> list[I64]:
-    return splits_by_depth(tree.nodes["left"], np.zeros(1, np.int64))
+@task
+def _rewrite_nodes(job: _Refreshing, index: int, worker: int) -> None:
+    nodes, cells, n_rows = job.nodes, job.cells, job.n_rows
+    for own in range(job.n_outputs):
+        _weigh(job, own)
+    for number in range(len(nodes) - 1, -1, -1):
+        node, total = nodes[number], cells[number]  # the first output's cell takes the totals
+        for own in range(1, job.n_outputs):
+            total.h += cells[own * len(nodes) + number].h
+            total.score += cells[own * len(nodes) + number].score
+        node.cover = total.h
+        if node.left >= 0:
+            node.gain = cells[node.left].score + cells[node.left + 1].score - total.score
+    if len(job.margins):
+        leaves, margins = part(job.leaves, job.tree, n_rows), job.margins[job.first_output * n_rows :]
+        add_leaves(nodes, job.vectors, 1.0, leaves, margins, n_rows)
 
 
-def refresh(
-    grown: Round,
-    dataset: Dataset,
-    gradients: F32,
-    params: Params,
-    tree_params: TreeParams,
-    thread_pool: ThreadPool,
-) -> Round:
-    """One round's trees, with the statistics and leaves that these gradients give.
+class Refresher:
+    """Gives trees the statistics and leaves that a dataset's gradients call for.
 
     Gradients are summed as integers, so that the result does not depend on how the rows are divided.
     """
-    communicator = dataset.targets.communicator
-    scales = np.array(
-        [[whole_scale(pairs[:, part], communicator) for pairs in gradients] for part in range(2)]
-    )
-    if np.isnan(scales).any():
-        raise not_finite()
-    outputs = [slice(output, output + 1) if tree.vectors is None else slice(None) for tree, output in grown]
-    sums = [
-        np.zeros((2, len(gradients[own]), len(tree.nodes)), np.int64)
-        for (tree, _), own in zip(grown, outputs, strict=True)
-    ]
-    predictor = Predictor(Forest().appended(grown), dataset.schema.n_features)
-    for start, table in dataset.blocks():
-        leaves = predictor.leaves(table, thread_pool).T.astype(np.intp, order="C")
-        for nodes, totals, own in zip(leaves, sums, outputs, strict=True):
-            for part, output in np.ndindex(totals.shape[:2]):
-                addends = (
-                    gradients[own][output, start : start + table.n_rows, part] * scales[part, own][output]
-                )
-                np.add.at(totals[part, output], nodes, np.rint(addends).astype(np.int64))
-    return [
-        (_with_sums(tree, communicator.sum(totals) / scales[:, own, None], params, tree_params), output)
-        for (tree, output), totals, own in zip(grown, sums, outputs, strict=True)
-    ]
 
+    def __init__(self, dataset: Dataset, tree_params: TreeParams, thread_pool: ThreadPool) -> None:
+        self._dataset, self._thread_pool = dataset, thread_pool
+        self._job = _Refreshing(n_rows=dataset.n_rows, tree_params=tree_params)
+        self._params: Params | None = None
+        self._n_trees = self._n_cells = 0  # that there is room for
 
-def _with_sums(tree: Tree, sums: F64, params: Params, tree_params: TreeParams) -> Tree:
-    """The refreshed tree. `sums` is (gradient, Hessian) by outputs by nodes, filled in only at the leaves."""
-    nodes = tree.nodes.copy()
-    left, right, is_leaf = nodes["left"], nodes["right"], nodes["left"] < 0
-    levels = _splits_by_depth(tree)
-    for level in reversed(levels):
-        sums[..., level] = sums[..., left[level]] + sums[..., right[level]]
-    weights, scores = np.empty_like(sums)
-    directions = np.zeros(len(nodes), np.int32)
-    if tree_params.monotone is not EMPTY:
-        directions[~is_leaf] = tree_params.monotone[nodes["feature"][~is_leaf]]
-    job = _Weighing(
-        left=left.copy(),
-        directions=directions,
-        gradients=sums[0],
-        hessians=sums[1],
-        lowest=np.full_like(weights, -np.inf),
-        highest=np.full_like(weights, np.inf),
-        weights=weights,
-        scores=scores,
-        tree_params=tree_params,
-    )
-    _weigh(job)
-    score = scores.sum(axis=0)
-    for level in levels:
-        nodes["gain"][level] = score[left[level]] + score[right[level]] - score[level]
-    nodes["cover"], nodes["base_weight"] = sums[1].sum(axis=0), weights[0]
-    vectors = weights.T.astype(np.float32, order="C")
-    if params.refresh_leaf:
-        vectors[is_leaf] *= rate_of(params)
-        nodes["value"][is_leaf] = vectors[is_leaf, 0]
-    elif tree.vectors is not None:
-        vectors[is_leaf] = tree.vectors[is_leaf]
-    return Tree(nodes, tree.categories, None if tree.vectors is None else vectors)
+    def refresh(self, grown: Round, gradients: F32, params: Params, margins: F32 = EMPTY) -> Round:
+        """One round's trees, refreshed. They are also added to `margins`, if those are given."""
+        job, dataset = self._job, self._dataset
+        if params is not self._params:
+            self._params, job.rate, job.refreshes_leaves = params, rate_of(params), params.refresh_leaf
+        if gradients is not job.gradients or margins is not job.margins:
+            job.gradients, job.margins, job.scales = gradients, margins, np.empty(2 * len(gradients))
+        if len(grown) > self._n_trees:
+            job.leaves = dataset.space.zeros((len(grown), dataset.n_rows), np.int32)
+            self._n_trees, self._walker = len(grown), TreeWalker(dataset, job.leaves)
+        self._thread_pool.run(_find_largest, job, len(gradients))
+        largest = dataset.targets.communicator.max(job.scales).tolist()
+        if not math.isfinite(sum(largest)):
+            raise not_finite()
+        job.scales[:] = [scale_for(each, dataset.total_rows) for each in largest]
+        self._walker.walk([(tree, index) for index, (tree, _) in enumerate(grown)], self._thread_pool)
+        return [(self._refreshed(index, tree, output), output) for index, (tree, output) in enumerate(grown)]
+
+    def _refreshed(self, index: int, tree: Tree, output: int) -> Tree:
+        job, communicator = self._job, self._dataset.targets.communicator
+        # NumPy copies records field by field, and bytes at once.
+        job.nodes = nodes = np.frombuffer(bytearray(tree.nodes.tobytes()), NODE)
+        job.vectors = vectors = None if tree.vectors is None else tree.vectors.copy()
+        job.tree, job.first_output = index, output
+        job.n_outputs = n_outputs = 1 if vectors is None else vectors.shape[1]
+        n_cells = n_outputs * len(nodes)
+        if n_cells > self._n_cells:
+            job.sums, job.cells = np.empty(2 * n_cells, np.int64), np.empty(n_cells, _CELL)
+            self._n_cells = n_cells
+        self._thread_pool.run(_sum_by_leaf, job, n_outputs)
+        if communicator:
+            job.sums[: 2 * n_cells] = communicator.sum(job.sums[: 2 * n_cells])
+        _rewrite_nodes(job)
+        return Tree(nodes, tree.categories, vectors)
 
 
 def prune(tree: Tree, params: Params) -> Tree:
     """From the bottom up, undo splits that gain less than `gamma` or lie below `max_depth`."""
     nodes, vectors = tree.nodes.copy(), None if tree.vectors is None else tree.vectors.copy()
     left, right = nodes["left"], nodes["right"]
-    for depth, level in reversed(list(enumerate(_splits_by_depth(tree)))):
+    for depth, level in reversed(list(enumerate(splits_by_depth(left, np.zeros(1, np.int64))))):
         is_weak = (nodes["gain"][level] < params.gamma) | (0 < params.max_depth <= depth)
         undone = level[is_weak & (left[left[level]] < 0) & (left[right[level]] < 0)]
         left[undone] = right[undone] = -1

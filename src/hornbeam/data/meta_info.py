@@ -323,8 +323,13 @@ def read_query_ids(array: NDArray[Any], n_rows: int) -> tuple[I64, I64 | None]:
 def whole_scale(values: NDArray[Any], communicator: Communicator) -> float:
     """The largest power of two that keeps any sum of scaled values within int64, or NaN if none does."""
     largest = float(communicator.max(np.maximum(values.max(initial=0), -values.min(initial=0))))
-    exponent = 62 - communicator.sum(len(values)).bit_length() - math.frexp(largest)[1]
-    return 2.0**exponent if math.isfinite(largest) else math.nan
+    scale = scale_for(largest, communicator.sum(len(values)))
+    return scale if math.isfinite(largest) else math.nan
+
+
+def scale_for(largest: float, count: int) -> float:
+    """`whole_scale` for so many values, of which none is larger than this in size."""
+    return 2.0 ** (62 - count.bit_length() - math.frexp(largest)[1])
 
 
 def whole_weights(weights: NDArray[Any], scale: float, space: Space = MEMORY) -> I64:
