@@ -21,7 +21,7 @@ QUERIES = np.arange(N_ROWS) // 37
 
 
 def _assorted():
-    """Gaps in the last rows only, few values, a constant, and mostly constant columns."""
+    """Missing values in the last rows only, few values, a constant, and mostly constant columns."""
     table = np.column_stack([X, X[:, :3] > 0, np.ones(N_ROWS), *[X * (_rng.random(X.shape) < 0.02)] * 5])
     table[-500::3, 0] = np.nan
     return table

@@ -43,7 +43,7 @@ def continuous(n_rows, seed=0, n_columns=20):
 
 
 def signal(X, seed=0):
-    """A noisy target that depends on every column, and on their gaps."""
+    """A noisy target that depends on every column, and on where they are missing."""
     rng = np.random.default_rng(seed)
     X = np.nan_to_num(X.toarray() if scipy.sparse.issparse(X) else X, nan=-3.3)
     waves = np.sin(X * rng.uniform(0.2, 2, X.shape[1]) + rng.uniform(0, 6, X.shape[1]))

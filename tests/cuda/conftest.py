@@ -31,7 +31,7 @@ def rows(device):
 
 @pytest.fixture
 def table(rows):
-    """Smooth, few-valued, gappy, constant and infinite features, two of codes, and a signal."""
+    """Smooth, few-valued, partly missing, constant and infinite features, two of codes, and a signal."""
     random = np.random.default_rng(0)
     X = random.standard_normal((rows, 9)).astype(np.float32)
     X[:, 1] = np.round(X[:, 1])

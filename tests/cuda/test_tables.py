@@ -42,7 +42,7 @@ def assert_same_bins(found, expected):
 )
 def test_cuts_and_codes_are_the_cpus(table, device, max_bin, order, is_weighted, monkeypatch):
     if order == "F":
-        monkeypatch.setattr("hornbeam.binning.cuda.binner._SKETCH_BYTES", 3 << 20)  # several waves
+        monkeypatch.setattr("hornbeam.binning.cuda.binner._SKETCH_BYTES", 3 << 20)  # several blocks
     own, other = DenseTable(np.asarray(table[0], order=order)), DenseTable(table[0] * 3 - 1)
     weights = np.abs(table[1].round()) if is_weighted else None
     expected = bin_table(own, CATEGORICAL, weights, max_bin, ThreadPool(1))

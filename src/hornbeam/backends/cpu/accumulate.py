@@ -1,4 +1,4 @@
-"""Accumulator some of a node's rows into one tile's cells.
+"""Summing some of a node's rows into one tile's cells.
 
 Rows go in blocks. A block's gradients are rounded to fixed point and, if their sums are sure to fit, added
 to narrow accumulators, which are emptied into the wide cells before either half can overflow. Any other block

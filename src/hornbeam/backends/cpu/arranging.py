@@ -24,13 +24,13 @@ class LayoutBuilder:
         self.features["group"] = self.features["omitted_code"] = -1
         self.n_groups = self.n_cells = 0
         self._lanes: list[I64] = []
-        self._group_rows: list[I64] = []
+        self._group_bins: list[I64] = []
 
-    def add_groups(self, lanes: I64, n_rows: I64) -> None:
+    def add_groups(self, lanes: I64, n_bins: I64) -> None:
         self._lanes.append(lanes)
-        self._group_rows.append(n_rows)
-        self.n_groups += len(n_rows)
-        self.n_cells += LANES * int(n_rows.sum())
+        self._group_bins.append(n_bins)
+        self.n_groups += len(n_bins)
+        self.n_cells += LANES * int(n_bins.sum())
 
     def add_features(self, features: I64) -> None:
         """Add groups for features that are sorted by their number of codes, the largest first."""
@@ -43,11 +43,11 @@ class LayoutBuilder:
         )
 
     def make_layout(self, block_starts: Sequence[int]) -> HistogramLayout:
-        lanes, n_rows = np.concatenate(self._lanes), np.concatenate(self._group_rows)
+        lanes, n_bins = np.concatenate(self._lanes), np.concatenate(self._group_bins)
         features, categorical = self.features, self.cuts.categorical
         groups = np.zeros(len(lanes), GROUP)
-        groups["first_cell"] = starts_of(LANES * n_rows)[:-1]
-        groups["n_bins"] = np.minimum(n_rows, np.where(lanes >= 0, self.n_codes[lanes], 0).max(axis=1))
+        groups["first_cell"] = starts_of(LANES * n_bins)[:-1]
+        groups["n_bins"] = np.minimum(n_bins, np.where(lanes >= 0, self.n_codes[lanes], 0).max(axis=1))
         group, lane = np.nonzero(lanes >= 0)
         placed = lanes[group, lane]
         features["group"][placed], features["lane"][placed] = group, lane
@@ -55,9 +55,9 @@ class LayoutBuilder:
         features["step"] = np.where(self.is_alone, 1, LANES)
         is_numeric = (lanes >= 0) & ~categorical[lanes]
         omitted = features.take(placed[features["omitted_code"][placed] >= 0])
-        row, lane = np.divmod(omitted["omitted_code"] * omitted["step"] + omitted["lane"], LANES)
+        omitted_bin, lane = np.divmod(omitted["omitted_code"] * omitted["step"] + omitted["lane"], LANES)
         omitted_bins = np.full(lanes.shape, -1, np.int32)
-        omitted_bins[omitted["group"], lane] = row
+        omitted_bins[omitted["group"], lane] = omitted_bin
         for name, flags in {
             "numeric_lanes": is_numeric,
             "categorical_lanes": (lanes >= 0) & ~is_numeric,

@@ -1,4 +1,4 @@
-"""HistogramBuilder a batch's histograms on every thread.
+"""Building a batch's histograms on every thread.
 
 A *chunk* is the work of one task: some of one node's rows, in one tile. A large node has several chunks.
 Each merges its sums into the node's histogram, and the last to finish hands that block to the split search.
@@ -88,8 +88,8 @@ def list_chunks(job: HistogramBuilder) -> int:
 @kernel
 def _merge(job: HistogramBuilder, own: I64, shared: I64, flags: I64, first_stripe: int) -> None:
     for turn in range(STRIPES):
-        stripe, n_rows = (first_stripe + turn) % STRIPES, len(own) // BIN_WORDS
-        start, stop = n_rows * stripe // STRIPES * BIN_WORDS, n_rows * (stripe + 1) // STRIPES * BIN_WORDS
+        stripe, n_bins = (first_stripe + turn) % STRIPES, len(own) // BIN_WORDS
+        start, stop = n_bins * stripe // STRIPES * BIN_WORDS, n_bins * (stripe + 1) // STRIPES * BIN_WORDS
         lock(job.work_queue, flags, stripe)
         if flags[STRIPES + stripe] or job.is_adding:
             for word in range(start, stop, LANES):

@@ -83,7 +83,7 @@ def plan_passes(plan: Plan, tree_lanes: U8, tile: Any, is_narrow: bool, passes: 
     for index in range(tile.first_pack, tile.first_pack + tile.n_packs):
         pack = plan.packs[index]
         first, needed = plan.slots[pack.first_slot], _needed_lanes(plan, tree_lanes, pack)
-        last_cell = first.cell + LANES * pack.n_rows
+        last_cell = first.cell + LANES * pack.n_bins
         if first.width == 1 and count_ones(needed) > 0.8 * pack.n_slots:
             if not _takes_group(current, pack, last_cell - first_cell <= _CACHED_CELLS):
                 current, first_cell = _begin(passes, count, NEIGHBOURS, first.offset), first.cell

@@ -54,9 +54,9 @@ PACK = np.dtype(
         ("group", np.int32),
         ("first_slot", np.int32),
         ("n_slots", np.int32),
-        ("n_rows", np.int32),
+        ("n_bins", np.int32),
         ("bundle_lanes", np.int32),
-        ("category_rows", np.int32),  # of the group, that its categorical features reach
+        ("category_bins", np.int32),  # of the group, that its categorical features reach
     ]
 )
 
@@ -127,7 +127,7 @@ class _Pack:
 
     slots: list[list[int]]
     width: int
-    n_rows: int
+    n_bins: int
     step: int = LANES
 
 
@@ -161,14 +161,14 @@ class _Planner(LayoutBuilder):
         ]
 
     def _record_pack(self, pack: _Pack) -> None:
-        bundle_lanes = category_rows = 0
+        bundle_lanes = category_bins = 0
         for lane, (feature, *others) in enumerate(pack.slots):
             if others:
                 bundle_lanes |= 1 << lane
             elif self.cuts.categorical[feature]:
-                category_rows = max(category_rows, min(self.n_codes[feature], pack.n_rows))
+                category_bins = max(category_bins, min(self.n_codes[feature], pack.n_bins))
         self.packs.append(
-            (self.n_groups, len(self.slots), len(pack.slots), pack.n_rows, bundle_lanes, category_rows)
+            (self.n_groups, len(self.slots), len(pack.slots), pack.n_bins, bundle_lanes, category_bins)
         )
 
     def _add_slot_tile(self, packs: list[_Pack]) -> None:
@@ -185,7 +185,7 @@ class _Planner(LayoutBuilder):
                     lanes[0, lane] = members[0]
                 else:
                     bundled += members
-            self.add_groups(lanes, np.array([pack.n_rows]))
+            self.add_groups(lanes, np.array([pack.n_bins]))
         n_slots, stride = len(self.slots) - first_slot, _row_stride(max(offset, 1))
         contents = first_slot, n_slots, len(self.packs) - len(packs), len(packs)
         self.tiles.append(
@@ -199,7 +199,7 @@ class _Planner(LayoutBuilder):
         tile: list[_Pack] = []
         n_bytes = n_cells = 0
         for pack in packs:
-            size, cells = pack.width * len(pack.slots), LANES * pack.n_rows
+            size, cells = pack.width * len(pack.slots), LANES * pack.n_bins
             if tile and (n_bytes + size > CACHE_LINE or n_cells + cells > _TILE_CELLS):
                 self._add_slot_tile(tile)
                 tile, n_bytes, n_cells = [], 0, 0

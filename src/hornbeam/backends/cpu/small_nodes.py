@@ -1,4 +1,4 @@
-"""HistogramBuilder the histogram of a node that has fewer rows than its features have bins.
+"""Building the histogram of a node that has fewer rows than its features have bins.
 
 Such a histogram is mostly empty, and clearing, subtracting and scanning it would cost far more than its rows.
 So a numeric feature is *squeezed*: a row goes to the cell of its rank in the node, not to that of its code.
@@ -47,14 +47,14 @@ _ROWS, _PAIRS, _ADDED, _TAKEN, _PLACES = 0, _MOST_ROWS, 2 * _MOST_ROWS, 4 * _MOS
 def small_node_limits(plan: Plan) -> tuple[int, I32]:
     """`GrowerState.small_below` and `squeezed_below`, from rough costs in cycles."""
     groups, packs, members = plan.layout.groups, plan.packs, plan.slots["n_members"]
-    rows, is_numeric = groups["n_bins"][packs["group"]], groups["numeric_lanes"][packs["group"]] != 0
-    cleared_and_unpacked = packs["n_rows"] @ (1 + np.bitwise_count(packs["bundle_lanes"]))
-    cleared_for_both_siblings = groups["n_bins"].sum() - rows.sum()
-    saved = 8 * (rows @ is_numeric) + 2 * (cleared_and_unpacked - cleared_for_both_siblings)
+    bins, is_numeric = groups["n_bins"][packs["group"]], groups["numeric_lanes"][packs["group"]] != 0
+    cleared_and_unpacked = packs["n_bins"] @ (1 + np.bitwise_count(packs["bundle_lanes"]))
+    cleared_for_both_siblings = groups["n_bins"].sum() - bins.sum()
+    saved = 8 * (bins @ is_numeric) + 2 * (cleared_and_unpacked - cleared_for_both_siblings)
     row_cost = 22 * len(packs) + 3 * members[members > 1].sum()
     limit = int(min(max(saved, 0) / max(row_cost, 1), _MOST_ROWS))
     by_group = np.zeros(len(groups), np.int32)
-    by_group[packs["group"]] = np.where(is_numeric, _FULLEST * rows, limit)
+    by_group[packs["group"]] = np.where(is_numeric, _FULLEST * bins, limit)
     return limit, by_group
 
 
@@ -157,7 +157,7 @@ def _add_pack(
     n_ranked = n_rows if group.numeric_lanes else 0
     if output == 0:
         _rank(places, n_ranked, group.numeric_lanes, ranks)
-    clear(cells[: BIN_WORDS * maximum(n_ranked + 1, pack.category_rows)])
+    clear(cells[: BIN_WORDS * maximum(n_ranked + 1, pack.category_bins)])
     _add_rows(cells, lanes, ranks, added)
     if request.derived >= 0:
         siblings = histogram_of(state, request.derived, output)[2 * group.first_cell :]

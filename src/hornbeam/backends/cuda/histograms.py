@@ -1,4 +1,4 @@
-"""Accumulator histograms in shared memory.
+"""Summing histograms in shared memory.
 
 A block sums one plane of one tile, for a *chunk* of one node's rows. Its sums lie code by code, with a bank
 for each lane. Four threads take a row, eight lanes each, and the eight rows of a warp start at different

@@ -201,8 +201,8 @@ class PagedBackend(SteppingBackend, CpuBackend):
     def _allreduce(self) -> None:
         state = self._grower.state
         pool = state.pool.reshape(len(state.histogram_nodes), state.n_outputs, 2 * state.layout.n_cells)
-        slots = state.nodes["histogram"][state.requests["built"][: state.n_requests]]
-        blocks = [pool[slot, :, cells] for slot in slots.tolist() for cells in self._summed]
+        histograms = state.nodes["histogram"][state.requests["built"][: state.n_requests]]
+        blocks = [pool[each, :, cells] for each in histograms.tolist() for cells in self._summed]
         blocks.append(self._driver.builder.root_sums)
         totals, start = self._communicator.sum(np.concatenate(blocks, axis=None)), 0
         for block in blocks:
