@@ -1,5 +1,6 @@
 """Running a scenario in a process of its own."""
 
+import importlib.util
 import os
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import textwrap
 import pytest
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses fork, signals and /proc")
+needs_numba = pytest.mark.skipif(not importlib.util.find_spec("numba"), reason="compiles a task")
 
 PRELUDE = '''
 import os, signal, sys, threading, time

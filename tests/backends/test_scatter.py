@@ -8,8 +8,14 @@ from hornbeam.runtime.kernels import task
 from hornbeam.runtime.spans import I64, U8
 from hornbeam.runtime.structs import Struct
 from hornbeam.tree.layout import LANES
+from tests.processes import needs_numba
+
+pytestmark = needs_numba
 
 STRIDE, GUARD = 40, 64
+# Every kind and number of slots that `passes.plan_passes` can ask for.
+PASSES = [(scatter.NEIGHBOURS, count) for count in (*range(1, 9), 16, 24, 32)]
+PASSES += [(scatter.ASSORTED, count) for count in range(1, 9)]
 
 
 class Pass(Struct):
@@ -30,7 +36,7 @@ def add_pass(job: Pass, index: int, worker: int):
 
 
 @pytest.mark.parametrize("words", [1, 2])
-@pytest.mark.parametrize(("kind", "count"), scatter._VARIANTS)
+@pytest.mark.parametrize(("kind", "count"), PASSES)
 def test_a_pass_adds_to_the_named_cells_and_no_others(kind, count, words):
     rng = np.random.default_rng(0)
     table = rng.integers(256, size=(300, STRIDE), dtype=np.uint8)

@@ -10,9 +10,10 @@ import pytest
 import hornbeam
 from hornbeam.backends.cpu import tiles
 from hornbeam.binning import column_blocks
+from hornbeam.runtime.library import LIBRARY
 from hornbeam.runtime.threads import ThreadPool
 from tests.backends import tables
-from tests.processes import PRELUDE, finish, linux_only, run, start
+from tests.processes import PRELUDE, finish, linux_only, needs_numba, run, start
 
 pytestmark = linux_only
 
@@ -36,6 +37,8 @@ def test_children_fit_while_another_thread_of_the_parent_is_fitting():
     """)
 
 
+@needs_numba
+@pytest.mark.skipif(bool(LIBRARY.path), reason="the wheel has its kernels compiled")
 def test_a_child_can_compile_after_a_fork_during_compilation(tmp_path):
     code = """
         from hornbeam.runtime import threads
@@ -261,11 +264,14 @@ def test_a_fit_runs_after_the_main_thread_has_ended(is_warm):
     assert output.split() == ["True", "True"], errors
 
 
-def test_an_estimator_can_be_first_used_after_the_main_thread_has_ended():
-    output, errors = run("""
+@pytest.mark.parametrize(
+    "estimator", ["XGBRegressor(n_estimators=2)", "AutoRegressor(time_limit=1, n_jobs=2)"]
+)
+def test_an_estimator_can_be_first_used_after_the_main_thread_has_ended(estimator):
+    output, errors = run(f"""
         def late():
             threading.main_thread().join()
-            print(hornbeam.XGBRegressor(n_estimators=2).fit(X, y).predict(X).shape)
+            print(hornbeam.{estimator}.fit(X, y).predict(X).shape)
 
         threading.Thread(target=late).start()
     """)

@@ -21,6 +21,7 @@ from hornbeam.runtime.threads import (
     run_parallel,
     unlock,
 )
+from tests.processes import needs_numba
 
 
 class Tally(Struct):
@@ -64,11 +65,13 @@ def visits_each_index_once(nthread, count, repeats=20):
 
 @pytest.mark.parametrize("nthread", [1, 2, 7, 112])
 @pytest.mark.parametrize("count", [0, 1, 3, 20_000])
+@needs_numba
 def test_every_index_runs_once(nthread, count):
     assert visits_each_index_once(nthread, count)
 
 
 @pytest.mark.parametrize("nthread", [1, 2, 5])
+@needs_numba
 def test_a_leader_hands_out_many_steps(nthread):
     with ThreadPool(nthread) as thread_pool:
         job = make_tally(thread_pool, 1000)
@@ -78,6 +81,7 @@ def test_a_leader_hands_out_many_steps(nthread):
     assert not job.clashes
 
 
+@needs_numba
 def test_pools_of_different_callers_share_the_helpers():
     results = []
     callers = [
@@ -92,6 +96,7 @@ def test_pools_of_different_callers_share_the_helpers():
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@needs_numba
 def test_a_pool_works_after_fork():
     assert visits_each_index_once(2, 1000)
     child = os.fork()
@@ -106,6 +111,7 @@ def test_a_job_of_the_wrong_class_is_refused():
         thread_pool.run(visit, thread_pool.work_queue, 5)
 
 
+@needs_numba
 def test_callers_of_one_pool_take_turns():
     thread_pool = ThreadPool(3)
 
@@ -135,6 +141,7 @@ def test_a_map_runs_side_by_side_with_the_settings_of_its_caller():
         assert parallel_map(settings, range(3), 3) == [(3, "raise")] * 3
 
 
+@needs_numba
 def test_maps_and_pools_nest():
     def inner(count):
         return all(parallel_map(lambda each: visits_each_index_once(3, each, 2), [count] * 4, 4))

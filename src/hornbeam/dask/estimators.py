@@ -102,7 +102,7 @@ class DaskScikitLearnBase(XGBModel):
     def _map(self, method: str, X: Any, base_margin: Any, **options: Any) -> Any:
         plain: Any = object.__new__(self._plain_class)
         # The workers need none of the caller's functions, which may not even pickle.
-        unused = dict.fromkeys(("callbacks", "eval_metric", "objective")) | {"_inherited": {}}
+        unused: dict[str, Any] = {"callbacks": None, "eval_metric": None, "objective": None, "_inherited": {}}
         vars(plain).update(self.__getstate__() | unused, _Booster=self.get_booster().copy())
         score: Callable[..., Any] = functools.partial(_call, plain, method, options)
         return run_blocking(self.client, lambda: map_scores(score, X, base_margin, most_frame_dimensions=1))
@@ -176,7 +176,8 @@ class DaskXGBRegressor(DaskScikitLearnBase, XGBRegressor):
     >>> from distributed import Client
     >>> from hornbeam.dask import DaskXGBRegressor
     >>> X = da.random.default_rng(0).standard_normal((1000, 3), chunks=(250, -1))
-    >>> with Client(processes=False, host="127.0.0.1", dashboard_address="127.0.0.1:0"):
+    >>> loopback = {"protocol": "tcp://", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    >>> with Client(processes=False, **loopback):
     ...     DaskXGBRegressor(n_estimators=5).fit(X, X[:, 0]).predict(X).compute().shape
     (1000,)
     """

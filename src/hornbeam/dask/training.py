@@ -99,7 +99,8 @@ def train(
     >>> from distributed import Client
     >>> from hornbeam import dask as dxgb
     >>> X = da.random.default_rng(0).standard_normal((1000, 3), chunks=(250, -1))
-    >>> with Client(processes=False, host="127.0.0.1", dashboard_address="127.0.0.1:0") as client:
+    >>> loopback = {"protocol": "tcp://", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    >>> with Client(processes=False, **loopback) as client:
     ...     result = dxgb.train(client, {"max_depth": 3}, dxgb.DaskDMatrix(client, X, X[:, 0]), 5)
     ...     dxgb.predict(client, result, X).compute().shape
     (1000,)
