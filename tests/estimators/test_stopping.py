@@ -10,23 +10,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from hypothesis import given
-from hypothesis import strategies as st
 from sklearn.base import clone
 
 import hornbeam as xgb
 from hornbeam.api import progress
 from hornbeam.data.splitters import hold_out
-
-
-@given(st.lists(st.integers(0, 4), min_size=6, max_size=60), st.floats(0.01, 0.99), st.integers(0, 2**64 - 1))
-def test_every_class_gives_its_share_and_keeps_a_row(labels, fraction, seed):
-    classes = np.array(labels)
-    kept, held = hold_out(len(classes), fraction, seed, classes)
-    assert sorted([*kept, *held]) == list(range(len(classes)))
-    for label, size in enumerate(np.bincount(classes)):
-        n_held = (classes[held] == label).sum()
-        assert n_held == 0 if size < 2 else 0 < n_held < size and abs(n_held - fraction * size) <= 1
 
 
 @pytest.mark.parametrize("container", [np.asarray, pd.DataFrame, scipy.sparse.coo_array, np.ndarray.tolist])

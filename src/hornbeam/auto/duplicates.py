@@ -37,12 +37,12 @@ def assign_examples(table: Table, categorical: NDArray[np.bool_], labels: F64, u
 def _are_copies(table: Table, distinct: I64, counts: I64) -> bool:
     """Whether equal rows are copies. Otherwise they are separate cases, which new rows will repeat too."""
     sample = distinct[: max(_CELLS_INSPECTED // table.n_columns, _FEWEST_ROWS_INSPECTED)]
-    twins_by_chance = len(distinct) * _chance_of_equality(select_rows(table, sample))  # for each row
-    rarely_coincide = twins_by_chance < len(distinct) ** -0.5
+    equal_by_chance = len(distinct) * _chance_of_equality(select_rows(table, sample))  # for each row
+    rarely_coincide = equal_by_chance < len(distinct) ** -0.5
     if rarely_coincide and counts.mean() > _BEYOND_CHANCE and len(distinct) >= _ENOUGH_ROWS:
         return True
     are_few_or_even = bool(counts.mean() <= _FEW_COPIES or counts.var() < counts.mean() / 4)
-    return twins_by_chance < 1 and are_few_or_even and not _may_coincide(table, int(counts.sum()))
+    return equal_by_chance < 1 and are_few_or_even and not _may_coincide(table, int(counts.sum()))
 
 
 def _chance_of_equality(table: Table) -> float:

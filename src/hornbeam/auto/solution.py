@@ -88,18 +88,18 @@ class _Stored:
     version: int
     n_columns: int
     intercept: list[float]
-    statistics: list[_StoredEncoding]
+    statistics: list[_StoredEncoding]  # the name that files use
     validation: Validation
 
 
 def pack(model: AutoModel) -> Booster:
     """The booster, with all the rest in one versioned attribute."""
-    statistics = [
+    encodings = [
         _StoredEncoding(each.columns, each.keys.astype("<i8").tobytes(), each.table.astype("<f4").tobytes())
         for each in model.features.encodings
     ]
     n_columns, intercept = model.features.columns.n_features, model.intercept.tolist()
-    stored = _Stored(_VERSION, n_columns, intercept, statistics, model.validation)
+    stored = _Stored(_VERSION, n_columns, intercept, encodings, model.validation)
     booster = model.booster.copy()
     booster.set_attr(**{_ATTRIBUTE: msgspec.json.encode(stored).decode()})
     return booster
@@ -121,15 +121,15 @@ def unpack(packed: Booster) -> AutoModel:
 
 
 def _checked_features(stored: _Stored, model: Model) -> Features:
-    columns, statistics = leading_columns(model.schema, stored.n_columns), []
+    columns, encodings = leading_columns(model.schema, stored.n_columns), []
     for each in stored.statistics:
         keys = np.frombuffer(each.keys, "<i8")
         table = np.frombuffer(each.table, "<f4").reshape(len(keys), -1)
         are_categories = len(each.columns) in (1, 2) and set(each.columns) <= columns.categories.keys()
         if not (are_categories and table.size and (np.diff(keys) > 0).all()):
             raise ValueError("its target encodings are damaged")
-        statistics.append(TargetEncoding(each.columns, keys, table))
-    features = Features(columns, statistics)
+        encodings.append(TargetEncoding(each.columns, keys, table))
+    features = Features(columns, encodings)
     if len(features) != model.n_features or len(stored.intercept) != model.n_outputs:
         raise ValueError("it does not fit the trees")
     if not {each.column for each in stored.validation.forward_errors} <= set(columns.times):

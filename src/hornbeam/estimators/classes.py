@@ -267,7 +267,7 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         if output_margin:
             return self._predict(X, True, validate_features, base_margin, iteration_range)
         probabilities = self._probabilities(X, validate_features, base_margin, iteration_range)
-        if self._Booster.learner.model.num_class > 1:
+        if self._Booster.learner.snapshot.model.num_class > 1:
             return self.classes_.take(probabilities.argmax(axis=1), mode="clip")
         return self.classes_.take((probabilities > 0.5).astype(np.intp), mode="clip")
 
@@ -292,7 +292,7 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         ndarray of shape (n_samples, n_classes)
             A column for each of `classes_`, or in a multi-label model for each label.
         """
-        if not labels.gives_classes(objective := self.get_booster().learner.model.objective):
+        if not labels.gives_classes(objective := self.get_booster().learner.snapshot.model.objective):
             raise WrongTaskError(f"The model's objective, {objective}, gives no class probabilities.")
         probabilities = self._probabilities(X, validate_features, base_margin, iteration_range)
         if len(self.classes_) == 1:
@@ -305,7 +305,7 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         return both
 
     def _probabilities(self, X: Any, validate_features: bool, base_margin: Any, rounds: Rounds) -> np.ndarray:
-        objective = self.get_booster().learner.objective
+        objective = self.get_booster().learner.snapshot.objective
         # Only these two predict something other than probabilities. The rest need no second pass.
         if objective.name not in ("multi:softmax", "binary:logitraw"):
             return self._predict(X, False, validate_features, base_margin, rounds)

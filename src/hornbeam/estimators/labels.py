@@ -1,6 +1,7 @@
 """Class labels of any type, and the codes 0 to K - 1 that the trees are trained on."""
 
 import contextlib
+import functools
 import re
 import warnings
 from collections.abc import Callable, Mapping
@@ -97,6 +98,7 @@ def find_classes(labels: np.ndarray, num_class: int | None) -> np.ndarray:
     return classes
 
 
+@functools.cache
 def gives_classes(objective: str) -> bool:
     """Whether a classifier can read this objective's outputs as probabilities."""
     return objective_class(objective).task in ("binary", "multiclass") or objective == "reg:logistic"
