@@ -157,7 +157,7 @@ def test_forest_is_one_round(X, y):
         model.set_params(early_stopping_rounds=2).fit(X, y)
 
 
-@pytest.mark.parametrize("make_frame", [pd.DataFrame, pl.DataFrame, pa.table])
+@pytest.mark.parametrize("make_frame", [pd.DataFrame, pl.DataFrame, pl.LazyFrame, pa.table, pa.record_batch])
 def test_ranker_takes_queries_three_ways(make_frame, X, codes):
     qid = np.arange(len(X)) // 20
     frame = make_frame({"qid": qid, **dict(zip("abcd", X.T, strict=True))})

@@ -4,9 +4,12 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from hornbeam.api.cross_validation import take_queries
 from hornbeam.api.matrix import DMatrix
 from hornbeam.api.quantile_matrix import QuantileDMatrix
+from hornbeam.data.reading import on_host
 from hornbeam.data.splitters import hold_out_targets, rows_of_queries
 from hornbeam.errors import XGBoostError
 from hornbeam.params import make_params
@@ -52,17 +55,17 @@ def _is_same_rows(first: Rows, second: Rows) -> bool:
 
 def take_query_column(X: Any, qid: Any = None) -> tuple[Any, Any]:
     """A frame without its `qid` column, and that column or else `qid`."""
+    X = X.collect() if hasattr(type(X), "collect") else X  # a lazy frame
     names = getattr(X, "column_names", None) or getattr(X, "columns", ())
     if not any(isinstance(name, str) and name == "qid" for name in names):
         return X, qid
     if qid is not None:
         raise XGBoostError("Found both input column `qid` in `X` and parameter `qid`. Give one of them.")
-    import narwhals
-
-    frame = narwhals.from_native(X)
-    if isinstance(frame, narwhals.LazyFrame):
-        frame = frame.collect()
-    return frame.drop("qid").to_native(), frame["qid"].to_numpy()
+    if hasattr(X, "drop_columns"):  # Arrow
+        rest = X.drop_columns("qid")
+    else:  # pandas, or Polars
+        rest = X.drop(columns="qid") if hasattr(X, "iloc") else X.drop("qid")
+    return rest, np.asarray(on_host(X["qid"]))
 
 
 def build_matrices(
