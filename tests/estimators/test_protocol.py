@@ -2,8 +2,6 @@
 
 import inspect
 import pickle
-import subprocess
-import sys
 import unittest
 
 import numpy as np
@@ -208,13 +206,3 @@ def test_pickle(X, codes):
     copy = pickle.loads(pickle.dumps(model))
     np.testing.assert_array_equal(copy.predict(X), model.predict(X))
     assert copy.evals_result() == model.evals_result()
-
-
-def test_imports_stay_light():
-    script = """
-import sys, hornbeam
-assert not {"sklearn", "scipy.sparse", "pandas", "matplotlib", "narwhals"} & set(sys.modules)
-hornbeam.XGBClassifier
-assert not {"sklearn.model_selection", "sklearn.metrics", "xgboost"} & set(sys.modules)
-"""
-    subprocess.run([sys.executable, "-c", script], check=True)

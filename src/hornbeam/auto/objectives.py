@@ -1,7 +1,7 @@
 """The two objectives that Auto minimises. Margins and targets are float64, rows by outputs.
 
-The trees use the booster's own objectives and metrics. These float64 versions serve the blend, whose optimiser
-needs smooth losses, and the predictions of labels that float32 could not tell apart.
+The trees use the booster's own objectives and metrics. These float64 versions serve the blend, whose
+optimiser needs smooth losses, and the predictions of labels that float32 could not tell apart.
 """
 
 from dataclasses import dataclass
