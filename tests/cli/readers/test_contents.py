@@ -105,6 +105,7 @@ def test_totals_of_signed_values_and_totals_above_an_average_are_found(read):
         f"{CLEAN}north,{UNITS},3.5,20\n",
         "x,y\n" + "".join(f"{2**at},{2**at}\n" for at in range(12)),
         "x,y\n1,1\n2,2\n3,3\n",
+        "x,y\n1,5\n1,7\n1,4\n3,6\n",
         "x,y\n" + "0,0\n" * 30 + "1,1\n" * 2,
         "firm,land,y\nShell,NL,3\nBP,UK,4\nTotal,FR,2\n",
     ],
@@ -188,7 +189,7 @@ def test_an_odd_first_row_is_still_data(read, row):
         lambda at: f"{at // 7}h {at * 7 % 60}m" if at % 5 else f"{at}m",
         lambda at: f"{at // 12} yrs {at % 12} mo",
         lambda at: f"{at // 12}'{at % 12}",
-        lambda at: f"{at} days 0{at % 9}:30:00",
+        lambda at: f"0 days 0{at // 60}:{at % 60:02}:00",
         lambda at: f"{at} {'kg' if at % 2 else 'lb'}",
     ],
 )

@@ -98,8 +98,9 @@ def _refuse_disguises(stats: ColumnStats, words: pa.Array) -> None:
         content, example, advice = "dates in an unknown spelling", found[0].as_py(), "like 2024-01-31 14:30"
     else:
         simple, compound = _quantities(sample.to_pylist())
-        # Bands such as `0-4 years` repeat, and make good categories. Ids have one width.
-        is_measured = 2 * len(words) > stats.n_filled and len(set(map(len, compound))) > 1
+        # Bands such as `0-4 years` repeat, and are fine. Ids have one width, and no spaces.
+        are_ids = len(set(map(len, compound))) == 1 and " " not in compound[0]
+        is_measured = 2 * len(words) > stats.n_filled and not are_ids
         if len(found := simple + compound * is_measured) <= max(_FEW_LEVELS, len(sample) / 2):
             return
         content, example, advice = "numbers with a unit or marks", found[0], "as plain numbers"

@@ -13,7 +13,7 @@ from hornbeam.cli.readers.numbers import read_floats
 from hornbeam.cli.readers.source import Batch, Source
 
 _LAST_ROWS = 3  # an average or a remark may follow the totals
-_NEARBY_ROWS = 1000
+_FEW_ROWS, _NEARBY_ROWS = 10, 1000
 _ROUNDING = 0.01  # a spreadsheet sums the values, and then saves them rounded
 
 Floats = NDArray[np.float64]
@@ -72,7 +72,9 @@ def _holds_sums(source: Source, names: list[str], rows: Floats, nearby: Floats, 
     is_sum, is_mean = (np.isclose(row, each, _ROUNDING, 0) & (row != 0) for each in (sums, sums / counts))
     is_proven = (is_sum & stands_out).any() or (is_fine & np.isclose(row, sums, 1e-9, 0)).sum() > 1
     n_cells = np.count_nonzero((row == row) & ((row != 0) | (sums != 0)))
-    return bool(is_proven and 2 * (is_sum | is_mean).sum() >= n_cells)
+    # Among a few rows, one column adds up by chance too often.
+    n_needed = n_cells / 2 if len(nearby) >= _FEW_ROWS else max(n_cells, 2)
+    return bool(is_proven and (is_sum | is_mean).sum() >= n_needed)
 
 
 def _is_labelled_total(batch: Batch) -> bool:
