@@ -33,6 +33,8 @@ def assert_same_trees(ours, theirs):
     for own, other in zip(tables.trees_of(ours), tables.trees_of(theirs), strict=True):
         for name in ("left_children", "split_indices", "default_left", "categories", "categories_sizes"):
             assert own[name] == other[name], name
+        # Strict JSON has no -Infinity. No finite value is below the lowest float32 either.
+        other["split_conditions"] = np.maximum(other["split_conditions"], np.finfo(np.float32).min)
         for name in ("split_conditions", "sum_hessian", "leaf_weights"):
             np.testing.assert_allclose(
                 own.get(name, 0), other.get(name, 0), rtol=1e-4, atol=1e-5, err_msg=name
