@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import hornbeam
 from hornbeam.data.meta_info import Targets
 from hornbeam.metrics import concordance
 
@@ -38,3 +39,18 @@ def test_a_higher_hazard_means_an_earlier_event():
 
 def test_without_a_comparable_pair_it_is_nan():
     assert np.isnan(concordance("survival:cox", Targets(2, np.array([[-1, -2]], "f4")), [1, 2]))
+
+
+@pytest.mark.parametrize("objective", ["survival:cox", "survival:aft"])
+def test_as_a_metric_it_stops_training_at_its_highest(objective):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 3))
+    times, is_seen = rng.exponential(np.exp(X[:, 0])), rng.random(600) < 0.7
+    bounds = {"label_lower_bound": times, "label_upper_bound": np.where(is_seen, times, np.inf)}
+    matrix, history = hornbeam.DMatrix(X, np.where(is_seen, times, -times), **bounds), {}
+    train, test = matrix.slice(np.arange(400)), matrix.slice(np.arange(400, 600))
+    options = {"evals": [(test, "test")], "evals_result": history, "early_stopping_rounds": 5}
+    booster = hornbeam.train({"objective": objective, "eval_metric": "concordance"}, train, 99, **options)
+    assert booster.best_score == max(history["test"]["concordance"]) > 0.6
+    best = booster.predict(test, output_margin=True, iteration_range=(0, booster.best_iteration + 1))
+    assert booster.best_score == pytest.approx(concordance(objective, test.get_dataset().targets, best))

@@ -25,6 +25,10 @@ def expectile_loss(m, t):
     return np.where(residuals >= 0, 1 - LEVELS[:, None], LEVELS[:, None]) * residuals**2 / 2
 
 
+def normal_loss(m, t):
+    return -stats.norm.logpdf(t.labels[0], m[0], np.exp(m[1] / 2))
+
+
 def cox_loss(m, t):
     times = t.labels[0]
     return np.array(
@@ -61,6 +65,7 @@ SMOOTH = [
     ),
     ({"objective": "multi:softprob", "num_class": 3}, "class", softmax_loss, 2),
     ({"objective": "reg:expectileerror", "expectile_alpha": LEVELS}, "real", expectile_loss, None),
+    ({"objective": "reg:normal"}, "real", normal_loss, None),
     ({"objective": "survival:cox"}, "tied time", cox_loss, 1),
     (aft("normal"), "interval", interval_loss(stats.norm), 1),
     (aft("logistic"), "interval", interval_loss(stats.logistic), 1),

@@ -27,7 +27,8 @@ def fitted(name, labels, weight=None, **params):
     levels = {"reg:quantileerror": {"quantile_alpha": 0.5}, "reg:expectileerror": {"expectile_alpha": 0.5}}
     params = {"objective": name, "nthread": 1} | levels.get(name, {}) | params
     watching = {"evals": [(matrix, "rows")], "early_stopping_rounds": 5, "verbose_eval": False}
-    return xgb.train(params, matrix, 50, **watching).predict(matrix).astype(float)
+    predictions = xgb.train(params, matrix, 50, **watching).predict(matrix).astype(float)
+    return predictions[:, 0] if name == "reg:normal" else predictions
 
 
 @pytest.mark.parametrize("name", WITH_UNITS)

@@ -11,7 +11,7 @@ from hornbeam.errors import XGBoostError
 from hornbeam.metrics.base import Evaluation, Metric
 from hornbeam.objectives.labels import label_columns, row_weights, single_label
 from hornbeam.objectives.links import EPSILON
-from hornbeam.objectives.pointwise import bind_means, read_label, rows_job, sum_task
+from hornbeam.objectives.pointwise import bind_means, read_interval, read_label, rows_job, sum_task
 from hornbeam.objectives.quantiles import Expectile, Quantile, read_levels
 from hornbeam.objectives.robust import PseudoHuber
 from hornbeam.objectives.sums import mean
@@ -22,6 +22,7 @@ from hornbeam.runtime.spans import F32, F64
 from hornbeam.runtime.vectors import Vector, convert, mask_to_bits, maximum, sqrt, where
 
 SMALLEST_PROBABILITY = 1e-16
+_LOG_TWO_PI = 1.8378770664093453
 
 
 class PointwiseMetric(Metric):
@@ -119,6 +120,29 @@ class MeanPseudoHuberError(PointwiseMetric):
         error = residual(prediction, label)
         ratio = error / constants[0]
         return error * error / (sqrt(1.0 + ratio * ratio) + 1.0)  # no cancellation for small errors
+
+
+@inline
+def _normal_loss(centre: Vector, label_and_log_variance: Any, constants: F32) -> Vector:
+    error, log_variance = residual(centre, label_and_log_variance[0]), label_and_log_variance[1]
+    wide = convert(log_variance, np.float64)
+    return 0.5 * (_LOG_TWO_PI + wide + where(error == 0.0, 0.0, error * error * exp(-wide)))
+
+
+class NormalLoss(Metric):
+    family = "normal-nloglik"
+    work = sum_task(_normal_loss, read_interval)
+
+    def prepare(self, targets: Targets, predictions: F32) -> Evaluation:
+        if len(predictions) != 2:
+            raise XGBoostError(
+                f"{self.name} scores a mean and a log variance, as `reg:normal` predicts, but the model's "
+                f"number of outputs is {len(predictions)}."
+            )
+        job = rows_job(predictions[:1], single_label(targets, self.name), row_weights(targets), (), self.name)
+        job.upper_labels = predictions[1]  # the job's second column for each row
+        means = bind_means(self.work, job, targets.communicator)
+        return lambda thread_pool: means(thread_pool)[0]
 
 
 class LogLoss(PointwiseMetric):

@@ -78,6 +78,18 @@ class IntervalAccuracy(FailureTimeLoss):
     work = sum_task(_is_inside, read_interval)
 
 
+class Concordance(Metric):
+    """Under `survival:cox` it reads signed times, and under any other objective the bounds on each time."""
+
+    family = "concordance"
+    maximize = True
+    reads_margins = True
+
+    def prepare(self, targets: Targets, predictions: F32) -> Evaluation:
+        margins = self.single_output(predictions)
+        return lambda thread_pool: concordance(self.objective.name, targets, margins)
+
+
 def concordance(objective: str, targets: Targets, predictions: ArrayLike) -> float:
     """Harrell's C (Harrell et al., 1982): the fraction of comparable pairs that the model puts in order.
 
@@ -92,7 +104,7 @@ def concordance(objective: str, targets: Targets, predictions: ArrayLike) -> flo
         times = single_label(targets, objective)
         lower, upper, scores = np.abs(times), np.where(times > 0, times, np.inf), -scores
     else:
-        lower, upper = read_bounds(targets, objective)
+        lower, upper = read_bounds(targets, "concordance, unless the objective is survival:cox,")
     given = row_weights(targets)
     weights = np.ones(len(scores)) if given is None else given.astype(np.float64)
 

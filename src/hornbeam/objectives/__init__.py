@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hornbeam.errors import XGBoostError
-from hornbeam.objectives import aft, binary, cox, multiclass, quantiles, ranking, regression, robust  # noqa: F401
+from hornbeam.objectives import aft, binary, cox, multiclass, normal, quantiles, ranking, regression, robust  # noqa: F401
 from hornbeam.objectives.base import OBJECTIVES, LearningTask, Objective
 from hornbeam.params import Params
 

@@ -47,6 +47,7 @@ class Objective(ABC):
     name: ClassVar[str]
     task: ClassVar[LearningTask]  # by default, what the name's prefix implies
     has_one_label: ClassVar[bool] = False  # whether several outputs all describe one column of labels
+    output_names: ClassVar[tuple[str, ...]] = ()  # of a distribution's parameters, if those are the outputs
     needs_more_than_labels: ClassVar[bool] = False  # such as queries, or bounds on survival times
     default_metric: str
     link: Link = Link()

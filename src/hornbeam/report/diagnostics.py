@@ -41,7 +41,7 @@ def diagnostic_charts(evaluation: Evaluation, outputs: list[str]) -> list[Plot |
         columns = np.broadcast_to(truth, predictions.shape)  # quantiles share one target
         return [
             plot
-            for at, output in enumerate(outputs[:_MOST_TARGETS])
+            for at, output in enumerate(outputs[: min(predictions.shape[1], _MOST_TARGETS)])
             for plot in _residuals(output, columns[:, at], predictions[:, at], weights)
         ]
     outcomes, probabilities, weights = truth.ravel(), predictions.ravel(), weights.repeat(len(outputs))

@@ -48,6 +48,8 @@ class Subject(ABC):
         model, params = self.booster.learner.model, self.booster.learner.params
         if self.classes is not None and model.num_target <= 1:
             return [str(each) for each in self.classes[-model.n_outputs :]]
+        if names := self.booster.learner.objective.output_names:
+            return list(names)
         for kind, levels in (("quantile", params.quantile_alpha), ("expectile", params.expectile_alpha)):
             if f"{kind}_alpha" in self.booster.learner.objective.block_parameters and levels:
                 return [f"{kind} {level:g}" for level in levels]
@@ -116,6 +118,8 @@ class BoosterSubject(Subject):
             found := concordance(objective.name, targets, margins)
         ):
             scores["concordance"] = found
+        if objective.output_names:  # only the mean can be compared with the labels
+            return margins[:, :1], scores
         is_classified = objective.task in _CLASS_TASKS
         return objective.probabilities(margins) if is_classified else objective.transform(margins), scores
 
