@@ -85,6 +85,23 @@ FITS = {
         {"label": CLASSES, "weight": WEIGHTS},
     ),
     "vector-leaves": (_THREE | _SAMPLED | {"multi_strategy": "multi_output_tree"}, {"label": CLASSES}),
+    "projected": (
+        _THREE | {"multi_strategy": "multi_output_tree", "split_outputs": 2, "min_child_samples": 50},
+        {"label": CLASSES, "weight": WEIGHTS},
+    ),
+    "counted": (
+        {"objective": "reg:tweedie", "min_child_samples": 30, "max_depth": 9, "subsample": 0.7},
+        {"label": POSITIVE, "weight": WEIGHTS},
+    ),
+    "smoothed": (
+        _THREE | {"path_smooth": 25, "grow_policy": "lossguide", "max_leaves": 20},
+        {"label": CLASSES},
+    ),
+    "extra-trees": ({"extra_trees": True, "max_depth": 12}, _WEIGHTED),
+    "symmetric-monotone": (
+        {"symmetric_trees": True, "monotone_constraints": "(1,0,-1)", "min_child_samples": 20},
+        _WEIGHTED,
+    ),
     "two-targets": ({}, {"label": np.column_stack([SIGNAL, POSITIVE])}),
     "hinge": ({"objective": "binary:hinge"}, {"label": BINARY}),
     "poisson": ({"objective": "count:poisson"}, {"label": POSITIVE * 1e-4}),
@@ -95,6 +112,7 @@ FITS = {
     "squared-log": ({"objective": "reg:squaredlogerror"}, {"label": POSITIVE * 100, "weight": WEIGHTS}),
     "quantile": ({"objective": "reg:quantileerror", "quantile_alpha": _LEVELS}, {"label": SIGNAL}),
     "expectile": ({"objective": "reg:expectileerror", "expectile_alpha": _LEVELS}, {"label": SIGNAL / 100}),
+    "normal": ({"objective": "reg:normal"}, {"label": SIGNAL * 100, "weight": WEIGHTS}),
     "aft": ({"objective": "survival:aft"}, _BOUNDS),
     "ndcg": ({"objective": "rank:ndcg", "subsample": 0.7, "eval_metric": ["ndcg@5", "auc"]}, _RANKED),
     "unbiased": ({"objective": "rank:ndcg", "lambdarank_unbiased": True}, _RANKED),

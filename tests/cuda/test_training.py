@@ -181,6 +181,9 @@ def test_gradients_from_the_host_are_announced(table, params):
     [
         ({"tree_method": "approx"}, np.asarray, "approx"),
         ({"symmetric_trees": True}, np.asarray, "symmetric"),
+        ({"min_data_in_leaf": 9}, np.asarray, "min_child_samples"),
+        ({"path_smooth": 9}, np.asarray, "path_smooth"),
+        ({"extra_trees": True}, np.asarray, "extra_trees"),
         ({"booster": "gblinear"}, np.asarray, "gblinear"),
         ({}, scipy.sparse.csr_array, "sparse input"),
     ],

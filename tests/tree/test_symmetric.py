@@ -90,7 +90,6 @@ def test_constant_columns_give_a_leaf(n_rows):
         {"max_depth": 0},
         {"max_leaves": 5},
         {"colsample_bynode": 0.5},
-        {"monotone_constraints": (1,)},
         {"interaction_constraints": [[0]]},
     ],
 )

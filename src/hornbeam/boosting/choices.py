@@ -65,6 +65,23 @@ def _refuse(condition: object, message: str) -> None:
         raise XGBoostError(message)
 
 
+def histogram_options(params: Params) -> list[str]:
+    """The options in use that only the CPU's search of histograms applies."""
+    in_use = {
+        "min_child_samples": params.min_child_samples > 1,
+        "path_smooth": params.path_smooth,
+        "extra_trees": params.extra_trees,
+    }
+    return [name for name, is_used in in_use.items() if is_used]
+
+
+def _check_refreshing(params: Params) -> None:
+    _refuse(
+        params.path_smooth and "refresh" in params.updater,
+        "The `refresh` updater does not smooth the leaves that it renews. Set path_smooth to 0.",
+    )
+
+
 def check_linear(params: Params, dataset: Dataset) -> None:
     updaters = updaters_of(params)
     _refuse(
@@ -82,6 +99,7 @@ def check_linear(params: Params, dataset: Dataset) -> None:
 
 def check_revising(params: Params, dataset: Dataset) -> None:
     _refuse(not dataset.total_rows, "Empty dataset: process_type='update' needs at least one row.")
+    _check_refreshing(params)
     for updater in updaters_of(params):
         _refuse(
             updater not in _REVISERS,
@@ -119,12 +137,30 @@ def for_growing(params: Params, model: Model, dataset: Dataset) -> Params:
         _refuse(
             not params.max_depth, "max_depth is 0, but the exact tree method doesn't support unlimited depth."
         )
+        for name in histogram_options(params):
+            raise XGBoostError(f"The `exact` tree method doesn't support {name}. Use `hist` or `approx`.")
+    _check_refreshing(params)
     if params.symmetric_trees:
         _check_symmetric(params, method)
     # Only pruning applies gamma to exact trees. The others never make a split that it would remove.
     gamma = 0.0 if method == "exact" and rest[:1] != ["prune"] else params.gamma
     resolved = resolve_constraints(params, model.schema.names, model.n_features)
+    if params.split_outputs:
+        check_reduced_gradients(resolved, "split_outputs")
     return replaced(resolved, tree_method=method, gamma=gamma)
+
+
+def check_reduced_gradients(params: Params, source: str) -> None:
+    """Raise unless splits can be chosen from other gradients than the leaves', as `source` asks."""
+    _refuse(
+        params.multi_strategy != "multi_output_tree",
+        f"{source} needs vector leaves: set multi_strategy='multi_output_tree'.",
+    )
+    _refuse(
+        params.monotone_constraints,
+        f"Monotonic constraints are not supported with reduced gradients ({source}).",
+    )
+    _refuse(params.path_smooth, f"path_smooth is not supported with reduced gradients ({source}).")
 
 
 def _check_symmetric(params: Params, method: str) -> None:
@@ -133,7 +169,7 @@ def _check_symmetric(params: Params, method: str) -> None:
         "a max_depth outside 1 to 10": not 1 <= params.max_depth <= 10,
         "max_leaves": params.max_leaves,
         "colsample_bylevel or colsample_bynode": min(params.colsample_bylevel, params.colsample_bynode) < 1,
-        "constraints": params.monotone_constraints or params.interaction_constraints,
+        "interaction_constraints": params.interaction_constraints,
     }
     for name, is_present in obstacles.items():
         _refuse(is_present, f"symmetric_trees cannot be combined with {name}.")

@@ -25,7 +25,11 @@ _UPDATER_BLOCKS = {
 
 def _texts(params: Params, spellings: Iterable[str]) -> dict[str, str]:
     names = {spelling: CANONICAL_NAMES[spelling] for spelling in spellings}
-    return {spelling: PARAMETERS[name].kind.format(getattr(params, name)) for spelling, name in names.items()}
+    return {
+        spelling: PARAMETERS[name].kind.format(value)
+        for spelling, name in names.items()
+        if (value := getattr(params, name)) is not None
+    }
 
 
 def _blocks(params: Params, *blocks: str) -> dict[str, Any]:

@@ -12,11 +12,13 @@ from hornbeam.boosting.dart import Drop, draw_drop, has_dropout
 from hornbeam.boosting.margins import CachedMargins
 from hornbeam.boosting.revising import Round, TreeTrainer
 from hornbeam.boosting.rounds import TreeBooster
+from hornbeam.boosting.sketching import project
 from hornbeam.boosting.snapshot import Snapshot
 from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import Forest
 from hornbeam.params import Params
 from hornbeam.params.parsing import replaced
+from hornbeam.runtime.hashing import make_key
 from hornbeam.runtime.spans import F32
 from hornbeam.runtime.threads import ThreadPool
 
@@ -47,14 +49,20 @@ class GBTree(TreeTrainer):
         ]
         self._tracked = [margins, *eval_sets]
         self._device, self._notify = snapshot.device, notify
-        self.engine = self._make_engine(margins.values, [(each.dataset, each.values) for each in eval_sets])
+        self.engine = self._make_engine(
+            self._engine_params, margins.values, [(each.dataset, each.values) for each in eval_sets]
+        )
         self._has_dropout = has_dropout(self.params)
         # Without `refresh`, the engine applies `prune` itself.
         self._updaters = self.params.updater[1:] if "refresh" in self.params.updater else ()
         self._draft_engine: tuple[int, TreeBooster] | None = None  # with its number of outputs
+        self._projections: F32 | None = None
+        if self.params.split_outputs and self.params.split_outputs < snapshot.model.n_outputs:
+            shape = (self.params.split_outputs, margins.dataset.n_rows, 2)
+            self._projections = margins.dataset.space.zeros(shape, np.float32)
 
-    def _make_engine(self, margins: F32, eval_sets: Sequence[Scored]) -> TreeBooster:
-        training = self._engine_params, self.objective, self.margins.dataset, margins, eval_sets
+    def _make_engine(self, params: Params, margins: F32, eval_sets: Sequence[Scored]) -> TreeBooster:
+        training = params, self.objective, self.margins.dataset, margins, eval_sets
         return TreeBooster(*training, self.thread_pool, self._device, self._notify)
 
     def set_learning_rate(self, params: Params) -> None:
@@ -72,7 +80,8 @@ class GBTree(TreeTrainer):
     def boost(self, snapshot: Snapshot, gradients: Gradients | None) -> Snapshot:
         forest, tracked, device_margins = snapshot.model.forest, self._tracked, self.engine.device_margins
         drop = draw_drop(self.params, forest) if self._has_dropout else None
-        if self._updaters or (gradients is not None and gradients.for_splits is not None):
+        has_split_grad = gradients is not None and gradients.for_splits is not None
+        if self._updaters or has_split_grad or self._projections is not None:
             gradients = gradients or Gradients(self._gradient_pairs(snapshot, None))
             grown = self._apply_updaters(
                 self._grow_draft(forest, gradients), self._updaters, snapshot, gradients
@@ -108,13 +117,18 @@ class GBTree(TreeTrainer):
         """Grow trees whose leaves will be replaced, on a second engine whose margins nothing reads."""
         params, dataset, pairs = self._engine_params, self.margins.dataset, gradients.pairs
         for_splits = pairs if gradients.for_splits is None else gradients.for_splits
-        if for_splits is not pairs and (params.multi_strategy != "multi_output_tree" or len(pairs) == 1):
-            raise XGBoostError("split_grad needs vector leaves: set multi_strategy='multi_output_tree'.")
-        if for_splits is not pairs and params.monotone_constraints:
-            raise XGBoostError("Monotonic constraints are not supported with reduced gradients (split_grad).")
+        if for_splits is not pairs:
+            choices.check_reduced_gradients(params, "split_grad")
+            if len(pairs) == 1:
+                raise XGBoostError("split_grad needs vector leaves, but the model has one output.")
+        if self._projections is not None and len(self._projections) < len(for_splits):
+            project(for_splits, self._projections, make_key(params.seed, forest.n_rounds), self.thread_pool)
+            # A gain is a sum over the outputs.
+            params = replaced(params, gamma=params.gamma * len(self._projections) / len(for_splits))
+            for_splits = self._projections
         if self._draft_engine is None or self._draft_engine[0] != len(for_splits):
             unused_margins = dataset.space.zeros(for_splits.shape[:2], np.float32)
-            self._draft_engine = len(for_splits), self._make_engine(unused_margins, ())
+            self._draft_engine = len(for_splits), self._make_engine(params, unused_margins, ())
         grown = self._draft_engine[1].boost(forest, for_splits)
         if for_splits is pairs or dataset.targets.communicator.min(np.array_equal(for_splits, pairs)):
             return grown  # the leaves come from the full gradients already

@@ -10,7 +10,7 @@ from hornbeam.backends.cpu.backend import CpuBackend
 from hornbeam.backends.paged.backend import PagedBackend
 from hornbeam.binning.binned import BinnedTable
 from hornbeam.binning.binner import bin_table
-from hornbeam.boosting.choices import stays_on_cpu
+from hornbeam.boosting.choices import histogram_options, stays_on_cpu
 from hornbeam.boosting.revising import prune
 from hornbeam.model.tree import Tree
 from hornbeam.params.parsing import replaced
@@ -44,6 +44,8 @@ def _obstacle_to_gpu(training: Training, device: "Device") -> str | None:
     params, datasets = training.params, [training.dataset, *(each for each, _ in training.eval_sets)]
     if params.tree_method != "hist":
         return f"tree_method={params.tree_method!r}"
+    if options := histogram_options(params):
+        return f"`{options[0]}`"
     if params.symmetric_trees:
         return "`symmetric_trees`"
     if "refresh" in params.updater:

@@ -17,6 +17,7 @@ from hornbeam.model.forest import Forest
 from hornbeam.model.tree import Tree
 from hornbeam.objectives import Objective
 from hornbeam.params import Params
+from hornbeam.runtime.forking import cached_property
 from hornbeam.runtime.spans import F32
 from hornbeam.runtime.threads import ThreadPool
 from hornbeam.runtime.timer import GRADIENTS, StageTimer
@@ -68,6 +69,15 @@ class TreeBooster:
         self._gradients: Any = None
         self._compute: Callable[[ThreadPool, int], object] | None = None
 
+    @cached_property
+    def _counted(self) -> F32:
+        """Room for one tree's gradients, and then the output whose Hessian counts the rows."""
+        dataset, weights = self._training.dataset, self._training.dataset.targets.weights
+        counted = dataset.space.zeros((self._training.tree_outputs + 1, dataset.n_rows, 2), np.float32)
+        has_row_weights = weights is not None and dataset.targets.query_starts is None
+        counted[-1, :, 1] = weights != 0 if has_row_weights else 1
+        return counted
+
     def set_learning_rate(self, params: Params) -> None:
         """Any other change of parameters needs a new booster."""
         self._training.tree_params.learning_rate = rate_of(params)
@@ -117,6 +127,9 @@ class TreeBooster:
                 )
                 probabilities = sampling_probabilities(pairs, params.subsample, communicator)
                 pairs, start = reweighted(pairs, probabilities), 0
+            if training.tree_params.counts_rows:
+                self._counted[:width] = pairs[start : start + width]
+                pairs, start = self._counted, 0
             training.feature_params.earlier_gains.select(forest, output)
             for copy in range(params.num_parallel_tree):
                 key = (params.seed, round_index, output, copy)

@@ -89,6 +89,10 @@ def make_tree_params(params: Params, objective: Objective, dataset: Dataset) -> 
         l1=_single(params.reg_alpha),
         max_step=_single(max_step) or np.inf,
         min_child_weight=unit if params.min_child_weight is None else _single(params.min_child_weight),
+        min_child_samples=params.min_child_samples * (params.min_child_samples > 1),  # no child is empty
+        path_smooth=params.path_smooth,
+        counts_rows=params.min_child_samples > 1 or params.path_smooth > 0,
+        extra_trees=params.extra_trees,
         gamma=_single(params.gamma),
         gain_floor=_gain_floor(targets, mean_weight),
         max_depth=min(params.max_depth or MAX_DEPTH, MAX_DEPTH),

@@ -65,6 +65,16 @@ class Integer(Kind):
 
 
 @dataclass(frozen=True)
+class Count(Integer):
+    """An integer whose name could pass for a switch, so that True would be a mistake rather than 1."""
+
+    def parse(self, value: Any) -> int:
+        if np.asarray(value).dtype == bool:
+            raise ValueError(value)
+        return super().parse(value)
+
+
+@dataclass(frozen=True)
 class Real(Kind):
     type_name = "float"
     low: float = -math.inf

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from hornbeam.params.kinds import (
     Choice,
     Choices,
+    Count,
     Directions,
     FeatureGroups,
     Flag,
@@ -212,8 +213,8 @@ class Params:
         False,
         _FLAG,
         "Grow oblivious trees, in which all nodes of a level take the one split that is best for them "
-        "together. Not in XGBoost. It needs a `max_depth` from 1 to 10, and takes no constraints, "
-        "`max_leaves`, `colsample_bylevel` or `colsample_bynode`.",
+        "together. Not in XGBoost. It needs a `max_depth` from 1 to 10, and takes no `max_leaves`, "
+        "`interaction_constraints`, `colsample_bylevel` or `colsample_bynode`.",
         block=_HIST,
     )
     gamma: float = _tree(
@@ -228,6 +229,26 @@ class Params:
         "The least Hessian sum in a child, which for squared error is its number of rows. Unset, it is 1 "
         "(less when row weights are tiny).",
     )
+    min_child_samples: int = _tree(
+        0,
+        Integer(0),
+        "The fewest rows in a leaf. It counts the rows that the tree sampled, whatever their Hessians, "
+        "apart from those of weight 0. Not in XGBoost.",
+        "min_data_in_leaf",
+        block=_HIST,
+    )
+    path_smooth: float = _tree(
+        0.0,
+        _AT_LEAST_ZERO,
+        "Draw each node's weight towards its parent's, which counts as this many rows. Not in XGBoost.",
+        block=_HIST,
+    )
+    extra_trees: bool = _tree(
+        False,
+        _FLAG,
+        "In each node, try one random split of each feature instead of all. Not in XGBoost.",
+        block=_HIST,
+    )
     num_parallel_tree: int = _tree(
         1,
         Integer(1, MAX_PARALLEL_TREES),
@@ -241,6 +262,13 @@ class Params:
         Choice("one_output_per_tree", "multi_output_tree"),
         "A tree for each output, or one tree with a vector in each leaf.",
         block=_LEARNER,
+    )
+    split_outputs: int | None = _tree(
+        None,
+        Count(1),
+        "With vector leaves, choose splits from this many random projections of the gradients, which is "
+        "much faster for many outputs. Leaves still fit every output. Not in XGBoost.",
+        block=_HIST,
     )
     # Both may hold feature names until `resolve_constraints` has made them tuples of integers.
     monotone_constraints: Any = _tree(

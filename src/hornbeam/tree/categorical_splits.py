@@ -35,6 +35,7 @@ from hornbeam.tree.layout import LANES
 from hornbeam.tree.scoring import (
     NO_SCORE,
     beats,
+    draw_split,
     is_plain,
     load_cells,
     plain_scale,
@@ -44,7 +45,15 @@ from hornbeam.tree.scoring import (
     score_splits,
 )
 from hornbeam.tree.shrinkage import deserves_trust, estimate_smoothing, shrunk_gradient
-from hornbeam.tree.state import GrowerState, histogram_of, lanes_of, penalty_of, searched_node, sums_of
+from hornbeam.tree.state import (
+    GrowerState,
+    histogram_of,
+    lanes_of,
+    leaf_width,
+    penalty_of,
+    searched_node,
+    sums_of,
+)
 
 MANY_LEVELS = 64
 # The Hessian that a level needs to be listed, as fractions of the smoothing and of `min_child_weight`.
@@ -107,10 +116,10 @@ def _list_levels(
     count = 0
     for code in range(0, feature.n_codes, LANES):
         cover = splat(0.0, LANES)
-        for output in range(state.n_outputs):
+        for output in range(leaf_width(state)):
             h = load_cells(histogram_of(state, node, output), feature.first_cell + code)[1]
             cover += convert(h, np.float64) * state.gradient_scale[output].h
-        supported = mask_to_bits((cover > 0.0) & (cover >= least_cover * state.n_outputs))
+        supported = mask_to_bits((cover > 0.0) & (cover >= least_cover * leaf_width(state)))
         found = _ALL_LANES if n_others > 0 else supported
         if code == 0 and feature.has_missing:
             found &= ~1
@@ -135,7 +144,7 @@ def _attach_weights(
     for start in range(0, count, LANES):
         numbers, order = load(levels, start, LANES), splat(0.0, LANES)
         store(levels, start, (numbers + feature.has_missing) * (2 * feature.step))
-        for output in range(state.n_outputs):
+        for output in range(leaf_width(state)):
             cells, scale = (
                 histogram_of(state, node, output)[2 * feature.first_cell :],
                 state.gradient_scale[output],
@@ -143,7 +152,7 @@ def _attach_weights(
             h = gather(cells[1:], levels, start, LANES)
             g = shrunk_gradient(state, node, output, gather(cells, levels, start, LANES), h, smoothing)
             weight = leaf_weight(convert(g, np.float64) * scale.g, convert(h, np.float64) * scale.h, penalty)
-            if state.n_outputs > 1:  # as in XGBoost, monotone bounds play no part in the order
+            if leaf_width(state) > 1:  # as in XGBoost, monotone bounds play no part in the order
                 node_g, node_h = real_sums(state, node, output)
                 weight *= leaf_weight(node_g, node_h, (l2, l1, max_step))
             order += weight
@@ -190,17 +199,23 @@ def _list_runs(
 
 
 @inline
-def _best_try(state: GrowerState, node: int, tries: I64, count: int) -> tuple[float, int]:
-    """The best score among the splits whose left sums are `tries`, and the first split that has it."""
-    terms = plain_terms(state, node)
+def _best_try(state: GrowerState, node: int, number: int, tries: I64, count: int) -> tuple[float, int]:
+    """The best score among the splits whose left sums are `tries`, and the first split that has it.
+
+    With `extra_trees`, only one is tried.
+    """
+    terms, start, stop = plain_terms(state, node), 0, count
+    if state.tree_params.extra_trees:
+        start = draw_split(state.nodes[node].key, number, count)
+        stop = minimum(start + 1, count)
     best, best_try = splat(NO_SCORE, LANES), splat(0, LANES)
-    for first in range(0, count, LANES):
+    for first in range(start, stop, LANES):
         if is_plain(state):
             g, h = load_cells(tries, first)
             scores = plain_score(g, h, terms) * plain_scale(state)
         else:
             scores = score_splits(state, node, tries[2 * first :], count + LANES, splat(0.0, LANES))
-        wins = (lane_numbers(LANES) < count - first) & (scores > best)
+        wins = (lane_numbers(LANES) < stop - first) & (scores > best)
         best, best_try = where(wins, scores, best), where(wins, lane_numbers(LANES) + first, best_try)
     top = max_lane(best)
     return top, min_lane(where(best == top, best_try, count))
@@ -243,7 +258,7 @@ def _search_singly(state: GrowerState, node: int, index: int, number: int, scrat
     """Try each level against the rest."""
     feature, tries = state.layout.features[number], scratch[1:]
     _list_single_levels(state, node, feature, tries, 2 * feature.n_bins)
-    score, best = _best_try(state, node, tries, 2 * feature.n_bins)
+    score, best = _best_try(state, node, number, tries, 2 * feature.n_bins)
     if _offer(state, index, number, score):
         scratch[0] = best >> 1
         record_set(state, node, index, feature, scratch[:1], best & 1 == 0)
@@ -280,7 +295,7 @@ def _search_runs(
     _attach_weights(state, node, feature, smoothing, levels, n_listed)
     sort_ends(keys, n_runs, scratch)
     _list_runs(state, node, feature, keys, smoothing, tries, n_runs, n_ends * n_runs)
-    score, best = _best_try(state, node, tries, n_ends * n_runs)
+    score, best = _best_try(state, node, number, tries, n_ends * n_runs)
     if not _offer(state, index, number, score):
         return
     # The first `n_runs` tries are runs of the lowest levels, and the others are runs of the highest.

@@ -8,7 +8,7 @@ from hornbeam.runtime.intrinsics import lowest_bit
 from hornbeam.runtime.kernels import inline, kernel, task
 from hornbeam.runtime.vectors import convert, minimum
 from hornbeam.tree.scoring import node_cover, node_weight
-from hornbeam.tree.state import GrowerState, is_mirrored
+from hornbeam.tree.state import GrowerState, is_mirrored, leaf_width
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -39,10 +39,10 @@ def export_tree(state: GrowerState, index: int, worker: int) -> None:
         position = state.numbered[number]
         node, out = state.nodes[position], state.finished[number]
         rate = convert(1.0 if node.is_committed else state.tree_params.learning_rate, np.float32)
-        for output in range(state.n_outputs):
+        for output in range(leaf_width(state)):
             weight = convert(node_weight(state, position, output), np.float32)
-            state.outputs[number * state.n_outputs + output] = weight * rate
-        out.value = out.base_weight = state.outputs[number * state.n_outputs]
+            state.outputs[number * leaf_width(state) + output] = weight * rate
+        out.value = out.base_weight = state.outputs[number * leaf_width(state)]
         out.cover = _statistic(node_cover(state, position))
         out.parent = state.nodes[node.parent].number if number else -1
         out.left = out.right = -1

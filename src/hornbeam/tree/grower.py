@@ -97,6 +97,7 @@ def _choose_searches(state: GrowerState) -> None:
     """Name the searches that `evaluate_block` runs. Those that a table does not need are never compiled."""
     if state.layout.n_cells:
         is_plain = state.n_outputs == 1 and state.tree_params.monotone is EMPTY
+        is_plain &= not state.tree_params.extra_trees
         state.numeric_search_address = (search_plain if is_plain else search_general).address
     if state.layout.most_categories:
         state.categorical_search_address = categorical_splits.search_categorical.address
@@ -141,6 +142,7 @@ class Grower:
 
         A back end that keeps and searches the histograms itself gives the bytes it has as `pool_elsewhere`.
         """
+        self._leaf_width, n_outputs = n_outputs, n_outputs + tree_params.counts_rows
         histogram_bytes = max(16 * layout.n_cells * n_outputs, 1)
         self._level_width = _level_width(tree_params, histogram_bytes)
         if tree_params.is_symmetric:
@@ -189,16 +191,18 @@ class Grower:
         if layout.most_categories > categorical_splits.MANY_LEVELS and not tree_params.is_symmetric:
             self._earlier_gains = feature_params.earlier_gains
             state.trusts_levels = np.zeros(1, np.uint8)
-        self._draws_features = feature_params.tree_fraction < 1 or feature_params.vary_by_node
+        self._draws = (
+            feature_params.tree_fraction < 1 or feature_params.vary_by_node or tree_params.extra_trees
+        )
         self.make_room()
 
     def prepare_tree(self, name: tuple[int, ...]) -> None:
-        """Prepare for the next tree, whose draws of features are keyed by `name`."""
+        """Prepare for the next tree, whose random draws are keyed by `name`."""
         if self._earlier_gains is not None:
             self.state.earlier_gains = self._earlier_gains.by_feature()
             self.state.n_earlier_rounds = self._earlier_gains.n_rounds
             self.state.trusts_levels[0] = False
-        if self._draws_features:
+        if self._draws:
             key = make_key(*name)
             self.choice.key, self.state.root_key = make_key(key, 1), make_key(key, 2)
 
@@ -214,11 +218,13 @@ class Grower:
             state.left_sums = _enlarged(state.left_sums, n_nodes * width, np.int64)
             if state.bound_address:
                 state.bounds = _enlarged(state.bounds, n_nodes * width, np.float64)
+            if state.tree_params.path_smooth:
+                state.parent_weights = _enlarged(state.parent_weights, n_nodes * self._leaf_width, np.float64)
             state.frontier = _enlarged(state.frontier, n_nodes, np.int32)
             state.waiting = _enlarged(state.waiting, n_nodes, np.int32)
             state.numbered = _enlarged(state.numbered, n_nodes, np.int32)
             state.finished = np.zeros(n_nodes, NODE)
-            state.outputs = np.zeros(n_nodes * state.n_outputs, np.float32)
+            state.outputs = np.zeros(n_nodes * self._leaf_width, np.float32)
         n_words = state.sets_used + searches * state.set_words + SET_PADDING
         if state.sets is EMPTY or n_words > len(state.sets):
             state.sets = _enlarged(state.sets, 2 * n_words, np.int64)
@@ -226,7 +232,7 @@ class Grower:
 
     def finished_tree(self) -> Tree:
         state = self.state
-        count, n_outputs = state.n_numbered, state.n_outputs
+        count, n_outputs = state.n_numbered, self._leaf_width
         vectors = state.outputs[: count * n_outputs].reshape(count, -1).copy() if n_outputs > 1 else None
         # NumPy copies records field by field, and bytes at once.
         nodes = np.frombuffer(state.finished[:count].tobytes(), NODE)

@@ -1,21 +1,23 @@
 """Scoring nodes and candidate splits from their integer sums.
 
-`score_splits` takes any number of outputs and monotone constraints. The *plain* case, one output without
-constraints, has quicker functions that give the same scores.
+`score_splits` takes any number of outputs, monotone constraints, smoothing and a least count of rows. The
+*plain* case, one output with none of those, has quicker functions that give the same scores.
 """
 
 from typing import Any
 
 import numpy as np
 
+from hornbeam.runtime.hashing import derive_key, random_bits
 from hornbeam.runtime.kernels import inline, kernel
 from hornbeam.runtime.spans import I64, part
 from hornbeam.runtime.vectors import Vector, convert, load, maximum, minimum, splat, unzip_lanes, where
 from hornbeam.tree.gain import Penalty, leaf_weight, pair_score, score_at, score_numerator
 from hornbeam.tree.layout import BIN_WORDS, LANES
-from hornbeam.tree.state import GrowerState, penalty_of, sums_of
+from hornbeam.tree.state import GrowerState, leaf_width, penalty_of, sums_of
 
 NO_SCORE = -np.inf
+_SPLIT_DRAW = 3  # 0 and 1 derive the keys of a node's children, and 2 that of its features
 
 
 @inline
@@ -40,16 +42,39 @@ def real_sums(state: GrowerState, node: int, output: int) -> tuple[float, float]
     return sums[2 * output] * scale.g, sums[2 * output + 1] * scale.h
 
 
+@inline
+def node_count(state: GrowerState, node: int) -> float:
+    """The node's rows, if they are counted."""
+    return real_sums(state, node, state.n_outputs - 1)[1]
+
+
+@inline
+def least_count(state: GrowerState) -> float:
+    """`min_child_samples` in the scale of the count's integer sums, or else more than any such sum."""
+    least = state.tree_params.min_child_samples * state.gradient_scale[state.n_outputs - 1].per_h
+    return minimum(least, 2.0**62)
+
+
+@inline
+def _smoothed(state: GrowerState, weight: Any, count: Any, parent_weight: float) -> Any:
+    """The mean of the two weights, in which the parent's counts as `path_smooth` rows."""
+    return parent_weight + (weight - parent_weight) * (count / (count + state.tree_params.path_smooth))
+
+
 @kernel
 def node_weight(state: GrowerState, node: int, output: int) -> float:
     g, h = real_sums(state, node, output)
-    return bounded(state, node, output, leaf_weight(g, h, penalty_of(state.tree_params)))
+    weight = leaf_weight(g, h, penalty_of(state.tree_params))
+    if len(state.parent_weights) and node > 0:
+        parent_weight = state.parent_weights[node * leaf_width(state) + output]
+        weight = _smoothed(state, weight, node_count(state, node), parent_weight)
+    return bounded(state, node, output, weight)
 
 
 @kernel
 def node_score(state: GrowerState, node: int) -> float:
     score = 0.0
-    for output in range(state.n_outputs):
+    for output in range(leaf_width(state)):
         g, h = real_sums(state, node, output)
         score += score_at(node_weight(state, node, output), g, h, penalty_of(state.tree_params))
     return score
@@ -59,7 +84,7 @@ def node_score(state: GrowerState, node: int) -> float:
 def node_cover(state: GrowerState, node: int) -> float:
     """The node's Hessian sum over all outputs."""
     cover = 0.0
-    for output in range(state.n_outputs):
+    for output in range(leaf_width(state)):
         cover += real_sums(state, node, output)[1]
     return cover
 
@@ -72,39 +97,66 @@ def pooled_weight(g: Any, h: Any, penalty: Penalty) -> Any:
 
 @inline
 def score_splits(state: GrowerState, node: int, left_sums: I64, stride: int, direction: Vector) -> Vector:
-    """The scores of eight splits, or `NO_SCORE` where a child's cover is too small or a constraint is broken.
+    """The scores of eight splits, or `NO_SCORE` where a child is too small or a constraint is broken.
 
     Each output's eight left sums start `stride` cells after the last's. `direction` is each split's monotone
     constraint.
     """
     totals, penalty = sums_of(state, node), penalty_of(state.tree_params)
     least = state.tree_params.min_child_weight
-    score = left_cover = right_cover = splat(0.0, LANES)
-    for output in range(state.n_outputs):
+    score = left_cover = right_cover = left_count = right_count = splat(0.0, LANES)
+    if state.tree_params.counts_rows:
+        last = state.n_outputs - 1
+        left_count = (
+            convert(load_cells(left_sums, last * stride)[1], np.float64) * state.gradient_scale[last].h
+        )
+        right_count = node_count(state, node) - left_count
+    for output in range(leaf_width(state)):
         scale, (g, h) = state.gradient_scale[output], load_cells(left_sums, output * stride)
         left_g, left_h = convert(g, np.float64) * scale.g, convert(h, np.float64) * scale.h
         right_g = convert(totals[2 * output] - g, np.float64) * scale.g
         right_h = convert(totals[2 * output + 1] - h, np.float64) * scale.h
         left_cover += left_h
         right_cover += right_h
-        if len(state.bounds) == 0:
+        if has_free_weights(state):
             left, right = score_numerator(left_g, left_h, penalty), score_numerator(right_g, right_h, penalty)
             if penalty[0] == 0:  # an output may have no Hessian on one side, which then scores nothing
                 left, left_h = where(left_h > 0.0, left, 0.0), where(left_h > 0.0, left_h, 1.0)
                 right, right_h = where(right_h > 0.0, right, 0.0), where(right_h > 0.0, right_h, 1.0)
             score += pair_score(left, left_h, right, right_h, penalty[0])
             continue
-        left = bounded(state, node, output, leaf_weight(left_g, left_h, penalty))
-        right = bounded(state, node, output, leaf_weight(right_g, right_h, penalty))
+        left, right = leaf_weight(left_g, left_h, penalty), leaf_weight(right_g, right_h, penalty)
+        if len(state.parent_weights):
+            own = node_weight(state, node, output)
+            left, right = _smoothed(state, left, left_count, own), _smoothed(state, right, right_count, own)
+        left, right = bounded(state, node, output, left), bounded(state, node, output, right)
         is_broken = direction * (right - left) < 0.0
-        if state.n_outputs == 1:
+        if leaf_width(state) == 1:
             score = where(is_broken, NO_SCORE, score)
         else:
             shared = bounded(state, node, output, pooled_weight(left_g + right_g, left_h + right_h, penalty))
             left, right = where(is_broken, shared, left), where(is_broken, shared, right)
         score += score_at(left, left_g, left_h, penalty) + score_at(right, right_g, right_h, penalty)
     smaller = minimum(left_cover, right_cover)
-    return where((smaller > 0.0) & (smaller >= least * state.n_outputs), score, NO_SCORE)
+    has_rows = minimum(left_count, right_count) >= float(state.tree_params.min_child_samples)
+    return where((smaller > 0.0) & (smaller >= least * leaf_width(state)) & has_rows, score, NO_SCORE)
+
+
+@inline
+def has_free_weights(state: GrowerState) -> bool:
+    """Whether a leaf's weights depend on its own sums alone."""
+    return len(state.bounds) + len(state.parent_weights) == 0
+
+
+@inline
+def has_free_scalar_leaves(state: GrowerState) -> bool:
+    return leaf_width(state) == 1 and has_free_weights(state)
+
+
+@inline
+def draw_split(key: int, feature: int, n_splits: int) -> int:
+    """Which of a feature's splits `extra_trees` tries in the node that has this key."""
+    return random_bits(derive_key(key, _SPLIT_DRAW), feature & 0xFFFFFFFF) * maximum(n_splits, 0) >> 32
 
 
 @inline

@@ -24,7 +24,7 @@ from hornbeam.runtime.spans import F64
 from hornbeam.runtime.vectors import convert, mask_to_bits, maximum, minimum, splat, sqrt, sum_lanes, where
 from hornbeam.tree.layout import LANES
 from hornbeam.tree.scoring import load_cells, node_cover
-from hornbeam.tree.state import GrowerState, histogram_of, sums_of
+from hornbeam.tree.state import GrowerState, histogram_of, leaf_width, sums_of
 
 # For each value of `category_shrinkage`, the fraction of the remaining loss that a feature must account for.
 # Shrinkage forgoes only part of what a feature explains, so below this it risks a few percent at most.
@@ -77,7 +77,7 @@ class EarlierGains:
 def _level_spread(state: GrowerState, node: int, feature: Any) -> tuple[float, int]:
     """The chi-squared statistic of the levels' differences, and its degrees of freedom (its null mean)."""
     spread, n_terms, totals = splat(0.0, LANES), 0, sums_of(state, node)
-    for output in range(state.n_outputs):
+    for output in range(leaf_width(state)):
         cells, scale = histogram_of(state, node, output), state.gradient_scale[output]
         average, squares = totals[2 * output] / maximum(totals[2 * output + 1], 1), splat(0.0, LANES)
         for code in range(0, feature.n_codes, LANES):
@@ -86,20 +86,20 @@ def _level_spread(state: GrowerState, node: int, feature: Any) -> tuple[float, i
             squares += where(h > 0, difference * difference / convert(h, np.float64), 0.0)
             n_terms += count_ones(mask_to_bits(h > 0))
         spread += squares * (scale.g * scale.g / (scale.h * scale.noise))
-    return sum_lanes(spread), maximum(n_terms - state.n_outputs, 1)
+    return sum_lanes(spread), maximum(n_terms - leaf_width(state), 1)
 
 
 @kernel
 def deserves_trust(state: GrowerState, root: int, number: int) -> bool:
     """Whether feature `number` has shown that its levels are not noise."""
     tree_params, n_rows, noise = state.tree_params, maximum(state.nodes[root].n_rows, 1), 0.0
-    for output in range(state.n_outputs):
-        noise += state.gradient_scale[output].noise / state.n_outputs
+    for output in range(leaf_width(state)):
+        noise += state.gradient_scale[output].noise / leaf_width(state)
     spread, n_free = _level_spread(state, root, state.layout.features[number])
     # Uneven row weights inflate the noise that was measured, and that must not hide real effects.
     evenness, deviation = tree_params.weight_evenness, sqrt(2.0 * n_free)
     # The intraclass correlation, less one standard error.
-    unexplained = (spread / evenness - n_free - deviation) / maximum(n_rows * state.n_outputs - n_free, 1)
+    unexplained = (spread / evenness - n_free - deviation) / maximum(n_rows * leaf_width(state) - n_free, 1)
     # A step of `rate` times the best one lowers a quadratic loss by `rate * (2 - rate)` times the gain.
     rate = minimum(tree_params.learning_rate, 1.0)
     gain = _GAIN_CREDIT * state.earlier_gains[number]
@@ -117,7 +117,7 @@ def estimate_smoothing(state: GrowerState, node: int, feature: Any) -> float:
     """The method of moments, with a cap: among many rare levels, a few frequent ones may still matter."""
     spread, n_free = _level_spread(state, node, feature)
     excess = spread - n_free - _SIGNIFICANCE * sqrt(2.0 * n_free)
-    most = _MOST_SMOOTHING_ROWS * abs(node_cover(state, 0)) / (state.n_outputs * state.nodes[0].n_rows)
+    most = _MOST_SMOOTHING_ROWS * abs(node_cover(state, 0)) / (leaf_width(state) * state.nodes[0].n_rows)
     return minimum(node_cover(state, node) / excess, most) if excess > 0 else most
 
 

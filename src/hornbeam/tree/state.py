@@ -74,6 +74,10 @@ class TreeParams(Struct):
     l1: float
     max_step: float  # infinite for no limit
     min_child_weight: float
+    min_child_samples: int = 0
+    path_smooth: float = 0.0
+    counts_rows: bool = False  # for those two: see `leaf_width`
+    extra_trees: bool = False
     gamma: float
     gain_floor: float  # smaller gains count as none
     max_depth: int
@@ -96,7 +100,7 @@ class GrowerState(Struct):
 
     tree_params: TreeParams
     layout: HistogramLayout
-    n_outputs: int
+    n_outputs: int  # that are summed in histograms
     gradient_scale: Annotated[Any, GRADIENT_SCALE] = EMPTY  # by output
     root_key: int = 0
     n_trees: int = 0  # begun so far
@@ -105,6 +109,7 @@ class GrowerState(Struct):
     sums: I64 = EMPTY  # nodes by outputs by (g, h)
     left_sums: I64 = EMPTY  # the same, for the left side of each node's best split
     bounds: F64 = EMPTY  # nodes by outputs by (lowest, highest weight), under monotone constraints
+    parent_weights: F64 = EMPTY  # nodes by the outputs of a leaf, under `path_smooth`
     n_nodes: int = 0
     n_splits_found: int = 0
     # A category set has bit 0 for missing and bit b + 1 for bin b. A set bit means right.
@@ -159,6 +164,16 @@ class GrowerState(Struct):
     numeric_search_address: int = 0
     categorical_search_address: int = 0
     bound_address: int = 0
+
+
+@inline
+def leaf_width(state: GrowerState) -> int:
+    """The outputs that are fitted.
+
+    Cells hold no count. Where one is needed, a last output has a gradient of 0 and a Hessian of 1 in each
+    row. Back ends sum it like any other, so the count is exact on any pages or workers.
+    """
+    return state.n_outputs - state.tree_params.counts_rows
 
 
 @inline

@@ -22,13 +22,22 @@ from hornbeam.tree.pool import release_histogram, reset_pool, take_histogram
 from hornbeam.tree.scoring import (
     beats,
     bounded,
+    node_count,
     node_cover,
     node_score,
     node_weight,
     pooled_weight,
     real_sums,
 )
-from hornbeam.tree.state import SET_PADDING, GrowerState, is_small, penalty_of, searched_node, sums_of
+from hornbeam.tree.state import (
+    SET_PADDING,
+    GrowerState,
+    is_small,
+    leaf_width,
+    penalty_of,
+    searched_node,
+    sums_of,
+)
 
 _ROUNDING_NOISE = 2.0**-49  # a gain this far below its score is an artefact of the subtraction
 
@@ -120,7 +129,7 @@ def bound_children(state: GrowerState, index: int, worker: int) -> None:
     if direction == 0:
         return
     lower, upper = (left, right) if direction > 0 else (right, left)
-    for output in range(state.n_outputs):
+    for output in range(leaf_width(state)):
         first, second = node_weight(state, node.left, output), node_weight(state, node.left + 1, output)
         middle = (first + second) / 2
         if direction * (second - first) < 0:  # with vector leaves, an output out of order is pooled
@@ -140,11 +149,17 @@ def expand(state: GrowerState, index: int) -> None:
     for word in range(len(left_sums)):
         sums_of(state, left)[word] = left_sums[word]
         sums_of(state, right)[word] = sums_of(state, index)[word] - left_sums[word]
+    if len(state.parent_weights):
+        for output in range(leaf_width(state)):
+            for child in range(left, right + 1):
+                state.parent_weights[child * leaf_width(state) + output] = node_weight(state, index, output)
     if state.bound_address:
         call_task(state.bound_address, state, index, 0)
     has_room = node.depth + 1 < tree_params.max_depth and splits_left(state) > 1
     for child in range(left, right + 1):
-        is_large = node_cover(state, child) >= 2 * tree_params.min_child_weight * state.n_outputs
+        is_large = node_cover(state, child) >= 2 * tree_params.min_child_weight * leaf_width(state)
+        if tree_params.counts_rows:
+            is_large &= node_count(state, child) >= 2 * tree_params.min_child_samples
         state.nodes[child].is_open = has_room and is_large
     if state.nodes[left].is_open or state.nodes[right].is_open:
         state.batch[state.n_batch] = index

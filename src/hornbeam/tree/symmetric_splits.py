@@ -2,7 +2,8 @@
 
 Each level takes the one split that gains most in all its nodes together, which finds interactions that each
 node alone has too few rows for. The histograms of a whole level stay in the pool. A node that the level's
-split does not improve waits for the next level. A categorical split takes one category from the rest.
+split does not improve waits for the next level. So does one in which it would break a monotone
+constraint. A categorical split takes one category from the rest.
 """
 
 from typing import Any
@@ -12,13 +13,16 @@ import numpy as np
 from hornbeam.runtime.intrinsics import lowest_bit
 from hornbeam.runtime.kernels import inline, kernel, task
 from hornbeam.runtime.spans import F64, I64, clear, copy, part, view
-from hornbeam.runtime.vectors import bits_to_mask, load, maximum, splat, store, where, zip_lanes
+from hornbeam.runtime.vectors import bits_to_mask, load, maximum, minimum, splat, store, where, zip_lanes
 from hornbeam.tree.categorical_splits import record_set
 from hornbeam.tree.frontier import commit, give_number
+from hornbeam.tree.general_splits import directions_of, start_left_sums
 from hornbeam.tree.layout import BIN_WORDS, LANES, HistogramLayout
 from hornbeam.tree.numeric_splits import complete_candidate, sums_before_first_bin
 from hornbeam.tree.scoring import (
     beats,
+    draw_split,
+    is_plain,
     load_cells,
     node_score,
     plain_scale,
@@ -46,7 +50,7 @@ def _add_gains(
     """Add the node's gain from splitting after each cell of a group or, in `set_lanes`, at it alone."""
     group, unsplit = state.layout.groups[index], node_score(state, node)
     is_set = bits_to_mask(set_lanes, LANES)
-    if state.n_outputs == 1:
+    if is_plain(state):
         cells, terms, scale = histogram_of(state, node, 0), plain_terms(state, node), plain_scale(state)
         g, h = sums_before_first_bin(cells, group, missing_left)
         for code in range(group.n_bins):
@@ -55,16 +59,15 @@ def _add_gains(
             gain = maximum(plain_score(g, h, terms) * scale - unsplit, 0.0)
             store(gains, code * LANES, load(gains, code * LANES, LANES) + gain)
         return
-    for output in range(state.n_outputs):
-        g, h = sums_before_first_bin(histogram_of(state, node, output), group, missing_left)
-        store(left_sums, BIN_WORDS * output, zip_lanes(g, h))
+    direction = directions_of(state, index, left_sums)
+    start_left_sums(state, node, group, missing_left, left_sums)
     kept = where(is_set, splat(0, LANES), -1)
     for code in range(group.n_bins):
         for output in range(state.n_outputs):
             added = load(histogram_of(state, node, output), 2 * (group.first_cell + code * LANES), BIN_WORDS)
             before = load(left_sums, BIN_WORDS * output, BIN_WORDS) & zip_lanes(kept, kept)
             store(left_sums, BIN_WORDS * output, before + added)
-        gain = maximum(score_splits(state, node, left_sums, LANES, splat(0.0, LANES)) - unsplit, 0.0)
+        gain = maximum(score_splits(state, node, left_sums, LANES, direction) - unsplit, 0.0)
         store(gains, code * LANES, load(gains, code * LANES, LANES) + gain)
 
 
@@ -72,8 +75,12 @@ def _add_gains(
 def _offer(state: GrowerState, block: int, number: int, is_set: bool, missing_left: bool, gains: F64) -> None:
     """Improve the block's candidate with one feature of the group that `gains` is for."""
     feature, candidate = state.layout.features[number], state.candidates[block]
-    first_code = feature.has_missing if is_set else 0
-    for code in range(first_code, feature.n_bins + feature.has_missing):
+    start, stop = feature.has_missing if is_set else 0, feature.n_bins + feature.has_missing
+    if state.tree_params.extra_trees:  # the newest node stands for the level
+        n_splits = feature.n_bins if is_set else stop - 1
+        start = feature.has_missing + draw_split(state.nodes[state.n_nodes - 1].key, number, n_splits)
+        stop = minimum(start + 1, stop)
+    for code in range(start, stop):
         gain = gains[feature.lane + code * feature.step]
         if gain >= candidate.score and beats(gain, number, candidate):
             candidate.score, candidate.feature, candidate.is_categorical = gain, number, is_set
@@ -114,7 +121,8 @@ def _fit_to_node(state: GrowerState, node: int, index: int) -> None:
     else:
         complete_candidate(state, node, index)
     copy(part(state.candidate_sums, index, width), scratch)
-    candidate.score = score_splits(state, node, scratch, 1, splat(0.0, LANES))[0]
+    direction = float(state.tree_params.monotone[candidate.feature]) if len(state.bounds) else 0.0
+    candidate.score = score_splits(state, node, scratch, 1, splat(direction, LANES))[0]
 
 
 @task

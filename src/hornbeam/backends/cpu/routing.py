@@ -15,7 +15,7 @@ from hornbeam.runtime.spans import F32, I32, I64, U32, part
 from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.timer import MARGINS, PARTITION
 from hornbeam.runtime.vectors import where
-from hornbeam.tree.state import GrowerState, charge
+from hornbeam.tree.state import GrowerState, charge, leaf_width
 
 _STACK_WORDS = 3 * 32
 
@@ -70,9 +70,9 @@ def divide_rows(routing: Routing, shard: int, worker: int) -> None:
 @kernel
 def _add_leaf(routing: Routing, number: int, rows: U32) -> None:
     state = routing.state
-    for output in range(state.n_outputs):
+    for output in range(leaf_width(state)):
         margins = part(routing.margins, routing.first_output + output, routing.codes.n_rows)
-        value = state.outputs[number * state.n_outputs + output]
+        value = state.outputs[number * leaf_width(state) + output]
         for start in range(0, len(rows) - 7, 8):
             for row in eight_from(rows, start):
                 margins[row] += value
