@@ -34,6 +34,25 @@ def random_tree(rng, n_features, n_splits, levels=(), width=0, lopsided=False, g
     return Tree(nodes, np.array(categories, np.int32), vectors)
 
 
+def symmetric_tree(rng, n_features, depth, levels=(), width=0, skipping=0.0):
+    """Each level has one condition. A node waits for the next level with the probability `skipping`."""
+    nodes, categories, leaves, count = np.zeros(2 ** (depth + 1), NODE), [], [0], 1
+    nodes["left"] = nodes["right"] = nodes["parent"] = -1
+    nodes["value"], nodes["cover"] = rng.normal(size=len(nodes)), 1
+    for _ in range(depth):
+        stump = random_tree(rng, n_features, 1, levels)
+        for parent in [each for each in leaves if rng.random() >= skipping]:
+            above, nodes[parent] = nodes["parent"][parent], stump.nodes[0]
+            node = nodes[parent]
+            node["left"], node["right"], node["parent"] = count, count + 1, above
+            node["category_start"], nodes["parent"][count : count + 2] = len(categories), parent
+            categories += stump.categories.tolist()
+            leaves.remove(parent)
+            leaves, count = [*leaves, count, count + 1], count + 2
+    vectors = rng.normal(size=(count, width)).astype(np.float32) if width else None
+    return Tree(nodes[:count], np.array(categories, np.int32), vectors)
+
+
 def codes_of(levels):
     return np.linspace(0, levels - 1, min(levels, 60)).astype(int)
 

@@ -13,9 +13,18 @@ from hornbeam.predict.batch import BatchEngine
 from hornbeam.predict.linear import LinearPredictor
 from hornbeam.predict.predictor import Predictor
 from hornbeam.predict.splits import cover_fractions, flatten_splits
+from hornbeam.predict.tiles import plan_tiles
+from hornbeam.predict.tree_tops import OBLIVIOUS, STEPPED, WALKED, WHOLE, divide_trees
 from hornbeam.predict.walker import Walker
 from hornbeam.runtime.threads import ThreadPool
-from tests.predict.forests import naive_leaves, naive_margins, random_forest, random_values, tables_of
+from tests.predict.forests import (
+    naive_leaves,
+    naive_margins,
+    random_forest,
+    random_values,
+    symmetric_tree,
+    tables_of,
+)
 
 LEVELS = (3, 300, 7000, 2**24)
 SHAPES = {
@@ -69,6 +78,37 @@ def test_engines_on_arbitrary_forests(seed, sizes, n_rows, n_features, n_categor
     levels = LEVELS[:n_categorical]
     forest = random_forest(seed, n_features, sizes, levels=levels)
     assert_engines_match(forest, random_values(seed, n_rows, n_features, levels), 1)
+
+
+@settings(derandomize=True, deadline=None, max_examples=25)
+@given(
+    seed=st.integers(0, 1000),
+    depths=st.lists(st.integers(0, 10), min_size=1, max_size=3),
+    n_rows=st.integers(0, 700),
+    n_categorical=st.integers(0, 4),
+    width=st.sampled_from([0, 3]),
+    skipping=st.sampled_from([0, 0.15]),
+)
+def test_engines_on_symmetric_trees_among_others(seed, depths, n_rows, n_categorical, width, skipping):
+    rng, levels = np.random.default_rng(seed), LEVELS[:n_categorical]
+    trees = [symmetric_tree(rng, 9, depth, levels, width, skipping) for depth in depths]
+    trees[1:1] = random_forest(seed, 9, [12], levels=levels, width=width).trees
+    forest = Forest.of(trees, [0] * len(trees), range(len(trees) + 1))
+    assert_engines_match(forest, random_values(seed, n_rows, 9, levels), width or 1)
+
+
+def test_each_tree_takes_the_form_that_suits_its_structure():
+    rng = np.random.default_rng(0)
+    trees = [
+        *random_forest(0, 30, [10, 400]).trees,
+        *random_forest(0, 30, [900], lopsided=True).trees,
+        *(symmetric_tree(rng, 30, depth, LEVELS[:3]) for depth in (3, 6, 11)),
+    ]
+    forest = Forest.of(trees, [0] * len(trees), range(len(trees) + 1))
+    splits = flatten_splits(forest, 30)
+    forms = divide_trees(splits, plan_tiles(splits), cover_fractions(forest)).tops["form"]
+    assert forms.tolist() == [WHOLE, STEPPED, WALKED, OBLIVIOUS, OBLIVIOUS, OBLIVIOUS]
+    assert_engines_match(forest, random_values(0, 600, 30, LEVELS[:3]), 1)
 
 
 def test_threads_share_one_tile_of_a_large_model():

@@ -14,12 +14,32 @@ from hornbeam.predict.engine import Engine, Scratch, Threads, count_threads, scr
 from hornbeam.predict.rows import Rows
 from hornbeam.predict.splits import Splits, walk, walk_words
 from hornbeam.predict.tiles import I8, STRIP, TILE, TilePlan, fill_tile, plan_tiles
-from hornbeam.predict.tree_tops import TreeTops, divide_trees
+from hornbeam.predict.tree_tops import (
+    OBLIVIOUS,
+    PLANE_BITS,
+    RUN,
+    STEP_COST,
+    STEPPED,
+    WALKED,
+    TreeTops,
+    divide_trees,
+)
 from hornbeam.runtime.kernels import inline, kernel, task
-from hornbeam.runtime.lookups import look_up, pick_bytes
-from hornbeam.runtime.spans import F32, I32, view
+from hornbeam.runtime.lookups import eight_from, gather, look_up, pick_bytes
+from hornbeam.runtime.spans import F32, I32, U8, view
 from hornbeam.runtime.structs import Struct
-from hornbeam.runtime.vectors import Vector, convert, load, maximum, minimum, reinterpret, splat, store, where
+from hornbeam.runtime.vectors import (
+    Vector,
+    convert,
+    load,
+    maximum,
+    minimum,
+    reinterpret,
+    splat,
+    store,
+    where,
+    zip_lanes,
+)
 
 _GROUP = 4  # trees taken together
 _FEW_ROWS = 3 * STRIP  # up to here, the registers hold a group's trees instead of a tile's rows
@@ -30,7 +50,7 @@ _BLOCK_TESTS = 4000  # a block has at least about this many tests of a tile, to 
 _TESTS_PER_WALK = 150
 _TESTS_TO_DIVIDE_TILE = 12_000  # with more, one tile is enough work for several threads
 _SPARSE_FEATURES_PER_TREE = 40  # with more in use, binning absent cells costs more than walking
-_TILE_WORDS, _HALF = TILE // 4, TILE // 2
+_TILE_WORDS, _HALF, _HALF_STRIP = TILE // 4, TILE // 2, STRIP // 2
 
 
 class _Scoring(Struct):
@@ -44,7 +64,17 @@ class _Scoring(Struct):
     scratch: Scratch
 
 
-def _make_tests(lanes: int) -> tuple[Any, Any]:
+@inline
+def _move(goes_right: Vector, exits: Vector, source: Vector, target: Vector) -> Vector:
+    return where(goes_right & (exits == source), target, exits)
+
+
+@inline
+def _set_bit(goes_right: Vector, exits: Vector, source: Vector, target: Vector) -> Vector:
+    return exits | where(goes_right, target, 0)
+
+
+def _make_tests(lanes: int, update: Any) -> tuple[Any, Any]:
     """Kernels that apply a test of each kind to the exits of `lanes` rows."""
     words = lanes // 4
 
@@ -55,19 +85,18 @@ def _make_tests(lanes: int) -> tuple[Any, Any]:
     @inline
     def test_bound(test: Any, tile: I8, exits: Vector) -> Vector:
         goes_right = load(tile, test.column, lanes) > spread(test.bound)
-        return where(goes_right & (exits == spread(test.source)), spread(test.target), exits)
+        return update(goes_right, exits, spread(test.source), spread(test.target))
 
     @inline
     def test_set(test: Any, sets: I32, tile: I8, exits: Vector) -> Vector:
         column = -1 - test.column  # the complement
         bits = pick_bytes(sets, test.bound, load(tile, column, lanes)) & load(tile, column + TILE, lanes)
-        return where((bits != 0) & (exits == spread(test.source)), spread(test.target), exits)
+        return update(bits != 0, exits, spread(test.source), spread(test.target))
 
     return test_bound, test_set
 
 
-_test_half_bound, _test_half_set = _make_tests(_HALF)
-_test_strip_bound, _test_strip_set = _make_tests(STRIP)
+_test_strip_bound, _test_strip_set = _make_tests(STRIP, _move)
 
 
 @inline
@@ -83,25 +112,33 @@ def _tests_of(tops: TreeTops, tree: int) -> Any:
     return tops.tests[top.first_test : top.first_test + top.n_tests]
 
 
-@kernel
-def _find_exits(tops: TreeTops, tree: int, sets: I32, tile: I8, out: I8) -> None:
-    """Find the exits of a whole tile in one tree.
+def _make_finder(update: Any) -> Any:
+    test_bound, test_set = _make_tests(_HALF, update)
 
-    Without the two halves, and a loop for each kind of test, LLVM runs out of mask registers.
-    """
-    tests, upper_tile, index = _tests_of(tops, tree), tile[_HALF:], 0
-    lower = upper = splat(np.int8(0), _HALF)
-    while index < len(tests):
-        while index < len(tests) and tests[index].column >= 0:
-            lower = _test_half_bound(tests[index], tile, lower)
-            upper = _test_half_bound(tests[index], upper_tile, upper)
-            index += 1
-        while index < len(tests) and tests[index].column < 0:
-            lower = _test_half_set(tests[index], sets, tile, lower)
-            upper = _test_half_set(tests[index], sets, upper_tile, upper)
-            index += 1
-    store(out, 0, lower)
-    store(out, _HALF, upper)
+    @kernel
+    def find(tests: Any, sets: I32, tile: I8, out: I8) -> None:
+        """Apply one tree's tests to a whole tile.
+
+        Without the two halves, and a loop for each kind of test, LLVM runs out of mask registers.
+        """
+        upper_tile, index = tile[_HALF:], 0
+        lower = upper = splat(np.int8(0), _HALF)
+        while index < len(tests):
+            while index < len(tests) and tests[index].column >= 0:
+                lower = test_bound(tests[index], tile, lower)
+                upper = test_bound(tests[index], upper_tile, upper)
+                index += 1
+            while index < len(tests) and tests[index].column < 0:
+                lower = test_set(tests[index], sets, tile, lower)
+                upper = test_set(tests[index], sets, upper_tile, upper)
+                index += 1
+        store(out, 0, lower)
+        store(out, _HALF, upper)
+
+    return find
+
+
+_find_exits, _find_bits = _make_finder(_move), _make_finder(_set_bit)
 
 
 @kernel
@@ -126,23 +163,88 @@ def _by_exit(table: I32, top: Any, exits: I8, row: int) -> Vector:
     return look_up(table, top.first_leaf, top.exit_bits, convert(load(exits, row, STRIP), np.int32) & 0xFF)
 
 
+@inline
+def _step(steps: Any, node: int, tile: I8, row: int) -> int:
+    # Arithmetic in 32 bits saves an instruction.
+    return np.int64(np.uint32(steps[node].carry + tile[steps[node].column + row])) >> 8
+
+
+@kernel
+def _take_steps(steps: Any, n_steps: int, tile: I8, exits: U8, leaves: I32) -> None:
+    """Eight rows go together, in registers, so that their loads overlap."""
+    for row in range(0, len(leaves), 8):
+        a, b, c, d, e, f, g, h = eight_from(exits[row:], 0)
+        rows, out = tile[row:], leaves[row:]
+        for _ in range(n_steps):
+            a, b = _step(steps, a, rows, 0), _step(steps, b, rows, 1)
+            c, d = _step(steps, c, rows, 2), _step(steps, d, rows, 3)
+            e, f = _step(steps, e, rows, 4), _step(steps, f, rows, 5)
+            g, h = _step(steps, g, rows, 6), _step(steps, h, rows, 7)
+        out[0], out[1], out[2], out[3], out[4], out[5], out[6], out[7] = a, b, c, d, e, f, g, h
+
+
+@inline
+def _add_gathered(values: F32, leaves: Any, count: int, out: F32) -> None:
+    for row in range(0, count, 8):
+        store(out, row, load(out, row, 8) + gather(values, leaves, row, 8))
+
+
+@inline
+def _add_words(out: F32, row: int, words: Vector) -> None:
+    store(out, row, load(out, row, _HALF_STRIP) + reinterpret(words, np.float32))
+
+
+@inline
+def _add_from_planes(planes: I32, n_leaves: int, exits: I8, count: int, out: F32) -> None:
+    for row in range(0, count, STRIP):
+        own = zip_lanes(load(exits, row, _HALF_STRIP), load(exits, row + _HALF_STRIP, _HALF_STRIP))
+        first = second = third = fourth = splat(np.int8(0), STRIP)
+        for run in range(0, n_leaves, RUN):
+            places, own = where(own < RUN, own, -1), own - RUN  # a negative place picks zero
+            first |= pick_bytes(planes, run, places)
+            second |= pick_bytes(planes, run + 4, places)
+            third |= pick_bytes(planes, run + 8, places)
+            fourth |= pick_bytes(planes, run + 12, places)
+        # Each word now holds half a value for a row in each half of the strip.
+        low = reinterpret(zip_lanes(first, second), np.uint32)
+        high = reinterpret(zip_lanes(third, fourth), np.uint32)
+        _add_words(out, row, (low & 0xFFFF) | (high << 16))
+        _add_words(out, row + _HALF_STRIP, (low >> 16) | (high & 0xFFFF0000))
+
+
 @kernel
 def _add_leaves(job: _Scoring, tree: int, tile: I8, exits: I8, count: int, sums: F32, spare: I32) -> None:
-    tops, top, refs = job.tops, job.tops.tops[tree], spare[:count]
-    if top.has_subtrees:
+    """Find each row's leaf from its exit, and add the leaf's values to the sums."""
+    tops, top, sets = job.tops, job.tops.tops[tree], job.splits.sets
+    padded, unsigned, is_listed = (count + 7) & -8, view(exits, np.uint8), True
+    if top.form == STEPPED:
+        _take_steps(tops.steps[top.first_step :], top.n_steps, tile, unsigned, spare[:padded])
+    elif top.form == WALKED:
         for row in range(0, count, STRIP):
             store(spare, row, _by_exit(tops.exit_refs, top, exits, row))
-        walk(tops.subtrees, job.splits.sets, tile, view(tile, np.int32), 1, refs, spare[TILE:])
+        walk(tops.subtrees, sets, tile, view(tile, np.int32), 1, spare[:count], spare[TILE:])
+        for row in range(padded):
+            spare[row] = where(row < count, ~spare[row], 0)
+    elif top.n_high_tests:
+        high = view(spare[TILE:], np.int8)
+        _find_bits(tops.tests[top.first_test + top.n_tests :][: top.n_high_tests], sets, tile, high)
+        for row in range(0, count, STRIP):
+            pairs = reinterpret(zip_lanes(load(exits, row, STRIP), load(high, row, STRIP)), np.uint16)
+            store(spare, row, convert(pairs, np.int32))
+    else:
+        is_listed = False
     for each in range(job.splits.leaf_width):
-        values = tops.leaf_values[each * tops.n_leaves :]
-        out = sums[(job.splits.outputs[tree] + each) * TILE :]
-        if top.has_subtrees:
-            values = values[top.first_leaf :]
-            for row in range(count):
-                out[row] += values[~refs[row]]
+        table = tops.leaf_values[each * tops.n_leaves :]
+        values, out = table[top.first_leaf :], sums[(job.splits.outputs[tree] + each) * TILE :]
+        if is_listed:
+            _add_gathered(values, spare, count, out)
+        elif top.exit_bits <= PLANE_BITS:
+            _add_from_planes(view(values, np.int32), top.n_leaves, exits, count, out)
+        elif PLANE_BITS > 0:
+            _add_gathered(values, unsigned, count, out)
         else:
             for row in range(0, count, STRIP):
-                leaves = reinterpret(_by_exit(view(values, np.int32), top, exits, row), np.float32)
+                leaves = reinterpret(_by_exit(view(table, np.int32), top, exits, row), np.float32)
                 store(out, row, load(out, row, STRIP) + leaves)
 
 
@@ -191,8 +293,10 @@ def _score_block(job: _Scoring, block: int, worker: int) -> None:
                         _find_group_exits(tops, first, sets, tile[strip:], exits[strip:])
                 for tree in range(first, minimum(first + _GROUP, n_trees)):
                     own_exits = exits[(tree - first) * TILE :]
-                    if count > _FEW_ROWS:
-                        _find_exits(tops, tree, sets, tile, own_exits)
+                    if tops.tops[tree].form == OBLIVIOUS:
+                        _find_bits(_tests_of(tops, tree), sets, tile, own_exits)
+                    elif count > _FEW_ROWS:
+                        _find_exits(_tests_of(tops, tree), sets, tile, own_exits)
                     _add_leaves(job, tree, tile, own_exits, count, sums, spare)
                 if first + _GROUP >= n_trees:
                     _write_margins(job.margins, row, count, sums)
@@ -209,9 +313,11 @@ class BatchEngine(Engine):
         if self._fits:
             self._tops = divide_trees(splits, self._plan, fractions)
             # The cost is in tests of a tile. Walking the subtrees of a tree counts as many.
-            n_with_subtrees = int(np.count_nonzero(self._tops.tops["has_subtrees"]))
-            self._cost = len(self._tops.tests) + _TESTS_PER_WALK * n_with_subtrees + 100
-            is_deep = len(self._tops.subtrees) > _DEEP_SUBTREE_SPLITS * len(splits.roots)
+            tops = self._tops.tops
+            n_walked = int(np.count_nonzero(tops["form"] == WALKED))
+            stepping = STEP_COST * int(tops["n_steps"].sum())
+            self._cost = len(self._tops.tests) + stepping + _TESTS_PER_WALK * n_walked + 100
+            is_deep = len(self._tops.subtrees) + len(self._tops.steps) // 2 > _DEEP_SUBTREE_SPLITS * len(tops)
             self._most_at_once = max(min(_DEEP_TILES, _DEEP_BYTES // self._pitch), 1) if is_deep else 1
         self._plan.records = np.empty(0, np.int32)  # the tops and subtrees have replaced them
 

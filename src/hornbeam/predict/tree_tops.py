@@ -8,6 +8,14 @@ a test moves the rows that are at its `source` exit and go right to its `target`
      0 2 1 3
 
 So a tree of any shape costs one test a split. A categorical split has a test for each chunk of its set.
+
+Each tree takes one of four forms:
+
+- `WHOLE`: it is all top.
+- `STEPPED`: its subtrees are low and numeric, so every row takes the same few steps, and waits at its leaf.
+- `WALKED`: its top has the splits that most rows reach, and rows drop out of the walk as they arrive.
+- `OBLIVIOUS`: its splits share a few conditions, as in a symmetric tree. Each condition sets one bit of the
+  exit, and there is a leaf for every combination, as in CatBoost (Prokhorenkova et al., 2018).
 """
 
 from typing import Annotated, Any
@@ -25,12 +33,15 @@ from hornbeam.predict.splits import (
     Splits,
     place_of,
 )
-from hornbeam.predict.tiles import TILE, TilePlan
+from hornbeam.predict.tiles import STRIP, TILE, TilePlan
 from hornbeam.runtime.intrinsics import bit_length
 from hornbeam.runtime.kernels import inline, kernel, task
-from hornbeam.runtime.spans import F32, I32, I64
+from hornbeam.runtime.processor import CPU_LEVEL
+from hornbeam.runtime.spans import F32, I32, I64, clear
 from hornbeam.runtime.structs import Struct
-from hornbeam.runtime.vectors import maximum, minimum
+from hornbeam.runtime.vectors import maximum, minimum, where
+
+WHOLE, STEPPED, WALKED, OBLIVIOUS = range(4)
 
 MAX_EXITS = 256
 _MAX_TESTS = 512
@@ -38,23 +49,48 @@ _MAX_TESTS = 512
 _LEAST_FRACTION = 2 / TILE
 _FRACTION_GROWTH = 1.25
 _FRACTION_FLOOR = 1 / 64  # of a parent's rows: cover is only a hint of where rows go
+_MAX_STEPS = 12
+STEP_COST = STRIP * 5 // 4  # of one step for a whole tile, in tests
+_MAX_CONDITIONS = 16
+_TABLE_GROWTH = 4  # an oblivious tree may have this many combinations for each of its leaves
+
+# Without AVX-512, bytes are shuffled far faster than words. So a table of up to `2**PLANE_BITS` leaves is
+# stored in runs of 16, as byte planes: the first byte of each of its values, then the second, and so on.
+PLANE_BITS = {"avx2": 7, "baseline": 6}.get(CPU_LEVEL, -1)
+RUN = 16
 
 # The last three hold a byte four times over, so that a plain load can spread it across a register. For a
 # set, `column` is complemented and `bound` is the start of a chunk of its bits.
 TEST = np.dtype([(name, np.int32) for name in ("column", "bound", "source", "target")])
 _FOUR_TIMES = 0x01010101
 TOP = np.dtype(
-    [(name, np.int64) for name in ("first_test", "n_tests", "first_leaf", "exit_bits", "has_subtrees")]
+    [
+        ("form", np.int64),
+        ("first_test", np.int64),
+        ("n_tests", np.int64),
+        ("n_high_tests", np.int64),  # in an oblivious tree, those for a second byte of the exit
+        ("exit_bits", np.int64),
+        ("first_leaf", np.int64),
+        ("n_leaves", np.int64),  # padded to whole runs
+        ("first_step", np.int64),
+        ("n_steps", np.int64),  # that each row takes
+    ]
 )
+# A row moves to node `(carry + byte) >> 8`, where `byte` is its value in the column.
+STEP = np.dtype([("column", np.int32), ("carry", np.int32)])
 
 
 class TreeTops(Struct):
-    """A tree numbers its leaves from `first_leaf`: first its exits, then the leaves of its subtrees."""
+    """A tree numbers its leaves from `first_leaf`: first its exits, then the leaves of its subtrees.
+
+    A stepped tree numbers all the nodes of its subtrees in that way, in `steps` as among the leaves.
+    """
 
     tops: Annotated[Any, TOP]
     tests: Annotated[Any, TEST]
     exit_refs: I32  # parallel to the leaves
     subtrees: I32  # records of splits, whose refs lead to each other and to the tree's leaves
+    steps: Annotated[Any, STEP]
     leaf_values: F32  # outputs by leaves
     n_leaves: int
 
@@ -67,12 +103,15 @@ class _Division(Struct):
     tests: Annotated[Any, TEST]
     exit_refs: I32
     subtrees: I32
+    steps: Annotated[Any, STEP]
     leaf_nodes: I32
+    marks: I32  # per split, the number of its condition, or else its height
     queue: I64  # exits whose node is yet to be examined
     exit_fractions: F32
     n_tests: int = 0
     n_leaves: int = 0
     n_subtree_splits: int = 0
+    n_steps: int = 0
 
 
 @inline
@@ -81,10 +120,119 @@ def _put_test(test: Any, column: int, bound: int, source: int, target: int) -> N
     test.source, test.target = source * _FOUR_TIMES, target * _FOUR_TIMES
 
 
+@inline
+def _cost_of(job: _Division, split: int) -> int:
+    """The most tests that a split needs. It is negative for a set without bits, which cannot be tested."""
+    records = job.plan.records
+    is_numeric = records[WORDS * split + KEY_INDEX] >= 0
+    return 1 if is_numeric else job.splits.sets[records[WORDS * split + THRESHOLD]] // CHUNK_BITS
+
+
 @kernel
-def _lay_out_top(job: _Division, tree: int, least_fraction: float) -> int:
-    """Lay out the splits that enough rows reach. Return the number of exits, or 0 if they do not fit."""
-    records, sets, queue, fractions = job.plan.records, job.splits.sets, job.queue, job.exit_fractions
+def _put_tests(job: _Division, split: int, source: int, target: int, tests: Any) -> int:
+    """Write a split's tests, and return their number."""
+    records, sets, count = job.plan.records, job.splits.sets, 0
+    key_index, threshold = records[WORDS * split + KEY_INDEX], records[WORDS * split + THRESHOLD]
+    if key_index >= 0:
+        _put_test(tests[0], key_index, ((threshold - 1) & 0xFF) * _FOUR_TIMES, source, target)
+        return 1
+    first_column = job.plan.set_columns[place_of(job.splits.records, split)]
+    for chunk in range(_cost_of(job, split)):
+        at = threshold + 1 + chunk * CHUNK_WORDS
+        if sets[at] | sets[at + 1] | sets[at + 2] | sets[at + 3]:
+            _put_test(tests[count], ~(first_column + 2 * TILE * chunk), at, source, target)
+            count += 1
+    return count
+
+
+@inline
+def _end_of_tree(records: I32, root: int) -> int:
+    """The number after a tree's last split. Its splits are consecutive, and children follow parents."""
+    split = last = root
+    while 0 <= split <= last:
+        last = maximum(last, maximum(records[WORDS * split + LEFT], records[WORDS * split + LEFT + 1]))
+        split += 1
+    return split
+
+
+@inline
+def _have_one_condition(job: _Division, first: int, second: int) -> bool:
+    records, sets = job.plan.records, job.splits.sets
+    key_index = records[WORDS * first + KEY_INDEX]
+    own, other = records[WORDS * first + THRESHOLD], records[WORDS * second + THRESHOLD]
+    if key_index != records[WORDS * second + KEY_INDEX]:
+        return False
+    if key_index >= 0:
+        return own == other
+    word = 0
+    while word <= sets[own] >> 5 and sets[own + word] == sets[other + word]:  # the size, then the bits
+        word += 1
+    return word > sets[own] >> 5
+
+
+@kernel
+def _lay_out_oblivious(job: _Division, tree: int, end: int) -> int:
+    """Return the number of combinations of the tree's conditions, or 0 if there are too many."""
+    root, top, records, firsts = job.splits.roots[tree], job.tops[tree], job.plan.records, job.queue
+    most = minimum(bit_length(_TABLE_GROWTH * (end - root + 1)) - 1, _MAX_CONDITIONS)
+    count = cost = 0
+    for split in range(root, end):
+        if _cost_of(job, split) < 0:
+            return 0
+        bit = 0
+        while bit < count and not _have_one_condition(job, split, firsts[bit]):
+            bit += 1
+        if bit == count:
+            firsts[bit], count, cost = split, count + 1, cost + _cost_of(job, split)
+            if count > most or cost > _MAX_TESTS:
+                return 0
+        job.marks[split] = bit
+    if count == end - root:  # no condition is shared
+        return 0
+    n_tests = 0
+    for bit in range(count):
+        n_tests += _put_tests(job, firsts[bit], 0, 1 << (bit & 7), job.tests[job.n_tests + n_tests :])
+        if bit < 8:
+            top.n_tests = n_tests
+    top.n_high_tests = n_tests - top.n_tests
+    for bits in range(1 << count):
+        ref = root
+        while ref >= 0:
+            ref = records[WORDS * ref + LEFT + ((bits >> job.marks[ref]) & 1)]
+        job.leaf_nodes[job.n_leaves + bits] = ~ref
+    return 1 << count
+
+
+@kernel
+def _choose_steps(job: _Division, root: int, end: int) -> int:
+    """The cheapest height for a tree's subtrees, or -1 if none leaves a top that fits. Marks all heights."""
+    records, heights, too_high = job.plan.records, job.marks, _MAX_STEPS + 1
+    counts, costs = job.queue[: too_high + 1], job.queue[too_high + 1 : 2 * too_high + 2]  # by height
+    clear(job.queue[: 2 * too_high + 2])
+    for split in range(end - 1, root - 1, -1):
+        height = where(records[WORDS * split + KEY_INDEX] < 0, too_high, 1)
+        for word in range(WORDS * split + LEFT, WORDS * split + LEFT + 2):
+            if records[word] >= 0:
+                height = maximum(height, minimum(heights[records[word]] + 1, too_high))
+        heights[split], cost = height, _cost_of(job, split)
+        counts[height] += 1
+        costs[height] += where(cost < 0, _MAX_TESTS + 1, cost)
+    best, least, n_splits, n_tests = -1, 1 << 30, 0, 0
+    for n_steps in range(_MAX_STEPS, -1, -1):
+        n_splits, n_tests = n_splits + counts[n_steps + 1], n_tests + costs[n_steps + 1]
+        cost = n_tests + ((n_steps + 1) * STEP_COST if n_steps else n_splits // 6)  # with reading the leaves
+        if n_splits < MAX_EXITS and n_tests <= _MAX_TESTS and cost <= least:
+            best, least = n_steps, cost
+    return best
+
+
+@kernel
+def _lay_out_top(job: _Division, tree: int, n_steps: int, least_fraction: float) -> int:
+    """Lay out the splits that are higher than `n_steps`, and that enough rows reach.
+
+    Return the number of exits, or 0 if they do not fit.
+    """
+    records, queue, fractions = job.plan.records, job.queue, job.exit_fractions
     tests, refs = job.tests[job.n_tests :], job.exit_refs[job.n_leaves :]
     refs[0], fractions[0], queue[0] = job.splits.roots[tree], 1, 0
     n_exits, n_tests, turn = 1, 0, 0
@@ -92,24 +240,14 @@ def _lay_out_top(job: _Division, tree: int, least_fraction: float) -> int:
         source = queue[turn]
         turn += 1
         split = refs[source]
-        if split < 0:
+        if split < 0 or job.marks[split] <= n_steps:
             continue
-        key_index, threshold = records[WORDS * split + KEY_INDEX], records[WORDS * split + THRESHOLD]
-        cost = 1 if key_index >= 0 else sets[threshold] // CHUNK_BITS
+        cost = _cost_of(job, split)
         if cost < 0 or fractions[source] < least_fraction * cost:
             continue
         if n_exits == MAX_EXITS or n_tests + cost > _MAX_TESTS:
             return 0
-        if key_index >= 0:
-            _put_test(tests[n_tests], key_index, ((threshold - 1) & 0xFF) * _FOUR_TIMES, source, n_exits)
-            n_tests += 1
-        else:
-            first_column = job.plan.set_columns[place_of(job.splits.records, split)]
-            for chunk in range(cost):
-                at = threshold + 1 + chunk * CHUNK_WORDS
-                if sets[at] | sets[at + 1] | sets[at + 2] | sets[at + 3]:
-                    _put_test(tests[n_tests], ~(first_column + 2 * TILE * chunk), at, source, n_exits)
-                    n_tests += 1
+        n_tests += _put_tests(job, split, source, n_exits, tests[n_tests:])
         left = minimum(maximum(job.fractions[2 * split], _FRACTION_FLOOR), 1 - _FRACTION_FLOOR)
         refs[source], refs[n_exits] = records[WORDS * split + LEFT], records[WORDS * split + LEFT + 1]
         fractions[source], fractions[n_exits] = fractions[source] * left, fractions[source] * (1 - left)
@@ -122,6 +260,25 @@ def _lay_out_top(job: _Division, tree: int, least_fraction: float) -> int:
 
 
 @kernel
+def _lay_out_steps(job: _Division, n_exits: int) -> int:
+    """Number the subtrees' nodes breadth first, and return how many there are."""
+    records, refs, steps = job.plan.records, job.exit_refs[job.n_leaves :], job.steps[job.n_steps :]
+    node, n_nodes = 0, n_exits
+    while node < n_nodes:
+        step, ref = steps[node], refs[node]
+        if ref < 0:  # no byte carries out of a leaf
+            step.column, step.carry, job.leaf_nodes[job.n_leaves + node] = 0, (node << 8) + 128, ~ref
+        else:
+            step.column = records[WORDS * ref + KEY_INDEX]
+            step.carry = ((n_nodes + 1) << 8) - records[WORDS * ref + THRESHOLD]
+            refs[n_nodes], refs[n_nodes + 1] = records[WORDS * ref + LEFT], records[WORDS * ref + LEFT + 1]
+            n_nodes += 2
+        node += 1
+    job.n_steps += n_nodes
+    return n_nodes
+
+
+@kernel
 def _add_subtree_split(job: _Division, split: int) -> int:
     """Copy a split's record to the subtrees, and return its number there."""
     for word in range(WORDS):
@@ -130,59 +287,82 @@ def _add_subtree_split(job: _Division, split: int) -> int:
     return job.n_subtree_splits - 1
 
 
+@kernel
+def _lay_out_subtrees(job: _Division, n_exits: int) -> int:
+    """Copy the subtrees breadth first, for a walk. Return the number of leaves, counting every exit."""
+    refs, nodes = job.exit_refs[job.n_leaves :], job.leaf_nodes[job.n_leaves :]
+    subtree_split, n_leaves = job.n_subtree_splits, n_exits
+    for leaf in range(n_exits):
+        if refs[leaf] < 0:
+            nodes[leaf], refs[leaf] = ~refs[leaf], ~leaf
+        else:
+            refs[leaf] = _add_subtree_split(job, refs[leaf])
+    while subtree_split < job.n_subtree_splits:
+        for word in range(WORDS * subtree_split + LEFT, WORDS * subtree_split + LEFT + 2):
+            if job.subtrees[word] < 0:
+                nodes[n_leaves], job.subtrees[word] = ~job.subtrees[word], ~n_leaves
+                n_leaves += 1
+            else:
+                job.subtrees[word] = _add_subtree_split(job, job.subtrees[word])
+        subtree_split += 1
+    return n_leaves
+
+
 @task
 def _divide(job: _Division, index: int, worker: int) -> None:
     for tree in range(len(job.tops)):
-        n_exits, least_fraction = 0, 0.0
-        while n_exits == 0:  # ask more of each split until the top fits
-            n_exits = _lay_out_top(job, tree, least_fraction)
-            least_fraction = maximum(least_fraction * _FRACTION_GROWTH, _LEAST_FRACTION)
-        refs = job.exit_refs[job.n_leaves :]
-        nodes = job.leaf_nodes[job.n_leaves :]
-        subtree_split = job.n_subtree_splits
-        for leaf in range(n_exits):
-            if refs[leaf] < 0:
-                nodes[leaf], refs[leaf] = ~refs[leaf], ~leaf
+        top, root = job.tops[tree], job.splits.roots[tree]
+        top.first_test, top.first_leaf, top.first_step = job.n_tests, job.n_leaves, job.n_steps
+        end = _end_of_tree(job.plan.records, root)
+        n_exits = n_leaves = _lay_out_oblivious(job, tree, end)
+        if n_exits:
+            top.form = OBLIVIOUS
+        else:
+            n_steps, least_fraction = _choose_steps(job, root, end), 0.0
+            while n_exits == 0:  # ask more of each split until the top fits
+                n_exits = _lay_out_top(job, tree, n_steps, least_fraction)
+                least_fraction = maximum(least_fraction * _FRACTION_GROWTH, _LEAST_FRACTION)
+            if n_steps > 0:
+                top.form, top.n_steps, n_leaves = STEPPED, n_steps, _lay_out_steps(job, n_exits)
             else:
-                refs[leaf] = _add_subtree_split(job, refs[leaf])
-        top, n_leaves = job.tops[tree], n_exits
-        top.first_test, top.first_leaf = job.n_tests, job.n_leaves
-        top.exit_bits, top.has_subtrees = bit_length(n_exits - 1), job.n_subtree_splits - subtree_split
-        while subtree_split < job.n_subtree_splits:  # copy the subtrees breadth first
-            for word in range(WORDS * subtree_split + LEFT, WORDS * subtree_split + LEFT + 2):
-                if job.subtrees[word] < 0:
-                    nodes[n_leaves], job.subtrees[word] = ~job.subtrees[word], ~n_leaves
-                    n_leaves += 1
-                else:
-                    job.subtrees[word] = _add_subtree_split(job, job.subtrees[word])
-            subtree_split += 1
-        job.n_tests += top.n_tests
-        job.n_leaves += n_leaves
+                top.form, n_leaves = where(n_steps < 0, WALKED, WHOLE), _lay_out_subtrees(job, n_exits)
+        top.exit_bits = bit_length(n_exits - 1)
+        job.n_tests += top.n_tests + top.n_high_tests
+        job.n_leaves += (n_leaves + RUN - 1) & -RUN
+        top.n_leaves = job.n_leaves - top.first_leaf
 
 
 def divide_trees(splits: Splits, plan: TilePlan, fractions: F32) -> TreeTops:
     n_trees, n_splits = len(splits.roots), len(splits.records)
     most_tests = n_trees + n_splits + min(len(splits.sets) // CHUNK_WORDS, MAX_CHUNKS * n_splits)
-    most_leaves = 2 * n_splits + n_trees + MAX_EXITS
+    most_leaves = _TABLE_GROWTH * (n_splits + n_trees) + RUN * n_trees + MAX_EXITS
     job = _Division(
         splits=splits,
         plan=plan,
         fractions=fractions,
-        tops=np.empty(n_trees, TOP),
+        tops=np.zeros(n_trees, TOP),
         tests=np.empty(min(most_tests, n_trees * _MAX_TESTS), TEST),
         exit_refs=np.zeros(most_leaves, np.int32),
         subtrees=np.empty((n_splits, WORDS), np.int32),
+        steps=np.empty(2 * n_splits + n_trees, STEP),
         leaf_nodes=np.zeros(most_leaves, np.int32),
+        marks=np.empty(n_splits, np.int32),
         queue=np.empty(2 * MAX_EXITS, np.int64),
         exit_fractions=np.empty(MAX_EXITS, np.float32),
     )
     _divide(job)
-    n_leaves = job.n_leaves + MAX_EXITS  # a look-up reads a whole table, past the last tree's leaves
+    tops, n_leaves = job.tops, job.n_leaves + MAX_EXITS  # a look-up reads a whole table, past the last leaf
+    values = np.ascontiguousarray(splits.leaf_values[job.leaf_nodes[:n_leaves]].T)
+    has_planes = np.isin(tops["form"], (WHOLE, OBLIVIOUS)) & (tops["exit_bits"] <= PLANE_BITS)
+    runs = np.flatnonzero(has_planes.repeat(tops["n_leaves"] // RUN))
+    by_run = values.view(np.uint8).reshape(len(values), -1, RUN, 4)
+    by_run[:, runs] = by_run[:, runs].swapaxes(2, 3).reshape(len(values), -1, RUN, 4)
     return TreeTops(
-        tops=job.tops,
+        tops=tops,
         tests=job.tests[: job.n_tests].copy(),
         exit_refs=job.exit_refs[:n_leaves].copy(),
         subtrees=job.subtrees[: job.n_subtree_splits].copy(),
-        leaf_values=np.ascontiguousarray(splits.leaf_values[job.leaf_nodes[:n_leaves]].T),
+        steps=job.steps[: job.n_steps].copy(),
+        leaf_values=values,
         n_leaves=n_leaves,
     )
