@@ -15,6 +15,7 @@ from benchmarks import (
     grid,
     interfaces,
     mechanisms,
+    model_calls,
     prediction,
     processes,
     start_up,
@@ -51,6 +52,7 @@ SUITES = {
     "auto": Suite(auto.run, auto.TABLES),
     "categories": Suite(categories.run, categories.TABLES),
     "prediction": Suite(prediction.run, prediction.WORKLOADS),
+    "model-calls": Suite(model_calls.run, model_calls.MODELS),
 }
 
 

@@ -47,6 +47,7 @@ def benchmark(folder, *options):
         (["-s", "disk", "-l", "hornbeam"], ["1.00x", "in memory"]),
         (["-s", "dask", "-l", "hornbeam"], ["1.00x", "bytes that a worker sends", "estimate"]),
         (["-s", "command-line", "-w", "adult.csv"], ["adult.csv", "predict", "speed-up"]),
+        (["-s", "model-calls"], ["load-and-row", "columns-4m", "chain"]),
         (["-s", "auto", "-w", "adult,clothing_reviews"], ["adult", "catboost", "geometric mean"]),
     ],
     ids=lambda words: words[1] if words[0].startswith("-") else "",

@@ -1,6 +1,7 @@
 import json
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 import pytest
 
@@ -77,7 +78,7 @@ def test_xgboosts_trees_are_read_in_bulk():
     for content in (trained("vector")[0].save_raw(), to_bytes(replace(old("categories"), forest=many))):
         trees = ubjson.decode(bytes(content))["learner"]["gradient_booster"]["model"]["trees"]
         assert isinstance(trees, Records)
-        assert trees.fields["id"] == list(range(trees.count))
+        assert trees.integers("id").tolist() == list(range(trees.count))
 
 
 def test_ubjson_with_untyped_arrays_is_read():
@@ -95,6 +96,57 @@ def test_every_kind_of_float_survives_json():
     for content in (to_bytes(model, "json"), in_xgboost(model, "json").save_raw()):
         np.testing.assert_array_equal(from_bytes(content).linear.coefficients.ravel(), values)
     assert jsontext.encode(np.float32([0.1, 200, 1.5e-7])) == b"[0.1,200.0,1.5e-7]"
+
+
+def test_numbers_are_printed_as_msgspec_prints_their_shortest_decimals():
+    rng = np.random.default_rng(0)
+    digits = rng.integers(-(10**6), 10**6, 3000) // 10 ** rng.integers(6, size=3000)
+    decimals = [float(f"{each}e{rng.integers(-35, 30)}") for each in [*digits, *[1] * 200]]
+    pairs = zip(jsontext.encode(np.float32(decimals))[1:-1].split(b","), decimals, strict=True)
+    differing = [(text, each) for text, each in pairs if text != msgspec.json.encode(each)]
+    # A decimal halfway between two floats gets more digits.
+    assert len(differing) < 30
+    assert all(each > 2**24 or each < -(2**24) for _, each in differing)
+    assert all(np.float32(float(text)) == np.float32(each) for text, each in differing)
+    integers = np.int64([0, 9, 10, -1, -100, 2**63 - 1, -(2**63)])
+    assert jsontext.encode(integers) == msgspec.json.encode(integers.tolist())
+
+
+def with_large_schema(seen):
+    words = [f"{'long prefix of a name ' * (each % 2)}{each * 7919 % 10_007}é" for each in range(10_000)]
+    categories = {
+        0: Categories(("b", "", "a")),
+        1: Categories(tuple(range(10_000, 0, -1)), "uint16"),
+        2: Categories(tuple(words), "other", declared=False),
+    }
+    schema = Schema.from_xgboost(len(seen), categories=categories)
+    return replace(old("categories"), schema=replace(schema, seen=np.uint8(seen)))
+
+
+@each_format
+@pytest.mark.parametrize("seen", [[6] * 10_000, [6] * 5000 + [1] + [0] * 5000, [1, 2, 6]], ids=len)
+def test_a_large_schema_is_written_briefly_and_read_whole(seen, raw_format):
+    model = with_large_schema(seen)
+    assert len(json.loads(to_bytes(model, "json"))["learner"]["attributes"]["hornbeam"]) < 500
+    content = to_bytes(model, raw_format)
+    assert to_bytes(from_bytes(content), raw_format) == content
+    assert_same(from_bytes(content), model)
+    assert_same(from_bytes(in_xgboost(model, raw_format).save_raw()), model)
+
+
+def test_the_search_index_of_categories_is_not_trusted():
+    model = with_large_schema([1, 2, 6])
+    content = json.loads(to_bytes(model, "json"))
+    cats = content["learner"]["gradient_booster"]["model"]["cats"]
+    for order in (cats["sorted_idx"][::-1], [], [-1] * 20_003, [0] * 20_003):
+        cats["sorted_idx"] = order
+        assert_same(from_bytes(json.dumps(content).encode()), model)
+    cats["sorted_idx"], cats["enc"][0]["values"] = [1, 2, 0], [ord("a")] * 2
+    with pytest.raises(XGBoostError, match="distinct"):
+        from_bytes(json.dumps(content).encode())
+    cats["enc"] = []
+    with pytest.raises(XGBoostError, match="no longer holds"):
+        from_bytes(json.dumps(content).encode())
 
 
 @each_format

@@ -36,6 +36,8 @@ if TYPE_CHECKING:
 ModelSource = PathLike | bytes | bytearray | memoryview
 Evals = Sequence[tuple[DMatrix, str]]
 
+_FLOAT32 = np.dtype(np.float32)
+
 
 def require_matrix(data: object, role: str) -> None:
     if not isinstance(data, DMatrix):
@@ -522,8 +524,17 @@ class Booster(Inspection, BestRound):
         if base_margin is not None:
             warn_if_misaligned(index_of(data), {"base_margin": base_margin})
         snapshot = self.learner.snapshot
-        predictor, nthread = snapshot.predictor(iteration_range), snapshot.params.nthread
-        table = read_for(snapshot.model.schema, data, missing, validate_features, nthread)
+        predictor = snapshot.predictor(iteration_range)
+        if (  # the quick path for one plain row
+            type(data) is np.ndarray
+            and data.dtype is _FLOAT32
+            and data.shape == snapshot.plain_row_shape
+            and missing != missing
+            and base_margin is None
+            and not strict_shape
+        ):
+            return snapshot.score_row(predictor, data, predict_type == "margin")
+        table = read_for(snapshot.model.schema, data, missing, validate_features, snapshot.params.nthread)
         return outputs.scores(snapshot, predictor, table, base_margin, predict_type == "margin", strict_shape)
 
     # Saving, copying and slicing

@@ -46,7 +46,7 @@ def scores(
         and predictor.walker.desk_rows
     ):
         found = snapshot.score_row(predictor, table.values, output_margin)
-        return found if strict_shape or found.size != 1 else found[0]
+        return found.reshape(1, -1) if strict_shape else found
     n_rows = table.n_rows
     base_margin = None if base_margin is None else read_base_margin(base_margin, n_rows)
     if isinstance(table, OnDevice) and isinstance(predictor, Predictor):

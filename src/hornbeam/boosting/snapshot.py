@@ -2,22 +2,20 @@
 
 import operator
 import warnings
-from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from hornbeam.boosting.one_row import RowScorer
 from hornbeam.errors import XGBoostError
 from hornbeam.metrics import Metric, make_metric
 from hornbeam.model.forest import Forest
 from hornbeam.model.model import Model
 from hornbeam.objectives import Objective
-from hornbeam.objectives.blocks import count_blocks
-from hornbeam.objectives.links import CompiledLink
 from hornbeam.params import Params
 from hornbeam.params.parsing import replaced
-from hornbeam.predict.engine import SmallBatchBuffer
+from hornbeam.predict.engine import count_small_batch_rows
 from hornbeam.predict.linear import LinearPredictor
 from hornbeam.predict.predictor import Predictor, make_predictor
 from hornbeam.runtime.cuda.finding import device_if_any
@@ -32,37 +30,6 @@ AnyPredictor = Predictor | LinearPredictor
 _MOST_PREDICTORS = 4  # kept for different ranges of rounds
 
 
-class RowScorer:
-    """Scores one dense row, for one thread at a time.
-
-    It keeps its arrays and kernel jobs between calls, since making them would take longer than the trees do.
-    """
-
-    def __init__(self, predictor: Predictor, objective: Objective, intercept: F32) -> None:
-        self._buffer = buffer = SmallBatchBuffer(predictor.walker)
-        buffer.resize(1)
-        self._objective, self._intercept = objective, intercept
-        self._apply_link: Callable[[], None] | None = None
-        link = objective.link
-        if isinstance(link, CompiledLink) and type(objective).transform is Objective.transform:
-            self._link_job = link.make_job(buffer.margins.T, buffer.margins.T)
-            if count_blocks(self._link_job.n_rows) == 1:  # a bound task runs only the first block
-                self._apply_link = link.work.bound_to(self._link_job)
-
-    def score(self, row: F32, output_margin: bool) -> F32:
-        """A new array of one row by outputs."""
-        buffer = self._buffer
-        buffer.values[...] = row
-        buffer.margins[...] = self._intercept
-        buffer.run()
-        if output_margin:
-            return buffer.margins.copy()
-        if self._apply_link is None:
-            return self._objective.transform(buffer.margins.copy())
-        self._apply_link()
-        return buffer.margins.copy()
-
-
 class Snapshot:
     """A model with its parameters and objective. It never changes, but it caches its predictors.
 
@@ -74,7 +41,8 @@ class Snapshot:
         self.model, self.params, self.objective = model, params, objective
         self.lineage = lineage or object()
         self._predictors: dict[tuple[int, int], AnyPredictor] = {}
-        self._row_scorers: tuple[object, list[RowScorer]] = (None, [])  # a predictor, and its idle ones
+        # A predictor, with its idle scorers of predictions and of margins.
+        self._row_scorers: tuple[object, tuple[list[RowScorer], list[RowScorer]]] = (None, ([], []))
 
     def changed(self, **changes: Any) -> "Snapshot":
         """A snapshot of a new lineage, with other values for fields of the model."""
@@ -114,6 +82,14 @@ class Snapshot:
         if model.trained_with_base_margin and model.boost_from_average:  # no `base_score` was given
             return np.zeros((1, model.n_outputs), np.float32)
         return self.objective.to_margin(model.base_score).reshape(1, -1)
+
+    @cached_property
+    def plain_row_shape(self) -> tuple[int, int] | None:
+        """The shape of an array of float32 that can go to `score_row` without being read, if any can."""
+        model, schema = self.model, self.model.schema
+        is_plain = schema.takes_numbers_as_given and not schema.confusable_codes
+        is_narrow = count_small_batch_rows(model.n_features, model.n_outputs) > 0
+        return (1, model.n_features) if is_plain and is_narrow and model.linear is None else None
 
     @property
     def device(self) -> "Device | None":
@@ -177,15 +153,16 @@ class Snapshot:
             return whole.part(start, stop)
         return make_predictor(model, model.forest.sliced(start, stop))
 
-    def score_row(self, predictor: Predictor, row: F32, output_margin: bool) -> F32:
-        """Score one dense row with an idle `RowScorer`, so that threads never share one."""
-        owner, idle = self._row_scorers
+    def score_row(self, predictor: Any, row: F32, output_margin: bool) -> F32:
+        """Score one dense row by a forest's predictor. Each call takes an idle `RowScorer` for itself."""
+        owner, pools = self._row_scorers
         if owner is not predictor:
-            self._row_scorers = _, idle = predictor, []
+            self._row_scorers = _, pools = predictor, ([], [])
+        idle = pools[output_margin]
         try:
             scorer = idle.pop()
         except IndexError:
-            scorer = RowScorer(predictor, self.objective, self.intercept)
-        scores = scorer.score(row, output_margin)
+            scorer = RowScorer(predictor.walker, self.intercept, None if output_margin else self.objective)
+        scores = scorer.score(row)
         idle.append(scorer)
         return scores

@@ -128,6 +128,16 @@ def _reordered(labels: tuple[Any, ...], values: Sequence[Any], wanted: tuple[Any
     return [by_label[label] for label in wanted]
 
 
+def read_plain_dict(row: dict[Any, Any], model: Schema) -> NDArray[np.float64] | None:
+    """The quick path for a dict of numbers and known categories, one for each feature. Others give None."""
+    if row.keys() != model.positions.keys() or not model.names:
+        return None
+    values = list(map(row.__getitem__, model.names))
+    for feature, categories in model.categories.items():
+        values[feature] = categories.known_code(values[feature])
+    return np.array([values], np.float64) if _PLAIN_NUMBERS.issuperset(map(type, values)) else None
+
+
 def read_named_rows(names: tuple[str, ...], rows: list[Sequence[Any]], request: Request) -> Reading:
     """Read the result of `as_named_rows`. A category is given by its value, even where that is a number."""
     plain, parts = dict(enumerate(zip(*rows, strict=True))), []

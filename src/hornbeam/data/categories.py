@@ -5,17 +5,35 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from hornbeam.data.table import starts_of
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.forking import cached_property
-from hornbeam.runtime.spans import F32
+from hornbeam.runtime.spans import F32, I32
 
 MAX_CATEGORIES = 2**24  # float32 holds every code below this
 INTEGER_TYPES = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
 _NUMBERS = (int, float, np.integer, np.floating, np.bool_)
+_AS_SIGNED = bytes(byte ^ 0x80 for byte in range(256))
+
+
+class PackedValues(NamedTuple):
+    """Categories as a model file holds them."""
+
+    items: NDArray[Any]  # the integers, or the strings' UTF-8 as int8
+    offsets: I32 | None  # of the strings in `items`, and then their end
+    order: I32  # the codes by ascending value. XGBoost orders strings by their signed bytes
+
+    def unpack(self) -> tuple[Any, ...]:
+        if self.offsets is None:
+            return tuple(self.items.tolist())
+        text = self.items.tobytes()
+        return tuple([text[start:stop].decode() for start, stop in pairwise(self.offsets.tolist())])
 
 
 @dataclass(frozen=True)
@@ -50,6 +68,36 @@ class Categories:
             if min(self.values) < limits.min or max(self.values) > limits.max:
                 raise XGBoostError(f"A category does not fit its type, {self.dtype}.")
 
+    @classmethod
+    def from_packed(cls, packed: PackedValues, dtype: str, declared: bool = True) -> "Categories":
+        """Categories whose values, which must have been checked, are unpacked only when first used."""
+        categories = object.__new__(cls)
+        vars(categories).update(packed=packed, dtype=dtype, declared=declared, is_text=False)
+        return categories
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            if name != "values" or "packed" not in vars(self):
+                raise AttributeError(f"Categories has no attribute {name!r}")
+            return vars(self).setdefault(name, self.packed.unpack())
+
+    @cached_property
+    def packed(self) -> PackedValues:
+        if self.are_integers:
+            items = np.array(self.values, self.dtype)
+            return PackedValues(items, None, items.argsort().astype(np.int32))
+        text, keys = "".join(self.values).encode(), self.values
+        if not text.isascii():
+            keys = tuple([value.encode().translate(_AS_SIGNED) for value in keys])
+        offsets = starts_of(np.fromiter(map(len, keys), np.int64, len(keys))) if keys else np.empty(0)
+        order = np.fromiter(sorted(range(len(keys)), key=keys.__getitem__), np.int32, len(keys))
+        return PackedValues(np.frombuffer(text, np.int8), offsets.astype(np.int32), order)
+
+    @property
+    def count(self) -> int:
+        return len(self.values if "values" in vars(self) else self.packed.order)
+
     @property
     def are_integers(self) -> bool:
         return self.dtype in INTEGER_TYPES
@@ -72,6 +120,10 @@ class Categories:
             return frozenset()
         return frozenset(numbers.tolist()).difference(range(len(numbers)))
 
+    def known_code(self, value: Any) -> int | None:
+        """The code of a value that has the categories' own type and is among them."""
+        return self._codes.get(str(value)) if type(value) is (int if self.are_integers else str) else None
+
     def codes_of(self, values: Iterable[Any]) -> F32:
         """The code of each value, or NaN. An extra NaN at the end lets -1 index a missing value."""
         find = self._codes.get
@@ -85,6 +137,12 @@ class Categories:
             remembered = other, None if agree else self.codes_of(other.values)
             self.__dict__["_last_recoding"] = remembered
         return remembered[1]
+
+    def has_values_of(self, other: "Categories") -> bool:
+        """Whether the values are equal. Two that share their packed values are not unpacked."""
+        return (
+            "packed" in vars(self) and self.packed is vars(other).get("packed")
+        ) or self.values == other.values
 
     def contradicts(self, other: "Categories") -> bool:
         """Whether one holds strings and the other integers."""

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.data.arrays import as_named_rows, read_array, read_array_like, read_named_rows
+from hornbeam.data.arrays import as_named_rows, read_array, read_array_like, read_named_rows, read_plain_dict
 from hornbeam.data.frames import read_frame
 from hornbeam.data.reading import Reading, Request, is_on_gpu
 from hornbeam.data.schema import Schema
-from hornbeam.data.sparse import is_scipy_sparse, read_sparse
+from hornbeam.data.sparse import is_scipy_sparse, read_sparse, sparse_table
 from hornbeam.data.table import DenseTable, SparseTable, Table
 from hornbeam.data.text_dates import with_required_dates
 from hornbeam.data.translation import Translation, match_columns, refuse_values_for_codes
@@ -44,6 +44,19 @@ def read_for(
             if schema.confusable_codes:
                 refuse_values_for_codes(schema, data, schema.confusable_codes)
             return DenseTable(data)
+    elif type(data) is dict:
+        is_plain = (missing is None or missing != missing) and schema.takes_dicts_as_given
+        if is_plain and (row := read_plain_dict(data, schema)) is not None:
+            return DenseTable(_round(row))
+    elif (  # and for sparse rows, which then cost nothing for the columns that they leave out
+        is_scipy_sparse(data)
+        and (missing is None or missing != missing)
+        and data.shape[1:] == (schema.n_features,)
+        and schema.takes_sparse_as_given
+    ):
+        rows, _ = sparse_table(data, Request(nthread=nthread), schema.absent)
+        if not len(schema.zero_is_missing) or np.count_nonzero(rows.values) == len(rows.values):
+            return rows
     reading = read_input(schema, data, missing, nthread)
     if schema.times and reading.schema.categories:
         order = match_columns(reading.schema, schema, validate_features)

@@ -27,6 +27,7 @@ KIND_NAMES = ("numeric", "categorical", "a date or duration")
 ZEROS, MISSING, ABSENT, NEGATIVE_INFINITY = 1, 2, 4, 8
 ALL_SEEN = ZEROS | MISSING | ABSENT | NEGATIVE_INFINITY
 _MOST_LISTED = 10
+_MANY = 10_000  # features, or categories of one, from which a model file is written briefly
 
 
 class TimeKind(NamedTuple):
@@ -152,9 +153,19 @@ class Schema:
     @cached_property
     def takes_numbers_as_given(self) -> bool:
         """Whether a dense array of the right width needs nothing but rounding to float32."""
+        return self.takes_dicts_as_given and all(each.declared for each in self.categories.values())
+
+    @cached_property
+    def takes_dicts_as_given(self) -> bool:
+        """Likewise for named values, once categories have been given their codes."""
         has_rules = self.offsets or len(self.zero_is_missing) or len(self.unclear_when_zero)
-        has_own_codes = not all(each.declared for each in self.categories.values())
-        return not (has_rules or has_own_codes or self.times) and math.isnan(self.missing)
+        return not (has_rules or self.times) and math.isnan(self.missing)
+
+    @cached_property
+    def takes_sparse_as_given(self) -> bool:
+        """Likewise for a sparse matrix that stores no zeros."""
+        has_rules = self.offsets or self.categories or self.times or len(self.unclear_when_absent)
+        return not has_rules and math.isnan(self.missing)
 
     def _features_that_saw(self, flags: int, without: int) -> I64:
         if self.seen is None:
@@ -199,18 +210,39 @@ class Schema:
         time_kinds = {feature: each for feature, each in self.time_kinds.items() if kinds[feature] == TIME}
         return replace(self, kinds=kinds, feature_types=checked, categories=categories, time_kinds=time_kinds)
 
-    def to_json(self) -> dict[str, Any]:
-        """The whole schema as plain data, with no number that JSON lacks."""
+    @property
+    def is_large(self) -> bool:
+        """Whether `to_json` can be briefer."""
+        return self.n_features >= _MANY or any(each.count >= _MANY for each in self.categories.values())
+
+    @cached_property
+    def _flags_as_runs(self) -> tuple[Any, Any]:
+        return _to_runs(self.kinds), None if self.seen is None else _to_runs(self.seen)
+
+    def to_json(self, is_brief: bool = False) -> dict[str, Any]:
+        """The whole schema as plain data, with no number that JSON lacks.
+
+        If `is_brief`, flags may come in runs, and the caller must keep the values of long category lists.
+        """
         optional = {"time_kinds": self.time_kinds, "date_formats": self.date_formats}
+        if is_brief:
+            kinds, seen = self._flags_as_runs
+        else:
+            kinds, seen = _to_digits(self.kinds), None if self.seen is None else _to_digits(self.seen)
         return {
-            "kinds": _to_digits(self.kinds),
+            "kinds": kinds,
             "names": self.names and list(self.names),
             "feature_types": self.feature_types and list(self.feature_types),
             "categories": [
-                [feature, list(each.values), each.dtype, each.declared]
+                [
+                    feature,
+                    None if is_brief and each.count >= _MANY else list(each.values),
+                    each.dtype,
+                    each.declared,
+                ]
                 for feature, each in sorted(self.categories.items())
             ],
-            "seen": None if self.seen is None else _to_digits(self.seen),
+            "seen": seen,
             "offsets": [[feature, offset] for feature, offset in sorted(self.offsets.items())],
             "missing": repr(self.missing),
             **{
@@ -221,8 +253,11 @@ class Schema:
         }
 
     @classmethod
-    def from_json(cls, stored: Any) -> "Schema":
-        """The inverse of `to_json`. It checks everything, since the data comes from a file."""
+    def from_json(cls, stored: Any, kept: Mapping[int, Categories] | None = None) -> "Schema":
+        """The inverse of `to_json`. It checks everything, since the data comes from a file.
+
+        `kept` has the categories whose values a brief schema leaves out.
+        """
         import msgspec
 
         try:
@@ -233,13 +268,15 @@ class Schema:
         kinds = _from_digits(found.kinds, TIME)
         seen = None if found.seen is None else _from_digits(found.seen, ALL_SEEN)
         categories = {
-            feature: Categories(tuple(values), dtype, declared)
+            feature: _relabelled((kept or {}).get(feature), dtype, declared)
+            if values is None
+            else Categories(tuple(values), dtype, declared)
             for feature, values, dtype, declared in found.categories
         }
         schema = cls.from_xgboost(len(kinds), found.names, found.feature_types, categories)
         if (
             (seen is not None and len(seen) != len(kinds))
-            or (kinds[schema.categorical] != CATEGORY).any()
+            or (kinds[schema.categorical if found.feature_types else list(categories)] != CATEGORY).any()
             or not all(0 <= feature < len(kinds) and math.isfinite(by) for feature, by in found.offsets)
             or not all(0 <= feature < len(kinds) for feature, _ in (*found.time_kinds, *found.date_formats))
         ):
@@ -312,11 +349,11 @@ class FeatureCategories:
 
 @dataclass
 class _StoredSchema:
-    kinds: str
+    kinds: str | list[tuple[int, int]]
     names: list[str] | None
     feature_types: list[str] | None
-    categories: list[tuple[int, list[int | str], str, bool]]
-    seen: str | None
+    categories: list[tuple[int, list[int | str] | None, str, bool]]
+    seen: str | list[tuple[int, int]] | None
     offsets: list[tuple[int, float]]
     missing: str
     time_kinds: list[tuple[int, TimeKind]] = field(default_factory=list)
@@ -349,8 +386,34 @@ def _to_digits(small: U8) -> str:
     return (small + np.uint8(ord("0"))).tobytes().decode()
 
 
-def _from_digits(digits: str, largest: int) -> U8:
-    small = np.frombuffer(digits.encode(errors="replace"), np.uint8) - np.uint8(ord("0"))
-    if (small > largest).any():
-        raise XGBoostError("The stored schema is invalid: it holds an unknown flag.")
-    return small
+def _to_runs(small: U8) -> str | list[tuple[int, int]]:
+    """Each run's value and length, or else digits if there are many runs."""
+    starts = np.append(0, np.flatnonzero(small[1:] != small[:-1]) + 1)
+    if 100 * len(starts) > len(small):
+        return _to_digits(small)
+    return list(zip(small[starts].tolist(), np.diff(starts, append=len(small)).tolist(), strict=True))
+
+
+def _from_digits(stored: str | list[tuple[int, int]], largest: int) -> U8:
+    """The inverse of `_to_digits` and `_to_runs`."""
+    if isinstance(stored, str):
+        small = np.frombuffer(stored.encode(errors="replace"), np.uint8) - np.uint8(ord("0"))
+        if small.max(initial=0) <= largest:
+            return small
+    elif all(0 <= value <= largest and length > 0 for value, length in stored):
+        total, start = sum(length for _, length in stored), 0
+        if total > MAX_FEATURES:
+            raise XGBoostError("The stored schema is invalid: it has too many features.")
+        if len(stored) == 1:  # as for most sparse data. The view takes no memory
+            return np.broadcast_to(np.uint8(stored[0][0]), total)
+        small = np.empty(total, np.uint8)
+        for value, length in stored:
+            small[start : start + length], start = value, start + length
+        return small
+    raise XGBoostError("The stored schema is invalid: it holds an unknown flag.")
+
+
+def _relabelled(kept: Categories | None, dtype: str, declared: bool) -> Categories:
+    if kept is None or kept.dtype != ("string" if dtype == "other" else dtype):
+        raise XGBoostError("The stored schema is invalid: the file no longer holds a feature's categories.")
+    return Categories.from_packed(kept.packed, dtype, declared)

@@ -11,6 +11,7 @@ from hornbeam.data.reading import Reading, Request, check_shape, is_finer_than_f
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import SparseTable, locate_cells
 from hornbeam.errors import XGBoostError
+from hornbeam.runtime.spans import F32
 
 
 def is_scipy_sparse(data: Any) -> bool:
@@ -18,21 +19,23 @@ def is_scipy_sparse(data: Any) -> bool:
     return module is not None and module.issparse(data)
 
 
-def read_sparse(matrix: Any, request: Request) -> Reading:
-    if matrix.ndim != 2:
-        raise XGBoostError(f"data must be a 2-dimensional matrix, but its shape is {matrix.shape}.")
+def sparse_table(matrix: Any, request: Request, absent: F32) -> tuple[SparseTable, NDArray[Any]]:
+    """A checked table of a matrix that has a column for each of `absent`, and its values before rounding."""
     if matrix.dtype.kind not in "biuf":
         raise XGBoostError(f"data of type {matrix.dtype} is not supported.")
     check_shape(*matrix.shape)
     row_starts, columns, source = _canonical_rows(matrix)
-    copy = True if request.must_copy else None
+    row_starts = row_starts.astype(np.int64, "C", copy=request.must_copy or not row_starts.flags.aligned)
+    columns = columns.astype(np.int32, "C", copy=request.must_copy or not columns.flags.aligned)
+    return SparseTable(row_starts, columns, rounded(source, request), absent), source
+
+
+def read_sparse(matrix: Any, request: Request) -> Reading:
+    if matrix.ndim != 2:
+        raise XGBoostError(f"data must be a 2-dimensional matrix, but its shape is {matrix.shape}.")
+    check_shape(*matrix.shape)
     schema = Schema(np.zeros(matrix.shape[1], np.uint8), missing=request.missing)
-    table = SparseTable(
-        np.require(np.array(row_starts, np.int64, copy=copy), requirements=["C", "A"]),
-        np.require(np.array(columns, np.int32, copy=copy), requirements=["C", "A"]),
-        rounded(source, request),
-        schema.absent,
-    )
+    table, source = sparse_table(matrix, request, schema.absent)
 
     def exact(wanted: Sequence[int]) -> dict[int, NDArray[Any]]:
         found = {}

@@ -22,7 +22,7 @@ Kind = TypeVar("Kind")
 _KIND_NAMES: dict[type, str] = {dict: "an object", list: "a list", str: "a string", bool: "true or false"}
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Ragged:
     """Arrays of numbers, end to end."""
 
@@ -57,13 +57,18 @@ class Records:
         return cls(len(objects), {key: [each[key] for each in objects] for key in keys})
 
     def column(self, name: str) -> Any:
-        require(name in self.fields, f"{name} is absent from the trees")
+        if name not in self.fields:
+            raise invalid(f"{name} is absent from the trees")
         return self.fields[name]
 
     def ragged(self, name: str, dtype: Any) -> Ragged:
         column = self.column(name)
         if isinstance(column, Ragged):
-            return Ragged(numbers(column.values, name, dtype), column.sizes)
+            return (
+                column
+                if column.values.dtype == dtype
+                else Ragged(numbers(column.values, name, dtype), column.sizes)
+            )
         require(isinstance(column, list), f"{name} must be a list of numbers")
         if set(map(type, column)) == {list}:  # as in JSON
             values = numbers(list(chain.from_iterable(column)), name, dtype)
@@ -75,6 +80,8 @@ class Records:
     def integers(self, name: str) -> I64:
         """A field that is one integer in each object, possibly written as a string."""
         column = self.column(name)
+        if isinstance(column, np.ndarray):
+            return column
         try:
             return np.array(list(map(int, column)), np.int64)
         except (TypeError, ValueError, OverflowError):
@@ -92,16 +99,16 @@ def require(condition: Any, problem: str) -> None:
 
 def member(parent: dict[str, Any], name: str, kind: type[Kind], default: Kind | None = None) -> Kind:
     value = parent.get(name, default)
-    require(value is not None, f"{name} is absent")
     if not isinstance(value, kind):
-        raise invalid(f"{name} must be {_KIND_NAMES[kind]}")
+        raise invalid(f"{name} is absent" if value is None else f"{name} must be {_KIND_NAMES[kind]}")
     return value
 
 
 def integer(parent: dict[str, Any], name: str, low: int, high: int, default: int | None = None) -> int:
     """An integer, possibly written as a string, from `low` to `high` inclusive."""
     value = parent.get(name, default)
-    require(value is not None, f"{name} is absent")
+    if value is None:
+        raise invalid(f"{name} is absent")
     if isinstance(value, str) and len(value) < 20 and value.isascii() and value.isdigit():
         value = int(value)
     if type(value) is not int or not low <= value <= high:
@@ -111,7 +118,7 @@ def integer(parent: dict[str, Any], name: str, low: int, high: int, default: int
 
 def strings(parent: dict[str, Any], name: str) -> list[str]:
     values = member(parent, name, list, [])
-    require(all(isinstance(value, str) for value in values), f"{name} must be a list of strings")
+    require(set(map(type, values)) <= {str}, f"{name} must be a list of strings")
     return values
 
 
@@ -129,10 +136,13 @@ def _typed(values: Any, name: str, dtype: Any) -> NDArray[Any]:
 
 
 def numbers(values: Any, name: str, dtype: Any) -> NDArray[Any]:
-    """A list or array of the document as an array of `dtype`, which may be the document's own."""
-    typed = _typed(values, name, dtype)
-    if np.dtype(dtype).kind != "f" and typed.size and not np.can_cast(typed.dtype, dtype):
-        limits = np.iinfo(dtype)
-        require(limits.min <= typed.min() and typed.max() <= limits.max, f"{name} has a value out of range")
-    with np.errstate(over="ignore", invalid="ignore"):
-        return typed.astype(dtype, copy=not typed.flags.writeable)
+    """A list or array of the document as an array of `dtype`, perhaps a read-only view of it."""
+    typed, kind = _typed(values, name, dtype), np.dtype(dtype).kind
+    if not typed.size or np.can_cast(typed.dtype, dtype):
+        return typed.astype(dtype, copy=False)
+    if kind == "f":
+        with np.errstate(over="ignore", invalid="ignore"):
+            return typed.astype(dtype)
+    narrow = typed.astype(dtype)
+    require(not np.count_nonzero(narrow != typed), f"{name} has a value out of range")
+    return narrow

@@ -23,7 +23,7 @@ PRIVATE_ATTRIBUTE = "hornbeam"
 # Other libraries refuse a booster of this name, and XGBoost shows it in its error.
 PRIVATE_BOOSTER = "gbtree with derived features, which only hornbeam.load_estimator computes"
 
-# Version 2 added derived features and finite thresholds, and rounds absolute thresholds differently.
+# Version 2 added derived features, finite thresholds and brief schemas. It rounds absolute thresholds anew.
 _VERSION = 2
 _LARGEST = np.finfo(np.float32).max
 
@@ -33,9 +33,12 @@ def make_private_entry(model: Model) -> str:
     if PRIVATE_ATTRIBUTE in model.attributes:
         raise XGBoostError(f"The attribute name {PRIVATE_ATTRIBUTE!r} is reserved.")
     exact = _exact_values(model, _VERSION).astype(np.float64).clip(-OVERFLOWING, OVERFLOWING)
+    is_brief = model.schema.is_large and not model.linear  # whose public part has no categories
     entry = {
-        "version": _VERSION if model.n_derived_features or (len(exact) and not model.linear) else 1,
-        "schema": model.schema.to_json(),
+        "version": _VERSION
+        if model.n_derived_features or is_brief or (len(exact) and not model.linear)
+        else 1,
+        "schema": model.schema.to_json(is_brief),
         "parameters": dict(model.parameters),
         "classes": model.classes,
         "trained_with_base_margin": model.trained_with_base_margin,
@@ -68,7 +71,7 @@ def apply_private_entry(model: Model, text: str) -> Model:
         trained_with_base_margin=member(entry, "trained_with_base_margin", bool),
         n_derived_features=integer(entry, "n_derived_features", 0, model.n_features, 0),
     )
-    stored, public = Schema.from_json(entry.get("schema")), model.schema
+    stored, public = Schema.from_json(entry.get("schema"), model.schema.categories), model.schema
     values = numbers(entry.get("relative_values"), "relative_values", np.float32)
 
     # XGBoost carries the entry along unread while it renames features, or adds and removes trees.
@@ -88,7 +91,7 @@ def apply_private_entry(model: Model, text: str) -> Model:
 
 def _has_categories_of(stored: Schema, public: Schema) -> bool:
     return all(
-        feature in stored.categories and stored.categories[feature].values == categories.values
+        feature in stored.categories and stored.categories[feature].has_values_of(categories)
         for feature, categories in public.categories.items()
     )
 

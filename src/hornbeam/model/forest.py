@@ -14,7 +14,27 @@ from hornbeam.data.table import starts_of
 from hornbeam.errors import XGBoostError
 from hornbeam.model.tree import NODE, Nodes, Tree
 from hornbeam.runtime.forking import cached_property
-from hornbeam.runtime.spans import F32, I32, I64
+from hornbeam.runtime.kernels import task
+from hornbeam.runtime.spans import F32, I32, I64, U8
+from hornbeam.runtime.structs import Struct
+
+
+class _Reaching(Struct):
+    nodes: Nodes
+    node_starts: I64
+    reached: U8
+
+
+@task
+def _mark_reached(job: _Reaching, index: int, worker: int) -> None:
+    nodes, reached = job.nodes, job.reached
+    for tree in range(len(job.node_starts) - 1):
+        first = job.node_starts[tree]
+        reached[first] = 1
+        for position in range(first, job.node_starts[tree + 1]):  # children follow their parents
+            if nodes[position].left >= 0:
+                child = first + nodes[position].left
+                reached[child] = reached[child + 1] = reached[position]
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,15 +96,11 @@ class FlatTrees:
     @cached_property
     def is_reachable(self) -> NDArray[np.bool_]:
         """Whether each node can be reached from its root. Pruned nodes cannot."""
-        left = self.nodes["left"]
-        reached = np.zeros(len(left), np.bool_)
-        level = self.node_starts[:-1]
-        while len(level):
-            reached[level] = True
-            splits = level[left[level] >= 0]
-            children = self.node_starts[self.tree_of_node[splits]] + left[splits]
-            level = np.column_stack([children, children + 1]).ravel()
-        return reached
+        job = _Reaching(
+            nodes=self.nodes, node_starts=self.node_starts, reached=np.zeros(len(self.nodes), np.uint8)
+        )
+        _mark_reached(job)
+        return job.reached.view(np.bool_)
 
     @cached_property
     def splits(self) -> I64:

@@ -86,7 +86,7 @@ def _read_linear(body: Object, n_features: int, n_outputs: int) -> LinearWeights
     weights = numbers(body.get("weights"), "weights", np.float32)
     n_rounds = integer(body, "boosted_rounds", 0, MAX_ROUNDS, 0)
     require(len(weights) == (n_features + 1) * n_outputs, "weights has a wrong size")
-    table = weights.reshape(-1, n_outputs)
+    table = weights.reshape(-1, n_outputs).copy()
     return LinearWeights(table[:-1], table[-1], n_rounds)
 
 

@@ -1,50 +1,100 @@
 """The `cats` object of a model file: each feature's category values, in the order of their codes."""
 
 import warnings
-from collections.abc import Mapping, Sequence
-from itertools import pairwise
-from typing import Any
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 import numpy as np
 
-from hornbeam.data.categories import INTEGER_TYPES, Categories
+from hornbeam.data.categories import INTEGER_TYPES, MAX_CATEGORIES, Categories, PackedValues
 from hornbeam.data.table import starts_of
 from hornbeam.model.document import integer, member, numbers, require
+from hornbeam.runtime.intrinsics import lowest_bit
+from hornbeam.runtime.kernels import inline, task
+from hornbeam.runtime.spans import I32
+from hornbeam.runtime.structs import Struct
+from hornbeam.runtime.vectors import load, mask_to_bits, minimum
 
 _FIRST_INTEGER_TYPE = 9  # the number of the first of `INTEGER_TYPES`
-_AS_SIGNED = bytes(byte ^ 0x80 for byte in range(256))  # XGBoost orders strings by their signed bytes
+_LANES = 16
+_NO_ORDER = np.empty(0, np.int32)
+_NO_VALUES = {"offsets": _NO_ORDER, "values": np.empty(0, np.int8)}
+
+
+class _Strings(Struct):
+    text: Annotated[Any, np.dtype(np.int8)]
+    offsets: I32
+    order: I32
+    are_in_order: bool = False
+
+
+@inline
+def _precedes(text: Any, first: int, first_size: int, second: int, second_size: int) -> bool:
+    shared, at = minimum(first_size, second_size), 0
+    if first + _LANES <= len(text) and second + _LANES <= len(text):  # skip to the first difference
+        at = lowest_bit(mask_to_bits(load(text, first, _LANES) != load(text, second, _LANES)) | 1 << _LANES)
+    while at < shared and text[first + at] == text[second + at]:
+        at += 1
+    return text[first + at] < text[second + at] if at < shared else first_size < second_size
+
+
+@task
+def _check_order(job: _Strings, index: int, worker: int) -> None:
+    """Whether `order` lists the strings in strictly ascending order, and none starts inside a character."""
+    text, offsets, order, before, before_size = job.text, job.offsets, job.order, 0, -1
+    for rank in range(len(order)):
+        code = order[rank]
+        if not 0 <= code < len(order):
+            return
+        start, size = offsets[code], offsets[code + 1] - offsets[code]
+        if (size and text[start] & 0xC0 == 0x80) or not _precedes(text, before, before_size, start, size):
+            return
+        before, before_size = start, size
+    job.are_in_order = True
 
 
 def read_recoder(cats: dict[str, Any], n_features: int, version: list[int]) -> dict[int, Categories]:
-    """Categories by feature, from a file of XGBoost `version`. The file's search index is not needed."""
+    """Categories by feature, from a file of XGBoost `version`.
+
+    Values stay packed where the file's search index proves them distinct. Otherwise that is ignored.
+    """
     entries = member(cats, "enc", list, [])
-    require(len(entries) in (0, n_features), "cats must have an entry for each feature")
+    if not entries:
+        return {}
+    require(len(entries) == n_features, "cats must have an entry for each feature")
     require(all(isinstance(entry, dict) for entry in entries), "cats.enc must be a list of objects")
-    categories = {}
+    categories, order = {}, numbers(cats.get("sorted_idx", []), "cats.sorted_idx", np.int32)
     for feature, entry in enumerate(entries):
-        found = _read_strings(entry, feature, version) if "offsets" in entry else _read_integers(entry)
-        if found and found.values:
-            categories[feature] = found
+        is_text = "offsets" in entry
+        found = _read_strings(entry, order, feature, version) if is_text else _read_integers(entry, order)
+        if found and found.count:
+            categories[feature], order = found, order[found.count :]
     return categories
 
 
-def _read_strings(entry: dict[str, Any], feature: int, version: list[int]) -> Categories | None:
+def _read_strings(entry: dict[str, Any], order: I32, feature: int, version: list[int]) -> Categories | None:
     if all(isinstance(part, list | np.ndarray) and not len(part) for part in entry.values()):
         return None  # a numeric feature, as most are
-    offsets = numbers(entry["offsets"], "cats.enc.offsets", np.int32).tolist() or [0]
+    offsets = numbers(entry["offsets"], "cats.enc.offsets", np.int32)
     text = numbers(entry.get("values"), "cats.enc.values", np.int8).tobytes()
-    is_in_order = offsets[0] == 0 and offsets[-1] == len(text) and offsets == sorted(offsets)
-    require(is_in_order, "cats.enc.offsets do not divide its values")
-    parts = [text[start:stop] for start, stop in pairwise(offsets)]
-    if text.isascii():
-        return Categories(tuple(map(bytes.decode, parts)))
+    spans_text = len(offsets) and offsets[0] == 0 and offsets[-1] == len(text)
+    require(spans_text and (offsets[1:] >= offsets[:-1]).all(), "cats.enc.offsets do not divide its values")
+    packed = PackedValues(np.frombuffer(text, np.int8), offsets, order[: len(offsets) - 1])
+    is_ascii = text.isascii()
+    try:
+        if not is_ascii:
+            text.decode()
+        job = _Strings(text=packed.items, offsets=offsets, order=packed.order)
+        if len(offsets) - 1 == len(packed.order) <= MAX_CATEGORIES:
+            _check_order(job)
+        found = Categories.from_packed(packed, "string") if job.are_in_order else Categories(packed.unpack())
+    except ValueError:
+        if is_ascii:
+            raise
+        found = None
 
     # Before 3.4, XGBoost measured a pandas column's categories in characters but cut them as bytes.
-    try:
-        found = Categories(tuple(map(bytes.decode, parts)))
-    except ValueError:
-        found = None
-    if found is None or version < [3, 4]:
+    if not is_ascii and (found is None or version < [3, 4]):
         outcome = (
             "They are unreadable, so this feature must be given with the codes that it had in training."
             if found is None
@@ -55,44 +105,35 @@ def _read_strings(entry: dict[str, Any], feature: int, version: list[int]) -> Ca
     return found
 
 
-def _read_integers(entry: dict[str, Any]) -> Categories:
+def _read_integers(entry: dict[str, Any], order: I32) -> Categories:
     kind = integer(entry, "type", _FIRST_INTEGER_TYPE, _FIRST_INTEGER_TYPE + len(INTEGER_TYPES) - 1)
     dtype, values = np.dtype(INTEGER_TYPES[kind - _FIRST_INTEGER_TYPE]), entry.get("values")
     # Wide unsigned integers may be stored as signed ones.
     values = numbers(values, "cats.enc.values", np.int64)
     fits = (values == values.astype(dtype)) | (values == values.astype(f"i{dtype.itemsize}"))
     require(fits.all(), "a category does not fit its type")
-    return Categories(tuple(values.astype(dtype).tolist()), dtype.name)
+    packed = PackedValues(values.astype(dtype), None, order[: len(values)])
+    ranked = packed.items[packed.order[(packed.order >= 0) & (packed.order < len(values))]]
+    if len(ranked) == len(values) <= MAX_CATEGORIES and (ranked[1:] > ranked[:-1]).all():
+        return Categories.from_packed(packed, dtype.name)
+    return Categories(packed.unpack(), dtype.name)
 
 
 def write_recoder(categories: Mapping[int, Categories], n_features: int) -> dict[str, Any]:
     """The `cats` object for these categories, with the sorted index that XGBoost searches."""
-    entries: list[dict[str, Any]] = [_string_entry([])] * n_features if categories else []
-    counts, order = np.zeros(len(entries), np.int64), []
+    if not categories:
+        return {"enc": [], "feature_segments": _NO_ORDER, "sorted_idx": _NO_ORDER}
+    entries: list[dict[str, Any]] = [_NO_VALUES] * n_features
+    counts, orders = np.zeros(n_features, np.int64), []
     for feature, each in sorted(categories.items()):
-        keys: Sequence[Any] = each.values
-        if each.are_integers:
+        items, offsets, order = each.packed
+        if offsets is None:
             kind = _FIRST_INTEGER_TYPE + INTEGER_TYPES.index(each.dtype)
-            values = np.array(each.values, each.dtype)
             # No integer of either format exceeds int64, so the largest uint64 values wrap around.
-            entries[feature] = {
-                "type": kind,
-                "values": values.view("i8") if each.dtype == "uint64" else values,
-            }
+            entries[feature] = {"type": kind, "values": items.view("i8") if each.dtype == "uint64" else items}
         else:
-            encoded = [value.encode() for value in each.values]
-            entries[feature] = _string_entry(encoded)
-            keys = [text.translate(_AS_SIGNED) for text in encoded]
-        counts[feature] = len(keys)
-        order += sorted(range(len(keys)), key=keys.__getitem__)
-    segments = starts_of(counts) if categories else counts
-    return {
-        "enc": entries,
-        "feature_segments": segments.astype(np.int32),
-        "sorted_idx": np.array(order, np.int32),
-    }
-
-
-def _string_entry(encoded: Sequence[bytes]) -> dict[str, Any]:
-    offsets = starts_of([len(text) for text in encoded]) if encoded else np.empty(0)
-    return {"offsets": offsets.astype(np.int32), "values": np.frombuffer(b"".join(encoded), np.int8)}
+            entries[feature] = {"offsets": offsets, "values": items}
+        counts[feature] = len(order)
+        orders.append(order)
+    segments = starts_of(counts).astype(np.int32)
+    return {"enc": entries, "feature_segments": segments, "sorted_idx": np.concatenate(orders)}

@@ -36,16 +36,6 @@ def make_nodes(**fields: Any) -> Nodes:
     return nodes
 
 
-def fields_of(nodes: Nodes, *names: str) -> list[Any]:
-    """A new array for each of the named fields."""
-    columns = [np.empty(len(nodes), NODE[name]) for name in names]
-    for start in range(0, len(nodes), _BLOCK_NODES):
-        block = slice(start, start + _BLOCK_NODES)
-        for name, column in zip(names, columns, strict=True):
-            column[block] = nodes[name][block]
-    return columns
-
-
 @dataclass(frozen=True, eq=False, slots=True)
 class Tree:
     """Nodes numbered as XGBoost numbers them: the root first, `right == left + 1`, children after parents.

@@ -14,15 +14,15 @@ from numpy.typing import NDArray
 
 from hornbeam.model.document import Ragged, Records, invalid, require
 from hornbeam.model.limits import MAX_NESTING
-from hornbeam.runtime.spans import I64
+from hornbeam.model.ubjson_records import NUMBERS, read_records
 
-_INTEGERS = {b"i": ">b", b"U": ">B", b"I": ">h", b"l": ">i", b"L": ">q"}
-_NUMBERS = {**_INTEGERS, b"d": ">f", b"D": ">d"}
+_INTEGERS = {marker: code for marker, code in NUMBERS.items() if marker not in b"dD"}
 _CONSTANTS = {b"Z": None, b"T": True, b"F": False}
-_MARKERS = {np.dtype(code).newbyteorder("="): marker for marker, code in _NUMBERS.items()}
+_MARKERS = {np.dtype(code).newbyteorder("="): marker for marker, code in NUMBERS.items()}
 _INTEGER_RUN = re.compile(rb"(?:i.)++|(?:I..)++|(?:l....)++", re.DOTALL)
 _TRUNCATED = "the UBJSON ends too early"
-_MAX_RECORD_FIELDS = 64
+_read_length = struct.Struct(">cQ").unpack_from
+_WORTH_A_VIEW = 256  # bytes. Short copies are quicker than views, which the garbage collector tracks
 
 
 def decode(content: bytes | bytearray) -> Any:
@@ -65,14 +65,20 @@ class _Reader:
         return length
 
     def string(self) -> str:
+        content, start = self.content, self.position + 9
+        if start <= len(content):  # the quick path, for a length as XGBoost writes it
+            marker, length = _read_length(content, self.position)
+            if marker == b"L" and start + length <= len(content):
+                self.position = start + length
+                return content[start : start + length].decode()
         return self.take(self.length()).decode()
 
     def value(self, depth: int, key: str = "") -> Any:
         marker = self.take(1)
-        if marker in _NUMBERS:
-            return self.number(_NUMBERS[marker])
         if marker == b"S":
             return self.string()
+        if marker in NUMBERS:
+            return self.number(NUMBERS[marker])
         if marker in (b"[", b"{"):
             require(depth < MAX_NESTING, "the UBJSON is nested too deeply")
             return self.array(depth + 1, key) if marker == b"[" else self.object(depth + 1)
@@ -87,16 +93,20 @@ class _Reader:
         members: dict[str, Any] = {}
         while not (self.skip(b"}") if count is None else len(members) == count):
             key = self.string()
-            require(key not in members, "the UBJSON repeats a key")
+            if key in members:
+                raise invalid("the UBJSON repeats a key")
             members[key] = self.value(depth, key)
         return members
 
     def array(self, depth: int, key: str) -> Any:
         if self.skip(b"$"):
-            code = _NUMBERS.get(self.take(1))
+            code = NUMBERS.get(self.take(1))
             if code is None or not self.skip(b"#"):
                 raise invalid(f"the UBJSON has a bad typed array before byte {self.position}")
-            return np.frombuffer(self.take(self.length() * struct.calcsize(code)), code)
+            count = self.length()
+            start, self.position = self.position, self.position + count * struct.calcsize(code)
+            require(self.position <= len(self.content), _TRUNCATED)
+            return np.frombuffer(self.content, code, count, start)
         if not self.skip(b"#"):
             items = []
             while not self.skip(b"]"):
@@ -105,11 +115,9 @@ class _Reader:
         count = self.length()
         if key == "trees" and count and not self.has_tried_records:
             self.has_tried_records = True
-            try:
-                records, self.position = _LockStepReader(self.content).read(self.position, count)
+            if found := read_records(self.content, self.position, count):
+                records, self.position = found
                 return records
-            except _Irregular:
-                pass
         return self.items(count, depth)
 
     def items(self, count: int, depth: int) -> list[Any]:
@@ -126,111 +134,6 @@ class _Reader:
         return items
 
 
-class _Irregular(Exception):
-    """The objects are not laid out alike. Reading them one by one will succeed or say what is wrong."""
-
-
-class _LockStepReader:
-    """Reads a list of objects with one layout, a field at a time, keeping a position in each object."""
-
-    def __init__(self, content: bytes) -> None:
-        self.content = content
-        self.bytes = np.frombuffer(content, np.uint8)
-        self.positions: I64
-        self.n_fields = 0
-
-    def read(self, start: int, count: int) -> tuple[Records, int]:
-        starts = self.guess_starts(start, count)
-        self.positions = starts
-        records = self.object()
-        if (self.positions[:-1] != starts[1:]).any():
-            raise _Irregular
-        return records, int(self.positions[-1])
-
-    def guess_starts(self, start: int, count: int) -> I64:
-        """Each object opens with the same key. The guess is right if each ends where the next starts."""
-        key_size = int.from_bytes(self.content[start + 2 : start + 10])
-        opening = self.content[start : start + 10 + min(key_size, 16)]
-        starts = [start]
-        for _ in range(count - 1):
-            starts.append(self.content.find(opening, starts[-1] + 1))
-            if starts[-1] < 0:
-                raise _Irregular
-        return np.array(starts, np.int64)
-
-    def advance(self, sizes: Any) -> I64:
-        """Move on, and return the old positions."""
-        starts, self.positions = self.positions, self.positions + sizes
-        if self.positions.max() > len(self.content):
-            raise _Irregular
-        return starts
-
-    def items(self, dtype: Any) -> NDArray[Any]:
-        """A view with an item that starts at every byte."""
-        count = len(self.content) - np.dtype(dtype).itemsize + 1
-        return np.ndarray(count, dtype, self.content, strides=(1,))
-
-    def peek(self, size: int) -> bytes:
-        return self.content[self.positions[0] : self.positions[0] + size]
-
-    def expect(self, text: bytes) -> None:
-        starts = self.advance(len(text))
-        if self.items(f"V{len(text)}")[starts].tobytes() != text * len(starts):
-            raise _Irregular
-
-    def runs(self, header: bytes, item_size: int) -> tuple[list[bytes], I64]:
-        """Each object's bytes after a header and a length, and those lengths."""
-        self.expect(header)
-        starts = self.advance(8)
-        lengths = self.items(">i8")[starts].astype(np.int64)
-        # The total is checked too, as a wrong guess could make runs overlap.
-        if not 0 <= lengths.min() <= lengths.max() <= len(self.content) >= lengths.sum() * item_size:
-            raise _Irregular
-        starts, content = self.advance(lengths * item_size), self.content
-        if not lengths.any():
-            return [b""] * len(starts), lengths
-        # Short copies are quicker than views, which the garbage collector tracks.
-        return [content[a:b] for a, b in zip(starts.tolist(), self.positions.tolist(), strict=True)], lengths
-
-    def object(self) -> Records:
-        self.expect(b"{")
-        fields: dict[str, Any] = {}
-        while self.peek(1) != b"}":
-            self.n_fields += 1
-            key = self.peek(9 + min(int.from_bytes(self.peek(9)[1:]), 64))[9:]
-            if self.n_fields > _MAX_RECORD_FIELDS or key.decode() in fields:
-                raise _Irregular
-            self.expect(_sized(key))
-            fields[key.decode()] = self.value()
-        self.expect(b"}")
-        return Records(len(self.positions), fields)
-
-    def value(self) -> Any:
-        head = self.peek(3)
-        if head[:1] == b"{":
-            return self.object()
-        if head[:1] == b"S":
-            return list(map(bytes.decode, self.runs(b"SL", 1)[0]))
-        if head[:2] == b"[$" and head[2:] in _NUMBERS:
-            dtype = np.dtype(_NUMBERS[head[2:]])
-            parts, lengths = self.runs(head + b"#L", dtype.itemsize)
-            return Ragged(np.frombuffer(b"".join(parts), dtype).astype(dtype.newbyteorder("=")), lengths)
-        return self.integers()
-
-    def integers(self) -> list[int]:
-        starts = self.advance(1)
-        markers = self.bytes[starts]
-        found = [bytes([marker]) for marker in set(markers.tolist())]
-        if not _INTEGERS.keys() >= set(found):
-            raise _Irregular
-        values = np.zeros(len(starts), np.int64)
-        for marker in found:
-            chosen, code = markers == ord(marker), _INTEGERS[marker]
-            positions = self.advance(chosen * struct.calcsize(code))
-            values[chosen] = self.items(code)[positions[chosen]]
-        return values.tolist()
-
-
 def encode(document: Any) -> bytearray:
     parts: list[Any] = []
     _write(document, parts)
@@ -243,6 +146,11 @@ def _length(length: int) -> bytes:
 
 def _sized(text: bytes) -> bytes:
     return _length(len(text)) + text
+
+
+@functools.lru_cache(1 << 8)
+def _key(name: str) -> bytes:
+    return _sized(name.encode())
 
 
 def _scalar(value: Any) -> bytes:
@@ -263,19 +171,22 @@ def _integer(value: int) -> bytes:
     return marker + struct.pack(_INTEGERS[marker], value)
 
 
-def _typed_array(values: NDArray[Any]) -> tuple[bytes, bytes]:
+def _typed_array(values: NDArray[Any]) -> tuple[bytes, memoryview]:
     """The header, short of its length, and the items. Wide unsigned integers go out as signed ones."""
     if values.dtype.kind == "u" and values.itemsize > 1:
         values = values.view(f"i{values.itemsize}")
     marker = _MARKERS[values.dtype]
-    return b"[$" + marker + b"#", values.astype(_NUMBERS[marker]).tobytes()
+    return b"[$" + marker + b"#", np.ascontiguousarray(values, NUMBERS[marker]).view(np.uint8).data
 
 
 def _write(value: Any, parts: list[Any]) -> None:
-    if isinstance(value, dict):
+    if isinstance(value, str):
+        text = value.encode()
+        parts += b"S" + _length(len(text)), text
+    elif isinstance(value, dict):
         parts.append(b"{")
         for key in sorted(value):
-            parts.append(_sized(key.encode()))
+            parts.append(_key(key))
             _write(value[key], parts)
         parts.append(b"}")
     elif isinstance(value, list | tuple):
@@ -299,7 +210,7 @@ def _pieces(records: Records) -> list[Any]:
     """Columns of bytes, with an item for each object. Joining the items of one row gives that object."""
     pieces: list[Any] = [repeat(b"{", records.count)]
     for key, column in sorted(records.fields.items()):
-        name = _sized(key.encode())
+        name = _key(key)
         if isinstance(column, Records):
             pieces += repeat(name, records.count), *_pieces(column)
         elif isinstance(column, Ragged):
@@ -308,9 +219,11 @@ def _pieces(records: Records) -> list[Any]:
                 pieces.append(repeat(name + header + _length(0), records.count))
                 continue
             sizes = column.sizes.tolist()
-            headers = {size: name + header + _length(size) for size in set(sizes)}
+            opening = name + header + b"L"
+            headers = {size: opening + size.to_bytes(8) for size in set(sizes)}
             bounds = pairwise((column.starts * column.values.itemsize).tolist())
-            pieces += map(headers.get, sizes), [items[start:stop] for start, stop in bounds]
+            source = items if len(items) > _WORTH_A_VIEW * records.count else bytes(items)
+            pieces += map(headers.get, sizes), [source[start:stop] for start, stop in bounds]
         else:
             encoded = {value: name + _scalar(value) for value in set(column)}
             pieces.append(map(encoded.get, column))

@@ -56,10 +56,15 @@ def run_blocks(
     thread_pool.run(work, make_job(scratch=scratch), n_blocks)
 
 
-class SmallBatchBuffer:
+def count_small_batch_rows(n_features: int, n_outputs: int) -> int:
+    """The most dense rows that are quicker to copy than to describe."""
+    return min(_SMALL_BATCH_CELLS // (n_features + n_outputs), _SMALL_BATCH_ROWS)
+
+
+class _SmallBatchBuffer:
     """A ready job for a few dense rows: copying them in costs far less than describing them to a kernel.
 
-    It serves one call at a time. `run` adds the trees' outputs for `values` to `margins`.
+    It serves one call at a time.
     """
 
     def __init__(self, engine: "Engine") -> None:
@@ -105,9 +110,9 @@ class Engine(ABC):
 
     def __init__(self, n_features: int, n_outputs: int) -> None:
         self.n_features, self.n_outputs = n_features, n_outputs
-        self.desk_rows = min(_SMALL_BATCH_CELLS // (n_features + n_outputs), _SMALL_BATCH_ROWS)
+        self.desk_rows = count_small_batch_rows(n_features, n_outputs)
         # A call takes its buffer off this list, which keeps it from other threads and signal handlers.
-        self._idle_buffers: list[SmallBatchBuffer] = []
+        self._idle_buffers: list[_SmallBatchBuffer] = []
 
     @abstractmethod
     def block_rows(self, n_rows: int, threads: Threads) -> int: ...
@@ -125,7 +130,7 @@ class Engine(ABC):
             try:
                 buffer = self._idle_buffers.pop()
             except IndexError:
-                buffer = SmallBatchBuffer(self)
+                buffer = _SmallBatchBuffer(self)
             buffer.add_margins(table.values, margins, block_rows, threads)
             self._idle_buffers.append(buffer)
             return

@@ -17,10 +17,10 @@ from hornbeam.predict.shapley import (
     scratch_words,
 )
 from hornbeam.predict.splits import KEYS, LEFT, WORDS, Splits, place_of, side_taken
-from hornbeam.runtime.kernels import task
-from hornbeam.runtime.spans import F32
+from hornbeam.runtime.kernels import inline, task
+from hornbeam.runtime.spans import F32, F64, I64
 from hornbeam.runtime.structs import Struct
-from hornbeam.runtime.vectors import minimum
+from hornbeam.runtime.vectors import maximum, minimum
 
 _FEW_ROWS = 2  # up to here, a traversal for each is quicker than one for a group
 _MOST_WIDTH = 256  # rows explained together
@@ -66,27 +66,66 @@ def _credit_paths(job: _Paths, block: int, worker: int) -> None:
                 ref = records[WORDS * ref + LEFT + side]
 
 
+class _Averaging(Struct):
+    splits: Splits
+    fractions: F32
+    means: F64  # splits by `leaf_width`: the mean output below each
+    heights: I64  # per split
+    changes: F32
+    bias: F64
+    tree_heights: I64
+
+
+@inline
+def _mean_below(job: _Averaging, ref: int, each: int) -> float:
+    width = job.splits.leaf_width
+    return (
+        job.means[ref * width + each] if ref >= 0 else np.float64(job.splits.leaf_values[~ref * width + each])
+    )
+
+
+@inline
+def _height_of(job: _Averaging, ref: int) -> int:
+    return job.heights[ref] if ref >= 0 else 0
+
+
+@task
+def _average(job: _Averaging, index: int, worker: int) -> None:
+    splits, width = job.splits, job.splits.leaf_width
+    for split in range(len(job.heights) - 1, -1, -1):  # children follow their parents
+        left, right = splits.records[WORDS * split + LEFT], splits.records[WORDS * split + LEFT + 1]
+        job.heights[split] = 1 + maximum(_height_of(job, left), _height_of(job, right))
+        for each in range(width):
+            on_left, on_right = _mean_below(job, left, each), _mean_below(job, right, each)
+            mean = on_left * job.fractions[2 * split] + on_right * job.fractions[2 * split + 1]
+            job.means[split * width + each] = mean
+            job.changes[2 * split * width + each] = on_left - mean
+            job.changes[(2 * split + 1) * width + each] = on_right - mean
+    for tree in range(len(splits.roots)):
+        job.tree_heights[tree] = _height_of(job, splits.roots[tree])
+        for each in range(width):
+            job.bias[splits.outputs[tree] + each] += _mean_below(job, splits.roots[tree], each)
+
+
 class Explainer:
     """Explains one forest. `fractions` come from `cover_fractions`."""
 
     def __init__(self, splits: Splits, fractions: F32, n_outputs: int) -> None:
         self.splits, self.fractions, self._n_outputs = splits, fractions, n_outputs
-        roots, children, n_splits = splits.roots, splits.records[:, LEFT:], len(splits.records)
-        levels, refs = [], roots
-        while len(level := refs[refs >= 0]):
-            levels.append(level)
-            refs = children[level].ravel()
-        # Splits, then leaves in reverse, so that any ref is an index.
-        means = np.concatenate([np.zeros((n_splits, splits.leaf_width)), splits.leaf_values[::-1]])
-        heights = np.zeros(len(means), np.int64)
-        for level in reversed(levels):
-            means[level] = (means[children[level]] * fractions[level, :, None]).sum(axis=1)
-            heights[level] = 1 + heights[children[level]].max(axis=1)
-        self._changes = (means[children] - means[:n_splits, None]).astype(np.float32)
-        self.bias = np.zeros(n_outputs)
-        np.add.at(self.bias, splits.outputs[:, None] + np.arange(splits.leaf_width), means[roots])
-        self.depth = len(levels)
-        self.n_points = np.minimum((np.minimum(heights[roots], len(splits.features)) + 1) // 2, MAX_POINTS)
+        n_splits, heights = len(splits.records), np.empty(len(splits.roots), np.int64)
+        self._changes, self.bias = np.empty((n_splits, 2, splits.leaf_width), np.float32), np.zeros(n_outputs)
+        job = _Averaging(
+            splits=splits,
+            fractions=fractions,
+            means=np.empty((n_splits, splits.leaf_width)),
+            heights=np.empty(n_splits, np.int64),
+            changes=self._changes,
+            bias=self.bias,
+            tree_heights=heights,
+        )
+        _average(job)
+        self.depth = int(heights.max(initial=0))
+        self.n_points = np.minimum((np.minimum(heights, len(splits.features)) + 1) // 2, MAX_POINTS)
 
     def contributions(self, table: Table, threads: Threads, background: Table | None = None) -> F32:
         out = self._zeros(table, 1)

@@ -26,6 +26,7 @@ _BATCH_MIN_ROWS, _SPLITS_PER_ROW, _MOST_MIN_ROWS = 6, 16, 32
 # It is prepared once walking has cost about as much as preparing would, counted in walks of a row through a
 # tree. So a script that scores a few rows never pays for it.
 _PREPARATION_WALKS, _PREPARATION_WALKS_PER_SPLIT = 200_000, 20
+_LEVELS_PER_WALK = 10  # a deeper tree counts as several
 _FEATURES_PER_WALK = 10  # binning this many takes as long as one walk
 _WALKS_PER_EXPLANATION = 1000  # a GPU needs thousands of rows to be quicker at SHAP, whatever the model
 
@@ -57,6 +58,7 @@ class Predictor:
         extra_rows = n_splits // (_SPLITS_PER_ROW * max(forest.n_trees, 1))
         self._batch_min_rows = min(_BATCH_MIN_ROWS + extra_rows, _MOST_MIN_ROWS)
         self._walks_until_batch = _PREPARATION_WALKS + _PREPARATION_WALKS_PER_SPLIT * n_splits
+        self._walks_per_row = max(forest.n_trees, splits.n_levels // _LEVELS_PER_WALK)
         self.walker = Walker(splits, n_features, self.n_outputs)
         self._batch: BatchEngine | None = None
         self._whole: tuple[Predictor, slice] | None = None  # if this is a part: of what, and which trees
@@ -81,7 +83,7 @@ class Predictor:
             return
         batch = None
         if n_rows >= self._batch_min_rows:
-            batch = self._batch_engine(table, n_rows * self.forest.n_trees) or self._borrowed_engine(table)
+            batch = self._batch_engine(table, n_rows * self._walks_per_row) or self._borrowed_engine(table)
         (batch or self.walker).add_margins(table, margins, threads)
 
     def leaves(self, table: Table, threads: Threads = None) -> F32:

@@ -45,6 +45,7 @@ KEY_INDEX, THRESHOLD, LEFT, WORDS = 0, 1, 2, 4
 CHUNK_BITS, CHUNK_WORDS, MAX_CHUNKS = 128, 4, 64
 _CODE_LIMIT = 2.0**24
 WALK_PADDING = 16
+_FEW_LANES = 3  # up to here, walking each in turn is quicker than keeping them in step
 
 
 class Splits(Struct):
@@ -58,6 +59,7 @@ class Splits(Struct):
     leaf_width: int
     features: I32  # those in use, ascending
     places: I32  # per feature up to the last in use, its position in `features`, or -1
+    n_levels: int  # roughly, the sum of the trees' depths
 
 
 @inline
@@ -153,7 +155,7 @@ def walk(records: I32, sets: I32, numbers: Any, codes: I32, stride: int, refs: I
     for lane in range(len(refs)):
         lanes[lane], heads[lane] = lane, refs[lane]
     count = n_started = _drop_arrived(lanes, heads, len(refs), leaves[:0], leaves[:0])
-    while count:
+    while count > _FEW_LANES:
         if len(sets):
             for turn in range(count):
                 side = _side_without_branch(records, sets, heads[turn], numbers, codes, lanes[turn] * stride)
@@ -164,7 +166,14 @@ def walk(records: I32, sets: I32, numbers: Any, codes: I32, stride: int, refs: I
                 heads[turn] = records[WORDS * heads[turn] + LEFT + side]
         n_arrived = n_started - count
         count = _drop_arrived(lanes, heads, count, arrived_lanes[n_arrived:], leaves[n_arrived:])
-    for turn in range(n_started):
+    for turn in range(count):
+        ref = heads[turn]
+        while ref >= 0:
+            ref = records[
+                WORDS * ref + LEFT + side_taken(records, sets, ref, numbers, codes, lanes[turn] * stride)
+            ]
+        refs[lanes[turn]] = ref
+    for turn in range(n_started - count):
         refs[arrived_lanes[turn]] = leaves[turn]
 
 
@@ -182,6 +191,7 @@ class _Flattening(Struct):
     records: I32 = EMPTY
     n_splits: int = 0
     n_categorical: int = 0
+    n_levels: int = 0
     is_valid: bool = True
 
 
@@ -213,6 +223,10 @@ def _write_records(job: _Flattening, index: int, worker: int) -> None:
             if node.category_count > 0:
                 record[KEY_INDEX] = ~(KEYS * places[node.feature] + CATEGORY)
                 job.n_categorical += 1
+        position = job.node_starts[tree + 1] - 1  # the last node is usually among the deepest
+        while first < position and 0 <= nodes[position].parent < position - first:
+            position = first + nodes[position].parent
+            job.n_levels += 1
 
 
 def flatten_splits(forest: Forest, n_features: int) -> Splits:
@@ -222,7 +236,7 @@ def flatten_splits(forest: Forest, n_features: int) -> Splits:
     _number_nodes(job)
     if not job.is_valid:
         raise XGBoostError(f"The trees split on a feature that is not among the model's {n_features}.")
-    features = np.flatnonzero(places[:-1]).astype(np.int32)
+    features = np.flatnonzero(places[:-1] != 0).astype(np.int32)
     job.places = np.full(features[-1] + 1 if len(features) else 0, -1, np.int32)
     job.places[features] = np.arange(len(features))
     job.records = records = np.empty((job.n_splits, WORDS), np.int32)
@@ -247,6 +261,7 @@ def flatten_splits(forest: Forest, n_features: int) -> Splits:
         leaf_width=values.shape[1],
         features=features,
         places=job.places,
+        n_levels=job.n_levels,
     )
 
 
