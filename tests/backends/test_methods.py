@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import hornbeam
 
@@ -38,3 +39,21 @@ def test_a_monotone_constraint_with_several_classes_warns_that_it_binds_margins(
     assert len(caught) == 1
     hornbeam.train(params | {"monotone_constraints": (0, 0)}, matrix, 1)
     hornbeam.train({"monotone_constraints": constraints}, matrix, 1)
+
+
+@pytest.mark.parametrize("absent", [np.nan, 0])
+@pytest.mark.parametrize(
+    "params", [{}, {"min_child_weight": 3}, {"colsample_bylevel": 0.5, "subsample": 0.8}]
+)
+def test_exact_trees_on_rare_columns_are_those_on_their_dense_form(params, absent):
+    random = np.random.default_rng(0)
+    values = random.normal(size=(600, 150)).round(1).astype(np.float32)
+    values[random.random(values.shape) > np.geomspace(0.002, 0.9, 150)] = 0
+    labels, params = values @ random.normal(size=150), params | {"tree_method": "exact", "max_depth": 7}
+    matrices = [
+        hornbeam.DMatrix(each, labels)
+        for each in (sparse.csr_matrix(values), np.where(values, values, absent))
+    ]
+    start = hornbeam.train(params, matrices[1], 1)  # which settles what an absent cell means
+    dumps = [hornbeam.train(params, each, 3, xgb_model=start).get_dump(with_stats=True) for each in matrices]
+    assert dumps[0] == dumps[1]

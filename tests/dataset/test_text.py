@@ -16,7 +16,8 @@ def dense(matrix):
 
 @pytest.fixture(params=[1, 2**19], ids=["line by line", "whole"])
 def read_text(request, tmp_path, monkeypatch):
-    monkeypatch.setattr("hornbeam.dataset.text._BLOCK_LENGTH", request.param)
+    monkeypatch.setattr("hornbeam.dataset.text._BLOCK_BYTES", request.param)
+    monkeypatch.setattr("hornbeam.dataset.irregular_csv._BLOCK_LENGTH", request.param)
 
     def read(text, options):
         (tmp_path / "file").write_bytes(text.encode())

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from hornbeam.backends.walking import TreeWalker
 from hornbeam.dataset import Dataset
 from hornbeam.errors import XGBoostError
-from hornbeam.model.forest import Forest
 from hornbeam.model.tree import Tree
 from hornbeam.params import Params
-from hornbeam.predict.predictor import Predictor
 from hornbeam.runtime.spans import F32
 from hornbeam.runtime.threads import ThreadPool
 from hornbeam.runtime.timer import MARGINS, StageTimer
@@ -107,11 +106,8 @@ def add_by_prediction(tree: Tree, first_output: int, sets: Sequence[Scored], tra
     if not sets:
         return
     with training.timer.stage(MARGINS):
-        forest = Forest().appended([(tree, first_output)])
-        predictor = Predictor(forest, training.dataset.schema.n_features, len(training.margins))
         for dataset, margins in sets:
-            for start, table in dataset.blocks():
-                predictor.add_margins(table, margins.T[start : start + table.n_rows], training.thread_pool)
+            TreeWalker(dataset, margins).walk([(tree, first_output)], training.thread_pool)
 
 
 def not_finite() -> XGBoostError:

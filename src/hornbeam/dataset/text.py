@@ -1,12 +1,15 @@
 """Reading a `DMatrix` from `path?format=libsvm` or `path?format=csv`."""
 
+import codecs
 import csv
 import io
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, TextIO
+from functools import partial
+from itertools import islice
+from typing import Any, BinaryIO
 from urllib.parse import unquote
 
 import numpy as np
@@ -15,19 +18,20 @@ from numpy.typing import NDArray
 from hornbeam.data import ingest
 from hornbeam.data.reading import Request
 from hornbeam.data.schema import MAX_FEATURES
+from hornbeam.data.table import starts_of
 from hornbeam.dataset import Dataset, make_dataset, with_meta_info
+from hornbeam.dataset.parsing import PADDING, parse_csv, parse_libsvm
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.optional import needs
-
-with needs("Reading a text file"):
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    from hornbeam.data.delimited import NUMBER, CsvReader, trimmed, with_nulls
+from hornbeam.runtime.threads import parallel_map, thread_count
 
 _OPTIONS = {"libsvm": {"indexing_mode"}, "csv": {"label_column", "weight_column", "delimiter"}}
-_LABEL, _ITEM = rf"{NUMBER}(:{NUMBER}?)?", rf"qid:[+-]?\d+|[+-]?\d+(:{NUMBER})?"
-_BLOCK_LENGTH = 2**19
+_LABEL = re.compile(r"([^:_]+)(?::([^:_]*))?")
+_ITEM = re.compile(r"qid:([+-]?\d+)|([+-]?\d+)(?::([^:_]+))?")
+_BLOCK_BYTES = 2**18
+_BLOCKS_PER_THREAD = 4  # that are read before they are parsed
+
+_Read = tuple[Any, list[str] | None, dict[str, Any]]  # the features, their names, and the meta info
 
 
 def read_text(uri: str, request: Request) -> Dataset:
@@ -41,8 +45,9 @@ def read_text(uri: str, request: Request) -> Dataset:
             f"URI parameter `{min(unknown)}` is unknown; {name} takes {sorted(_OPTIONS[name])}."
         )
     try:
-        with open(os.path.expanduser(path), encoding="utf-8-sig") as file:
-            data, names, information = (_read_csv if name == "csv" else _read_libsvm)(file, options)
+        with open(os.path.expanduser(path), "rb") as file:
+            read = _read_csv if name == "csv" else _read_libsvm
+            data, names, information = read(file, options, request.nthread)
     except (OSError, ValueError, OverflowError, csv.Error) as error:
         raise XGBoostError(f"Cannot read {path!r} as {name}: {error}") from None
     dataset = make_dataset(ingest.read(data, request), request.nthread)
@@ -50,43 +55,79 @@ def read_text(uri: str, request: Request) -> Dataset:
     return with_meta_info(dataset, information)
 
 
-def _match(texts: pa.Array, pattern: str) -> NDArray[np.bool_]:
-    return np.asarray(pc.match_substring_regex(texts, f"^({pattern})$"))
+class _Joiner:
+    """Joins arrays as a file's blocks give them, in room that is estimated from the share read so far."""
+
+    def __init__(self, file: BinaryIO, dtype: Any) -> None:
+        self._file_size, self._n_read = os.fstat(file.fileno()).st_size, 0
+        self.joined = self._room = np.empty(0, dtype)
+
+    def add(self, block: bytes, part: NDArray[Any]) -> None:
+        start, stop = len(self.joined), len(self.joined) + part.size
+        self._n_read += len(block) - len(PADDING)
+        if stop > len(self._room):
+            growth = 1.1 * self._file_size / self._n_read if self._n_read >= _BLOCK_BYTES else 0
+            self._room = np.empty(int(stop * max(growth, 1.3)), self._room.dtype)
+            self._room[:start] = self.joined
+        self._room[start:stop] = part.reshape(-1)
+        self.joined = self._room[:stop]
 
 
-def _libsvm_block(first_line: int, block: str) -> dict[str, NDArray[Any]]:
-    """Parse whole lines. Every word is a number or a pair of numbers, and a line's first is its label."""
-    by_line = pc.utf8_split_whitespace(re.sub("#.*", "", block).split("\n"))
-    is_word = pc.not_equal(by_line.values, "")
-    words, lines = by_line.values.filter(is_word), np.asarray(by_line.value_parent_indices().filter(is_word))
-    is_label, is_sound = np.diff(lines, prepend=-1) > 0, _match(words, _ITEM)
-    is_sound[is_label] = _match(words.filter(is_label), _LABEL)
-    if not is_sound.all():
-        number, word = first_line + lines[is_sound.argmin()], words[is_sound.argmin()].as_py()
-        raise ValueError(f"line {number} holds {word!r}; the form is `label index:value ...`.")
-    pairs = pc.split_pattern(pc.ascii_rtrim(words, ":"), ":")  # a label's weight may be empty
-    is_qid = np.asarray(pc.starts_with(words, "qid"))
-    numbers = np.asarray(pc.if_else(pc.equal(pairs.values, "qid"), None, pairs.values).cast(pa.float64()))
-    starts, ends = np.asarray(pairs.offsets[:-1]), np.asarray(pairs.offsets[1:])
-    has_value, is_cell = ends - starts > 1, ~(is_label | is_qid)
-    return {
-        "label": numbers[starts[is_label]],
-        "weight": numbers[ends[is_label & has_value] - 1],
-        "qid": np.array([int(each) for each in pairs.values.take(ends[is_qid] - 1).to_pylist()], object),
-        "length": np.bincount(lines[is_cell], minlength=len(by_line))[lines[is_label]],
-        "index": numbers[starts[is_cell]],
-        "value": np.where(has_value, numbers[ends - 1], 1.0)[is_cell],
-    }
+def _parsed_blocks(
+    file: BinaryIO, parse: Callable[[bytes], Any], nthread: int | None, first: bytes
+) -> Iterator[tuple[bytes, Any]]:
+    """`first` and the rest of the file, in blocks of whole lines, each with what `parse` made of it."""
+
+    def blocks() -> Iterator[bytes]:
+        yield first.removeprefix(codecs.BOM_UTF8) + PADDING
+        while more := file.read(_BLOCK_BYTES):
+            yield b"".join([more, file.readline(), PADDING])
+
+    unread, at_once = blocks(), _BLOCKS_PER_THREAD * thread_count(nthread)
+    while some := list(islice(unread, at_once)):
+        yield from zip(some, parallel_map(parse, some, nthread), strict=True)
 
 
-def _read_libsvm(file: TextIO, options: dict[str, str]) -> tuple[Any, None, dict[str, Any]]:
+def _parse_unusual_libsvm(block: bytes, first_line: int) -> list[NDArray[Any]]:
+    """`parse_libsvm` for any valid text. It is slow, and it says what is wrong with the rest."""
+    labels, weights, qids, lengths, indices, values = [], [], [], [], [], []
+    for number, line in enumerate(block.splitlines(), first_line):
+        for position, word in enumerate(line.partition(b"#")[0].decode().split()):
+            try:
+                if not (found := word.isascii() and (_ITEM if position else _LABEL).fullmatch(word)):
+                    raise ValueError
+                if not position:
+                    labels.append(float(found[1]))
+                    weights += [float(found[2])] if found[2] else []
+                    lengths.append(0)
+                elif found[1]:
+                    qids.append(int(found[1]))
+                else:
+                    indices.append(min(max(int(found[2]), -1), 2**31 - 1))
+                    values.append(float(found[3] or 1))
+                    lengths[-1] += 1
+            except ValueError:
+                raise ValueError(
+                    f"line {number} holds {word!r}; the form is `label index:value ...`."
+                ) from None
+    fields = labels, weights, qids, lengths, indices, values
+    return list(map(np.array, fields, (float, float, object, np.int32, np.int32, float)))
+
+
+def _read_libsvm(file: BinaryIO, options: dict[str, str], nthread: int | None) -> _Read:
     with needs("Reading libsvm text"):
         from scipy.sparse import csr_array
 
-    whole_lines = CsvReader(" ", quotes=False).blocks(file, 1, _BLOCK_LENGTH)
-    blocks = [_libsvm_block(*each) for each in whole_lines] or [_libsvm_block(1, "")]
-    information = {name: np.concatenate([each.pop(name) for each in blocks]) for name in list(blocks[0])}
-    lengths, indices, values = map(information.pop, ("length", "index", "value"))
+    by_line, by_cell, line = [], (_Joiner(file, np.int32), _Joiner(file, np.float64)), 1
+    for block, parsed in _parsed_blocks(file, parse_libsvm, nthread, file.readline()):
+        parsed = parsed or _parse_unusual_libsvm(block, line)
+        by_line.append(parsed[:4])
+        for joiner, part in zip(by_cell, parsed[4:], strict=True):
+            joiner.add(block, part)
+        line += np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")) - len(PADDING)
+    labels, weights, qids, lengths = map(np.concatenate, zip(*by_line, strict=True))
+    indices, values = (joiner.joined for joiner in by_cell)
+    information = {"label": labels, "weight": weights, "qid": qids}
     for name, found in information.items():
         if 0 < len(found) != len(lengths):
             raise ValueError(f"only some lines have a {name}.")
@@ -96,77 +137,53 @@ def _read_libsvm(file: TextIO, options: dict[str, str]) -> tuple[Any, None, dict
     if not 0 <= indices.min(initial=0) <= indices.max(initial=0) < MAX_FEATURES:
         raise ValueError(f"a feature index is below the first or above {MAX_FEATURES - 1}.")
     shape = len(lengths), int(indices.max(initial=-1)) + 1
-    matrix = csr_array((values, indices.astype(np.int64), np.append(0, lengths.cumsum())), shape=shape)
+    integer = np.int32 if len(values) < 2**31 else np.int64
+    matrix = csr_array(
+        (values, np.asarray(indices, integer), starts_of(lengths).astype(integer)), shape=shape
+    )
     matrix.sum_duplicates()
     if matrix.nnz < len(values):
         raise ValueError("a line gives a feature index twice.")
     return matrix, None, information
 
 
-def _rows(block: str, first_line: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """A block's rows, each with the number of its last line. This is too slow for more than a few."""
-    reader = csv.reader(io.StringIO(block), delimiter=delimiter)
-    return ((first_line + reader.line_num - 1, [each.strip() for each in row]) for row in reader)
+def _read_plain_csv(
+    file: BinaryIO, delimiter: str, nthread: int | None
+) -> tuple[NDArray[Any], list[str] | None] | None:
+    """The numbers and the header, unless the file needs `irregular_csv`."""
+    first, header = file.readline().removeprefix(codecs.BOM_UTF8), None
+    parse = partial(parse_csv, delimiter=delimiter, width=first.count(delimiter.encode()) + 1)
+    if parse(first + PADDING) is None:
+        from hornbeam.dataset.irregular_csv import is_header
+
+        if not re.fullmatch(rb'([^"\r\n]|"[^"\r\n]*")*\r?\n?', first):
+            return None
+        header = [each.strip() for each in next(csv.reader([first.decode()], delimiter=delimiter))]
+        if "" in header or not is_header(header):
+            return None
+        first, parse = b"", partial(parse, width=len(header))
+    cells, width = _Joiner(file, np.float64), 0
+    for block, part in _parsed_blocks(file, parse, nthread, first):
+        if part is None:
+            return None
+        cells.add(block, part)
+        width = part.shape[1]
+    return (cells.joined.reshape(-1, width), header) if len(cells.joined) else None
 
 
-def _is_header(fields: list[str]) -> bool:
-    """Whether a row has two or more words and no numbers."""
-    cells = with_nulls(pa.array(fields)).drop_null()
-    return len(cells) > 1 and not _match(cells, NUMBER).any()
-
-
-def _csv_block(reader: CsvReader, block: str, line: int, width: int, has_label: bool) -> NDArray[Any]:
-    # Without a label to give it away, a line of separators may be a row whose values are all missing.
-    keeps_empty_rows = width > 1 and not has_label
-    table = reader.parse_numbers(block, [True] * width)
-    if table is not None and (keeps_empty_rows or not all(each.null_count for each in table.columns)):
-        return np.column_stack(table.columns)
-    cells = pa.concat_arrays(
-        [each.combine_chunks() for each in reader.parse_text(block, line, width).columns]
-    )
-    try:
-        values = np.asarray((text := with_nulls(cells)).cast(pa.float64())).reshape(width, -1).T
-    except pa.ArrowInvalid:
-        words = {each.strip() for each in cells.filter(~_match(text.fill_null("0"), NUMBER)).to_pylist()}
-        line, word = next(
-            (at, each) for at, row in _rows(block, line, reader.separator) for each in row if each in words
-        )
-        raise ValueError(
-            f"line {line} holds {word!r}, which is not a number. Name another separator with &delimiter=, or "
-            "read the file with a data frame library."
-        ) from None
-    is_filled = np.asarray(pc.not_equal(trimmed(cells), "").fill_null(False)).reshape(width, -1)
-    return values if keeps_empty_rows else values[is_filled.any(axis=0)]
-
-
-def _csv_table(file: TextIO, delimiter: str, has_label: bool) -> tuple[NDArray[Any], list[str] | None]:
-    header, width, parts = None, 0, []
-    reader = CsvReader(delimiter)
-    for line, block in reader.blocks(file, 1, _BLOCK_LENGTH):
-        if not width:
-            rows = _rows(block, line, delimiter)
-            end, first = next(
-                ((at, row) for at, row in rows if any(row) or (row[1:] and not has_label)), (0, [])
-            )
-            width = len(first)
-            if first and _is_header(first):
-                if "" in (header := first):
-                    raise ValueError(f"column {header.index('')} has no name on line {end}.")
-                block, line = "".join(block.split("\n", end - line + 1)[end - line + 1 :]), end + 1
-        if width:
-            parts.append(_csv_block(reader, block, line, width, has_label))
-    if not width:
-        raise ValueError("it is empty.")
-    return np.concatenate(parts), header
-
-
-def _read_csv(file: TextIO, options: dict[str, str]) -> tuple[Any, list[str] | None, dict[str, Any]]:
-    delimiter = options.get("delimiter", ",")
+def _read_csv(file: BinaryIO, options: dict[str, str], nthread: int | None) -> _Read:
+    delimiter, found = options.get("delimiter", ","), None
     if len(delimiter) != 1:
         raise ValueError("delimiter must be one character; a tab is %09.")
-    if not delimiter.isascii():  # which Arrow requires
-        file, delimiter = io.StringIO(file.read().replace(delimiter, "\x1f")), "\x1f"
-    table, header = _csv_table(file, delimiter, "label_column" in options)
+    if delimiter in ",;|\t " and file.seekable():
+        found = _read_plain_csv(file, delimiter, nthread)
+        file.seek(0)
+    if found is None:
+        from hornbeam.dataset.irregular_csv import read_table
+
+        with io.TextIOWrapper(file, "utf-8-sig") as text:
+            found = read_table(text, delimiter, "label_column" in options)
+    table, header = found
     width = table.shape[1]
     special = {name: int(options.get(f"{name}_column", -1)) for name in ("label", "weight")}
     special = {name: column for name, column in special.items() if column >= 0}
@@ -174,4 +191,6 @@ def _read_csv(file: TextIO, options: dict[str, str]) -> tuple[Any, list[str] | N
         raise ValueError(f"label_column and weight_column must differ and be below its {width} columns.")
     kept = [column for column in range(width) if column not in special.values()]
     names = header and [header[column] for column in kept]
-    return table[:, kept], names, {name: table[:, column] for name, column in special.items()}
+    is_run = kept and kept[-1] - kept[0] < len(kept)
+    features = table[:, kept[0] : kept[-1] + 1] if is_run else table[:, kept]  # a slice is not copied
+    return features, names, {name: table[:, column] for name, column in special.items()}

@@ -12,11 +12,11 @@ from hornbeam.backends.base import SteppingBackend, Training, TreeRequest, add_b
 from hornbeam.backends.cpu.sampling import RowSample, is_sampled
 from hornbeam.backends.exact.columns import SortedColumns, sort_columns
 from hornbeam.backends.exact.scan import DIRECTIONS, PROGRESS, ROW, Scanning, search_block
-from hornbeam.binning.binned import first_at_least
+from hornbeam.backends.walking import value_at
 from hornbeam.model.tree import Tree
 from hornbeam.predict.rows import Rows, rows_of
 from hornbeam.runtime.intrinsics import atomic_add, read_clock
-from hornbeam.runtime.kernels import inline, task
+from hornbeam.runtime.kernels import task
 from hornbeam.runtime.spans import F32, I32, I64, clear, lazy_zeros, part
 from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.timer import BINNING, PARTITION
@@ -85,17 +85,6 @@ def _choose(job: _Level, index: int, worker: int) -> None:
             job.node_searches[node] = search
 
 
-@inline
-def _value_at(table: Rows, row: int, feature: int) -> float:
-    if len(table.row_starts) == 0:
-        return table.values[row * table.row_stride + feature * table.column_stride]
-    start = table.row_starts[row]
-    columns = table.columns[start : table.row_starts[row + 1]]
-    position = first_at_least(columns, feature)
-    is_stored = position < len(columns) and columns[position] == feature
-    return table.values[start + position] if is_stored else table.absent[feature]
-
-
 @task
 def _move_rows(job: _Level, index: int, worker: int) -> None:
     state, rows, since = job.scanning.state, job.scanning.rows, read_clock()
@@ -105,7 +94,7 @@ def _move_rows(job: _Level, index: int, worker: int) -> None:
             continue
         node = state.nodes[row.node]
         if node.is_partitioned:
-            value = _value_at(job.table, number, node.feature)
+            value = value_at(job.table, number, node.feature)
             row.node = node.left + ((value >= node.threshold) | ((value != value) & (node.default_left == 0)))
         row.search = job.node_searches[row.node]
     charge(state, worker, PARTITION, since)

@@ -10,7 +10,7 @@ from hornbeam.runtime.kernels import inline, kernel, task
 from hornbeam.runtime.spans import part
 from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.timer import SPLIT_SEARCH
-from hornbeam.runtime.vectors import minimum, where
+from hornbeam.runtime.vectors import maximum, minimum, where
 from hornbeam.tree.gain import leaf_weight, score_at
 from hornbeam.tree.layout import LANES
 from hornbeam.tree.scoring import NO_SCORE, bounded, is_plain, plain_scale, plain_score, plain_terms
@@ -22,9 +22,11 @@ ROW = np.dtype([("g", np.float32), ("h", np.float32), ("node", np.int32), ("sear
 PROGRESS = np.dtype(
     [(name, np.int64) for name in ("g", "h", "total_g", "total_h")]
     + [("best", np.float64), ("last", np.float32), ("node", np.int32)]
+    + [("is_allowed", np.int64)]  # whether the node is being searched, and may split on this feature
 )
 DIRECTIONS = {"learn": 0, "left": 1, "right": 2}
 _LEARN, _LEFT, _RIGHT = DIRECTIONS.values()
+_FEW_ENTRIES = 16
 
 
 class Scanning(Struct):
@@ -88,22 +90,27 @@ def _offer(
     own.best = candidate.score
 
 
+@inline
+def _search_at(rows: Any, listed: Any, turn: int, n_searches: int) -> int:
+    """With `turn` below both counts, every search that has a row among a column's `listed` entries.
+
+    A short column thus costs nothing for the nodes that lack it. Other searches, and repeats, do no harm.
+    """
+    return turn if n_searches <= len(listed) else maximum(rows[listed[turn].row].search, 0)
+
+
 @kernel
 def _walk(
     job: Scanning, block: int, feature: int, entries: Any, is_upward: bool, default_left: bool, progress: Any
 ) -> None:
     """Try a threshold between each two neighbouring values of each node."""
     state, rows, n_blocks = job.state, job.rows, len(job.state.layout.block_starts) - 1
-    for search in range(len(progress)):
-        own, node = progress[search], searched_node(state, search)
-        own.g, own.h, own.last, own.node, own.best = 0, 0, np.nan, -1, np.inf
-        if (
-            node >= 0
-            and state.nodes[node].is_open
-            and lanes_of(state, search)[feature // LANES] >> feature % LANES & 1
-        ):
-            own.node, own.total_g, own.total_h = node, sums_of(state, node)[0], sums_of(state, node)[1]
-            own.best = state.candidates[search * n_blocks + block].score
+    listed = job.sorted.entries[job.sorted.columns[feature].start : job.sorted.columns[feature].stop]
+    for turn in range(minimum(len(progress), len(listed))):
+        search = _search_at(rows, listed, turn, len(progress))
+        own = progress[search]
+        own.g, own.h, own.last = 0, 0, np.nan
+        own.is_allowed = own.node >= 0 and lanes_of(state, search)[feature // LANES] >> feature % LANES & 1
     scoring = _scoring(state)
     first, step = (0, 1) if is_upward else (len(entries) - 1, -1)
     for turn in range(len(entries)):
@@ -113,7 +120,7 @@ def _walk(
         if row.search < 0:
             continue
         own = progress[row.search]
-        is_candidate = entry.value != own.last and own.node >= 0
+        is_candidate = (entry.value != own.last) & (own.is_allowed != 0) & (own.last == own.last)
         if is_candidate and _score(state, feature, own, is_upward, scoring) > own.best:
             threshold = _between(own.last, entry.value) if is_upward else _between(entry.value, own.last)
             _offer(state, row.search * n_blocks + block, feature, own, is_upward, threshold, default_left)
@@ -130,14 +137,17 @@ def _search_with_missing(job: Scanning, block: int, feature: int, progress: Any)
     varies = entries[0].value != entries[len(entries) - 1].value
     wants_upward = job.default_direction == _RIGHT or (job.default_direction == _LEARN and varies)
     wants_downward = job.default_direction != _RIGHT
+    scoring = _scoring(job.state)
     for turn in range(2):
         is_upward = turn == 0
         if not (wants_upward if is_upward else wants_downward):
             continue
         _walk(job, block, feature, entries, is_upward, not is_upward, progress)
-        for search in range(len(progress)):
+        for visit in range(minimum(len(progress), len(entries))):
+            search = _search_at(job.rows, entries, visit, len(progress))
             own = progress[search]
-            if own.node >= 0:  # present against missing
+            # Present against missing.
+            if own.is_allowed and _score(job.state, feature, own, is_upward, scoring) > own.best:
                 gap = abs(own.last) + np.float32(1e-6)
                 if is_upward:
                     beyond = where(own.last + gap > own.last, own.last + gap, np.float32(np.nan))
@@ -153,15 +163,26 @@ def _search_around_usual(job: Scanning, block: int, feature: int, upward: Any, d
     default_left, n_blocks = job.default_direction != _RIGHT, len(state.layout.block_starts) - 1
     _walk(job, block, feature, entries[column.middle : column.stop], False, default_left, downward)
     _walk(job, block, feature, entries[column.start : column.middle], True, default_left, upward)
-    for search in range(len(upward)):
+    for turn in range(minimum(len(upward), column.stop - column.start)):
+        search = _search_at(job.rows, entries[column.start : column.stop], turn, len(upward))
         below, above, index = upward[search], downward[search], search * n_blocks + block
-        if below.node < 0:
+        if not below.is_allowed:
             continue
         has_usual = below.h + above.h != below.total_h or below.g + above.g != below.total_g
         next_down = column.usual if has_usual else below.last
         _offer(state, index, feature, above, False, _between(next_down, above.last), default_left)
         if has_usual:
             _offer(state, index, feature, below, True, _between(below.last, column.usual), default_left)
+
+
+@inline
+def _is_too_light(job: Scanning, column: Any) -> bool:
+    """Whether the column's entries together weigh less than a child must. Every split has a side of them."""
+    total = 0.0
+    for entry in range(column.start, column.stop):
+        row = job.rows[job.sorted.entries[entry].row]
+        total += where(row.search >= 0, abs(np.float64(row.h)), 0.0)
+    return total < job.state.tree_params.min_child_weight * job.state.gradient_scale[0].per_h
 
 
 @task
@@ -174,9 +195,16 @@ def search_block(job: Scanning, block: int, worker: int) -> None:
     for search in range(n_searches):
         candidate = state.candidates[search * (len(starts) - 1) + block]
         candidate.score, candidate.feature, candidate.is_categorical = NO_SCORE, -1, False
+        node = searched_node(state, search)
+        for own in (upward[search], downward[search]):
+            own.node, own.best = -1, NO_SCORE
+            if node >= 0 and state.nodes[node].is_open:
+                own.node, own.total_g, own.total_h = node, sums_of(state, node)[0], sums_of(state, node)[1]
     for feature in range(starts[block], starts[block + 1]):
         column = job.sorted.columns[feature]
         if column.start == column.stop or not state.tree_lanes[feature // LANES] >> feature % LANES & 1:
+            continue
+        if column.stop - column.start <= _FEW_ENTRIES and _is_too_light(job, column):
             continue
         if column.has_missing:
             _search_with_missing(job, block, feature, upward)
