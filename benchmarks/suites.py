@@ -13,6 +13,7 @@ from benchmarks import (
     disk,
     gpu,
     grid,
+    imported,
     interfaces,
     mechanisms,
     model_calls,
@@ -51,6 +52,7 @@ SUITES = {
     "command-line": Suite(command_line.run, command_line.FILES),
     "auto": Suite(auto.run, auto.TABLES),
     "categories": Suite(categories.run, categories.TABLES),
+    "imported": Suite(imported.run, imported.MODELS),
     "prediction": Suite(prediction.run, prediction.WORKLOADS),
     "model-calls": Suite(model_calls.run, model_calls.MODELS),
 }

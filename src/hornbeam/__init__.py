@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         XGBRFClassifier,
         XGBRFRegressor,
     )
+    from hornbeam.importers import import_model
     from hornbeam.report import evaluate, explain, make_report
 
 __version__ = "0.1.0"
@@ -52,6 +53,7 @@ __all__ = [
     "evaluate",
     "explain",
     "get_config",
+    "import_model",
     "install_as_xgboost",
     "interpret",
     "load_estimator",
@@ -68,6 +70,7 @@ __all__ = [
 # Imported at first use: scikit-learn alone takes longer to import than all the rest.
 _LAZY_MODULES = {
     "auto": ("AutoClassifier", "AutoRegressor"),
+    "importers": ("import_model",),
     "interpret": (),
     "auto.loading": ("load_estimator",),
     "plotting": ("plot_importance", "plot_tree", "to_graphviz"),

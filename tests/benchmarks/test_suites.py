@@ -41,6 +41,7 @@ def benchmark(folder, *options):
         ),
         (["-s", "mechanisms", "-w", "tall"], ["double / single", "subsample=0.5"]),
         (["-s", "memory", "-w", "tall", "-l", "hornbeam"], ["memory"]),
+        (["-s", "imported"], ["lightgbm-31x100", "catboost-d6x500", "shap"]),
         (["-s", "scaling"], ["20,000", "over one thread"]),
         (["-s", "contention", "-l", "hornbeam"], ["crowded"]),
         (["-s", "start-up", "-w", "load", "-l", "hornbeam"], ["load", "peak mb"]),

@@ -69,7 +69,8 @@ def read_array(data: Any, request: Request) -> Reading:
     def exact(wanted: Sequence[int]) -> dict[int, NDArray[Any]]:
         return {each: array[:, each].copy() for each in wanted} if is_finer_than_float32(array.dtype) else {}
 
-    schema = Schema(np.zeros(array.shape[1], np.uint8), missing=request.missing)
+    kinds = np.zeros(array.shape[1], np.uint8)
+    schema = Schema(kinds, missing=request.missing, had_float64=array.dtype == np.float64)
     return Reading(DenseTable(values), schema, values is not array, exact)
 
 

@@ -274,6 +274,7 @@ def assemble(
         categories,
         missing=request.missing,
         time_kinds=time_kinds,
+        had_float64=any(column.values.dtype == np.float64 for _, column in parts),
     )
     return Reading(DenseTable(by_column.T), check_names(schema, request), True, exact)
 

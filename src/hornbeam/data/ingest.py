@@ -39,14 +39,16 @@ def read_for(
         and schema.takes_numbers_as_given
     ):
         if data.dtype is _FLOAT64 and data.size < _FEW_CELLS:
-            data = _round(data)
+            rounded = _round(data)
+            if schema.rules is None or not schema.rules.may_have_crossed(rounded):
+                data = rounded
         if data.dtype is _FLOAT32 and (flags := data.flags).forc and flags.aligned:
             if schema.confusable_codes:
                 refuse_values_for_codes(schema, data, schema.confusable_codes)
             return DenseTable(data)
     elif type(data) is dict:
         is_plain = (missing is None or missing != missing) and schema.takes_dicts_as_given
-        if is_plain and (row := read_plain_dict(data, schema)) is not None:
+        if is_plain and schema.rules is None and (row := read_plain_dict(data, schema)) is not None:
             return DenseTable(_round(row))
     elif (  # and for sparse rows, which then cost nothing for the columns that they leave out
         is_scipy_sparse(data)
@@ -64,7 +66,7 @@ def read_for(
     table = reading.table
     translation = Translation(reading.schema, schema, isinstance(table, SparseTable), validate_features)
     exact = reading.exact([translation.source_of(each) for each in schema.offsets]) if schema.offsets else {}
-    return translation.apply(table, exact, may_overwrite=reading.is_copy)
+    return translation.apply(table, exact, reading.is_copy, reading.exact)
 
 
 def read_input(

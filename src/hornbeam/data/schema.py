@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,9 @@ from hornbeam.errors import XGBoostError
 from hornbeam.runtime.forking import cached_property
 from hornbeam.runtime.optional import needs
 from hornbeam.runtime.spans import F32, I64, U8
+
+if TYPE_CHECKING:
+    from hornbeam.data.import_rules import ImportRules
 
 MAX_FEATURES = 2**28
 FEATURE_TYPES = ("int", "float", "i", "q", "c")
@@ -88,6 +91,8 @@ class Schema:
     # Unknown for a column without values, and in what version 0.1.0 saved. Any kind is then accepted.
     time_kinds: Mapping[int, TimeKind] = field(default_factory=dict)
     date_formats: Mapping[int, DateFormat] = field(default_factory=dict)
+    rules: "ImportRules | None" = None  # only in a model that `import_model` made
+    had_float64: bool = False  # whether an input lost digits when it was read; this is not saved
 
     @classmethod
     def from_xgboost(
@@ -153,6 +158,8 @@ class Schema:
     @cached_property
     def takes_numbers_as_given(self) -> bool:
         """Whether a dense array of the right width needs nothing but rounding to float32."""
+        if self.rules and (self.rules.crowded or self.rules.by_value):
+            return False
         return self.takes_dicts_as_given and all(each.declared for each in self.categories.values())
 
     @cached_property
@@ -165,7 +172,7 @@ class Schema:
     def takes_sparse_as_given(self) -> bool:
         """Likewise for a sparse matrix that stores no zeros."""
         has_rules = self.offsets or self.categories or self.times or len(self.unclear_when_absent)
-        return not has_rules and math.isnan(self.missing)
+        return not (has_rules or self.rules) and math.isnan(self.missing)
 
     def _features_that_saw(self, flags: int, without: int) -> I64:
         if self.seen is None:
@@ -201,6 +208,8 @@ class Schema:
                 f"feature_types must be 'c' for feature {self.describe(text)}, which holds text: its codes "
                 "would mean something else in every table."
             )
+        if self.rules and not is_category[list(self.rules.by_value)].all():
+            raise XGBoostError("feature_types must be 'c' for the categorical features of an imported model.")
         kinds = np.where(is_category, CATEGORY, np.where(self.kinds == TIME, TIME, NUMBER)).astype(np.uint8)
         categories = {
             feature: replace(each, is_text=False) if each.is_text else each  # the caller has now said so
@@ -245,6 +254,7 @@ class Schema:
             "seen": seen,
             "offsets": [[feature, offset] for feature, offset in sorted(self.offsets.items())],
             "missing": repr(self.missing),
+            **({"rules": self.rules.to_json()} if self.rules else {}),
             **{
                 key: [[feature, list(each)] for feature, each in sorted(by_feature.items())]
                 for key, by_feature in optional.items()
@@ -281,6 +291,10 @@ class Schema:
             or not all(0 <= feature < len(kinds) for feature, _ in (*found.time_kinds, *found.date_formats))
         ):
             raise XGBoostError("The stored schema is invalid: its parts disagree about the features.")
+        if found.rules is not None:
+            from hornbeam.data.import_rules import ImportRules
+
+            schema = replace(schema, rules=ImportRules.from_json(found.rules, schema))
         return replace(
             schema,
             kinds=kinds,
@@ -358,6 +372,7 @@ class _StoredSchema:
     missing: str
     time_kinds: list[tuple[int, TimeKind]] = field(default_factory=list)
     date_formats: list[tuple[int, DateFormat]] = field(default_factory=list)
+    rules: Any = None
 
 
 def list_briefly(items: Sequence[str], count: int | None = None) -> str:

@@ -34,7 +34,8 @@ def read_sparse(matrix: Any, request: Request) -> Reading:
     if matrix.ndim != 2:
         raise XGBoostError(f"data must be a 2-dimensional matrix, but its shape is {matrix.shape}.")
     check_shape(*matrix.shape)
-    schema = Schema(np.zeros(matrix.shape[1], np.uint8), missing=request.missing)
+    kinds = np.zeros(matrix.shape[1], np.uint8)
+    schema = Schema(kinds, missing=request.missing, had_float64=matrix.dtype == np.float64)
     table, source = sparse_table(matrix, request, schema.absent)
 
     def exact(wanted: Sequence[int]) -> dict[int, NDArray[Any]]:

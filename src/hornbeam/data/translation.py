@@ -1,7 +1,7 @@
 """Translating a table from one schema to another: column order, category codes, offsets and markers."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -54,6 +54,9 @@ class Translation:
     """
 
     def __init__(self, own: Schema, target: Schema, is_sparse: bool, validate_names: bool) -> None:
+        self._rules, self._model = None if own.rules else target.rules, target  # rules apply only once
+        if self._rules:
+            own, target = self._rules.adapted(own, target)
         self._own, self._target, self._is_sparse = own, target, is_sparse
         self._order = match_columns(own, target, validate_names)
         self._recodings = self._match_categories()
@@ -74,6 +77,7 @@ class Translation:
     def _changes_values(self) -> bool:
         return bool(
             self._recodings
+            or self._rules
             or self._must_be_empty
             or self._own_offsets != self._target.offsets
             or len(self._zero_is_missing)
@@ -98,8 +102,17 @@ class Translation:
         """The input column that a feature comes from."""
         return feature if self._order is None else int(self._order[feature])
 
-    def apply(self, table: Table, exact: Mapping[int, NDArray[Any]], may_overwrite: bool = False) -> Table:
-        """Translate `table`. `exact` maps some of its columns to their values before rounding to float32."""
+    def apply(
+        self,
+        table: Table,
+        exact: Mapping[int, NDArray[Any]],
+        may_overwrite: bool = False,
+        find_exact: Callable[[Sequence[int]], Mapping[int, NDArray[Any]]] | None = None,
+    ) -> Table:
+        """Translate `table`. `exact` maps some of its columns to their values before rounding to float32.
+
+        While the input is still at hand, `find_exact` gives those of any others.
+        """
         self.warn_if_unclear(table)
         if self._order is not None:
             table, may_overwrite = select_columns(table, self._order), True
@@ -125,6 +138,16 @@ class Translation:
             values[index] = subtract(unshifted[feature], 0.0, like=values[index])
         for feature, codes in self._recodings.items():
             values[located[feature][0]] = recode(values[located[feature][0]], codes)
+        if rules := self._rules:
+
+            def find(features: Sequence[int]) -> dict[int, NDArray[Any]]:
+                found = find_exact(list(map(self.source_of, features))) if find_exact else exact
+                return {self.target_of(column): each for column, each in found.items()}
+
+            numbers = [feature for feature in rules.by_value if feature not in self._target.categories]
+            if numbers and isinstance(table, SparseTable):
+                table = with_stored_zeros(table, numbers)
+            rules.apply(table, self._own, self._model, numbers, find, is_matrix=find_exact is None)
         self._blank_markers(table)
         for feature, offset in offsets.items():
             index = located[feature][0]
@@ -324,6 +347,7 @@ def recoded(reading: Reading, like: Schema) -> Reading:
     """Give `reading` the kinds, column order and category codes of `like`."""
     own = reading.schema
     target = replace(like, names=like.names or own.names, seen=None, offsets={}, missing=own.missing)
+    target = replace(target, rules=None, had_float64=own.had_float64)
     as_codes = {feature: replace(each, declared=True) for feature, each in like.categories.items()}
     is_sparse = isinstance(reading.table, SparseTable)
     translation = Translation(own, replace(target, categories=as_codes), is_sparse, True)

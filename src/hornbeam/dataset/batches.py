@@ -172,7 +172,7 @@ def _common_schema(first: Schema, second: Schema) -> tuple[Schema, NDArray[np.in
                 f"in one and {kind} in another."
             )
         time_kinds[feature] = kind.merged(known)
-    types = tuple(labels) or None
+    types, first = tuple(labels) or None, replace(first, had_float64=first.had_float64 or second.had_float64)
     return replace(
         first, kinds=kinds, feature_types=types, categories=categories, time_kinds=time_kinds
     ), features

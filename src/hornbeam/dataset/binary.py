@@ -10,7 +10,7 @@ import os
 import struct
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -40,6 +40,7 @@ class _Header:
     may_be_narrow: bool
     arrays: list[tuple[str, Literal["<f4", "<f8", "<i4", "<i8", "<u8"], list[int]]]
     training_error: str = ""
+    had_float64: bool = False
 
 
 def save(dataset: Dataset, path: PathLike) -> None:
@@ -64,6 +65,7 @@ def _pieces(dataset: Dataset) -> Iterator[bytes | memoryview]:
     content = _Header(
         dataset.schema.to_json(), dataset.n_rows, dataset.may_be_narrow, listed, dataset.training_error
     )
+    content.had_float64 = dataset.schema.had_float64
     header = json.dumps(vars(content)).encode()
     start = _START.pack(_SIGNATURE, _VERSION, len(header)) + header
     yield start
@@ -99,7 +101,7 @@ def load(path: str) -> Dataset:
 
 def from_bytes(content: bytes) -> Dataset:
     header, arrays = _unpack(memoryview(content))
-    schema = Schema.from_json(header.schema)
+    schema = replace(Schema.from_json(header.schema), had_float64=header.had_float64)
     _require(header.n_rows >= 0, "Its row count is negative.")
     check_shape(header.n_rows, schema.n_features)
     table = _table(arrays, header.n_rows, schema)

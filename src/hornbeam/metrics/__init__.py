@@ -11,6 +11,7 @@ from hornbeam.metrics.survival import concordance
 from hornbeam.objectives import Objective, make_objective
 from hornbeam.objectives.labels import require_shape
 from hornbeam.params import Params, make_params
+from hornbeam.params.other_libraries import metric_advice
 from hornbeam.runtime.threads import ThreadPool
 
 __all__ = ["METRICS", "Metric", "concordance", "make_metric", "score_predictions"]
@@ -20,7 +21,8 @@ def make_metric(name: str, params: Params, objective: Objective) -> Metric:
     family = name.partition("@")[0].removesuffix("-")
     if family not in METRICS:
         raise XGBoostError(
-            f"Unknown metric function {name}. Choose eval_metric from {', '.join(sorted(METRICS))}."
+            f"Unknown metric function {name}.{metric_advice(name)} "
+            f"Choose eval_metric from {', '.join(sorted(METRICS))}."
         )
     return METRICS[family](name[len(family) :], params, objective)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from hornbeam.data.notices import warn
 from hornbeam.errors import XGBoostError
-from hornbeam.model.extensions import features_needing_offsets, public_values
+from hornbeam.model.extensions import features_needing_offsets, features_needing_rules, public_values
 from hornbeam.model.forest import Forest
 from hornbeam.model.model import Model
 from hornbeam.runtime.spans import F32
@@ -24,6 +24,11 @@ def check_convertible(model: Model, cure: str) -> None:
             f"This model tells apart values of feature {model.schema.describe(features)} that merge in "
             "float32, so other libraries would predict differently. Subtract a constant from the feature "
             f"and train again, or {cure}."
+        )
+    if features := features_needing_rules(model):
+        raise XGBoostError(
+            f"This imported model reads feature {model.schema.describe(features)} in float64, or as "
+            f"categories that are not codes, which other libraries cannot do. Score with hornbeam, or {cure}."
         )
 
 

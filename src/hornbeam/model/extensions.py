@@ -23,7 +23,8 @@ PRIVATE_ATTRIBUTE = "hornbeam"
 # Other libraries refuse a booster of this name, and XGBoost shows it in its error.
 PRIVATE_BOOSTER = "gbtree with derived features, which only hornbeam.load_estimator computes"
 
-# Version 2 added derived features, finite thresholds and brief schemas. It rounds absolute thresholds anew.
+# Version 2 added derived features, import rules, finite thresholds and brief schemas. It also rounds
+# absolute thresholds anew.
 _VERSION = 2
 _LARGEST = np.finfo(np.float32).max
 
@@ -34,10 +35,11 @@ def make_private_entry(model: Model) -> str:
         raise XGBoostError(f"The attribute name {PRIVATE_ATTRIBUTE!r} is reserved.")
     exact = _exact_values(model, _VERSION).astype(np.float64).clip(-OVERFLOWING, OVERFLOWING)
     is_brief = model.schema.is_large and not model.linear  # whose public part has no categories
+    is_recent = (
+        model.n_derived_features or model.schema.rules or is_brief or (len(exact) and not model.linear)
+    )
     entry = {
-        "version": _VERSION
-        if model.n_derived_features or is_brief or (len(exact) and not model.linear)
-        else 1,
+        "version": _VERSION if is_recent else 1,
         "schema": model.schema.to_json(is_brief),
         "parameters": dict(model.parameters),
         "classes": model.classes,
@@ -159,6 +161,14 @@ def features_needing_offsets(model: Model) -> list[int]:
     highest_left = np.nextafter(nodes["value"], -np.inf) + _offsets_of(model.schema, nodes["feature"])
     merges = np.isfinite(nodes["value"]) & (highest_left.astype(np.float32) >= public_values(model)[splits])
     return np.unique(nodes["feature"][merges]).tolist()
+
+
+def features_needing_rules(model: Model) -> list[int]:
+    """The features of an imported model in which other libraries would misread even float32 values."""
+    if (rules := model.schema.rules) is None:
+        return []
+    values = {feature: model.schema.categories[feature].values for feature in rules.by_value}
+    return sorted([*rules.crowded, *(at for at, each in values.items() if each != tuple(range(len(each))))])
 
 
 def _exact_values(model: Model, version: int) -> F32:

@@ -7,7 +7,7 @@ import warnings
 from hornbeam.errors import XGBoostError
 from hornbeam.model import jsontext, ubjson
 from hornbeam.model.document import invalid, require
-from hornbeam.model.extensions import features_needing_offsets
+from hornbeam.model.extensions import features_needing_offsets, features_needing_rules
 from hornbeam.model.limits import MAX_FILE_SIZE
 from hornbeam.model.model import Model
 from hornbeam.model.reading import read_model
@@ -17,6 +17,12 @@ from hornbeam.runtime.files import PathLike, write_atomically
 _ENCODERS = {"json": jsontext.encode, "ubj": ubjson.encode}
 _JSON_START = re.compile(rb'(?:\xef\xbb\xbf)?(\s*\{\s*["}])')
 _UBJSON_START = re.compile(rb"\{[iUIlL#]")
+_OTHER_STARTS = {
+    "LightGBM": re.compile(rb'(?:\xef\xbb\xbf)?\s*(?:tree\s*\n|\{\s*"name"\s*:\s*"tree")'),
+    "CatBoost": re.compile(
+        rb'CBM1|(?:\xef\xbb\xbf)?\s*\{\s*"(?:ctr_data|features_info|model_info|oblivious_trees|scale_and_bias)"'
+    ),
+}
 
 
 def to_bytes(model: Model, raw_format: str = "ubj", *, warn: bool = True) -> bytearray:
@@ -35,7 +41,20 @@ def to_bytes(model: Model, raw_format: str = "ubj", *, warn: bool = True) -> byt
             UserWarning,
             stacklevel=3,
         )
+    if warn and (features := features_needing_rules(model)):
+        warnings.warn(
+            f"This imported model reads feature {model.schema.describe(features)} in float64, or as "
+            "categories that are not codes. hornbeam reloads it exactly, but other libraries may predict "
+            "differently.",
+            UserWarning,
+            stacklevel=3,
+        )
     return content
+
+
+def other_library_of(content: bytes) -> str | None:
+    """The library whose model file this is, if `import_model` reads it."""
+    return next((name for name, start in _OTHER_STARTS.items() if start.match(content)), None)
 
 
 def from_bytes(content: bytes | bytearray | memoryview) -> Model:
@@ -43,6 +62,11 @@ def from_bytes(content: bytes | bytearray | memoryview) -> Model:
     content = bytes(content)
     require(content, "it is empty")
     _check_size(len(content))
+    if library := other_library_of(content):
+        raise XGBoostError(
+            f"This is a {library} model. `hornbeam.import_model(file)` converts it, and the result's "
+            "`save_model` writes a file that loads here."
+        )
     if start := _JSON_START.match(content):
         return read_model(jsontext.decode(content[start.start(1) :]))
     if _UBJSON_START.match(content):
@@ -67,13 +91,17 @@ def save(model: Model, path: PathLike, *, warn: bool = True) -> None:
         raise ModelFileError(f"Cannot save the model to {os.fspath(path)}: {error.strerror}.") from error
 
 
-def load(path: PathLike) -> Model:
+def read_file(path: PathLike) -> bytes:
     try:
         with open(os.path.expanduser(path), "rb") as file:
             _check_size(os.fstat(file.fileno()).st_size)
-            content = file.read()
+            return file.read()
     except OSError as error:
         raise ModelFileError(f"Opening {os.fspath(path)} failed: {error.strerror}.") from error
+
+
+def load(path: PathLike) -> Model:
+    content = read_file(path)
     try:
         model = from_bytes(content)
     except XGBoostError as error:

@@ -6,7 +6,9 @@ from typing import Any
 from hornbeam.errors import XGBoostError
 from hornbeam.objectives import aft, binary, cox, multiclass, normal, quantiles, ranking, regression, robust  # noqa: F401
 from hornbeam.objectives.base import OBJECTIVES, LearningTask, Objective
+from hornbeam.objectives.imported import IMPORTED_OBJECTIVES
 from hornbeam.params import Params
+from hornbeam.params.other_libraries import objective_advice
 
 __all__ = [
     "OBJECTIVES",
@@ -22,10 +24,11 @@ _OLD_NAMES = {"reg:linear": "reg:squarederror"}
 
 def objective_class(name: str) -> type[Objective]:
     """The objective of this name, whose class attributes, such as `task`, say what it is for."""
-    found = OBJECTIVES.get(_OLD_NAMES.get(name, name))
+    found = OBJECTIVES.get(_OLD_NAMES.get(name, name)) or IMPORTED_OBJECTIVES.get(name)
     if found is None:
         raise XGBoostError(
-            f"Unknown objective function: `{name}`. Choose from {', '.join(sorted(OBJECTIVES))}."
+            f"Unknown objective function: `{name}`.{objective_advice(name)} "
+            f"Choose from {', '.join(sorted(OBJECTIVES))}."
         )
     return found
 

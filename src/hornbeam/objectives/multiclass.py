@@ -7,7 +7,7 @@ from hornbeam.errors import XGBoostError
 from hornbeam.objectives.base import SMALLEST_HESSIAN, GradientStep, Objective
 from hornbeam.objectives.blocks import BLOCK_ROWS, LANES, block_scratch, load_rows, store_rows
 from hornbeam.objectives.labels import class_labels, row_weights, single_label
-from hornbeam.objectives.links import EPSILON, CompiledLink, LinkJob
+from hornbeam.objectives.links import EPSILON, CompiledLink, Link, LinkJob
 from hornbeam.objectives.pointwise import RowsJob, gradient_step, round_mantissa, rows_job, store_gradients
 from hornbeam.objectives.sums import mean, summable
 from hornbeam.runtime.kernels import inline, kernel, task
@@ -88,7 +88,7 @@ class Softprob(Objective):
     name = "multi:softprob"
     has_one_label = True
     default_metric = "mlogloss"
-    link = _SoftmaxLink()
+    link: Link = _SoftmaxLink()
     block_name = "softmax_multiclass_param"
     block_parameters = ("num_class",)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from hornbeam.errors import XGBoostError
+from hornbeam.params.other_libraries import parameter_advice
 from hornbeam.params.specification import PARAMETERS, Params
 
 Frozen = TypeVar("Frozen")
@@ -110,8 +111,9 @@ def _refuse_if_misspelt(spelling: Any) -> None:
 
 
 def warn_unused(names: Iterable[str]) -> None:
-    listed = ", ".join(f'"{name}"' for name in sorted(set(names)))
-    warnings.warn(f"Parameters: {{ {listed} }} are not used.", UserWarning, stacklevel=4)
+    names = sorted(set(names))
+    listed, advice = ", ".join(f'"{name}"' for name in names), "".join(map(parameter_advice, names))
+    warnings.warn(f"Parameters: {{ {listed} }} are not used.{advice}", UserWarning, stacklevel=4)
 
 
 def unused_names(params: Params) -> list[str]:

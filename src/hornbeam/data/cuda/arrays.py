@@ -80,7 +80,7 @@ def read_device_array(data: Any, request: Request) -> Reading:
         len(given.shape) != 2
         or not (cells.size and is_regular)
         or dtype == np.float16
-        or (model and model.offsets)
+        or (model and (model.offsets or (model.rules and dtype != np.float32)))
     ):
         return read_array(given.to_host(), request)
     check_shape(*given.shape)
