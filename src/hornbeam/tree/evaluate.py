@@ -92,6 +92,8 @@ def evaluate_block(state: GrowerState, index: int, worker: int) -> None:
         candidate = state.candidates[position]
         candidate.score, candidate.feature, candidate.is_categorical = NO_SCORE, -1, False
         if node >= 0 and state.nodes[node].is_open:
+            if state.screen_address:
+                call_task(state.screen_address, state, position, worker)
             if state.numeric_search_address:
                 call_task(state.numeric_search_address, state, position, worker)
             if state.categorical_search_address:

@@ -35,6 +35,7 @@ from hornbeam.tree.scoring import (
     plain_terms,
     score_splits,
 )
+from hornbeam.tree.screening import promising_lanes
 from hornbeam.tree.state import GrowerState, histogram_of, sums_of
 
 
@@ -53,6 +54,16 @@ def start_left_sums(state: GrowerState, node: int, group: Any, missing_left: boo
     for output in range(state.n_outputs):
         g, h = sums_before_first_bin(histogram_of(state, node, output), group, missing_left)
         store(left_sums, BIN_WORDS * output, zip_lanes(g, h))
+
+
+@inline
+def _add_bins(state: GrowerState, node: int, group: Any, start: int, stop: int, left_sums: I64) -> None:
+    for output in range(state.n_outputs):
+        bins = histogram_of(state, node, output)[2 * group.first_cell :]
+        left = load(left_sums, BIN_WORDS * output, BIN_WORDS)
+        for code in range(start, stop):
+            left += load(bins, BIN_WORDS * code, BIN_WORDS)
+        store(left_sums, BIN_WORDS * output, left)
 
 
 @inline
@@ -123,14 +134,18 @@ def _scan_general(
         n_drawn = _draw_left_bins(state, node, index, scratch)
 
     best, best_code = splat(NO_SCORE, LANES), splat(0, LANES)
+    n_added = 0
     for code in range(bins_in_use(state, node, index)):
-        for output in range(state.n_outputs):
-            added = load(histogram_of(state, node, output), 2 * (group.first_cell + code * LANES), BIN_WORDS)
-            store(left_sums, BIN_WORDS * output, load(left_sums, BIN_WORDS * output, BIN_WORDS) + added)
+        tried = lanes
         if is_random:
             n_left += _count_values(state, node, group, code)
-        if mask_to_bits(n_left == n_drawn) & lanes:
-            score = where(n_left == n_drawn, score_splits(state, node, left_sums, LANES, direction), NO_SCORE)
+            tried &= mask_to_bits(n_left == n_drawn)
+        elif state.screen_address:
+            tried &= promising_lanes(state, group, missing_left, code, worker)
+        if tried:
+            _add_bins(state, node, group, n_added, code + 1, left_sums)
+            n_added, score = code + 1, score_splits(state, node, left_sums, LANES, direction)
+            score = where(bits_to_mask(tried, LANES), score, NO_SCORE)
             best, best_code = keep_best(score, code, best, best_code, missing_left)
     return best, best_code
 

@@ -12,7 +12,7 @@ from hornbeam.runtime.hashing import make_key
 from hornbeam.runtime.spans import F32, aligned_zeros, lazy_zeros
 from hornbeam.runtime.structs import EMPTY
 from hornbeam.runtime.timer import TICK_WORDS
-from hornbeam.tree import categorical_splits, features, symmetric_splits
+from hornbeam.tree import categorical_splits, features, screening, symmetric_splits
 from hornbeam.tree.features import FeatureChoice
 from hornbeam.tree.general_splits import search_general
 from hornbeam.tree.layout import LANES, HistogramLayout
@@ -93,12 +93,16 @@ def _scratch_words(tree_params: TreeParams, layout: HistogramLayout, n_outputs: 
     return -(-max(for_thresholds, for_categories, for_levels) // LANES) * LANES
 
 
-def _choose_searches(state: GrowerState) -> None:
+def _choose_searches(state: GrowerState, leaf_width: int, n_workers: int) -> None:
     """Name the searches that `evaluate_block` runs. Those that a table does not need are never compiled."""
     if state.layout.n_cells:
         is_plain = state.n_outputs == 1 and state.tree_params.monotone is EMPTY
         is_plain &= not state.tree_params.extra_trees
         state.numeric_search_address = (search_plain if is_plain else search_general).address
+        if screening.can_screen(state.tree_params, leaf_width):
+            state.estimate_words = screening.estimate_words(state.layout)
+            state.estimates = lazy_zeros(n_workers * state.estimate_words, np.float32)
+            state.screen_address = screening.screen_block.address
     if state.layout.most_categories:
         state.categorical_search_address = categorical_splits.search_categorical.address
 
@@ -183,7 +187,7 @@ class Grower:
         if feature_params.vary_by_node:
             state.search_lanes = np.zeros(n_searches * len(layout.groups), np.uint8)
         if not pool_elsewhere and not tree_params.is_symmetric:  # which searches a whole level at once
-            _choose_searches(state)
+            _choose_searches(state, self._leaf_width, n_workers)
         self.choice = _make_choice(state, feature_params, n_workers)
         if feature_params.weights is not None and not feature_params.weights.all():
             features.choose_for_tree(self.choice)  # which leaves out those of weight 0, sampled or not

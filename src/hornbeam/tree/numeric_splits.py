@@ -109,7 +109,7 @@ def _scan_plain(
 
 
 @inline
-def _lanes_with_missing_rows(state: GrowerState, node: int, group: Any) -> int:
+def lanes_with_missing_rows(state: GrowerState, node: int, group: Any) -> int:
     lanes = 0
     for output in range(state.n_outputs):
         g, h = load_cells(histogram_of(state, node, output), group.first_cell)
@@ -169,7 +169,7 @@ def make_search(scan: Callable[..., Any]) -> Task:
                 # Scan again with missing on the left, unless that could only repeat a split.
                 if missing_left or group.missing_lanes == 0 or group.n_bins == 2:
                     break
-                lanes, missing_left = lanes & _lanes_with_missing_rows(state, node, group), True
+                lanes, missing_left = lanes & lanes_with_missing_rows(state, node, group), True
         top = max_lane(best)
         split = min_lane(where(best == top, best_splits, 1 << 62))
         if top > NO_SCORE and beats(top, split >> 32, candidate):
