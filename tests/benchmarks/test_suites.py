@@ -40,6 +40,7 @@ def benchmark(folder, *options):
             ["cv-small-frame", "search-small-array", "worst first"],
         ),
         (["-s", "mechanisms", "-w", "tall"], ["double / single", "subsample=0.5"]),
+        (["-s", "outputs", "-w", "classes-100"], ["split_outputs=8", "classes-100"]),
         (["-s", "memory", "-w", "tall", "-l", "hornbeam"], ["memory"]),
         (["-s", "imported"], ["lightgbm-31x100", "catboost-d6x500", "shap"]),
         (["-s", "scaling"], ["20,000", "over one thread"]),
