@@ -91,6 +91,13 @@ def test_frames_from_files(client, tmp_path):
     )
 
 
+def test_an_estimator_takes_the_bounds_of_survival_times(client):
+    bounds, options = np.column_stack(list(FITS["aft"][1].values())), {"objective": "survival:aft"}
+    found = dxgb.DaskXGBRegressor(n_estimators=2, **options).fit(spread(client, X), spread(client, bounds))
+    expected = xgb.XGBRegressor(n_estimators=2, **options).fit(X, bounds)
+    assert saved(found.get_booster()) == saved(expected.get_booster())
+
+
 def test_one_busy_worker_and_labels_in_other_partitions(client):
     data = spread(client, X, workers=sorted(client.nthreads())[:1]).rechunk({1: 2})
     dtrain = dxgb.DaskDMatrix(client, data, dd.from_pandas(pd.Series(SIGNAL), npartitions=4))

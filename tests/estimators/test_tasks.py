@@ -139,6 +139,40 @@ def test_survival_models_are_scored_by_concordance(X, y):
     assert xgb.evaluate(aft, X, bounds).metrics == xgb.evaluate(aft, matrix).metrics
 
 
+@pytest.mark.parametrize("container", [np.asarray, pd.DataFrame, np.ndarray.tolist])
+def test_aft_is_fitted_to_two_columns_of_bounds(container, X, y):
+    times = np.exp(-y)
+    upper = np.where(np.arange(400) % 3, times, np.inf)
+    bounds, seen = container(np.column_stack([times, upper])), []
+
+    def widths(y_true, y_pred):
+        seen.append(y_true)
+        return 0.0
+
+    model = xgb.XGBRegressor(objective="survival:aft", n_estimators=3, eval_metric=["concordance", widths])
+    model.fit(X, bounds, eval_set=[(X, bounds)], verbose=False)
+    assert model.evals_result()["validation_0"]["concordance"][-1] == pytest.approx(model.score(X, bounds))
+    np.testing.assert_array_equal(seen[0], np.array(bounds, np.float32))
+    continued = xgb.XGBRegressor(n_estimators=2).fit(X, bounds, xgb_model=model)
+    matrix = xgb.DMatrix(X, label_lower_bound=times, label_upper_bound=upper)
+    expected = xgb.train({"objective": "survival:aft"}, matrix, 5).predict(matrix)
+    np.testing.assert_array_equal(continued.predict(X), expected)
+
+
+def test_aft_takes_plain_times_and_no_other_shape(X, y):
+    model = xgb.XGBRegressor(objective="survival:aft", n_estimators=20, validation_fraction=0.2)
+    assert model.fit(X, np.exp(-y)).score(X, np.exp(-y)) > 0.9
+    with pytest.raises(ValueError, match="two columns with their lower and upper bounds"):
+        model.fit(X, np.ones((400, 3)))
+
+
+def test_a_normal_model_is_scored_by_its_likelihood(X, y):
+    model = xgb.XGBRegressor(objective="reg:normal", n_estimators=3, max_depth=2).fit(X, y)
+    mean, log_variance = model.predict(X).astype(float).T
+    twice_loss = np.mean(log_variance + (y - mean) ** 2 / np.exp(log_variance))
+    assert model.score(X, y) == pytest.approx(1 - np.exp(twice_loss - 1) / np.var(y), rel=1e-5)
+
+
 def test_quantiles_are_scored_by_their_own_loss(X, y):
     y = y + np.random.default_rng(2).standard_normal(400)
     model = xgb.XGBRegressor(objective="reg:quantileerror", quantile_alpha=0.9, n_estimators=20).fit(X, y)

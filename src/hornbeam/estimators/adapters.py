@@ -38,16 +38,18 @@ def _name(function: Any) -> str:
 
 
 def _call_weighted(function: Callable[..., Any], predictions: np.ndarray, matrix: DMatrix) -> Any:
-    weights = matrix.get_weight()
+    labels, weights = matrix.get_label(), matrix.get_weight()
+    if not labels.size and (lower := matrix.get_float_info("label_lower_bound")).size:
+        labels = np.column_stack([lower, matrix.get_float_info("label_upper_bound")])
     if not weights.size:
-        return function(matrix.get_label(), predictions)
+        return function(labels, predictions)
     parameters = inspect.signature(function).parameters.values()
     if not any(each.name == "sample_weight" or each.kind is each.VAR_KEYWORD for each in parameters):
         raise XGBoostError(
             f"The rows have weights, but the custom function {_name(function)} doesn't have the "
             "`sample_weight` parameter to receive them."
         )
-    return function(matrix.get_label(), predictions, sample_weight=weights)
+    return function(labels, predictions, sample_weight=weights)
 
 
 def adapt_objective(objective: Any) -> CustomObjective | None:

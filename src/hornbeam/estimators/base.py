@@ -181,7 +181,8 @@ class XGBModel(ParameterizedEstimator):
         X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
             The features. A frame may hold categories, text, dates and missing values.
         y : array-like of shape (n_samples,) or (n_samples, n_targets)
-            The labels.
+            The labels. For `survival:aft`, the times, or two columns with their lower and upper bounds. A
+            time that is censored on the right has an upper bound of infinity.
         sample_weight : array-like of shape (n_samples,), optional
             Each row's weight.
         base_margin : array-like of shape (n_samples,) or (n_samples, n_outputs), optional

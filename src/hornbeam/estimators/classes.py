@@ -111,8 +111,9 @@ class XGBRegressor(RegressorMixin, XGBModel):
         -------
         float
             R² for most objectives. For quantiles and expectiles D², the share of the best constant's loss
-            that the model removes. For survival Harrell's concordance, for `multi:` objectives the
-            accuracy, and for `rank:` objectives their metric over all rows as one query.
+            that the model removes. For `reg:normal` Cox and Snell's R², which also judges the variance.
+            For survival Harrell's concordance, for `multi:` objectives the accuracy,
+            and for `rank:` objectives their metric over all rows as one query.
         """
         scoring.check_order(X, y=y, sample_weight=sample_weight)
         margins = _margins_to_score(self, X, base_margin)

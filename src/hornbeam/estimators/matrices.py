@@ -12,6 +12,8 @@ from hornbeam.api.quantile_matrix import QuantileDMatrix
 from hornbeam.data.reading import on_host
 from hornbeam.data.splitters import hold_out_targets, rows_of_queries
 from hornbeam.errors import XGBoostError
+from hornbeam.estimators.scoring import label_fields
+from hornbeam.objectives import OBJECTIVES
 from hornbeam.params import make_params
 from hornbeam.runtime.cuda.finding import device_if_any
 from hornbeam.runtime.spans import I64
@@ -47,6 +49,14 @@ def check_base_margins(training: Rows, validation: Sequence[Rows]) -> None:
             )
 
 
+def _with_label_fields(objective: object, sets: Sequence[Rows]) -> list[Rows]:
+    """The rows, with `label` under the keywords that the objective reads. Sets that shared one still do."""
+    if not isinstance(objective, str) or objective not in OBJECTIVES:
+        return list(sets)
+    fields = {id(rows["label"]): label_fields(OBJECTIVES[objective], rows["label"]) for rows in sets}
+    return [rows | {"label": None} | fields[id(rows["label"])] for rows in sets]
+
+
 def _is_same_rows(first: Rows, second: Rows) -> bool:
     return all(
         first.get(key) is second.get(key) for key in (first.keys() | second.keys()) - {"feature_weights"}
@@ -79,6 +89,7 @@ def build_matrices(
     **options: Any,
 ) -> tuple[Any, list[tuple[Any, str]]]:
     """The training matrix and `evals`, the last of which is what `split` holds out of the training rows."""
+    training, *validation = _with_label_fields(params.get("objective"), [training, *validation])
     # Only new histogram trees can do without the raw values: those of an earlier fit had other bins.
     needs_bins_only = (
         params.get("tree_method") in (None, "auto", "hist")

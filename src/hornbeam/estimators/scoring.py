@@ -1,5 +1,6 @@
 """Scoring predictions against labels, for the estimators' `score` and for the report."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from hornbeam.objectives import Objective
 from hornbeam.runtime.optional import needs
 from hornbeam.runtime.spans import F32
 from hornbeam.runtime.threads import ThreadPool
+
+_LARGEST_EXPONENT = 700.0
 
 
 def check_base_margin(model: Model, base_margin: Any) -> None:
@@ -43,12 +46,20 @@ def read_targets(n_rows: int, **fields: Any) -> Targets:
     return targets
 
 
-def label_fields(objective: Objective, y: Any) -> dict[str, Any]:
+def label_fields(objective: Objective | type[Objective], y: Any) -> dict[str, Any]:
     """`y` as keywords of `DMatrix`. For `survival:aft` it holds times, or their lower and upper bounds."""
     if objective.task != "survival" or not objective.needs_more_than_labels:
         return {"label": y}
-    times = as_array(y, "y")
-    lower, upper = times.T if times.shape[1:] == (2,) else (times, times)
+    # A pandas object keeps its index, and a Dask collection stays lazy.
+    times = y if y is None or hasattr(y, "iloc") or hasattr(y, "dask") else as_array(y, "y")
+    lower = upper = times
+    if times is not None and times.shape[1:] == (2,):
+        lower, upper = (getattr(times, "iloc", times)[:, column] for column in range(2))
+    elif times is not None and times.shape[1:] not in ((), (1,)):
+        raise XGBoostError(
+            f"For {objective.name}, `y` holds times, or two columns with their lower and upper bounds, but "
+            f"its shape is {times.shape}."
+        )
     return {"label_lower_bound": lower, "label_upper_bound": upper}
 
 
@@ -89,6 +100,10 @@ def regression_score(objective: Objective, y: Any, margins: F32, sample_weight: 
     with ThreadPool(objective.params.nthread) as thread_pool:
         constant = np.broadcast_to(objective.estimate_base_score(targets, thread_pool), margins.shape)
     baseline = metric_of_margins(objective, objective.default_metric, targets, constant)[1]
+    if (
+        objective.output_names
+    ):  # a likelihood: this equals R² if the variance is constant (Cox and Snell, 1989)
+        return -math.expm1(min(2 * (loss - baseline), _LARGEST_EXPONENT))
     return 1 - loss / baseline if baseline else float(loss == 0)
 
 
