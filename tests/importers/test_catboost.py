@@ -152,6 +152,17 @@ def test_several_labels_rankers_and_scaled_models(tmp_path):
     assert isinstance(hornbeam.import_model(ranker), hornbeam.XGBRanker)
 
 
+@pytest.mark.parametrize("labels", [[1, 0], ["z", "a", "m"]])
+def test_classes_keep_the_order_of_their_weights(labels, tmp_path):
+    X, signal = make_rows(3)
+    y = np.array(labels)[classes_from(signal, len(labels))]
+    original = cb.CatBoostClassifier(class_weights=dict.fromkeys(labels, 2), **SMALL).fit(X, y)
+    assert original.classes_.tolist() == labels
+    for imported in forms_of(original, tmp_path):
+        assert_same_estimator(imported, original, X)
+        assert hornbeam.evaluate(imported, X, y).metrics["accuracy"] == pytest.approx(original.score(X, y))
+
+
 def test_importances_are_catboosts_own():
     X, signal = make_rows(4)
     original = cb.CatBoostRegressor(**SMALL | {"depth": 1, "iterations": 30}).fit(X, signal)
@@ -170,7 +181,6 @@ def test_refusals(tmp_path):
     assert_refused(uncertain.fit(X, signal), "RMSEWithUncertainty")
     y = classes_from(signal, 3)
     assert_refused(cb.CatBoostClassifier(classes_count=5, **SMALL).fit(X, y), "never saw")
-    assert_refused(cb.CatBoostClassifier(class_names=[2, 0, 1], **SMALL).fit(X, y), "sorted order")
     moved = cb.CatBoostClassifier(**SMALL).fit(X, y > 0)
     moved.set_probability_threshold(0.8)
     assert_refused(moved, "probability threshold")

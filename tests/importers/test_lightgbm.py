@@ -162,6 +162,11 @@ def test_frames_with_other_and_unseen_levels(ordered, categorical, tmp_path):
     expected = original.predict(other, pred_contrib=True).reshape(400, 3, -1)
     assert_close(contributions(imported, other), expected)
     assert_close(imported.get_booster().predict(hornbeam.DMatrix(other)), original.predict_proba(other))
+    if categorical == "auto" and not ordered:
+        assert_close(imported.predict_proba(other.to_dict("records")), original.predict_proba(other))
+    elif ordered:  # the file does not say that the numbers in "grade" are levels
+        with pytest.raises(XGBoostError, match="types that they had in training"):
+            imported.predict(other.to_dict("records"))
     with pytest.raises(XGBoostError, match=r"categorical"):
         imported.predict(other.assign(grade=other.grade.astype(int)))
 

@@ -229,7 +229,7 @@ class XGBClassifier(ClassifierMixin, XGBModel):
 
     @property
     def classes_(self) -> np.ndarray:
-        """The labels in sorted order, which the columns of `predict_proba` follow."""
+        """The labels, in the order of `predict_proba`'s columns. `fit` sorts them."""
         if hasattr(self, "_classes"):
             return self._classes
         return labels.classes_of(self.get_booster().learner.model)  # some callers assign `_Booster`

@@ -127,7 +127,8 @@ def encode(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
     ):
         return labels.astype(np.float32)
     try:
-        codes = np.searchsorted(classes, labels).clip(max=len(classes) - 1)
+        order = np.argsort(classes)  # those of an imported model may be in any order
+        codes = order.take(np.searchsorted(classes, labels, sorter=order), mode="clip")
         unknown = labels[classes[codes] != labels]
     except TypeError:
         unknown = labels.ravel()
@@ -212,6 +213,6 @@ def classes_of(model: Model) -> np.ndarray:
             isinstance(each, _PLAIN) for each in values
         ):
             classes = np.array(values, dtype)
-            if classes.shape in ((1,), (n_classes,)) and (classes[1:] > classes[:-1]).all():
+            if classes.shape in ((1,), (n_classes,)) and len(np.unique(classes)) == len(classes):
                 return classes
     raise XGBoostError("The model's class labels are damaged, or do not match its outputs.")

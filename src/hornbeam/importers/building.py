@@ -126,8 +126,6 @@ def make_booster(source: SourceModel) -> Booster:
 def make_estimator(booster: Booster, estimator_type: str, classes: Any = None) -> XGBModel:
     if classes is not None:
         classes = np.asarray(classes)
-        if not (classes[1:] > classes[:-1]).all():
-            raise refusal(f"classes that are not in sorted order, {classes[:20].tolist()}")
         is_small_integer = classes.dtype.kind in "iu" and classes.dtype.itemsize < 8
         stored = labels.classes_to_json(classes.astype(np.int64) if is_small_integer else classes)
         if stored is None:

@@ -236,6 +236,11 @@ def _read_levels(tail: str) -> tuple[Categories, ...]:
         raise invalid("pandas_categorical has a number out of range") from None
 
 
+def _could_pass_for_codes(levels: Categories) -> bool:
+    """Whether mistaking these levels for their codes would go unnoticed, and matter."""
+    return levels.dtype != "string" and levels.values != tuple(range(len(levels.values)))
+
+
 def _read_schema(header: Block, trees: list[SourceTree], tail: str) -> Schema:
     n_features = integer(header, "max_feature_idx", 0, MAX_FEATURES - 1) + 1
     names, ranges = (member(header, name, str).split(" ") for name in ("feature_names", "feature_infos"))
@@ -245,7 +250,10 @@ def _read_schema(header: Block, trees: list[SourceTree], tail: str) -> Schema:
     require(all(0 <= each < n_features for each in categorical), "a feature is out of range")
     levels = _read_levels(tail)
     # An ordered categorical column is a numeric feature, and a column of integers may be a categorical one.
-    categories = dict(zip(categorical, levels, strict=True)) if len(levels) == len(categorical) else {}
+    # So the levels are tied to features only if neither seems to be so. A frame's types settle it anyway.
+    ordered = {f"[0:{len(each.values) - 1}]" for each in levels if _could_pass_for_codes(each)}
+    is_plain = len(levels) == len(categorical) and ordered.isdisjoint(ranges)
+    categories = dict(zip(categorical, levels, strict=True)) if is_plain else {}
     has_names = names != [f"Column_{feature}" for feature in range(n_features)]
     rules = ImportRules(levels=levels, is_lightgbm=True)
     return make_schema(n_features, names if has_names else None, categorical, categories, rules)
