@@ -64,3 +64,15 @@ def test_any_table(table):
     matrix = hornbeam.DMatrix(TABLES[table], np.digitize(SIGNAL, np.linspace(-2, 2, 11)))
     params = {"objective": "multi:softprob", "num_class": 12, "subsample": 0.8, "colsample_bytree": 0.8}
     assert_screening_changes_nothing(params, matrix, 2)
+
+
+def test_the_margins_of_many_outputs_follow_the_trees():
+    X, labels = TABLES["assorted"], np.outer(SIGNAL, np.arange(20))
+    matrices = hornbeam.DMatrix(X, labels), hornbeam.DMatrix(X[:777], labels[:777])
+    params = {"multi_strategy": "multi_output_tree", "subsample": 0.5, "nthread": 3, "min_child_samples": 9}
+    booster = hornbeam.Booster(params, matrices)
+    for index in range(2):
+        booster.update(matrices[0], index)
+    for matrix in matrices:
+        expected = booster.inplace_predict(X[: matrix.num_row()])
+        np.testing.assert_allclose(booster.predict(matrix), expected, atol=1e-5)

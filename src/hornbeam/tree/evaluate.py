@@ -1,9 +1,11 @@
 """Completing a block of a histogram, deriving its sibling's by subtraction, and searching both for splits."""
 
+from typing import Any
+
 import numpy as np
 
 from hornbeam.runtime.intrinsics import lowest_bit, read_clock
-from hornbeam.runtime.kernels import inline, kernel, task
+from hornbeam.runtime.kernels import inline, task
 from hornbeam.runtime.spans import I64
 from hornbeam.runtime.threads import call_task
 from hornbeam.runtime.timer import MERGING, SPLIT_SEARCH
@@ -41,7 +43,7 @@ def _restore(cells: I64, parent: I64, word: int, sums: Vector) -> None:
 
 
 @inline
-def _complete_group(layout: HistogramLayout, index: int, cells: I64, parent: I64, totals: Vector) -> None:
+def _complete_cells(layout: HistogramLayout, index: int, cells: I64, parent: I64, totals: Vector) -> None:
     """Set each omitted cell to the node's totals less the others. Subtract the group from any `parent`."""
     group, left_over = layout.groups[index], totals
     first_word, lanes = 2 * group.first_cell, group.omitting_lanes
@@ -65,16 +67,14 @@ def _complete_group(layout: HistogramLayout, index: int, cells: I64, parent: I64
         )
 
 
-@kernel
-def _complete(state: GrowerState, built: int, derived: int, block: int) -> None:
-    layout = state.layout
-    for output in range(state.n_outputs):
-        cells = histogram_of(state, built, output)
-        totals = repeat(load(sums_of(state, built), 2 * output, 2), LANES)
-        parent = histogram_of(state, derived, output) if derived >= 0 else cells[:0]
-        for index in range(layout.block_starts[block], layout.block_starts[block + 1]):
-            if state.tree_lanes[index] and not is_squeezed(state, built, index):
-                _complete_group(layout, index, cells, parent, totals)
+@inline
+def complete_group(state: GrowerState, request: Any, index: int, output: int) -> None:
+    """Finish one output of a group in the request's built node, and in its derived one."""
+    if state.tree_lanes[index] and not is_squeezed(state, request.built, index):
+        cells = histogram_of(state, request.built, output)
+        totals = repeat(load(sums_of(state, request.built), 2 * output, 2), LANES)
+        parent = histogram_of(state, request.derived, output) if request.derived >= 0 else cells[:0]
+        _complete_cells(state.layout, index, cells, parent, totals)
 
 
 @task
@@ -85,15 +85,18 @@ def evaluate_block(state: GrowerState, index: int, worker: int) -> None:
     """
     n_blocks, since = len(state.layout.block_starts) - 1, read_clock()
     request, block = divmod(index, n_blocks)
-    _complete(state, state.requests[request].built, state.requests[request].derived, block)
-    since = charge(state, worker, MERGING, since)
+    if state.screen_address:  # which completes the block as it goes
+        call_task(state.screen_address, state, index, worker)
+    else:
+        for output in range(state.n_outputs):
+            for group in range(state.layout.block_starts[block], state.layout.block_starts[block + 1]):
+                complete_group(state, state.requests[request], group, output)
+        since = charge(state, worker, MERGING, since)
     for search in range(2 * request, 2 * request + 2):
         node, position = searched_node(state, search), search * n_blocks + block
         candidate = state.candidates[position]
         candidate.score, candidate.feature, candidate.is_categorical = NO_SCORE, -1, False
         if node >= 0 and state.nodes[node].is_open:
-            if state.screen_address:
-                call_task(state.screen_address, state, position, worker)
             if state.numeric_search_address:
                 call_task(state.numeric_search_address, state, position, worker)
             if state.categorical_search_address:

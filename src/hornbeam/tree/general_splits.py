@@ -141,7 +141,7 @@ def _scan_general(
             n_left += _count_values(state, node, group, code)
             tried &= mask_to_bits(n_left == n_drawn)
         elif state.screen_address:
-            tried &= promising_lanes(state, group, missing_left, code, worker)
+            tried &= promising_lanes(state, node, group, missing_left, code, worker)
         if tried:
             _add_bins(state, node, group, n_added, code + 1, left_sums)
             n_added, score = code + 1, score_splits(state, node, left_sums, LANES, direction)

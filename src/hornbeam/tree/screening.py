@@ -35,6 +35,7 @@ from hornbeam.runtime.vectors import (
     where,
     zip_lanes,
 )
+from hornbeam.tree.evaluate import complete_group
 from hornbeam.tree.layout import BIN_WORDS, LANES, HistogramLayout
 from hornbeam.tree.numeric_splits import bins_in_use, lanes_with_missing_rows, sums_before_first_bin
 from hornbeam.tree.scoring import least_count, load_cells, node_cover
@@ -52,9 +53,10 @@ _KEPT_BITS = 30
 _LARGEST_ERROR = 1 / 16  # relative; beyond it every split is scored exactly
 _RULED_OUT = -1.0  # the estimate for a split with a child that is sure to be too small
 
-# A worker's `estimates` start with the least that deserves an exact score, which is 0 or more unless all do,
-# and the block's first cell as an int64. Three arrays as long as the block's cells follow.
-_HEADER = 16
+# A search's `estimates` are a header, and then three arrays as long as the block's cells. The header has the
+# best estimate so far, which is infinite once the bound fails; the least that deserves an exact score; and
+# the block's first cell, as an int64.
+_BEST, _LEAST, _FIRST_CELL, _HEADER = 0, 1, 1, 16
 _MISSING_RIGHT, _MISSING_LEFT, _LEFT_COVERS = range(3)
 
 
@@ -66,24 +68,32 @@ def can_screen(tree_params: TreeParams, n_outputs: int) -> bool:
 
 
 def estimate_words(layout: HistogramLayout) -> int:
-    """The length of a worker's part of `GrowerState.estimates`."""
+    """The length of one search's part of `GrowerState.estimates`."""
     block_starts = np.append(layout.groups["first_cell"], layout.n_cells)[layout.block_starts].tolist()
     most_cells = max((stop - start for start, stop in itertools.pairwise(block_starts)), default=0)
     return _HEADER + 3 * -(-most_cells // _HEADER) * _HEADER
 
 
 @inline
-def _array_for(estimates: F32, group: Any, which: int) -> F32:
-    cells = part(estimates[_HEADER:], which, (len(estimates) - _HEADER) // 3)
-    return cells[group.first_cell - view(estimates, np.int64)[1] :][: LANES * group.n_bins]
+def _estimates_of(state: GrowerState, node: int, worker: int) -> F32:
+    """A worker has room for two siblings, whose indices are neighbours."""
+    return part(state.estimates, 2 * worker + (node & 1), state.estimate_words)
 
 
 @inline
-def promising_lanes(state: GrowerState, group: Any, missing_left: bool, code: int, worker: int) -> int:
+def _array_for(estimates: F32, group: Any, which: int) -> F32:
+    cells = part(estimates[_HEADER:], which, (len(estimates) - _HEADER) // 3)
+    return cells[group.first_cell - view(estimates, np.int64)[_FIRST_CELL] :][: LANES * group.n_bins]
+
+
+@inline
+def promising_lanes(
+    state: GrowerState, node: int, group: Any, missing_left: bool, code: int, worker: int
+) -> int:
     """The lanes whose split after this bin may be the block's best, once `screen_block` has run."""
-    estimates = part(state.estimates, worker, state.estimate_words)
+    estimates = _estimates_of(state, node, worker)
     scores = load(_array_for(estimates, group, _MISSING_RIGHT + missing_left), code * LANES, LANES)
-    return where(estimates[0] < 0, 255, mask_to_bits(scores >= estimates[0]))
+    return where(estimates[_BEST] == np.inf, 255, mask_to_bits(scores >= estimates[_LEAST]))
 
 
 @inline
@@ -104,19 +114,31 @@ def _units(state: GrowerState, output: int) -> tuple[int, int, float, float]:
     return g_shift, h_shift, scale.g * (1 << g_shift), scale.h * (1 << h_shift) / state.tree_params.l2
 
 
+@inline
+def _lanes_to_screen(state: GrowerState, search: int, index: int) -> int:
+    node = searched_node(state, search)
+    is_searched = node >= 0 and state.nodes[node].is_open != 0
+    return lanes_of(state, search)[index] & state.layout.groups[index].numeric_lanes if is_searched else 0
+
+
 @kernel
 def _add_output(
     state: GrowerState,
-    node: int,
-    output: int,
-    group: Any,
-    lanes: int,
+    search: int,
+    index: int,
     missing_left: bool,
+    output: int,
     largest_unit: float,
-    scores: F32,
-    covers: F32,
-) -> bool:
-    """Add one output's terms for each bin, and say whether no side had a negative Hessian."""
+    worker: int,
+) -> None:
+    """Add one output's terms to a group's scores and covers. A negative Hessian sum voids the bound."""
+    node, group = searched_node(state, search), state.layout.groups[index]
+    estimates, n_cells = _estimates_of(state, node, worker), LANES * bins_in_use(state, node, index)
+    scores = _array_for(estimates, group, _MISSING_RIGHT + missing_left)[:n_cells]
+    covers = _array_for(estimates, group, _LEFT_COVERS)[:n_cells]
+    if output == 0:
+        clear(scores)
+        clear(covers)
     g_shift, h_shift, g_unit, h_unit = _units(state, output)
     g_factor, h_factor = np.float32((g_unit / largest_unit) * (g_unit / largest_unit)), np.float32(h_unit)
     shifts = convert(zip_lanes(splat(g_shift, LANES), splat(h_shift, LANES)), np.uint64)
@@ -138,7 +160,8 @@ def _add_output(
         score = (left_g * left_g * right_h + right_g * right_g * left_h) / (left_h * right_h)
         store(scores, cell, load(scores, cell, LANES) + score * g_factor)
         store(covers, cell, load(covers, cell, LANES) + cover)
-    return mask_to_bits(signs < 0) & lanes == 0
+    if mask_to_bits(signs < 0) & _lanes_to_screen(state, search, index):
+        estimates[_BEST] = np.inf
 
 
 @inline
@@ -164,38 +187,69 @@ def _rule_out_small(
     return best
 
 
+@inline
+def _finish_group(state: GrowerState, search: int, index: int, errors: Any, worker: int) -> None:
+    """Note the group's best estimate. If `make_search` will scan with missing on the left, do that too."""
+    node, group = searched_node(state, search), state.layout.groups[index]
+    estimates, n_cells = _estimates_of(state, node, worker), LANES * bins_in_use(state, node, index)
+    largest_unit, h_error, rounding, _ = errors
+    slack = leaf_width(state) * h_error + rounding * node_cover(state, node) / state.tree_params.l2
+    lanes, missing_left = _lanes_to_screen(state, search, index), False
+    while lanes:
+        if missing_left:
+            for output in range(leaf_width(state)):
+                _add_output(state, search, index, missing_left, output, largest_unit, worker)
+        scores = _array_for(estimates, group, _MISSING_RIGHT + missing_left)[:n_cells]
+        covers = _array_for(estimates, group, _LEFT_COVERS)
+        best = _rule_out_small(state, node, group, missing_left, slack, scores, covers)
+        estimates[_BEST] = maximum(max_lane(where(bits_to_mask(lanes, LANES), best, 0.0)), estimates[_BEST])
+        if missing_left or group.missing_lanes == 0 or group.n_bins == 2:
+            break
+        lanes, missing_left = lanes & lanes_with_missing_rows(state, node, group), True
+
+
+@inline
+def _errors(state: GrowerState) -> tuple[float, float, float, float]:
+    """The largest gradient unit, the relative errors from Hessians and from rounding, and the absolute one.
+
+    Estimates are in squares of the first, and the errors are those of an estimate's square root.
+    """
+    largest_unit = h_error = unit_squares = 0.0
+    for output in range(leaf_width(state)):
+        _, _, g_unit, h_unit = _units(state, output)
+        largest_unit, h_error = maximum(largest_unit, g_unit), maximum(h_error, h_unit)
+        unit_squares += g_unit * g_unit
+    return largest_unit, h_error, (leaf_width(state) + 16) * 2.0**-23, sqrt(2.0 * unit_squares) / largest_unit
+
+
 @task
 def screen_block(state: GrowerState, index: int, worker: int) -> None:
-    """Estimate every score that the search for `state.candidates[index]` is about to ask for."""
-    layout, estimates = state.layout, part(state.estimates, worker, state.estimate_words)
-    search, block = divmod(index, len(layout.block_starts) - 1)
-    node, width = searched_node(state, search), leaf_width(state)
-    largest_unit = unit_squares = largest_h_unit = 0.0
-    for output in range(width):
-        _, _, g_unit, h_unit = _units(state, output)
-        largest_unit, largest_h_unit = maximum(largest_unit, g_unit), maximum(largest_h_unit, h_unit)
-        unit_squares += g_unit * g_unit
-    rounding = (width + 16) * 2.0**-23
-    relative_error, root_error = largest_h_unit + rounding, sqrt(2.0 * unit_squares) / largest_unit
-    slack = width * largest_h_unit + rounding * node_cover(state, node) / state.tree_params.l2
-    is_bounded, best = relative_error <= _LARGEST_ERROR, 0.0
-    for position in range(layout.block_starts[block], layout.block_starts[block + 1]):
-        group, n_cells = layout.groups[position], LANES * bins_in_use(state, node, position)
-        view(estimates, np.int64)[1] = layout.groups[layout.block_starts[block]].first_cell
-        lanes, missing_left = lanes_of(state, search)[position] & group.numeric_lanes, False
-        while lanes and is_bounded:
-            scores = _array_for(estimates, group, _MISSING_RIGHT + missing_left)[:n_cells]
-            covers = _array_for(estimates, group, _LEFT_COVERS)[:n_cells]
-            clear(scores)
-            clear(covers)
-            for output in range(width):
-                is_bounded &= _add_output(
-                    state, node, output, group, lanes, missing_left, largest_unit, scores, covers
-                )
-            by_lane = _rule_out_small(state, node, group, missing_left, slack, scores, covers)
-            best = maximum(best, np.float64(max_lane(where(bits_to_mask(lanes, LANES), by_lane, 0.0))))
-            if missing_left or group.missing_lanes == 0 or group.n_bins == 2:  # as in `make_search`
-                break
-            lanes, missing_left = lanes & lanes_with_missing_rows(state, node, group), True
-    least_root = maximum(sqrt(best) * (1.0 - 2.0 * relative_error) - 2.0 * root_error, 0.0)
-    estimates[0] = least_root * least_root if is_bounded else -1.0
+    """Complete a block, and estimate the scores of both searches. `index` is as in `evaluate_block`.
+
+    The histograms are far larger than the cache, so each output is screened as soon as it is subtracted.
+    """
+    layout, errors = state.layout, _errors(state)
+    request, block = divmod(index, len(layout.block_starts) - 1)
+    start, stop = layout.block_starts[block], layout.block_starts[block + 1]
+    if start == stop:
+        return
+    largest_unit, h_error, rounding, root_error = errors
+    for sibling in range(2):
+        estimates = _estimates_of(state, sibling, worker)
+        estimates[_BEST] = 0.0 if h_error + rounding <= _LARGEST_ERROR else np.inf
+        view(estimates, np.int64)[_FIRST_CELL] = layout.groups[start].first_cell
+    for position in range(start, stop):
+        for output in range(state.n_outputs):
+            complete_group(state, state.requests[request], position, output)
+            for search in range(2 * request, 2 * request + 2):
+                if output < leaf_width(state) and _lanes_to_screen(state, search, position):
+                    _add_output(state, search, position, False, output, largest_unit, worker)
+        for search in range(2 * request, 2 * request + 2):
+            if _lanes_to_screen(state, search, position):
+                _finish_group(state, search, position, errors, worker)
+    for sibling in range(2):
+        estimates = _estimates_of(state, sibling, worker)
+        least_root = (
+            sqrt(np.float64(estimates[_BEST])) * (1.0 - 2.0 * (h_error + rounding)) - 2.0 * root_error
+        )
+        estimates[_LEAST] = maximum(least_root, 0.0) * least_root

@@ -160,7 +160,7 @@ class GrowerState(Struct):
     scratch: I64 = EMPTY
     scratch_words: int  # for each worker
     estimates: F32 = EMPTY  # of scores, if the splits are screened: see `screening.py`
-    estimate_words: int = 0  # for each worker
+    estimate_words: int = 0  # for each of a worker's two searches
     ticks: I64 = EMPTY  # workers by stages, for the timer
     # Tasks are called by address, so that those a fit does not need are never compiled. 0 means none.
     screen_address: int = 0

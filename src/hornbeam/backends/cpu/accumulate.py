@@ -289,7 +289,10 @@ def sum_rows(
         if node == 0:
             total += _block_total(values[: padded if is_narrow else 2 * padded], is_narrow)
         if tile.stride:
-            _add_slots(job, tile, rows, coming, all_pairs, narrow if is_narrow else wide, buffers)
+            next_rows, next_pairs = coming, all_pairs
+            if len(coming) == 0 and output + 1 < routing.state.n_outputs:  # these rows come again
+                next_rows, next_pairs = rows, pairs_of(job, output + 1)
+            _add_slots(job, tile, rows, next_rows, next_pairs, narrow if is_narrow else wide, buffers)
         else:
             _add_lists(job, tile, rows, narrow if is_narrow else wide, buffers)
     if held:

@@ -6,23 +6,26 @@ every node's rows are one run, with the rows that the tree did not sample after 
 
 from typing import Any
 
+import numpy as np
+
 from hornbeam.backends.cpu.partition import partition, partition_words
 from hornbeam.binning.binned import Codes
 from hornbeam.runtime.intrinsics import read_clock
 from hornbeam.runtime.kernels import inline, kernel, task
 from hornbeam.runtime.lookups import eight_from
-from hornbeam.runtime.spans import F32, I32, I64, U32, part
+from hornbeam.runtime.spans import F32, I32, I64, U32, part, view
 from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.timer import MARGINS, PARTITION
 from hornbeam.runtime.vectors import where
 from hornbeam.tree.state import GrowerState, charge, leaf_width
 
 _STACK_WORDS = 3 * 32
+_MANY_OUTPUTS = 16  # from here on, a shard's margins outgrow the cache
 
 
 def routing_words(shard_rows: int) -> int:
     """The scratch that a worker needs."""
-    return _STACK_WORDS + partition_words(shard_rows)
+    return _STACK_WORDS + partition_words(shard_rows) + (shard_rows + 1) // 2
 
 
 class Routing(Struct):
@@ -53,6 +56,13 @@ def _divide(routing: Routing, node: Any, rows: U32, worker: int) -> int:
     return partition(routing.codes, node, routing.state.sets, rows, scratch)
 
 
+@inline
+def _leaves_of(routing: Routing, shard: int, worker: int) -> U32:
+    """Room for the leaf of each of the shard's rows, at the end of the scratch."""
+    scratch = view(part(routing.scratch, worker, routing.scratch_words), np.uint32)
+    return scratch[len(scratch) - len(shard_rows(routing, shard)) :]
+
+
 @task
 def divide_rows(routing: Routing, shard: int, worker: int) -> None:
     """Partition one shard's rows of each node in the grower's batch."""
@@ -81,6 +91,17 @@ def _add_leaf(routing: Routing, number: int, rows: U32) -> None:
 
 
 @kernel
+def _add_by_output(routing: Routing, shard: int, leaves: U32) -> None:
+    """Add each row's leaf. Going leaf by leaf would fetch a cache line of margins for every value."""
+    state, width = routing.state, leaf_width(routing.state)
+    for output in range(width):
+        margins = part(routing.margins, routing.first_output + output, routing.codes.n_rows)
+        margins, values = margins[routing.shard_starts[shard] :], state.outputs[output:]
+        for row in range(len(leaves)):
+            margins[row] += values[leaves[row] * width]
+
+
+@kernel
 def _descend(routing: Routing, shard: int, start: int, stop: int, are_sampled: bool, worker: int) -> None:
     """Take a run of rows from the root to the leaves. Sampled rows are mostly divided already."""
     nodes, rows = routing.state.nodes, shard_rows(routing, shard)
@@ -99,7 +120,11 @@ def _descend(routing: Routing, shard: int, start: int, stop: int, are_sampled: b
             start, stop = where(is_left_shorter, start, middle), where(is_left_shorter, middle, stop)
             depth += 1
             continue
-        if start < stop:
+        if leaf_width(routing.state) >= _MANY_OUTPUTS:
+            leaves = _leaves_of(routing, shard, worker)
+            for i in range(start, stop):
+                leaves[rows[i] - routing.shard_starts[shard]] = node.number
+        elif start < stop:
             _add_leaf(routing, node.number, rows[start:stop])
         if depth == 0:
             return
@@ -124,4 +149,6 @@ def add_tree(routing: Routing, shard: int, worker: int) -> None:
     else:
         number_rows(routing, shard)
     _descend(routing, shard, n_sampled, len(shard_rows(routing, shard)), False, worker)
+    if leaf_width(routing.state) >= _MANY_OUTPUTS:
+        _add_by_output(routing, shard, _leaves_of(routing, shard, worker))
     charge(routing.state, worker, MARGINS, since)
