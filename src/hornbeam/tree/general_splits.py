@@ -120,7 +120,7 @@ def _scan_counted(state: GrowerState, node: int, index: int, missing_left: bool)
 
 @inline
 def _scan_general(
-    state: GrowerState, node: int, index: int, lanes: int, missing_left: bool, worker: int
+    state: GrowerState, node: int, index: int, lanes: int, missing_left: bool, to_beat: float, worker: int
 ) -> Any:
     """Each of these lanes' best score, and the last bin on the left of that split."""
     is_random = state.tree_params.extra_trees

@@ -17,6 +17,7 @@ from hornbeam.tree.features import FeatureChoice
 from hornbeam.tree.general_splits import search_general
 from hornbeam.tree.layout import LANES, HistogramLayout
 from hornbeam.tree.numeric_splits import search_plain
+from hornbeam.tree.score_bounds import bound_words
 from hornbeam.tree.shrinkage import EarlierGains
 from hornbeam.tree.state import (
     CANDIDATE,
@@ -85,7 +86,7 @@ def _pool_shape(
 
 def _scratch_words(tree_params: TreeParams, layout: HistogramLayout, n_outputs: int) -> int:
     """What a worker needs for any of the searches, in whole cache lines."""
-    for_thresholds = LANES * (1 + 2 * n_outputs)
+    for_thresholds = max(LANES * (1 + 2 * n_outputs), bound_words(layout))
     for_categories = categorical_splits.scratch_words(
         layout.most_categories, tree_params.max_cat_threshold, tree_params.max_cat_to_onehot, n_outputs
     )

@@ -25,10 +25,12 @@ from hornbeam.runtime.vectors import (
     minimum,
     splat,
     store,
+    unzip_lanes,
     where,
     zip_lanes,
 )
 from hornbeam.tree.layout import BIN_WORDS, LANES, HistogramLayout
+from hornbeam.tree.score_bounds import SEGMENT, bound_segments, least_bound, reaches, sums_before
 from hornbeam.tree.scoring import (
     NO_SCORE,
     beats,
@@ -60,9 +62,9 @@ def bins_in_use(state: GrowerState, node: int, index: int) -> int:
 
 
 @inline
-def keep_best(score: Vector, code: int, best: Vector, best_code: Vector, missing_left: bool) -> Any:
-    is_better = score >= best if missing_left else score > best
-    return maximum(score, best), where(is_better, code, best_code)
+def keep_best(score: Vector, code: Any, best: Vector, best_code: Vector, missing_left: bool) -> Any:
+    on_tie = where(splat(missing_left * 1, LANES) != 0, code, best_code)
+    return maximum(score, best), where(score > best, code, where(score == best, on_tie, best_code))
 
 
 @inline
@@ -76,8 +78,20 @@ def _occupied_bins(bins: I64, lanes: int) -> int:
 
 
 @inline
+def _scan_bins(
+    bins: I64, start: int, stop: int, sums: Vector, terms: Any, best: Any, missing_left: bool
+) -> Any:
+    """Improve each lane's `best` score and bin. `sums` are the cells' sums before bin `start`."""
+    for code in range(start, stop):
+        sums += load(bins, code * BIN_WORDS, BIN_WORDS)
+        g, h = unzip_lanes(sums)
+        best = keep_best(plain_score(g, h, terms), code, best[0], best[1], missing_left)
+    return best
+
+
+@inline
 def _scan_plain(
-    state: GrowerState, node: int, index: int, lanes: int, missing_left: bool, worker: int
+    state: GrowerState, node: int, index: int, lanes: int, missing_left: bool, to_beat: float, worker: int
 ) -> Any:
     """Each of these lanes' best score, and the last bin on the left of that split."""
     group, terms = state.layout.groups[index], plain_terms(state, node)
@@ -90,11 +104,28 @@ def _scan_plain(
     if lanes & mask_to_bits(convert(total_h - load_cells(bins, 0)[1], np.float64) >= least) == 0:
         return best, best_code
     if n_bins < group.n_bins or state.nodes[node].n_rows * count_ones(lanes) > _CROWDED * n_bins:
-        for code in range(n_bins):
-            bin_g, bin_h = load_cells(bins, code * LANES)
-            g, h = g + bin_g, h + bin_h
-            best, best_code = keep_best(plain_score(g, h, terms), code, best, best_code, missing_left)
-        return best * plain_scale(state), best_code
+        found, scratch = (best, best_code), part(state.scratch, worker, state.scratch_words)
+        first, unit, parent = bound_segments(state, bins, lanes, zip_lanes(g, h), terms, scratch)
+        if first < 0:
+            found = _scan_bins(bins, 0, n_bins, zip_lanes(g, h), terms, found, missing_left)
+            return found[0] * plain_scale(state), found[1]
+        # The likeliest segment sets the mark for the others, which then go in order so that ties are kept.
+        to_beat /= plain_scale(state)
+        if not reaches(scratch, first, least_bound(to_beat, unit, parent)):
+            return best, best_code
+        start = first * SEGMENT
+        stop = minimum(start + SEGMENT, n_bins)
+        likeliest = _scan_bins(bins, start, stop, sums_before(scratch, first), terms, found, missing_left)
+        to_beat = maximum(to_beat, max_lane(where(bits_to_mask(lanes, LANES), likeliest[0], NO_SCORE)))
+        mark = least_bound(to_beat, unit, parent)
+        for segment in range((n_bins + SEGMENT - 1) // SEGMENT):
+            if segment == first:
+                found = keep_best(likeliest[0], likeliest[1], found[0], found[1], missing_left)
+            elif reaches(scratch, segment, mark):
+                start = segment * SEGMENT
+                stop = minimum(start + SEGMENT, n_bins)
+                found = _scan_bins(bins, start, stop, sums_before(scratch, segment), terms, found, missing_left)
+        return found[0] * plain_scale(state), found[1]
     # A run of empty bins is one split. A tie goes to its first bin or, with missing on the left, its last.
     for start in range(0, n_bins, 64):
         occupied = _occupied_bins(bins[start * BIN_WORDS : minimum(start + 64, n_bins) * BIN_WORDS], lanes)
@@ -145,6 +176,8 @@ def complete_candidate(state: GrowerState, node: int, index: int) -> None:
 
 
 def make_search(scan: Callable[..., Any]) -> Task:
+    """`scan` need not find a lane's best score if that is below `to_beat`, or below another lane's."""
+
     @task
     def search_numeric(state: GrowerState, index: int, worker: int) -> None:
         """Improve `state.candidates[index]`.
@@ -159,7 +192,7 @@ def make_search(scan: Callable[..., Any]) -> Task:
             group = layout.groups[position]
             lanes, missing_left = allowed[position] & group.numeric_lanes, False
             while lanes:
-                scores, bins = scan(state, node, position, lanes, missing_left, worker)
+                scores, bins = scan(state, node, position, lanes, missing_left, max_lane(best), worker)
                 features = convert(load(layout.lane_features, position * LANES, LANES), np.int64)
                 splits = features << 32 | missing_left << 31 | bins
                 wins = bits_to_mask(lanes, LANES) & (
