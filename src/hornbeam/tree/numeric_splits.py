@@ -124,7 +124,9 @@ def _scan_plain(
             elif reaches(scratch, segment, mark):
                 start = segment * SEGMENT
                 stop = minimum(start + SEGMENT, n_bins)
-                found = _scan_bins(bins, start, stop, sums_before(scratch, segment), terms, found, missing_left)
+                found = _scan_bins(
+                    bins, start, stop, sums_before(scratch, segment), terms, found, missing_left
+                )
         return found[0] * plain_scale(state), found[1]
     # A run of empty bins is one split. A tie goes to its first bin or, with missing on the left, its last.
     for start in range(0, n_bins, 64):

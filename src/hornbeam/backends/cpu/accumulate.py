@@ -23,6 +23,7 @@ from hornbeam.runtime.vectors import (
     Vector,
     convert,
     load,
+    max_lane,
     maximum,
     minimum,
     reinterpret,
@@ -43,7 +44,7 @@ _CLOSE_BYTES = 24  # rows this close on average are fetched by the processor its
 _NARROW_LIMIT = 0.999 * 2.0**31  # the margin covers rounding in the float32 sums compared with it
 
 # A worker's buffers, in words.
-_PAIRS, _VALUES, _OFFSETS = 0, _BLOCK, 3 * _BLOCK
+_VALUES, _OFFSETS = 0, 2 * _BLOCK
 _ROWS = _OFFSETS + _BLOCK + AHEAD
 _PASSES = _ROWS + _BLOCK
 _PLANNED = _PASSES + MOST_PASSES * PASS_WORDS  # the tree and tile that the passes are for, and their words
@@ -80,17 +81,6 @@ def take_rows(routing: Routing, node: int, shard: int, skip: int, out: U32) -> t
 
 
 @inline
-def gather_pairs(pairs: I64, rows: U32, out: I64) -> None:
-    """Fill `out` with the rows' pairs and then zeros."""
-    is_unbroken = rows[len(rows) - 1] - rows[0] == len(rows) - 1
-    store(out, len(out) - 8, splat(0, 8))
-    for i in range(0, len(rows) - 7, 8):
-        store(out, i, load(pairs, rows[i], 8) if is_unbroken else gather(pairs, rows, i, 8))
-    for i in range(len(rows) & -8, len(rows)):
-        out[i] = pairs[rows[i]]
-
-
-@inline
 def pairs_of(job: Accumulator, output: int) -> I64:
     """Every row's float32 gradient and Hessian, as one word."""
     return part(view(job.gradients, np.int64), job.gradient_start + output, job.routing.codes.n_rows)
@@ -103,35 +93,62 @@ def scales_of(state: GrowerState, output: int) -> Vector:
 
 
 @inline
-def _rounded(pairs: F32, word: int, scales: Vector) -> Vector:
+def _rounded(pairs: Vector, scales: Vector) -> Vector:
     """Eight (g, h) pairs, rounded to the tree's fixed-point scale."""
     least = zip_lanes(splat(np.float32(0), 8), splat(np.float32(1), 8))
-    return quantize(load(pairs, word, 16), scales, least)
+    return quantize(reinterpret(pairs, np.float32), scales, least)
+
+
+@inline
+def _swap_halves(vector: Vector) -> Vector:
+    words = reinterpret(vector, np.uint64)
+    return reinterpret(words << 32 | words >> 32, np.int64)
+
+
+@inline
+def _last_pairs(pairs: I64, rows: U32, scratch: I64) -> Vector:
+    """The pairs of the rows that are left over from whole eights, and then zeros."""
+    store(scratch, 0, splat(0, 8))
+    for i in range(len(rows) & 7):
+        scratch[i] = pairs[rows[(len(rows) & -8) + i]]
+    return load(scratch, 0, 8)
+
+
+@inline
+def _store_narrow(eight: Vector, scales: Vector, values: I64, start: int, seen: Any) -> Any:
+    rounded = _rounded(eight, scales)
+    store(values, start, _swap_halves(convert(rounded, np.int32)))
+    return seen[0] + abs(rounded), minimum(seen[1], rounded)
 
 
 @kernel
-def _round_narrow(pairs: F32, scales: Vector, values: I64) -> float:
-    """Write `g << 32 | h` for each pair. Returns a bound on either half's sums, infinite if any h < 0."""
-    sizes = lowest = splat(np.float32(0), 16)
-    for word in range(0, len(pairs), 16):
-        rounded = _rounded(pairs, word, scales)
-        sizes += abs(rounded)
-        lowest = minimum(lowest, rounded)
-        both = reinterpret(convert(rounded, np.int32), np.uint64)
-        store(values, word >> 1, reinterpret(both << 32 | both >> 32, np.int64))
+def _round_narrow(pairs: I64, rows: U32, scales: Vector, values: I64) -> float:
+    """Write `g << 32 | h` for each row. Returns a bound on either half's sums, infinite if any h < 0."""
+    seen, n_whole = (splat(np.float32(0), 16), splat(np.float32(0), 16)), len(rows) & -8
+    if rows[len(rows) - 1] - rows[0] == len(rows) - 1:
+        unbroken = pairs[rows[0] :]
+        for i in range(0, n_whole, 8):
+            prefetch(unbroken, i + _BLOCK)
+            seen = _store_narrow(load(unbroken, i, 8), scales, values, i, seen)
+    else:
+        for i in range(0, n_whole, 8):
+            seen = _store_narrow(gather(pairs, rows, i, 8), scales, values, i, seen)
+    sizes, lowest = _store_narrow(_last_pairs(pairs, rows, values[n_whole:]), scales, values, n_whole, seen)
     g_sizes, h_sizes = unzip_lanes(sizes)
     return maximum(sum_lanes(g_sizes), sum_lanes(where(unzip_lanes(lowest)[1] < 0.0, np.inf, h_sizes)))
 
 
 @kernel
-def round_wide(pairs: F32, scales: Vector, values: I64) -> None:
-    for word in range(0, len(pairs), 16):
-        store(values, word, convert(_rounded(pairs, word, scales), np.int64))
+def round_wide(pairs: I64, rows: U32, scales: Vector, values: I64) -> None:
+    """Write (g, h) for each row, and then zeros up to a whole eight."""
+    for i in range(0, len(rows), 8):
+        eight = gather(pairs, rows, i, 8) if i + 8 <= len(rows) else _last_pairs(pairs, rows, values[2 * i :])
+        store(values, 2 * i, convert(_rounded(eight, scales), np.int64))
 
 
 @inline
 def _widened(narrow: Vector) -> Vector:
-    return zip_lanes(narrow >> 32, narrow & 0xFFFFFFFF)
+    return convert(reinterpret(_swap_halves(narrow), np.int32), np.int64)
 
 
 @kernel
@@ -141,6 +158,15 @@ def _flush(narrow: I64, wide: I64, is_fresh: bool) -> None:
         sums = _widened(load(narrow, cell, LANES))
         store(wide, 2 * cell, sums if is_fresh else sums + load(wide, 2 * cell, BIN_WORDS))
         store(narrow, cell, splat(0, LANES))
+
+
+@kernel
+def _largest_half(narrow: I64) -> int:
+    """The largest magnitude that any narrow sum has reached."""
+    halves, largest = view(narrow, np.int32), splat(np.int32(0), 16)
+    for half in range(0, len(halves), 16):
+        largest = maximum(largest, abs(load(halves, half, 16)))
+    return max_lane(largest)
 
 
 @inline
@@ -174,7 +200,7 @@ def _add_slots(
         plan = part(passes, turn, PASS_WORDS)
         for start in range(0, len(offsets), burst_rows):
             burst = offsets[start : minimum(start + burst_rows, len(offsets))]
-            stop = (turn * len(offsets) + start + len(burst)) // n_passes
+            stop = fetched + _BURST
             for i in range(fetched, minimum(stop, len(coming))):
                 prefetch(slot_bytes, coming[i] * stride)
                 prefetch(pairs, coming[i])
@@ -256,13 +282,14 @@ def sum_rows(
     """Add a range of the node's rows to `wide`, overwriting it if fresh. For the root, return their total."""
     routing, buffers = job.routing, part(job.buffers, worker, BUFFER_WORDS)
     all_pairs, scales = pairs_of(job, output), scales_of(routing.state, output)
-    gathered, values = buffers[_PAIRS:_VALUES], buffers[_VALUES:_OFFSETS]
+    values = buffers[_VALUES:_OFFSETS]
     fits_narrow = routing.state.gradient_scale[output].fits_narrow
     is_worth_flushing = (stop - start) * tile.cost > tile.n_cells
     may_be_narrow = fits_narrow and is_worth_flushing and 0 < tile.n_cells <= SCRATCH_CELLS
     narrow = buffers[_NARROW : _NARROW + tile.n_cells * may_be_narrow]
 
-    total, held = splat(0, 2), 0.0
+    total, is_spread = splat(0, 2), True
+    held = last_seen = 0.0  # a bound on the narrow sums, and what it was when they were last looked at
     row_buffers, turn = view(buffers[_ROWS:_PASSES], np.uint32), 0
     coming = row_buffers[: minimum(_BLOCK, stop - start)]
     shard, skip = take_rows(routing, node, job.first_shard, start, coming)
@@ -271,18 +298,20 @@ def sum_rows(
         coming = part(row_buffers, turn, _BLOCK)[: minimum(_BLOCK, stop - start)]
         shard, skip = take_rows(routing, node, shard, skip, coming)
         padded = (len(rows) + 7) & -8
-        gather_pairs(all_pairs, rows, gathered[:padded])
-        pairs = view(gathered[:padded], np.float32)
-
-        size = _round_narrow(pairs, scales, values) if may_be_narrow else np.inf
+        size = _round_narrow(all_pairs, rows, scales, values) if may_be_narrow else np.inf
         is_narrow = size < _NARROW_LIMIT
         if is_narrow:
+            # Rows usually spread over many cells, and looking at those is quicker than emptying them.
+            if held + size >= _NARROW_LIMIT and is_spread:
+                was_held, held = held, _largest_half(narrow) + 1.0
+                is_spread = held - last_seen < (was_held - last_seen) / 2
+                last_seen = held
             if held + size >= _NARROW_LIMIT:
                 _flush(narrow, wide, is_fresh)
-                held, is_fresh = 0.0, False
+                held, last_seen, is_fresh = 0.0, 0.0, False
             held += size + 1
         else:
-            round_wide(pairs, scales, values)
+            round_wide(all_pairs, rows, scales, values)
             if is_fresh:
                 clear(wide)
                 is_fresh = False

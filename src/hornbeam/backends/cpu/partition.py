@@ -1,8 +1,8 @@
 """Reordering a run of a shard's rows so that those which a split sends left come first.
 
-Sixteen rows at a time are compressed to the two sides. Their directions are found in one of two ways. If the
-run is dense or the column sparse, the directions of all rows in the run's span are first written as a bitmap,
-and sixteen neighbours are then looked up in one stretch of it. Otherwise each row's code is fetched.
+A vector of rows at a time is compressed to the two sides. Their directions are found in one of two ways. If
+the run is dense or the column sparse, the directions of all rows in the run's span are first written as a
+bitmap, and a vector's rows are looked up in one stretch of it. Otherwise each row's code is fetched.
 """
 
 from typing import Any
@@ -25,10 +25,11 @@ from hornbeam.runtime.vectors import (
 )
 from hornbeam.tree.state import SET_PADDING
 
-VECTOR = 16
-_WINDOW_BITS = 5  # the bitmap is read through a window of 2**5 words
+# The rows in a vector. The bitmap is read through a window of `2**_WINDOW_BITS` words, and pays for itself if
+# a run has over one in `_BITMAP_SPACING` of the rows that it spans.
+VECTOR, _WINDOW_BITS, _BITMAP_SPACING = (16, 5, 38) if REGISTER_BYTES == 64 else (8, 3, 16)
+_ALL_LANES = (1 << VECTOR) - 1
 _WINDOW_ROWS = 32 << _WINDOW_BITS
-_BITMAP_SPACING = 3 * REGISTER_BYTES // 5  # a run of over one in this many rows pays for a bitmap
 _CELLS_PER_SEARCH = 6  # of a sparse column, that take as long to map as a row takes to seek
 
 
@@ -38,11 +39,11 @@ def partition_words(shard_rows: int) -> int:
 
 
 @inline
-def place_vector(numbers: Vector, goes_left: Vector, left: U32, n_left: int, right: U32, n_right: int) -> int:
-    """Append sixteen row numbers to the two sides, and return how many went left."""
-    store_chosen(left, n_left, numbers, goes_left)
-    store_chosen(right, n_right, numbers, ~goes_left)
-    return count_ones(mask_to_bits(goes_left))
+def place_vector(numbers: Vector, goes_left: int, left: U32, n_left: int, right: U32, n_right: int) -> int:
+    """Append a vector of row numbers to the two sides, by a bit for each, and return how many went left."""
+    store_chosen(left, n_left, numbers, bits_to_mask(goes_left, VECTOR))
+    store_chosen(right, n_right, numbers, bits_to_mask(~goes_left, VECTOR))
+    return count_ones(goes_left)
 
 
 @inline
@@ -108,7 +109,8 @@ def _map_bytes(codes: Codes, node: Any, sets: I64, start: int, stop: int, bitmap
     if node.set_start < 0:
         first, count = left_codes(node, column)
         for word in range(n_words):
-            bitmap[word] = mask_to_bits(load(data, 64 * word, 64) - first > count - 1) if count else -1
+            signed = reinterpret(load(data, 64 * word, 64) - (first + 128), np.int8)  # as AVX2 compares
+            bitmap[word] = mask_to_bits(signed > count - 129) if count else -1
         return
     powers = view(bitmap[n_words:], np.int32)
     powers[0], powers[1] = 0x08040201, 0x80402010
@@ -119,19 +121,25 @@ def _map_bytes(codes: Codes, node: Any, sets: I64, start: int, stop: int, bitmap
 
 
 @inline
-def _left_by_bitmap(bitmap: I32, first_row: int, rows: U32, start: int) -> Vector:
-    corner = (rows[start] - first_row) & -32
-    if rows[start + VECTOR - 1] - first_row - corner < _WINDOW_ROWS:
-        positions = reinterpret(load(rows, start, VECTOR), np.int32) - (first_row + corner)
-        return look_up(bitmap, corner >> 5, _WINDOW_BITS, positions >> 5) >> (positions & 31) & 1 == 0
-    bits = 0
-    for lane in range(VECTOR):
-        bits |= _bit(view(bitmap, np.int64), rows[start + lane] - first_row) << lane
-    return bits_to_mask(~bits, VECTOR)
+def _clear_bits(words: Vector, positions: Vector) -> int:
+    """A bit for each lane, set if the word's bit at that position is not."""
+    return mask_to_bits(words << (~positions & 31) < 0) ^ _ALL_LANES
 
 
 @inline
-def _left_by_codes(data: Any, node: Any, sets: I64, column: Any, rows: U32, start: int) -> Vector:
+def _left_by_bitmap(bitmap: I32, first_row: int, rows: U32, start: int) -> int:
+    corner = (rows[start] - first_row) & -32
+    if rows[start + VECTOR - 1] - first_row - corner < _WINDOW_ROWS:
+        positions = reinterpret(load(rows, start, VECTOR), np.int32) - (first_row + corner)
+        return _clear_bits(look_up(bitmap, corner >> 5, _WINDOW_BITS, positions >> 5), positions)
+    bits = 0
+    for lane in range(VECTOR):
+        bits |= _bit(view(bitmap, np.int64), rows[start + lane] - first_row) << lane
+    return bits ^ _ALL_LANES
+
+
+@inline
+def _left_by_codes(data: Any, node: Any, sets: I64, column: Any, rows: U32, start: int) -> int:
     if column.width <= 2 and (node.set_start < 0 or column.n_codes < 64 * SET_PADDING):
         if column.width == 1:
             codes = convert(gather(data, rows, start, VECTOR), np.uint32)
@@ -139,16 +147,16 @@ def _left_by_codes(data: Any, node: Any, sets: I64, column: Any, rows: U32, star
             codes = convert(gather(view(data, np.uint16), rows, start, VECTOR), np.uint32)
         if node.set_start < 0:
             first, count = left_codes(node, column)
-            return codes - first < count
+            return mask_to_bits(codes - first < count)
         positions = reinterpret(codes, np.int32) + (1 - column.has_missing)
         words = look_up(
             view(sets, np.int32), 2 * node.set_start, bit_length(column.n_codes >> 5), positions >> 5
         )
-        return words >> (positions & 31) & 1 == 0
+        return _clear_bits(words, positions)
     bits = 0
     for lane in range(VECTOR):
         bits |= _goes_right(node, sets, column, code_at(data, column.width, rows[start + lane])) << lane
-    return bits_to_mask(~bits, VECTOR)
+    return bits ^ _ALL_LANES
 
 
 @kernel

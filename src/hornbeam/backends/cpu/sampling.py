@@ -11,7 +11,7 @@ from hornbeam.runtime.hashing import make_key, random_bits
 from hornbeam.runtime.kernels import inline, task
 from hornbeam.runtime.spans import F32, U32, copy, part, view
 from hornbeam.runtime.structs import EMPTY, Struct
-from hornbeam.runtime.vectors import convert, lane_numbers, load
+from hornbeam.runtime.vectors import convert, lane_numbers, load, mask_to_bits
 
 
 class RowSample(Struct):
@@ -59,7 +59,7 @@ def sample_rows(job: RowSampling, shard: int, worker: int) -> None:
         is_kept = (
             draws < load(probabilities, first_row + i, VECTOR) if len(probabilities) else draws < subsample
         )
-        n_kept += place_vector(numbers, is_kept, rows, n_kept, others, i - n_kept)
+        n_kept += place_vector(numbers, mask_to_bits(is_kept), rows, n_kept, others, i - n_kept)
     for i in range(n_whole, len(rows)):
         rows[n_kept] = others[i - n_kept] = first_row + i
         n_kept += is_sampled(sample, first_row + i)

@@ -16,7 +16,6 @@ import numpy as np
 
 from hornbeam.backends.cpu.accumulate import (
     add_pair,
-    gather_pairs,
     pairs_of,
     round_wide,
     scales_of,
@@ -30,7 +29,17 @@ from hornbeam.runtime.kernels import inline, kernel, task
 from hornbeam.runtime.lookups import REGISTER_BYTES, eight_from
 from hornbeam.runtime.spans import I32, I64, U16, U32, clear, part, view
 from hornbeam.runtime.timer import HISTOGRAMS
-from hornbeam.runtime.vectors import convert, lane_numbers, load, maximum, repeat, splat, store, where
+from hornbeam.runtime.vectors import (
+    convert,
+    lane_numbers,
+    load,
+    maximum,
+    reinterpret,
+    repeat,
+    splat,
+    store,
+    where,
+)
 from hornbeam.tree.layout import BIN_WORDS, LANES
 from hornbeam.tree.numeric_splits import set_threshold
 from hornbeam.tree.state import GrowerState, charge, histogram_of, is_squeezed
@@ -41,7 +50,7 @@ _RANKED_ROWS = _RANKED // LANES
 _FULLEST = 0.6  # a node's rows as a fraction of a group's codes, past which squeezing gains nothing
 
 # A worker's scratch, in words. Then each pack of the tile has its places, and after them their ranks.
-_ROWS, _PAIRS, _ADDED, _TAKEN, _PLACES = 0, _MOST_ROWS, 2 * _MOST_ROWS, 4 * _MOST_ROWS, 6 * _MOST_ROWS
+_ROWS, _DIGITS, _ADDED, _TAKEN, _PLACES = 0, _MOST_ROWS, 2 * _MOST_ROWS, 4 * _MOST_ROWS, 6 * _MOST_ROWS
 
 
 def small_node_limits(plan: Plan) -> tuple[int, I32]:
@@ -81,14 +90,15 @@ def _read_places(tiles: Tiles, tile: Any, slot: Any, rows: U32, places: U16) -> 
 @inline
 def _rank(places: U16, n_rows: int, numeric_lanes: int, ranks: U16) -> None:
     """Rank by counting lower codes: quadratic, but branch-free in vectors. Categories keep their places."""
-    lanes = convert(lane_numbers(_RANKED), np.uint16) & (LANES - 1)
-    is_numeric = splat(np.uint16(numeric_lanes), _RANKED) >> lanes & 1 != 0
+    lanes = convert(lane_numbers(_RANKED), np.int16) & (LANES - 1)
+    is_numeric = splat(np.int16(numeric_lanes), _RANKED) >> lanes & 1 != 0
     for start in range(0, len(places), _RANKED):
         own = load(places, start, _RANKED)
-        ranked = where(own >= LANES, lanes + LANES, lanes)
-        for other in range(n_rows):
-            is_lower = repeat(load(places, LANES * other, LANES), _RANKED_ROWS) < own
-            ranked = where(is_lower, ranked + LANES, ranked)
+        signed, n_lower = reinterpret(own ^ 0x8000, np.int16), splat(np.int16(0), _RANKED)
+        for other in range(n_rows):  # AVX2 compares only signed integers
+            others = reinterpret(repeat(load(places, LANES * other, LANES), _RANKED_ROWS) ^ 0x8000, np.int16)
+            n_lower += convert(others < signed, np.int16)
+        ranked = reinterpret((n_lower + convert(own >= LANES, np.int16)) * LANES + lanes, np.uint16)
         store(ranks, start, where(is_numeric, ranked, own))
 
 
@@ -172,13 +182,12 @@ def build_small(job: HistogramBuilder, index: int, worker: int) -> None:
     tile, request = plan.tiles[chunk.tile], state.requests[chunk.request]
     node, scratch = request.built, part(routing.scratch, worker, routing.scratch_words)
     packs, n_rows = plan.packs[tile.first_pack : tile.first_pack + tile.n_packs], state.nodes[node].n_rows
-    rows, pairs = view(scratch[_ROWS:], np.uint32)[:n_rows], scratch[_PAIRS:][: (n_rows + 7) & -8]
+    rows = view(scratch[_ROWS:], np.uint32)[:n_rows]
     take_rows(routing, node, 0, 0, rows)
 
     for output in range(state.n_outputs):
         histogram, added = histogram_of(state, node, output), scratch[_ADDED:][: 2 * n_rows]
-        gather_pairs(pairs_of(accumulator, output), rows, pairs)
-        round_wide(view(pairs, np.float32), scales_of(state, output), scratch[_ADDED:_TAKEN])
+        round_wide(pairs_of(accumulator, output), rows, scales_of(state, output), scratch[_ADDED:_TAKEN])
         if request.derived >= 0:
             for word in range(len(added)):
                 scratch[_TAKEN + word] = -added[word]
@@ -190,7 +199,7 @@ def build_small(job: HistogramBuilder, index: int, worker: int) -> None:
             places, ranks = _places_of(scratch, turn, n_rows)
             if state.tree_lanes[pack.group] | pack.bundle_lanes:
                 _read_places(accumulator.tiles, tile, plan.slots[pack.first_slot], rows, places)
-                _add_bundles(plan, pack, places, added, histogram, view(pairs, np.uint32))
+                _add_bundles(plan, pack, places, added, histogram, view(scratch[_DIGITS:], np.uint32))
             if state.tree_lanes[pack.group]:
                 _add_pack(state, request, output, pack, places, ranks, scratch)
     complete_block(job, chunk.request, chunk.tile, worker, charge(state, worker, HISTOGRAMS, since))
