@@ -78,15 +78,48 @@ def _occupied_bins(bins: I64, lanes: int) -> int:
 
 
 @inline
-def _scan_bins(
-    bins: I64, start: int, stop: int, sums: Vector, terms: Any, best: Any, missing_left: bool
-) -> Any:
-    """Improve each lane's `best` score and bin. `sums` are the cells' sums before bin `start`."""
-    for code in range(start, stop):
+def _scan_bins(bins: I64, start: int, n_bins: int, sums: Vector, terms: Any, missing_left: bool) -> Any:
+    """Each lane's best score and its bin, among so many from `start`. `sums` are those before `start`."""
+    best, best_code = splat(NO_SCORE, LANES), splat(0, LANES)
+    for code in range(start, minimum(start + n_bins, len(bins) // BIN_WORDS)):
         sums += load(bins, code * BIN_WORDS, BIN_WORDS)
         g, h = unzip_lanes(sums)
-        best = keep_best(plain_score(g, h, terms), code, best[0], best[1], missing_left)
-    return best
+        best, best_code = keep_best(plain_score(g, h, terms), code, best, best_code, missing_left)
+    return best, best_code
+
+
+@inline
+def _scan_segment(bins: I64, segment: int, bounds: I64, terms: Any, missing_left: bool) -> Any:
+    return _scan_bins(bins, segment * SEGMENT, SEGMENT, sums_before(bounds, segment), terms, missing_left)
+
+
+@inline
+def _scan_crowded(
+    state: GrowerState,
+    bins: I64,
+    lanes: int,
+    sums: Vector,
+    terms: Any,
+    missing_left: bool,
+    to_beat: float,
+    worker: int,
+) -> Any:
+    """The segment with the highest bound sets the mark that the others' bounds must reach."""
+    bounds, n_bins = part(state.scratch, worker, state.scratch_words), len(bins) // BIN_WORDS
+    likeliest, units = bound_segments(state, bins, lanes, sums, terms, bounds)
+    if likeliest < 0:
+        return _scan_bins(bins, 0, n_bins, sums, terms, missing_left)
+    best, best_code = splat(NO_SCORE, LANES), splat(0, LANES)
+    if not reaches(bounds, likeliest, least_bound(to_beat, units)):
+        return best, best_code
+    found = _scan_segment(bins, likeliest, bounds, terms, missing_left)
+    to_beat = maximum(to_beat, max_lane(where(bits_to_mask(lanes, LANES), found[0], NO_SCORE)))
+    mark = least_bound(to_beat, units)
+    for segment in range((n_bins + SEGMENT - 1) // SEGMENT):  # in order, for the sake of ties
+        if reaches(bounds, segment, mark):
+            own = found if segment == likeliest else _scan_segment(bins, segment, bounds, terms, missing_left)
+            best, best_code = keep_best(own[0], own[1], best, best_code, missing_left)
+    return best, best_code
 
 
 @inline
@@ -104,30 +137,9 @@ def _scan_plain(
     if lanes & mask_to_bits(convert(total_h - load_cells(bins, 0)[1], np.float64) >= least) == 0:
         return best, best_code
     if n_bins < group.n_bins or state.nodes[node].n_rows * count_ones(lanes) > _CROWDED * n_bins:
-        found, scratch = (best, best_code), part(state.scratch, worker, state.scratch_words)
-        first, unit, parent = bound_segments(state, bins, lanes, zip_lanes(g, h), terms, scratch)
-        if first < 0:
-            found = _scan_bins(bins, 0, n_bins, zip_lanes(g, h), terms, found, missing_left)
-            return found[0] * plain_scale(state), found[1]
-        # The likeliest segment sets the mark for the others, which then go in order so that ties are kept.
-        to_beat /= plain_scale(state)
-        if not reaches(scratch, first, least_bound(to_beat, unit, parent)):
-            return best, best_code
-        start = first * SEGMENT
-        stop = minimum(start + SEGMENT, n_bins)
-        likeliest = _scan_bins(bins, start, stop, sums_before(scratch, first), terms, found, missing_left)
-        to_beat = maximum(to_beat, max_lane(where(bits_to_mask(lanes, LANES), likeliest[0], NO_SCORE)))
-        mark = least_bound(to_beat, unit, parent)
-        for segment in range((n_bins + SEGMENT - 1) // SEGMENT):
-            if segment == first:
-                found = keep_best(likeliest[0], likeliest[1], found[0], found[1], missing_left)
-            elif reaches(scratch, segment, mark):
-                start = segment * SEGMENT
-                stop = minimum(start + SEGMENT, n_bins)
-                found = _scan_bins(
-                    bins, start, stop, sums_before(scratch, segment), terms, found, missing_left
-                )
-        return found[0] * plain_scale(state), found[1]
+        sums, unscaled = zip_lanes(g, h), to_beat / plain_scale(state)
+        best, best_code = _scan_crowded(state, bins, lanes, sums, terms, missing_left, unscaled, worker)
+        return best * plain_scale(state), best_code
     # A run of empty bins is one split. A tie goes to its first bin or, with missing on the left, its last.
     for start in range(0, n_bins, 64):
         occupied = _occupied_bins(bins[start * BIN_WORDS : minimum(start + 64, n_bins) * BIN_WORDS], lanes)

@@ -63,8 +63,9 @@ def reaches(scratch: I64, segment: int, mark: float) -> bool:
 
 
 @inline
-def least_bound(score: float, per_score: float, shared: float) -> float:
+def least_bound(score: float, units: tuple[float, float]) -> float:
     """No split with a lower bound than this scores as much."""
+    shared, per_score = units
     return (score * (1 - 2.0**-40) - shared) * per_score * (1 - 16 * _ROUNDING)
 
 
@@ -83,10 +84,10 @@ def _half_to_the(power: int) -> float:
 @inline
 def bound_segments(
     state: GrowerState, bins: I64, lanes: int, sums: Vector, terms: Any, scratch: I64
-) -> tuple[int, float, float]:
+) -> tuple[int, tuple[float, float]]:
     """Fill `scratch` for `reaches` and `sums_before`. `sums` are those before the first bin.
 
-    Returns the segment with the highest bound, or -1 if bounds are no use here, and the last two arguments of
+    Returns the segment with the highest bound, or -1 if bounds are no use here, and the `units` for
     `least_bound`.
     """
     total_g, total_h, least, penalty, only_l2 = terms
@@ -95,10 +96,11 @@ def bound_segments(
     h_spare = _spare_bits(n_rows, scale.largest_h * scale.per_h)
     per_g, per_h = _half_to_the(g_spare), _half_to_the(h_spare)
     node_g, l2, both = total_g * per_g, penalty[0] * per_h, (total_h + 2 * penalty[0]) * per_h
+    # Dropping bits moves a sum by less than 1. `left` and `right` below are at most `2 * h_error` too low.
     h_error = 2 + _ROUNDING * both
     lightest = least * per_h + l2 - 2 * h_error
     if not (only_l2 and n_bins > SEGMENT and h_error < lightest < both < _LARGEST):
-        return -1, 0.0, 0.0
+        return -1, (0.0, 0.0)
     per_both = 1 / both
     slope = node_g * per_both
     g_error = 2 + 2 * abs(slope) * h_error + _ROUNDING * abs(node_g)
@@ -129,4 +131,4 @@ def bound_segments(
         top, top_segment = maximum(bound, top), where(bound > top, segment, top_segment)
     per_score = per_g * per_g / per_h
     first = max_lane(where(top == max_lane(top), top_segment, 0))
-    return first, per_score * per_both, node_g * slope / per_score
+    return first, (node_g * slope / per_score, per_score * per_both)
