@@ -57,3 +57,34 @@ def test_exact_trees_on_rare_columns_are_those_on_their_dense_form(params, absen
     start = hornbeam.train(params, matrices[1], 1)  # which settles what an absent cell means
     dumps = [hornbeam.train(params, each, 3, xgb_model=start).get_dump(with_stats=True) for each in matrices]
     assert dumps[0] == dumps[1]
+
+
+@pytest.mark.parametrize(("n_rows", "largest"), [(90, 5), (700, 5), (700, np.inf)])
+@pytest.mark.parametrize(
+    "params",
+    [
+        {},
+        {"max_bin": 16},
+        {"max_bin": 500},
+        {"symmetric_trees": True},
+        {"extra_trees": True},
+        {"eta": 3, "lambda": 0},
+    ],
+)
+def test_approx_bins_a_small_table_again_as_it_would_from_scratch(params, n_rows, largest):
+    random = np.random.default_rng(0)
+    values = random.normal(size=(n_rows, 6))
+    values[:, 0] = random.integers(7, size=n_rows)
+    values[:, 1], values[:, 2] = values[:, 1].round(), np.maximum(values[:, 2], 0)
+    labels = values[:, 0] % 2 + values[:, 1:].sum(axis=1) + random.normal(size=n_rows) > 1
+    values[:, 3:5][random.random((n_rows, 2)) < 0.2 + 0.4 * labels[:, None]] = np.nan
+    values[::11, 4] = largest
+    options = {"weight": random.integers(3, size=n_rows), "feature_types": ["c"] + ["q"] * 5}
+    kept, fresh = (hornbeam.DMatrix(values, labels, **options) for _ in range(2))
+    params = params | {"tree_method": "approx", "objective": "binary:logistic", "min_child_weight": 0}
+    anew = None
+    for _ in range(12):
+        anew = hornbeam.train(params, fresh, 1, xgb_model=anew)
+    assert hornbeam.train(params, kept, 12).get_dump(with_stats=True) == anew.get_dump(with_stats=True)
+    for first, second in zip(kept.get_quantile_cut(), fresh.get_quantile_cut(), strict=True):
+        np.testing.assert_array_equal(first, second)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hornbeam.backends.walking import TreeWalker
+from hornbeam.binning.binned import BinnedTable
 from hornbeam.dataset import Dataset
 from hornbeam.errors import XGBoostError
 from hornbeam.model.tree import Tree
@@ -19,6 +20,8 @@ from hornbeam.tree.state import TreeParams
 
 if TYPE_CHECKING:
     from hornbeam.runtime.cuda.device import DeviceArray
+
+_SMALL_CELLS = 1 << 18
 
 Scored = tuple[Dataset, F32]  # rows, and their margins as outputs by rows
 
@@ -56,6 +59,10 @@ class Backend(ABC):
     @abstractmethod
     def grow(self, request: TreeRequest) -> Tree:
         """Grow one tree, and add its leaves to the margins of the training set and of every eval set."""
+
+    def take_over(self, training: Training, binned: BinnedTable) -> bool:
+        """Go on with other rows or bins in place of its own, if it can. That saves setting up another."""
+        return False
 
 
 class SteppingBackend(Backend):
@@ -99,6 +106,12 @@ class SteppingBackend(Backend):
     @abstractmethod
     def _finish_tree(self, tree: Tree, request: TreeRequest) -> Tree:
         """Add the tree to all margins."""
+
+
+def is_small(dataset: Dataset) -> bool:
+    """Whether setting up a back end for these rows takes about as long as growing a tree, or longer."""
+    is_in_memory = not (dataset.space.is_disk or dataset.targets.communicator)
+    return is_in_memory and dataset.n_rows * dataset.schema.n_features <= _SMALL_CELLS
 
 
 def add_by_prediction(tree: Tree, first_output: int, sets: Sequence[Scored], training: Training) -> None:

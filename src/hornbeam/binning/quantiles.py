@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.binning.balance import Division, Pieces, balance
+from hornbeam.binning.balance import MIN_PIECE_CELLS, Division, Pieces, balance
 from hornbeam.binning.column_blocks import ColumnBlock
 from hornbeam.binning.sketch import (
     IGNORED,
@@ -67,7 +67,7 @@ class Findings:
     inner_cuts: F32  # of all columns, end to end
 
 
-class _Search(Struct):
+class Search(Struct):
     work_queue: WorkQueue
     block: ColumnBlock
     lengths: I64  # the cells in each column, over all processes
@@ -113,7 +113,7 @@ def _keys_except(values: F32, left_out: int, keys: U32) -> U32:
 
 
 @kernel
-def _count(job: _Search, slot: int, column: int, start: int, stop: int, worker: int, out: Tallies) -> None:
+def _count(job: Search, slot: int, column: int, start: int, stop: int, worker: int, out: Tallies) -> None:
     """One pass over a piece of a column: count its values into `out`, by the sketch in `slot`."""
     block, sketches, row_weights = job.block, job.sketches, job.weights
     scratch, weights = part(job.chunk_keys, worker, 2 * _CHUNK), part(job.chunk_weights, worker, _CHUNK)
@@ -166,14 +166,14 @@ def conclude_pass(
 
 
 @task
-def _advance(job: _Search, column: int, slot: int) -> None:
+def _advance(job: Search, column: int, slot: int) -> None:
     absent_is_missing = job.lengths[column] < job.total_rows and job.block.absent[column] != 0
     cuts = job.cuts[job.cut_starts[column] : job.cut_starts[column + 1]]
     conclude_pass(job.sketches, slot, job.findings[column], absent_is_missing, job.max_bin, cuts)
 
 
 @task
-def _sketch_pieces(job: _Search, index: int, worker: int) -> None:
+def _sketch_pieces(job: Search, index: int, worker: int) -> None:
     sketches = job.sketches
     own = part(sketches.tallies, worker, sketches.capacity)
     for position in range(job.task_starts[index], job.task_starts[index + 1]):
@@ -198,7 +198,7 @@ def _sketch_pieces(job: _Search, index: int, worker: int) -> None:
 
 
 @task
-def _advance_divided(job: _Search, index: int, worker: int) -> None:
+def _advance_divided(job: Search, index: int, worker: int) -> None:
     sketches, slot, column = job.sketches, job.work_queue.size + index, job.divided_columns[index]
     if sketches.states[slot].n_buckets == 0:
         begin_sketch(sketches, slot, job.lengths[column], job.max_bin)
@@ -248,9 +248,9 @@ class QuantileFinder:
         self._weights = EMPTY if weights is None else weights
         self._max_bin = usable_bins(max_bin, n_rows)
         self._thread_pool, self._communicator = thread_pool, communicator
-        self._most_divided = (
-            max(_SHARED_BINS // max(self._max_bin, 256), 1) if communicator else 2 * thread_pool.size
-        )
+        self._most_divided = 2 * thread_pool.size if n_rows > MIN_PIECE_CELLS else 0
+        if communicator:
+            self._most_divided = max(_SHARED_BINS // max(self._max_bin, 256), 1)
         self._sketches = make_sketches(thread_pool.size + self._most_divided, self._max_bin)
         self._chunk_keys = lazy_zeros(thread_pool.size * 2 * _CHUNK, np.uint32)
         self._chunk_weights = lazy_zeros(thread_pool.size * _CHUNK, np.int64)
@@ -273,14 +273,16 @@ class QuantileFinder:
         """
         absent_weights = self._absent_weights(block)
         if not self._communicator or not len(lengths):
-            return self._search(block, lengths, absent_weights, division, wants_cuts)
+            return self._findings(self.prepare(block, lengths, division, wants_cuts, absent_weights))
         found = []
         for start in range(0, len(lengths), self._most_divided):
             some = slice(start, start + self._most_divided)
             columns = _columns_of(block, some.start, some.stop)
             division = balance(np.diff(columns.starts), self._thread_pool.size).with_all_divided()
             weights = EMPTY if absent_weights is EMPTY else absent_weights[some]
-            found.append(self._search(columns, lengths[some], weights, division, wants_cuts[some]))
+            found.append(
+                self._findings(self.prepare(columns, lengths[some], division, wants_cuts[some], weights))
+            )
         return Findings(
             np.concatenate([each.columns for each in found]),
             np.concatenate([each.inner_cuts for each in found]),
@@ -291,20 +293,20 @@ class QuantileFinder:
         buckets = ragged_positions(slots * sketches.capacity, sketches.states["n_buckets"][slots])
         sketches.tallies[buckets] = self._communicator.reduce(sketches.tallies[buckets], _add_tallies)
 
-    def _search(
+    def prepare(
         self,
         block: ColumnBlock,
         lengths: I64,
-        absent_weights: I64,
         division: Division,
         wants_cuts: NDArray[np.bool_],
-    ) -> Findings:
+        absent_weights: I64 = EMPTY,
+    ) -> Search:
+        """A job for `run`, which may be run again after the weights have been overwritten."""
         thread_pool, divided = self._thread_pool, division.divided_columns
         findings = np.zeros(len(wants_cuts), FINDING)
-        findings["wants_cuts"], findings["n_cuts"] = wants_cuts, -1
+        findings["wants_cuts"] = wants_cuts
         cut_starts = starts_of(np.minimum(lengths + 1, self._max_bin) * wants_cuts)
-        self._sketches.states["n_buckets"] = 0
-        job = _Search(
+        return Search(
             work_queue=thread_pool.work_queue,
             block=block,
             lengths=lengths,
@@ -324,10 +326,22 @@ class QuantileFinder:
             chunk_weights=self._chunk_weights,
             advance_address=_advance.address,
         )
-        thread_pool.run(_advance_divided, job, len(divided))
-        while (findings["n_cuts"] < 0).any():
-            thread_pool.run(_sketch_pieces, job, division.n_tasks)
+
+    def run(self, job: Search) -> None:
+        """Fill in `job.findings`, and each column's cuts from its `job.cut_starts` on."""
+        thread_pool, n_cuts, n_divided = self._thread_pool, job.findings["n_cuts"], len(job.divided_columns)
+        n_cuts[:] = -1
+        self._sketches.states["n_buckets"] = 0
+        thread_pool.run(_advance_divided, job, n_divided)
+        while True:
+            thread_pool.run(_sketch_pieces, job, len(job.task_starts) - 1)
             if self._communicator:
-                self._allreduce_sketches(np.flatnonzero(findings["n_cuts"] < 0))
-            thread_pool.run(_advance_divided, job, len(divided))
-        return Findings(findings, job.cuts[ragged_positions(cut_starts[:-1], findings["n_cuts"])])
+                self._allreduce_sketches(np.flatnonzero(n_cuts < 0))
+            thread_pool.run(_advance_divided, job, n_divided)
+            if not n_divided or n_cuts.min() >= 0:
+                return
+
+    def _findings(self, job: Search) -> Findings:
+        if len(job.findings):
+            self.run(job)
+        return Findings(job.findings, job.cuts[ragged_positions(job.cut_starts[:-1], job.findings["n_cuts"])])

@@ -13,7 +13,7 @@ import numpy as np
 from hornbeam.runtime.intrinsics import bit_length
 from hornbeam.runtime.kernels import inline, kernel
 from hornbeam.runtime.sorting import ordered_bits
-from hornbeam.runtime.spans import F32, I32, I64, U32, copy, lazy_zeros, part
+from hornbeam.runtime.spans import F32, I32, I64, U32, copy, lazy_empty, part
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.vectors import convert, maximum, minimum, reinterpret, where
 
@@ -50,7 +50,7 @@ def sketch_capacity(max_bin: int) -> int:
     return (2 << _ROOT_BITS) + 28 * 16 * max_bin
 
 
-def make_sketches(count: int, max_bin: int, allocate: Callable[[int, Any], Any] = lazy_zeros) -> Sketches:
+def make_sketches(count: int, max_bin: int, allocate: Callable[[int, Any], Any] = lazy_empty) -> Sketches:
     capacity = sketch_capacity(max_bin)
     return Sketches(
         capacity=capacity,

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hornbeam.backends.base import Scored
+from hornbeam.backends.base import Backend, Scored
 from hornbeam.boosting import choices
 from hornbeam.boosting.custom import Gradients
 from hornbeam.boosting.dart import Drop, draw_drop, has_dropout
@@ -36,6 +36,7 @@ class GBTree(TreeTrainer):
         thread_pool: ThreadPool,
         eval_sets: Sequence[CachedMargins],
         notify: Callable[[str], None],
+        spare: Backend | None,
     ) -> None:
         super().__init__(snapshot, margins, thread_pool)
         self._engine_params = choices.for_growing(self.params, snapshot.model, margins.dataset)
@@ -50,7 +51,7 @@ class GBTree(TreeTrainer):
         self._tracked = [margins, *eval_sets]
         self._device, self._notify = snapshot.device, notify
         self.engine = self._make_engine(
-            self._engine_params, margins.values, [(each.dataset, each.values) for each in eval_sets]
+            self._engine_params, margins.values, [(each.dataset, each.values) for each in eval_sets], spare
         )
         self._has_dropout = has_dropout(self.params)
         # Without `refresh`, the engine applies `prune` itself.
@@ -61,9 +62,11 @@ class GBTree(TreeTrainer):
             shape = (self.params.split_outputs, margins.dataset.n_rows, 2)
             self._projections = margins.dataset.space.zeros(shape, np.float32)
 
-    def _make_engine(self, params: Params, margins: F32, eval_sets: Sequence[Scored]) -> TreeBooster:
+    def _make_engine(
+        self, params: Params, margins: F32, eval_sets: Sequence[Scored], spare: Backend | None = None
+    ) -> TreeBooster:
         training = params, self.objective, self.margins.dataset, margins, eval_sets
-        return TreeBooster(*training, self.thread_pool, self._device, self._notify)
+        return TreeBooster(*training, self.thread_pool, self._device, self._notify, spare)
 
     def set_learning_rate(self, params: Params) -> None:
         self._engine_params = replaced(self._engine_params, learning_rate=params.learning_rate)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol, Self
 
+from hornbeam.backends.base import Backend, is_small
 from hornbeam.boosting import checks, choices, outputs, settings
 from hornbeam.boosting.custom import CustomMetric, Gradients, Score, custom_scores
 from hornbeam.boosting.dart import draw_drop, has_dropout
@@ -84,6 +85,7 @@ class Learner:
             weakref.WeakKeyDictionary()
         )  # at most one
         self._margins: weakref.WeakKeyDictionary[Matrix, CachedMargins] = weakref.WeakKeyDictionary()
+        self._spare: Backend | None = None
         self._growing = GrowingPredictor()
 
     @classmethod
@@ -264,7 +266,9 @@ class Learner:
         eval_sets = [
             self._cached(snapshot, each) for each in alive if each is not None and each is not matrix
         ]
-        trainer = GBTree(snapshot, margins, thread_pool, eval_sets, notify)
+        trainer = GBTree(snapshot, margins, thread_pool, eval_sets, notify, self._spare)
+        # It outlives its matrix, for the next of a stream of small batches.
+        self._spare = trainer.engine.backend if not is_same and is_small(margins.dataset) else None
         self._timer = trainer.engine.timer
         return trainer
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hornbeam.backends.base import Scored, Training, TreeRequest
+from hornbeam.backends.base import Backend, Scored, Training, TreeRequest
 from hornbeam.boosting.methods import make_backend
 from hornbeam.boosting.sampling import reweighted, sampling_probabilities
 from hornbeam.boosting.tree_params import make_feature_params, make_tree_params, rate_of
@@ -30,7 +30,8 @@ class TreeBooster:
     """Grows rounds on a dataset, and adds them to `margins` (outputs by rows) and to each eval set's.
 
     On a GPU the trees are added to `device_margins` instead, which the caller fills and reads. `notify` is
-    told of any work that was meant for `device` and is done on the CPU.
+    told of any work that was meant for `device` and is done on the CPU. `spare` is an earlier booster's
+    `backend`, which this one may take over.
     """
 
     def __init__(
@@ -43,6 +44,7 @@ class TreeBooster:
         thread_pool: ThreadPool,
         device: "Device | None",
         notify: Callable[[str], None],
+        spare: Backend | None = None,
     ) -> None:
         if not 0 < dataset.total_rows <= MAX_ROWS or dataset.schema.n_features == 0:
             raise XGBoostError(
@@ -61,8 +63,8 @@ class TreeBooster:
             timer=self.timer,
             thread_pool=thread_pool,
         )
-        self._backend = make_backend(self._training, device, notify)
-        self.device_margins = self._backend.device_margins
+        self.backend = make_backend(self._training, device, notify, spare)
+        self.device_margins = self.backend.device_margins
         self._objective, self._notify = objective, notify
         self._samples_by_gradient = params.sampling_method == "gradient_based" and params.subsample < 1
         # Where the objective writes its gradients, and the call that makes it do so. Both are made on demand.
@@ -134,5 +136,5 @@ class TreeBooster:
             for copy in range(params.num_parallel_tree):
                 key = (params.seed, round_index, output, copy)
                 request = TreeRequest(pairs, start, output, key, params.subsample, probabilities)
-                trees.append((self._backend.grow(request), output))
+                trees.append((self.backend.grow(request), output))
         return trees

@@ -11,6 +11,8 @@ import ctypes
 import mmap
 import os
 import sys
+import weakref
+from collections import deque
 from typing import Annotated, Any
 
 import numpy as np
@@ -30,6 +32,8 @@ F64 = Annotated[NDArray[np.float64], np.dtype(np.float64)]
 CACHE_LINE = 64
 # Without it, Linux refuses a mapping larger than memory, however little of it will be touched.
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
+_LEAST_MAPPED, _MOST_RECYCLED = 1 << 16, 1 << 24
+_idle_pages: deque[mmap.mmap] = deque(maxlen=8)
 
 
 _read_pointer = ctypes.c_size_t.from_address
@@ -60,11 +64,7 @@ def aligned_zeros(length: int, dtype: Any) -> NDArray[Any]:
     return np.ndarray(length, dtype, raw, -data_address(raw) % CACHE_LINE)
 
 
-def lazy_zeros(length: int, dtype: Any) -> NDArray[Any]:
-    """`aligned_zeros` for scratch sized for the worst case: only the small pages in use take memory."""
-    size = length * np.dtype(dtype).itemsize
-    if size < 1 << 16:
-        return aligned_zeros(length, dtype)
+def _map_pages(size: int) -> mmap.mmap:
     try:
         pages = (
             mmap.mmap(-1, size, mmap.MAP_PRIVATE | _NO_RESERVE) if os.name == "posix" else mmap.mmap(-1, size)
@@ -74,7 +74,30 @@ def lazy_zeros(length: int, dtype: Any) -> NDArray[Any]:
     if hasattr(mmap, "MADV_NOHUGEPAGE"):
         with contextlib.suppress(OSError):  # the kernel has no huge pages
             pages.madvise(mmap.MADV_NOHUGEPAGE)
-    return np.frombuffer(pages, dtype)
+    return pages
+
+
+def lazy_zeros(length: int, dtype: Any) -> NDArray[Any]:
+    """`aligned_zeros` for scratch sized for the worst case: only the small pages in use take memory."""
+    size = length * np.dtype(dtype).itemsize
+    return aligned_zeros(length, dtype) if size < _LEAST_MAPPED else np.frombuffer(_map_pages(size), dtype)
+
+
+def lazy_empty(length: int, dtype: Any) -> NDArray[Any]:
+    """`lazy_zeros` for scratch that may hold anything at first.
+
+    A few such arrays are kept for the next fit, since a small one spends much of its time on page faults.
+    """
+    size = length * np.dtype(dtype).itemsize
+    if not _LEAST_MAPPED <= size <= _MOST_RECYCLED:
+        return lazy_zeros(length, dtype)
+    try:
+        _idle_pages.remove(pages := next(each for each in _idle_pages.copy() if len(each) == size))
+    except (StopIteration, ValueError):  # the latter if another thread was first
+        pages = _map_pages(size)
+    array = np.frombuffer(pages, dtype)
+    weakref.finalize(array, _idle_pages.append, pages).atexit = False  # its views keep it alive
+    return array
 
 
 @intrinsic

@@ -132,7 +132,12 @@ class Struct:
             setters[name](self, value)
 
     def replaced(self, **changes: Any) -> Self:
-        return type(self)(**{name: getattr(self, name) for name in self.struct_fields} | changes)
+        result = object.__new__(type(self))
+        result._words, result._held = self._words[:], self._held.copy()
+        result.address = result._words.buffer_info()[0]
+        for name, value in changes.items():
+            self._setters[name](result, value)
+        return result
 
     def __reduce__(self) -> Any:
         raise TypeError(f"{type(self).__name__} holds addresses, so it cannot be copied or pickled")

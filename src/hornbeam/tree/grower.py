@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from hornbeam.errors import XGBoostError
 from hornbeam.model.tree import NODE, Tree
 from hornbeam.runtime.hashing import make_key
-from hornbeam.runtime.spans import F32, aligned_zeros, lazy_zeros
+from hornbeam.runtime.spans import F32, aligned_zeros, lazy_empty, lazy_zeros
 from hornbeam.runtime.structs import EMPTY
 from hornbeam.runtime.timer import TICK_WORDS
 from hornbeam.tree import categorical_splits, features, screening, symmetric_splits
@@ -33,6 +33,7 @@ from hornbeam.tree.steps import bound_children
 POOL_BYTES = 128 << 20
 _BATCH_BYTES_PER_WORKER = 2 << 20  # of histograms: a batch should stay in the last-level cache
 _FIRST_NODES = 512
+_SMALL_POOL_WORDS = 1 << 19  # NumPy gives a larger array huge pages
 _MOST_LEVEL_BYTES = 4 << 30
 
 
@@ -162,6 +163,7 @@ class Grower:
         n_candidates = n_searches * (len(layout.block_starts) - 1)
         set_words = (layout.most_categories >> 6) + 2 if layout.most_categories else 0
         scratch_words = _scratch_words(tree_params, layout, n_outputs)
+        pool_words = 0 if pool_elsewhere else n_histograms * 2 * layout.n_cells * n_outputs
 
         self.state = state = GrowerState(
             tree_params=tree_params,
@@ -169,9 +171,7 @@ class Grower:
             n_outputs=n_outputs,
             gradient_scale=np.zeros(n_outputs, GRADIENT_SCALE),
             set_words=set_words,
-            pool=aligned_zeros(
-                0 if pool_elsewhere else n_histograms * 2 * layout.n_cells * n_outputs, np.int64
-            ),
+            pool=(lazy_empty if pool_words < _SMALL_POOL_WORDS else aligned_zeros)(pool_words, np.int64),
             histogram_nodes=np.zeros(n_histograms, np.int32),
             free_histograms=np.zeros(n_histograms, np.int32),
             batch=np.zeros(n_batch, np.int32),

@@ -1,10 +1,11 @@
 """The back end for binned rows in this process's memory."""
 
 import time
+from typing import Any
 
 import numpy as np
 
-from hornbeam.backends.base import Backend, Training, TreeRequest, not_finite
+from hornbeam.backends.base import Backend, Training, TreeRequest, is_small, not_finite
 from hornbeam.backends.cpu import driver
 from hornbeam.backends.cpu.accumulate import BUFFER_WORDS, Accumulator
 from hornbeam.backends.cpu.driver import Driver, grow_tree, measure_noise, prepare_shard
@@ -19,10 +20,10 @@ from hornbeam.backends.cpu.plan import SCRATCH_CELLS, Plan
 from hornbeam.backends.cpu.routing import Routing, add_tree, divide_rows, routing_words
 from hornbeam.backends.cpu.sampling import RowSample, RowSampling, sample_rows
 from hornbeam.backends.cpu.small_nodes import build_small, small_node_limits
-from hornbeam.backends.cpu.tiles import tiles_of
+from hornbeam.backends.cpu.tiles import fill_tiles, tiles_of
 from hornbeam.binning.binned import BinnedTable
 from hornbeam.model.tree import Tree
-from hornbeam.runtime.spans import F32, I64, aligned_zeros, lazy_zeros
+from hornbeam.runtime.spans import F32, I64, aligned_zeros, lazy_empty, lazy_zeros
 from hornbeam.runtime.structs import EMPTY
 from hornbeam.runtime.threads import ThreadPool
 from hornbeam.runtime.timer import BINNING
@@ -103,6 +104,15 @@ def _make_driver(training: Training, accumulator: Accumulator, choice: FeatureCh
     )
 
 
+def _purpose_of(training: Training, binned: BinnedTable) -> tuple[Any, ...] | None:
+    """All that a back end is laid out for. None if it should not be used again for other rows."""
+    cuts, columns = binned.cuts, binned.columns
+    if not is_small(training.dataset) or training.eval_sets or training.feature_params.weights is not None:
+        return None
+    shape = columns.tobytes(), cuts.starts.tobytes(), cuts.categorical.tobytes(), binned.n_rows
+    return vars(training.params), training.thread_pool, training.tree_outputs, shape
+
+
 class CpuBackend(Backend):
     """Grows a whole tree in one call to compiled code."""
 
@@ -112,6 +122,7 @@ class CpuBackend(Backend):
     def __init__(self, training: Training, binned: BinnedTable) -> None:
         self._timer, self._thread_pool = timer, thread_pool = training.timer, training.thread_pool
         tree_params, n_outputs = training.tree_params, training.tree_outputs
+        self._purpose = _purpose_of(training, binned)
         with timer.stage(BINNING):
             tiles = tiles_of(binned, thread_pool)
         self._grower = Grower(
@@ -131,7 +142,7 @@ class CpuBackend(Backend):
         self._shard_rows = _most_shard_rows(binned.n_rows, tree_params, thread_pool.size)
         # Routing rows and summing them never run at the same time, so they share this.
         words = -(-max(routing_words(self._shard_rows), 2 * SCRATCH_CELLS) // 8) * 8
-        self._scratch = lazy_zeros(thread_pool.size * words, np.int64)
+        self._scratch = lazy_empty(thread_pool.size * words, np.int64)
         self._routing = self._make_routing(binned, training.margins)
         self._resize()
         buffers = lazy_zeros(thread_pool.size * BUFFER_WORDS, np.int64)
@@ -142,6 +153,25 @@ class CpuBackend(Backend):
                 self._make_routing(dataset.binned_like(binned.cuts, thread_pool), margins)
                 for dataset, margins in training.eval_sets
             ]
+
+    def take_over(self, training: Training, binned: BinnedTable) -> bool:
+        state, plan = self._grower.state, self._accumulator.tiles.plan
+        # Lists are planned for the commonest codes, and the trust in many levels rests on the earlier trees.
+        if self._purpose is None or len(plan.listed) or state.layout.most_categories > MANY_LEVELS:
+            return False
+        if self._purpose != _purpose_of(training, binned):
+            return False
+        state.tree_params = training.tree_params
+        if plan.layout.cuts is not binned.cuts.values:  # the plan may be in use elsewhere, so it is copied
+            state.layout = plan.layout.replaced(cuts=binned.cuts.values)
+            self._driver.builder.plan = plan = plan.replaced(layout=state.layout)
+        with training.timer.stage(BINNING):
+            self._accumulator.tiles = fill_tiles(plan, binned, self._thread_pool)
+        self._routing.codes, self._routing.margins = binned.codes, training.margins
+        if training.timer is not self._timer:
+            state.ticks[:], self._timer = 0, training.timer
+            training.timer.count_with(state.ticks)
+        return True
 
     def _make_routing(self, binned: BinnedTable, margins: F32) -> Routing:
         return Routing(

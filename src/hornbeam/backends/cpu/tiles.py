@@ -106,8 +106,8 @@ def _fill_lists(job: _Filling, index: int, worker: int) -> None:
             position += 8
 
 
-def _build(binned: BinnedTable, thread_pool: ThreadPool) -> Tiles:
-    plan, n_rows, space = make_plan(binned), binned.n_rows, binned.space
+def fill_tiles(plan: Plan, binned: BinnedTable, thread_pool: ThreadPool) -> Tiles:
+    n_rows, space = binned.n_rows, binned.space
     slotted = plan.tiles[plan.tiles["stride"] > 0]
     n_listed = len(plan.tiles) - len(slotted)
     n_bytes = (slotted["start"] + slotted["stride"] * n_rows).max(initial=0)
@@ -144,5 +144,5 @@ def _build(binned: BinnedTable, thread_pool: ThreadPool) -> Tiles:
 def tiles_of(binned: BinnedTable, thread_pool: ThreadPool) -> Tiles:
     """The table's tiles, built once and kept with it."""
     if "tiles" not in binned.derived:
-        binned.derived["tiles"] = _build(binned, thread_pool)
+        binned.derived["tiles"] = fill_tiles(make_plan(binned), binned, thread_pool)
     return binned.derived["tiles"]
