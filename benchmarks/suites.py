@@ -23,6 +23,7 @@ from benchmarks import (
     start_up,
     threads,
     training,
+    training_calls,
     workloads,
 )
 from benchmarks.libraries import TRAINERS
@@ -40,6 +41,7 @@ SUITES = {
     "training": Suite(training.run_training, [each.name for each in workloads.TRAINING]),
     "grid": Suite(training.run_grid, grid.NUMBERS),
     "interfaces": Suite(interfaces.run_interfaces, interfaces.WORKLOADS),
+    "training-calls": Suite(training_calls.run, training_calls.CASES),
     "families": Suite(training.run_families, [each.name for each in workloads.FAMILIES]),
     "outputs": Suite(outputs.run, outputs.TABLES),
     "mechanisms": Suite(mechanisms.run_mechanisms, mechanisms.TABLES),

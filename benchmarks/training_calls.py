@@ -1,12 +1,20 @@
 """Training-side calls that the main workloads leave out, each beside XGBoost's."""
 
+import dataclasses
+import importlib
+import tempfile
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from benchmarks.report import Report, format_ratio, format_seconds
 from benchmarks.settings import Settings
+from benchmarks.timing import race
+
+_SHORT_CALLS = 50  # in a turn, where one takes milliseconds
 
 # A case prepares its input, untimed, and returns the call to time. It may write files in the folder.
 _Case = Callable[[Any, Settings, Path], Callable[[], Any]]
@@ -108,7 +116,7 @@ def run(settings: Settings) -> None:
     libraries, settings = settings.select_libraries(["hornbeam", "xgboost"]), settings.with_short_rests()
     report = Report("Training calls", ["Call", *(each.ljust(9) for each in libraries), "Over XGBoost"])
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*manually specified the `updater`")
+        warnings.filterwarnings("ignore", ".*(manually specified the `updater`|deprecated)")
         for name in filter(settings.wants, CASES):
             modules, case = {each: importlib.import_module(each) for each in libraries}, CASES[name]
             with tempfile.TemporaryDirectory() as trial:
