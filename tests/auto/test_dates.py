@@ -44,6 +44,19 @@ def test_a_fixed_offset_is_a_zone_too():
     assert model.score(zoned, y) == pytest.approx(xgb.AutoRegressor().fit(naive, y).score(naive, y), abs=1e-4)
 
 
+@pytest.mark.parametrize("zone", ["America/New_York", "Europe/London"])
+def test_a_fixed_offset_is_not_carried_past_a_clock_change(zone):
+    times = pd.DataFrame({"when": pd.date_range("2024-01-01", periods=2400, freq="h", tz=zone)})
+    text = times.astype(str)
+    model = xgb.AutoRegressor().fit(text[:300], times.when.dt.hour[:300])
+    for rows in (text[2300:], text.iloc[-1].to_dict(), *([times[2300:]] if "York" in zone else [])):
+        with pytest.raises(xgb.core.XGBoostError, match=r"'when'.*clock change.*named zone"):
+            model.predict(rows)
+    elsewhere = times[:400].assign(when=times.when.dt.tz_convert("Asia/Tokyo"))
+    for rows in (times[:400], elsewhere, elsewhere.astype(str)):
+        np.testing.assert_array_equal(model.predict(rows), model.predict(text[:400]))
+
+
 def daily(slope, n_rows=1000):
     random = np.random.default_rng(0)
     X = pd.DataFrame({"x": random.normal(size=n_rows), "day": pd.date_range("2020-01-01", periods=n_rows)})

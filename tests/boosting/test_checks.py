@@ -7,6 +7,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hornbeam as hb
+from hornbeam.api import quantile_matrix
 from hornbeam.errors import XGBoostError
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*manually specified")
@@ -90,6 +91,13 @@ USES = {
 }
 
 
+@pytest.fixture
+def many_values(monkeypatch):
+    """Quantile matrices keep no values, as if they were large."""
+    monkeypatch.setattr(quantile_matrix, "_FEW_VALUES", 0)
+
+
+@pytest.mark.usefixtures("many_values")
 @pytest.mark.parametrize("on_disk", [False, True])
 @pytest.mark.parametrize("use", USES)
 def test_other_bins_raise_and_the_models_own_are_exact(use, on_disk, noisy, tmp_path):
@@ -109,6 +117,46 @@ def test_other_bins_raise_and_the_models_own_are_exact(use, on_disk, noisy, tmp_
             USES[use](booster, wrong)
 
 
+@pytest.mark.filterwarnings("ignore:This model has float64 offsets")
+@pytest.mark.parametrize("is_large", [False, True])
+@pytest.mark.parametrize("kind", ["float32", "sparse", "frame"])
+def test_other_bins_are_exact_while_the_values_can_be_had(kind, is_large, noisy, request):
+    if is_large:
+        request.getfixturevalue("many_values")
+    X, y, V, v = noisy
+    make = {
+        "float32": np.float32,
+        "sparse": lambda rows: scipy.sparse.csr_array(rows * (rows > 0)),
+        "frame": lambda rows: pd.DataFrame({"t": 1.7e9 + 99 * rows[:, 0], "c": (2 * rows[:, 1]) // 3 > 0}),
+    }[kind]
+    booster, data = hb.train({}, hb.QuantileDMatrix(make(X), y), 5), make(V)
+    binned, plain = hb.QuantileDMatrix(data, v), hb.DMatrix(data, v)
+    for use in USES.keys() - {"refresh"}:
+        assert_array_equal(USES[use](booster, binned), USES[use](booster, plain))
+
+    def continued(dtrain, dvalid):
+        history = {}
+        more = hb.train({}, dtrain, 3, evals=[(dvalid, "v")], evals_result=history, xgb_model=booster)
+        return more.save_raw(), history
+
+    other = make(X)
+    assert continued(binned, hb.QuantileDMatrix(other, y, ref=binned)) == continued(
+        plain, hb.DMatrix(other, y)
+    )
+
+
+def test_values_that_changed_after_binning_are_never_used(noisy, request):
+    X, y, V, _ = noisy
+    booster, V = hb.train({}, hb.DMatrix(X, y), 5), V.astype(np.float32)
+    small, expected = hb.QuantileDMatrix(V), booster.inplace_predict(V)
+    request.getfixturevalue("many_values")
+    large = hb.QuantileDMatrix(V)
+    V[:] = V[::-1]
+    assert_array_equal(booster.predict(small), expected)
+    with pytest.raises(XGBoostError, match="`ref`"):
+        booster.predict(large)
+
+
 @pytest.mark.parametrize(
     "params", [{"tree_method": "exact"}, {"tree_method": "approx", "max_bin": 99}, {"booster": "gblinear"}]
 )
@@ -119,22 +167,26 @@ def test_bins_cannot_be_evaluated_under_other_methods(params, noisy):
         hb.train(params, dtrain, 2, evals=[(hb.QuantileDMatrix(V, v, ref=dtrain), "v")])
 
 
+@pytest.mark.usefixtures("many_values")
 def test_bins_are_checked_while_a_loop_trains(noisy):
     X, y, V, _ = noisy
     dtrain = hb.DMatrix(X, y)
     booster = hb.Booster({}, [dtrain])
     booster.update(dtrain, 0)
     with pytest.raises(XGBoostError, match="`ref`"):
-        booster.predict(hb.QuantileDMatrix(V))
+        booster.predict(hb.QuantileDMatrix(2 * V))
 
 
+@pytest.mark.usefixtures("many_values")
 def test_bins_that_hide_the_models_missing_marker_raise(noisy):
     X, y = noisy[0].round(), noisy[1]
     booster = hb.train({}, hb.DMatrix(X, y, missing=-1), 3)
     with pytest.raises(XGBoostError, match="`ref`"):
-        booster.predict(hb.QuantileDMatrix(X))
+        booster.predict(hb.QuantileDMatrix(X.copy()))
+    assert_array_equal(booster.predict(hb.QuantileDMatrix(X)), booster.inplace_predict(X))
 
 
+@pytest.mark.usefixtures("many_values")
 @pytest.mark.parametrize("kind", ["sparse", "categories", "infinite"])
 def test_a_models_own_bins_are_accepted(kind, noisy):
     X, y = noisy[:2]
@@ -144,7 +196,7 @@ def test_a_models_own_bins_are_accepted(kind, noisy):
         "infinite": np.where(abs(X) > 1, X * np.inf, X),
     }[kind]
     booster = hb.Booster(model_file=hb.train({}, hb.DMatrix(data, y), 9).save_raw("json"))
-    assert_array_equal(booster.predict(hb.QuantileDMatrix(data)), booster.inplace_predict(data))
+    assert_array_equal(booster.predict(hb.QuantileDMatrix(data.copy())), booster.inplace_predict(data))
 
 
 @pytest.mark.parametrize("params", [{}, {"booster": "gblinear"}, {"num_class": 3}])
@@ -225,3 +277,8 @@ def test_constrained_trees_from_xgboost_can_be_continued(noisy, xgboost):
     params = {"monotone_constraints": "(1,-1,0,1)"}
     start = xgboost.train(params, xgboost.DMatrix(*noisy[:2]), 30).save_raw()
     assert largest_fall(hb.train(params, hb.DMatrix(*noisy[:2]), 2, xgb_model=start), noisy[2]) <= 1e-6
+
+
+def test_gblinear_refuses_a_feature_weight_of_zero(noisy):
+    with pytest.raises(XGBoostError, match="feature_weights"):
+        hb.train({"booster": "gblinear"}, hb.DMatrix(*noisy[:2], feature_weights=[0, 0, 0, 1]), 1)

@@ -2,6 +2,7 @@
 
 import pickle
 
+import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -134,3 +135,28 @@ def test_what_is_built_on_the_real_xgboost_is_pointed_to_the_alias(dtrain, table
         with pytest.raises(TypeError, match="install_as_xgboost"):
             hb.train(**{"params": {}, "dtrain": dtrain} | arguments)
     assert hb.train({}, dtrain, callbacks=[Harmless()]).num_boosted_rounds() == 2
+
+
+def test_a_custom_objective_must_be_given_again_or_replaced_by_name(counts):
+    def poisson(margins, matrix):
+        return np.exp(margins) - matrix.get_label(), np.exp(margins) + 1
+
+    first = hb.train({}, counts, 2, obj=poisson)
+    for start in (first, first.save_raw(), first[:1]):
+        with pytest.raises(XGBoostError, match="custom objective"):
+            hb.train({}, counts, 1, xgb_model=start)
+        with pytest.raises(XGBoostError, match="custom objective"):
+            hb.Booster(model_file=start).update(counts, 0)
+    with pytest.raises(XGBoostError, match="custom objective"):
+        hb.XGBRegressor().fit(counts.get_data(), counts.get_label(), xgb_model=first)
+    resumed = hb.train({}, counts, 2, obj=poisson, xgb_model=first.save_raw())
+    assert resumed.save_raw() == hb.train({}, counts, 4, obj=poisson).save_raw()
+    switched = hb.train({"objective": "reg:squarederror"}, counts, 1, xgb_model=first)
+    assert hb.train({}, counts, 1, xgb_model=switched).num_boosted_rounds() == 4
+
+
+def test_the_two_logistic_objectives_are_one_loss(noisy):
+    matrix = hb.DMatrix(noisy[0], noisy[1] > 0)
+    first = hb.train({"objective": "binary:logistic"}, matrix, 2)
+    found = [hb.train(each, matrix, 2, xgb_model=first) for each in ({}, {"objective": "reg:logistic"})]
+    np.testing.assert_array_equal(*(each.predict(matrix) for each in found))

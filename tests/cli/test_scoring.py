@@ -123,6 +123,17 @@ def test_times_with_and_without_a_zone_are_not_mixed(run, name):
     assert len(predictions(run("predict model.json blank.csv"))) == 2
 
 
+def test_autos_fixed_offset_is_not_carried_past_a_clock_change(run):
+    times = pd.date_range("2024-03-01", periods=400, freq="h", tz="America/New_York")
+    write("past.csv", times[:100])
+    write("new.csv", times[200:])
+    run("train past.csv -t y")
+    assert len(predictions(run("predict model.json past.csv"))) == 100
+    run("predict model.json new.csv", fails_with="clock change")
+    run(TRAIN)
+    assert len(predictions(run("predict model.json new.csv"))) == 200
+
+
 def test_a_model_that_python_fitted_to_periods_is_scored(run):
     frame = pd.DataFrame({"x": pd.period_range("2001-01", periods=50, freq="M")})
     model = hornbeam.XGBRegressor(n_estimators=5).fit(frame, np.arange(50))

@@ -17,6 +17,8 @@ DAYS = pd.Timestamp("2020-01-01") + pd.to_timedelta(Y.round(), "D")
 MISREAD = {
     "a blank": [" ", *(f"{each:.3f}" for each in Y[1:])],
     "a word": ["?", *(f"{each:.0f}" for each in Y[1:])],
+    "one width and a blank": [" ", *(f"{10000 + 17 * each:.0f}" for each in Y[1:])],
+    "seconds since 1970": [f"{1.7e9 + each:.0f}" for each in Y],
     "decimals": [f"{each // 100 + 0.5}" for each in Y],
     "decimal commas": [f"{each:.2f}".replace(".", ",") for each in Y],
     "money": [f"${each:,.0f}" for each in Y],
@@ -30,6 +32,9 @@ LABELS = {
     "few levels": [f"{each // 500 + 0.5}" for each in Y],
     "postcodes": [f"{10000 + each // 50:.0f}" for each in Y],
     "postcodes and a word": ["none", *(f"{10000 + each // 100:.0f}" for each in Y[1:])],
+    "postcodes that seldom repeat": [f"{10000 + 17 * each:.0f}" for each in Y],
+    "postcodes of a few rows and a word": ["none", *(f"{10000 + each // 30:.0f}" for each in Y[1:])],
+    "barcodes": [f"{4e12 + each:.0f}" for each in Y],
     "leading zeros": [f"{each:06.0f}" for each in Y],
     "identifiers": [f"user {each:.0f}" for each in Y],
     "addresses": [f"10.0.{each // 256:.0f}.{each % 256:.0f}" for each in Y],

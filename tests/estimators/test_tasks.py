@@ -245,6 +245,7 @@ def test_everything_after_early_stopping_is_of_the_best_round(params, X, y):
         np.testing.assert_array_equal(getattr(model, name), getattr(best, name))
     for name in ("predict", *([] if "booster" in params else ["apply"])):
         np.testing.assert_array_equal(getattr(model, name)(X), getattr(best, name)(X))
+    np.testing.assert_array_equal(*(xgb.interpret.shap_values(each, X)[0] for each in (model, best)))
     assert xgb.explain(model, X).gain_shares == xgb.explain(best, X).gain_shares
 
 

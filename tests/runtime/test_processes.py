@@ -212,6 +212,20 @@ def test_a_signal_handler_can_predict_and_fit_during_a_fit():
     """)
 
 
+def test_a_prediction_can_interrupt_the_import_of_the_batch_engine():
+    run("""
+        booster, answers, X = fit(100), [], np.tile(X, (10, 1))
+
+        def interrupt(event, arguments):
+            if event == "import" and arguments[0] == "hornbeam.predict.tiles" and not answers:
+                answers.append(booster.inplace_predict(X))
+
+        sys.addaudithook(interrupt)
+        expected = booster.inplace_predict(X)
+        assert len(answers) == 1 and (answers[0] == expected).all()
+    """)
+
+
 # Large enough, and in a type, that converting it is shared among threads too.
 WORK_OF_EVERY_KIND = """
     from hornbeam.runtime.threads import parallel_map, read_ahead

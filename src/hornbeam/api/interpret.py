@@ -83,8 +83,8 @@ def shap_values(
         raise ValueError("`missing` must not be specified when `X` is a DMatrix, which has its own.")
     if missing is None:
         missing = getattr(model, "missing", None)
-    if hasattr(model, "prediction_rounds"):
-        iteration_range = model.prediction_rounds(iteration_range)
+    if model is not booster:
+        iteration_range = booster.learner.up_to_best(iteration_range)
 
     snapshot = booster.learner.snapshot
     predictor, schema = snapshot.predictor(iteration_range), snapshot.model.schema

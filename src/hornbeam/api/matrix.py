@@ -170,6 +170,8 @@ class DMatrix:
     ) -> "DMatrix":
         """Wrap a dataset without copying it. This is for hornbeam's own packages.
 
+        :meta private:
+
         Parameters
         ----------
         dataset : Dataset
@@ -198,6 +200,8 @@ class DMatrix:
 
     def get_dataset(self) -> Dataset:
         """Get the matrix's contents, checked for use. This is for hornbeam's own packages.
+
+        :meta private:
 
         Returns
         -------

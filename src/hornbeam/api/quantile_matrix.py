@@ -2,19 +2,23 @@
 
 import warnings
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from hornbeam.api.iterator import DataIter
 from hornbeam.api.matrix import DMatrix
 from hornbeam.api.signatures import keywords_by_position
+from hornbeam.data import notices
 from hornbeam.data.schema import FeatureCategories
 from hornbeam.data.space import MEMORY, Disk
+from hornbeam.data.table import DenseTable, SparseTable, with_own_values
 from hornbeam.dataset import Dataset
 from hornbeam.errors import XGBoostError
 from hornbeam.params import make_params
 from hornbeam.runtime.threads import ThreadPool
+
+_FEW_VALUES = 2**18
 
 
 class QuantileDMatrix(DMatrix):
@@ -137,7 +141,10 @@ class QuantileDMatrix(DMatrix):
             dataset = self._contents if reference is None else self._contents.like(reference.schema)
             self._contents = dataset if self._keeps_pages else replace(dataset, space=MEMORY)
             with ThreadPool(nthread) as thread_pool:
-                self._contents = self._contents.quantised(self.max_bin, reference, thread_pool, self._device)
+                binned = self._contents.quantised(self.max_bin, reference, thread_pool, self._device)
+            reading = {"missing": missing, "feature_names": feature_names, "feature_types": feature_types}
+            recover = None if self._space.is_disk else _way_back(data, reading, dataset, binned, nthread)
+            self._contents = replace(binned, recover_values=recover)
         except BaseException:
             self._space.discard()
             raise
@@ -145,6 +152,8 @@ class QuantileDMatrix(DMatrix):
     @classmethod
     def binned_on(cls, device: Any, **arguments: Any) -> "QuantileDMatrix":
         """Build the matrix on the GPU that will train on it. This is for hornbeam's own packages.
+
+        :meta private:
 
         Parameters
         ----------
@@ -162,6 +171,33 @@ class QuantileDMatrix(DMatrix):
         matrix._device = device
         cls.__init__(matrix, **arguments)
         return matrix
+
+
+def _way_back(
+    data: Any, reading: dict[str, Any], dataset: Dataset, binned: Dataset, nthread: int | None
+) -> Callable[[], Dataset | None] | None:
+    """How to get the values again, for a model that splits within the bins.
+
+    A few values are simply kept. Many are read again, if the caller still holds them and they are unchanged.
+    """
+    table = dataset.table
+    if isinstance(table, DenseTable | SparseTable) and table.values.size <= _FEW_VALUES:
+        kept = replace(dataset, table=with_own_values(table))
+        return lambda: kept
+    try:
+        source = weakref.ref(data)
+    except TypeError:  # a list or a path
+        return None
+
+    def read_again() -> Dataset | None:
+        if (held := source()) is None:
+            return None
+        with ThreadPool(nthread) as thread_pool, notices.collecting():  # the first reading gave its warnings
+            found = DMatrix(held, nthread=nthread, **reading).get_dataset().like(binned.schema)
+            again = found.quantised(_choose_max_bin(None, binned), binned, thread_pool)
+        return found if again.has_same_bins(binned) else None
+
+    return read_again
 
 
 def _choose_max_bin(max_bin: int | None, reference: Dataset | None) -> int:

@@ -90,7 +90,10 @@ class AutoEstimator(Estimator):
 
     @property
     def fitted_model(self) -> AutoModel:
-        """The trees with their derived features, as the report reads them. Its type is internal."""
+        """The trees with their derived features, as the report reads them.
+
+        :meta private:
+        """
         if not self.__sklearn_is_fitted__():
             raise self._not_fitted()
         return self._solution

@@ -10,9 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hornbeam.auto.target_encoding import TargetEncoding
+from hornbeam.data import dates
+from hornbeam.data.ingest import read_for, read_input, table_for
+from hornbeam.data.reading import Reading
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import DenseTable, Table
+from hornbeam.data.translation import match_columns
 from hornbeam.errors import XGBoostError
+from hornbeam.runtime.forking import cached_property
 from hornbeam.runtime.spans import F32, F64
 
 PARTS = ("hour", "weekday", "day of month", "day of year")
@@ -104,6 +109,36 @@ class Features:
                 name += "'"
             names[name] = None
         return tuple(names)
+
+    def read(self, X: Any, nthread: int | None) -> Table:
+        """The user's columns, without the derived features."""
+        if not self._with_fixed_offset:
+            return read_for(self.columns, X, nthread=nthread)
+        reading = read_input(self.columns, X, nthread=nthread)
+        self._check_clocks(reading)
+        return table_for(self.columns, reading)
+
+    @cached_property
+    def _with_fixed_offset(self) -> list[int]:
+        return [at for at, kind in self.columns.time_kinds.items() if dates.fixed_offset(kind) is not None]
+
+    def _check_clocks(self, reading: Reading) -> None:
+        """Raise for times whose local hour a model that knows only a fixed offset would misread."""
+        own, order = reading.schema, match_columns(reading.schema, self.columns, True)
+        for feature in self._with_fixed_offset:
+            column = feature if order is None else int(order[feature])
+            trained = self.columns.time_kinds[feature]
+            offsets: list[Any] = []
+            if column in own.categories:
+                moments = (dates.parse(str(each).strip()) for each in own.categories[column].values)
+                offsets = [each.utc_offset for each in moments if each]
+            elif trained.detail != "UTC" and (zone := _zone_of(own, column)) is not None:
+                seconds = reading.table.values[:, column].astype(np.float64)
+                offsets = np.unique(_utc_offsets(seconds[np.isfinite(seconds)], zone) * 1e6).tolist()
+            try:
+                dates.check_clock(offsets, trained)
+            except dates.DateError as error:
+                raise XGBoostError(f"Feature {own.describe([column])} cannot be read: {error}.") from None
 
     def extend(self, table: Table, encoded: Sequence[F32] | None = None) -> Table:
         """Add the derived features to the user's columns. Training passes its out-of-fold `encoded` ones."""

@@ -11,7 +11,6 @@ from hornbeam.api.booster import Booster
 from hornbeam.auto.features import Features, leading_columns
 from hornbeam.auto.intervals import Calibration, ForwardErrors
 from hornbeam.auto.target_encoding import TargetEncoding
-from hornbeam.data.ingest import read_for
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import Table
 from hornbeam.errors import XGBoostError
@@ -43,7 +42,7 @@ class AutoModel:
 
     def read(self, X: Any, nthread: int | None) -> Table:
         """The user's columns, without the derived features."""
-        return read_for(self.features.columns, X, nthread=nthread)
+        return self.features.read(X, nthread)
 
     def margins(self, columns: Table, nthread: int | None) -> F64:
         table = self.features.extend(columns)

@@ -24,7 +24,7 @@ _DEFINE_THE_LOSS = (
     "quantile_alpha",
     "tweedie_variance_power",
 )
-_ONE_LOSS = {"multi:softmax", "multi:softprob"}
+_ONE_LOSS = ({"multi:softmax", "multi:softprob"}, {"binary:logistic", "reg:logistic"})
 _LARGEST = np.finfo(np.float32).max
 
 
@@ -34,7 +34,7 @@ def check_continued_params(snapshot: Snapshot, params: Params) -> None:
     if not model.n_rounds:
         return
     name = objective_class(params.objective).name
-    if name != objective.name and {name, objective.name} != _ONE_LOSS:
+    if name != objective.name and {name, objective.name} not in _ONE_LOSS:
         raise conflict("objective", name, objective.name)
     for name in objective.block_parameters:
         given, own = getattr(params, name), getattr(snapshot.params, name)
@@ -60,6 +60,18 @@ def conflict(name: str, given: object, own: object) -> XGBoostError:
     )
 
 
+def check_built_in_objective(snapshot: Snapshot) -> None:
+    """Raise if the objective is only a stand-in for the function that the earlier rounds were fitted to.
+
+    Pruning alone takes no gradients.
+    """
+    if snapshot.model.has_custom_objective and snapshot.params.updater != ("prune",):
+        raise XGBoostError(
+            "The model was trained with a custom objective, which a model cannot hold. Pass that function "
+            f"again (as `obj` or `fobj`), or name `objective` to go on under {snapshot.objective.name}."
+        )
+
+
 def check_continued_data(snapshot: Snapshot, dataset: Dataset) -> None:
     """Raise if rounds trained on `dataset` would not add up with those that the model has."""
     model, marker = snapshot.model, dataset.schema.missing
@@ -81,18 +93,35 @@ def uses_base_margin(model: Model) -> bool | None:
 
 
 def check_base_margin(is_expected: bool | None, dataset: Dataset, description: str) -> None:
-    is_given = dataset.targets.base_margin is not None
-    if is_expected in (None, is_given) or not dataset.total_rows:
+    if dataset.total_rows:
+        _match_margin(is_expected, dataset.targets.base_margin is not None, description)
+
+
+def check_scored_margin(model: Model, base_margin: object) -> None:
+    """Predictions can be compared with labels only if they have an offset exactly when training had one."""
+    _match_margin(uses_base_margin(model), base_margin is not None, "the data to score")
+
+
+def _match_margin(is_expected: bool | None, is_given: bool, description: str) -> None:
+    if is_expected in (None, is_given):
         return
     if is_expected:
         raise XGBoostError(
-            f"The model is trained with a `base_margin`, but {description} has none. Give it one (for an "
-            "estimator's `eval_set`, as `base_margin_eval_set`), of zeros if its rows have no offset."
+            f"The model is trained with a base_margin, but {description} has none. Give it one, of zeros if "
+            "its rows have no offset. An estimator's `eval_set` takes them as `base_margin_eval_set`."
         )
     raise XGBoostError(
-        f"The model is trained without a `base_margin`, but {description} has one, which would replace the "
-        "model's intercept. Give a `base_margin` to all of the data or to none."
+        f"The model is trained without a base_margin, but {description} has one, which would replace the "
+        "model's intercept. Give a `base_margin` (or `base_margin_eval_set`) to all of the data or to none."
     )
+
+
+def with_values_if_needed(source: Dataset, model: Model) -> Dataset:
+    """The matrix's rows, with their values back if it keeps only bins and those cannot decide the splits."""
+    if source.table is not None or source.recover_values is None or not model.forest.n_trees:
+        return source
+    is_as_trained = source.schema is model.schema or source.reads_as(model.schema)
+    return source if is_as_trained and _splits_on_cuts(source, model.forest.flat) else source.with_values()
 
 
 def check_bins(source: Dataset, conformed: Dataset, model: Model, trees: FlatTrees) -> None:

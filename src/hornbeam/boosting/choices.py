@@ -94,6 +94,10 @@ def check_linear(params: Params, dataset: Dataset) -> None:
     )
     require_all_rows(dataset.targets, "`gblinear`", "every weight's step changes every row's gradient")
     _refuse(dataset.schema.categorical.any(), "`gblinear` doesn't support categorical features.")
+    _refuse(
+        dataset.feature_weights is not None and not dataset.feature_weights.all(),
+        "`gblinear` samples no features, so it cannot honour a 0 in feature_weights. Drop those columns.",
+    )
     _refuse(dataset.table is None, "`gblinear` is not implemented for `QuantileDMatrix`: use a DMatrix.")
 
 

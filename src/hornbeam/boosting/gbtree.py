@@ -44,9 +44,7 @@ class GBTree(TreeTrainer):
         # when it is needed, which checks that too.
         is_hist = self._engine_params.tree_method == "hist"
         eval_sets = [
-            each
-            for each in eval_sets
-            if each.source.table is not None or (is_hist and each.dataset is each.source)
+            each for each in eval_sets if each.has_values or (is_hist and each.dataset is each.source)
         ]
         self._tracked = [margins, *eval_sets]
         self._device, self._notify = snapshot.device, notify

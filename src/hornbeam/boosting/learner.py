@@ -110,6 +110,7 @@ class Learner:
         merged = updated(learner.params, params or ())
         checks.check_continued_params(learner.snapshot, merged)
         learner.set_params(merged)
+        learner._note_objective(params or ())
         return learner
 
     @property
@@ -142,8 +143,16 @@ class Learner:
     def set_params(self, params: Params | RawParams) -> None:
         """Replace all parameters with a `Params`, or change those that a dict or a list of pairs names."""
         with self.lock:
-            params = params if isinstance(params, Params) else updated(self.params, params)
-            self.snapshot = settings.retuned(self.snapshot, params)
+            if isinstance(params, Params):
+                self.snapshot = settings.retuned(self.snapshot, params)
+            else:
+                self.snapshot = settings.retuned(self.snapshot, updated(self.params, params))
+                self._note_objective(params)
+
+    def _note_objective(self, params: RawParams) -> None:
+        """A caller who names an objective has chosen it in place of the model's custom one."""
+        if self.model.has_custom_objective and dict(params).get("objective") is not None:
+            self.change_model(has_custom_objective=False)
 
     def set_attributes(self, changes: Mapping[str, Any]) -> None:
         """Store values as text. None deletes one."""
@@ -215,6 +224,10 @@ class Learner:
     def _starting_point(self, dataset: Dataset, is_custom: bool) -> Snapshot:
         """Check that the model can be trained on this data, and give it whatever it takes from the data."""
         snapshot = self.snapshot
+        if snapshot.model.n_rounds and not is_custom:
+            checks.check_built_in_objective(snapshot)
+        if is_custom != snapshot.model.has_custom_objective and snapshot.params.updater != ("prune",):
+            snapshot = snapshot.changed(has_custom_objective=is_custom)
         model, params = snapshot.model, snapshot.params
         if self._must_announce:
             choices.announce(params)
@@ -387,6 +400,12 @@ class Learner:
         """The `iteration_range` that ends with the best round. Without early stopping, it is all rounds."""
         best = self.attributes.get("best_iteration")
         return 0, 0 if best is None or self.snapshot.model.linear else int(best) + 1
+
+    def up_to_best(self, iteration_range: tuple[int, int] | None) -> tuple[int, int]:
+        """The rounds that an estimator predicts with. After early stopping, an open end is the best round."""
+        if iteration_range is None:
+            return self.best_rounds
+        return iteration_range[0], iteration_range[1] or self.best_rounds[1]
 
     def best_model(self) -> Model:
         """The model without the rounds that follow the best, for importances and exports."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hornbeam.backends.walking import TreeWalker
-from hornbeam.boosting.checks import check_bins
+from hornbeam.boosting.checks import check_bins, with_values_if_needed
 from hornbeam.boosting.custom import Score
 from hornbeam.boosting.dart import Drop, LeafValues, has_dropout
 from hornbeam.boosting.snapshot import AnyPredictor, Snapshot
@@ -72,7 +72,8 @@ class CachedMargins:
     def __init__(self, source: Dataset, snapshot: Snapshot, growing: GrowingPredictor) -> None:
         model, self._growing = snapshot.require_features(), growing
         self.source, self.schema = source, model.schema
-        self.dataset = source.conformed(model.schema, True)
+        rows = with_values_if_needed(source, model)
+        self.dataset, self.has_values = rows.conformed(model.schema, True), rows.table is not None
         self.values = source.space.zeros((model.n_outputs, source.n_rows), np.float32)
         self.lineage: object = None  # of the snapshot that the values are for; None if there is none
         self.n_rounds = 0
@@ -168,7 +169,7 @@ class CachedMargins:
 
     def check_bins(self, model: Model, forest: Forest) -> None:
         """Raise if the matrix keeps only bins, and they cannot decide this forest's splits."""
-        if self.source.table is None:
+        if not self.has_values:
             trees, checked = forest.trees, self._checked_trees
             unchecked = trees[len(checked) :] if trees[: len(checked)] == checked else trees
             check_bins(self.source, self.dataset, model, FlatTrees.join(unchecked))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.boosting.checks import check_bins
+from hornbeam.boosting.checks import check_bins, with_values_if_needed
 from hornbeam.boosting.snapshot import AnyPredictor, Snapshot
 from hornbeam.data.meta_info import read_base_margin
 from hornbeam.data.schema import Schema
@@ -67,6 +67,7 @@ def scores(
 def rows_for(snapshot: Snapshot, dataset: Dataset, validate_features: bool = True) -> Dataset:
     """A matrix's rows as the model reads them. Bins that cannot stand in for the values are refused."""
     model = snapshot.require_features()
+    dataset = with_values_if_needed(dataset, model)
     conformed = dataset.conformed(model.schema, validate_features)
     if dataset.table is None:
         check_bins(dataset, conformed, model, model.forest.flat)

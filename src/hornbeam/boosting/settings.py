@@ -66,7 +66,9 @@ def _reshaped(snapshot: Snapshot, params: Params, schema: Schema, targets: Targe
         and before.n_outputs == fresh.model.n_outputs
     ):
         fresh = fresh.changed(base_score=before.base_score, boost_from_average=False)
-    return fresh.changed(classes=before.classes, parameters=before.parameters)
+    return fresh.changed(
+        classes=before.classes, parameters=before.parameters, has_custom_objective=before.has_custom_objective
+    )
 
 
 def started(snapshot: Snapshot, dataset: Dataset, thread_pool: ThreadPool, is_custom: bool) -> Snapshot:

@@ -69,7 +69,8 @@ class SavedModel:
                 columns.append(Column(name, Kind.CATEGORY, Levels(categories.values, lists_all=False)))
             elif schema.kinds[feature] == TIME:
                 date_format = self._date_format(feature, name)
-                columns.append(Column(name, Kind.DATE, None, date_format, schema.time_kinds.get(feature)))
+                kind, is_auto = schema.time_kinds.get(feature), self._model.n_derived_features > 0
+                columns.append(Column(name, Kind.DATE, None, date_format, kind, has_local_hours=is_auto))
             else:
                 columns.append(self.number_column(name, name))
         return columns

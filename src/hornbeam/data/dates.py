@@ -148,6 +148,28 @@ def check_kind(moment: Moment, expected: TimeKind | None) -> None:
         raise DateError(f"it is {found[moment.kind]}, where {expected} is expected")
 
 
+def check_clock(utc_offsets: Iterable[float | None], trained: TimeKind | None) -> None:
+    """Raise if offsets, in microseconds, may be the one fixed offset of training after a clock change.
+
+    A model that reads local hours cannot tell that from a neighbouring zone, so it may be an hour off.
+    """
+    if trained is None or (fixed := fixed_offset(trained)) is None:
+        return
+    if any(each is not None and 0 < abs(each - fixed) <= 60 * _MINUTE for each in utc_offsets):
+        raise DateError(
+            f"its offset from UTC differs from training's {trained.detail} as it would after a clock change, "
+            "and hours are counted on training's clock. Train on times in a named zone, such as "
+            f"America/New_York. If the clocks did not change, convert these times to {trained.detail}"
+        )
+
+
+def fixed_offset(kind: TimeKind) -> int | None:
+    """In microseconds, for a zone that is known only by its offset."""
+    is_fixed = kind.name == "zoned" and (kind.detail == "UTC" or kind.detail.startswith(("+", "-")))
+    moment = parse(f"00:00{kind.detail}") if is_fixed else None
+    return moment.utc_offset if moment else None
+
+
 class _Reading(NamedTuple):
     year: str  # of two or four digits
     month: int

@@ -59,7 +59,11 @@ def read_for(
         rows, _ = sparse_table(data, Request(nthread=nthread), schema.absent)
         if not len(schema.zero_is_missing) or np.count_nonzero(rows.values) == len(rows.values):
             return rows
-    reading = read_input(schema, data, missing, nthread)
+    return table_for(schema, read_input(schema, data, missing, nthread), validate_features)
+
+
+def table_for(schema: Schema, reading: Reading, validate_features: bool = True) -> Table:
+    """The second step of `read_for`: translate what `read_input` gave."""
     if schema.times and reading.schema.categories:
         order = match_columns(reading.schema, schema, validate_features)
         reading = with_required_dates(reading, schema, order)

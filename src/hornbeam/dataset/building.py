@@ -25,6 +25,8 @@ _WRITTEN_NUMBER = (
     r"(?i)[-+]?([$€£¥] ?)?(?:\d{1,3}(?:[,. ']\d{3})+|\d+|(?=[.,]\d))([.,]\d+)?(?:e[-+]?\d+)?"
     r"(?:( ?[%$€£¥])| [a-z]{1,3})?"
 )
+# Postcodes and product codes. Shorter numbers may be years, and longer ones that begin with 1 or 2 times.
+_CODE = r"\d{5,7}|[3-9]\d{7,}"
 _FEW_LEVELS = 32  # trees can order so many levels for themselves
 _SAMPLED_LEVELS = 200
 _MOST_REPORTED = 10
@@ -76,7 +78,8 @@ def _misread_text(categories: Categories, n_rows: int) -> str:
     """If a text column really holds numbers or dates, the rest of a sentence that says so. Otherwise "".
 
     Whole numbers and times of day may well be labels, such as postcodes. They count only if they have so few
-    rows each that they are useless as categories, and never with leading zeros.
+    rows each that they are useless as categories, and never with leading zeros. Codes of one width count
+    only if some cell is no number, too.
     """
     levels = categories.values
     if not categories.is_text or len(levels) <= _FEW_LEVELS:
@@ -90,7 +93,10 @@ def _misread_text(categories: Categories, n_rows: int) -> str:
         # One cell that is no number is the usual reason why a reader of CSV left the column as text.
         other = next((each for each in levels if not re.fullmatch(_WRITTEN_NUMBER, each.strip())), None)
         are_quantities = 2 * sum(any(each.groups()) for each in numbers) > len(numbers)
-        if not are_quantities and rows_per_level >= (2 if other is None else 10):
+        widths = {len(each.string) if re.fullmatch(_CODE, each.string) else 0 for each in numbers}
+        are_codes = len(widths) == 1 and 0 not in widths
+        least_rows = ((0, 2) if are_codes else (2, 10))[other is not None]
+        if not are_quantities and rows_per_level >= least_rows:
             return ""
         held = f"numbers such as {numbers[0].string!r}" + ("" if other is None else f" beside {other!r}")
         cure = '`pandas.to_numeric(column, errors="coerce")`'

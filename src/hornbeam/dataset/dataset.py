@@ -1,7 +1,7 @@
 """Rows with everything known about them: what a `DMatrix` holds."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -53,6 +53,8 @@ class Dataset:
     may_be_narrow: bool = False  # libsvm text does not say how many columns follow the last one used
     training_error: str = ""  # why the rows may be scored but not trained on, if so
     space: Space = MEMORY  # for its bins, and whatever else grows with its rows
+    # Once only bins are kept: gives the dataset that was binned, or None if that can no longer be had.
+    recover_values: "Callable[[], Dataset | None] | None" = None
     _bins: _Bins = field(default_factory=_Bins)
 
     @property
@@ -143,6 +145,23 @@ class Dataset:
         else:
             bins = self.binned_like(reference.binned(max_bin, thread_pool).cuts, thread_pool, device)
         return replace(self, table=None, exact={}, _bins=_Bins(bins, self._bins.seconds))
+
+    def with_values(self) -> "Dataset":
+        """These rows with the values that they were binned from. If those are gone, the result is `self`."""
+        if self.recover_values is None or (found := self.recover_values()) is None:
+            return self
+        return replace(self, table=found.table, exact=found.exact, _bins=_Bins(self._kept_bins()))
+
+    def has_same_bins(self, other: "Dataset") -> bool:
+        """Whether two datasets that keep only bins have every value in the same one."""
+        return (self.n_rows, self._count_stored()) == (other.n_rows, other._count_stored()) and all(
+            np.array_equal(own.values, theirs.values, equal_nan=True)
+            for (_, own), (_, theirs) in zip(self.blocks(), other.blocks(), strict=True)
+        )
+
+    def reads_as(self, schema: Schema) -> bool:
+        """Whether a model with this schema takes these rows as they are."""
+        return Translation(self.schema, schema, self.is_sparse, False).changes_nothing
 
     def without_bins(self) -> "Dataset":
         return replace(self, _bins=_Bins())

@@ -24,7 +24,6 @@ from hornbeam.estimators import adapters, labels, saving
 from hornbeam.estimators.matrices import (
     Rows,
     build_matrices,
-    check_base_margins,
     split_matrix,
     validation_rows,
 )
@@ -212,7 +211,6 @@ class XGBModel(ParameterizedEstimator):
             weight=("sample_weight_eval_set", sample_weight_eval_set),
             base_margin=("base_margin_eval_set", base_margin_eval_set),
         )
-        check_base_margins(training, validation)
         return self._fit(training, validation, verbose, self._continue_from(xgb_model), feature_weights)
 
     def _continue_from(self, source: "ModelSource | None") -> Booster | None:
@@ -226,11 +224,11 @@ class XGBModel(ParameterizedEstimator):
             settings["objective_function"] = source._objective_function
         else:
             booster = Booster(model_file=source)
-            source_type, params, has_custom_objective = saving.take_description(booster)
+            source_type, params = saving.take_description(booster)
             settings = {name: params.get(name) for name in _INHERITED}
-            if has_custom_objective and not self._names_objective:
+            if booster.learner.model.has_custom_objective and not self._names_objective:
                 raise XGBoostError(
-                    "`xgb_model` was trained with a custom objective, which a file cannot hold. Pass that "
+                    "`xgb_model` was trained with a custom objective, which a model cannot hold. Pass that "
                     "function as `objective`."
                 )
         self._check_task(booster.learner.model, source_type)
@@ -365,18 +363,13 @@ class XGBModel(ParameterizedEstimator):
 
     # Predicting
 
-    def _rounds(self, iteration_range: Rounds) -> tuple[int, int]:
-        """The rounds to predict with. After early stopping, an open end is the best round."""
-        if iteration_range is None:
-            return self.get_booster().learner.best_rounds
-        return iteration_range[0], iteration_range[1] or self.get_booster().learner.best_rounds[1]
-
     def _predict(
         self, X: Any, output_margin: bool, validate_features: bool, base_margin: Any, iteration_range: Rounds
     ) -> np.ndarray:
-        predictions = self.get_booster().inplace_predict(
+        booster = self.get_booster()
+        predictions = booster.inplace_predict(
             X,
-            iteration_range=self._rounds(iteration_range),
+            iteration_range=booster.learner.up_to_best(iteration_range),
             predict_type="margin" if output_margin else "value",
             missing=self.missing,
             validate_features=validate_features,
@@ -432,7 +425,7 @@ class XGBModel(ParameterizedEstimator):
         ndarray of shape (n_samples, n_trees)
             The leaves' node numbers, as float32.
         """
-        rounds = self._rounds(iteration_range)
+        rounds = self.get_booster().learner.up_to_best(iteration_range)
         return self.get_booster().predict(
             DMatrix(X, **self._reading()), pred_leaf=True, iteration_range=rounds
         )

@@ -9,10 +9,11 @@ import numpy as np
 from hornbeam.api.booster import Booster
 from hornbeam.api.callbacks import EvalsLog
 from hornbeam.api.signatures import keywords_by_position
+from hornbeam.boosting.checks import check_scored_margin
 from hornbeam.errors import XGBoostError
 from hornbeam.estimators import adapters, labels, scoring
 from hornbeam.estimators.base import PUBLIC_MODULE, ModelSource, Rounds, XGBModel
-from hornbeam.estimators.matrices import Rows, check_base_margins, take_query_column, validation_rows
+from hornbeam.estimators.matrices import Rows, take_query_column, validation_rows
 from hornbeam.estimators.parameters import default_objective, documented, with_shared_keywords
 from hornbeam.estimators.saving import WrongTaskError
 from hornbeam.estimators.scikit_learn import ClassifierMixin, RegressorMixin
@@ -27,7 +28,7 @@ __all__ = ["XGBClassifier", "XGBModel", "XGBRFClassifier", "XGBRFRegressor", "XG
 def _margins_to_score(estimator: XGBModel, X: Any, base_margin: Any) -> F32:
     """Rows by outputs."""
     model = estimator.get_booster().learner.model
-    scoring.check_base_margin(model, base_margin)
+    check_scored_margin(model, base_margin)
     margins = estimator.predict(X, output_margin=True, base_margin=base_margin)
     return np.array(margins, np.float32).reshape(-1, model.n_outputs)
 
@@ -334,7 +335,7 @@ class XGBClassifier(ClassifierMixin, XGBModel):
             The share of rows that are predicted rightly, in all of their labels.
         """
         scoring.check_order(X, y=y, sample_weight=sample_weight)
-        scoring.check_base_margin(self.get_booster().learner.model, base_margin)
+        check_scored_margin(self.get_booster().learner.model, base_margin)
         return scoring.accuracy(y, self.predict(X, base_margin=base_margin), sample_weight)
 
     def save_model(self, fname: PathLike) -> None:
@@ -486,7 +487,6 @@ class XGBRanker(XGBModel):
                     "Either `group` or `qid` is required for ranking task, "
                     "and `eval_group` or `eval_qid` for each pair in `eval_set`."
                 )
-        check_base_margins(training, validation)
         return self._fit(training, validation, verbose, self._continue_from(xgb_model), feature_weights)
 
     def _predict(self, X: Any, *arguments: Any) -> np.ndarray:

@@ -37,18 +37,6 @@ def validation_rows(eval_set: Sequence[tuple[Any, Any]] | None, **extras: tuple[
     return sets
 
 
-def check_base_margins(training: Rows, validation: Sequence[Rows]) -> None:
-    """An offset on one side only would make the validation scores, and early stopping, meaningless."""
-    has_margin = training["base_margin"] is not None
-    for index, rows in enumerate(validation):
-        if (rows["base_margin"] is not None) != has_margin:
-            raise XGBoostError(
-                f"The training rows have {'a' if has_margin else 'no'} base_margin, but eval_set[{index}] "
-                f"has {'none' if has_margin else 'one'}, so its scores would be wrong. Give `base_margin` "
-                "and an entry of `base_margin_eval_set` for every pair, or neither."
-            )
-
-
 def _with_label_fields(objective: object, sets: Sequence[Rows]) -> list[Rows]:
     """The rows, with `label` under the keywords that the objective reads. Sets that shared one still do."""
     if not isinstance(objective, str) or objective not in OBJECTIVES:

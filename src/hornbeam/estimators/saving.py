@@ -28,7 +28,6 @@ class Description(NamedTuple):
 
     estimator_type: str | None
     params: dict[str, Any]
-    has_custom_objective: bool
 
 
 def _plain(value: Any) -> Any:
@@ -48,9 +47,7 @@ def described(booster: Booster, estimator_type: str | None, params: Mapping[str,
                 saved[name] = json.loads(json.dumps(stored, default=_plain))
             except TypeError:
                 continue
-    description: dict[str, Any] = {"_estimator_type": estimator_type, "params": saved}
-    if callable(params.get("objective")):
-        description["custom_objective"] = True
+    description = {"_estimator_type": estimator_type, "params": saved}
     booster = booster.copy()
     booster.set_attr(**{_ATTRIBUTE: json.dumps(description)})
     return booster
@@ -70,4 +67,4 @@ def take_description(booster: Booster) -> Description:
         raise XGBoostError(f"The model's `{_ATTRIBUTE}` attribute is damaged.") from None
     params |= {name: tuple(params[name]) for name in _TUPLES if isinstance(params.get(name), list)}
     booster.set_attr(**{_ATTRIBUTE: None})
-    return Description(estimator_type, params, "custom_objective" in description)
+    return Description(estimator_type, params)

@@ -132,6 +132,8 @@ class Estimator(_EstimatorStandIn):
     def from_saved(cls, booster: Booster, description: Description) -> Self:
         """Make an estimator of a file that has been read already. Users call `load_estimator`.
 
+        :meta private:
+
         Parameters
         ----------
         booster : Booster

@@ -5,33 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.boosting.checks import uses_base_margin
 from hornbeam.data.meta_info import Targets, as_array, index_of, warn_if_misaligned
 from hornbeam.data.schema import Schema
 from hornbeam.dataset import Dataset, with_meta_info
 from hornbeam.errors import XGBoostError
 from hornbeam.estimators import adapters, labels
 from hornbeam.metrics import concordance, make_metric, score_predictions
-from hornbeam.model.model import Model
 from hornbeam.objectives import Objective
 from hornbeam.runtime.optional import needs
 from hornbeam.runtime.spans import F32
 from hornbeam.runtime.threads import ThreadPool
 
 _LARGEST_EXPONENT = 700.0
-
-
-def check_base_margin(model: Model, base_margin: Any) -> None:
-    """Predictions can be compared with labels only if they have an offset exactly when training had one."""
-    if model.trained_with_base_margin and base_margin is None:
-        raise XGBoostError(
-            "This model was trained with a base_margin, so it cannot be scored without one. Pass these rows' "
-            "`base_margin`, or zeros if they have no offset."
-        )
-    if base_margin is not None and uses_base_margin(model) is False:
-        raise XGBoostError(
-            "This model was trained without a base_margin, and one would replace its intercept. Leave it out."
-        )
 
 
 def check_order(X: Any, **by_row: Any) -> None:

@@ -135,7 +135,7 @@ def make_estimator(booster: Booster, estimator_type: str, classes: Any = None) -
     params = {"n_estimators": forest.n_rounds}
     if forest.num_parallel_tree > 1:
         params["num_parallel_tree"] = forest.num_parallel_tree
-    return _ESTIMATORS[estimator_type].from_saved(booster, Description(estimator_type, params, False))
+    return _ESTIMATORS[estimator_type].from_saved(booster, Description(estimator_type, params))
 
 
 def _levels(left: I64, right: I64, starts: I64) -> list[I64]:

@@ -46,6 +46,8 @@ def make_private_entry(model: Model) -> str:
         "trained_with_base_margin": model.trained_with_base_margin,
         "relative_values": exact,
     }
+    if model.has_custom_objective:
+        entry["custom_objective"] = True
     if model.n_derived_features:
         entry["n_derived_features"] = model.n_derived_features
     return json.dumps(entry, ensure_ascii=False, separators=(",", ":"), sort_keys=True, default=_plain)
@@ -71,6 +73,7 @@ def apply_private_entry(model: Model, text: str) -> Model:
         parameters=member(entry, "parameters", dict),
         classes=entry.get("classes"),
         trained_with_base_margin=member(entry, "trained_with_base_margin", bool),
+        has_custom_objective=entry.get("custom_objective") is True,
         n_derived_features=integer(entry, "n_derived_features", 0, model.n_features, 0),
     )
     stored, public = Schema.from_json(entry.get("schema"), model.schema.categories), model.schema

@@ -38,6 +38,7 @@ class Model:
     parameters: Mapping[str, Any] = field(default_factory=dict)  # JSON values; NaN and infinity are fine
     classes: Any = None  # a classifier's labels, as any JSON value
     trained_with_base_margin: bool = False
+    has_custom_objective: bool = False  # the latest round came from the caller's gradients
     n_derived_features: int = 0  # the last features, which an Auto estimator computes from the others
 
     def __post_init__(self) -> None:

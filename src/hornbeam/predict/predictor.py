@@ -1,5 +1,6 @@
 """A forest ready for scoring: picks the engine for each call and builds its layout when first needed."""
 
+import sys
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
@@ -141,8 +142,12 @@ class Predictor:
             self._walks_until_batch -= n_walks
             if self._walks_until_batch > 0:
                 return None
-            from hornbeam.predict.batch import BatchEngine
-
+            try:
+                from hornbeam.predict.batch import BatchEngine
+            except ImportError:
+                if "hornbeam.predict.batch" in sys.modules:  # a signal handler has interrupted that import
+                    return None
+                raise
             self._batch = BatchEngine(
                 self._splits, cover_fractions(self.forest), self.n_features, self.n_outputs
             )

@@ -10,6 +10,7 @@ from hornbeam.api.callbacks import EvalsLog
 from hornbeam.api.interpret import read_rows
 from hornbeam.api.matrix import DMatrix
 from hornbeam.auto.estimators import AutoEstimator
+from hornbeam.boosting.checks import check_scored_margin
 from hornbeam.data.meta_info import Targets
 from hornbeam.data.schema import Schema
 from hornbeam.data.sparse import is_scipy_sparse
@@ -106,7 +107,7 @@ class BoosterSubject(Subject):
 
     def predict(self, X: Any, targets: Targets) -> tuple[F32, dict[str, float]]:
         snapshot, table, objective = self.snapshot, self.table(X), self.snapshot.objective
-        scoring.check_base_margin(snapshot.model, targets.base_margin)
+        check_scored_margin(snapshot.model, targets.base_margin)
         margins = snapshot.starting_margins(table.n_rows, targets.base_margin)
         snapshot.predictor((0, self.rounds_used)).add_margins(table, margins, snapshot.params.nthread)
         scores = {}

@@ -41,6 +41,7 @@ class Column:
     time_kind: TimeKind | None = None
     scale: Scale | None = None
     ignores_text: bool = False  # among numbers, text is a missing value rather than an error
+    has_local_hours: bool = False  # the model derives the hour and day from these times
 
 
 class ColumnReader:
@@ -104,6 +105,8 @@ class ColumnReader:
         if text.null_count == len(text):
             return pa.nulls(len(text))
         kind = self.columns[name].time_kind
+        if self.columns[name].has_local_hours and kind and dates.fixed_offset(kind) is not None:
+            self._check_clock(name, text, kind)
         zone = kind.detail or "UTC" if kind and kind.name == "zoned" else None
         dtype = pa.duration("us") if kind == DURATION else pa.timestamp("us", zone)
         if kind != DURATION and (iso := numbers.cast_if_all(text, dtype)) is not None:
@@ -125,6 +128,14 @@ class ColumnReader:
                     "its dates in one form, the same in training and scoring."
                 ) from None
         return pa.array(values, dtype).take(encoded.indices)
+
+    def _check_clock(self, name: str, text: pa.Array, kind: TimeKind) -> None:
+        endings = pc.extract_regex(text, r":\d\d[^+-]*(?P<offset>[+-][\d:]+)$").flatten()[0].unique()
+        moments = (dates.parse(f"00:00{each}") for each in endings.drop_null().to_pylist())
+        try:
+            dates.check_clock([each.utc_offset for each in moments if each], kind)
+        except dates.DateError as error:
+            raise self.source.error(f"Column {show(name)} cannot be read: {error}.") from None
 
     def _date_format(self, name: str, moments: list[Moment | None]) -> DateFormat:
         """The years are those of training. The order of day and month may be this file's own."""
