@@ -11,6 +11,7 @@ from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import Forest
 from hornbeam.predict.batch import BatchEngine
 from hornbeam.predict.linear import LinearPredictor
+from hornbeam.predict.packed_nodes import pack_nodes
 from hornbeam.predict.predictor import Predictor
 from hornbeam.predict.splits import cover_fractions, flatten_splits
 from hornbeam.predict.tiles import plan_tiles
@@ -21,6 +22,7 @@ from tests.predict.forests import (
     naive_leaves,
     naive_margins,
     random_forest,
+    random_tree,
     random_values,
     symmetric_tree,
     tables_of,
@@ -46,13 +48,13 @@ def assert_engines_match(forest, values, n_outputs, thread_counts=(1,)):
     expected, splits = naive_margins(forest, values, start), flatten_splits(forest, values.shape[1])
     batch = BatchEngine(splits, cover_fractions(forest), values.shape[1], n_outputs)
     walker = Walker(splits, values.shape[1], n_outputs)
+    packed = Walker(splits, values.shape[1], n_outputs, pack_nodes(forest.flat, splits))
     for table, order in zip(tables_of(values), "CFC", strict=True):
         for threads in thread_counts:
-            walked, batched = start.copy(order), start.copy(order)
-            walker.add_margins(table, walked, threads)
-            batch.add_margins(table, batched, threads)
-            np.testing.assert_array_equal(walked, expected)
-            np.testing.assert_array_equal(batched, expected)
+            for engine in (walker, packed, batch):
+                margins = start.copy(order)
+                engine.add_margins(table, margins, threads)
+                np.testing.assert_array_equal(margins, expected)
 
 
 @pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
@@ -109,6 +111,29 @@ def test_each_tree_takes_the_form_that_suits_its_structure():
     forms = divide_trees(splits, plan_tiles(splits), cover_fractions(forest)).tops["form"]
     assert forms.tolist() == [WHOLE, STEPPED, WALKED, OBLIVIOUS, OBLIVIOUS, OBLIVIOUS]
     assert_engines_match(forest, random_values(0, 600, 30, LEVELS[:3]), 1)
+
+
+@settings(derandomize=True, deadline=None, max_examples=15)
+@given(
+    seed=st.integers(0, 1000),
+    n_rows=st.sampled_from([1, 40, 700]),
+    depths=st.lists(st.integers(3, 10), min_size=1, max_size=3),
+    width=st.sampled_from([0, 2]),
+)
+def test_engines_on_full_trees_which_are_sliced_and_packed(seed, n_rows, depths, width):
+    rng = np.random.default_rng(seed)
+    trees = [symmetric_tree(rng, 3, depth, (), width, 0.05) for depth in [*depths, *[7] * 8]]
+    for tree in trees:  # give each split a condition of its own
+        others = random_tree(rng, 3, len(tree.nodes), grid=0.01).nodes
+        for name in ("feature", "value", "default_left"):
+            tree.nodes[name] = np.where(
+                tree.nodes["left"] < 0, tree.nodes[name], others[name][others["left"] >= 0]
+            )
+    forest = Forest.of(trees, [0] * len(trees), range(len(trees) + 1))
+    splits = flatten_splits(forest, 3)
+    assert pack_nodes(forest.flat, splits)
+    assert divide_trees(splits, plan_tiles(splits), cover_fractions(forest)).tops["n_levels"].any()
+    assert_engines_match(forest, random_values(seed, n_rows, 3), width or 1)
 
 
 def test_threads_share_one_tile_of_a_large_model():

@@ -156,13 +156,14 @@ class Snapshot:
     def score_row(self, predictor: Any, row: F32, output_margin: bool) -> F32:
         """Score one dense row by a forest's predictor. Each call takes an idle `RowScorer` for itself."""
         owner, pools = self._row_scorers
-        if owner is not predictor:
-            self._row_scorers = _, pools = predictor, ([], [])
+        if owner is not predictor:  # the first scorer is not kept, since the walker improves at a second call
+            self._row_scorers, pools = (predictor, ([], [])), ([], [])
         idle = pools[output_margin]
         try:
             scorer = idle.pop()
         except IndexError:
-            scorer = RowScorer(predictor.walker, self.intercept, None if output_margin else self.objective)
+            objective = None if output_margin else self.objective
+            scorer = RowScorer(predictor.walker_for(1), self.intercept, objective)
         scores = scorer.score(row)
         idle.append(scorer)
         return scores

@@ -10,14 +10,17 @@ from typing import Any
 import numpy as np
 
 from hornbeam.data.table import DenseTable, Table
+from hornbeam.predict.bit_slices import MASK_BYTES, fill_masks, find_paths
 from hornbeam.predict.engine import Engine, Scratch, Threads, count_threads, scratch_of
 from hornbeam.predict.rows import Rows
 from hornbeam.predict.splits import Splits, walk, walk_words
 from hornbeam.predict.tiles import I8, STRIP, TILE, TilePlan, fill_tile, plan_tiles
 from hornbeam.predict.tree_tops import (
+    MOST_TESTED_LEVELS,
     OBLIVIOUS,
     PLANE_BITS,
     RUN,
+    SLICED_PER_TEST,
     STEP_COST,
     STEPPED,
     WALKED,
@@ -59,6 +62,7 @@ class _Scoring(Struct):
     tops: TreeTops
     rows: Rows
     margins: Rows
+    mask_bytes: int  # of a tile
     tiles_at_once: int
     block_rows: int
     scratch: Scratch
@@ -172,15 +176,16 @@ def _step(steps: Any, node: int, tile: I8, row: int) -> int:
 @kernel
 def _take_steps(steps: Any, n_steps: int, tile: I8, exits: U8, leaves: I32) -> None:
     """Eight rows go together, in registers, so that their loads overlap."""
-    for row in range(0, len(leaves), 8):
-        a, b, c, d, e, f, g, h = eight_from(exits[row:], 0)
-        rows, out = tile[row:], leaves[row:]
+    while len(leaves):
+        a, b, c, d, e, f, g, h = eight_from(exits, 0)
         for _ in range(n_steps):
-            a, b = _step(steps, a, rows, 0), _step(steps, b, rows, 1)
-            c, d = _step(steps, c, rows, 2), _step(steps, d, rows, 3)
-            e, f = _step(steps, e, rows, 4), _step(steps, f, rows, 5)
-            g, h = _step(steps, g, rows, 6), _step(steps, h, rows, 7)
-        out[0], out[1], out[2], out[3], out[4], out[5], out[6], out[7] = a, b, c, d, e, f, g, h
+            a, b = _step(steps, a, tile, 0), _step(steps, b, tile, 1)
+            c, d = _step(steps, c, tile, 2), _step(steps, d, tile, 3)
+            e, f = _step(steps, e, tile, 4), _step(steps, f, tile, 5)
+            g, h = _step(steps, g, tile, 6), _step(steps, h, tile, 7)
+        leaves[0], leaves[1], leaves[2], leaves[3] = a, b, c, d
+        leaves[4], leaves[5], leaves[6], leaves[7] = e, f, g, h
+        tile, exits, leaves = tile[8:], exits[8:], leaves[8:]
 
 
 @inline
@@ -266,7 +271,7 @@ def _write_margins(margins: Rows, start: int, count: int, sums: F32) -> None:
             column[row * stride] = sums[output * TILE + row]
 
 
-# Scratch, in words: a group's exits, the lanes of a walk, then each tile with its sums, then staged values.
+# Scratch, in words: a group's exits, the lanes of a walk, each tile with its masks and sums, staged values.
 _SPARE, _TILES = _GROUP * _TILE_WORDS, _GROUP * _TILE_WORDS + TILE + walk_words(TILE)
 
 
@@ -276,7 +281,8 @@ def _score_block(job: _Scoring, block: int, worker: int) -> None:
     sets, n_trees = job.splits.sets, len(job.splits.roots)
     exits, spare, tiles = view(scratch, np.int8), scratch[_SPARE:], view(scratch[_TILES:], np.int8)
     size = job.plan.size
-    pitch = size + 4 * TILE * job.margins.n_columns
+    sums_start = size + job.mask_bytes
+    pitch = sums_start + 4 * TILE * job.margins.n_columns
     staged = view(tiles[job.tiles_at_once * pitch :], np.float32)
     block_stop = minimum((block + 1) * job.block_rows, job.rows.n_rows)
     for start in range(block * job.block_rows, block_stop, job.tiles_at_once * TILE):
@@ -284,19 +290,26 @@ def _score_block(job: _Scoring, block: int, worker: int) -> None:
         for first in range(0, n_trees, _GROUP):
             for index in range(n_tiles):
                 row, tile = start + index * TILE, tiles[index * pitch : (index + 1) * pitch]
-                count, sums = minimum(block_stop - row, TILE), view(tile[size:], np.float32)
+                count, sums = minimum(block_stop - row, TILE), view(tile[sums_start:], np.float32)
+                masks = view(tile[size:sums_start], np.uint32)
                 if first == 0:
                     fill_tile(job.plan, job.splits, job.rows, row, count, staged, tile)
+                    fill_masks(tile, masks)
                     _read_margins(job.margins, row, count, sums)
-                if count <= _FEW_ROWS:
-                    for strip in range(0, count, STRIP):
-                        _find_group_exits(tops, first, sets, tile[strip:], exits[strip:])
+                has_group_exits = False
                 for tree in range(first, minimum(first + _GROUP, n_trees)):
-                    own_exits = exits[(tree - first) * TILE :]
-                    if tops.tops[tree].form == OBLIVIOUS:
+                    top, own_exits = tops.tops[tree], exits[(tree - first) * TILE :]
+                    if top.n_levels > (MOST_TESTED_LEVELS if count <= STRIP else 0):
+                        reaching = view(spare, np.uint32)
+                        find_paths(tops.sliced[top.first_sliced :], top.n_levels, masks, reaching, own_exits)
+                    elif top.form == OBLIVIOUS:
                         _find_bits(_tests_of(tops, tree), sets, tile, own_exits)
                     elif count > _FEW_ROWS:
                         _find_exits(_tests_of(tops, tree), sets, tile, own_exits)
+                    elif not has_group_exits:
+                        for strip in range(0, count, STRIP):
+                            _find_group_exits(tops, first, sets, tile[strip:], exits[strip:])
+                        has_group_exits = True
                     _add_leaves(job, tree, tile, own_exits, count, sums, spare)
                 if first + _GROUP >= n_trees:
                     _write_margins(job.margins, row, count, sums)
@@ -308,15 +321,19 @@ class BatchEngine(Engine):
     def __init__(self, splits: Splits, fractions: F32, n_features: int, n_outputs: int) -> None:
         super().__init__(n_features, n_outputs)
         self._splits, self._plan = splits, plan_tiles(splits)
-        self._pitch = self._plan.size + 4 * TILE * n_outputs
         self._fits = self._plan.size <= _MOST_BYTES
         if self._fits:
             self._tops = divide_trees(splits, self._plan, fractions)
+            self._mask_bytes = MASK_BYTES * self._plan.n_numeric_columns if len(self._tops.sliced) else 0
+            self._pitch = self._plan.size + self._mask_bytes + 4 * TILE * n_outputs
             # The cost is in tests of a tile. Walking the subtrees of a tree counts as many.
             tops = self._tops.tops
             n_walked = int(np.count_nonzero(tops["form"] == WALKED))
             stepping = STEP_COST * int(tops["n_steps"].sum())
-            self._cost = len(self._tops.tests) + stepping + _TESTS_PER_WALK * n_walked + 100
+            n_tests = (
+                int(tops["n_tests"][tops["n_levels"] == 0].sum()) + len(self._tops.sliced) // SLICED_PER_TEST
+            )
+            self._cost = n_tests + stepping + _TESTS_PER_WALK * n_walked + 100
             is_deep = len(self._tops.subtrees) + len(self._tops.steps) // 2 > _DEEP_SUBTREE_SPLITS * len(tops)
             self._most_at_once = max(min(_DEEP_TILES, _DEEP_BYTES // self._pitch), 1) if is_deep else 1
         self._plan.records = np.empty(0, np.int32)  # the tops and subtrees have replaced them
@@ -361,6 +378,7 @@ class BatchEngine(Engine):
             tops=self._tops,
             rows=rows,
             margins=margins,
+            mask_bytes=self._mask_bytes,
             tiles_at_once=self._tiles_at_once(block_rows),
             block_rows=block_rows,
             scratch=scratch,

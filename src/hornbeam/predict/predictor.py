@@ -10,6 +10,7 @@ from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import Forest
 from hornbeam.predict.engine import Threads
 from hornbeam.predict.linear import LinearPredictor, on_diagonal
+from hornbeam.predict.packed_nodes import pack_nodes
 from hornbeam.predict.rows import check_background, check_margins, check_width
 from hornbeam.predict.splits import cover_fractions, flatten_splits
 from hornbeam.predict.walker import Walker
@@ -24,9 +25,11 @@ if TYPE_CHECKING:
 
 # The batch engine takes a call of at least this many rows, plus one for every so many splits in a tree.
 _BATCH_MIN_ROWS, _SPLITS_PER_ROW, _MOST_MIN_ROWS = 6, 16, 32
+_PACKED_MIN_ROWS = 20  # or at least this many, once the walker's nodes are packed
 # It is prepared once walking has cost about as much as preparing would, counted in walks of a row through a
 # tree. So a script that scores a few rows never pays for it.
 _PREPARATION_WALKS, _PREPARATION_WALKS_PER_SPLIT = 200_000, 20
+_ROWS_TO_PACK = 100
 _LEVELS_PER_WALK = 10  # a deeper tree counts as several
 _FEATURES_PER_WALK = 10  # binning this many takes as long as one walk
 _WALKS_PER_EXPLANATION = 1000  # a GPU needs thousands of rows to be quicker at SHAP, whatever the model
@@ -61,6 +64,7 @@ class Predictor:
         self._walks_until_batch = _PREPARATION_WALKS + _PREPARATION_WALKS_PER_SPLIT * n_splits
         self._walks_per_row = max(forest.n_trees, splits.n_levels // _LEVELS_PER_WALK)
         self.walker = Walker(splits, n_features, self.n_outputs)
+        self._calls_until_packed = 2
         self._batch: BatchEngine | None = None
         self._whole: tuple[Predictor, slice] | None = None  # if this is a part: of what, and which trees
         self._explainer: Explainer | None = None
@@ -85,12 +89,21 @@ class Predictor:
         batch = None
         if n_rows >= self._batch_min_rows:
             batch = self._batch_engine(table, n_rows * self._walks_per_row) or self._borrowed_engine(table)
-        (batch or self.walker).add_margins(table, margins, threads)
+        (batch or self.walker_for(n_rows)).add_margins(table, margins, threads)
+
+    def walker_for(self, n_rows: int) -> Walker:
+        """The walker. Its nodes are packed at the second call, or at the first if that has many rows."""
+        if self._calls_until_packed > 0:
+            self._calls_until_packed -= 1 if n_rows < _ROWS_TO_PACK else 2
+            if self._calls_until_packed <= 0 and (packed := pack_nodes(self.forest.flat, self._splits)):
+                self.walker = Walker(self._splits, self.n_features, self.n_outputs, packed)
+                self._batch_min_rows = max(self._batch_min_rows, _PACKED_MIN_ROWS)
+        return self.walker
 
     def leaves(self, table: Table, threads: Threads = None) -> F32:
         """Rows by trees: the id of the node that each row ends in, as float32."""
         out = np.empty((check_width(table, self.n_features), self.forest.n_trees), np.float32)
-        self.walker.write_leaves(table, out, self.forest.flat.node_starts, threads)
+        self.walker_for(len(out)).write_leaves(table, out, self.forest.flat.node_starts, threads)
         return out
 
     def contributions(

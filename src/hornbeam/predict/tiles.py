@@ -45,6 +45,7 @@ _CODES = np.dtype([(name, np.int32) for name in ("place", "n_chunks", "first_col
 
 class TilePlan(Struct):
     size: int  # of a tile, in bytes
+    n_numeric_columns: int  # they come first
     chunks: Annotated[Any, _CHUNK]
     tables: I32  # per chunk, its thresholds as a search tree: level `d` starts at `2**d`
     codes: Annotated[Any, _CODES]
@@ -70,6 +71,7 @@ def plan_tiles(splits: Splits) -> TilePlan:
     codes["first_column"], codes["key_column"] = set_columns[coded], key_columns[coded]
     return TilePlan(
         size=max(int(starts[-1]), TILE),
+        n_numeric_columns=end // TILE,
         chunks=chunks,
         tables=tables,
         codes=codes,

@@ -16,12 +16,15 @@ Each tree takes one of four forms:
 - `WALKED`: its top has the splits that most rows reach, and rows drop out of the walk as they arrive.
 - `OBLIVIOUS`: its splits share a few conditions, as in a symmetric tree. Each condition sets one bit of the
   exit, and there is a leaf for every combination, as in CatBoost (Prokhorenkova et al., 2018).
+
+In the first two forms, a top that is numeric and nearly full is *sliced* instead: see `bit_slices.py`.
 """
 
 from typing import Annotated, Any
 
 import numpy as np
 
+from hornbeam.predict.bit_slices import MAX_LEVELS, MIN_LEVELS, SLICED_SPLIT, put_padding, put_sliced_split
 from hornbeam.predict.splits import (
     CHUNK_BITS,
     CHUNK_WORDS,
@@ -51,8 +54,12 @@ _FRACTION_GROWTH = 1.25
 _FRACTION_FLOOR = 1 / 64  # of a parent's rows: cover is only a hint of where rows go
 _MAX_STEPS = 12
 STEP_COST = STRIP * 5 // 4  # of one step for a whole tile, in tests
+_TOO_HIGH = MAX_LEVELS + _MAX_STEPS + 1  # the height of a split with a categorical one at or below it
+SLICED_PER_TEST, _SLICING_COST = 4, 6  # sliced splits that cost one test, and a sliced top's cost besides
+_MOST_SLICED_COLUMNS, _SPLITS_PER_SLICED_COLUMN = 256, 40  # beyond these, a tile's masks do not pay
+MOST_TESTED_LEVELS = 6  # a sliced top of up to this many has tests too, which are quicker for one strip
 _MAX_CONDITIONS = 16
-_TABLE_GROWTH = 4  # an oblivious tree may have this many combinations for each of its leaves
+_TABLE_GROWTH = 4  # an oblivious tree, or a sliced top, may have this many exits for each of its leaves
 
 # Without AVX-512, bytes are shuffled far faster than words. So a table of up to `2**PLANE_BITS` leaves is
 # stored in runs of 16, as byte planes: the first byte of each of its values, then the second, and so on.
@@ -69,6 +76,8 @@ TOP = np.dtype(
         ("first_test", np.int64),
         ("n_tests", np.int64),
         ("n_high_tests", np.int64),  # in an oblivious tree, those for a second byte of the exit
+        ("first_sliced", np.int64),
+        ("n_levels", np.int64),  # 0 unless the top is sliced
         ("exit_bits", np.int64),
         ("first_leaf", np.int64),
         ("n_leaves", np.int64),  # padded to whole runs
@@ -90,6 +99,7 @@ class TreeTops(Struct):
     tests: Annotated[Any, TEST]
     exit_refs: I32  # parallel to the leaves
     subtrees: I32  # records of splits, whose refs lead to each other and to the tree's leaves
+    sliced: Annotated[Any, SLICED_SPLIT]
     steps: Annotated[Any, STEP]
     leaf_values: F32  # outputs by leaves
     n_leaves: int
@@ -103,6 +113,7 @@ class _Division(Struct):
     tests: Annotated[Any, TEST]
     exit_refs: I32
     subtrees: I32
+    sliced: Annotated[Any, SLICED_SPLIT]  # empty if no top may be sliced
     steps: Annotated[Any, STEP]
     leaf_nodes: I32
     marks: I32  # per split, the number of its condition, or else its height
@@ -111,6 +122,7 @@ class _Division(Struct):
     n_tests: int = 0
     n_leaves: int = 0
     n_subtree_splits: int = 0
+    n_sliced: int = 0
     n_steps: int = 0
 
 
@@ -203,27 +215,62 @@ def _lay_out_oblivious(job: _Division, tree: int, end: int) -> int:
     return 1 << count
 
 
+@inline
+def _cost_below(n_exits: int, n_steps: int) -> int:
+    """The cost of getting from the exits to the leaves' values."""
+    return (n_steps + 1) * STEP_COST if n_steps else n_exits // 6
+
+
 @kernel
-def _choose_steps(job: _Division, root: int, end: int) -> int:
-    """The cheapest height for a tree's subtrees, or -1 if none leaves a top that fits. Marks all heights."""
-    records, heights, too_high = job.plan.records, job.marks, _MAX_STEPS + 1
-    counts, costs = job.queue[: too_high + 1], job.queue[too_high + 1 : 2 * too_high + 2]  # by height
-    clear(job.queue[: 2 * too_high + 2])
+def _choose_top(job: _Division, root: int, end: int) -> tuple[int, int]:
+    """The cheapest levels to slice, or 0, and steps to take, or -1 if no top fits. Marks all heights."""
+    records, heights = job.plan.records, job.marks
+    counts, costs = job.queue[: _TOO_HIGH + 1], job.queue[_TOO_HIGH + 1 :]  # by height
+    clear(job.queue[: 2 * _TOO_HIGH + 2])
     for split in range(end - 1, root - 1, -1):
-        height = where(records[WORDS * split + KEY_INDEX] < 0, too_high, 1)
+        height = where(records[WORDS * split + KEY_INDEX] < 0, _TOO_HIGH, 1)
         for word in range(WORDS * split + LEFT, WORDS * split + LEFT + 2):
             if records[word] >= 0:
-                height = maximum(height, minimum(heights[records[word]] + 1, too_high))
+                height = maximum(height, minimum(heights[records[word]] + 1, _TOO_HIGH))
         heights[split], cost = height, _cost_of(job, split)
         counts[height] += 1
         costs[height] += where(cost < 0, _MAX_TESTS + 1, cost)
-    best, least, n_splits, n_tests = -1, 1 << 30, 0, 0
-    for n_steps in range(_MAX_STEPS, -1, -1):
+    best, least, n_splits, n_tests = (0, -1), 1 << 30, 0, 0
+    for n_steps in range(_TOO_HIGH - 1, -1, -1):
         n_splits, n_tests = n_splits + counts[n_steps + 1], n_tests + costs[n_steps + 1]
-        cost = n_tests + ((n_steps + 1) * STEP_COST if n_steps else n_splits // 6)  # with reading the leaves
-        if n_splits < MAX_EXITS and n_tests <= _MAX_TESTS and cost <= least:
-            best, least = n_steps, cost
+        cost = n_tests + _cost_below(n_splits, n_steps)
+        if n_steps <= _MAX_STEPS and n_splits < MAX_EXITS and n_tests <= _MAX_TESTS and cost <= least:
+            best, least = (0, n_steps), cost
+    most_levels = minimum(heights[root], MAX_LEVELS) if len(job.sliced) and root >= 0 else 0
+    for n_levels in range(MIN_LEVELS, most_levels + 1):
+        n_exits, n_steps = 1 << n_levels, heights[root] - n_levels
+        cost = n_exits // SLICED_PER_TEST + _SLICING_COST + _cost_below(n_exits, n_steps)
+        if n_steps <= _MAX_STEPS and n_exits <= _TABLE_GROWTH * (end - root + 1) and cost < least:
+            best, least = (n_levels, n_steps), cost
     return best
+
+
+@kernel
+def _lay_out_sliced(job: _Division, tree: int, n_levels: int) -> int:
+    """Lay out a perfect tree, in which a leaf that comes early is repeated. Return the number of exits."""
+    records, refs, splits, n_exits = job.plan.records, job.queue, job.sliced[job.n_sliced :], 1 << n_levels
+    top, tests, refs[1] = job.tops[tree], job.tests[job.n_tests :], job.splits.roots[tree]
+    top.first_sliced, top.n_levels = job.n_sliced, n_levels
+    for node in range(1, n_exits):
+        ref = refs[2 * node] = refs[2 * node + 1] = refs[node]
+        if ref < 0:
+            put_padding(splits[node])
+        else:
+            put_sliced_split(splits[node], records[WORDS * ref + KEY_INDEX], records[WORDS * ref + THRESHOLD])
+            refs[2 * node], refs[2 * node + 1] = records[WORDS * ref + LEFT], records[WORDS * ref + LEFT + 1]
+            if n_levels <= MOST_TESTED_LEVELS or node == 1:  # kernels count on there being one
+                n_below = n_exits >> (bit_length(node) - 1)
+                source = node * n_below - n_exits
+                top.n_tests += _put_tests(job, ref, source, source + n_below // 2, tests[top.n_tests :])
+    for each in range(n_exits):
+        job.exit_refs[job.n_leaves + each] = refs[n_exits + each]
+    job.n_sliced += n_exits
+    return n_exits
 
 
 @kernel
@@ -318,7 +365,9 @@ def _divide(job: _Division, index: int, worker: int) -> None:
         if n_exits:
             top.form = OBLIVIOUS
         else:
-            n_steps, least_fraction = _choose_steps(job, root, end), 0.0
+            (n_levels, n_steps), least_fraction = _choose_top(job, root, end), 0.0
+            if n_levels:
+                n_exits = _lay_out_sliced(job, tree, n_levels)
             while n_exits == 0:  # ask more of each split until the top fits
                 n_exits = _lay_out_top(job, tree, n_steps, least_fraction)
                 least_fraction = maximum(least_fraction * _FRACTION_GROWTH, _LEAST_FRACTION)
@@ -335,7 +384,9 @@ def _divide(job: _Division, index: int, worker: int) -> None:
 def divide_trees(splits: Splits, plan: TilePlan, fractions: F32) -> TreeTops:
     n_trees, n_splits = len(splits.roots), len(splits.records)
     most_tests = n_trees + n_splits + min(len(splits.sets) // CHUNK_WORDS, MAX_CHUNKS * n_splits)
-    most_leaves = _TABLE_GROWTH * (n_splits + n_trees) + RUN * n_trees + MAX_EXITS
+    most_exits = _TABLE_GROWTH * (n_splits + n_trees)
+    may_slice = plan.n_numeric_columns <= min(_MOST_SLICED_COLUMNS, n_splits // _SPLITS_PER_SLICED_COLUMN)
+    most_leaves = most_exits + 2 * n_splits + RUN * n_trees + MAX_EXITS
     job = _Division(
         splits=splits,
         plan=plan,
@@ -344,7 +395,8 @@ def divide_trees(splits: Splits, plan: TilePlan, fractions: F32) -> TreeTops:
         tests=np.empty(min(most_tests, n_trees * _MAX_TESTS), TEST),
         exit_refs=np.zeros(most_leaves, np.int32),
         subtrees=np.empty((n_splits, WORDS), np.int32),
-        steps=np.empty(2 * n_splits + n_trees, STEP),
+        sliced=np.empty(most_exits * may_slice, SLICED_SPLIT),
+        steps=np.empty(most_leaves, STEP),
         leaf_nodes=np.zeros(most_leaves, np.int32),
         marks=np.empty(n_splits, np.int32),
         queue=np.empty(2 * MAX_EXITS, np.int64),
@@ -362,6 +414,7 @@ def divide_trees(splits: Splits, plan: TilePlan, fractions: F32) -> TreeTops:
         tests=job.tests[: job.n_tests].copy(),
         exit_refs=job.exit_refs[:n_leaves].copy(),
         subtrees=job.subtrees[: job.n_subtree_splits].copy(),
+        sliced=job.sliced[: job.n_sliced].copy(),
         steps=job.steps[: job.n_steps].copy(),
         leaf_values=values,
         n_leaves=n_leaves,

@@ -4,6 +4,7 @@ from functools import partial
 
 from hornbeam.data.table import Table
 from hornbeam.predict.engine import Engine, Scratch, Threads, run_blocks, scratch_of
+from hornbeam.predict.packed_nodes import PackedNodes, walk_packed
 from hornbeam.predict.rows import Rows, dense_rows, load_keys, rows_of
 from hornbeam.predict.splits import KEYS, Splits, walk, walk_words
 from hornbeam.runtime.kernels import task
@@ -14,10 +15,13 @@ from hornbeam.runtime.vectors import minimum
 _LANES = 128  # trees walked together
 _KEYS_START = _LANES + walk_words(_LANES)  # in scratch, after the lanes' refs and the walk's own
 _BLOCK_WALKS = 2500  # rows times trees in a block: enough to pay for handing it to a thread
+_PACKED_BLOCK_WALKS = 6000
+_NOT_PACKED = PackedNodes()
 
 
 class _Walk(Struct):
     splits: Splits
+    packed: PackedNodes
     rows: Rows
     out: Rows  # margins to add to or, given `node_starts`, a leaf id to write for each tree
     node_starts: I64 = EMPTY
@@ -37,8 +41,11 @@ def _walk_block(job: _Walk, block: int, worker: int) -> None:
         for first in range(0, len(roots), _LANES):
             count = minimum(_LANES, len(roots) - first)
             refs = scratch[:count]
-            copy(roots[first : first + count], refs)
-            walk(splits.records, splits.sets, keys, keys, 0, refs, walking)
+            if len(job.packed.nodes):
+                walk_packed(job.packed, first, count, keys, scratch)
+            else:
+                copy(roots[first : first + count], refs)
+                walk(splits.records, splits.sets, keys, keys, 0, refs, walking)
             if len(node_starts):
                 for lane in range(count):
                     out[first + lane] = ~refs[lane] - node_starts[first + lane]
@@ -56,10 +63,13 @@ def _walk_block(job: _Walk, block: int, worker: int) -> None:
 class Walker(Engine):
     work = _walk_block
 
-    def __init__(self, splits: Splits, n_features: int, n_outputs: int) -> None:
+    def __init__(
+        self, splits: Splits, n_features: int, n_outputs: int, packed: PackedNodes | None = None
+    ) -> None:
         super().__init__(n_features, n_outputs)
-        self._splits = splits
-        self._block_rows = max(_BLOCK_WALKS // (len(splits.roots) + len(splits.features) // 4 + 1), 1)
+        self._splits, self._packed = splits, packed or _NOT_PACKED
+        n_walks = _PACKED_BLOCK_WALKS if packed else _BLOCK_WALKS
+        self._block_rows = max(n_walks // (len(splits.roots) + len(splits.features) // 4 + 1), 1)
 
     def block_rows(self, n_rows: int, threads: Threads) -> int:
         return self._block_rows
@@ -72,6 +82,7 @@ class Walker(Engine):
     ) -> _Walk:
         return _Walk(
             splits=self._splits,
+            packed=self._packed,
             rows=rows,
             out=margins,
             node_starts=node_starts,
