@@ -67,6 +67,7 @@ def test_the_trees_are_the_cpus(table, params):
         ({"objective": "reg:quantileerror", "quantile_alpha": [0.2, 0.7]}, lambda y: y),
         ({"objective": "multi:softprob", "num_class": 3}, lambda y: np.digitize(y, [0, 1])),
         ({"multi_strategy": "multi_output_tree"}, lambda y: np.stack([y, y * y], axis=1)),
+        ({"multi_strategy": "multi_output_tree", "split_outputs": 2}, lambda y: np.stack([y, y * y, -y], 1)),
     ],
     ids=lambda value: str(value) if isinstance(value, dict) else "",
 )
