@@ -59,6 +59,14 @@ def test_the_seed_alone_decides_the_model():
     assert other.get_dump() != hornbeam.Booster(model_file=whole).get_dump()
 
 
+def test_a_schedule_of_rates_is_followed():
+    matrix, params = hornbeam.DMatrix(X, Y), VECTORS | {"split_outputs": 2}
+    schedule = hornbeam.callback.LearningRateScheduler([0.1, 0.1])
+    scheduled = hornbeam.train(params, matrix, 2, callbacks=[schedule])
+    resumed = hornbeam.train({"eta": 0.1}, matrix, 1, xgb_model=scheduled[:1])
+    assert scheduled.get_dump() == resumed.get_dump()
+
+
 def test_as_many_projections_as_outputs_change_nothing():
     matrix = hornbeam.DMatrix(X, Y)
     full, same = (hornbeam.train(VECTORS | {"split_outputs": count}, matrix, 2) for count in (None, 12))

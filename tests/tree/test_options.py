@@ -90,6 +90,15 @@ def test_rows_of_weight_zero_are_not_counted():
     assert smallest_leaf(booster, matrix, is_kept) == 25
 
 
+def test_nor_are_the_rows_of_a_query_of_weight_zero():
+    queries = np.arange(N_ROWS) % (N_ROWS // 10)
+    matrix = hornbeam.DMatrix(X, CLASSES, qid=queries, weight=np.arange(N_ROWS // 10) % 2)
+    booster = hornbeam.train(
+        {"objective": "rank:pairwise", "min_child_samples": 25, "max_depth": 10}, matrix, 2
+    )
+    assert 25 <= smallest_leaf(booster, matrix, queries % 2 == 1) < 30
+
+
 @pytest.mark.filterwarnings("ignore:.*float64 offsets")
 @pytest.mark.parametrize("table", ["assorted", "frame"])
 def test_where_every_hessian_is_one_the_count_is_the_cover(table):

@@ -69,7 +69,9 @@ class GBTree(TreeTrainer):
     def set_learning_rate(self, params: Params) -> None:
         self._engine_params = replaced(self._engine_params, learning_rate=params.learning_rate)
         self.engine.set_learning_rate(self._engine_params)
-        self.params, self._draft_engine = params, None
+        if self._draft_engine is not None:
+            self._draft_engine[1].set_learning_rate(self._engine_params)
+        self.params = params
 
     def update_margins(self, snapshot: Snapshot) -> None:
         drop = draw_drop(self.params, snapshot.model.forest)

@@ -16,6 +16,7 @@ from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import Forest
 from hornbeam.model.tree import Tree
 from hornbeam.objectives import Objective
+from hornbeam.objectives.labels import row_weights
 from hornbeam.params import Params
 from hornbeam.runtime.forking import cached_property
 from hornbeam.runtime.spans import F32
@@ -74,10 +75,9 @@ class TreeBooster:
     @cached_property
     def _counted(self) -> F32:
         """Room for one tree's gradients, and then the output whose Hessian counts the rows."""
-        dataset, weights = self._training.dataset, self._training.dataset.targets.weights
+        dataset, weights = self._training.dataset, row_weights(self._training.dataset.targets)
         counted = dataset.space.zeros((self._training.tree_outputs + 1, dataset.n_rows, 2), np.float32)
-        has_row_weights = weights is not None and dataset.targets.query_starts is None
-        counted[-1, :, 1] = weights != 0 if has_row_weights else 1
+        counted[-1, :, 1] = 1 if weights is None else weights != 0
         return counted
 
     def set_learning_rate(self, params: Params) -> None:
