@@ -5,6 +5,9 @@ import pytest
 from scipy import sparse
 
 import hornbeam
+from hornbeam.backends.exact import columns
+from hornbeam.data.table import DenseTable
+from hornbeam.runtime.threads import ThreadPool
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(300, 4))
@@ -88,3 +91,15 @@ def test_approx_bins_a_small_table_again_as_it_would_from_scratch(params, n_rows
     assert hornbeam.train(params, kept, 12).get_dump(with_stats=True) == anew.get_dump(with_stats=True)
     for first, second in zip(kept.get_quantile_cut(), fresh.get_quantile_cut(), strict=True):
         np.testing.assert_array_equal(first, second)
+
+
+def test_short_dense_columns_are_sorted_as_long_ones_are(monkeypatch):
+    random = np.random.default_rng(0)
+    values = (random.normal(size=(70, 40)) * np.geomspace(0.1, 100, 40)).round().astype(np.float32)
+    values[:, ::3][random.random((70, 14)) < np.linspace(0, 1, 14)] = np.nan
+    together = columns.sort_columns(DenseTable(values), ThreadPool(1))
+    monkeypatch.setattr(columns, "_SHORT_COLUMN", 0)
+    singly = columns.sort_columns(DenseTable(values), ThreadPool(1))
+    np.testing.assert_array_equal(together.entries, singly.entries)
+    for name in columns.SORTED_COLUMN.names:
+        np.testing.assert_array_equal(together.columns[name], singly.columns[name])

@@ -121,7 +121,7 @@ class TreeWalker:
         """Each tree comes with the row of `out` that it writes its leaves, or adds its first output, to."""
         for job in self._kept_jobs or self._make_jobs():
             for index, (tree, job.line) in enumerate(trees):
-                job.nodes, job.vectors = tree.nodes, tree.vectors
+                job.nodes, job.vectors = tree.nodes, EMPTY if tree.vectors is None else tree.vectors
                 if len(tree.categories):
                     job.categories = tree.categories
                 job.weight = weights[index] if weights else 1.0

@@ -18,6 +18,7 @@ from hornbeam.model.forest import FlatTrees, Forest
 from hornbeam.model.model import Model
 from hornbeam.model.tree import Tree
 from hornbeam.predict.engine import Threads
+from hornbeam.predict.linear import LinearScorer
 from hornbeam.predict.predictor import make_predictor
 from hornbeam.runtime.forking import cached_property
 from hornbeam.runtime.spans import F32
@@ -145,8 +146,13 @@ class CachedMargins:
         )
         if model.linear is not None:
             self.check_bins(model, model.forest)
-            if model.linear.coefficients.any() or model.linear.bias.any():
-                add_margins(snapshot.predictor(), dataset, self.values.T, thread_pool, snapshot.device)
+            linear = model.linear
+            if not (linear.n_rounds or linear.coefficients.any() or linear.bias.any()):
+                return
+            if self._linear_scorer is None:
+                add_margins(snapshot.predictor(), dataset, self.values.T, thread_pool)
+            else:
+                self._linear_scorer.add(linear.coefficients, linear.bias, thread_pool)
         elif drop is not None or (has_dropout(snapshot.params) and model.forest.is_weighted):
             self._add_weighted(snapshot, drop, thread_pool)
         elif model.n_rounds:
@@ -177,6 +183,11 @@ class CachedMargins:
 
     def _is_on_host(self, snapshot: Snapshot) -> bool:
         return snapshot.device is None and not isinstance(self.dataset.table, OnDevice)
+
+    @cached_property
+    def _linear_scorer(self) -> LinearScorer | None:
+        table = self.dataset.table
+        return None if table is None or self.dataset.space.is_disk else LinearScorer(table, self.values.T)
 
     @cached_property
     def _walker(self) -> TreeWalker:

@@ -8,7 +8,7 @@ import numpy as np
 
 from hornbeam.backends.base import not_finite
 from hornbeam.backends.walking import TreeWalker, add_leaves
-from hornbeam.boosting.checks import check_monotone, splits_by_depth
+from hornbeam.boosting.checks import check_monotone
 from hornbeam.boosting.custom import Gradients
 from hornbeam.boosting.margins import CachedMargins
 from hornbeam.boosting.snapshot import Snapshot
@@ -244,9 +244,9 @@ class Refresher:
 
     def _refreshed(self, index: int, tree: Tree, output: int) -> Tree:
         job, communicator = self._job, self._dataset.targets.communicator
-        # NumPy copies records field by field, and bytes at once.
-        job.nodes = nodes = np.frombuffer(bytearray(tree.nodes.tobytes()), NODE)
-        job.vectors = vectors = None if tree.vectors is None else tree.vectors.copy()
+        tree = _writable(tree)
+        nodes, vectors = tree.nodes, tree.vectors
+        job.nodes, job.vectors = nodes, EMPTY if vectors is None else vectors
         job.tree, job.first_output = index, output
         job.n_outputs = n_outputs = 1 if vectors is None else vectors.shape[1]
         n_cells = n_outputs * len(nodes)
@@ -257,19 +257,50 @@ class Refresher:
         if communicator:
             job.sums[: 2 * n_cells] = communicator.sum(job.sums[: 2 * n_cells])
         _rewrite_nodes(job)
-        return Tree(nodes, tree.categories, vectors)
+        return tree
+
+
+class _Pruning(Struct):
+    nodes: Nodes
+    vectors: F32
+    depths: I32  # zeros
+    gamma: float
+    max_depth: int
+    rate: float
+
+
+@task
+def _prune(job: _Pruning, index: int, worker: int) -> None:
+    nodes, depths, rate = job.nodes, job.depths, np.float32(job.rate)
+    for number in range(len(nodes)):
+        left = nodes[number].left
+        if left >= 0:
+            depths[left] = depths[left + 1] = depths[number] + 1
+    for number in range(len(nodes) - 1, -1, -1):
+        node, vector = nodes[number], part(job.vectors, number, len(job.vectors) // len(nodes))
+        is_weak, left = (node.gain < np.float32(job.gamma)) | (depths[number] >= job.max_depth), node.left
+        if is_weak and left >= 0 and nodes[left].left < 0 and nodes[left + 1].left < 0:
+            node.left = node.right = -1
+            node.category_count, node.value = 0, node.base_weight * rate
+            for output in range(len(vector)):
+                vector[output] *= rate
+
+
+def _writable(tree: Tree) -> Tree:
+    nodes = np.frombuffer(bytearray(tree.nodes.tobytes()), NODE)  # `copy` would go field by field
+    return Tree(nodes, tree.categories, None if tree.vectors is None else tree.vectors.copy())
 
 
 def prune(tree: Tree, params: Params) -> Tree:
     """From the bottom up, undo splits that gain less than `gamma` or lie below `max_depth`."""
-    nodes, vectors = tree.nodes.copy(), None if tree.vectors is None else tree.vectors.copy()
-    left, right = nodes["left"], nodes["right"]
-    for depth, level in reversed(list(enumerate(splits_by_depth(left, np.zeros(1, np.int64))))):
-        is_weak = (nodes["gain"][level] < params.gamma) | (0 < params.max_depth <= depth)
-        undone = level[is_weak & (left[left[level]] < 0) & (left[right[level]] < 0)]
-        left[undone] = right[undone] = -1
-        nodes["category_count"][undone] = 0
-        nodes["value"][undone] = nodes["base_weight"][undone] * rate_of(params)
-        if vectors is not None:
-            vectors[undone] *= rate_of(params)
-    return Tree(nodes, tree.categories, vectors)
+    tree, size = _writable(tree), len(tree.nodes)
+    job = _Pruning(
+        nodes=tree.nodes,
+        vectors=EMPTY if tree.vectors is None else tree.vectors,
+        depths=np.zeros(size, np.int32),
+        gamma=params.gamma,
+        max_depth=min(params.max_depth or size, size),
+        rate=rate_of(params),
+    )
+    _prune(job)
+    return tree

@@ -21,11 +21,12 @@ _GAIN_FLOOR = 1e-6  # XGBoost's
 _TINY_WEIGHTS = 0.01
 _LEAST_FEATURE_WEIGHT = 1e-6
 _NO_LIMIT = 1 << 30
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 def _single(value: float) -> float:
     """XGBoost keeps parameters in float32, and comparisons with sums should come out as they do there."""
-    return float(np.float32(min(value, float(np.finfo(np.float32).max))))
+    return float(np.float32(min(value, _LARGEST)))
 
 
 def _mean_weight(targets: Targets) -> float:

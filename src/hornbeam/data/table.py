@@ -139,6 +139,12 @@ def _as_scipy(table: SparseTable) -> Any:
 def without_missing(table: Table) -> SparseTable:
     """A sparse copy that stores only the values that are not missing."""
     present = ~np.isnan(table.values)
+    if isinstance(table, DenseTable) and present.all():
+        columns = np.tile(np.arange(table.n_columns, dtype=np.int32), table.n_rows)
+        row_starts = np.arange(table.n_rows + 1, dtype=np.int64) * table.n_columns
+        return SparseTable(
+            row_starts, columns, table.values.flatten(), np.full(table.n_columns, np.nan, np.float32)
+        )
     if isinstance(table, DenseTable):
         row_starts = starts_of(present.sum(axis=1))
         columns = np.broadcast_to(np.arange(table.n_columns, dtype=np.int32), present.shape)

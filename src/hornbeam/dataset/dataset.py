@@ -16,6 +16,7 @@ from hornbeam.data.space import MEMORY, Space
 from hornbeam.data.table import OnDevice, SparseTable, Table, locate_cells, select_rows, slice_rows
 from hornbeam.data.translation import Translation
 from hornbeam.errors import XGBoostError
+from hornbeam.params.parsing import replaced
 from hornbeam.runtime.spans import F32, I64
 from hornbeam.runtime.threads import ThreadPool
 
@@ -270,7 +271,9 @@ class Dataset:
         same_weights = targets.weights is old.weights and (
             old.weights is None or targets.query_starts is old.query_starts
         )
-        return replace(self, targets=targets, _bins=self._bins if same_weights or not self.table else _Bins())
+        return replaced(
+            self, targets=targets, _bins=self._bins if same_weights or not self.table else _Bins()
+        )
 
     def with_schema(self, schema: Schema) -> "Dataset":
         """The same values under other names or feature types."""

@@ -1,6 +1,5 @@
 """Scoring and explaining linear models. A missing value contributes nothing."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,11 +7,11 @@ import numpy as np
 from hornbeam.data.table import DenseTable, Table
 from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import owners_of
-from hornbeam.predict.engine import Scratch, Threads, run_blocks
+from hornbeam.predict.engine import Threads, thread_pool_of
 from hornbeam.predict.rows import Rows, check_background, check_margins, check_width, dense_rows, rows_of
 from hornbeam.runtime.kernels import inline, task
 from hornbeam.runtime.spans import F32
-from hornbeam.runtime.structs import Struct
+from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.vectors import minimum, where
 
 _BLOCK_ROWS = 2048
@@ -21,9 +20,8 @@ _BLOCK_ROWS = 2048
 class _Products(Struct):
     rows: Rows
     margins: Rows
-    coefficients: F32
-    bias: F32
-    scratch: Scratch
+    coefficients: F32 = EMPTY
+    bias: F32 = EMPTY
 
 
 @inline
@@ -49,6 +47,21 @@ def _add_products(job: _Products, block: int, worker: int) -> None:
             margins.values[at] = total
 
 
+class LinearScorer:
+    """Adds one model after another to the same contiguous margins, rows by outputs. It checks no shape."""
+
+    def __init__(self, table: Table, margins: F32) -> None:
+        self._job = _Products(rows=rows_of(table), margins=dense_rows(margins))
+        self._n_blocks = -(-table.n_rows // _BLOCK_ROWS)
+
+    def add(self, coefficients: F32, bias: F32, threads: Threads) -> None:
+        self._job.coefficients, self._job.bias = (
+            np.ascontiguousarray(coefficients),
+            np.ascontiguousarray(bias),
+        )
+        thread_pool_of(threads).run(_add_products, self._job, self._n_blocks)
+
+
 def on_diagonal(contributions: F32) -> F32:
     """Interaction matrices for contributions that do not interact."""
     size = contributions.shape[-1]
@@ -68,14 +81,7 @@ class LinearPredictor:
     def add_margins(self, table: Table, margins: F32, threads: Threads = None, device: Any = None) -> None:
         check_margins(margins, check_width(table, self.n_features), self.n_outputs)
         work = margins if margins.flags.forc else margins.copy()
-        job = partial(
-            _Products,
-            rows=rows_of(table),
-            margins=dense_rows(work),
-            coefficients=self._coefficients,
-            bias=self._bias,
-        )
-        run_blocks(_add_products, job, -(-table.n_rows // _BLOCK_ROWS), 0, threads)
+        LinearScorer(table, work).add(self._coefficients, self._bias, threads)
         if work is not margins:
             margins[...] = work
 

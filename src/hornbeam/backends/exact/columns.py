@@ -90,18 +90,39 @@ def _sort_short_columns(block: ColumnBlock, columns: NDArray[Any]) -> tuple[NDAr
     return is_short, entries[np.argsort(by_column_and_value, kind="stable")]
 
 
+def _sort_dense_columns(block: ColumnBlock, columns: NDArray[Any]) -> I64:
+    """`_sort_column` for all of a dense block at once, if its columns are too short to be sampled."""
+    positions = np.arange(block.n_rows, dtype=np.int32)
+    entries = _ordered_keys(np.sort(_ordered_keys(_entries(positions, block.values))))
+    values = entries.view(ENTRY)["value"]
+    run_starts = np.zeros(values.shape, np.int32)
+    run_starts[:, 1:] = (values[:, 1:] != values[:, :-1]) * positions[1:]
+    end_of_longest = (positions - np.maximum.accumulate(run_starts, axis=1)).argmax(axis=1, keepdims=True)
+    columns["has_missing"] = has_missing = np.isnan(values).any(axis=1)
+    usual = np.where(has_missing[:, None], np.float32(np.nan), np.take_along_axis(values, end_of_longest, 1))
+    listed = (values == values) & (values != usual)
+    columns["usual"], columns["stop"] = usual[:, 0], listed.sum(axis=1)
+    columns["middle"] = (values < usual).sum(axis=1)
+    return entries[listed]
+
+
 def sort_columns(table: Table, thread_pool: ThreadPool) -> SortedColumns:
     columns, every_row = np.zeros(table.n_columns, SORTED_COLUMN), np.arange(table.n_rows, dtype=np.int32)
-    is_short, short_entries, parts = np.zeros(len(columns), np.bool_), np.empty(0, np.int64), {}
+    is_short, short_entries, parts = np.zeros(len(columns), np.bool_), [np.empty(0, np.int64)], {}
     for block in read_column_blocks(table, thread_pool):
-        if block.is_sparse:  # and so the only block
-            is_short, short_entries = _sort_short_columns(block, columns)
-        for own in np.flatnonzero(~is_short[block.first : block.first + len(block.starts) - 1]).tolist():
+        span = slice(block.first, block.first + len(block.starts) - 1)
+        if block.is_sparse:
+            is_short[span], entries = _sort_short_columns(block, columns[span])
+            short_entries.append(entries)
+        elif block.n_rows <= 4 * _SHORT_COLUMN:
+            is_short[span] = True
+            short_entries.append(_sort_dense_columns(block, columns[span]))
+        for own in np.flatnonzero(~is_short[span]).tolist():
             column = block.first + own
             parts[column], columns[column] = _sort_column(*_column_of(block, own, every_row), table.n_rows)
     starts = starts_of(columns["stop"])
     entries = np.empty(starts[-1], np.int64)
-    entries[ragged_positions(starts[:-1][is_short], columns["stop"][is_short])] = short_entries
+    entries[is_short.repeat(columns["stop"])] = np.concatenate(short_entries)
     for column, part in parts.items():
         entries[starts[column] : starts[column + 1]] = part
     for name in ("start", "middle", "stop"):
