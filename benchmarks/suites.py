@@ -11,6 +11,7 @@ from benchmarks import (
     cluster,
     command_line,
     disk,
+    explanations,
     gpu,
     grid,
     imported,
@@ -58,6 +59,7 @@ SUITES = {
     "categories": Suite(categories.run, categories.TABLES),
     "imported": Suite(imported.run, imported.MODELS),
     "prediction": Suite(prediction.run, prediction.WORKLOADS),
+    "explanations": Suite(explanations.run, explanations.WORKLOADS),
     "model-calls": Suite(model_calls.run, model_calls.MODELS),
 }
 

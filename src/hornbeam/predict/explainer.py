@@ -6,6 +6,7 @@ import numpy as np
 
 from hornbeam.data.table import Table
 from hornbeam.predict.engine import Scratch, Threads, count_threads, run_blocks, scratch_of
+from hornbeam.predict.patterns import PatternExplainer
 from hornbeam.predict.rows import Rows, dense_rows, load_keys, rows_of
 from hornbeam.predict.shapley import (
     LANES,
@@ -17,6 +18,7 @@ from hornbeam.predict.shapley import (
     scratch_words,
 )
 from hornbeam.predict.splits import KEYS, LEFT, WORDS, Splits, place_of, side_taken
+from hornbeam.runtime.forking import cached_property
 from hornbeam.runtime.kernels import inline, task
 from hornbeam.runtime.spans import F32, F64, I64
 from hornbeam.runtime.structs import Struct
@@ -133,9 +135,9 @@ class Explainer:
         out[..., -1] = self.bias
         return out
 
-    def interactions(self, table: Table, threads: Threads) -> F32:
+    def interactions(self, table: Table, threads: Threads, background: Table | None = None) -> F32:
         out = self._zeros(table, 2)
-        self._explain(table, None, out, threads)
+        self._explain(table, background, out, threads)
         out[..., -1, -1] = self.bias
         return out
 
@@ -157,9 +159,24 @@ class Explainer:
     def _zeros(self, table: Table, feature_axes: int) -> F32:
         return np.zeros((table.n_rows, self._n_outputs, *[table.n_columns + 1] * feature_axes), np.float32)
 
+    @cached_property
+    def _patterns(self) -> PatternExplainer:
+        return PatternExplainer(self.splits)
+
     def _explain(self, table: Table, background: Table | None, out: F32, threads: Threads) -> None:
         if not self.depth or not table.n_rows:
             return
+        if background is None or not (tabled := self._patterns.suits(background)).any():
+            self._traverse(self.splits, table, background, out, threads)
+            return
+        roots = np.where(tabled, np.int32(-1), self.splits.roots)  # a tree that is one leaf is passed over
+        if roots.max() >= 0:
+            self._traverse(self.splits.replaced(roots=roots), table, background, out, threads)
+        self._patterns.add(tabled, table, background, out, threads)
+
+    def _traverse(
+        self, splits: Splits, table: Table, background: Table | None, out: F32, threads: Threads
+    ) -> None:
         wants_pairs, most_points = out.ndim == 4, int(self.n_points.max())
         if table.n_rows <= _FEW_ROWS and background is None and not wants_pairs:
             work, width, words = explain_row, 1, row_scratch_words(len(self.splits.features), self.depth)
@@ -169,7 +186,7 @@ class Explainer:
         reference = dense_rows(np.empty((0, 0), np.float32)) if background is None else rows_of(background)
         job = partial(
             Explanation,
-            splits=self.splits,
+            splits=splits,
             fractions=self.fractions,
             rules=quadrature_rules(most_points),
             n_points=self.n_points,

@@ -106,8 +106,14 @@ class LinearPredictor:
     def approximate_contributions(self, table: Table, threads: Threads = None) -> F32:
         return self.contributions(table)
 
-    def interactions(self, table: Table, threads: Threads = None, approximate: bool = False) -> F32:
-        return on_diagonal(self.contributions(table))
+    def interactions(
+        self,
+        table: Table,
+        threads: Threads = None,
+        approximate: bool = False,
+        background: Table | None = None,
+    ) -> F32:
+        return on_diagonal(self.contributions(table, threads, background))
 
     def _present_values(self, table: Table) -> F32:
         n_rows = check_width(table, self.n_features)

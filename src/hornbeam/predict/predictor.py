@@ -14,12 +14,13 @@ from hornbeam.predict.packed_nodes import pack_nodes
 from hornbeam.predict.rows import check_background, check_margins, check_width
 from hornbeam.predict.splits import cover_fractions, flatten_splits
 from hornbeam.predict.walker import Walker
-from hornbeam.runtime.spans import F32
+from hornbeam.runtime.spans import F32, F64
 
 if TYPE_CHECKING:
     from hornbeam.model.model import Model
     from hornbeam.predict.batch import BatchEngine
     from hornbeam.predict.cuda.forest import DeviceForest
+    from hornbeam.predict.dependence import Dependence
     from hornbeam.predict.explainer import Explainer
     from hornbeam.runtime.cuda.device import Device
 
@@ -123,24 +124,45 @@ class Predictor:
             if device := _chosen_device(table, device, table.n_rows * _WALKS_PER_EXPLANATION):
                 return self.on(device).contributions(cast(DenseTable, table), explainer, threads)
             return explainer.contributions(table, threads)
+        bias = self._mean_margins(background, threads)
+        out = self._explain().contributions(table, threads, background)
+        out[..., -1] = bias
+        return out
+
+    def _mean_margins(self, background: Table, threads: Threads) -> F64:
         check_background(background, self.n_features)
         margins = np.zeros((background.n_rows, self.n_outputs), np.float32)
         self.add_margins(background, margins, threads)
-        out = self._explain().contributions(table, threads, background)
-        out[..., -1] = margins.mean(axis=0, dtype=np.float64)
-        return out
+        return margins.mean(axis=0, dtype=np.float64)
 
     def approximate_contributions(self, table: Table, threads: Threads = None) -> F32:
         """Saabas's method: each split on a row's path is credited with the change in mean output."""
         check_width(table, self.n_features)
         return self._explain_by_cover().approximate_contributions(table, threads)
 
-    def interactions(self, table: Table, threads: Threads = None, approximate: bool = False) -> F32:
+    def interactions(
+        self,
+        table: Table,
+        threads: Threads = None,
+        approximate: bool = False,
+        background: Table | None = None,
+    ) -> F32:
         """SHAP interaction values, as rows by outputs by features + 1 by features + 1."""
         if approximate:
             return on_diagonal(self.approximate_contributions(table, threads))
         check_width(table, self.n_features)
-        return self._explain_by_cover().interactions(table, threads)
+        if background is None:
+            return self._explain_by_cover().interactions(table, threads)
+        bias = self._mean_margins(background, threads)
+        out = self._explain().interactions(table, threads, background)
+        out[..., -1, -1] = bias
+        return out
+
+    def dependence(self, features: list[int], points: F32, threads: Threads = None) -> "Dependence":
+        """The partial dependence on `features`, whose values on a grid are the last axis of `points`."""
+        from hornbeam.predict.dependence import Dependence
+
+        return Dependence(self._splits, self.n_features, self.n_outputs, features, points, threads)
 
     def on(self, device: "Device") -> "DeviceForest":
         """The forest on a GPU."""

@@ -88,7 +88,7 @@ def scratch_words(n_places: int, depth: int, n_points: int, width: int, wants_pa
 
 
 @inline
-def _pair_of(first: int, second: int) -> int:
+def pair_of(first: int, second: int) -> int:
     """The index of an unordered pair in a triangular matrix."""
     low = minimum(first, second)
     high = first + second - low
@@ -96,7 +96,7 @@ def _pair_of(first: int, second: int) -> int:
 
 
 @inline
-def _going_right(splits: Splits, split: int, keys: I32, width: int, row: int) -> int:
+def going_right(splits: Splits, split: int, keys: I32, width: int, row: int) -> int:
     """A bit for each row of a group."""
     key_index = splits.records[WORDS * split + KEY_INDEX]
     threshold = splits.records[WORDS * split + THRESHOLD]
@@ -162,7 +162,7 @@ def _mask_edge(splits: Splits, edge: Any, keys: I32, reaching: U16, passing: U16
     any_passing, width = 0, len(passing) * LANES
     for group in range(len(passing)):
         # The right edge follows the left, whose masks are still here.
-        others = passing[group] if edge.side else _going_right(splits, edge.split, keys, width, group * LANES)
+        others = passing[group] if edge.side else going_right(splits, edge.split, keys, width, group * LANES)
         passing[group] = reaching[group] & ~others
         any_passing |= passing[group]
     return any_passing != 0
@@ -286,7 +286,7 @@ def _traverse(
                 if other.place != place:
                     reaching = _masks_of(masks, other.earlier, n_groups)
                     passing = _masks_of(masks, above, n_groups)
-                    out = credits[(n_places + _pair_of(other.place, place)) * width :]
+                    out = credits[(n_places + pair_of(other.place, place)) * width :]
                     _credit_pair(factors[above * FACTORS :], reaching, passing, level, n_points, out)
         # After a left edge comes its right sibling, and after a right edge its parent.
         is_descending, edge.side = side == 0, 1
@@ -320,7 +320,7 @@ def _write_row(job: Explanation, credits: F32, width: int, out: F32) -> None:
             continue
         line = out[features[place] * size :]
         for other in range(len(features)):
-            half = pairs[_pair_of(place, other) * width] * np.float32(0.5)
+            half = pairs[pair_of(place, other) * width] * np.float32(0.5 / maximum(job.background.n_rows, 1))
             line[features[other]] = half
             own -= half
         line[features[place]] = own
@@ -332,7 +332,7 @@ def explain_block(job: Explanation, block: int, worker: int) -> None:
     start, n_places, size = block // job.n_outputs * job.width, len(splits.features), job.rows.n_columns + 1
     count = minimum(job.width, job.rows.n_rows - start)
     width = (count + LANES - 1) // LANES * LANES
-    n_credits = (n_places + (_pair_of(0, n_places) if job.wants_pairs else 0)) * width
+    n_credits = (n_places + (pair_of(0, n_places) if job.wants_pairs else 0)) * width
     clear(scratch)
     n_keys = KEYS * n_places * (width + LANES)  # the last part is the background row's
     credits, keys = view(scratch[:n_credits], np.float32), scratch[n_credits : n_credits + n_keys]
