@@ -59,7 +59,7 @@ def _fit_tiny(library: Any, settings: Settings, folder: Path) -> Callable[[], An
 
 def _refresh(library: Any, settings: Settings, folder: Path) -> Callable[[], Any]:
     matrix, rounds = library.DMatrix(*_dense(1000, 10)), settings.scaled(1000, 2)
-    params = {"eta": 0.02, "nthread": settings.threads}
+    params: dict[str, Any] = {"eta": 0.02, "nthread": settings.threads}
     booster = library.train(params, matrix, rounds)
     params |= {"process_type": "update", "updater": "refresh"}
     return lambda: library.train(params, matrix, rounds, xgb_model=booster)

@@ -240,7 +240,8 @@ def parse_libsvm(block: bytes) -> list[NDArray[Any]] | None:
         counts=np.full(4, -1, np.int64),
     )
     _parse_libsvm(job)
-    fields, counts = (job.labels, job.weights, job.qids, job.lengths, job.indices, job.values), job.counts
+    fields: list[NDArray[Any]] = [job.labels, job.weights, job.qids, job.lengths, job.indices, job.values]
+    counts = job.counts
     if counts[0] < 0:
         return None
     return [field[: counts[each]].copy() for field, each in zip(fields, (0, 1, 2, 0, 3, 3), strict=True)]

@@ -124,7 +124,7 @@ def _read_libsvm(file: BinaryIO, options: dict[str, str], nthread: int | None) -
         by_line.append(parsed[:4])
         for joiner, part in zip(by_cell, parsed[4:], strict=True):
             joiner.add(block, part)
-        line += np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")) - len(PADDING)
+        line += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))) - len(PADDING)
     labels, weights, qids, lengths = map(np.concatenate, zip(*by_line, strict=True))
     indices, values = (joiner.joined for joiner in by_cell)
     information = {"label": labels, "weight": weights, "qid": qids}

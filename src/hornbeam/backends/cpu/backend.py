@@ -20,7 +20,7 @@ from hornbeam.backends.cpu.plan import SCRATCH_CELLS, Plan
 from hornbeam.backends.cpu.routing import Routing, add_tree, divide_rows, routing_words
 from hornbeam.backends.cpu.sampling import RowSample, RowSampling, sample_rows
 from hornbeam.backends.cpu.small_nodes import build_small, small_node_limits
-from hornbeam.backends.cpu.tiles import fill_tiles, tiles_of
+from hornbeam.backends.cpu.tiles import fill_tiles, shape_of, tiles_of, with_cuts
 from hornbeam.binning.binned import BinnedTable
 from hornbeam.model.tree import Tree
 from hornbeam.runtime.spans import F32, I64, aligned_zeros, lazy_empty, lazy_zeros
@@ -106,11 +106,9 @@ def _make_driver(training: Training, accumulator: Accumulator, choice: FeatureCh
 
 def _purpose_of(training: Training, binned: BinnedTable) -> tuple[Any, ...] | None:
     """All that a back end is laid out for. None if it should not be used again for other rows."""
-    cuts, columns = binned.cuts, binned.columns
     if not is_small(training.dataset) or training.eval_sets or training.feature_params.weights is not None:
         return None
-    shape = columns.tobytes(), cuts.starts.tobytes(), cuts.categorical.tobytes(), binned.n_rows
-    return vars(training.params), training.thread_pool, training.tree_outputs, shape
+    return vars(training.params), training.thread_pool, training.tree_outputs, shape_of(binned)
 
 
 class CpuBackend(Backend):
@@ -163,8 +161,8 @@ class CpuBackend(Backend):
             return False
         state.tree_params = training.tree_params
         if plan.layout.cuts is not binned.cuts.values:  # the plan may be in use elsewhere, so it is copied
-            state.layout = plan.layout.replaced(cuts=binned.cuts.values)
-            self._driver.builder.plan = plan = plan.replaced(layout=state.layout)
+            self._driver.builder.plan = plan = with_cuts(plan, binned.cuts.values)
+            state.layout = plan.layout
         with training.timer.stage(BINNING):
             self._accumulator.tiles = fill_tiles(plan, binned, self._thread_pool)
         self._routing.codes, self._routing.margins = binned.codes, training.margins

@@ -1,5 +1,6 @@
 """Copying binned columns into the row-by-row tiles of a plan."""
 
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from hornbeam.backends.cpu.plan import Plan, make_plan
 from hornbeam.binning.binned import BinnedTable, Codes, cells_between, code_at, row_at
 from hornbeam.runtime.kernels import inline, kernel, task
-from hornbeam.runtime.spans import I64, U8, U16, U32, clear, lazy_zeros, part, view
+from hornbeam.runtime.spans import F32, I64, U8, U16, U32, clear, lazy_zeros, part, view
 from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.threads import ThreadPool
 from hornbeam.runtime.vectors import minimum
@@ -18,6 +19,9 @@ _BLOCK_ROWS = 512
 _TASK_ROWS = 4096
 _CELLS_PER_SEEK = 128
 _INTERRUPTIBLE_ROWS = 1 << 22  # of all tiles filled between chances to notice Ctrl-C
+_MOST_REMEMBERED_COLUMNS = 256
+
+_recent_plans: deque[tuple[tuple[Any, ...], Plan]] = deque(maxlen=4)
 
 
 class Tiles(Struct):
@@ -141,8 +145,32 @@ def fill_tiles(plan: Plan, binned: BinnedTable, thread_pool: ThreadPool) -> Tile
     return tiles
 
 
+def shape_of(binned: BinnedTable) -> tuple[Any, ...]:
+    """Tables of one shape can follow the same plan, if it has no lists. Only their cuts differ."""
+    cuts = binned.cuts
+    return binned.n_rows, binned.columns.tobytes(), cuts.starts.tobytes(), cuts.categorical.tobytes()
+
+
+def with_cuts(plan: Plan, cuts: F32) -> Plan:
+    return plan.replaced(layout=plan.layout.replaced(cuts=cuts))
+
+
+def _plan_for(binned: BinnedTable) -> Plan:
+    """Searches, folds and bootstraps fit many small tables of one shape, which need only one plan."""
+    if binned.n_rows > _TASK_ROWS or binned.n_columns > _MOST_REMEMBERED_COLUMNS or binned.communicator:
+        return make_plan(binned)
+    shape = shape_of(binned)
+    for known_shape, plan in _recent_plans.copy():
+        if known_shape == shape:
+            return with_cuts(plan, binned.cuts.values)
+    plan = make_plan(binned)
+    if not len(plan.listed):
+        _recent_plans.append((shape, with_cuts(plan, EMPTY)))
+    return plan
+
+
 def tiles_of(binned: BinnedTable, thread_pool: ThreadPool) -> Tiles:
     """The table's tiles, built once and kept with it."""
     if "tiles" not in binned.derived:
-        binned.derived["tiles"] = fill_tiles(make_plan(binned), binned, thread_pool)
+        binned.derived["tiles"] = fill_tiles(_plan_for(binned), binned, thread_pool)
     return binned.derived["tiles"]
