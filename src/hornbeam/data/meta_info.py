@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,6 @@ from hornbeam.data.space import MEMORY, Space
 from hornbeam.data.sparse import checked_csr, is_scipy_sparse
 from hornbeam.data.table import starts_of
 from hornbeam.errors import XGBoostError
-from hornbeam.params.parsing import replaced
 from hornbeam.runtime.communicator import ALONE, Communicator
 from hornbeam.runtime.spans import F32, I64
 
@@ -118,7 +117,7 @@ class Targets:
             changes[field] = None if is_cleared else read_field(array, name, n_rows)
             if name == "label" and not is_cleared and self.total_rows:
                 _check_labels_fit(array, changes[field], self.communicator)
-        return replaced(self, **changes)
+        return replace(self, **changes)
 
     def fields(self) -> MetaInfo:
         """The inverse of `with_fields`, with None for the fields that are not set. The arrays are shared."""
