@@ -8,7 +8,18 @@ class XGBoostError(ValueError):
 
 
 class TrainingAborted(XGBoostError):
-    """A cluster lost rows that it could not get back. The finished rounds and their scores are kept here."""
+    """A cluster lost rows that it could not get back.
 
-    booster: Any
-    history: dict[str, Any]
+    Parameters
+    ----------
+    message : str
+        What was lost.
+    booster : Booster, optional
+        The finished rounds. It is kept as an attribute.
+    history : dict, optional
+        Their scores. It is kept as an attribute.
+    """
+
+    def __init__(self, message: str, booster: Any = None, history: dict[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.booster, self.history = booster, history or {}

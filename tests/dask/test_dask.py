@@ -448,14 +448,14 @@ def test_a_warning_from_another_workers_last_round_reaches_the_caller(client):
 
 
 def test_a_predictions_warning_reaches_the_client(client):
-    frame = pd.DataFrame({"size": pd.Categorical([10, 20] * 10)})
+    frame = pd.DataFrame({"size": ["small", "large"] * 10})
     booster = xgb.train({}, xgb.DMatrix(frame, np.arange(20) % 2), 1)
-    scores = dxgb.inplace_predict(client, booster, da.from_array(frame.to_numpy(float)))
+    scores = dxgb.inplace_predict(client, booster, da.from_array(np.array([[1.0], [0.0]])))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         scores.compute()
         deadline = time.monotonic() + 30
-        while not (found := [each for each in caught if "read as codes" in str(each.message)]):
+        while not (found := [each for each in caught if "no category order" in str(each.message)]):
             assert time.monotonic() < deadline
             time.sleep(0.01)
     assert found[0].category is UserWarning

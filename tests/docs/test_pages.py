@@ -29,7 +29,9 @@ EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["p
 def skip_without_an_extra(errors):
     """CI installs the extras, and `quickstart.py test` only one."""
     optional = {re.match(r"\w+", requirement)[0] for extra in EXTRAS.values() for requirement in extra}
-    absent = re.search(r"(?:No module named '|Not installed: )(\w+)", errors)
+    absent = re.search(
+        r"(?:No module named '|Not installed: |needs (?=\w+, which is not installed))(\w+)", errors
+    )
     if absent and absent[1] in optional:
         pytest.skip(f"needs {absent[1]}")
 

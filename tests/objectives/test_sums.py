@@ -9,6 +9,7 @@ from hornbeam.objectives.sums import ACCUMULATOR_WORDS, accumulate, label_quanti
 from hornbeam.runtime.kernels import task
 from hornbeam.runtime.spans import F64, I64
 from hornbeam.runtime.structs import Struct
+from tests.processes import needs_numba
 
 
 class Job(Struct):
@@ -28,6 +29,7 @@ def accumulated(*groups):
     return read_accumulator(accumulator.tolist())
 
 
+@needs_numba
 @settings(derandomize=True, deadline=None)
 @given(st.integers(0, 2**32), st.integers(-250, 200), st.integers(0, 60))
 def test_sums_are_accurate_and_ignore_order_and_grouping(seed, smallest, decades):
@@ -39,6 +41,7 @@ def test_sums_are_accurate_and_ignore_order_and_grouping(seed, smallest, decades
     assert total(terms) == total(by_size) == pytest.approx(math.fsum(terms), abs=1e-11 * abs(terms).max())
 
 
+@needs_numba
 def test_sums_of_nothing_and_of_non_finite_terms():
     assert accumulated() == accumulated([]) == total(np.zeros(0)) == 0
     assert (

@@ -119,12 +119,12 @@ class ClusterRun(TrainingRun, ABC):
         raise self._aborted(f"{_MOST_LOSSES} attempts in a row each lost a worker ({cause})") from cause
 
     def _aborted(self, reason: str) -> TrainingAborted:
-        error = TrainingAborted(
+        return TrainingAborted(
             f"Training cannot go on: {reason}. The {self.booster.num_boosted_rounds()} finished rounds are "
-            "this error's `booster`, and their scores are its `history`."
+            "this error's `booster`, and their scores are its `history`.",
+            self.booster,
+            dict(self.history),
         )
-        error.booster, error.history = self.booster, dict(self.history)
-        return error
 
     def start(self) -> None:
         """Have the workers read their rows, so that even a model without rounds knows the features."""
