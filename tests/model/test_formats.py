@@ -81,6 +81,14 @@ def test_xgboosts_trees_are_read_in_bulk():
         assert trees.integers("id").tolist() == list(range(trees.count))
 
 
+def test_a_model_of_many_nodes_is_the_same_in_both_formats():
+    model = old("categories")
+    many = replace(model, forest=model.forest.of(model.forest.trees * 1500, [0] * 3000, range(3001)))
+    assert len(many.forest.flat.nodes) > 10_000
+    for raw_format in ("ubj", "json", "ubj"):
+        assert_same(from_bytes(to_bytes(many, raw_format)), many)
+
+
 def test_ubjson_with_untyped_arrays_is_read():
     model = old("categories")
     assert to_bytes(from_bytes(ubjson.encode(json.loads(to_bytes(model, "json"))))) == to_bytes(model)

@@ -47,7 +47,10 @@ class RowScorer:
         self._job = _Steps(
             intercept=intercept, margins=margins, walk=walker.work.address, walk_job=self._walk_job.address
         )
-        self._run, self._transform = _run_steps.bound_to(self._job), objective and objective.transform
+        self._run, self._transform = (
+            _run_steps.bound_to(self._job),
+            objective.transform if objective else None,
+        )
         if objective and type(objective).transform is Objective.transform:
             link = objective.link
             if type(link) is Link:

@@ -202,5 +202,7 @@ def detached(snapshot: Snapshot) -> Snapshot:
 
 def _stored_parameters(model: Model) -> dict[str, Any]:
     """The parameters in a model's file, without any that a later version added."""
+    if not model.parameters:
+        return {}
     names = model.parameters.keys() & PARAMETERS.keys() - _STRUCTURE - _PASSING
     return make_params({name: model.parameters[name] for name in names}).as_given()

@@ -105,12 +105,16 @@ class Schema:
         """A checked schema from what XGBoost's files hold. Empty names or types mean none."""
         if not 0 <= n_features <= MAX_FEATURES:
             raise XGBoostError(f"The number of features must be from 0 to {MAX_FEATURES}, not {n_features}.")
-        schema = cls(np.zeros(n_features, np.uint8)).with_names(names).with_feature_types(feature_types)
+        schema = cls(np.zeros(n_features, np.uint8))
+        if names is not None and len(names):
+            schema = schema.with_names(names)
+        if feature_types is not None and len(feature_types):
+            schema = schema.with_feature_types(feature_types)
         for feature in categories or ():
             if not 0 <= feature < n_features:
                 raise XGBoostError(f"There are categories for feature {feature}, which does not exist.")
             schema.kinds[feature] = CATEGORY
-        return replace(schema, categories=dict(categories or {}))
+        return replace(schema, categories=dict(categories)) if categories else schema
 
     @cached_property
     def n_features(self) -> int:

@@ -61,7 +61,10 @@ def make_dataset(reading: Reading, nthread: int | None, communicator: Communicat
             warn(f"Feature {schema.describe([column])} {_OVERFLOW}")
     if n_rows <= _FEW_ROWS and n_rows * table.n_columns <= _FEW_CELLS and not communicator:
         # So few rows need not cluster where the training rows did, and a model may still apply an offset.
-        exact |= reading.exact([column for column in range(table.n_columns) if column not in exact])
+        stored = (
+            np.unique(table.columns).tolist() if isinstance(table, SparseTable) else range(table.n_columns)
+        )
+        exact |= reading.exact([column for column in stored if column not in exact] if exact else stored)
     errors = [f"Feature {schema.describe([column])} {each}" for column, each in problems.items() if each]
     return Dataset(
         replace(schema, seen=seen, offsets=offsets),

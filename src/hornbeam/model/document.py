@@ -28,6 +28,7 @@ class Ragged:
 
     values: NDArray[Any]
     sizes: I64
+    is_spare: bool = False  # whether an encoder may overwrite the values
 
     @cached_property
     def starts(self) -> I64:

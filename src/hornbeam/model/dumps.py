@@ -68,11 +68,13 @@ class _Text:
     def leaf_values(self, leaves: Selection) -> list[str]:
         texts, flat = self.numbers(leaves["value"]), leaves.flat
         if flat.vectors is not None:
-            for place in np.flatnonzero(flat.has_vectors[leaves.trees]).tolist():
-                shown = self.numbers(flat.vectors[leaves.positions[place]])
-                if len(shown) > self.longest_vector:
-                    shown[2:-1] = ["..."]
-                texts[place] = f"[{', '.join(shown)}]"
+            places = np.flatnonzero(flat.has_vectors[leaves.trees])
+            is_cut = flat.vectors.shape[1] > self.longest_vector
+            shown = (flat.vectors[:, [0, 1, -1]] if is_cut else flat.vectors)[leaves.positions[places]]
+            template = "[%s, %s, ..., %s]" if is_cut else f"[{', '.join(['%s'] * shown.shape[1])}]"
+            vectors = zip(*[iter(self.numbers(shown.ravel()))] * shown.shape[1], strict=True)
+            for place, vector in _rows(places, vectors):
+                texts[place] = template % vector
         return texts
 
     def thresholds(self, splits: Selection) -> list[str]:
@@ -267,7 +269,8 @@ def _dump_linear(linear: LinearWeights, dump_format: str) -> str:
     if dump_format == "dot":
         raise XGBoostError("The dump_format `dot` is not supported by gblinear, which has no trees to draw.")
     bias, weights = (
-        [f"{value:g}" for value in np.ravel(part)] for part in (linear.bias, linear.coefficients)
+        ("%g " * part.size % tuple(part.ravel().tolist())).split()
+        for part in (linear.bias, linear.coefficients)
     )
     if dump_format != "json":
         return "\n".join(["bias:", *bias, "weight:", *weights, ""])

@@ -183,10 +183,12 @@ def _exact_values(model: Model, version: int) -> F32:
 
 def _with_exact_values(model: Model, values: F32, version: int) -> Model | None:
     """Put `values` into a model just read. The result is None if they no longer describe it."""
-    if len(values) != len(_exact_values(model, version)) or np.isnan(values).any():
+    if len(values) != len(_exact_values(model, version)):
         return None
     if not len(values):
         return model
+    if np.isnan(values).any():
+        return None
     if model.linear:
         written, exact = model.linear.bias, replace(model, linear=replace(model.linear, bias=values))
     else:

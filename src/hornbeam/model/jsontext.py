@@ -125,7 +125,7 @@ def _shortest_digits(size: Any, powers: F64) -> tuple[int, int, int]:
     if digits >= powers[_ONE + count]:  # rounding has carried
         count, exponent = count + 1, exponent + 1
     while np.uint64(digits) % np.uint64(10) == 0:
-        digits, count = np.int64(np.uint64(digits) // np.uint64(10)), count - 1
+        digits, count = reinterpret(np.uint64(digits) // np.uint64(10), np.int64), count - 1
     return digits, count, exponent
 
 

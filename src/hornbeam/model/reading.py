@@ -18,6 +18,8 @@ from hornbeam.runtime.spans import F32
 
 Object = dict[str, Any]
 
+_FLOAT32_LIMIT = 2.0**128 - 2.0**103  # the least number that rounds to infinity
+
 
 def read_model(document: Object) -> Model:
     # XGBoost's pickles wrap the model, beside its configuration.
@@ -69,9 +71,8 @@ def _read_base_score(text: str, n_outputs: int) -> F32:
     with contextlib.suppress(ValueError):
         values = [float(part) for part in text.strip().removeprefix("[").removesuffix("]").split(",")]
     require(len(values) in (1, n_outputs), "base_score must be a number, or a number for each output")
-    scores = numbers(values, "base_score", np.float32)
-    require(np.isfinite(scores).all(), "base_score is not finite")
-    return np.repeat(scores, n_outputs // len(scores))
+    require(all(abs(value) < _FLOAT32_LIMIT for value in values), "base_score is not finite")
+    return np.array(values * (n_outputs // len(values)), np.float32)
 
 
 def _read_block(name: str, block: Any) -> Any:

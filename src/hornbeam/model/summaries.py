@@ -34,7 +34,10 @@ def get_score(model: Model, fmap: PathLike = "", importance_type: str = "weight"
             flat.require_statistics(f"Importance by {importance_type}")
             totals = np.bincount(positions, flat.nodes[importance_type.removeprefix("total_")][flat.splits])
             scores = totals if importance_type.startswith("total_") else totals / scores
-    names = [label.name for label in label_features(model, fmap).values()]
+    if model.linear and not fmap:  # every feature is in use, and a label for each would be slow
+        names = model.schema.names or [f"f{feature}" for feature in range(model.n_features)]
+    else:
+        names = [label.name for label in label_features(model, fmap).values()]
     return dict(zip(names, scores.astype(np.float32).tolist(), strict=True))
 
 

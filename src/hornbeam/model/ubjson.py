@@ -6,7 +6,7 @@ No-ops, high-precision numbers, typed objects and typed arrays of anything but n
 import functools
 import re
 import struct
-from itertools import chain, pairwise, repeat
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from hornbeam.model.document import Ragged, Records, invalid, require
 from hornbeam.model.limits import MAX_NESTING
-from hornbeam.model.ubjson_records import NUMBERS, read_records
+from hornbeam.model.ubjson_records import NUMBERS, Words, read_records, swap_bytes
 
 _INTEGERS = {marker: code for marker, code in NUMBERS.items() if marker not in b"dD"}
 _CONSTANTS = {b"Z": None, b"T": True, b"F": False}
@@ -22,6 +22,7 @@ _MARKERS = {np.dtype(code).newbyteorder("="): marker for marker, code in NUMBERS
 _INTEGER_RUN = re.compile(rb"(?:i.)++|(?:I..)++|(?:l....)++", re.DOTALL)
 _TRUNCATED = "the UBJSON ends too early"
 _read_length = struct.Struct(">cQ").unpack_from
+_WORTH_SWAPPING = 8192  # items
 _WORTH_A_VIEW = 256  # bytes. Short copies are quicker than views, which the garbage collector tracks
 
 
@@ -74,13 +75,15 @@ class _Reader:
         return self.take(self.length()).decode()
 
     def value(self, depth: int, key: str = "") -> Any:
-        marker = self.take(1)
+        marker = self.content[self.position : self.position + 1] or self.take(1)  # which raises at the end
+        self.position += 1
         if marker == b"S":
             return self.string()
         if marker in NUMBERS:
             return self.number(NUMBERS[marker])
         if marker in (b"[", b"{"):
-            require(depth < MAX_NESTING, "the UBJSON is nested too deeply")
+            if depth >= MAX_NESTING:
+                raise invalid("the UBJSON is nested too deeply")
             return self.array(depth + 1, key) if marker == b"[" else self.object(depth + 1)
         if marker == b"C":
             return self.take(1).decode()
@@ -91,11 +94,12 @@ class _Reader:
     def object(self, depth: int) -> dict[str, Any]:
         count = self.length() if self.skip(b"#") else None
         members: dict[str, Any] = {}
-        while not (self.skip(b"}") if count is None else len(members) == count):
+        while not (self.content.startswith(b"}", self.position) if count is None else len(members) == count):
             key = self.string()
             if key in members:
                 raise invalid("the UBJSON repeats a key")
             members[key] = self.value(depth, key)
+        self.position += count is None
         return members
 
     def array(self, depth: int, key: str) -> Any:
@@ -171,11 +175,14 @@ def _integer(value: int) -> bytes:
     return marker + struct.pack(_INTEGERS[marker], value)
 
 
-def _typed_array(values: NDArray[Any]) -> tuple[bytes, memoryview]:
+def _typed_array(values: NDArray[Any], is_spare: bool = False) -> tuple[bytes, memoryview]:
     """The header, short of its length, and the items. Wide unsigned integers go out as signed ones."""
     if values.dtype.kind == "u" and values.itemsize > 1:
         values = values.view(f"i{values.itemsize}")
     marker = _MARKERS[values.dtype]
+    if is_spare and values.itemsize == 4 and len(values) >= _WORTH_SWAPPING:  # a copy would cost page faults
+        swap_bytes(Words(words=values.view(np.uint32)))
+        values = values.view(NUMBERS[marker])
     return b"[$" + marker + b"#", np.ascontiguousarray(values, NUMBERS[marker]).view(np.uint8).data
 
 
@@ -209,22 +216,26 @@ def _write(value: Any, parts: list[Any]) -> None:
 def _pieces(records: Records) -> list[Any]:
     """Columns of bytes, with an item for each object. Joining the items of one row gives that object."""
     pieces: list[Any] = [repeat(b"{", records.count)]
+    known: dict[tuple[int, int], tuple[list[bytes], list[slice]]] = {}  # most fields share their sizes
     for key, column in sorted(records.fields.items()):
-        name = _key(key)
+        pieces.append(repeat(_key(key), records.count))
         if isinstance(column, Records):
-            pieces += repeat(name, records.count), *_pieces(column)
+            pieces += _pieces(column)
         elif isinstance(column, Ragged):
-            header, items = _typed_array(column.values)
+            header, items = _typed_array(column.values, column.is_spare)
             if not items:
-                pieces.append(repeat(name + header + _length(0), records.count))
+                pieces[-1] = repeat(_key(key) + header + _length(0), records.count)
                 continue
-            sizes = column.sizes.tolist()
-            opening = name + header + b"L"
-            headers = {size: opening + size.to_bytes(8) for size in set(sizes)}
-            bounds = pairwise((column.starts * column.values.itemsize).tolist())
+            layout = id(column.sizes), column.values.itemsize
+            if layout not in known:
+                bounds = (column.starts * column.values.itemsize).tolist()
+                known[layout] = (
+                    list(map(_length, column.sizes.tolist())),
+                    list(map(slice, bounds, bounds[1:])),
+                )
+            lengths, parts = known[layout]
             source = items if len(items) > _WORTH_A_VIEW * records.count else bytes(items)
-            pieces += map(headers.get, sizes), [source[start:stop] for start, stop in bounds]
+            pieces[-1:] = repeat(_key(key) + header, records.count), lengths, map(source.__getitem__, parts)
         else:
-            encoded = {value: name + _scalar(value) for value in set(column)}
-            pieces.append(map(encoded.get, column))
+            pieces.append(map({value: _scalar(value) for value in set(column)}.get, column))
     return [*pieces, repeat(b"}", records.count)]

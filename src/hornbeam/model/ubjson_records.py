@@ -7,7 +7,7 @@ import numpy as np
 
 from hornbeam.model.document import Ragged, Records
 from hornbeam.runtime.kernels import inline, kernel, task
-from hornbeam.runtime.spans import I64, U8, copy, view
+from hornbeam.runtime.spans import I64, U8, U32, copy, view
 from hornbeam.runtime.structs import Struct
 
 NUMBERS = {b"i": ">b", b"U": ">B", b"I": ">h", b"l": ">i", b"L": ">q", b"d": ">f", b"D": ">d"}
@@ -114,6 +114,23 @@ def _take_object(job: _Scan, index: int) -> bool:
     return depth == 0 and n_fields == job.n_fields
 
 
+@inline
+def _swap_bytes(words: U32) -> None:
+    for at in range(len(words)):
+        word = words[at]
+        words[at] = word << 24 | (word & 0xFF00) << 8 | (word >> 8) & 0xFF00 | word >> 24
+
+
+class Words(Struct):
+    words: U32
+
+
+@task
+def swap_bytes(job: Words, index: int, worker: int) -> None:
+    """Change the byte order in place, several times as fast as NumPy does."""
+    _swap_bytes(job.words)
+
+
 @task
 def _scan(job: _Scan, index: int, worker: int) -> None:
     for each in range(job.count):
@@ -130,10 +147,8 @@ def _scan(job: _Scan, index: int, worker: int) -> None:
             copy(job.content[job.starts[cell] :][:size], job.items[end:])
             end += size
         field.size = end - field.start
-        words = view(job.items[field.start : end], np.uint32)
-        for at in range(len(words) if item_size == 4 else 0):  # nearly all are, so they are made native here
-            word = words[at]
-            words[at] = word << 24 | (word & 0xFF00) << 8 | (word >> 8) & 0xFF00 | word >> 24
+        if item_size == 4:  # nearly all are, so they are made native here
+            _swap_bytes(view(job.items[field.start : end], np.uint32))
 
 
 @functools.cache

@@ -129,7 +129,7 @@ def _write_trees(flat: FlatTrees, values: F32, n_features: int) -> Records:
         per_node["split_conditions"][:] = values
     categorical = np.flatnonzero(per_node["split_type"].view(np.bool_))
     per_node["split_conditions"][categorical] = _UNUSED_THRESHOLD
-    fields: dict[str, Any] = {name: Ragged(column, sizes) for name, column in per_node.items()}
+    fields: dict[str, Any] = {name: Ragged(column, sizes, is_spare=True) for name, column in per_node.items()}
     widths = np.ones(len(sizes), np.int64)
     if flat.vectors is not None:
         widths[flat.has_vectors] = width = flat.vectors.shape[1]

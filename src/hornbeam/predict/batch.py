@@ -169,8 +169,7 @@ def _by_exit(table: I32, top: Any, exits: I8, row: int) -> Vector:
 
 @inline
 def _step(steps: Any, node: int, tile: I8, row: int) -> int:
-    # Arithmetic in 32 bits saves an instruction.
-    return np.int64(np.uint32(steps[node].carry + tile[steps[node].column + row])) >> 8
+    return (steps[node].carry + tile[steps[node].column + row]) >> 8
 
 
 @kernel
