@@ -72,7 +72,7 @@ def test_predictions_within_a_training_loop_follow_the_model_and_the_matrix(kind
 
 def test_scoring_after_a_loop_prepares_the_trees_once_and_heeds_nthread(dtrain, table, monkeypatch):
     booster = hb.Booster({"nthread": 2}, [dtrain])
-    for epoch in range(3):
+    for epoch in range(20):  # a few trees would be walked without being prepared
         booster.update(dtrain, epoch)
     booster.set_param("nthread", 1)
     calls, add_margins = [], Predictor.add_margins

@@ -1,6 +1,5 @@
 """A forest ready for scoring: picks the engine for each call and builds its layout when first needed."""
 
-import sys
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
@@ -8,7 +7,9 @@ import numpy as np
 from hornbeam.data.table import DenseTable, OnDevice, Table
 from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import Forest
+from hornbeam.predict.batch import BatchEngine
 from hornbeam.predict.engine import Threads
+from hornbeam.predict.explainer import Explainer
 from hornbeam.predict.linear import LinearPredictor, on_diagonal
 from hornbeam.predict.packed_nodes import pack_nodes
 from hornbeam.predict.rows import check_background, check_margins, check_width
@@ -18,10 +19,8 @@ from hornbeam.runtime.spans import F32, F64
 
 if TYPE_CHECKING:
     from hornbeam.model.model import Model
-    from hornbeam.predict.batch import BatchEngine
     from hornbeam.predict.cuda.forest import DeviceForest
     from hornbeam.predict.dependence import Dependence
-    from hornbeam.predict.explainer import Explainer
     from hornbeam.runtime.cuda.device import Device
 
 # The batch engine takes a call of at least this many rows, plus one for every so many splits in a tree.
@@ -172,23 +171,17 @@ class Predictor:
             self._on_devices[device] = DeviceForest(device, self._splits, self.n_outputs)
         return self._on_devices[device]
 
-    def _batch_engine(self, table: Table, n_walks: int) -> "BatchEngine | None":
+    def _batch_engine(self, table: Table, n_walks: int) -> BatchEngine | None:
         if self._batch is None:
             self._walks_until_batch -= n_walks
             if self._walks_until_batch > 0:
                 return None
-            try:
-                from hornbeam.predict.batch import BatchEngine
-            except ImportError:
-                if "hornbeam.predict.batch" in sys.modules:  # a signal handler has interrupted that import
-                    return None
-                raise
             self._batch = BatchEngine(
                 self._splits, cover_fractions(self.forest), self.n_features, self.n_outputs
             )
         return self._batch if self._batch.suits(table) else None
 
-    def _borrowed_engine(self, table: Table) -> "BatchEngine | None":
+    def _borrowed_engine(self, table: Table) -> BatchEngine | None:
         if self._whole is None:
             return None
         (whole, trees), n_trees = self._whole, self.forest.n_trees
@@ -197,16 +190,14 @@ class Predictor:
         engine = whole._batch_engine(table, table.n_rows * n_trees)
         return engine and engine.part(trees)
 
-    def _explain_by_cover(self) -> "Explainer":
+    def _explain_by_cover(self) -> Explainer:
         if not self._has_covers:
             self.forest.flat.require_statistics("SHAP values without `X_background`")
             self._has_covers = True
         return self._explain()
 
-    def _explain(self) -> "Explainer":
+    def _explain(self) -> Explainer:
         if self._explainer is None:
-            from hornbeam.predict.explainer import Explainer
-
             self._explainer = Explainer(self._splits, cover_fractions(self.forest), self.n_outputs)
         return self._explainer
 
