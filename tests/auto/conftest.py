@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import hornbeam as xgb
+from hornbeam.auto import search
 from tests.auto.tables import sales
 
 _GRADES = {"binary": ([1], [False, True]), "multiclass": ([0, 2], ["low", "mid", "top"])}
@@ -28,3 +29,9 @@ def fitted(request):
 @pytest.fixture
 def regression():
     return _fitted("regression")
+
+
+@pytest.fixture
+def hurried(monkeypatch):
+    for name in ("_TRIAL_EFFORT", "_FINAL_EFFORT", "_EFFORT_WITH_CATEGORIES"):
+        monkeypatch.setattr(search, name, getattr(search, name) / 10)

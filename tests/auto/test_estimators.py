@@ -25,12 +25,6 @@ def outputs(model, X):
     return getattr(model, "predict_proba", model.predict)(X)
 
 
-@pytest.fixture
-def hurried(monkeypatch):
-    for name in ("_TRIAL_EFFORT", "_FINAL_EFFORT", "_EFFORT_WITH_CATEGORIES"):
-        monkeypatch.setattr(search, name, getattr(search, name) / 10)
-
-
 @pytest.mark.parametrize("kind", [xgb.AutoClassifier, xgb.AutoRegressor])
 def test_estimator_checks(kind, hurried):
     failures = {}

@@ -14,8 +14,9 @@ from hornbeam.auto.folds import Folds
 from hornbeam.auto.intervals import ForwardErrors, measure_forward
 from hornbeam.auto.search import BlendedEnsemble
 from hornbeam.auto.solution import AutoModel
+from hornbeam.auto.splits import times_of
 from hornbeam.data.schema import DURATION, Schema
-from hornbeam.data.splitters import forward_folds
+from hornbeam.data.splitters import forward_folds, with_the_rest
 from hornbeam.runtime.spans import F64, I64
 
 _ORIGINS = [0.4, 0.6, 0.8]  # as shares of the distinct dates
@@ -28,35 +29,43 @@ def date_columns(schema: Schema) -> list[int]:
 
 
 def backtest(
-    model: AutoModel, blend: BlendedEnsemble, folds: Folds, seed: int, has_time: Callable[[], bool]
+    model: AutoModel,
+    blend: BlendedEnsemble,
+    folds: Folds,
+    columns: list[int],
+    seed: int,
+    has_time: Callable[[], bool],
 ) -> tuple[ForwardErrors, ...]:
-    """The forward errors along each date column, or along those with the most gain if there are many."""
+    """The forward errors along each of the time `columns` or, of many, those with the most gain."""
     examples, gains = folds.examples, model.totals("total_gain")
     heaviest = blend.members[blend.blend.weights.argmax()]
     found = []
-    for column in sorted(date_columns(examples.schema), key=lambda each: -gains[each])[:_MOST_COLUMNS]:
-        times = examples.table.values[:, column].astype(np.float64)
+    for column in sorted(columns, key=lambda each: -gains[each])[:_MOST_COLUMNS]:
+        times, of_eval_set = np.split(times_of(examples.table, column), [examples.n_learnt])
         backtests = []
         for later in forward_folds(times, _ORIGINS):
-            backtests.append((later, examples.scale * _errors_on(later, heaviest, folds, seed, has_time)))
+            residuals = _residuals(later, heaviest, folds, model, seed, has_time)
+            backtests.append((later, examples.scale * np.abs(residuals)))
             if not has_time():
                 break
         if np.isfinite(times).any():
-            found.append(measure_forward(column, times, examples.labels, backtests))
+            errors = measure_forward(column, times, examples.labels[: len(times)], backtests)
+            found.append(errors.calibrated_on(of_eval_set))
     return tuple(found)
 
 
-def _errors_on(
-    later: I64, member: FoldEnsemble, folds: Folds, seed: int, has_time: Callable[[], bool]
+def _residuals(
+    later: I64, member: FoldEnsemble, folds: Folds, final: AutoModel, seed: int, has_time: Callable[[], bool]
 ) -> F64:
     """Train one quick model of the member's kind on all other rows. The `later` ones do not stop it early."""
-    fold, examples = folds.holding_out(later), folds.examples
+    fold, examples = folds.with_split(with_the_rest(folds.examples.n_learnt, later)), folds.examples
     fold.prepare(1)
-    params = member.params | examples.objective.params
+    params = member.params | folds.params
     n_rounds = np.clip(math.ceil(member.n_rounds * params["learning_rate"] / _RATE), *_ROUNDS_RANGE)
     params |= {"learning_rate": _RATE, "seed": seed, "nthread": folds.nthread}
-    model = FoldModel(params, fold.matrices(0, member.from_linear and fold.linear_model is not None))
+    model = FoldModel(params, fold.matrices(0, member.from_linear))
     try:
-        return np.abs(examples.labels[later] - model.advance(n_rounds, has_time)[-1].margins[0])
+        margins = model.advance(n_rounds, has_time)[-1].margins.T.astype(np.float64)
+        return examples.labels[later] - final.central_predictions(margins)
     finally:
         model.learner.reset()

@@ -1,5 +1,7 @@
 """Finding duplicated rows, as oversampling makes them, so that no row is validated on a copy of itself."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,20 +12,27 @@ _CELLS_PER_BLOCK = 2**16
 _BEYOND_CHANCE, _FEW_COPIES = 1.2, 8  # copies of an average row
 _ENOUGH_ROWS = 30  # distinct ones, to learn from once their copies are gone
 _MOST_CONFLICTS = 0.01
+_ODD = np.uint64(0x9E3779B97F4A7C15)
 _COLUMNS_INSPECTED, _CELLS_INSPECTED, _FEWEST_ROWS_INSPECTED = 64, 2**17, 200
 
 Hashes = NDArray[np.uint64]
 
 
-def assign_examples(table: Table, categorical: NDArray[np.bool_], labels: F64, used: I64) -> I64:
+def assign_examples(
+    table: Table, categorical: NDArray[np.bool_], labels: F64, used: I64, apart: list[NDArray[Any]]
+) -> I64:
     """For each of the `used` rows, the number of its example. Copies of a row share one.
 
-    Examples are numbered by a hash of their values, so that the order of the rows hardly matters.
+    Examples are numbered by a hash of their values, so that the order of the rows hardly matters. Rows that
+    differ in any of `apart`, such as their groups, are no copies.
     """
     factors = np.random.default_rng(0).integers(2**64, size=table.n_columns, dtype=np.uint64) | np.uint64(1)
     order = features = _hash_rows(table, factors * ~categorical)[used]
     if categorical.any():  # their codes depend on the column's type, so they must not decide the order
         features = _hash_rows(table, factors)[used]
+    if apart:
+        ranks = np.unique(np.column_stack(apart)[used], axis=0, return_inverse=True)[1]
+        features = features + ranks.ravel().astype(np.uint64) * _ODD
     first = copy_of = np.arange(len(used))
     if (n_distinct := len(np.unique(features))) < len(used):
         label_ranks = np.unique(labels[used], return_inverse=True)[1].astype(np.uint64)

@@ -1,7 +1,7 @@
 """`AutoClassifier` and `AutoRegressor`."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self, TypeVar
 
@@ -12,19 +12,30 @@ from hornbeam.api.callbacks import EvalsLog
 from hornbeam.api.interpret import column_names
 from hornbeam.api.progress import Deadline, ProgressLine
 from hornbeam.auto.backtesting import backtest, date_columns
-from hornbeam.auto.examples import make_examples, read_dataset
+from hornbeam.auto.examples import Rows, make_examples, read_dataset, read_groups, read_offsets, read_rows
 from hornbeam.auto.folds import Folds
+from hornbeam.auto.intervals import calibrate
 from hornbeam.auto.lone_classes import allow_for_lone_classes
 from hornbeam.auto.merging import merge
 from hornbeam.auto.numerics import serial_blas
-from hornbeam.auto.objectives import AutoObjective, Classification, Regression
-from hornbeam.auto.search import BlendedEnsemble, Search
+from hornbeam.auto.objectives import (
+    AutoObjective,
+    Classification,
+    classification_objective,
+    regression_objective,
+)
+from hornbeam.auto.search import BlendedEnsemble, Search, on_all_rows
 from hornbeam.auto.solution import AutoModel, pack, unpack
+from hornbeam.auto.splits import read_scheme, times_of
 from hornbeam.boosting.outputs import in_callers_order
+from hornbeam.data.ingest import read_for
 from hornbeam.data.meta_info import as_array
+from hornbeam.data.schema import Schema
+from hornbeam.data.table import Table
 from hornbeam.errors import XGBoostError
-from hornbeam.estimators import labels, saving, scoring
+from hornbeam.estimators import labels, matrices, saving, scoring
 from hornbeam.estimators.scikit_learn import ClassifierMixin, Estimator, RegressorMixin
+from hornbeam.params import make_params, resolve_constraints
 from hornbeam.runtime.files import PathLike
 from hornbeam.runtime.optional import needs
 from hornbeam.runtime.spans import F32, F64
@@ -33,15 +44,32 @@ Class = TypeVar("Class", bound=type)
 
 _MOST_CLASSES = 1000
 _LARGEST_LABEL = 1e36  # leaves are float32
-_MERGING_SHARE, _BACKTEST_SHARE = 0.1, 0.2  # of a time limit
+_MERGING_SHARE, _BACKTEST_SHARE, _REFIT_SHARE = 0.1, 0.2, 0.25  # of a time limit
+# The parameters that a model file keeps. They are None by default, and in pickles from before they existed.
+_OF_THE_PROBLEM = (
+    "objective",
+    "quantile_alpha",
+    "tweedie_variance_power",
+    "class_weight",
+    "monotone_constraints",
+    "cv",
+    "time_column",
+)
 
-_SHARED_SECTIONS = """Parameters
-----------
+_SHARED_SECTIONS = """monotone_constraints : dict, sequence or str, optional
+    By column name or in order: 1 where predictions may only rise with the column, and -1 where they may only
+    fall. With two classes, it binds the probability of the second.
+cv : int, scikit-learn splitter or list of (training, held-out) positions, optional
+    The folds, or their number. If they leave rows on which no fold trains, the model is refitted on all rows.
+time_column : str or int, optional
+    The column of dates or numbers in which new rows will be later. Each fold then holds out a period and
+    trains on the rows before it, and the model is refitted on all rows.
 time_limit : float, optional
     The seconds that `fit` may take. Without a limit, the work depends on the table alone, and the same data
     and seed give the same model.
 validation_fraction : float, optional
-    Hold this share of the rows out once, in place of cross-validation. No tree is trained on them.
+    Hold this share of the rows, groups or times out once, in place of cross-validation. No tree is trained
+    on them.
 random_state : int or RandomState, default=0
     The seed of the folds and the samples.
 n_jobs : int, optional
@@ -52,7 +80,7 @@ progress_bar : bool, default=True
 Attributes
 ----------
 held_out_rows_ : ndarray
-    The positions in `X` of the rows that were held out. A model file does not keep them.
+    The positions in `X`, or in `eval_set`, of the rows that were held out. A model file does not keep them.
 held_out_predictions_ : ndarray
     For each of those rows the prediction, or the probability of each class, from trees that were not
     trained on it. A model file does not keep them."""
@@ -73,12 +101,20 @@ class AutoEstimator(Estimator):
     def __init__(
         self,
         *,
+        objective: str | None = None,
+        monotone_constraints: str | Sequence[int] | Mapping[Any, int] | None = None,
+        cv: Any = None,
+        time_column: str | int | None = None,
         time_limit: float | None = None,
         validation_fraction: float | None = None,
         random_state: Any = 0,
         n_jobs: int | None = None,
         progress_bar: bool = True,
     ) -> None:
+        self.objective = objective
+        self.monotone_constraints = monotone_constraints
+        self.cv = cv
+        self.time_column = time_column
         self.time_limit = time_limit
         self.validation_fraction = validation_fraction
         self.random_state = random_state
@@ -98,58 +134,124 @@ class AutoEstimator(Estimator):
             raise self._not_fitted()
         return self._solution
 
+    def _read_labels(self, y: Any, classes: np.ndarray | None) -> F64:
+        raise NotImplementedError
+
+    def _weighed(self, rows: Rows, training: Rows, classes: np.ndarray | None) -> Rows:
+        return rows
+
     def _fit(
-        self, X: Any, y: F64, sample_weight: Any, objective: AutoObjective, classes: np.ndarray | None = None
+        self,
+        objective: AutoObjective,
+        classes: np.ndarray | None,
+        training: matrices.Rows,
+        groups: Any,
+        validation: matrices.Rows | None,
     ) -> Self:
         with needs("Fitting an Auto estimator"):
             from sklearn.utils import check_random_state
 
         deadline = Deadline(self.time_limit)
         seed = int(check_random_state(self.random_state).randint(2**31))
-        examples = make_examples(read_dataset(X, sample_weight, self.n_jobs), y, objective)
-        has_backtest = classes is None and bool(date_columns(examples.schema))
-        reserve = _MERGING_SHARE + _BACKTEST_SHARE * has_backtest
+        ways = {"cv": self.cv, "eval_set": validation, "validation_fraction": self.validation_fraction}
+        if len(chosen := [name for name, each in ways.items() if each is not None]) > 1:
+            raise XGBoostError(f"`{chosen[0]}` and `{chosen[1]}` both say which rows to hold out. Give one.")
+        matrices.check_base_margins(training, [validation] if validation else [])
+
+        def read(table: Table, given: matrices.Rows) -> Rows:
+            scoring.check_order(
+                given["data"],
+                y=given["label"],
+                sample_weight=given["weight"],
+                base_margin=given["base_margin"],
+            )
+            y = given["codes"] if "codes" in given else self._read_labels(given["label"], classes)
+            return read_rows(table, y, given["weight"], given["base_margin"], objective)
+
+        X = training["data"]
+        scoring.check_order(X, groups=groups)
+        dataset = read_dataset(X, self.n_jobs)
+        schema, rows, held = dataset.schema, read(dataset.whole_table(), training), None
+        if validation:
+            table = read_for(schema, validation["data"], nthread=self.n_jobs)
+            held = self._weighed(read(table, validation), rows, classes)
+        groups, directions = read_groups(groups, dataset.n_rows), self._directions(schema, objective)
+        scheme = read_scheme(
+            self.validation_fraction, self.cv, self.time_column, schema, X, rows.labels, groups
+        )
+        rows = self._weighed(rows, rows, classes)
+        examples = make_examples(objective, schema, rows, groups, held, scheme.roles(dataset.n_rows))
+        del dataset, rows, held  # the examples are copies
+        times = date_columns(schema) if scheme.time_column is None else [scheme.time_column]
         with serial_blas():
-            folds = Folds(examples, seed, self.n_jobs, self.validation_fraction)
+            folds = Folds(examples, scheme, directions, seed, self.n_jobs)
+            reserve = _MERGING_SHARE + _BACKTEST_SHARE * (classes is None and bool(times))
+            reserve += _REFIT_SHARE * folds.splits.needs_refit
             search = Search(folds, seed, deadline, reserve, ProgressLine(self.progress_bar, deadline))
             try:
-                self._keep(search.run(), folds, classes, seed, lambda: deadline.remaining > 0)
+                self._keep(search.run(), folds, classes, times, seed, lambda: deadline.remaining > 0)
             except KeyboardInterrupt:
                 if (so_far := search.so_far()) is not None:
-                    self._keep(so_far, folds, classes, seed, lambda: False)
+                    self._keep(so_far, folds, classes, times, seed, lambda: False)
                 raise
         return self
+
+    def _directions(self, schema: Schema, objective: AutoObjective) -> tuple[int, ...]:
+        """The monotone constraint on each column, or nothing if there is none."""
+        params = make_params({"monotone_constraints": self.monotone_constraints})
+        directions = resolve_constraints(params, schema.names, schema.n_features).monotone_constraints
+        if directions and isinstance(objective, Classification) and objective.n_outputs > 1:
+            raise XGBoostError(
+                "`monotone_constraints` needs two classes: the probabilities of more cannot all move one way."
+            )
+        return directions
 
     def _keep(
         self,
         blend: BlendedEnsemble,
         folds: Folds,
         classes: np.ndarray | None,
+        time_columns: list[int],
         seed: int,
         has_time: Callable[[], bool],
     ) -> None:
-        blend = allow_for_lone_classes(blend, folds)
-        model, examples = merge(blend, folds), folds.examples
+        blend, examples = allow_for_lone_classes(blend, folds), folds.examples
+        final, trained_on = on_all_rows(blend, folds, seed) if folds.splits.needs_refit else (blend, folds)
+        model = merge(final, folds, trained_on)
         if classes is not None:
             self.classes_ = classes
             model.booster.learner.change_model(classes=labels.classes_to_json(classes))
         else:
-            forward_errors = backtest(model, blend, folds, seed, has_time)
+            forward_errors = backtest(model, blend, folds, time_columns, seed, has_time)
             model = replace(model, validation=replace(model.validation, forward_errors=forward_errors))
         self._solution = model
         places = np.full(len(examples) + 1, -1)  # the last is for rows that became no example
         places[blend.rows] = np.arange(len(blend.rows))
         places = places[examples.of_user_rows]
         self.held_out_rows_ = np.flatnonzero(places >= 0)
-        margins = examples.in_user_units(blend.margins[places[self.held_out_rows_]])
-        self.held_out_predictions_ = self._outputs(margins)
+        margins = examples.user_margins(blend.rows, blend.margins)
+        self.held_out_predictions_ = self._outputs(margins[places[self.held_out_rows_]])
 
-    def _margins(self, X: Any) -> F64:
+    def _margins(self, X: Any, base_margin: Any, columns: Table | None = None) -> F64:
+        """`columns` is `X`, if that has been read already."""
         model = self.fitted_model
-        return model.margins(model.read(X, self.n_jobs), self.n_jobs)
+        margins = model.margins(columns or model.read(X, self.n_jobs), self.n_jobs)
+        if model.booster.learner.model.trained_with_base_margin != (base_margin is not None):
+            raise XGBoostError(
+                "This model was trained with a base_margin, so it needs one for these rows too. Pass zeros "
+                "for predictions without an offset."
+                if base_margin is None
+                else "This model was trained without a base_margin, so it takes none. Leave it out."
+            )
+        if base_margin is None:
+            return margins
+        scoring.check_order(X, base_margin=base_margin)
+        is_shared = isinstance(self, AutoRegressor) and np.shape(base_margin) != margins.shape  # by quantiles
+        width = 1 if is_shared else margins.shape[1]
+        return margins + read_offsets(base_margin, len(margins), width)
 
     def _outputs(self, margins: F64) -> F64:
-        return margins[:, 0]
+        raise NotImplementedError
 
     def get_booster(self) -> Booster:
         """Get the trees.
@@ -177,7 +279,7 @@ class AutoEstimator(Estimator):
         values : ndarray of shape (n_samples, n_features) or (n_samples, n_classes, n_features)
             Each column's contribution to the margin, in the order of the columns of `X`.
         bias : ndarray of shape (n_samples,) or (n_samples, n_classes)
-            What completes a row's values to its margin.
+            What completes a row's values to its margin, less any `base_margin`.
         """
         model = self.fitted_model
         background = None if X_background is None else model.read(X_background, self.n_jobs)
@@ -198,13 +300,18 @@ class AutoEstimator(Estimator):
 
     @property
     def validation_metric_(self) -> str:
-        """The metric of `validation_score_`: `rmse`, `logloss` or `mlogloss`."""
+        """The metric of `validation_score_`, which is the objective's own, such as `rmse` or `logloss`."""
         return self.fitted_model.validation.metric
 
     @property
     def validation_score_(self) -> float:
-        """The loss on the held-out rows, which are drawn at random."""
+        """The loss on the held-out rows."""
         return self.fitted_model.validation.score
+
+    @property
+    def baseline_score_(self) -> float | None:
+        """The loss on those rows of a constant, added to any offsets. None if the model's file lacks it."""
+        return self.fitted_model.validation.baseline
 
     @property
     def members_(self) -> list[dict[str, Any]]:
@@ -257,7 +364,12 @@ class AutoEstimator(Estimator):
             The file: JSON if its name ends in `.json`, and otherwise UBJSON. Other libraries can load it
             only if the model has no derived features.
         """
-        saving.described(pack(self.fitted_model), self._saved_type, {}).save_model(fname)
+        params = {
+            name: value for name, value in self.get_params(deep=False).items() if name in _OF_THE_PROBLEM
+        }
+        if not isinstance(self.cv, int | np.integer):  # a splitter is code, and positions belong to one table
+            del params["cv"]
+        saving.described(pack(self.fitted_model), self._saved_type, params).save_model(fname)
 
     def load_model(self, fname: ModelSource) -> None:
         """Load a model that an estimator of this class saved.
@@ -282,6 +394,8 @@ class AutoEstimator(Estimator):
                 f"{type(self).__name__} cannot hold. `hornbeam.load_estimator` opens any model."
             )
         self._solution = unpack(booster)
+        for name in self.get_params(deep=False).keys() & set(_OF_THE_PROBLEM):
+            setattr(self, name, description.params.get(name))
         for name in ("held_out_rows_", "held_out_predictions_"):  # of an earlier fit
             self.__dict__.pop(name, None)
 
@@ -290,6 +404,7 @@ class AutoEstimator(Estimator):
         return state | {"_solution": pack(self._solution)} if "_solution" in state else state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict.fromkeys(set(self._get_param_names()) & set(_OF_THE_PROBLEM)) | state
         super().__setstate__(
             state | {"_solution": unpack(state["_solution"])} if "_solution" in state else state
         )
@@ -299,9 +414,18 @@ class AutoEstimator(Estimator):
 class AutoRegressor(RegressorMixin, AutoEstimator):
     """Gradient-boosted trees for one numeric target, with nothing to tune.
 
-    It tries several kinds of model under cross-validation and blends them to minimise the squared error.
+    It tries several kinds of model under cross-validation and blends them to minimise the objective.
     Dates gain calendar features, and categories of many levels a target encoding.
 
+    Parameters
+    ----------
+    objective : str, optional
+        `reg:squarederror`, which is the default, `reg:absoluteerror`, `reg:quantileerror`, `count:poisson`,
+        `reg:tweedie` or `reg:gamma`.
+    quantile_alpha : float or list of float, optional
+        The level, or the ascending levels, that `reg:quantileerror` predicts.
+    tweedie_variance_power : float, optional
+        That of `reg:tweedie`. The default is 1.5.
     {sections}
 
     Examples
@@ -321,7 +445,47 @@ class AutoRegressor(RegressorMixin, AutoEstimator):
     __module__ = "hornbeam.auto"
     _saved_type = "auto_regressor"
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def __init__(
+        self,
+        *,
+        objective: str | None = None,
+        quantile_alpha: float | Sequence[float] | None = None,
+        tweedie_variance_power: float | None = None,
+        monotone_constraints: str | Sequence[int] | Mapping[Any, int] | None = None,
+        cv: Any = None,
+        time_column: str | int | None = None,
+        time_limit: float | None = None,
+        validation_fraction: float | None = None,
+        random_state: Any = 0,
+        n_jobs: int | None = None,
+        progress_bar: bool = True,
+    ) -> None:
+        super().__init__(
+            objective=objective,
+            monotone_constraints=monotone_constraints,
+            cv=cv,
+            time_column=time_column,
+            time_limit=time_limit,
+            validation_fraction=validation_fraction,
+            random_state=random_state,
+            n_jobs=n_jobs,
+            progress_bar=progress_bar,
+        )
+        self.quantile_alpha = quantile_alpha
+        self.tweedie_variance_power = tweedie_variance_power
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        base_margin: Any = None,
+        eval_set: Any = None,
+        sample_weight_eval_set: Any = None,
+        base_margin_eval_set: Any = None,
+    ) -> Self:
         """Choose and train the model.
 
         After Ctrl-C the estimator holds a blend of its trials so far, once a tree has been grown.
@@ -334,21 +498,44 @@ class AutoRegressor(RegressorMixin, AutoEstimator):
             The target.
         sample_weight : array-like of shape (n_samples,), optional
             Each row's weight. Only the proportions count.
+        groups : array-like of shape (n_samples,), optional
+            Each row's group, such as its customer, if new rows will come from new groups. Whole groups are
+            then held out.
+        base_margin : array-like, optional
+            Each row's offset, which is added to its margin, such as the logarithm of an exposure. The model
+            then needs one for every row that it scores.
+        eval_set : list of one (X, y) pair, optional
+            Rows to validate on in place of folds. Nothing is trained on them.
+        sample_weight_eval_set, base_margin_eval_set : list of one array-like, optional
+            The weights and offsets of those rows.
 
         Returns
         -------
         self
             This estimator, fitted.
         """
-        scoring.check_order(X, y=y, sample_weight=sample_weight)
+        objective = regression_objective(
+            self.objective,
+            quantile_alpha=self.quantile_alpha,
+            tweedie_variance_power=self.tweedie_variance_power,
+        )
+        training = {"data": X, "label": y, "weight": sample_weight, "base_margin": base_margin}
+        training["codes"] = self._read_labels(y, None)
+        validation = _validation_rows(eval_set, sample_weight_eval_set, base_margin_eval_set)
+        return self._fit(objective, None, training, groups, validation)
+
+    def _read_labels(self, y: Any, classes: np.ndarray | None) -> F64:
         values = _one_target(as_array(_required(y), "y"), "MultiOutputRegressor").astype(np.float64)
         if len(invalid := np.flatnonzero(~(np.abs(values) <= _LARGEST_LABEL))):
             raise XGBoostError(
                 f"Label contains NaN, infinity or a value beyond {_LARGEST_LABEL}: see row {invalid[0]}."
             )
-        return self._fit(X, values, sample_weight, Regression())
+        return values
 
-    def predict(self, X: Any, *, output_margin: bool = False) -> F64:
+    def _outputs(self, margins: F64) -> F64:
+        return _flat(self.fitted_model.regression.predictions(margins))
+
+    def predict(self, X: Any, *, output_margin: bool = False, base_margin: Any = None) -> F64:
         """Predict the target for each row.
 
         Parameters
@@ -356,16 +543,51 @@ class AutoRegressor(RegressorMixin, AutoEstimator):
         X : array-like, sparse matrix, data frame or dict
             The rows. Columns that have names are matched by them.
         output_margin : bool, default=False
-            Has no effect, since a regressor's margin is its prediction.
+            Return the margins, which under the Poisson, Tweedie and gamma objectives are logarithms.
+        base_margin : array-like, optional
+            The rows' offsets. Required if the model was trained with a `base_margin`.
 
         Returns
         -------
         ndarray of shape (n_samples,)
-            The predictions.
+            The predictions. Several quantiles give a column each, in ascending order.
         """
-        return self._margins(X)[:, 0]
+        margins = self._margins(X, base_margin)
+        return _flat(margins) if output_margin else self._outputs(margins)
 
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> F64:
+    def calibrate(self, X: Any, y: Any, *, base_margin: Any = None) -> Self:
+        """Set the intervals from the errors on these rows. Predictions do not change.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame
+            Rows that the model was not trained on, and that resemble those to come.
+        y : array-like of shape (n_samples,)
+            Their targets.
+        base_margin : array-like, optional
+            The rows' offsets. Required if the model was trained with a `base_margin`.
+
+        Returns
+        -------
+        self
+            This estimator.
+        """
+        scoring.check_order(X, y=y)
+        model = self.fitted_model
+        rows = read_rows(model.read(X, self.n_jobs), self._read_labels(y, None), None, None, model.regression)
+        predictions = model.central_predictions(self._margins(X, base_margin, rows.table))
+        validation = replace(
+            model.validation,
+            calibration=calibrate(predictions, rows.labels, chose_the_model=False),
+            forward_errors=tuple(
+                each.calibrated_on(times_of(rows.table, each.column))
+                for each in model.validation.forward_errors
+            ),
+        )
+        self._solution = replace(model, validation=validation)
+        return self
+
+    def predict_interval(self, X: Any, coverage: float = 0.9, *, base_margin: Any = None) -> F64:
         """Predict a conformal interval for each row.
 
         Intervals come from the errors on held-out rows. For a row whose date lies beyond the training dates,
@@ -377,23 +599,26 @@ class AutoRegressor(RegressorMixin, AutoEstimator):
             The rows.
         coverage : float, default=0.9
             The share of new rows, on average, whose target should lie within their interval.
+        base_margin : array-like, optional
+            The rows' offsets. Required if the model was trained with a `base_margin`.
 
         Returns
         -------
         ndarray of shape (n_samples, 2)
-            The lower and upper bounds. They are infinite, with a warning, if too few errors were measured.
+            The lower and upper bounds, within the objective's range. They are infinite, with a warning, if
+            too few errors were measured.
         """
         model = self.fitted_model
         if (calibration := model.validation.calibration) is None:
             raise XGBoostError("The model's file lacks the calibration of its intervals.")
         columns = model.read(X, self.n_jobs)
-        predictions = model.margins(columns, self.n_jobs)[:, 0]
+        predictions = model.central_predictions(self._margins(X, base_margin, columns))
         widths = calibration.half_widths(predictions, coverage)
         for errors in model.validation.forward_errors:
-            widths = np.maximum(widths, errors.half_widths(columns.values, coverage))
-        return np.column_stack([predictions - widths, predictions + widths])
+            widths = np.maximum(widths, errors.half_widths(times_of(columns, errors.column), coverage))
+        return np.column_stack([predictions - widths, predictions + widths]).clip(model.regression.lowest)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, base_margin: Any = None) -> float:
         """Compute R² for the predictions for `X`.
 
         Parameters
@@ -404,14 +629,20 @@ class AutoRegressor(RegressorMixin, AutoEstimator):
             Their targets.
         sample_weight : array-like of shape (n_samples,), optional
             Each row's weight.
+        base_margin : array-like, optional
+            The rows' offsets. Required if the model was trained with a `base_margin`.
 
         Returns
         -------
         float
-            The share of the variance of `y` that the model explains.
+            The share of the variance of `y` that the model explains. For quantiles it is D², the share of a
+            constant's loss that the model saves.
         """
         scoring.check_order(X, y=y, sample_weight=sample_weight)
-        return scoring.r_squared(y, self.predict(X), sample_weight)
+        margins, objective = self._margins(X, base_margin), self.get_booster().learner.objective
+        if objective.has_one_label:
+            return scoring.regression_score(objective, y, margins.astype(np.float32), sample_weight)
+        return scoring.r_squared(y, self._outputs(margins), sample_weight)
 
 
 @_documented
@@ -421,6 +652,13 @@ class AutoClassifier(ClassifierMixin, AutoEstimator):
     It tries several kinds of model under cross-validation and blends them to minimise the log loss.
     Dates gain calendar features, and categories of many levels a target encoding.
 
+    Parameters
+    ----------
+    objective : {'binary:logistic', 'multi:softprob'}, optional
+        Both mean the log loss. By default it follows the number of classes.
+    class_weight : dict or 'balanced', optional
+        A factor for the weights of each class's rows. `'balanced'` gives every class the same total. The
+        probabilities and `validation_score_` are those of the weighted rows.
     {sections}
     classes_ : ndarray
         The labels in sorted order, which the columns of `predict_proba` follow.
@@ -438,7 +676,45 @@ class AutoClassifier(ClassifierMixin, AutoEstimator):
     __module__ = "hornbeam.auto"
     _saved_type = "auto_classifier"
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def __init__(
+        self,
+        *,
+        objective: str | None = None,
+        class_weight: str | Mapping[Any, float] | None = None,
+        monotone_constraints: str | Sequence[int] | Mapping[Any, int] | None = None,
+        cv: Any = None,
+        time_column: str | int | None = None,
+        time_limit: float | None = None,
+        validation_fraction: float | None = None,
+        random_state: Any = 0,
+        n_jobs: int | None = None,
+        progress_bar: bool = True,
+    ) -> None:
+        super().__init__(
+            objective=objective,
+            monotone_constraints=monotone_constraints,
+            cv=cv,
+            time_column=time_column,
+            time_limit=time_limit,
+            validation_fraction=validation_fraction,
+            random_state=random_state,
+            n_jobs=n_jobs,
+            progress_bar=progress_bar,
+        )
+        self.class_weight = class_weight
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        base_margin: Any = None,
+        eval_set: Any = None,
+        sample_weight_eval_set: Any = None,
+        base_margin_eval_set: Any = None,
+    ) -> Self:
         """Choose and train the model.
 
         After Ctrl-C the estimator holds a blend of its trials so far, once a tree has been grown.
@@ -451,13 +727,22 @@ class AutoClassifier(ClassifierMixin, AutoEstimator):
             The labels: strings, booleans, dates or whole numbers, of at most 1,000 classes.
         sample_weight : array-like of shape (n_samples,), optional
             Each row's weight. Only the proportions count.
+        groups : array-like of shape (n_samples,), optional
+            Each row's group, such as its customer, if new rows will come from new groups. Whole groups are
+            then held out.
+        base_margin : array-like, optional
+            Each row's offset, which is added to its margin, such as the logarithm of an exposure. The model
+            then needs one for every row that it scores.
+        eval_set : list of one (X, y) pair, optional
+            Rows to validate on in place of folds. Nothing is trained on them.
+        sample_weight_eval_set, base_margin_eval_set : list of one array-like, optional
+            The weights and offsets of those rows.
 
         Returns
         -------
         self
             This estimator, fitted.
         """
-        scoring.check_order(X, y=y, sample_weight=sample_weight)
         observed = _one_target(labels.read_labels(_required(y)), "MultiOutputClassifier")
         classes = labels.find_classes(observed, None)
         if len(classes) > _MOST_CLASSES:
@@ -465,8 +750,26 @@ class AutoClassifier(ClassifierMixin, AutoEstimator):
                 f"`y` has {len(classes):,} classes, and the limit is {_MOST_CLASSES:,}. If it is a quantity, "
                 "use AutoRegressor."
             )
-        codes = labels.encode(observed, classes).astype(np.float64)
-        return self._fit(X, codes, sample_weight, Classification(len(classes)), classes)
+        training = {"data": X, "label": y, "weight": sample_weight, "base_margin": base_margin}
+        training["codes"] = labels.encode(observed, classes).astype(np.float64)
+        validation = _validation_rows(eval_set, sample_weight_eval_set, base_margin_eval_set)
+        objective = classification_objective(self.objective, len(classes))
+        return self._fit(objective, classes, training, groups, validation)
+
+    def _read_labels(self, y: Any, classes: np.ndarray | None) -> F64:
+        assert classes is not None
+        observed = _one_target(labels.read_labels(_required(y)), "MultiOutputClassifier")
+        return labels.encode(observed, classes).astype(np.float64)
+
+    def _weighed(self, rows: Rows, training: Rows, classes: np.ndarray | None) -> Rows:
+        """The `training` rows set the factors, so that `eval_set` is scored by the loss that is minimised."""
+        if self.class_weight is None or classes is None:
+            return rows
+        totals = np.bincount(training.labels.astype(np.intp), training.weights, len(classes))
+        factors = labels.class_factors(self.class_weight, classes, lambda: totals)
+        if not (weights := rows.weights * factors[rows.labels.astype(np.intp)]).any():
+            raise XGBoostError("`class_weight` leaves no row with a positive weight.")
+        return replace(rows, weights=weights)
 
     def _take_loaded(self, booster: Booster, description: saving.Description) -> None:
         super()._take_loaded(booster, description)
@@ -478,22 +781,24 @@ class AutoClassifier(ClassifierMixin, AutoEstimator):
             return np.ones_like(found)
         return found if found.shape[1] > 1 else np.hstack([1 - found, found])
 
-    def predict_proba(self, X: Any) -> F64:
+    def predict_proba(self, X: Any, *, base_margin: Any = None) -> F64:
         """Predict the probability of each class.
 
         Parameters
         ----------
         X : array-like, sparse matrix, data frame or dict
             The rows. Columns that have names are matched by them.
+        base_margin : array-like, optional
+            The rows' offsets. Required if the model was trained with a `base_margin`.
 
         Returns
         -------
         ndarray of shape (n_samples, n_classes)
             A column for each of `classes_`.
         """
-        return self._outputs(self._margins(X))
+        return self._outputs(self._margins(X, base_margin))
 
-    def predict(self, X: Any, *, output_margin: bool = False) -> np.ndarray:
+    def predict(self, X: Any, *, output_margin: bool = False, base_margin: Any = None) -> np.ndarray:
         """Predict the most probable class of each row.
 
         Parameters
@@ -502,18 +807,20 @@ class AutoClassifier(ClassifierMixin, AutoEstimator):
             The rows. Columns that have names are matched by them.
         output_margin : bool, default=False
             Return the raw margins in place of classes: the log-odds, or with more classes one for each.
+        base_margin : array-like, optional
+            The rows' offsets. Required if the model was trained with a `base_margin`.
 
         Returns
         -------
         ndarray of shape (n_samples,)
             Labels from `classes_`.
         """
-        margins = self._margins(X)
+        margins = self._margins(X, base_margin)
         if output_margin:
-            return margins if margins.shape[1] > 1 else margins[:, 0]
+            return _flat(margins)
         return self.classes_[self._outputs(margins).argmax(axis=1)]
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, base_margin: Any = None) -> float:
         """Compute the accuracy of the predictions for `X`.
 
         Parameters
@@ -524,6 +831,8 @@ class AutoClassifier(ClassifierMixin, AutoEstimator):
             Their labels.
         sample_weight : array-like of shape (n_samples,), optional
             Each row's weight.
+        base_margin : array-like, optional
+            The rows' offsets. Required if the model was trained with a `base_margin`.
 
         Returns
         -------
@@ -531,12 +840,29 @@ class AutoClassifier(ClassifierMixin, AutoEstimator):
             The share of rows that are predicted rightly.
         """
         scoring.check_order(X, y=y, sample_weight=sample_weight)
-        return scoring.accuracy(y, self.predict(X), sample_weight)
+        return scoring.accuracy(y, self.predict(X, base_margin=base_margin), sample_weight)
 
     def save_model(self, fname: PathLike) -> None:
         if self.get_booster().learner.model.classes is None:
             labels.warn_of_unsaved()
         super().save_model(fname)
+
+
+def _flat(outputs: F64) -> F64:
+    return outputs if outputs.shape[1] > 1 else outputs[:, 0]
+
+
+def _validation_rows(eval_set: Any, weights: Any, base_margins: Any) -> matrices.Rows | None:
+    found = matrices.validation_rows(
+        eval_set,
+        weight=("sample_weight_eval_set", weights),
+        base_margin=("base_margin_eval_set", base_margins),
+    )
+    if len(found) > 1:
+        raise XGBoostError(
+            f"An Auto estimator validates on one (X, y) pair, but `eval_set` has {len(found)}."
+        )
+    return found[0] if found else None
 
 
 def _required(y: Any) -> Any:

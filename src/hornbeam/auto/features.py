@@ -91,6 +91,11 @@ class Features:
     def __len__(self) -> int:
         return self.columns.n_features + self.n_derived
 
+    def derived_from(self, columns: Sequence[int]) -> list[int]:
+        """The features that depend on any of these columns, besides the columns themselves."""
+        numbered = enumerate(self._derived, self.columns.n_features)
+        return [feature for feature, (sources, _) in numbered if set(sources) & set(columns)]
+
     def schema(self) -> Schema:
         own, n_derived = self.columns, self.n_derived
         return replace(

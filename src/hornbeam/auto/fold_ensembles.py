@@ -6,7 +6,7 @@ That never changes the models.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -85,15 +85,17 @@ class GrowingEnsemble:
     ) -> None:
         started, self._examples = clock(), folds.examples
         self.recipe, self.most_effort = recipe, most_effort
-        self._from_linear = recipe.from_linear and folds.linear_model is not None
+        self._from_linear = recipe.from_linear and folds.linear_model(0) is not None
         self._params = recipe.params(folds) | {"learning_rate": rate}
-        common = self._params | folds.examples.objective.params
+        common = self._params | folds.params
         self.models = [
             FoldModel(common | {"seed": seed + fold}, folds.matrices(fold, self._from_linear))
             for fold in range(n_folds)
         ]
         shares = np.array([folds.examples.weights[rows].sum() for rows in folds.held[:n_folds]])
         self._shares = (shares / shares.sum()).tolist()
+        self._held = np.concatenate(folds.held[:n_folds])
+        self._least_score = folds.examples.least_loss(self._held)
         self._patience = max(_PATIENCE / rate, _LEAST_PATIENCE)
         self._curve: list[float] = []
         self._best: tuple[int, Sequence[Round]] = 0, ()  # one value, so that Ctrl-C cannot separate them
@@ -125,7 +127,10 @@ class GrowingEnsemble:
                 self.effort += 0.2 + 0.06 * self.recipe.max_depth + n_nodes / 250
                 total += share * (score * score if is_rmse else score)
             self._curve.append(total**0.5 if is_rmse else total)
-            if not self.has_begun or self._curve[-1] < self.best_score * (1 - _LEAST_PROGRESS):
+            least = self._least_score
+            if not self.has_begun or self._curve[-1] - least < (self.best_score - least) * (
+                1 - _LEAST_PROGRESS
+            ):
                 self._best = len(self._curve) - 1, rounds
             if not self.rounds_wanted:
                 break
@@ -134,7 +139,8 @@ class GrowingEnsemble:
         """The models as of the best round so far."""
         best, rounds = self._best
         forests = [each.learner.model.forest.sliced(0, best + 1) for each in self.models]
-        margins = np.vstack([each.margins.T.copy() for each in rounds]) - self._examples.prior
+        start = self._examples.with_offsets(self._held, self._examples.prior)
+        margins = np.vstack([each.margins.T.copy() for each in rounds]) - start
         return FoldEnsemble(
             self.recipe,
             self._params,
@@ -145,6 +151,20 @@ class GrowingEnsemble:
             self.effort,
             self.seconds,
         )
+
+
+def refit(ensemble: FoldEnsemble, whole: Folds, seed: int) -> FoldEnsemble:
+    """One model in place of the folds' own, with their settings and rounds, on the only fold of `whole`."""
+    whole.prepare(1)
+    (matrix,) = whole.matrices(0, ensemble.from_linear)
+    params = ensemble.params | whole.params | {"seed": seed, "nthread": whole.nthread}
+    learner = Booster(params, [matrix]).learner
+    try:
+        for _ in range(ensemble.n_rounds):
+            learner.boost(matrix)
+        return replace(ensemble, forests=[learner.model.forest])
+    finally:
+        learner.reset()
 
 
 def models_at_once(folds: Folds) -> int:

@@ -1,8 +1,8 @@
 """Cross-validation folds: the rows that each holds out, and its features, binned once for all recipes."""
 
 import copy
-import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -11,102 +11,111 @@ from hornbeam.api.progress import clock
 from hornbeam.auto.examples import Examples
 from hornbeam.auto.features import Features
 from hornbeam.auto.linear import LinearFit, LinearModel
-from hornbeam.auto.objectives import Regression
-from hornbeam.auto.target_encoding import assign_parts, choose_encoders
+from hornbeam.auto.objectives import BuiltIn, Classification
+from hornbeam.auto.splits import Scheme, Splits
+from hornbeam.auto.target_encoding import assign_parts, choose_encoders, level_keys
 from hornbeam.data.meta_info import Targets
-from hornbeam.data.splitters import hold_out, stratified_folds
-from hornbeam.data.table import DenseTable, Table, column_mask, select_rows
+from hornbeam.data.splitters import Split
+from hornbeam.data.table import DenseTable, Table, column_mask, select_rows, with_own_values
 from hornbeam.dataset import Dataset
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.forking import cached_property
-from hornbeam.runtime.spans import I64
+from hornbeam.runtime.spans import F64, I64
 from hornbeam.runtime.threads import ThreadPool
-
-_MOST_FOLDS = 5
-# The informative rows that one fold should hold out, and that are enough for all folds together.
-_HELD_BY_ONE, _HELD_BY_ALL = 300, 24_000
-_PARTS_RANGE = (5, 10)
 
 _BINS_RANGE = (48, 256)
 _MOST_SPLIT_LEVELS = 128  # with more, the trees see only the column's target encoding
 _CELL_BYTES = 16  # of a histogram
-
-
-def _one_fold(examples: Examples, fraction: float, seed: int) -> list[I64]:
-    """The one split that a `validation_fraction` asks for."""
-    classes = None if isinstance(examples.objective, Regression) else examples.labels
-    return [hold_out(len(examples), fraction, seed, classes)[1]]
-
-
-def _choose_folds(examples: Examples, random: np.random.Generator) -> list[I64]:
-    """The rows that each fold holds out. Larger tables get fewer folds, which each hold out less."""
-    order = random.permutation(len(examples))
-    n_informative = len(order)
-    if not isinstance(examples.objective, Regression):
-        classes = examples.labels[order].astype(np.intp)
-        sizes = np.bincount(classes)
-        order = order[sizes[classes] > 1]  # a class's only row must be trained on
-        n_informative = min(
-            n_informative, 4 * int(n_informative - sizes.max())
-        )  # a dominant class adds little
-    if len(order) < 2:
-        raise XGBoostError(
-            "Too few rows to hold any out for validation: that takes two rows (in classification, of one "
-            f"class), and n_samples={len(examples)}."
-        )
-    n_parts = min(int(np.clip(n_informative // _HELD_BY_ONE, *_PARTS_RANGE)), len(order))
-    n_folds = min(math.ceil(_HELD_BY_ALL * n_parts / max(n_informative, 1)), _MOST_FOLDS, n_parts)
-    return stratified_folds(order, examples.labels, n_parts, n_folds, random)
+_HESSIAN_RANGE = (0.05, 1.0)  # of a row, that the recipes' penalties suit
+_LONGEST_LOG_STEP = 1.5
 
 
 def _choose_bins(examples: Examples) -> int:
     """A class says less than a number does, so it takes more rows to place a threshold."""
-    rows_per_bin = (
-        6 if isinstance(examples.objective, Regression) else 16 * min(examples.objective.n_outputs, 6)
-    )
-    return int(np.clip(len(examples) // rows_per_bin, *_BINS_RANGE))
+    objective = examples.objective
+    rows_per_bin = 16 * min(objective.n_outputs, 6) if isinstance(objective, Classification) else 6
+    return int(np.clip(examples.n_learnt // rows_per_bin, *_BINS_RANGE))
+
+
+def _naming_groups(examples: Examples) -> list[int]:
+    """The categorical columns of which no level is in two groups. They say nothing about a new group."""
+    if (groups := examples.groups) is None:
+        return []
+    found = []
+    for column in np.flatnonzero(examples.schema.categorical).tolist():
+        keys = level_keys(examples.table.values[: len(groups)], (column,))
+        pairs = np.unique((keys * (groups.max() + 1) + groups)[keys > 0])
+        if len(pairs) == len(np.unique(keys[keys > 0])) > 1:
+            found.append(column)
+    return found
 
 
 class Folds:
-    """A fold is binned only when it is needed, since a time limit may leave it unused."""
+    """A fold is binned only when it is needed, since a time limit may leave it unused.
 
-    def __init__(self, examples: Examples, seed: int, nthread: int | None, fraction: float | None) -> None:
+    `directions` has the monotone constraint on each of the user's columns, or is empty.
+    """
+
+    def __init__(
+        self, examples: Examples, scheme: Scheme, directions: tuple[int, ...], seed: int, nthread: int | None
+    ) -> None:
         random = np.random.default_rng(seed)
-        self.examples, self.nthread, self._seed = examples, nthread, seed
-        self.held = (
-            _choose_folds(examples, random) if fraction is None else _one_fold(examples, fraction, seed)
-        )
+        self.examples, self.nthread, self._seed, self._directions = examples, nthread, seed, directions
+        self._use(scheme.splits(examples, seed, random))
+        self._shares_steps = not self.splits.needs_refit and examples.n_learnt == len(examples)
         self._encoders = choose_encoders(examples, random)
         self.features = Features(examples.schema, [each.encoding() for each in self._encoders])
         self.schema, self.max_bin = self.features.schema(), _choose_bins(examples)
         singles = [each for each in self._encoders if len(each.columns) == 1]
-        self._hidden = [each.columns[0] for each in singles if len(each.keys) > _MOST_SPLIT_LEVELS]
+        self._hidden = sorted(
+            {each.columns[0] for each in singles if len(each.keys) > _MOST_SPLIT_LEVELS}
+            | set(_naming_groups(examples))
+            | set(
+                self.features.derived_from(np.flatnonzero(directions).tolist())
+            )  # a weekday rises and falls
+        )
         self.n_visible = len(self.features) - len(self._hidden)
+        if not self.n_visible:
+            raise XGBoostError("There is nothing to learn from: every column of `X` only names the `groups`.")
         self.seconds_each = 0.0  # that `prepare` takes for a fold
-        self._datasets: list[tuple[Dataset, Dataset]] = []
-        self._linear_fits: dict[int, LinearFit] = {}
-        self._rows_for_steps: I64 | slice = slice(None)
 
-    def holding_out(self, rows: I64) -> "Folds":
-        """The same features, with one fold that holds out these rows.
+    def _use(self, splits: Splits) -> None:
+        self.splits, self.held = splits, [held for _, held in splits.pairs]
+        self._datasets: list[list[Dataset]] = []
+        self._linear_models: dict[int, LinearModel | None] = {}
+        self._linear_fits: dict[int, LinearFit | None] = {}
 
-        They do not place the linear model's steps either, or it would extrapolate to them.
-        """
+    def with_split(self, split: Split) -> "Folds":
+        """The same features with one other fold, which may hold nothing out."""
         other = copy.copy(self)
-        other.held, other._datasets, other._linear_fits = [rows], [], {}
-        other._rows_for_steps = other._training_rows(0)
-        vars(other).pop("linear_model", None)
+        other._use(replace(self.splits, pairs=[split]))
+        other._shares_steps = False
         return other
+
+    @cached_property
+    def penalty_unit(self) -> float:
+        """The factor for penalties on Hessians, which under a log link grow with the labels."""
+        hessian = self.examples.hessian if isinstance(self.examples.objective, BuiltIn) else 1.0
+        return float(f"{hessian / np.clip(hessian, *_HESSIAN_RANGE):.2g}")
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """The parameters that the problem sets for every recipe."""
+        objective, params = self.examples.objective, dict(self.examples.objective.params)
+        if isinstance(objective, BuiltIn) and params["objective"] in ("reg:gamma", "reg:tweedie"):
+            params["max_delta_step"] = _LONGEST_LOG_STEP  # labels far below the prediction have no Hessian
+        return params | ({"monotone_constraints": self._directions} if self._directions else {})
 
     def prepare(self, n_folds: int) -> None:
         for fold in range(len(self._datasets), n_folds):
-            started, table = clock(), self._table(fold)
+            started, table, datasets = clock(), self._table(fold), list[Dataset]()
             with ThreadPool(self.nthread) as thread_pool:
-                training = self._dataset(table, self._training_rows(fold)).quantised(
-                    self.max_bin, None, thread_pool
-                )
-                held = self._dataset(table, self.held[fold]).quantised(self.max_bin, training, thread_pool)
-            self._datasets.append((training, held))
+                for rows in filter(len, self.splits.pairs[fold]):
+                    reference = datasets[0] if datasets else None
+                    datasets.append(
+                        self._dataset(table, rows).quantised(self.max_bin, reference, thread_pool)
+                    )
+            self._datasets.append(datasets)
             self.seconds_each = clock() - started
 
     @property
@@ -116,29 +125,40 @@ class Folds:
         assert cuts is not None
         return _CELL_BYTES * self.examples.objective.n_outputs * (len(cuts.values) + len(self.features))
 
-    @cached_property
-    def linear_model(self) -> LinearModel | None:
-        if not isinstance(table := self._table(0), DenseTable):
-            return None
-        values = table.values[self._rows_for_steps]
-        return LinearModel.of(self.examples, values, self.schema.categorical, self._random(0))
+    def linear_model(self, fold: int) -> LinearModel | None:
+        """Folds whose models are averaged share one.
 
-    def linear_fit(self, fold: int) -> LinearFit:
+        Otherwise only a fold's training rows place the steps, or it would extrapolate to those held out.
+        """
+        if (fold := 0 if self._shares_steps else fold) not in self._linear_models:
+            table, model = self._table(fold), None
+            if isinstance(table, DenseTable):
+                values = table.values if self._shares_steps else table.values[self._training_rows(fold)]
+                model = LinearModel.of(
+                    self.examples, values, self.schema.categorical, self._directions, self._random(fold)
+                )
+            self._linear_models[fold] = model
+        return self._linear_models[fold]
+
+    def linear_fit(self, fold: int) -> LinearFit | None:
         if fold not in self._linear_fits:
-            assert self.linear_model is not None
-            rows = self._random(fold).permutation(self._training_rows(fold))
-            self._linear_fits[fold] = self.linear_model.fit(self._table(fold), rows, self.nthread)
+            model, rows = self.linear_model(fold), self._random(fold).permutation(self._training_rows(fold))
+            self._linear_fits[fold] = model.fit(self._table(fold), rows, self.nthread) if model else None
         return self._linear_fits[fold]
 
+    def prior(self, fold: int) -> F64:
+        """Where a fold's trees start. Under a trend, the mean of all rows would give the later ones away."""
+        examples = self.examples
+        return examples.prior_of(self._training_rows(fold)) if self.splits.needs_refit else examples.prior
+
     def matrices(self, fold: int, from_linear: bool) -> list[DMatrix]:
-        """The rows to train on and those held out, each with the margins that its trees add to."""
-        matrices: list[DMatrix] = []
-        for dataset, rows in zip(
-            self._datasets[fold], (self._training_rows(fold), self.held[fold]), strict=True
-        ):
-            start = np.tile(self.examples.prior.astype(np.float32), (len(rows), 1))
-            if from_linear:
-                start += self.linear_fit(fold).margins[rows]
+        """The rows to train on and any held out, each with the margins that its trees add to."""
+        matrices, fit = list[DMatrix](), self.linear_fit(fold) if from_linear else None
+        prior = self.examples.prior if fit else self.prior(fold)
+        for dataset, rows in zip(self._datasets[fold], self.splits.pairs[fold], strict=False):
+            start = self.examples.with_offsets(rows, np.tile(prior, (len(rows), 1))).astype(np.float32)
+            if fit:
+                start += fit.margins[rows]
             targets = replace(dataset.targets, base_margin=start.T.copy())
             matrices.append(DMatrix.from_dataset(dataset.with_targets(targets), np.nan, silent=True))
         return matrices
@@ -147,14 +167,20 @@ class Folds:
         return np.random.default_rng([self._seed, fold + 1])
 
     def _training_rows(self, fold: int) -> I64:
-        return np.delete(np.arange(len(self.examples)), self.held[fold])
+        return self.splits.pairs[fold][0]
 
     def _table(self, fold: int) -> Table:
         """Every example's features, with encodings that leave the fold's held-out labels out."""
-        parts = assign_parts(len(self.examples), self.held[fold], self._random(fold))
-        table = self.features.extend(
-            self.examples.table, [each.out_of_fold(parts) for each in self._encoders]
-        )
+        table, rows, random = self.examples.table, self._training_rows(fold), self._random(fold)
+        if self.splits.is_random:
+            parts = assign_parts(len(self.examples), self.held[fold], random)
+            encoded = [each.out_of_fold(parts) for each in self._encoders]
+        else:
+            units = rows if self.splits.units is None else self.splits.units[rows]
+            encoded = [each.from_rows(table.values, rows, units, random) for each in self._encoders]
+        table = self.features.extend(table, encoded)
+        if self._hidden and not self.features.n_derived:
+            table = with_own_values(table)
         if self._hidden:
             table.values[:, self._hidden] = np.nan
         return table

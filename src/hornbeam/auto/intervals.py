@@ -3,12 +3,12 @@
 import math
 import numbers
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hornbeam.errors import XGBoostError
-from hornbeam.runtime.spans import F32, F64, I64
+from hornbeam.runtime.spans import F64, I64
 
 _MOST_SCORES = 10_000
 _ROWS_PER_KNOT = 150
@@ -51,6 +51,7 @@ class ForwardErrors:
     growth: float  # errors are taken to be proportional to `1 + growth * horizon`
     errors: list[float]
     scores: list[float]
+    calibrated: tuple[float, float] | None = None  # the range of the dates that the `Calibration` is from
 
     def __post_init__(self) -> None:
         are_sorted = self.errors == sorted(self.errors) and self.scores == sorted(self.scores)
@@ -62,11 +63,19 @@ class ForwardErrors:
         ):
             raise ValueError("its forward errors are inconsistent")
 
-    def half_widths(self, columns: F32, coverage: float) -> F64:
+    def calibrated_on(self, times: F64) -> "ForwardErrors":
+        """For intervals from the user's own rows, which speak for their dates better than a backtest does."""
+        known = times[np.isfinite(times)]
+        return replace(self, calibrated=(known.min().item(), known.max().item()) if len(known) else None)
+
+    def half_widths(self, times: F64, coverage: float) -> F64:
         """Zero for rows within the training dates. Earlier rows are treated as later ones are."""
-        times = columns[:, self.column].astype(np.float64)
         horizons = np.maximum(times - self.last, self.first - times)
         widths, is_beyond = np.zeros(len(times)), np.isfinite(horizons) & (horizons > 0)
+        if self.calibrated:
+            is_beyond &= (times < min(self.first, self.calibrated[0])) | (
+                times > max(self.last, self.calibrated[1])
+            )
         if is_beyond.any():
             error, score = _quantiles(
                 [self.errors, self.scores], coverage, "rows predicted from earlier dates"
@@ -112,7 +121,7 @@ def measure_forward(column: int, times: F64, labels: F64, backtests: list[tuple[
     )
 
 
-def calibrate(predictions: F64, labels: F64) -> Calibration:
+def calibrate(predictions: F64, labels: F64, chose_the_model: bool = True) -> Calibration:
     errors = np.abs(labels - predictions)
     if not errors.any():
         return Calibration([0.0], [1.0], _thinned(errors))
@@ -121,7 +130,7 @@ def calibrate(predictions: F64, labels: F64) -> Calibration:
     _, groups, sizes = np.unique(np.searchsorted(edges, predictions), return_inverse=True, return_counts=True)
     knots = np.bincount(groups, predictions) / sizes
     scales = np.maximum(np.bincount(groups, errors) / sizes, _LEAST_SCALE * errors.mean())
-    scores = errors / np.interp(predictions, knots, scales) * (1 + _OPTIMISM / len(errors))
+    scores = errors / np.interp(predictions, knots, scales) * (1 + chose_the_model * _OPTIMISM / len(errors))
     return Calibration(knots.tolist(), scales.tolist(), _thinned(scores))
 
 

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from hornbeam.auto.blending import fit_blend
 from hornbeam.auto.examples import Examples
 from hornbeam.auto.numerics import coarsen
+from hornbeam.auto.objectives import Classification
 from hornbeam.auto.step_trees import StepFunction
 from hornbeam.data.table import Table
 from hornbeam.model.forest import Forest
@@ -32,6 +33,7 @@ class _Terms:
     function: StepFunction
     by_step: F64  # steps by terms, centred and scaled
     shares: F64  # of the rows, by step
+    has_slope: bool  # as its last term
 
 
 def _terms_of(feature: int, values: F32, is_category: bool) -> _Terms | None:
@@ -49,10 +51,10 @@ def _terms_of(feature: int, values: F32, is_category: bool) -> _Terms | None:
         return None
     indicators = np.eye(len(counts), len(counts) if is_category else 1)
     by_step = 2 * (indicators - shares[: indicators.shape[1]])[:, counts[: indicators.shape[1]] > 0]
-    if not is_category and np.count_nonzero(counts[1:]) > 1:
+    if has_slope := bool(not is_category and np.count_nonzero(counts[1:]) > 1):
         slope = np.append(0, points - np.average(points.astype(np.float64), weights=counts[1:]))
         by_step = np.column_stack([by_step, slope / np.sqrt((shares * slope**2).sum())])
-    return _Terms(function, by_step, (counts + 0.5) / (counts + 0.5).sum())
+    return _Terms(function, by_step, (counts + 0.5) / (counts + 0.5).sum(), has_slope)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,14 +67,23 @@ class LinearFit:
 class LinearModel:
     """The terms that all folds share, so that their fits can be averaged."""
 
-    def __init__(self, examples: Examples, terms: list[_Terms]) -> None:
+    def __init__(self, examples: Examples, terms: list[_Terms], directions: tuple[int, ...]) -> None:
         self._examples, self._terms = examples, terms
         self._ends = np.cumsum([each.by_step.shape[1] for each in terms])
-        self._hessian = len(examples) * examples.objective.hessian(examples.prior)
+        self._hessian = examples.n_learnt * examples.hessian
+        self._signs = np.zeros(self._ends[-1])  # that monotone constraints require of the coefficients
+        for each, end in zip(terms, self._ends, strict=True):
+            if each.has_slope and each.function.feature < len(directions):
+                self._signs[end - 1] = directions[each.function.feature]
 
     @classmethod
     def of(
-        cls, examples: Examples, values: F32, categorical: NDArray[np.bool_], random: np.random.Generator
+        cls,
+        examples: Examples,
+        values: F32,
+        categorical: NDArray[np.bool_],
+        directions: tuple[int, ...],
+        random: np.random.Generator,
     ) -> "LinearModel | None":
         """None if the features are all constant, or so many that the fit would outlast the trees."""
         if values.shape[1] > _MOST_TERMS:
@@ -82,7 +93,7 @@ class LinearModel:
         terms = [each for each in found if each is not None]
         n_terms = sum(each.by_step.shape[1] for each in terms)
         is_affordable = n_terms <= _MOST_TERMS and min(n_terms, len(values)) <= _MOST_RANK
-        return cls(examples, terms) if terms and is_affordable else None
+        return cls(examples, terms, directions) if terms and is_affordable else None
 
     def fit(self, table: Table, shuffled_rows: I64, nthread: int | None) -> LinearFit:
         """On the first of the rows, if they are more than so few coefficients need."""
@@ -91,10 +102,16 @@ class LinearModel:
         columns, design = table.values[rows].T, np.empty((self._ends[-1], len(rows)))
         for each, block in zip(self._terms, np.split(design, self._ends[:-1]), strict=True):
             block[:] = each.by_step.T[:, each.function.steps_of(columns[each.function.feature])]
-        coefficients, offset, left_out = _ridge(design.T, examples.targets[rows], examples.weights[rows])
+        signals, weights, n_outputs = examples.signals[rows], examples.weights[rows], len(examples.prior)
+        coefficients, offset, left_out = _ridge(design.T, signals, weights)
+        while (is_reversed := self._signs * coefficients[:, 0] < 0).any():
+            design[is_reversed] = 0  # which makes their coefficients 0
+            coefficients, offset, left_out = _ridge(design.T, signals, weights)
 
-        if left_out.shape[1] > 1:
-            mixing, bias = _discriminants(left_out, examples.targets[rows], examples.weights[rows])
+        if n_outputs > 1:
+            mixing, bias = np.ones((1, n_outputs)), np.zeros(n_outputs)  # quantiles share their slopes
+            if isinstance(examples.objective, Classification):
+                mixing, bias = _discriminants(left_out, examples.targets[rows], weights)
             coefficients, offset = coefficients @ mixing, offset @ mixing + bias
             left_out = left_out @ mixing + bias
         blend = fit_blend(examples, rows, left_out[None], _SHRINKAGE)

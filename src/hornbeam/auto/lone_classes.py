@@ -11,6 +11,7 @@ import numpy as np
 from hornbeam.auto.folds import Folds
 from hornbeam.auto.merging import merge
 from hornbeam.auto.numerics import coarsen
+from hornbeam.auto.objectives import Classification
 from hornbeam.auto.search import BlendedEnsemble
 from hornbeam.data.table import select_rows
 
@@ -27,7 +28,12 @@ def allow_for_lone_classes(ensemble: BlendedEnsemble, folds: Folds) -> BlendedEn
     from scipy import optimize, special  # only fitting needs SciPy
 
     examples = folds.examples
-    if examples.objective.n_outputs < _FEWEST_CLASSES:
+    objective = examples.objective
+    if not (
+        isinstance(objective, Classification)
+        and objective.n_outputs >= _FEWEST_CLASSES
+        and folds.splits.is_random
+    ):
         return ensemble
     is_lone = examples.targets.sum(axis=0) == 1
     rows, classes = np.nonzero(examples.targets.astype(bool) & is_lone)
@@ -35,9 +41,13 @@ def allow_for_lone_classes(ensemble: BlendedEnsemble, folds: Folds) -> BlendedEn
     if len(rows) < _FEWEST_CLASSES or (share := shares.sum()) < _LEAST_SHARE:
         return ensemble
 
-    margins = merge(ensemble, folds).margins(select_rows(examples.table, rows), folds.nthread)
+    margins = merge(ensemble, folds, folds).margins(select_rows(examples.table, rows), folds.nthread)
+    margins, held_margins = (
+        examples.with_offsets(rows, margins),
+        examples.with_offsets(ensemble.rows, ensemble.margins),
+    )
     margins[np.arange(len(rows)), classes] = -np.inf
-    margins, held_weights = np.vstack([margins, ensemble.margins]), examples.weights[ensemble.rows]
+    margins, held_weights = np.vstack([margins, held_margins]), examples.weights[ensemble.rows]
     weights = np.append(shares, (1 - share) * held_weights / held_weights.sum())
     odds = special.logsumexp(margins[:, is_lone], axis=1) - special.logsumexp(margins[:, ~is_lone], axis=1)
     reach = np.abs(odds).max() + _CERTAIN

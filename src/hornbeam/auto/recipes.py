@@ -26,8 +26,8 @@ class Recipe:
             "max_depth": self.max_depth,
             "max_bin": folds.max_bin,
             "subsample": self.subsample,
-            "reg_lambda": self.reg_lambda,
-            "min_child_weight": 0.1,
+            "reg_lambda": self.reg_lambda * folds.penalty_unit,
+            "min_child_weight": 0.1 * folds.penalty_unit,
         }
         if not self.is_symmetric:
             return params | {"colsample_bynode": share}

@@ -6,16 +6,17 @@ unless a time limit is too short for it.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hornbeam.api.progress import Deadline, ProgressLine
 from hornbeam.auto.blending import Blend, fit_blend
 from hornbeam.auto.examples import Examples
-from hornbeam.auto.fold_ensembles import FoldEnsemble, GrowingEnsemble, grow, models_at_once
+from hornbeam.auto.fold_ensembles import FoldEnsemble, GrowingEnsemble, grow, models_at_once, refit
 from hornbeam.auto.folds import Folds
 from hornbeam.auto.recipes import RECIPES, Recipe
+from hornbeam.auto.splits import USUAL_FOLDS
 from hornbeam.runtime.spans import F64, I64
 
 # In the units of `FoldEnsemble.effort`.
@@ -49,7 +50,8 @@ class Search:
     ) -> None:
         self._folds, self._seed, self._progress = folds, seed, progress
         self._deadline, self._reserve = deadline, reserve
-        self._final_effort = _final_effort(folds.examples)
+        self._further_folds = max(len(folds.held) / USUAL_FOLDS, 1)  # a `cv` of many folds takes longer
+        self._final_effort = _final_effort(folds.examples) * self._further_folds
         self._effort_passed = 0.0  # spent, or saved by stopping early
         self._trials: list[FoldEnsemble] = []
         self._trying: list[GrowingEnsemble] = []
@@ -73,7 +75,8 @@ class Search:
         folds = self._folds
         n_folds = min(math.ceil(_TRIAL_ROWS / len(folds.held[0])), len(folds.held))
         folds.prepare(n_folds)
-        at_once, effort = math.ceil(models_at_once(folds) / n_folds), _TRIAL_EFFORT * n_folds**0.5
+        at_once = math.ceil(models_at_once(folds) / n_folds)
+        effort = _TRIAL_EFFORT * (n_folds * max(n_folds / USUAL_FOLDS, 1)) ** 0.5
         for first in range(0, len(RECIPES), at_once):
             recipes = RECIPES[first : first + at_once]
             self._trying = [self._begin(each, n_folds, _TRIAL_RATE, effort) for each in recipes]
@@ -95,7 +98,7 @@ class Search:
             if affordable <= 0:
                 break
             effort = min(self._final_effort * share, affordable)
-            rounds = min(effort / trial.effort_each, _MOST_ROUNDS) / n_folds
+            rounds = min(effort / trial.effort_each, _MOST_ROUNDS * self._further_folds) / n_folds
             ensemble = self._begin(trial.recipe, n_folds, _rate_for(trial, rounds), effort * _OVERRUN)
             grown += self._grow([ensemble])
             unspent -= share
@@ -127,16 +130,29 @@ class Search:
     def _blended(self, members: list[FoldEnsemble], shrinkage: float) -> BlendedEnsemble:
         rows = np.concatenate(self._folds.held[: members[0].n_folds])
         by_member = np.array([each.margins for each in members])
-        blend = fit_blend(self._folds.examples, rows, by_member, shrinkage)
+        # A correction for one later period, or for one `eval_set`, would only flatter the score.
+        examples = self._folds.examples
+        is_mean = not self._folds.splits.is_random and (
+            self._folds.splits.needs_refit or len(self._folds.held) == 1
+        )
+        blend = fit_blend(examples, rows, by_member, shrinkage, is_mean)
         margins = blend.margins(by_member)
-        return BlendedEnsemble(members, blend, rows, margins, self._folds.examples.mean_loss(rows, margins))
+        return BlendedEnsemble(members, blend, rows, margins, examples.mean_loss(rows, margins))
+
+
+def on_all_rows(ensemble: BlendedEnsemble, folds: Folds, seed: int) -> tuple[BlendedEnsemble, Folds]:
+    """The blend with its members trained again on every row, and the fold that they were trained on."""
+    whole = folds.with_split((np.arange(len(folds.examples)), np.arange(0)))
+    weighed = enumerate(zip(ensemble.members, ensemble.blend.weights, strict=True))
+    members = [refit(each, whole, seed + at) if weight else each for at, (each, weight) in weighed]
+    return replace(ensemble, members=members), whole
 
 
 def _final_effort(examples: Examples) -> float:
     """Slow learning averages out noisy splits. Categories make splits noisier, and many rows less so."""
     if examples.schema.categorical.any():
         return _EFFORT_WITH_CATEGORIES
-    return _FINAL_EFFORT if len(examples) < _MANY_ROWS else _EFFORT_WITH_MANY_ROWS
+    return _FINAL_EFFORT if examples.n_learnt < _MANY_ROWS else _EFFORT_WITH_MANY_ROWS
 
 
 def _rate_for(trial: FoldEnsemble, rounds: float) -> float:

@@ -10,11 +10,13 @@ import numpy as np
 from hornbeam.api.booster import Booster
 from hornbeam.auto.features import Features, leading_columns
 from hornbeam.auto.intervals import Calibration, ForwardErrors
+from hornbeam.auto.objectives import OWN_PARAMETERS, BuiltIn, Regression, regression_objective
 from hornbeam.auto.target_encoding import TargetEncoding
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import Table
 from hornbeam.errors import XGBoostError
 from hornbeam.model.model import Model
+from hornbeam.runtime.forking import cached_property
 from hornbeam.runtime.spans import F32, F64
 
 _ATTRIBUTE = "hornbeam_auto"
@@ -31,6 +33,7 @@ class Validation:
     members: list[dict[str, Any]]
     calibration: Calibration | None
     forward_errors: tuple[ForwardErrors, ...] = ()
+    baseline: float | None = None  # the score of the best constant
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +42,17 @@ class AutoModel:
     intercept: F64  # the booster's, before rounding: in float32 a large one would swallow small leaves
     features: Features
     validation: Validation
+
+    @cached_property
+    def regression(self) -> Regression | BuiltIn:
+        """A regressor's objective."""
+        objective = self.booster.learner.objective
+        own = [name for name, owner in OWN_PARAMETERS.items() if owner == objective.name]
+        return regression_objective(objective.name, **{name: getattr(objective.params, name) for name in own})
+
+    def central_predictions(self, margins: F64) -> F64:
+        """A regressor's predictions or, of several quantiles, the one nearest to the median."""
+        return self.regression.predictions(margins)[:, self.regression.central]
 
     def read(self, X: Any, nthread: int | None) -> Table:
         """The user's columns, without the derived features."""
@@ -131,6 +145,7 @@ def _checked_features(stored: _Stored, model: Model) -> Features:
     features = Features(columns, encodings)
     if len(features) != model.n_features or len(stored.intercept) != model.n_outputs:
         raise ValueError("it does not fit the trees")
-    if not {each.column for each in stored.validation.forward_errors} <= set(columns.times):
-        raise ValueError("its forward errors are not those of a date column")
+    ordered = set(np.flatnonzero(~columns.categorical).tolist())
+    if not {each.column for each in stored.validation.forward_errors} <= ordered:
+        raise ValueError("its forward errors are not those of a time column")
     return features

@@ -59,3 +59,9 @@ class StepFunction:
             nodes["category_start"][splits], nodes["category_count"][splits] = starts_of(sizes)[:-1], sizes
         nodes["value"][splits] = 0 if self.is_category else self.edges[middles[splits] - 1]
         return Tree(nodes, categories, means.astype(np.float32) if heights.shape[1] > 1 else None)
+
+
+def constant_tree(heights: F32, cover: float) -> Tree:
+    """A single leaf, with a height for each output."""
+    function = StepFunction(0, np.empty(0, np.float32), is_category=False)
+    return function.tree(heights[None].astype(np.float64), np.array([cover]))

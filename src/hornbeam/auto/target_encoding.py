@@ -93,15 +93,31 @@ class TargetEncoder:
         table = np.column_stack([self._means(self._sums, self._totals), self._counts])
         return TargetEncoding(self.columns, self.keys, table.astype(np.float32))
 
-    def out_of_fold(self, parts: I64) -> F32:
-        """Encode the examples themselves, each by the other `parts`. The last part enters no mean."""
+    def out_of_fold(self, parts: I64, units: I64 | None = None) -> F32:
+        """Encode the examples themselves, each by the other `parts`. The last part enters no mean.
+
+        A row's count leaves out the row itself or, with `units`, all rows of its unit.
+        """
         n_cells, cell = len(self.keys) * (_N_PARTS + 1), self._levels * (_N_PARTS + 1) + parts
         sums = _sums(cell, np.column_stack([self._terms, self._weights]), n_cells)
         sums = sums.reshape(len(self.keys), _N_PARTS + 1, -1)
         sums[:, -1] = 0
         others = (sums.sum(axis=1, keepdims=True) - sums).reshape(n_cells, -1)[cell]
         means = self._means(others[:, :-1], others[:, -1])
-        return np.column_stack([means, self._counts[self._levels] - 1]).astype(np.float32)
+        n_own = np.ones(len(parts), np.int64)
+        if units is not None:
+            _, places, sizes = np.unique(
+                units * len(self.keys) + self._levels, return_inverse=True, return_counts=True
+            )
+            n_own = sizes[places]
+        return np.column_stack([means, self._counts[self._levels] - n_own]).astype(np.float32)
+
+    def from_rows(self, values: F32, rows: I64, units: I64, random: np.random.Generator) -> F32:
+        """Encode all of `values` as if only these `rows` existed, and each of those without its own unit."""
+        own = TargetEncoder(values[rows], self.columns, self._terms[rows], self._weights[rows])
+        encoded, units = own.encoding().look_up(values), np.unique(units, return_inverse=True)[1]
+        encoded[rows] = own.out_of_fold(random.permutation(units.max() + 1)[units] % _N_PARTS, units)
+        return encoded
 
 
 def assign_parts(n_rows: int, held: I64, random: np.random.Generator) -> I64:
@@ -116,12 +132,17 @@ def choose_encoders(examples: Examples, random: np.random.Generator) -> list[Tar
     columns = np.flatnonzero(examples.schema.categorical).tolist()
     if not columns:
         return []
-    values, weights, targets = examples.table.values, examples.weights, examples.targets
+    learnt = slice(examples.n_learnt)
+    values, weights, targets = (
+        examples.table.values[learnt],
+        examples.weights[learnt],
+        examples.signals[learnt],
+    )
     if targets.shape[1] > _MOST_TARGETS:  # random halves of the classes tell them apart in fewer numbers
         targets = targets @ random.integers(2, size=(targets.shape[1], _MOST_TARGETS))
     terms = (targets - np.average(targets, axis=0, weights=weights)) * weights[:, None]
     singles = [TargetEncoder(values, (column,), terms, weights) for column in columns]
-    sample = random.permutation(len(examples))[:_ROWS_FOR_PAIRING]
+    sample = random.permutation(len(values))[:_ROWS_FOR_PAIRING]
     pairs = _informative_pairs(values[np.ix_(sample, columns)], terms[sample], weights[sample])
     return [each for each in singles if len(each.keys) > _FEW_LEVELS] + [
         TargetEncoder(values, (columns[first], columns[second]), terms, weights) for first, second in pairs

@@ -36,6 +36,7 @@ KnownTarget = Annotated[
 ]
 Weight = Annotated[str | None, column_option(help="Each row's weight.")]
 Query = Annotated[str | None, column_option("--qid", help="Each row's query, for a ranking model.")]
+KnownOffset = Annotated[str | None, column_option(help="Each row's base margin. By default, as in training.")]
 
 
 def _file_option(*names: str, **settings: Any) -> Any:
@@ -155,6 +156,18 @@ def train(
     ] = None,
     keep_case: Annotated[list[str] | None, column_option(help="In it, `a` and `A` are different.")] = None,
     weight: Weight = None,
+    offset: Annotated[
+        str | None, column_option(help="Added to each row's margin, such as the log of an exposure.")
+    ] = None,
+    time: Annotated[str | None, column_option(help="New rows will be later in it: validate forward.")] = None,
+    group: Annotated[
+        str | None, column_option(help="New rows will be of new groups: hold whole ones out.")
+    ] = None,
+    query: Query = None,
+    valid: Annotated[Path | None, typer.Option(metavar="FILE", help="Validate on this table's rows.")] = None,
+    objective: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The loss, such as count:poisson.")
+    ] = None,
     param: Annotated[
         list[str] | None,
         typer.Option("--param", "-p", metavar="NAME=VALUE", help="For XGBClassifier or XGBRegressor."),
@@ -169,9 +182,12 @@ def train(
     """Fit a model to a table, and save it. Without --param, an Auto estimator chooses the settings."""
     from hornbeam.cli.training import ColumnChoices, parse_params, run_train
 
-    choices = ColumnChoices(target, weight, ignore or (), categorical or (), numeric or (), keep_case or ())
+    extras = {"sample_weight": weight, "base_margin": offset, "groups": group, "qid": query}
+    choices = ColumnChoices(
+        target, extras, time, ignore or (), categorical or (), numeric or (), keep_case or ()
+    )
     params = {"n_jobs": threads, "random_state": seed, "time_limit": time_limit} | parse_params(param or ())
-    run_train(file, output, options, choices, task, params, memory)
+    run_train(file, valid, output, options, choices, task, objective, params, memory)
 
 
 @app.command()
@@ -184,6 +200,7 @@ def predict(
         Path | None, typer.Option("--output", "-o", help="A table. By default, CSV on standard output.")
     ] = None,
     ids: CarriedColumns = None,
+    offset: KnownOffset = None,
     interval: Annotated[
         float | None, typer.Option(metavar="COVERAGE", help="Add bounds that hold this share, such as 0.9.")
     ] = None,
@@ -192,7 +209,7 @@ def predict(
     """Write a prediction for each row, in the file's order."""
     from hornbeam.cli.predicting import run_predict
 
-    run_predict(model, file, output, options, ids or (), interval, threads)
+    run_predict(model, file, output, options, ids or (), offset, interval, threads)
 
 
 @app.command()
@@ -204,13 +221,14 @@ def evaluate(
     target: KnownTarget = None,
     weight: Weight = None,
     query: Query = None,
+    offset: KnownOffset = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     threads: Threads = None,
 ) -> None:
     """Score a model on rows that it was not trained on."""
     from hornbeam.cli.evaluating import TruthColumns, run_evaluate
 
-    run_evaluate(model, file, options, TruthColumns(target, weight, query), as_json, threads)
+    run_evaluate(model, file, options, TruthColumns(target, weight, query, offset), as_json, threads)
 
 
 @app.command()
@@ -239,12 +257,13 @@ def report(
     target: KnownTarget = None,
     weight: Weight = None,
     query: Query = None,
+    offset: KnownOffset = None,
     threads: Threads = None,
 ) -> None:
     """Write one HTML page of scores, importances and plots, from rows that the model was not trained on."""
     from hornbeam.cli.evaluating import TruthColumns, run_report
 
-    run_report(model, file, output, options, TruthColumns(target, weight, query), threads)
+    run_report(model, file, output, options, TruthColumns(target, weight, query, offset), threads)
 
 
 @app.command()

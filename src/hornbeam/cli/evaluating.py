@@ -1,6 +1,6 @@
 """`hornbeam evaluate` and `hornbeam report`: a model against the true values in a file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,7 @@ class TruthColumns:
     target: str | None
     weight: str | None
     query: str | None
+    offset: str | None
 
 
 def run_evaluate(
@@ -71,14 +72,22 @@ def _read_labelled(
     model: SavedModel, file: Path, options: FileOptions, truth: TruthColumns
 ) -> dict[str, Any]:
     """The rows that have a target, as the arguments of `evaluate`."""
-    if model.has_base_margin:
+    stored = model.provenance
+    truth = replace(truth, query=truth.query or stored.query, offset=truth.offset or stored.offset)
+    if model.has_base_margin and not truth.offset:
         raise XGBoostError(
-            "This model needs each row's base margin to be scored fairly. Evaluate it in Python."
+            "This model needs each row's base margin to be scored fairly. Pass --offset COLUMN."
         )
-    target = truth.target or model.provenance.target
+    target = truth.target or stored.target
     if target is None:
         raise XGBoostError("This model does not record its target's name. Pass --target COLUMN.")
-    rows = Rows(model, file, options, truths=[name for name in (target, truth.weight, truth.query) if name])
+    rows = Rows(
+        model,
+        file,
+        options,
+        truths=[name for name in (target, truth.weight, truth.query) if name],
+        offset=truth.offset,
+    )
     columns = [_target_column(model)] + [Column("weight", Kind.NUMBER)] * bool(truth.weight)
     reader = ColumnReader(rows.source, columns, rows.other_names[: len(columns)])
     features, truths = [], []
@@ -86,6 +95,8 @@ def _read_labelled(
         found = reader.convert(batch)
         if truth.query:
             found = found.append_column("query", cells.as_text(batch[rows.other_names[-1]]))
+        if truth.offset:
+            found = found.append_column("offset", rows.offsets(batch))
         is_labelled = cells.has_value(found["target"]).combine_chunks()
         features.append(table.filter(is_labelled) if is_labelled.false_count else table)
         truths.append(found.filter(is_labelled))
@@ -105,6 +116,7 @@ def _read_labelled(
         "X": X,
         "y": as_labels(known["target"], None if model.classes is None else model.classes.dtype),
         "sample_weight": known["weight"].to_numpy() if truth.weight else None,
+        "base_margin": rows.base_margin(known["offset"]) if truth.offset else None,
         "qid": known["query"].combine_chunks().dictionary_encode().indices if truth.query else None,
     }
 

@@ -27,6 +27,7 @@ class _Examples:
     params: dict[str, Any]
     inference: SchemaInference
     folder: Path  # for the pages
+    is_blind: bool
 
     def batches(self, low: float, high: float, extras: Rows) -> Iterator[Rows]:
         """The rows whose seeded draw, from 0 to 1, is at least `low` and below `high`."""
@@ -36,14 +37,20 @@ class _Examples:
             if high - low < 1:
                 draws = random.random(len(table))
                 table = table.filter((low <= draws) & (draws < high))
-            features, label, weight = self.target.split(table)
+            features, label, by_row = self.target.split(table, self.is_blind)
+            weight = by_row.get("sample_weight")
             if not len(label):
                 continue
             if classes is not None:
                 label = labels.encode(label, classes)
                 if (factors := self._class_factors) is not None:
                     weight = factors[label.astype(np.intp)] * (1 if weight is None else weight)
-            yield {"data": features, "label": label, "weight": weight} | extras
+            yield {
+                "data": features,
+                "label": label,
+                "weight": weight,
+                "base_margin": by_row.get("base_margin"),
+            } | extras
 
     def _tables(self) -> Iterator[pa.Table]:
         """Batches joined to as many rows as there are levels, since the matrix reads those for each batch."""
@@ -65,8 +72,10 @@ class _Examples:
 
         def total_weights() -> np.ndarray:
             totals = np.zeros(len(classes))
-            for _, label, weight in map(target.split, self.inference.tables(target.column_names)):
-                totals += np.bincount(np.searchsorted(classes, label), weight, len(classes))
+            for _, label, by_row in map(target.split, self.inference.tables(target.column_names)):
+                totals += np.bincount(
+                    np.searchsorted(classes, label), by_row.get("sample_weight"), len(classes)
+                )
             return totals
 
         return labels.class_factors(self.params["class_weight"], classes, total_weights)
@@ -119,7 +128,9 @@ class _DiskRegressor(_FromDisk, XGBRegressor): ...
 class _DiskClassifier(_FromDisk, XGBClassifier): ...
 
 
-def fit_on_disk(target: Target, params: dict[str, Any], inference: SchemaInference, folder: Path) -> XGBModel:
+def fit_on_disk(
+    target: Target, params: dict[str, Any], inference: SchemaInference, folder: Path, is_blind: bool
+) -> XGBModel:
     """The pages go under `folder`, since the system's temporary folder is often held in memory."""
     estimator = _DiskRegressor(**params) if target.classes is None else _DiskClassifier(**params)
-    return estimator.fit_examples(_Examples(target, params, inference, folder))
+    return estimator.fit_examples(_Examples(target, params, inference, folder, is_blind))

@@ -1,5 +1,6 @@
 """`hornbeam predict` and `hornbeam explain`: a result for each row, streamed."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ def run_predict(
     output: Path | None,
     options: FileOptions,
     ids: Sequence[str],
+    offset: str | None,
     interval: float | None,
     threads: int | None,
 ) -> None:
@@ -32,25 +34,28 @@ def run_predict(
     model = SavedModel(model_file, threads)
     if interval is not None and not hasattr(model.estimator, "predict_interval"):
         raise XGBoostError("--interval needs a regression model that was trained without parameters.")
-    rows = Rows(model, file, options, ids=ids)
-    _write(_results(rows, lambda features: _predictions(model, features, interval), model.n_outputs), output)
+    rows = Rows(model, file, options, ids=ids, offset=offset or model.provenance.offset)
+    _write(_results(rows, functools.partial(_predictions, model, interval), model.n_outputs), output)
     rows.say_notes()
 
 
-def _predictions(model: SavedModel, features: pa.Table, interval: float | None) -> dict[str, Any]:
+def _predictions(
+    model: SavedModel, interval: float | None, features: pa.Table, base_margin: Any
+) -> dict[str, Any]:
     if model.classes is not None:
-        probabilities = model.estimator.predict_proba(features)
+        probabilities = model.estimator.predict_proba(features, base_margin=base_margin)
         results = {"prediction": pa.array(model.classes).take(probabilities.argmax(axis=1))}
         return results | {
             f"probability_{name}": probabilities[:, at] for at, name in enumerate(model.classes)
         }
-    values = model.estimator.predict(features)
+    values = model.estimator.predict(features, base_margin=base_margin)
+    results = {"prediction": values}
     if values.ndim == 2:
-        return {f"prediction_{at}": each for at, each in enumerate(values.T)}
+        results = {f"prediction_{at}": each for at, each in enumerate(values.T)}
     if interval is None:
-        return {"prediction": values}
-    lower, upper = model.estimator.predict_interval(features, interval).T
-    return {"prediction": values, "lower": lower, "upper": upper}
+        return results
+    lower, upper = model.estimator.predict_interval(features, interval, base_margin=base_margin).T
+    return results | {"lower": lower, "upper": upper}
 
 
 def run_explain(
@@ -73,7 +78,7 @@ def run_explain(
     rows = Rows(model, file, options, ids=ids)
     if output:
         per_row = model.n_outputs * model.schema.n_features
-        _write(_results(rows, lambda features: _contributions(model, features), per_row), output)
+        _write(_results(rows, lambda features, _: _contributions(model, features), per_row), output)
     else:
         explanation = explain(model.estimator, _sample(rows))
         title = f"Mean absolute SHAP value on {count(len(explanation.rows), 'row')}"
@@ -103,12 +108,16 @@ def _contributions(model: SavedModel, features: pa.Table) -> dict[str, Any]:
     return {"output": np.tile(outputs, len(bias))} | results | {"bias": bias.ravel()}
 
 
-def _results(rows: Rows, score: Callable[[pa.Table], dict[str, Any]], per_row: int) -> Iterator[pa.Table]:
+def _results(
+    rows: Rows, score: Callable[[pa.Table, Any], dict[str, Any]], per_row: int
+) -> Iterator[pa.Table]:
     """The ids, followed by what `score` gives. If it gives several rows for each, the ids are repeated."""
     step = max(_MOST_RESULTS_AT_ONCE // per_row, 1)
     for batch, features in rows.batches():
+        base_margin = rows.base_margin(rows.offsets(batch))
         for start in range(0, max(batch.n_rows, 1), step):
-            results = pa.table(score(part := features.slice(start, step)))
+            margins = None if base_margin is None else base_margin[start : start + step]
+            results = pa.table(score(part := features.slice(start, step), margins))
             for at, name in enumerate(rows.other_names):
                 if name in results.column_names:
                     raise XGBoostError(f"The output would have two columns called {show(name)}.")

@@ -10,6 +10,7 @@ from hornbeam.api.booster import Booster
 from hornbeam.cli.readers.columns import ColumnReader
 from hornbeam.cli.readers.options import DecimalMark
 from hornbeam.cli.readers.scales import Scale
+from hornbeam.cli.target import Target
 from hornbeam.data.dates import DateFormat, DateOrder
 from hornbeam.errors import XGBoostError
 
@@ -31,6 +32,8 @@ class Provenance(msgspec.Struct, frozen=True, omit_defaults=True):
 
     version: int | None = None
     target: str | None = None
+    offset: str | None = None
+    query: str | None = None
     label_checksum: int | None = None
     encoding: str | None = None
     na: tuple[str, ...] = ()
@@ -45,13 +48,15 @@ class Provenance(msgspec.Struct, frozen=True, omit_defaults=True):
     scales: dict[str, Scale] = {}
 
     @classmethod
-    def from_training(cls, reader: ColumnReader, target: str, label_checksum: int) -> "Provenance":
+    def from_training(cls, reader: ColumnReader, target: Target, label_checksum: int) -> "Provenance":
         options, columns = reader.source.options, reader.columns
         is_special = options.decimal or options.separator or options.quotes is False
         scales = {name: reader.scales[name].scale() for name in columns if name in reader.scales}
         return cls(
             version=_VERSION,
-            target=target,
+            target=target.name,
+            offset=target.extras.get("base_margin"),
+            query=target.extras.get("qid"),
             label_checksum=label_checksum,
             encoding=options.encoding,
             na=options.na,

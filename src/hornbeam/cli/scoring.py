@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from hornbeam.auto.loading import load_estimator
@@ -16,6 +18,7 @@ from hornbeam.cli.readers.opening import open_table
 from hornbeam.cli.readers.options import FileOptions
 from hornbeam.cli.readers.source import Batch, Source
 from hornbeam.cli.readers.totals import without_totals
+from hornbeam.cli.target import read_extra
 from hornbeam.data.dates import DateFormat
 from hornbeam.data.schema import TIME
 from hornbeam.data.text_dates import format_of_seconds, stored_format
@@ -30,7 +33,7 @@ _ENOUGH_VALUES = 10  # for their size to say something about the whole column
 class SavedModel:
     def __init__(self, path: Path, threads: int | None) -> None:
         try:
-            self.estimator = load_estimator(bytearray(path.read_bytes()))
+            self.estimator: Any = load_estimator(bytearray(path.read_bytes()))
         except XGBoostError as error:
             raise XGBoostError(
                 f"{path}: Cannot read this as a model, which comes before the table. {error}"
@@ -85,7 +88,10 @@ class SavedModel:
 
 
 class Rows:
-    """A file to score. The `ids` and `truths` are read beside the features, as the file's `other_names`."""
+    """A file to score. The `ids` and `truths` are read beside the features, as the file's `other_names`.
+
+    `offset` is the column of base margins, if they are to be read.
+    """
 
     def __init__(
         self,
@@ -95,10 +101,17 @@ class Rows:
         *,
         ids: Sequence[str] = (),
         truths: Sequence[str] = (),
+        offset: str | None = None,
     ) -> None:
         self._model, stored = model, model.provenance
         names = model.schema.names
         self.source = source = model.open(file, options, [*(names or ()), *ids, *truths])
+        if offset and not model.has_base_margin:
+            raise XGBoostError("This model was trained without offsets, so it takes no --offset.")
+        offsets = source.require([offset], "for the offsets") if offset else []
+        self._offsets = ColumnReader(
+            source, [model.number_column("offset", stored.offset)] * len(offsets), offsets
+        )
         self._guessed_encoding = None if options.encoding else stored.encoding
         self.other_names = source.require_listed(ids, "for --id") + source.require(truths, "in the file")
         if len(set(self.other_names)) < len(self.other_names):
@@ -108,11 +121,15 @@ class Rows:
         numeric = [name for name, column in self._reader.columns.items() if column.kind is Kind.NUMBER]
         labels = self.other_names[len(self.other_names) - len(truths) :][model.classes is not None : 2]
         known = stored.decimal if source.separator == stored.separator else None
-        numbers.settle_decimal_mark(source, [*numeric, *labels], known)
+        numbers.settle_decimal_mark(source, [*numeric, *labels, *offsets], known)
         source.numeric_names = set(numeric) - set(self.other_names)
 
     def _by_position(self) -> list[str]:
-        names = [name for name in self.source.names if name and name not in self.other_names]
+        names = [
+            name
+            for name in self.source.names
+            if name and name not in (*self.other_names, *self._offsets.columns)
+        ]
         are_numbers = numbers.read_numbers(pa.array(names, pa.string()), None).null_count == 0
         if are_numbers and names != list(map(str, range(len(names)))):
             raise self.source.error("The first line holds numbers. Put a line of column names above it.")
@@ -125,11 +142,27 @@ class Rows:
 
     def batches(self) -> Iterator[tuple[Batch, pa.Table]]:
         """Each batch as it is in the file, and its features. A file without rows gives one empty batch."""
-        names, batch = list(dict.fromkeys([*self._reader.columns, *self.other_names])), None
+        names, batch = (
+            list(dict.fromkeys([*self._reader.columns, *self._offsets.columns, *self.other_names])),
+            None,
+        )
         for batch in read_ahead(without_totals(self.source, names)):
             yield batch, self._convert(batch)
         if batch is None:
             yield (batch := Batch(0, 0, {})), self._convert(batch)
+
+    def offsets(self, batch: Batch) -> pa.ChunkedArray | None:
+        """The batch's base margins, which are zero if no column was named. None if the model takes none."""
+        if self._offsets.columns:
+            return self._offsets.convert(batch)["offset"]
+        return pa.chunked_array([np.zeros(batch.n_rows)]) if self._model.has_base_margin else None
+
+    def base_margin(self, offsets: pa.ChunkedArray | None) -> np.ndarray | None:
+        """Some of the `offsets`, checked, for each of the model's outputs."""
+        if offsets is None:
+            return None
+        values = read_extra("base_margin", next(iter(self._offsets.columns), ""), offsets)
+        return values[:, None].repeat(self._model.n_outputs, axis=1)
 
     def _convert(self, batch: Batch) -> pa.Table:
         n_checked, table = len(self._reader.first_unseen), self._reader.convert(batch)
@@ -160,16 +193,21 @@ class Rows:
             )
 
     def say_notes(self) -> None:
-        if self._model.has_base_margin:
+        if self._model.has_base_margin and not self._offsets.columns:
             say("The model was trained with a base margin, which is taken as zero here.")
         for note in self.source.notes:
             say(note)
-        for name, n_cells in self._reader.n_unseen.items():
-            say(
-                f"Column {show(name)} has {count(n_cells, 'value')} that training never saw, such as "
-                f"{show(self._reader.first_unseen[name][0])}. They count as missing."
-            )
+        say_unseen(self._reader)
         say_scales(self._reader)
+        say_scales(self._offsets)
+
+
+def say_unseen(reader: ColumnReader) -> None:
+    for name, n_cells in reader.n_unseen.items():
+        say(
+            f"Column {show(name)} has {count(n_cells, 'value')} that training never saw, such as "
+            f"{show(reader.first_unseen[name][0])}. They count as missing."
+        )
 
 
 def say_scales(reader: ColumnReader) -> None:

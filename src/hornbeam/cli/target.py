@@ -1,14 +1,14 @@
 """Inferring the task from the target column, and turning that column into labels."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 
 from hornbeam.cli.messages import show, show_all
-from hornbeam.cli.readers.cells import has_value
+from hornbeam.cli.readers.cells import as_text, has_value
 from hornbeam.cli.readers.columns import Column, Kind
 from hornbeam.errors import XGBoostError
 
@@ -22,19 +22,24 @@ _LARGEST_EXACT = 2**53
 
 @dataclass(frozen=True)
 class Target:
-    """What `train` predicts. `classes` are sorted, and None for regression."""
+    """What `train` predicts. `classes` are sorted, and None for regression.
+
+    `extras` names the other columns that are no features, by the keywords of `fit`, such as `sample_weight`.
+    """
 
     name: str
-    weight_name: str | None
+    extras: Mapping[str, str]
     classes: np.ndarray | None
     n_rows: int  # that have a value
     reason: str
 
     @property
     def column_names(self) -> list[str]:
-        return [name for name in (self.name, self.weight_name) if name is not None]
+        return list(dict.fromkeys([self.name, *self.extras.values()]))
 
     def describe(self) -> str:
+        if "qid" in self.extras:
+            return f"ranking within each {show(self.extras['qid'])}"
         if self.classes is None:
             return f"regression ({self.reason})"
         return f"classification into {show_all(map(str, self.classes))} ({self.reason})"
@@ -43,15 +48,41 @@ class Target:
         """The labels of the rows that have one."""
         return as_labels(column, None if self.classes is None else self.classes.dtype)
 
-    def split(self, table: pa.Table) -> tuple[pa.Table, np.ndarray, np.ndarray | None]:
-        """The features, labels and weights of the rows that have a target."""
+    def labelled(self, table: pa.Table) -> pa.Table:
         is_labelled = has_value(table[self.name]).combine_chunks()
-        if is_labelled.false_count:
-            table = table.filter(is_labelled)
-        weights = table[self.weight_name].to_numpy() if self.weight_name else None
-        if weights is not None and not (weights >= 0).all():
-            raise XGBoostError(f"A weight in {show(self.weight_name or '')} is missing or negative.")
-        return table.drop_columns(self.column_names), self.labels(table[self.name]), weights
+        return table.filter(is_labelled) if is_labelled.false_count else table
+
+    def split(self, table: pa.Table, is_blind: bool = False) -> tuple[Any, np.ndarray, dict[str, Any]]:
+        """The features, labels and extras of the rows that have a target.
+
+        For a baseline, `is_blind` gives one useless feature. A ranker's is noise, or ties would keep the
+        file's order.
+        """
+        table = self.labelled(table)
+        extras = {
+            keyword: read_extra(keyword, name, table[name])
+            for keyword, name in self.extras.items()
+            if name in table.column_names
+        }
+        features = table.drop_columns([name for name in self.column_names if name in table.column_names])
+        if is_blind:
+            features = np.random.default_rng(len(table)).random((len(table), 1)) * ("qid" in extras)
+        return features, self.labels(table[self.name]), extras
+
+
+def read_extra(keyword: str, name: str, column: pa.ChunkedArray) -> np.ndarray:
+    """The checked values of the column `name`, for that keyword of `fit`."""
+    if keyword in ("groups", "qid"):
+        ids = as_text(column.combine_chunks())
+        if ids.null_count:
+            raise XGBoostError(f"An id in {show(name)} is missing, but every row needs one.")
+        return ids.dictionary_encode().indices.to_numpy()
+    values = column.to_numpy().astype(np.float64)
+    if keyword == "sample_weight" and not (values >= 0).all():
+        raise XGBoostError(f"A weight in {show(name)} is missing or negative.")
+    if keyword == "base_margin" and not np.isfinite(values).all():
+        raise XGBoostError(f"An offset in {show(name)} is missing or infinite.")
+    return values
 
 
 def as_labels(column: pa.ChunkedArray, dtype: np.dtype | None) -> np.ndarray:
@@ -63,7 +94,7 @@ def as_labels(column: pa.ChunkedArray, dtype: np.dtype | None) -> np.ndarray:
 
 def infer_target(
     column: Column,
-    weight_name: str | None,
+    extras: Mapping[str, str],
     holds_booleans: bool,
     parts: Iterable[pa.ChunkedArray],
     task: Task | None,
@@ -86,8 +117,8 @@ def infer_target(
         if column.kind is Kind.CATEGORY:
             found = show_all(values.tolist(), 3)
             raise XGBoostError(f"Regression needs numbers, but the target {name} has {found}.")
-        return Target(column.name, weight_name, None, n_rows, reason)
-    return Target(column.name, weight_name, _as_classes(values, column, holds_booleans), n_rows, reason)
+        return Target(column.name, extras, None, n_rows, reason)
+    return Target(column.name, extras, _as_classes(values, column, holds_booleans), n_rows, reason)
 
 
 def _infer_task(values: np.ndarray, kind: Kind, n_rows: int) -> tuple[Task, str]:

@@ -1,5 +1,6 @@
 """Dividing rows, or queries, into training and validation sets. The same seed always gives the same split."""
 
+import itertools
 import numbers
 from typing import Any
 
@@ -43,6 +44,53 @@ def forward_folds(times: F64, shares: list[float]) -> list[I64]:
         return []
     ends = np.unique((np.array(shares) * len(distinct)).astype(np.intp).clip(1, len(distinct) - 1))
     return [np.flatnonzero(np.isfinite(times) & (times >= distinct[end])) for end in ends]
+
+
+def with_the_rest(count: int, held: I64) -> Split:
+    return np.delete(np.arange(count), held), held
+
+
+def splits_apart(
+    groups: I64 | None, times: F64 | None, n_folds: int, fraction: float | None, seed: int
+) -> list[Split]:
+    """Splits that hold out whole groups, later times, or with both the later rows of other groups.
+
+    With a `fraction` there is one split, which holds out that share of the groups or of the distinct times.
+    """
+    by_group = [] if groups is None else _group_splits(groups, n_folds, fraction, seed)
+    by_time = [] if times is None else _time_splits(times, n_folds, fraction)
+    if not (by_group and by_time):
+        return by_group or by_time
+    both = [
+        (np.intersect1d(earlier, others), np.intersect1d(later, held))
+        for (earlier, later), (others, held) in zip(by_time, itertools.cycle(by_group))
+    ]
+    if not (both := [split for split in both if all(map(len, split))]):
+        raise XGBoostError("There are too few groups to hold out some that are both new and later in time.")
+    return both
+
+
+def _group_splits(groups: I64, n_folds: int, fraction: float | None, seed: int) -> list[Split]:
+    _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    if len(sizes) < 2:
+        raise XGBoostError("Holding out whole groups takes two of them, but all rows are in one group.")
+    if fraction is not None:
+        parts = [hold_out(len(sizes), fraction, seed)[1]]
+    else:  # dealt by size, so that the folds have about as many rows each
+        random, n_folds = np.random.default_rng(seed), min(n_folds, len(sizes))
+        parts = stratified_folds(random.permutation(len(sizes)), sizes, n_folds, n_folds, random)
+    return [with_the_rest(len(groups), np.flatnonzero(np.isin(groups, part))) for part in parts]
+
+
+def _time_splits(times: F64, n_folds: int, fraction: float | None) -> list[Split]:
+    """The later half of the times in consecutive periods, the latest first. Each trains on all before it."""
+    shares = np.linspace(0.5, 1, n_folds + 1)[:-1] if fraction is None else [1 - check_fraction(fraction)]
+    if not (later := forward_folds(times, list(shares))):
+        raise XGBoostError("Holding out later rows takes two different times, but the time column has fewer.")
+    periods = [*map(np.setdiff1d, later, later[1:]), later[-1]]
+    return [
+        (np.delete(np.arange(len(times)), rows), held) for rows, held in zip(later, periods, strict=True)
+    ][::-1]
 
 
 def check_fraction(fraction: Any) -> float:

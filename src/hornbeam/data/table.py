@@ -175,6 +175,29 @@ def select_rows(table: Table, rows: I64) -> Table:
     return from_scipy(_as_scipy(table)[rows], table.absent)
 
 
+def stack_rows(top: Table, bottom: Table) -> Table:
+    """The rows of both, in the form of `top`."""
+    if isinstance(top, DenseTable):
+        return DenseTable(np.vstack([top.values, _dense_values(bottom)]))
+    if not (isinstance(bottom, SparseTable) and np.array_equal(top.absent, bottom.absent, equal_nan=True)):
+        values = _dense_values(bottom)
+        is_stored = np.where(np.isnan(top.absent), ~np.isnan(values), values != top.absent)
+        columns = np.nonzero(is_stored)[1].astype(np.int32)
+        bottom = SparseTable(starts_of(is_stored.sum(axis=1)), columns, values[is_stored], top.absent)
+    row_starts = np.append(top.row_starts, top.row_starts[-1] + bottom.row_starts[1:])
+    return SparseTable(
+        row_starts, np.append(top.columns, bottom.columns), np.append(top.values, bottom.values), top.absent
+    )
+
+
+def _dense_values(table: Table) -> F32:
+    if isinstance(table, DenseTable):
+        return table.values
+    values = np.tile(table.absent, (table.n_rows, 1))
+    values[np.repeat(np.arange(table.n_rows), lengths_of(table.row_starts)), table.columns] = table.values
+    return values
+
+
 def slice_rows(table: Table, start: int, stop: int) -> Table:
     if isinstance(table, DenseTable):
         return DenseTable(table.values[start:stop].copy(order="K"))

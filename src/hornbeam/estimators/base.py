@@ -44,7 +44,7 @@ ModelSource: TypeAlias = "Booster | XGBModel | str | os.PathLike[str] | bytearra
 
 PUBLIC_MODULE = "hornbeam.sklearn"  # which pickles and MLflow name
 
-_PATIENCE = 20  # with `validation_fraction` and no `early_stopping_rounds`
+PATIENCE = 20  # with `validation_fraction` and no `early_stopping_rounds`
 # A continued booster brings its own parameters. These shape the loss too, but only an estimator has them.
 _INHERITED = ("class_weight", "feature_weights")
 # Changing one of these after a fit must not change what the fitted model's outputs mean.
@@ -333,7 +333,7 @@ class XGBModel(ParameterizedEstimator):
         is_chosen = self.early_stopping_rounds is not None or any(
             isinstance(each, EarlyStopping) for each in self.callbacks or ()
         )
-        return self.early_stopping_rounds if is_chosen or self.validation_fraction is None else _PATIENCE
+        return self.early_stopping_rounds if is_chosen or self.validation_fraction is None else PATIENCE
 
     def _callbacks(self, bar: ProgressBar, deadline: Deadline, verbose: Any) -> list[TrainingCallback]:
         shows_bar = verbose if self.progress_bar is None else self.progress_bar

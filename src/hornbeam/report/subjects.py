@@ -24,6 +24,7 @@ from hornbeam.model.summaries import total_gains
 from hornbeam.runtime.spans import F32, F64, I64
 
 _CLASS_TASKS = ("binary", "multiclass")
+_USUAL_METRICS = ("rmse", "mae")  # which every regressor is scored by
 
 
 class Subject(ABC):
@@ -99,7 +100,7 @@ class BoosterSubject(Subject):
         last = 0 if isinstance(model, Booster) else booster.learner.best_rounds[1]
         self.rounds_used = last or snapshot.model.n_rounds
         self.is_ranker = self.classes is None and objective.task == "ranking"
-        self.has_own_metric = self.classes is None and objective.default_metric not in ("rmse", "mae")
+        self.has_own_metric = self.classes is None and objective.default_metric not in _USUAL_METRICS
         self.eval_metric = snapshot.params.eval_metric if isinstance(model, Booster) else model.eval_metric
 
     def table(self, X: Any) -> Table:
@@ -135,25 +136,33 @@ class BoosterSubject(Subject):
 
 
 class AutoSubject(Subject):
-    centres_labels = True
-
     def __init__(self, model: AutoEstimator) -> None:
         super().__init__(model)
         self.booster, self.schema = model.get_booster(), model.fitted_model.features.columns
         self.history, self.classes = model.evals_result(), getattr(model, "classes_", None)
         self.validation = model.validation_metric_, model.validation_score_
+        self.has_own_metric = self.classes is None and model.validation_metric_ not in _USUAL_METRICS
+        self.centres_labels = not self.has_own_metric
 
     def table(self, X: Any) -> Table:
         return self.model.fitted_model.read(X, self.model.n_jobs)
 
     def predict(self, X: Any, targets: Targets) -> tuple[F32, dict[str, float]]:
-        if targets.base_margin is not None:
-            raise TypeError(f"An {type(self.model).__name__} takes no base_margin.")
+        offsets = None if targets.base_margin is None else targets.base_margin.T
         if self.classes is None:
-            return self.model.predict(X)[:, None], {}
+            margins = self.model.predict(X, output_margin=True, base_margin=offsets).reshape(
+                targets.n_rows, -1
+            )
+            objective, scores = self.booster.learner.objective, {}
+            if self.has_own_metric:
+                name, columns = objective.default_metric, margins.astype(np.float32)
+                scores = dict([scoring.metric_of_margins(objective, name, targets, columns)])
+            return self.model.fitted_model.regression.predictions(margins), scores
         if len(self.classes) == 1:  # there is no later class to have a probability
             return np.zeros((count_rows(X), 1), np.float32), {}
-        return self.model.predict_proba(X)[:, -self.booster.learner.model.n_outputs :], {}
+        return self.model.predict_proba(X, base_margin=offsets)[
+            :, -self.booster.learner.model.n_outputs :
+        ], {}
 
     def contributions(self, table: Table) -> F32:
         return self.model.fitted_model.contributions(table, None, self.model.n_jobs)[0]

@@ -30,6 +30,7 @@ class Role:
     is_categorical: bool = False
     is_numeric: bool = False
     keeps_case: bool = False
+    is_needed: bool = False  # an option names it, so it is kept even if it looks like an id
 
 
 class ValueCounts:

@@ -87,7 +87,7 @@ class SchemaInference:
         columns: list[Column] = []
         for stats in map(self.stats.__getitem__, self._wanted_names()):
             is_declared = stats.role.is_categorical or stats.role.is_numeric or stats.role.is_target
-            may_be_id = stats.n_filled > _FEWEST_IDS and not is_declared
+            may_be_id = stats.n_filled > _FEWEST_IDS and not (is_declared or stats.role.is_needed)
             if (kind := kinds.choose_kind(stats)) is None:
                 self.left_out["empty"].append(stats.name)
             elif kind is Kind.DATE:
