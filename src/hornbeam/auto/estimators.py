@@ -13,6 +13,7 @@ from hornbeam.api.interpret import column_names
 from hornbeam.api.progress import Deadline, ProgressLine
 from hornbeam.auto.backtesting import backtest, date_columns
 from hornbeam.auto.examples import Rows, make_examples, read_dataset, read_groups, read_offsets, read_rows
+from hornbeam.auto.features import Features
 from hornbeam.auto.folds import Folds
 from hornbeam.auto.intervals import calibrate
 from hornbeam.auto.lone_classes import allow_for_lone_classes
@@ -27,8 +28,8 @@ from hornbeam.auto.objectives import (
 from hornbeam.auto.search import BlendedEnsemble, Search, on_all_rows
 from hornbeam.auto.solution import AutoModel, pack, unpack
 from hornbeam.auto.splits import read_scheme, times_of
+from hornbeam.boosting.checks import match_margin
 from hornbeam.boosting.outputs import in_callers_order
-from hornbeam.data.ingest import read_for
 from hornbeam.data.meta_info import as_array
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import Table
@@ -156,7 +157,10 @@ class AutoEstimator(Estimator):
         ways = {"cv": self.cv, "eval_set": validation, "validation_fraction": self.validation_fraction}
         if len(chosen := [name for name, each in ways.items() if each is not None]) > 1:
             raise XGBoostError(f"`{chosen[0]}` and `{chosen[1]}` both say which rows to hold out. Give one.")
-        matrices.check_base_margins(training, [validation] if validation else [])
+        if validation:
+            match_margin(
+                training["base_margin"] is not None, validation["base_margin"] is not None, "eval_set"
+            )
 
         def read(table: Table, given: matrices.Rows) -> Rows:
             scoring.check_order(
@@ -173,7 +177,7 @@ class AutoEstimator(Estimator):
         dataset = read_dataset(X, self.n_jobs)
         schema, rows, held = dataset.schema, read(dataset.whole_table(), training), None
         if validation:
-            table = read_for(schema, validation["data"], nthread=self.n_jobs)
+            table = Features(schema, []).read(validation["data"], self.n_jobs)
             held = self._weighed(read(table, validation), rows, classes)
         groups, directions = read_groups(groups, dataset.n_rows), self._directions(schema, objective)
         scheme = read_scheme(
@@ -236,13 +240,8 @@ class AutoEstimator(Estimator):
         """`columns` is `X`, if that has been read already."""
         model = self.fitted_model
         margins = model.margins(columns or model.read(X, self.n_jobs), self.n_jobs)
-        if model.booster.learner.model.trained_with_base_margin != (base_margin is not None):
-            raise XGBoostError(
-                "This model was trained with a base_margin, so it needs one for these rows too. Pass zeros "
-                "for predictions without an offset."
-                if base_margin is None
-                else "This model was trained without a base_margin, so it takes none. Leave it out."
-            )
+        is_expected = model.booster.learner.model.trained_with_base_margin
+        match_margin(is_expected, base_margin is not None, "the data to score")
         if base_margin is None:
             return margins
         scoring.check_order(X, base_margin=base_margin)

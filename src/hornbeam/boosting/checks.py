@@ -94,15 +94,15 @@ def uses_base_margin(model: Model) -> bool | None:
 
 def check_base_margin(is_expected: bool | None, dataset: Dataset, description: str) -> None:
     if dataset.total_rows:
-        _match_margin(is_expected, dataset.targets.base_margin is not None, description)
+        match_margin(is_expected, dataset.targets.base_margin is not None, description)
 
 
 def check_scored_margin(model: Model, base_margin: object) -> None:
     """Predictions can be compared with labels only if they have an offset exactly when training had one."""
-    _match_margin(uses_base_margin(model), base_margin is not None, "the data to score")
+    match_margin(uses_base_margin(model), base_margin is not None, "the data to score")
 
 
-def _match_margin(is_expected: bool | None, is_given: bool, description: str) -> None:
+def match_margin(is_expected: bool | None, is_given: bool, description: str) -> None:
     if is_expected in (None, is_given):
         return
     if is_expected:
