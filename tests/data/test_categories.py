@@ -71,6 +71,14 @@ def test_every_way_to_train_checks():
             train()
 
 
+def test_auto_takes_digits_for_identifiers_but_refuses_other_numbers():
+    with pytest.warns(UserWarning, match="'id'.*identifiers"):
+        xgb.AutoRegressor(time_limit=0.1).fit(pd.DataFrame({"id": MISREAD["whole numbers"]}), Y)
+    for name in ("a blank", "a word", "decimals"):
+        with pytest.raises(XGBoostError, match="'price' is text"):
+            xgb.AutoRegressor().fit(pd.DataFrame({"price": MISREAD[name]}), Y)
+
+
 @pytest.mark.parametrize("name", LABELS)
 def test_labels_stay_categories(name):
     assert fit(xgb.DMatrix(pd.DataFrame({"a": LABELS[name]}), Y)).feature_types == ["c"]

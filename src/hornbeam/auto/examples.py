@@ -1,6 +1,6 @@
 """The training data as Auto learns from it: duplicates merged, and numeric labels standardised."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,12 @@ from hornbeam.auto.objectives import AutoObjective, BuiltIn, Classification
 from hornbeam.data import ingest
 from hornbeam.data.meta_info import Targets, as_array, read_base_margin
 from hornbeam.data.notices import warn
-from hornbeam.data.reading import Request
+from hornbeam.data.reading import Reading, Request
 from hornbeam.data.schema import Schema, TimeKind
 from hornbeam.data.table import Table, select_rows, stack_rows
 from hornbeam.data.text_dates import with_evident_dates
 from hornbeam.dataset import Dataset, make_dataset
+from hornbeam.dataset.building import misread_text
 from hornbeam.errors import XGBoostError
 from hornbeam.estimators.scoring import read_targets
 from hornbeam.runtime.forking import cached_property
@@ -141,7 +142,7 @@ class Examples:
 
 
 def read_dataset(X: Any, nthread: int | None) -> Dataset:
-    reading = with_evident_dates(ingest.read(X, Request(nthread=nthread)))
+    reading = _with_identifiers(with_evident_dates(ingest.read(X, Request(nthread=nthread))))
     if not (reading.table.n_rows and reading.table.n_columns):
         raise XGBoostError(
             f"There is nothing to learn from: `X` has {reading.table.n_rows} rows and "
@@ -155,6 +156,23 @@ def read_dataset(X: Any, nthread: int | None) -> Dataset:
     dataset = make_dataset(reading, nthread)
     dataset.check_trainable()
     return dataset
+
+
+def _with_identifiers(reading: Reading) -> Reading:
+    """Raw frames often have identifiers as text. So digits alone are labels here, and are not refused."""
+    schema = reading.schema
+    labels = {
+        column: replace(each, is_text=False)
+        for column, each in schema.categories.items()
+        if misread_text(each, reading.table.n_rows) and all(value.isdigit() for value in each.values)
+    }
+    if not labels:
+        return reading
+    warn(
+        f"Feature {schema.describe(list(labels))} is text of whole numbers that seldom repeat, so it "
+        "is read as identifiers. If they are quantities, convert them, as with `pandas.to_numeric(column)`."
+    )
+    return replace(reading, schema=replace(schema, categories={**schema.categories, **labels}))
 
 
 def read_rows(table: Table, labels: F64, weights: Any, base_margin: Any, objective: AutoObjective) -> Rows:

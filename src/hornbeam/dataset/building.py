@@ -44,7 +44,7 @@ def make_dataset(reading: Reading, nthread: int | None, communicator: Communicat
     exact = _exact_where_needed(reading, large, communicator)
     offsets: dict[int, float] = {}
     n_rows = communicator.count_rows(table.n_rows)
-    problems = {column: _misread_text(each, n_rows) for column, each in schema.categories.items()}
+    problems = {column: misread_text(each, n_rows) for column, each in schema.categories.items()}
     candidates = list(exact) if n_rows > 1 else []
     for column, (index, rows) in locate_cells(table, candidates).items():
         values, rounded = exact[column][rows], table.values[index]
@@ -77,7 +77,7 @@ def make_dataset(reading: Reading, nthread: int | None, communicator: Communicat
     )
 
 
-def _misread_text(categories: Categories, n_rows: int) -> str:
+def misread_text(categories: Categories, n_rows: int) -> str:
     """If a text column really holds numbers or dates, the rest of a sentence that says so. Otherwise "".
 
     Whole numbers and times of day may well be labels, such as postcodes. They count only if they have so few
