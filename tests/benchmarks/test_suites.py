@@ -43,6 +43,7 @@ def benchmark(folder, *options):
         (["-s", "outputs", "-w", "classes-100"], ["split_outputs=8", "classes-100"]),
         (["-s", "memory", "-w", "tall", "-l", "hornbeam"], ["memory"]),
         (["-s", "imported"], ["lightgbm-31x100", "catboost-d6x500", "shap"]),
+        (["-s", "explanations", "-w", "shap-4k,dependence-proba"], ["shap-4k", "100.000%"]),
         (["-s", "scaling"], ["20,000", "over one thread"]),
         (["-s", "contention", "-l", "hornbeam"], ["crowded"]),
         (["-s", "start-up", "-w", "load", "-l", "hornbeam"], ["load", "peak mb"]),

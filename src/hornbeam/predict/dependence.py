@@ -18,13 +18,14 @@ from hornbeam.predict.engine import Scratch, Threads, count_threads, run_blocks,
 from hornbeam.predict.patterns import block_width, load_block
 from hornbeam.predict.rows import Rows, check_width, rows_of
 from hornbeam.predict.shapley import LANES, going_right
-from hornbeam.predict.splits import KEYS, LEFT, WORDS, Splits, place_of
+from hornbeam.predict.splits import KEY_INDEX, KEYS, LEFT, THRESHOLD, WORDS, Splits, place_of
 from hornbeam.runtime.intrinsics import count_ones
 from hornbeam.runtime.kernels import inline, kernel, task
 from hornbeam.runtime.spans import F32, F64, I32, I64, U8, U16, clear, copy, lazy_zeros, part, view
 from hornbeam.runtime.structs import EMPTY, Struct
-from hornbeam.runtime.vectors import bits_to_mask, load, maximum, minimum, store, where
+from hornbeam.runtime.vectors import bits_to_mask, load, mask_to_bits, store, where
 
+_WORD = 64  # rows in one word of a mask
 _CELLS_AT_ONCE = 1 << 21  # of margins, or of the leaves' masks once unpacked
 
 
@@ -38,7 +39,7 @@ class _Descent(Struct):
     width: int
     first_row: int = 0
     stride: int = 0  # of the result's last axis
-    masks: U16 = EMPTY  # nodes by groups of rows
+    masks: I64 = EMPTY  # nodes by words
     counts: I64 = EMPTY  # workers by nodes
     margins: F32 = EMPTY  # outputs by points by rows, as steps
     n_points: int = 0
@@ -48,7 +49,7 @@ class _Descent(Struct):
     scratch: Scratch
 
 
-@inline
+@kernel
 def _add_steps(job: _Descent, tree: int, leaf: int, mask: U16, margins: F32) -> None:
     splits = job.splits
     for column in range(splits.leaf_width):
@@ -61,56 +62,65 @@ def _add_steps(job: _Descent, tree: int, leaf: int, mask: U16, margins: F32) -> 
                 store(line, group * LANES, where(bits_to_mask(mask[group], LANES), before + change, before))
 
 
-@kernel
-def _arrive(job: _Descent, tree: int, leaf: int, mask: U16, block: int, worker: int) -> None:
+@inline
+def _arrive(job: _Descent, tree: int, leaf: int, mask: I64, block: int, worker: int) -> None:
     if len(job.counts):
         count = 0
-        for group in range(len(mask)):
-            count += count_ones(mask[group])
+        for word in range(len(mask)):
+            count += count_ones(mask[word])
         job.counts[worker * job.stride + leaf] += count
     elif len(job.masks):
         copy(mask, job.masks[leaf * job.stride + block * len(mask) :])
     else:
-        _add_steps(job, tree, leaf, mask, job.margins[block * job.width :])
+        _add_steps(job, tree, leaf, view(mask, np.uint16), job.margins[block * job.width :])
+
+
+@inline
+def _find_right(splits: Splits, split: int, keys: I32, width: int, right: I64) -> None:
+    key_index, threshold = (
+        splits.records[WORDS * split + KEY_INDEX],
+        splits.records[WORDS * split + THRESHOLD],
+    )
+    if key_index >= 0:
+        for word in range(len(right)):
+            right[word] = mask_to_bits(load(keys, key_index * width + word * _WORD, _WORD) >= threshold)
+    else:
+        groups = view(right, np.uint16)
+        for group in range(len(groups)):
+            groups[group] = going_right(splits, split, keys, width, group * LANES)
 
 
 @task
 def _descend_block(job: _Descent, block: int, worker: int) -> None:
-    splits, width, n_groups, scratch = (
-        job.splits,
-        job.width,
-        job.width // LANES,
-        scratch_of(job.scratch, worker),
-    )
-    keys, masks = scratch, view(scratch[KEYS * len(splits.features) * width :], np.uint16)
+    splits, width, n_words, keys = job.splits, job.width, job.width // _WORD, scratch_of(job.scratch, worker)
+    masks = view(keys[KEYS * len(splits.features) * width :], np.int64)
     count = load_block(job.rows, job.first_row + block * width, splits, keys, width)
-    # After these three comes the mask of each split in the current tree.
-    everyone, right, at_leaf = part(masks, 0, n_groups), part(masks, 1, n_groups), part(masks, 2, n_groups)
-    for group in range(n_groups):
-        everyone[group] = (1 << minimum(maximum(count - group * LANES, 0), LANES)) - 1
+    # Three masks to work with are followed by that of each split in the current tree.
+    everyone, on_left, on_right = part(masks, 0, n_words), part(masks, 1, n_words), part(masks, 2, n_words)
+    clear(everyone)
+    for row in range(count):
+        everyone[row // _WORD] |= 1 << (row % _WORD)
     for tree in range(len(splits.roots)):
         root = splits.roots[tree]
         if root < 0:
             _arrive(job, tree, ~root, everyone, block, worker)
             continue
-        copy(everyone, part(masks, 3, n_groups))
+        copy(everyone, part(masks, 3, n_words))
         for split in range(root, job.ends[tree]):  # children follow their parents
-            here, is_open = (
-                part(masks, 3 + split - root, n_groups),
-                job.is_open[place_of(splits.records, split)],
-            )
-            if is_open:
-                clear(right)
+            here, children = part(masks, 3 + split - root, n_words), splits.records[WORDS * split + LEFT :]
+            left = part(masks, 3 + children[0] - root, n_words) if children[0] >= 0 else on_left
+            right = part(masks, 3 + children[1] - root, n_words) if children[1] >= 0 else on_right
+            if job.is_open[place_of(splits.records, split)]:
+                copy(here, left)
+                copy(here, right)
             else:
-                for group in range(n_groups):
-                    right[group] = going_right(splits, split, keys, width, group * LANES)
-            for side in range(2):
-                ref, flip = splits.records[WORDS * split + LEFT + side], -1 if is_open or side == 0 else 0
-                below = part(masks, 3 + ref - root, n_groups) if ref >= 0 else at_leaf
-                for group in range(n_groups):
-                    below[group] = here[group] & (right[group] ^ flip)
-                if ref < 0:
-                    _arrive(job, tree, ~ref, below, block, worker)
+                _find_right(splits, split, keys, width, right)
+                for word in range(n_words):
+                    left[word], right[word] = here[word] & ~right[word], here[word] & right[word]
+            if children[0] < 0:
+                _arrive(job, tree, ~children[0], left, block, worker)
+            if children[1] < 0:
+                _arrive(job, tree, ~children[1], right, block, worker)
 
 
 def _sum_steps(steps: np.ndarray, n_axes: int) -> None:
@@ -176,8 +186,8 @@ class Dependence:
         grid = SparseTable(
             row_starts, columns, points[:, order].ravel(), np.zeros(self._n_features, np.float32)
         )
-        width = block_width(n_points, self._words_per_row)
-        masks = np.zeros((max(n_nodes, 1), -(-n_points // width) * width // LANES), np.uint16)
+        width = block_width(n_points, self._words_per_row, _WORD)
+        masks = np.zeros((max(n_nodes, 1), -(-n_points // width) * width // _WORD), np.int64)
         self._descend(rows_of(grid), ~self._is_varied, n_points, width, masks=masks, stride=masks.shape[1])
         found, chunk = [], _CELLS_AT_ONCE // n_points + 1
         for first in range(0, len(masks), chunk):
@@ -195,7 +205,7 @@ class Dependence:
         splits, n_rows = self._splits, check_width(table, self._n_features)
         n_nodes, n_workers = len(splits.leaf_values), count_threads(self._threads)
         counts = lazy_zeros(n_workers * n_nodes, np.int64)
-        width = block_width(n_rows, self._words_per_row)
+        width = block_width(n_rows, self._words_per_row, _WORD)
         self._descend(rows_of(table), self._is_varied, n_rows, width, counts=counts, stride=n_nodes)
         shares = counts.reshape(n_workers, n_nodes).sum(axis=0)[self._leaves] / n_rows * self._sizes
         first_outputs = np.zeros(n_nodes, np.int64)
@@ -220,7 +230,7 @@ class Dependence:
         """The mean of `link` of each row's margins, which begin at `starts`. Both are rows by outputs."""
         n_rows, rows, n_outputs = check_width(table, self._n_features), rows_of(table), self._n_outputs
         most_rows = min(_CELLS_AT_ONCE // (n_outputs * self._n_points), n_rows)
-        width = block_width(most_rows, self._words_per_row)
+        width = block_width(most_rows, self._words_per_row, _WORD)
         n_at_once = -(-max(most_rows, 1) // width) * width
         steps = {
             "step_starts": starts_of(np.bincount(self._leaves, minlength=len(self._splits.leaf_values))),

@@ -287,11 +287,10 @@ def _look_up_block(job: _Tables, block: int, worker: int) -> None:
                 out[features[other]] += credits[pair_of(place, other) * width + row]
 
 
-def block_width(n_rows: int, words_per_row: int) -> int:
-    """The rows to take together: whole groups, and fewer if each needs much scratch."""
-    return (
-        max(min(_MOST_WIDTH, _BLOCK_WORDS // max(words_per_row, 1), n_rows + LANES - 1) // LANES, 1) * LANES
-    )
+def block_width(n_rows: int, words_per_row: int, unit: int = LANES) -> int:
+    """The rows to take together: a multiple of `unit`, and fewer if each needs much scratch."""
+    most = min(_MOST_WIDTH, _BLOCK_WORDS // words_per_row, n_rows + unit - 1)
+    return max(most // unit, 1) * unit
 
 
 class PatternExplainer:
