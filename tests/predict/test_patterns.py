@@ -63,7 +63,8 @@ def test_long_paths_and_many_rounds_of_tables_agree_with_traversal(monkeypatch, 
 
 
 @pytest.mark.parametrize("method", ["contributions", "interactions"])
-def test_bits_ignore_batch_container_and_threads(method):
+def test_bits_ignore_batch_container_and_threads(monkeypatch, method):
+    monkeypatch.setattr(patterns, "_PER_OUTPUT", 0)  # or so small a forest would not get tables
     shallow, deep = random_forest(4, 30, [20, 1, 30]), random_forest(4, 30, [60], lopsided=True)
     forest = type(shallow).of([*shallow.trees, *deep.trees], np.zeros(4, int), np.arange(5), None)
     predictor, values = Predictor(forest, 30), random_values(4, 600, 30)

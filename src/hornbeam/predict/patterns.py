@@ -51,7 +51,7 @@ _TOGETHER = 8  # twigs counted in turns, so that a common pattern's count need n
 
 # What decides between tables and a traversal for each background row. The times are rough nanoseconds.
 _LEAST_BACKGROUND = 4
-_PER_OUTPUT, _PER_TWIG, _PER_PATTERN = 100_000, 200, 1.5  # for tables, once
+_PER_OUTPUT, _PER_TWIG, _PER_PATTERN = 250_000, 300, 3  # for tables, once
 _PER_COUNT, _PER_COUNTED_LEVEL = 0.3, 0.06  # for tables, for each background row and twig
 _PER_TRAVERSED_LEVEL, _PER_TRAVERSED_TWIG = 35, 2.5  # for a traversal
 
