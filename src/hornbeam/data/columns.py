@@ -192,7 +192,9 @@ def _moments(values: list[Any]) -> NDArray[np.float64]:
     for row, value in enumerate(values):
         if is_missing(value):
             continue
-        if hasattr(value, "to_numpy"):  # pandas keeps nanoseconds
+        if _is_plain_timestamp(value):
+            value = value.to_pydatetime()  # far quicker than NumPy's arithmetic on one value
+        elif hasattr(value, "to_numpy"):  # pandas keeps nanoseconds
             value = value.to_numpy()
         if isinstance(value, np.generic):
             by_unit.setdefault(value.dtype, {})[row] = value
@@ -201,6 +203,12 @@ def _moments(values: list[Any]) -> NDArray[np.float64]:
     for unit, times in by_unit.items():
         seconds[list(times)] = _seconds(np.array(list(times.values()), unit))
     return seconds
+
+
+def _is_plain_timestamp(value: Any) -> bool:
+    """Whether this is a pandas timestamp without a zone that a `datetime` holds exactly."""
+    is_timestamp = hasattr(value, "to_pydatetime") and isinstance(value, datetime.datetime)
+    return is_timestamp and not value.nanosecond and value.tzinfo is None and 0 < value.year <= 9999
 
 
 def _moment(value: Any) -> float:
