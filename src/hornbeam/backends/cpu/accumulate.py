@@ -17,7 +17,7 @@ from hornbeam.backends.cpu.tiles import LIST_PADDING, Tiles
 from hornbeam.runtime.intrinsics import prefetch
 from hornbeam.runtime.kernels import inline, kernel
 from hornbeam.runtime.lookups import eight_from, gather
-from hornbeam.runtime.spans import F32, I64, U32, clear, copy, part, view
+from hornbeam.runtime.spans import CACHE_LINE, F32, I64, U32, clear, copy, part, view
 from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.vectors import (
     Vector,
@@ -40,7 +40,6 @@ from hornbeam.tree.state import GrowerState
 
 _BLOCK = 1024
 _BURST = 12  # rows prefetched at a time
-_CLOSE_BYTES = 24  # rows this close on average are fetched by the processor itself
 _NARROW_LIMIT = 0.999 * 2.0**31  # the margin covers rounding in the float32 sums compared with it
 
 # A worker's buffers, in words.
@@ -128,7 +127,6 @@ def _round_narrow(pairs: I64, rows: U32, scales: Vector, values: I64) -> float:
     if rows[len(rows) - 1] - rows[0] == len(rows) - 1:
         unbroken = pairs[rows[0] :]
         for i in range(0, n_whole, 8):
-            prefetch(unbroken, i + _BLOCK)
             seen = _store_narrow(load(unbroken, i, 8), scales, values, i, seen)
     else:
         for i in range(0, n_whole, 8):
@@ -192,19 +190,20 @@ def _add_slots(
     for i in range(len(rows)):
         offsets[i] = rows[i] * (stride & 0xFF)  # the mask allows a 32-bit multiplication
     buffers[_OFFSETS + len(rows)] = 0  # a pass reads the codes of one row more than it adds
-    if len(coming) and (coming[len(coming) - 1] - coming[0]) * stride < _CLOSE_BYTES * len(coming):
-        coming = coming[:0]
-    n_passes, fetched = len(passes) // PASS_WORDS, 0
-    burst_rows = _BURST * n_passes if len(coming) else _BLOCK
+    n_passes, fetched, step = len(passes) // PASS_WORDS, 0, 1
+    if len(coming):  # where rows are close, one in `step` is enough to fetch every cache line
+        spanned_bytes = (coming[len(coming) - 1] - coming[0] + 1) * maximum(stride, 8)
+        step = maximum(CACHE_LINE * len(coming) // spanned_bytes, 1)
+    burst_rows = _BURST * step * n_passes if len(coming) else _BLOCK
     for turn in range(n_passes):
         plan = part(passes, turn, PASS_WORDS)
         for start in range(0, len(offsets), burst_rows):
             burst = offsets[start : minimum(start + burst_rows, len(offsets))]
-            stop = fetched + _BURST
-            for i in range(fetched, minimum(stop, len(coming))):
-                prefetch(slot_bytes, coming[i] * stride)
-                prefetch(pairs, coming[i])
-            fetched = stop
+            stop = minimum(fetched + _BURST * step, len(coming))
+            while fetched < stop:
+                prefetch(slot_bytes, coming[fetched] * stride)
+                prefetch(pairs, coming[fetched])
+                fetched += step
             if is_narrow:
                 add_narrow_pass(cells, slot_bytes, burst, values[start:], plan)
             else:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from hornbeam.binning.binned import Codes, cells_between, code_at
-from hornbeam.runtime.intrinsics import bit_length, count_ones
+from hornbeam.runtime.intrinsics import bit_length, count_ones, prefetch
 from hornbeam.runtime.kernels import inline, kernel
 from hornbeam.runtime.lookups import REGISTER_BYTES, gather, look_up, pick_bytes, store_chosen
 from hornbeam.runtime.spans import I32, I64, U32, clear, copy, view
@@ -30,6 +30,7 @@ from hornbeam.tree.state import SET_PADDING
 VECTOR, _WINDOW_BITS, _BITMAP_SPACING = (16, 5, 38) if REGISTER_BYTES == 64 else (8, 3, 16)
 _ALL_LANES = (1 << VECTOR) - 1
 _WINDOW_ROWS = 32 << _WINDOW_BITS
+_ROWS_AHEAD = 512  # prefetched; past a run's end come the next node's
 _CELLS_PER_SEARCH = 6  # of a sparse column, that take as long to map as a row takes to seek
 
 
@@ -109,6 +110,7 @@ def _map_bytes(codes: Codes, node: Any, sets: I64, start: int, stop: int, bitmap
     if node.set_start < 0:
         first, count = left_codes(node, column)
         for word in range(n_words):
+            prefetch(data, 64 * word + 4 * _ROWS_AHEAD)
             signed = reinterpret(load(data, 64 * word, 64) - (first + 128), np.int8)  # as AVX2 compares
             bitmap[word] = mask_to_bits(signed > count - 129) if count else -1
         return
@@ -179,10 +181,12 @@ def partition(codes: Codes, node: Any, sets: I64, rows: U32, scratch: I64) -> in
     n_left, n_whole = 0, len(rows) & -VECTOR
     if is_mapped:
         for i in range(0, n_whole, VECTOR):
+            prefetch(rows, i + _ROWS_AHEAD)
             goes_left = _left_by_bitmap(view(bitmap, np.int32), start, rows, i)
             n_left += place_vector(load(rows, i, VECTOR), goes_left, rows, n_left, right, i - n_left)
     else:
         for i in range(0, n_whole, VECTOR):
+            prefetch(rows, i + _ROWS_AHEAD)
             goes_left = _left_by_codes(data, node, sets, column, rows, i)
             n_left += place_vector(load(rows, i, VECTOR), goes_left, rows, n_left, right, i - n_left)
     for i in range(n_whole, len(rows)):

@@ -96,7 +96,9 @@ def plan_passes(plan: Plan, tree_lanes: U8, tile: Any, is_narrow: bool, passes: 
         while needed:
             slot = plan.slots[pack.first_slot + lowest_bit(needed)]
             needed &= needed - 1
-            if not _takes_slot(current, slot, last_cell - first_cell <= _CACHED_CELLS << is_narrow):
+            # A group's narrow cells share their cache lines, so a pass touches no fewer for taking half.
+            is_cached = last_cell - first_cell <= _CACHED_CELLS << is_narrow
+            if not _takes_slot(current, slot, is_cached or (is_narrow and first_cell == first.cell)):
                 within_row = maximum(minimum(slot.offset, tile.stride - WINDOW), 0)
                 current, first_cell = _begin(passes, count, ASSORTED, within_row), first.cell
                 count += 1

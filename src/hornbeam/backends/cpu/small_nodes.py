@@ -94,10 +94,10 @@ def _rank(places: U16, n_rows: int, numeric_lanes: int, ranks: U16) -> None:
     is_numeric = splat(np.int16(numeric_lanes), _RANKED) >> lanes & 1 != 0
     for start in range(0, len(places), _RANKED):
         own = load(places, start, _RANKED)
-        signed, n_lower = reinterpret(own ^ 0x8000, np.int16), splat(np.int16(0), _RANKED)
-        for other in range(n_rows):  # AVX2 compares only signed integers
-            others = reinterpret(repeat(load(places, LANES * other, LANES), _RANKED_ROWS) ^ 0x8000, np.int16)
-            n_lower += convert(others < signed, np.int16)
+        halved, n_lower = reinterpret(own >> 1, np.int16), splat(np.int16(0), _RANKED)
+        for other in range(n_rows):  # halved places fit a signed comparison, which is the one that AVX2 has
+            others = reinterpret(repeat(load(places, LANES * other, LANES), _RANKED_ROWS) >> 1, np.int16)
+            n_lower += convert(others < halved, np.int16)
         ranked = reinterpret((n_lower + convert(own >= LANES, np.int16)) * LANES + lanes, np.uint16)
         store(ranks, start, where(is_numeric, ranked, own))
 
