@@ -40,6 +40,7 @@ class Suite:
 
 SUITES = {
     "training": Suite(training.run_training, [each.name for each in workloads.TRAINING]),
+    "hard-cases": Suite(training.run_hard_cases, [each.name for each in workloads.HARD_CASES]),
     "grid": Suite(training.run_grid, grid.NUMBERS),
     "interfaces": Suite(interfaces.run_interfaces, interfaces.WORKLOADS),
     "training-calls": Suite(training_calls.run, training_calls.CASES),

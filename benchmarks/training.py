@@ -14,7 +14,7 @@ from benchmarks.libraries import TRAINERS, Fit, Fitted, can_train, judge
 from benchmarks.outcomes import Outcome, report_ranking, report_scores, report_stages, report_times
 from benchmarks.settings import Settings
 from benchmarks.timing import race
-from benchmarks.workloads import FAMILIES, TRAINING, Workload
+from benchmarks.workloads import FAMILIES, HARD_CASES, TRAINING, Workload
 from hornbeam.runtime.files import write_atomically
 
 _FEWEST_SEEDS = 3
@@ -78,6 +78,11 @@ def run_training(settings: Settings) -> None:
     outcomes = _compare("Training, binning included", _wanted(TRAINING, settings), TRAINERS, settings)
     if settings.chart is not None:
         write_atomically(settings.chart, draw_chart(outcomes, settings.threads).encode())
+
+
+def run_hard_cases(settings: Settings) -> None:
+    title = "The hardest shapes, binning included"
+    _compare(title, _wanted(HARD_CASES, settings), TRAINERS, settings.with_short_rests())
 
 
 def run_families(settings: Settings) -> None:

@@ -104,6 +104,14 @@ TRAINING = (
     Workload("california", _HOUSES, 500, _SQUARED),
 )
 
+# The shapes on which hornbeam's lead over the peers is smallest.
+HARD_CASES = (
+    Workload("narrow", "synthetic-2000000x8", 30, BINARY),
+    Workload("deep", MEDIUM, 20, BINARY, {"max_depth": 12}),
+    Workload("many-bins", MEDIUM, 30, BINARY, {"max_depth": 8, "max_bin": 1024}),
+    Workload("tiny", "synthetic-3000x20", 500, BINARY, {"max_depth": 4}),
+)
+
 _GROUPS = str([list(range(start, start + 14)) for start in (0, 7, 14)])
 _FOREST = {"eta": 1, "num_parallel_tree": 50, "subsample": 0.8, "colsample_bynode": 0.8}
 _VECTOR_LEAVES = {"multi_strategy": "multi_output_tree"}

@@ -33,6 +33,7 @@ def benchmark(folder, *options):
     ("options", "expected"),
     [
         (["-w", "tall-leafwise,wide-sampled,adult", "-w", "reviews"], ["reviews", "logloss", "histograms"]),
+        (["-s", "hard-cases", "-w", "many-bins,tiny"], ["many-bins", "geometric mean"]),
         (["-s", "families", "-w", "ndcg-every-round,gblinear"], ["ndcg@32", "geometric mean"]),
         (["-s", "grid", "-l", "hornbeam"], ["sparse", "categories", "worst first"]),
         (

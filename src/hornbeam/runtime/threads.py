@@ -60,9 +60,9 @@ with contextlib.suppress(RuntimeError):
     importlib.import_module("concurrent.futures.thread")
     importlib.import_module("concurrent.futures.process")
 
-# Words of `WorkQueue.signals`. Those that different threads write are on different cache lines.
-_STEP, _FUNCTION, _JOB, _IN_USE, _CLOSED, _UNFINISHED, _RANGES = 0, 1, 2, 3, 4, 8, 16
-_LINE = 8
+_LINE = 16  # words between what different threads write: processors fetch cache lines in pairs
+# Words of `WorkQueue.signals`.
+_STEP, _FUNCTION, _JOB, _IN_USE, _CLOSED, _UNFINISHED, _RANGES = 0, 1, 2, 3, 4, _LINE, 2 * _LINE
 
 _SPINS_BEFORE_YIELD = 2000
 # How long an idle helper stays: milliseconds between a fit's steps, a tenth of one between unrelated calls.
@@ -96,7 +96,8 @@ def _back_off(work_queue: WorkQueue, spins: int) -> None:
 @kernel
 def lock(work_queue: WorkQueue, locks: I64, index: int) -> None:
     spins = 0
-    while not compare_and_swap(locks, index, 0, 1):
+    # Waiting by reading leaves the cache line with the holder, who needs it to unlock.
+    while atomic_read(locks, index) or not compare_and_swap(locks, index, 0, 1):
         _back_off(work_queue, spins)
         spins += 1
 

@@ -14,6 +14,7 @@ from hornbeam.backends.cpu.histograms import (
     TASKS_PER_WORKER,
     HistogramBuilder,
     build_chunk,
+    lock_words,
     merge_words,
 )
 from hornbeam.backends.cpu.plan import SCRATCH_CELLS, Plan
@@ -70,6 +71,7 @@ def _make_builder(accumulator: Accumulator, thread_pool: ThreadPool) -> Histogra
         chunks=np.zeros(n_requests * len(plan.tiles) + n_extra_chunks, CHUNK),
         merges=aligned_zeros(n_extra_chunks * merge_words(state.n_outputs), np.int64),
         merge_words=merge_words(state.n_outputs),
+        locks=aligned_zeros(lock_words(thread_pool.size), np.int64),
         root_sums=np.zeros(len(plan.tiles) * 2 * state.n_outputs, np.int64),
         evaluate_address=evaluate_block.address,
         small_address=build_small.address if state.small_below else 0,
@@ -92,6 +94,7 @@ def _make_driver(training: Training, accumulator: Accumulator, choice: FeatureCh
         stats=aligned_zeros(thread_pool.size * state.n_outputs * STATS_WORDS, np.int64),
         total_rows=training.dataset.total_rows,
         prepare_address=prepare_shard.address,
+        collect_address=driver.collect_stats.address,
         build_address=build_chunk.address,
         divide_address=divide_rows.address,
         export_address=export_tree.address,

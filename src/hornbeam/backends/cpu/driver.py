@@ -28,6 +28,7 @@ from hornbeam.tree.steps import begin_tree, choose_batch, has_room_for_batch, re
 # `Driver.phase`. Python starts a tree from `NEW`, and resumes it from `PAUSED`, with larger arrays if
 # it needs them. A long tree also pauses about every tenth of a second, so that Python can notice Ctrl-C.
 NEW, PAUSED, FINISHED, NOT_FINITE = range(4)
+_WORKERS_PER_TAKER = 10  # whose gradient statistics one thread merges
 
 
 class Driver(Struct):
@@ -46,6 +47,7 @@ class Driver(Struct):
     pause_ticks: int = TENTH_OF_A_SECOND
     # The tasks to run. Those that are 0 are not needed, and so were not compiled.
     prepare_address: int
+    collect_address: int
     build_address: int
     divide_address: int
     export_address: int
@@ -103,14 +105,36 @@ def count_rows(routing: Routing, node: int, first_shard: int, stop_shard: int) -
     return count
 
 
+@kernel
+def _take_stats(driver: Driver, taker: int, step: int, stop: int) -> None:
+    """Move to one worker's gradient statistics those of every `step`th worker after it."""
+    words = driver.state.n_outputs * STATS_WORDS
+    for other in range(taker + step, stop, step):
+        merge_stats(part(driver.stats, other, words), part(driver.stats, taker, words))
+        clear(part(driver.stats, other, words))
+
+
+@inline
+def _count_takers(driver: Driver) -> int:
+    return driver.work_queue.size // _WORKERS_PER_TAKER + 1
+
+
+@task
+def collect_stats(driver: Driver, index: int, worker: int) -> None:
+    _take_stats(driver, index, _count_takers(driver), driver.work_queue.size)
+
+
 @inline
 def gather_stats(driver: Driver) -> None:
-    """List the root's rows, and merge every worker's gradient statistics into the first worker's."""
+    """List the root's rows, and move every worker's gradient statistics to the first's, in two steps."""
     work_queue, routing = driver.work_queue, driver.routing
-    clear(driver.stats)
+    clear(driver.stats[: driver.state.n_outputs * STATS_WORDS])
     run_parallel(work_queue, driver.prepare_address, driver, len(routing.shard_starts) - 1)
-    for other in range(1, work_queue.size):
-        merge_stats(part(driver.stats, other, driver.state.n_outputs * STATS_WORDS), driver.stats)
+    if _count_takers(driver) == 1:
+        _take_stats(driver, 0, 1, work_queue.size)
+    else:
+        run_parallel(work_queue, driver.collect_address, driver, _count_takers(driver))
+        _take_stats(driver, 0, 1, _count_takers(driver))
 
 
 @inline
@@ -149,10 +173,16 @@ def split_batch(driver: Driver) -> None:
     charge(state, 0, SPLIT_SEARCH, since)
     if state.n_batch:
         run_parallel(driver.work_queue, driver.divide_address, routing, n_shards)
-    for position in range(state.n_batch):
-        parent = state.nodes[state.batch[position]]
-        state.nodes[parent.left].n_rows = count_rows(routing, parent.left, 0, n_shards)
-        state.nodes[parent.left + 1].n_rows = parent.n_rows - state.nodes[parent.left].n_rows
+    nodes, batch = state.nodes, state.batch[: state.n_batch]
+    for position in range(len(batch)):
+        nodes[nodes[batch[position]].left].n_rows = 0
+    for shard in range(n_shards):  # a shard's runs lie together, in the cache of the thread that wrote them
+        for position in range(len(batch)):
+            left = nodes[batch[position]].left
+            nodes[left].n_rows += run_of(routing, shard, left)[1] - run_of(routing, shard, left)[0]
+    for position in range(len(batch)):
+        parent = nodes[batch[position]]
+        nodes[parent.left + 1].n_rows = parent.n_rows - nodes[parent.left].n_rows
 
 
 @task

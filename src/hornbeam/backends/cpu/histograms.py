@@ -11,7 +11,7 @@ import numpy as np
 
 from hornbeam.backends.cpu.accumulate import Accumulator, sum_rows
 from hornbeam.backends.cpu.plan import SCRATCH_CELLS, Plan
-from hornbeam.runtime.intrinsics import atomic_add, read_clock
+from hornbeam.runtime.intrinsics import atomic_add, atomic_read, read_clock
 from hornbeam.runtime.kernels import inline, kernel, task
 from hornbeam.runtime.spans import I64, clear, copy, part
 from hornbeam.runtime.structs import Struct
@@ -23,7 +23,10 @@ from hornbeam.tree.state import GrowerState, charge, histogram_of, is_small, sum
 
 CHUNK = np.dtype([(name, np.int32) for name in ("request", "tile", "turn", "n_turns", "merge")])
 TASKS_PER_WORKER = 8
-STRIPES = 8  # the cells are locked in parts, so that several threads can merge at once
+_STRIPES = 8, 62  # the cells are locked in so many parts, at least and at most, so that threads merge at once
+_STRIPE_BINS = 16  # fewer take less time to add than to lock
+_LOCK_WORDS = 16
+_WORKERS_PER_CACHE = 16
 _LEAST_CHUNK_COST = (
     20_000.0  # in cell updates; above any small node's cost, as `build_small` takes whole nodes
 )
@@ -31,8 +34,13 @@ _LEAST_COST_PER_MERGED_CELL = 8.0
 
 
 def merge_words(n_outputs: int) -> int:
-    """A merge counts its finished chunks, and has a lock and a "written" flag for each output and stripe."""
-    return LANES + 2 * STRIPES * n_outputs
+    """A merge counts its finished chunks, and has for each output a bit for each stripe that is written."""
+    return LANES + -(-n_outputs // LANES) * LANES
+
+
+def lock_words(n_workers: int) -> int:
+    """All merges share a table of locks, which have cache lines to themselves."""
+    return max(4 * n_workers, 2 * _STRIPES[0]) * _LOCK_WORDS
 
 
 class HistogramBuilder(Struct):
@@ -43,6 +51,7 @@ class HistogramBuilder(Struct):
     chunks: Annotated[Any, CHUNK]
     merges: I64
     merge_words: int
+    locks: I64
     root_sums: I64  # tiles by outputs by (g, h)
     evaluate_address: int
     small_address: int = 0  # of `build_small`, if any group is ever squeezed
@@ -64,7 +73,9 @@ def list_chunks(job: HistogramBuilder) -> int:
     count = n_merges = 0
     for tile in range(len(tiles)):
         least = maximum(_LEAST_CHUNK_COST, _LEAST_COST_PER_MERGED_CELL * tiles[tile].n_cells)
-        coarse, fine = maximum(worker_cost / 2, least), maximum(worker_cost / TASKS_PER_WORKER, 5 * least)
+        # Between workers that share no cache a merge is slower, so many workers get fewer, longer chunks.
+        least_fine = 5 * least * (1 + n_workers // _WORKERS_PER_CACHE)
+        coarse, fine = maximum(worker_cost / 2, least), maximum(worker_cost / TASKS_PER_WORKER, least_fine)
         most_turns = (
             TASKS_PER_WORKER * n_workers if n_workers > 1 and tiles[tile].n_cells <= SCRATCH_CELLS else 1
         )
@@ -86,18 +97,23 @@ def list_chunks(job: HistogramBuilder) -> int:
 
 
 @kernel
-def _merge(job: HistogramBuilder, own: I64, shared: I64, flags: I64, first_stripe: int) -> None:
-    for turn in range(STRIPES):
-        stripe, n_bins = (first_stripe + turn) % STRIPES, len(own) // BIN_WORDS
-        start, stop = n_bins * stripe // STRIPES * BIN_WORDS, n_bins * (stripe + 1) // STRIPES * BIN_WORDS
-        lock(job.work_queue, flags, stripe)
-        if flags[STRIPES + stripe] or job.is_adding:
+def _merge(job: HistogramBuilder, own: I64, shared: I64, merge: int, output: int, worker: int) -> None:
+    """Add a worker's cells to the node's. Each worker starts at a different stripe."""
+    n_workers, n_bins = job.work_queue.size, len(own) // BIN_WORDS
+    n_stripes = minimum(maximum(minimum(n_workers, n_bins // _STRIPE_BINS), _STRIPES[0]), _STRIPES[1])
+    written, first_lock = merge * job.merge_words + LANES + output, (merge + output) * n_stripes
+    for turn in range(n_stripes):
+        stripe = (worker * n_stripes // n_workers + turn) % n_stripes
+        start, stop = n_bins * stripe // n_stripes * BIN_WORDS, n_bins * (stripe + 1) // n_stripes * BIN_WORDS
+        held = (first_lock + stripe) * _LOCK_WORDS % len(job.locks)
+        lock(job.work_queue, job.locks, held)
+        if job.is_adding or atomic_read(job.merges, written) >> stripe & 1:
             for word in range(start, stop, LANES):
                 store(shared, word, load(shared, word, LANES) + load(own, word, LANES))
         else:
             copy(own[start:stop], shared[start:])
-            flags[STRIPES + stripe] = 1
-        unlock(flags, stripe)
+            atomic_add(job.merges, written, 1 << stripe)
+        unlock(job.locks, held)
 
 
 @kernel
@@ -169,8 +185,7 @@ def build_chunk(job: HistogramBuilder, index: int, worker: int) -> None:
             atomic_add(root_sums, 2 * output + 1, total[1])
         since = charge(state, worker, HISTOGRAMS, since)
         if is_shared:
-            flags = part(merge[LANES:], output, 2 * STRIPES)
-            _merge(job, own, cells, flags, worker * STRIPES // job.work_queue.size)
+            _merge(job, own, cells, chunk.merge, output, worker)
             since = charge(state, worker, MERGING, since)
     if not job.is_adding and (not is_shared or atomic_add(merge, 0, 1) == chunk.n_turns - 1):
         complete_block(job, chunk.request, chunk.tile, worker, since)
