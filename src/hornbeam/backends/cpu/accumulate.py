@@ -80,6 +80,13 @@ def take_rows(routing: Routing, node: int, shard: int, skip: int, out: U32) -> t
 
 
 @inline
+def prefetch_slots(tiles: Tiles, tile: Any, rows: U32) -> None:
+    slot_bytes, stride = tiles.slot_bytes[tile.start :], tile.stride
+    for i in range(len(rows)):
+        prefetch(slot_bytes, rows[i] * stride)
+
+
+@inline
 def pairs_of(job: Accumulator, output: int) -> I64:
     """Every row's float32 gradient and Hessian, as one word."""
     return part(view(job.gradients, np.int64), job.gradient_start + output, job.routing.codes.n_rows)
@@ -292,6 +299,8 @@ def sum_rows(
     row_buffers, turn = view(buffers[_ROWS:_PASSES], np.uint32), 0
     coming = row_buffers[: minimum(_BLOCK, stop - start)]
     shard, skip = take_rows(routing, node, job.first_shard, start, coming)
+    if node and output == 0 and tile.stride:  # each later block is fetched during the one before it
+        prefetch_slots(job.tiles, tile, coming)
     while len(coming):
         rows, start, turn = coming, start + len(coming), 1 - turn
         coming = part(row_buffers, turn, _BLOCK)[: minimum(_BLOCK, stop - start)]

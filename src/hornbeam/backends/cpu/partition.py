@@ -13,7 +13,7 @@ from hornbeam.binning.binned import Codes, cells_between, code_at
 from hornbeam.runtime.intrinsics import bit_length, count_ones, prefetch
 from hornbeam.runtime.kernels import inline, kernel
 from hornbeam.runtime.lookups import REGISTER_BYTES, gather, look_up, pick_bytes, store_chosen
-from hornbeam.runtime.spans import I32, I64, U32, clear, copy, view
+from hornbeam.runtime.spans import CACHE_LINE, I32, I64, U32, clear, copy, view
 from hornbeam.runtime.vectors import (
     Vector,
     bits_to_mask,
@@ -176,6 +176,9 @@ def partition(codes: Codes, node: Any, sets: I64, rows: U32, scratch: I64) -> in
         _map_bytes(codes, node, sets, start, stop, bitmap)
     else:
         is_mapped = False
+        if CACHE_LINE * len(rows) < 2 * (stop - start):  # nearly every code is a cache miss of its own
+            for i in range(len(rows)):
+                prefetch(data, rows[i] * column.width)
 
     # The left side is written in place: it never overtakes the rows being read.
     n_left, n_whole = 0, len(rows) & -VECTOR

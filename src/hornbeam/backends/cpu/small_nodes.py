@@ -17,6 +17,7 @@ import numpy as np
 from hornbeam.backends.cpu.accumulate import (
     add_pair,
     pairs_of,
+    prefetch_slots,
     round_wide,
     scales_of,
     take_rows,
@@ -184,6 +185,7 @@ def build_small(job: HistogramBuilder, index: int, worker: int) -> None:
     packs, n_rows = plan.packs[tile.first_pack : tile.first_pack + tile.n_packs], state.nodes[node].n_rows
     rows = view(scratch[_ROWS:], np.uint32)[:n_rows]
     take_rows(routing, node, 0, 0, rows)
+    prefetch_slots(accumulator.tiles, tile, rows)
 
     for output in range(state.n_outputs):
         histogram, added = histogram_of(state, node, output), scratch[_ADDED:][: 2 * n_rows]
