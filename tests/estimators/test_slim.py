@@ -66,6 +66,10 @@ def test_saved_estimators_predict_without_the_large_libraries(X, y, codes, tmp_p
         "linear": (xgb.XGBRegressor(n_estimators=3, booster="gblinear").fit(X, y), X),
         "ranker": (xgb.XGBRanker(n_estimators=3).fit(X, codes, group=[20] * 20), X),
         "auto": (xgb.AutoRegressor().fit(frame, sold), row),
+        "auto-gamma": (
+            xgb.AutoRegressor(objective="reg:gamma", time_column=0).fit(X[:80], 1 + y[:80] ** 2),
+            X,
+        ),
         "auto-binary": (xgb.AutoClassifier().fit(frame, sold > 1), row),
         "auto-classes": (xgb.AutoClassifier().fit(X, words), X),
     }

@@ -105,7 +105,7 @@ class _FromDisk(XGBModel):
         return self._train(params, {"data": examples}, [], True, None, None, classes)
 
     def _build_matrices(self, classes: np.ndarray | None, training: Rows, *arguments: Any) -> Any:
-        examples, reading = training["data"], self._reading() | {"max_bin": self.max_bin}
+        examples, reading = training["data"], self._reading() | {"max_bin": self.get_params()["max_bin"]}
         extras = {
             "feature_types": reading.pop("feature_types"),
             "feature_weights": training["feature_weights"],
