@@ -59,6 +59,12 @@ MODELS = {
         X, y // 1 % 3
     ),
     "auto": lambda X, y: hornbeam.AutoRegressor(validation_fraction=0.3).fit(X, y),
+    "auto counts": lambda X, y: hornbeam.AutoRegressor(
+        validation_fraction=0.3, objective="count:poisson"
+    ).fit(X, abs(y)),
+    "auto quantiles": lambda X, y: hornbeam.AutoRegressor(
+        validation_fraction=0.3, objective="reg:quantileerror", quantile_alpha=[0.4, 0.5]
+    ).fit(X, y),
     "auto classes": lambda X, y: hornbeam.AutoClassifier(validation_fraction=0.3).fit(X, y > 4),
 }
 
@@ -126,6 +132,19 @@ def test_boosters_read_arrays_sparse_matrices_and_base_margins(params, container
         changed = hornbeam.DMatrix(container(np.where([0, 1, 0], value, X)), base_margin=offset)
         expected = booster.predict(changed, iteration_range=(0, 0) if params else (2, 5)).mean()
         assert average == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    "estimator", [hornbeam.XGBRegressor(n_estimators=5), hornbeam.AutoRegressor(validation_fraction=0.3)]
+)
+def test_a_model_trained_with_offsets_needs_them(estimator, frame):
+    X, offsets = frame[0][["x", "size"]], np.linspace(-1, 2, N)
+    model = estimator.set_params(objective="count:poisson").fit(X, abs(frame[1]), base_margin=offsets)
+    found = partial_dependence(model, X, "size", base_margin=offsets)
+    expected = brute_force(lambda rows: model.predict(rows, base_margin=offsets), X, ["size"], [found.grid])
+    np.testing.assert_allclose(found.average, expected, rtol=1e-5)
+    with pytest.raises(ValueError, match="trained with a base_margin"):
+        partial_dependence(model, X, "size")
 
 
 def test_a_model_without_splits_is_flat():

@@ -10,9 +10,11 @@ from hornbeam.api.booster import Booster
 from hornbeam.api.grids import default_axis, read_axis, with_columns
 from hornbeam.api.interop import real_xgboost_hint
 from hornbeam.api.matrix import DMatrix
+from hornbeam.boosting.checks import check_scored_margin
 from hornbeam.boosting.outputs import in_callers_order, rows_for
 from hornbeam.boosting.snapshot import Snapshot
 from hornbeam.data.ingest import read_for, read_input
+from hornbeam.data.meta_info import read_base_margin
 from hornbeam.data.schema import Schema, list_briefly
 from hornbeam.data.table import DenseTable, Table
 from hornbeam.objectives.links import Link
@@ -150,6 +152,7 @@ def partial_dependence(
     *,
     grid: Any = None,
     grid_resolution: int | None = None,
+    base_margin: Any = None,
     output_margin: bool = False,
     iteration_range: tuple[int, int] | None = None,
     missing: float | None = None,
@@ -166,7 +169,7 @@ def partial_dependence(
     model : Booster or fitted estimator
         The model to explain. The features that an Auto estimator derives from a column change with it.
     X : array-like, sparse matrix, data frame or DMatrix
-        The rows to average over, all with the same weight. A DMatrix's base margin is used.
+        The rows to average over, all with the same weight.
     features : str, int or a list of one or two
         Columns of `X`, by name or by position.
     grid : array-like or a list of one for each of `features`, optional
@@ -175,6 +178,8 @@ def partial_dependence(
         the most frequent categories.
     grid_resolution : int, optional
         The most values in a feature's default grid: 100 for one feature, and 25 for each of a pair.
+    base_margin : array-like, optional
+        Each row's offset, for a model that was trained with one. By default it is a DMatrix's own.
     output_margin : bool, default=False
         Average the margins, the scale of SHAP values, in place of the predictions.
     iteration_range : (int, int), optional
@@ -202,7 +207,10 @@ def partial_dependence(
     is_one = np.ndim(features) == 0
     wanted: list[Any] = [features] if is_one else list(features)  # type: ignore[arg-type]
     given = [grid] if is_one else [None] * len(wanted) if grid is None else list(grid)
-    table, base_margin = subject.read(X)
+    table, offsets = subject.read(X)
+    if base_margin is not None:
+        offsets = read_base_margin(base_margin, table.n_rows)
+    check_scored_margin(subject.snapshot.model, offsets)
     columns = subject.find_columns(X, wanted)
     if len(columns) not in (1, 2) or len(set(columns)) < len(columns):
         raise ValueError(f"`features` must be one column or two different ones, not {features!r}.")
@@ -224,7 +232,7 @@ def partial_dependence(
     link = Link() if output_margin else objective.probability_link if is_classifier else objective.link
     gives_classes = is_classifier or objective.name.startswith(("binary:logistic", "multi:"))
     scale = "margin" if output_margin else "probability" if gives_classes else "prediction"
-    average = subject.average(table, base_margin, columns, [each.cells for each in axes], link)
+    average = subject.average(table, offsets, columns, [each.cells for each in axes], link)
     shown = tuple(each.shown for each in axes)
     return PartialDependence(
         shown[0] if is_one else shown, average[..., 0] if average.shape[-1] == 1 else average, scale
@@ -269,9 +277,10 @@ class _Subject:
         return self._auto.features.extend(table) if self._auto else table
 
     def _starts(self, n_rows: int, base_margin: F32 | None) -> Any:
-        if self._auto:
-            return np.broadcast_to(self._auto.intercept, (n_rows, len(self._auto.intercept)))
-        return self.snapshot.starting_margins(n_rows, base_margin)
+        if not self._auto:
+            return self.snapshot.starting_margins(n_rows, base_margin)
+        starts = np.broadcast_to(self._auto.intercept, (n_rows, len(self._auto.intercept)))
+        return starts if base_margin is None else starts + base_margin.T  # Auto keeps its intercept
 
     def explain(self, X: Any, X_background: Any, pairwise: bool) -> tuple[F32, F32]:
         table, base_margin = self.read(X)
@@ -283,14 +292,16 @@ class _Subject:
         )
         for _ in range(1 + pairwise if self._auto else 0):
             values = self._auto.features.by_column(values.swapaxes(2, -1))
-        values = in_callers_order(values, column_names(self.schema, X), self.schema, pairwise)
+        values = in_callers_order(
+            values, self.schema.names and _column_names(self.schema, X), self.schema, pairwise
+        )
         bias = bias + self._starts(table.n_rows, base_margin)
         return (values, bias) if values.shape[1] > 1 else (values[:, 0], bias[:, 0])
 
     def find_columns(self, X: Any, wanted: Sequence[Any]) -> list[int]:
         """The model's numbers for names, or for positions in `X`."""
         schema, columns = self.schema, []
-        names = _own_names(schema, X) or schema.names or ()
+        names = _column_names(schema, X) or schema.names or ()
         is_read_by_name = set(names) == schema.positions.keys() and bool(names)
         for each in wanted:
             if isinstance(each, str):
@@ -360,12 +371,7 @@ def read_rows(
     return dataset.whole_table(), dataset.targets.base_margin
 
 
-def column_names(schema: Schema, data: Any) -> tuple[str, ...] | None:
-    """The input's column names, if a model with this schema matches columns by them."""
-    return None if schema.names is None else _own_names(schema, data)
-
-
-def _own_names(schema: Schema, data: Any) -> tuple[str, ...] | None:
+def _column_names(schema: Schema, data: Any) -> tuple[str, ...] | None:
     if type(data) is np.ndarray and data.dtype.kind in "fiub":
         return None
     source = data.get_dataset() if isinstance(data, DMatrix) else read_input(schema, data, None, None)

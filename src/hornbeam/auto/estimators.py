@@ -3,13 +3,13 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
+from hornbeam.api import interpret
 from hornbeam.api.booster import Booster, ModelSource
 from hornbeam.api.callbacks import EvalsLog
-from hornbeam.api.interpret import column_names
 from hornbeam.api.progress import Deadline, ProgressLine
 from hornbeam.auto.backtesting import backtest, date_columns
 from hornbeam.auto.examples import Rows, make_examples, read_dataset, read_groups, read_offsets, read_rows
@@ -29,7 +29,6 @@ from hornbeam.auto.search import BlendedEnsemble, Search, on_all_rows
 from hornbeam.auto.solution import AutoModel, pack, unpack
 from hornbeam.auto.splits import read_scheme, times_of
 from hornbeam.boosting.checks import match_margin
-from hornbeam.boosting.outputs import in_callers_order
 from hornbeam.data.meta_info import as_array
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import Table
@@ -280,11 +279,7 @@ class AutoEstimator(Estimator):
         bias : ndarray of shape (n_samples,) or (n_samples, n_classes)
             What completes a row's values to its margin, less any `base_margin`.
         """
-        model = self.fitted_model
-        background = None if X_background is None else model.read(X_background, self.n_jobs)
-        values, bias = model.contributions(model.read(X, self.n_jobs), background, self.n_jobs)
-        values = in_callers_order(values, column_names(model.features.columns, X), model.features.columns)
-        return (values, bias) if values.shape[1] > 1 else (values[:, 0], bias[:, 0])
+        return cast(tuple[F32, F64], interpret.shap_values(self, X, X_background=X_background))
 
     def evals_result(self) -> EvalsLog:
         """Get the learning curve of the blend's heaviest member.
