@@ -18,8 +18,8 @@ from hornbeam.runtime.kernels import inline
 from hornbeam.runtime.spans import I64, view
 from hornbeam.runtime.vectors import (
     Vector,
+    bits_to_mask,
     convert,
-    lane_numbers,
     load,
     mask_to_bits,
     max_lane,
@@ -30,12 +30,14 @@ from hornbeam.runtime.vectors import (
     store,
     unzip_lanes,
     where,
+    zip_lanes,
 )
 from hornbeam.tree.layout import BIN_WORDS, LANES, HistogramLayout
 from hornbeam.tree.state import GrowerState
 
 SEGMENT = 8  # bins
-_SEGMENT_WORDS = BIN_WORDS + LANES  # the sums before it, and then each lane's bound
+_BOUNDS = 2 * LANES  # of a segment: each lane has one for its even bins and one for its odd bins
+_SEGMENT_WORDS = BIN_WORDS + _BOUNDS // 2  # the sums before it, and then its bounds
 _ROUNDING = 2.0**-21  # above the relative error of a few float32 operations
 _LARGEST = 2.0**60  # whose square is still a float32
 
@@ -58,7 +60,7 @@ def _bounds_of(scratch: I64, segment: int) -> Any:
 @inline
 def reaches(scratch: I64, segment: int, mark: float) -> bool:
     """Whether any lane of the segment may have an allowed split, with a bound of at least `mark`."""
-    bounds = load(_bounds_of(scratch, segment), 0, LANES)
+    bounds = load(_bounds_of(scratch, segment), 0, _BOUNDS)
     return mask_to_bits((bounds >= mark) & (bounds > 0.0)) != 0
 
 
@@ -105,28 +107,24 @@ def bound_segments(
     slope = node_g * per_both
     g_error = 2 + 2 * abs(slope) * h_error + _ROUNDING * abs(node_g)
 
-    # Two lanes share each word, as that takes fewer shuffles, so they come in the order 0, 4, 1, 5, ...
-    spare = reinterpret(where(lane_numbers(LANES) & 1 == 0, splat(g_spare, LANES), h_spare), np.uint64)
-    order = convert(lane_numbers(LANES) >> 1 | (lane_numbers(LANES) & 1) << 2, np.int32)
-    is_wanted = splat(np.int32(lanes), LANES) >> order & 1 != 0
-    least_side = where(is_wanted, splat(np.float32(lightest), LANES), np.inf)
-    store(scratch, 0, sums)
-    low, high = load(scratch, 0, LANES), load(scratch, LANES, LANES)
-    top, top_segment = splat(np.float32(0), LANES), splat(np.int32(0), LANES)
+    # Bins go two at a time, the first in the low half of each word and the second in the high half.
+    spare = reinterpret(zip_lanes(splat(g_spare, LANES), splat(h_spare, LANES)), np.uint64)
+    wanted = where(bits_to_mask(lanes, LANES), splat(np.int32(-1), LANES), 0)
+    top, top_segment = splat(np.float32(0), _BOUNDS), splat(np.int32(0), _BOUNDS)
     for segment in range((n_bins + SEGMENT - 1) // SEGMENT):
-        store(scratch, segment * _SEGMENT_WORDS, low)
-        store(scratch, segment * _SEGMENT_WORDS + LANES, high)
-        bound = splat(np.float32(0), LANES)
-        for code in range(segment * SEGMENT, minimum((segment + 1) * SEGMENT, n_bins)):
-            low += load(bins, code * BIN_WORDS, LANES)
-            high += load(bins, code * BIN_WORDS + LANES, LANES)
-            lower = reinterpret(low, np.uint64) >> spare & 0xFFFFFFFF
-            upper = reinterpret(high, np.uint64) << (32 - spare) & -(1 << 32)
-            g, h = unzip_lanes(lower | upper)
+        store(scratch, segment * _SEGMENT_WORDS, sums)
+        bound = splat(np.float32(0), _BOUNDS)
+        for code in range(segment * SEGMENT, minimum((segment + 1) * SEGMENT, n_bins), 2):
+            sums += load(bins, code * BIN_WORDS, BIN_WORDS)
+            lower = reinterpret(sums, np.uint64) >> spare & 0xFFFFFFFF
+            # An odd last bin is added twice, which at worst raises the bound.
+            sums += load(bins, minimum(code + 1, n_bins - 1) * BIN_WORDS, BIN_WORDS)
+            g, h = unzip_lanes(lower | reinterpret(sums, np.uint64) << (32 - spare) & -(1 << 32))
             left = convert(reinterpret(h, np.int32), np.float32) + (l2 - h_error)
             right = (both - 2 * h_error) - left
             gap = abs(convert(reinterpret(g, np.int32), np.float32) - left * slope) + g_error
-            bound = maximum(where(minimum(left, right) >= least_side, gap * gap / (left * right), 0.0), bound)
+            bound = maximum(where(minimum(left, right) >= lightest, gap * gap / (left * right), 0.0), bound)
+        bound = reinterpret(reinterpret(bound, np.int32) & zip_lanes(wanted, wanted), np.float32)
         store(_bounds_of(scratch, segment), 0, bound)
         top, top_segment = maximum(bound, top), where(bound > top, segment, top_segment)
     per_score = per_g * per_g / per_h
