@@ -30,7 +30,7 @@ def _fit_hornbeam(rows: Rows, is_regression: bool, threads: int) -> Predict:
     model = kind(n_jobs=threads, progress_bar=False).fit(
         rows.features, rows.label, rows.columns.get("weight")
     )
-    return model.predict if is_regression else model.predict_proba
+    return model.predict if isinstance(model, hornbeam.AutoRegressor) else model.predict_proba
 
 
 def _fit_catboost(rows: Rows, is_regression: bool, threads: int) -> Predict:

@@ -66,9 +66,13 @@ def test_every_container_gives_the_same_kind(container):
     ],
 )
 def test_the_zone_is_named(zone, name):
-    column = HOURS.tz_localize(zone)
-    for data in (frame_of(column), column.to_pydatetime()[:, None]):
-        assert kinds_of(data) == {0: TimeKind("zoned", name)}
+    times = np.array([each.replace(tzinfo=zone) for each in HOURS.to_pydatetime()])
+    assert kinds_of(times[:, None]) == {0: TimeKind("zoned", name)}
+    try:
+        column = HOURS.tz_localize(zone)
+    except AttributeError:
+        pytest.skip("pandas 3.0 cannot use the zones of dateutil 4")
+    assert kinds_of(frame_of(column)) == {0: TimeKind("zoned", name)}
 
 
 @pytest.mark.filterwarnings("ignore:This model has float64 offsets")

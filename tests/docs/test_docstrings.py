@@ -9,7 +9,17 @@ import re
 import pytest
 
 MODULES = ["", ".callback", ".config", ".dask", ".interpret", ".objective", ".plotting", ".sklearn"]
-MAIN = "AutoClassifier AutoRegressor Booster DMatrix XGBClassifier XGBRanker XGBRegressor cv train".split()
+MAIN = [
+    "AutoClassifier",
+    "AutoRegressor",
+    "Booster",
+    "DMatrix",
+    "XGBClassifier",
+    "XGBRanker",
+    "XGBRegressor",
+    "cv",
+    "train",
+]
 
 
 def is_ours(member):

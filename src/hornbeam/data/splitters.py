@@ -24,7 +24,7 @@ def k_fold(count: int, n_folds: int, seed: int, shuffle: bool) -> list[Split]:
 
 
 def stratified_folds(
-    rows: I64, labels: F64, n_parts: int, n_folds: int, random: np.random.Generator
+    rows: I64, labels: F64 | I64, n_parts: int, n_folds: int, random: np.random.Generator
 ) -> list[I64]:
     """Deal shuffled `rows` into `n_parts` in the order of their labels, and return `n_folds` of the parts.
 
