@@ -131,7 +131,7 @@ def test_later_input_is_read_by_name_and_value(regression):
 def test_identifiers_teach_nothing():
     random = np.random.default_rng(0)
     X = pd.DataFrame({"id": np.arange(3000), "a": random.integers(700, size=3000), "b": np.arange(3000) % 40})
-    X, y = "no. " + X.astype(str), random.integers(2, size=3000)
+    X, y = X.astype(str), random.integers(2, size=3000)
     model = xgb.AutoClassifier().fit(X[:2000], y[:2000])
     assert model.validation_score_ == pytest.approx(np.log(2), abs=0.01)
     assert log_loss(y[2000:], model.predict_proba(X[2000:])) < np.log(2) + 0.01
