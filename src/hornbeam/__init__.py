@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from hornbeam.importers import import_model
     from hornbeam.report import evaluate, explain, make_report
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 old_pickles.install()
 

@@ -82,7 +82,11 @@ def drifting(n_rows=1000):
 
 @pytest.mark.parametrize(
     ("options", "as_numbers"),
-    [({"time_column": "day"}, False), ({"time_column": 1}, True), ({"cv": TimeSeriesSplit(5, test_size=88)}, False)],
+    [
+        ({"time_column": "day"}, False),
+        ({"time_column": 1}, True),
+        ({"cv": TimeSeriesSplit(5, test_size=88)}, False),
+    ],
 )
 def test_forward_folds_give_a_forward_score_and_the_latest_rows_are_learnt(options, as_numbers, tmp_path):
     X, y = drifting()

@@ -11,8 +11,8 @@ import hornbeam
 from hornbeam.objectives import OBJECTIVES
 from hornbeam.objectives.cuda import _gradient_task
 from hornbeam.predict.cuda.shapley import _explanation
-from hornbeam.runtime.cuda.compiler import DeviceTask, device_task
 from hornbeam.runtime.cuda.language import add_to, block_max, block_sum, first_item, item_stride, shared
+from hornbeam.runtime.cuda.tasks import DeviceTask, device_task
 from hornbeam.runtime.spans import I64
 from hornbeam.runtime.structs import Struct
 

@@ -12,7 +12,7 @@ from hornbeam.api.signatures import keywords_by_position
 from hornbeam.data import notices
 from hornbeam.data.schema import FeatureCategories
 from hornbeam.data.space import MEMORY, Disk
-from hornbeam.data.table import DenseTable, SparseTable, with_own_values
+from hornbeam.data.table import OnDevice, with_own_values
 from hornbeam.dataset import Dataset
 from hornbeam.errors import XGBoostError
 from hornbeam.params import make_params
@@ -181,7 +181,7 @@ def _way_back(
     A few values are simply kept. Many are read again, if the caller still holds them and they are unchanged.
     """
     table = dataset.table
-    if isinstance(table, DenseTable | SparseTable) and table.values.size <= _FEW_VALUES:
+    if table is not None and not isinstance(table, OnDevice) and table.values.size <= _FEW_VALUES:
         kept = replace(dataset, table=with_own_values(table))
         return lambda: kept
     try:

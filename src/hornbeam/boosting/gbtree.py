@@ -10,10 +10,10 @@ from hornbeam.boosting import choices
 from hornbeam.boosting.custom import Gradients
 from hornbeam.boosting.dart import Drop, draw_drop, has_dropout
 from hornbeam.boosting.margins import CachedMargins
-from hornbeam.boosting.revising import Round, TreeTrainer
 from hornbeam.boosting.rounds import TreeBooster
 from hornbeam.boosting.sketching import project
 from hornbeam.boosting.snapshot import Snapshot
+from hornbeam.boosting.updaters import Round, TreeTrainer
 from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import Forest
 from hornbeam.params import Params

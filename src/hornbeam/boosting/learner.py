@@ -13,9 +13,9 @@ from hornbeam.boosting.custom import CustomMetric, Gradients, Score, custom_scor
 from hornbeam.boosting.dart import draw_drop, has_dropout
 from hornbeam.boosting.gbtree import GBTree
 from hornbeam.boosting.margins import CachedMargins, GrowingPredictor, add_margins
-from hornbeam.boosting.revising import TreeUpdater
 from hornbeam.boosting.snapshot import Snapshot
 from hornbeam.boosting.trainer import EmptyTrainer, Trainer
+from hornbeam.boosting.updaters import TreeUpdater
 from hornbeam.data.notices import warn
 from hornbeam.dataset import Dataset
 from hornbeam.errors import XGBoostError

@@ -12,7 +12,7 @@ from hornbeam.binning.binned import BinnedTable
 from hornbeam.binning.binner import bin_table
 from hornbeam.binning.rebinning import Rebinner
 from hornbeam.boosting.choices import histogram_options, stays_on_cpu
-from hornbeam.boosting.revising import prune
+from hornbeam.boosting.updaters import prune
 from hornbeam.data.table import DenseTable
 from hornbeam.model.tree import Tree
 from hornbeam.params.parsing import replaced

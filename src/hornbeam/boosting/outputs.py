@@ -43,7 +43,7 @@ def scores(
         is_one_dense_row
         and base_margin is None
         and type(predictor) is Predictor
-        and predictor.walker.desk_rows
+        and predictor.walker.small_batch_rows
     ):
         found = snapshot.score_row(predictor, table.values, output_margin)
         return found.reshape(1, -1) if strict_shape else found

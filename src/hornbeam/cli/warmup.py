@@ -3,8 +3,8 @@
 import sys
 import time
 
-from hornbeam.runtime.cuda.compiler import DeviceTask
 from hornbeam.runtime.cuda.finding import has_bindings
+from hornbeam.runtime.cuda.tasks import DeviceTask
 from hornbeam.runtime.discovery import all_tasks
 from hornbeam.runtime.library import LIBRARY
 from hornbeam.runtime.optional import needs

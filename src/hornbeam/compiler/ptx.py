@@ -15,7 +15,7 @@ from hornbeam.compiler.lowering import module_of
 from hornbeam.compiler.machine_code import keep_public, lower_task
 from hornbeam.compiler.spans import SpanType
 from hornbeam.compiler.structs import StructType, field_type
-from hornbeam.runtime.cuda.compiler import ENTRY, OLDEST_GPU, DeviceTask
+from hornbeam.runtime.cuda.tasks import ENTRY, OLDEST_GPU, DeviceTask
 from hornbeam.runtime.structs import Struct
 
 _TRIPLE = "nvptx64-nvidia-cuda"

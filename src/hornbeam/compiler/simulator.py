@@ -14,9 +14,9 @@ import numpy as np
 from numba import cuda
 from numpy.typing import NDArray
 
-from hornbeam.runtime.cuda.compiler import DeviceTask
 from hornbeam.runtime.cuda.device import Device, Launch, host_arrays
 from hornbeam.runtime.cuda.language import FEWEST_THREADS
+from hornbeam.runtime.cuda.tasks import DeviceTask
 from hornbeam.runtime.spans import aligned_zeros
 from hornbeam.runtime.structs import Struct
 

@@ -14,7 +14,7 @@ from hornbeam.compiler.fingerprint import UnknownValueError, fingerprint
 from hornbeam.compiler.machine_code import THIS_PROCESS, Target
 from hornbeam.compiler.ptx import compile_ptx
 from hornbeam.runtime.config import get_config
-from hornbeam.runtime.cuda.compiler import DeviceTask
+from hornbeam.runtime.cuda.tasks import DeviceTask
 from hornbeam.runtime.kernels import Task
 from hornbeam.runtime.library import symbol_of
 

@@ -24,9 +24,9 @@ from hornbeam.objectives.sums import (
     read_accumulator,
     total_weight,
 )
-from hornbeam.runtime.cuda.compiler import DeviceTask, device_task
 from hornbeam.runtime.cuda.device import Device, DeviceArray
 from hornbeam.runtime.cuda.language import first_item, item_stride, shared, store_aligned
+from hornbeam.runtime.cuda.tasks import DeviceTask, device_task
 from hornbeam.runtime.kernels import inline
 from hornbeam.runtime.maths import exp, sigmoid
 from hornbeam.runtime.spans import F32, part

@@ -68,7 +68,7 @@ class _SmallBatchBuffer:
     """
 
     def __init__(self, engine: "Engine") -> None:
-        capacity = engine.desk_rows
+        capacity = engine.small_batch_rows
         self._all_values = np.empty((capacity, engine.n_features), np.float32)
         self._all_margins = np.empty((capacity, engine.n_outputs), np.float32)
         self._rows, self._workers = dense_rows(self._all_values), 1
@@ -110,7 +110,7 @@ class Engine(ABC):
 
     def __init__(self, n_features: int, n_outputs: int) -> None:
         self.n_features, self.n_outputs = n_features, n_outputs
-        self.desk_rows = count_small_batch_rows(n_features, n_outputs)
+        self.small_batch_rows = count_small_batch_rows(n_features, n_outputs)
         # A call takes its buffer off this list, which keeps it from other threads and signal handlers.
         self._idle_buffers: list[_SmallBatchBuffer] = []
 
@@ -126,7 +126,7 @@ class Engine(ABC):
     def add_margins(self, table: Table, margins: F32, threads: Threads) -> None:
         n_rows = len(margins)
         block_rows = self.block_rows(n_rows, threads)
-        if 0 < n_rows <= self.desk_rows and isinstance(table, DenseTable):
+        if 0 < n_rows <= self.small_batch_rows and isinstance(table, DenseTable):
             try:
                 buffer = self._idle_buffers.pop()
             except IndexError:

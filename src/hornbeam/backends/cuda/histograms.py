@@ -13,7 +13,6 @@ import numpy as np
 
 from hornbeam.backends.cuda.rounding import Rounding
 from hornbeam.backends.cuda.tiles import LANE_CODES, TILE_LANES, TILE_WORDS, WORD_LANES, Tiles
-from hornbeam.runtime.cuda.compiler import device_task
 from hornbeam.runtime.cuda.language import (
     add_at_bytes,
     add_to,
@@ -23,6 +22,7 @@ from hornbeam.runtime.cuda.language import (
     shared,
     store_aligned,
 )
+from hornbeam.runtime.cuda.tasks import device_task
 from hornbeam.runtime.intrinsics import lowest_bit
 from hornbeam.runtime.kernels import inline
 from hornbeam.runtime.spans import I32, I64, part

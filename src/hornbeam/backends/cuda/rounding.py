@@ -10,7 +10,6 @@ import numpy as np
 
 from hornbeam.backends.cpu.sampling import RowSample, is_sampled
 from hornbeam.backends.cuda.routing import RANGE_THREADS, RANGES_RESIDENT, Routing, rows_in_range
-from hornbeam.runtime.cuda.compiler import device_task
 from hornbeam.runtime.cuda.language import (
     add_to,
     barrier,
@@ -24,6 +23,7 @@ from hornbeam.runtime.cuda.language import (
     raise_to,
     shared,
 )
+from hornbeam.runtime.cuda.tasks import device_task
 from hornbeam.runtime.spans import F32, I64, part, view
 from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.vectors import convert, maximum

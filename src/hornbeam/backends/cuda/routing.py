@@ -10,7 +10,6 @@ from typing import Annotated, Any
 import numpy as np
 
 from hornbeam.binning.binned import CODE_ALIGNMENT
-from hornbeam.runtime.cuda.compiler import device_task
 from hornbeam.runtime.cuda.language import (
     add_to,
     barrier,
@@ -21,6 +20,7 @@ from hornbeam.runtime.cuda.language import (
     read_record,
     shared,
 )
+from hornbeam.runtime.cuda.tasks import device_task
 from hornbeam.runtime.kernels import inline
 from hornbeam.runtime.spans import F32, I32, I64, U8, part, view
 from hornbeam.runtime.structs import EMPTY, Struct

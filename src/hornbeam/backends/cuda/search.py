@@ -9,7 +9,6 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from hornbeam.runtime.cuda.compiler import DeviceTask, device_task
 from hornbeam.runtime.cuda.language import (
     barrier,
     block_max,
@@ -19,6 +18,7 @@ from hornbeam.runtime.cuda.language import (
     shared,
     store_aligned,
 )
+from hornbeam.runtime.cuda.tasks import DeviceTask, device_task
 from hornbeam.runtime.kernels import Task, inline
 from hornbeam.runtime.spans import I32, I64, part, view
 from hornbeam.runtime.structs import Struct

@@ -10,9 +10,9 @@ import numpy as np
 
 from hornbeam.binning.binned import Codes, code_at
 from hornbeam.data.table import ragged_positions
-from hornbeam.runtime.cuda.compiler import device_task
 from hornbeam.runtime.cuda.device import Device
 from hornbeam.runtime.cuda.language import first_item, item_stride
+from hornbeam.runtime.cuda.tasks import device_task
 from hornbeam.runtime.spans import I64
 from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.vectors import where

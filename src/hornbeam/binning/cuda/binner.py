@@ -27,7 +27,6 @@ from hornbeam.data.cuda.table import DeviceTable, Grid, cell_at, share_of
 from hornbeam.data.meta_info import whole_scale, whole_weights
 from hornbeam.data.table import DenseTable, Table, ragged_positions
 from hornbeam.runtime.communicator import ALONE
-from hornbeam.runtime.cuda.compiler import device_task
 from hornbeam.runtime.cuda.device import Device
 from hornbeam.runtime.cuda.language import (
     add_to,
@@ -38,6 +37,7 @@ from hornbeam.runtime.cuda.language import (
     n_threads,
     raise_to,
 )
+from hornbeam.runtime.cuda.tasks import device_task
 from hornbeam.runtime.kernels import inline
 from hornbeam.runtime.spans import F32, I64, U8, part, view
 from hornbeam.runtime.structs import EMPTY, Struct

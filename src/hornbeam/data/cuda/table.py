@@ -8,9 +8,9 @@ import numpy as np
 from hornbeam.data.categories import MAX_CATEGORIES
 from hornbeam.data.column_stats import flags_of
 from hornbeam.data.table import DenseTable, OnDevice
-from hornbeam.runtime.cuda.compiler import DeviceTask, device_task
 from hornbeam.runtime.cuda.device import Device, DeviceArray
 from hornbeam.runtime.cuda.language import first_item, item_stride, or_into
+from hornbeam.runtime.cuda.tasks import DeviceTask, device_task
 from hornbeam.runtime.kernels import inline
 from hornbeam.runtime.spans import F32, I32, U8, view
 from hornbeam.runtime.structs import EMPTY, Struct

@@ -7,9 +7,9 @@ import numpy as np
 from hornbeam.data.cuda.table import DeviceTable
 from hornbeam.predict.rows import Rows, load_keys
 from hornbeam.predict.splits import KEY_INDEX, KEYS, LEFT, WORDS, Splits, side_taken
-from hornbeam.runtime.cuda.compiler import DeviceTask, device_task
 from hornbeam.runtime.cuda.device import Device, DeviceArray
 from hornbeam.runtime.cuda.language import first_item, item_stride, load_aligned, n_threads
+from hornbeam.runtime.cuda.tasks import DeviceTask, device_task
 from hornbeam.runtime.kernels import inline
 from hornbeam.runtime.spans import F32, I32, part
 from hornbeam.runtime.structs import Struct

@@ -15,7 +15,6 @@ from hornbeam.predict.explainer import Explainer, quadrature_rules
 from hornbeam.predict.rows import Rows, load_keys
 from hornbeam.predict.shapley import FACTORS, MAX_POINTS, PASS_RATIO, set_factors, set_root_factors
 from hornbeam.predict.splits import KEYS, LEFT, WORDS, Splits, place_of
-from hornbeam.runtime.cuda.compiler import DeviceTask, device_task
 from hornbeam.runtime.cuda.device import Device, DeviceArray
 from hornbeam.runtime.cuda.language import (
     first_item,
@@ -25,6 +24,7 @@ from hornbeam.runtime.cuda.language import (
     read_record,
     store_aligned,
 )
+from hornbeam.runtime.cuda.tasks import DeviceTask, device_task
 from hornbeam.runtime.kernels import kernel, task
 from hornbeam.runtime.spans import F32, I32, I64, copy, part, view
 from hornbeam.runtime.structs import EMPTY, Struct

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hornbeam.errors import XGBoostError
-from hornbeam.runtime.cuda.compiler import DeviceTask
+from hornbeam.runtime.cuda.tasks import DeviceTask
 from hornbeam.runtime.kernels import task
 from hornbeam.runtime.spans import U8, copy
 from hornbeam.runtime.structs import EMPTY, ForeignArray, Struct

@@ -11,8 +11,8 @@ from cuda.bindings import driver
 from numpy.typing import NDArray
 
 from hornbeam.errors import XGBoostError
-from hornbeam.runtime.cuda.compiler import ENTRY, OLDEST_GPU, DeviceTask, parameter_addresses
 from hornbeam.runtime.cuda.device import Device, Launch, copy_on_all_cores
+from hornbeam.runtime.cuda.tasks import ENTRY, OLDEST_GPU, DeviceTask, parameter_addresses
 from hornbeam.runtime.structs import Struct
 
 _STREAM = driver.CUstream(0)
