@@ -55,7 +55,7 @@ _BATCH_SHAPES = (
     *(Shape(6, 500, "categories"), Shape(0, 200, "categories")),
 )
 _EXPLAINED_SHAPES = (Shape(6, 100), Shape(10, 200), Shape(6, 500, "categories"))
-_TARGETS = {
+_TITLES = {
     "batch": "Batches",
     "row": "One row, one thread",
     "small": "10 to 1,000 rows",
@@ -84,7 +84,7 @@ CASES = (
     ),
     Case("load-d6x1000", Shape(6, 1000), "load_and_predict", 1),
 )
-WORKLOADS = (*_TARGETS, *(case.name for case in CASES))
+WORKLOADS = (*_TITLES, *(case.name for case in CASES))
 
 
 @functools.cache
@@ -178,7 +178,7 @@ def run(settings: Settings) -> None:
     peers = [library for library in libraries if library != "hornbeam"]
     headings = ["case".ljust(30), *(name.ljust(10) for name in libraries), "vs XGBoost", "vs fastest"]
     with tempfile.TemporaryDirectory() as temporary:
-        for group, title in _TARGETS.items():
+        for group, title in _TITLES.items():
             cases = [case for case in CASES if case.name.startswith(f"{group}-")]
             cases = [case for case in cases if settings.wants(group) or settings.wants(case.name)]
             if not cases:
