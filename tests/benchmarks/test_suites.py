@@ -57,6 +57,8 @@ def benchmark(folder, *options):
     ids=lambda words: words[1] if words[0].startswith("-") else "",
 )
 def test_suite_runs(options, expected, folder):
+    for peer in {"outputs": ["xgboost"], "imported": ["lightgbm", "catboost"]}.get(options[1], []):
+        pytest.importorskip(peer)
     result = benchmark(folder, *options)
     assert result.exit_code == 0, result.exception
     assert all(words in result.stdout.lower() for words in expected), result.stdout

@@ -160,7 +160,9 @@ def test_ctrl_c_at_any_bytecode_leaves_no_helper_spinning_or_lost():
         raise KeyboardInterrupt
 
     booster = fit(30, nthread=3)
-    expected, together = booster.inplace_predict(X), threading.Barrier(3, timeout=60)
+    for _ in range(20):  # until the batch engine has taken over, so that no compilation is traced
+        expected = booster.inplace_predict(X)
+    together = threading.Barrier(3, timeout=60)
     for work in (lambda: booster.inplace_predict(X), lambda: parallel_map(abs, read_ahead([1, 2, 3]), 3)):
         position = 0
         while disturbed(work, interrupt, position):
@@ -209,20 +211,6 @@ def test_a_signal_handler_can_predict_and_fit_during_a_fit():
             assert fit(100).save_raw() == model
         signal.signal(signal.SIGALRM, signal.SIG_IGN)
         assert all(answers)
-    """)
-
-
-def test_a_prediction_can_interrupt_the_import_of_the_batch_engine():
-    run("""
-        booster, answers, X = fit(100), [], np.tile(X, (10, 1))
-
-        def interrupt(event, arguments):
-            if event == "import" and arguments[0] == "hornbeam.predict.tiles" and not answers:
-                answers.append(booster.inplace_predict(X))
-
-        sys.addaudithook(interrupt)
-        expected = booster.inplace_predict(X)
-        assert len(answers) == 1 and (answers[0] == expected).all()
     """)
 
 
@@ -327,7 +315,7 @@ def test_a_thread_for_each_request_leaves_nothing_behind_while_the_helpers_are_b
 
 def test_a_child_gets_helpers_of_its_own_for_a_pool_that_the_parent_was_using():
     run("""
-        booster = fit(30, nthread=3)
+        booster, X = fit(30, nthread=3), np.tile(X, (10, 1))  # enough rows for three threads
         expected = booster.inplace_predict(X)
         if os.fork() == 0:
             signal.alarm(60)

@@ -500,8 +500,10 @@ class AutoRegressor(RegressorMixin, AutoEstimator):
             then needs one for every row that it scores.
         eval_set : list of one (X, y) pair, optional
             Rows to validate on in place of folds. Nothing is trained on them.
-        sample_weight_eval_set, base_margin_eval_set : list of one array-like, optional
-            The weights and offsets of those rows.
+        sample_weight_eval_set : list of one array-like, optional
+            The weights of the rows of `eval_set`.
+        base_margin_eval_set : list of one array-like, optional
+            Their offsets.
 
         Returns
         -------
@@ -729,8 +731,10 @@ class AutoClassifier(ClassifierMixin, AutoEstimator):
             then needs one for every row that it scores.
         eval_set : list of one (X, y) pair, optional
             Rows to validate on in place of folds. Nothing is trained on them.
-        sample_weight_eval_set, base_margin_eval_set : list of one array-like, optional
-            The weights and offsets of those rows.
+        sample_weight_eval_set : list of one array-like, optional
+            The weights of the rows of `eval_set`.
+        base_margin_eval_set : list of one array-like, optional
+            Their offsets.
 
         Returns
         -------

@@ -195,8 +195,11 @@ class Learner:
         """Add one round, from the objective's gradients unless others are given. It is all or nothing."""
         with self.lock:
             try:
-                before, trainer = self._prepare(matrix, gradients is not None)
-                self.snapshot = trainer.boost(before, gradients)
+                before, trainer = self._prepare(matrix, is_custom := gradients is not None)
+                after = trainer.boost(before, gradients)
+                if is_custom != after.model.has_custom_objective and after.params.updater != ("prune",):
+                    after = after.changed(has_custom_objective=is_custom)
+                self.snapshot = after
             except BaseException:
                 self._forget_caches()  # the round may have stopped anywhere
                 raise
@@ -226,8 +229,6 @@ class Learner:
         snapshot = self.snapshot
         if snapshot.model.n_rounds and not is_custom:
             checks.check_built_in_objective(snapshot)
-        if is_custom != snapshot.model.has_custom_objective and snapshot.params.updater != ("prune",):
-            snapshot = snapshot.changed(has_custom_objective=is_custom)
         model, params = snapshot.model, snapshot.params
         if self._must_announce:
             choices.announce(params)

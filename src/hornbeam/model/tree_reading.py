@@ -40,6 +40,7 @@ class _Linking(Struct):
     starts: I64
     widths: I64
     n_features: int
+    max_depth: int
     left: I32
     right: I32
     parents: I32
@@ -104,7 +105,7 @@ def _make_nodes(job: _Linking, index: int, worker: int) -> None:
                 problem = where(job.parents[at] != parent, _PARENTS, 0)
             elif at > first:  # pruned. Finite numbers stay, so that saving again gives the same bytes
                 problem, value, cover = where(left >= 0, _UNREACHED, 0), _finite(value), _finite(cover)
-            problem = where(depths[at - first] > MAX_DEPTH, _DEEP, problem)
+            problem = where(depths[at - first] > job.max_depth, _DEEP, problem)
             problem = where((feature < 0) | (feature >= n_features), _FEATURE, problem)
             problem = where(job.default_left[at] > 1, _DEFAULT, problem)
             if problem:
@@ -199,6 +200,7 @@ class _TreeReader:
     def link(self, left: I32, right: I32, weights: F32) -> Nodes:
         """The nodes, once they are known to form trees."""
         job = _Linking(
+            max_depth=MAX_DEPTH,
             starts=self.starts,
             widths=self.widths,
             n_features=self.n_features,

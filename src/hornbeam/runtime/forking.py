@@ -1,11 +1,13 @@
 """Keeping `fork` safe. A lock that another thread holds at that moment would stay held in the child."""
 
 import functools
+import logging  # noqa: F401
 import os
 import threading
 from typing import TYPE_CHECKING, Any
 
 # Held while compiling or setting up the process. A fork waits for it, and so never copies half-done work.
+# The compiler logs, so a fork must take this lock before that of `logging`: the later hook runs first.
 setup_lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
