@@ -52,7 +52,7 @@ def _terms_of(feature: int, values: F32, is_category: bool) -> _Terms | None:
     indicators = np.eye(len(counts), len(counts) if is_category else 1)
     by_step = 2 * (indicators - shares[: indicators.shape[1]])[:, counts[: indicators.shape[1]] > 0]
     if has_slope := bool(not is_category and np.count_nonzero(counts[1:]) > 1):
-        slope = np.append(0, points - np.average(points.astype(np.float64), weights=counts[1:]))
+        slope = np.append([0], points - np.average(points.astype(np.float64), weights=counts[1:]))
         by_step = np.column_stack([by_step, slope / np.sqrt((shares * slope**2).sum())])
     return _Terms(function, by_step, (counts + 0.5) / (counts + 0.5).sum(), has_slope)
 

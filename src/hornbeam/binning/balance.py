@@ -67,4 +67,4 @@ def balance(lengths: I64, n_workers: int) -> Division:
     # Groups are smaller than pieces, so that they fill the mask at the end.
     before = starts_of(pieces["stop"] - pieces["start"] + COLUMN_OVERHEAD_CELLS)[:-1]
     firsts = np.flatnonzero(np.diff(before // (longest_piece // 4), prepend=-1))
-    return Division(pieces, np.append(firsts, len(pieces)), np.flatnonzero(is_divided))
+    return Division(pieces, np.append(firsts, [len(pieces)]), np.flatnonzero(is_divided))

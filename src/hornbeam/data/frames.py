@@ -270,7 +270,7 @@ def _arrow_dictionary(chunks: Any) -> Column:
     merged = columns.from_labels(values)
     lookups = np.split(merged.values, np.cumsum([len(dictionary) for dictionary, _ in parts[:-1]], dtype=int))
     recoded = [
-        np.append(lookup, -1)[np.concatenate(codes)]
+        np.append(lookup, [-1])[np.concatenate(codes)]
         for lookup, (_, codes) in zip(lookups, parts, strict=False)
     ]
     return replace(merged, values=np.concatenate(recoded or lookups))

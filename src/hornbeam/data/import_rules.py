@@ -162,7 +162,10 @@ class ImportRules:
     @np.errstate(over="ignore")
     def _on_own_side(self, feature: int, rounded: F32, unrounded: F64) -> F32:
         cuts, position = self.cuts[feature], np.searchsorted(self.thresholds[feature], unrounded)
-        lowest, highest = np.append(-_INFINITY, cuts), np.append(np.nextafter(cuts, -_INFINITY), _INFINITY)
+        lowest, highest = (
+            np.append([-_INFINITY], cuts),
+            np.append(np.nextafter(cuts, -_INFINITY), [_INFINITY]),
+        )
         return rounded.clip(lowest[position], highest[position])
 
     @np.errstate(over="ignore")
@@ -260,6 +263,6 @@ def _codes_of(categories: Categories, numbers: NDArray[Any]) -> F32:
     except ValueError:  # they are text, so no number is among them
         known = np.empty(0)
     order = np.argsort(known)
-    known, codes = np.append(known[order], np.nan), np.append(order, 0)
+    known, codes = np.append(known[order], [np.nan]), np.append(order, [0])
     position = np.searchsorted(known, numbers)
     return np.where(known[position] == numbers, codes[position], np.nan).astype(np.float32)

@@ -407,7 +407,7 @@ def _to_digits(small: U8) -> str:
 
 def _to_runs(small: U8) -> str | list[tuple[int, int]]:
     """Each run's value and length, or else digits if there are many runs."""
-    starts = np.append(0, np.flatnonzero(small[1:] != small[:-1]) + 1)
+    starts = np.append([0], np.flatnonzero(small[1:] != small[:-1]) + 1)
     if 100 * len(starts) > len(small):
         return _to_digits(small)
     return list(zip(small[starts].tolist(), np.diff(starts, append=len(small)).tolist(), strict=True))

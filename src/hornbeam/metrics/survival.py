@@ -112,7 +112,7 @@ def concordance(objective: str, targets: Targets, predictions: ArrayLike) -> flo
     n_earlier = np.where(
         lower < upper, np.searchsorted(upper[by_end], lower, "right"), np.searchsorted(upper[by_end], lower)
     )
-    comparable = float((weights * np.append(0, weights[by_end].cumsum())[n_earlier]).sum())
+    comparable = float((weights * np.append([0], weights[by_end].cumsum())[n_earlier]).sum())
     if not comparable or np.isnan(scores).any():
         return math.nan
     ranks = np.unique(scores, return_inverse=True)[1]
@@ -129,7 +129,7 @@ def _weight_below(ranks: I64, weights: F64, counts: I64, limits: I64) -> F64:
     starts, stops, below = np.zeros_like(counts), counts, np.zeros(len(limits))
     for bit in reversed(range(int(ranks.max()).bit_length())):
         is_zero, limit_is_one = ranks >> bit & 1 == 0, limits >> bit & 1 == 1
-        n_zeros, zero_weight = np.append(0, is_zero.cumsum()), np.append(0, (weights * is_zero).cumsum())
+        n_zeros, zero_weight = np.append([0], is_zero.cumsum()), np.append([0], (weights * is_zero).cumsum())
         below += (zero_weight[stops] - zero_weight[starts]) * limit_is_one
         starts, stops = (
             np.where(limit_is_one, n_zeros[-1] + ends - n_zeros[ends], n_zeros[ends])
@@ -137,5 +137,5 @@ def _weight_below(ranks: I64, weights: F64, counts: I64, limits: I64) -> F64:
         )
         order = np.concatenate([np.flatnonzero(is_zero), np.flatnonzero(~is_zero)])
         ranks, weights = ranks[order], weights[order]
-    running = np.append(0, weights.cumsum())
+    running = np.append([0], weights.cumsum())
     return below + (running[stops] - running[starts]) / 2

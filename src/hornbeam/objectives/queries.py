@@ -59,8 +59,8 @@ def read_queries(targets: Targets, needed_by: str) -> Queries:
         starts=starts,
         rows=rows,
         labels=labels[rows],
-        batch_starts=np.append(firsts, len(sizes)),
-        scratch_starts=np.append(0, np.cumsum(capacities)),
+        batch_starts=np.append(firsts, [len(sizes)]),
+        scratch_starts=np.append([0], np.cumsum(capacities)),
         keys=np.empty(2 * capacities.sum(), np.int64),
         n_batches=len(firsts),
     )

@@ -154,6 +154,6 @@ def label_quantiles(
         return (below + (above - below) * (ranks % 1)).astype(np.float32)
     order = np.argsort(labels)
     order = order[weights[order] > 0]
-    reached = np.append(0, np.cumsum(summable(weights[order], communicator)))
+    reached = np.append([0], np.cumsum(summable(weights[order], communicator)))
     wanted = np.maximum(communicator.sum(reached[-1]) * np.array(levels), np.finfo(np.float64).tiny)
     return _first_to_reach(labels[order], reached, wanted, communicator)

@@ -155,9 +155,9 @@ class Dependence:
         self._shape, self._n_points = points.shape[:-1], points[..., 0].size
         self._is_varied = np.isin(splits.features, features)
         firsts = np.where(splits.roots >= 0, splits.roots, len(splits.records))
-        self._ends = np.minimum.accumulate(np.append(firsts[1:], len(splits.records))[::-1], dtype=np.int64)[
-            ::-1
-        ].copy()
+        self._ends = np.minimum.accumulate(
+            np.append(firsts[1:], [len(splits.records)])[::-1], dtype=np.int64
+        )[::-1].copy()
         most_splits = int((self._ends - firsts).max(initial=0))
         self._words_per_row = KEYS * len(splits.features) + (3 + most_splits) // 32 + 1
         self._find_steps(features, points.reshape(self._n_points, -1))

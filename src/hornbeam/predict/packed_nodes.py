@@ -58,7 +58,7 @@ def _pack(job: _Packing, index: int, worker: int) -> None:
 
 def pack_nodes(flat: FlatTrees, splits: Splits) -> PackedNodes | None:
     """None if the trees have categorical splits, or are too large or lopsided."""
-    starts = np.append(flat.node_starts[:-1:_GROUP], len(flat.nodes))
+    starts = np.append(flat.node_starts[:-1:_GROUP], [len(flat.nodes)])
     if len(splits.sets) or KEYS * len(splits.features) > _INDEX_MASK:
         return None
     if np.diff(starts).max(initial=0) > _MOST_NODES:

@@ -88,7 +88,7 @@ def _plan_thresholds(records: I32, numeric: Any, n_places: int) -> tuple[Any, I3
     owners = distinct >> 32
     feature_starts = starts_of(np.bincount(owners, minlength=n_places))
     ranks = (np.arange(len(distinct)) - feature_starts[owners]) % _CHUNK_THRESHOLDS
-    chunk_starts = np.append(np.flatnonzero(ranks == 0), len(distinct))
+    chunk_starts = np.append(np.flatnonzero(ranks == 0), [len(distinct)])
     chunk_of = owners_of(chunk_starts)
     levels = np.frexp(np.diff(chunk_starts))[1].astype(np.int64)
 

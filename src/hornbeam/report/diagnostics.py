@@ -63,7 +63,7 @@ def _residuals(output: str, truth: F64, predictions: Any, weights: F64) -> list[
     against.diagonal()
 
     across = Axis.around(without_outliers(predictions[rows]), "predicted")
-    errors = Axis.around(np.append(without_outliers(residuals[rows]), 0), "actual \N{MINUS SIGN} predicted")
+    errors = Axis.around(np.append(without_outliers(residuals[rows]), [0]), "actual \N{MINUS SIGN} predicted")
     scatter = Plot(f"Residuals{suffix}", across, errors)
     scatter.dots(predictions[rows], residuals[rows])
     scatter.level(0)

@@ -81,7 +81,9 @@ def _values_of(table: Table, column: int) -> F64:
 
 
 def _summary(columns: list[_Column]) -> Swarms:
-    swarms = Swarms("SHAP summary", Axis.around(np.append([each.shap for each in columns], 0), "SHAP value"))
+    swarms = Swarms(
+        "SHAP summary", Axis.around(np.append([each.shap for each in columns], [0]), "SHAP value")
+    )
     for column in columns:
         swarms.add(column.name, column.shap, "unordered" if column.is_categorical else _shades(column.values))
     return swarms
@@ -101,7 +103,7 @@ def _shades(values: F64) -> Any:
 def _by_value(column: _Column) -> Plot:
     is_missing = np.isnan(column.values)
     x = Axis.around(without_outliers(column.values), is_date=column.is_date)
-    plot = Plot(column.name, x, Axis.around(np.append(column.shap, 0), "SHAP value"))
+    plot = Plot(column.name, x, Axis.around(np.append(column.shap, [0]), "SHAP value"))
     shown = column.values.clip(x.low, x.high)
     if is_missing.any():
         strip = _MISSING_STRIP * (x.high - x.low)
@@ -114,7 +116,7 @@ def _by_value(column: _Column) -> Plot:
 
 
 def _by_level(column: _Column) -> Swarms:
-    swarms = Swarms(column.name, Axis.around(np.append(column.shap, 0), "SHAP value"))
+    swarms = Swarms(column.name, Axis.around(np.append(column.shap, [0]), "SHAP value"))
     is_missing = np.isnan(column.values)
     codes, level_of_row = np.unique(column.values[~is_missing], return_inverse=True)
     influence = np.bincount(level_of_row, np.abs(column.shap[~is_missing]))

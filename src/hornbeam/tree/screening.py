@@ -69,7 +69,7 @@ def can_screen(tree_params: TreeParams, n_outputs: int) -> bool:
 
 def estimate_words(layout: HistogramLayout) -> int:
     """The length of one search's part of `GrowerState.estimates`."""
-    block_starts = np.append(layout.groups["first_cell"], layout.n_cells)[layout.block_starts].tolist()
+    block_starts = np.append(layout.groups["first_cell"], [layout.n_cells])[layout.block_starts].tolist()
     most_cells = max((stop - start for start, stop in itertools.pairwise(block_starts)), default=0)
     return _HEADER + 3 * -(-most_cells // _HEADER) * _HEADER
 

@@ -108,7 +108,7 @@ def _make_layout(columns: SortedColumns, n_workers: int) -> HistogramLayout:
     groups = np.zeros(-(-len(numbers) // LANES), GROUP)
     groups["numeric_lanes"] = 0xFF
     blocks = columns.columns["start"] * (8 * n_workers) // max(len(columns.entries), 1)
-    block_starts = np.append(np.flatnonzero(np.diff(blocks, prepend=-1)), len(numbers))
+    block_starts = np.append(np.flatnonzero(np.diff(blocks, prepend=-1)), [len(numbers)])
     return HistogramLayout(
         n_cells=0,
         features=features,
