@@ -33,8 +33,12 @@ class Killer(TrainingCallback):
 
 @pytest.fixture
 def workers(client):
-    """Their nannies replace those that were killed."""
-    client.wait_for_workers(3, timeout=120)
+    """Their nannies replace those that were killed. Now and then one gives up, and a new one is needed."""
+    try:
+        client.wait_for_workers(3, timeout=30)
+    except TimeoutError:
+        client.cluster.scale(len(client.cluster.worker_spec) + 3 - len(client.nthreads()))
+        client.wait_for_workers(3, timeout=120)
     return sorted(client.nthreads())
 
 
