@@ -118,10 +118,8 @@ def model_for_caller(model: Model) -> Model:
     if caller is None or (library := _package_of(caller)) not in _SCORING_LIBRARIES:
         return model
     # Without background data, shap takes its values from `Booster.predict`, and those are exact.
-    if library != "shap" or not any(
-        _package_of(frame) == "shap" and frame.f_locals.get("data", ...) is None
-        for frame in itertools.islice(frames, 1)
-    ):
+    within_shap = itertools.takewhile(lambda frame: _package_of(frame) == "shap", frames)
+    if library != "shap" or any(frame.f_locals.get("data") is not None for frame in within_shap):
         if not getattr(sys.modules.get("xgboost"), "allows_lossy", False):
             conversion.check_convertible(model, "call `install_as_xgboost(allow_lossy=True)` to go on")
         conversion.warn_of_missing_values(model)
