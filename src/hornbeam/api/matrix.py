@@ -53,7 +53,7 @@ def _read_dataset(
     else:
         reading = ingest.read(data, request)
     dataset = make_dataset(labelled(reading, names, types, enable_categorical), request.nthread)
-    return with_meta_info(replace(dataset, space=space), meta_info)
+    return with_meta_info(dataset if space is dataset.space else replace(dataset, space=space), meta_info)
 
 
 def _check_split_mode(data_split_mode: int) -> None:
@@ -553,9 +553,10 @@ class DMatrix:
         if dataset.targets.query_starts is not None and not allow_groups:
             raise XGBoostError("slice does not support group structure; allow_groups=True drops the groups.")
         rows = as_array(rindex, "rindex")
-        if rows.ndim != 1 or rows.dtype.kind == "b" or (rows != np.floor(rows)).any():
+        kind = rows.dtype.kind
+        if rows.ndim != 1 or kind == "b" or (kind == "f" and (rows != np.floor(rows)).any()):
             raise XGBoostError("rindex must be a sequence of row numbers.")
-        if ((rows < 0) | (rows >= dataset.n_rows)).any():
+        if len(rows) and (rows.min() < 0 or rows.max() >= dataset.n_rows):
             raise XGBoostError(f"rindex must be from 0 to {dataset.n_rows - 1}.")
         part = with_own_stats(dataset.take(rows.astype(np.int64)), self.nthread)
         return DMatrix.from_dataset(part, self.missing, self.nthread, self.silent)

@@ -141,10 +141,11 @@ def complete_cuts(
     codes_with_bins: Callable[[int, int], I64],
 ) -> Cuts:
     """Add each numeric column's closing cut to those found, and make the categorical columns' cuts."""
-    found, columns = findings.columns, np.flatnonzero(categorical)
+    found, columns = findings.columns, categorical.nonzero()[0]
     codes = [codes_with_bins(each, int(max(found["maximum"][each], 0)) + 1) for each in columns.tolist()]
     n_bins = found["n_cuts"].astype(np.int64) + 1
-    n_bins[columns] = [len(each) for each in codes]
+    if codes:
+        n_bins[columns] = [len(each) for each in codes]
     starts = starts_of(n_bins)
     values = np.empty(starts[-1], np.float32)
     values[ragged_positions(starts[:-1], found["n_cuts"])] = findings.inner_cuts
@@ -172,8 +173,8 @@ def bin_table(
     )
     parts = []
     for block in read_column_blocks(table, thread_pool, space, communicator):
-        lengths = communicator.sum(lengths_of(block.starts))
-        division = balance(lengths_of(block.starts), thread_pool.size)
+        own_lengths = lengths_of(block.starts)
+        lengths, division = communicator.sum(own_lengths), balance(own_lengths, thread_pool.size)
         is_categorical = categorical[block.first : block.first + len(block.starts) - 1]
         findings = finder.find(block, lengths, division, ~is_categorical)
         parts.append(

@@ -16,6 +16,7 @@ from hornbeam.runtime.vectors import minimum
 
 _CACHED_CELLS = 1 << 21  # a block of this size is still in the last-level cache when it is read
 _INTERRUPTIBLE_CELLS = 1 << 25  # Ctrl-C is noticed between blocks
+_FEW_CELLS = 1 << 14  # NumPy transposes these in less time than a job takes to describe
 _LINE_CELLS = 16
 _BLOCK_ROWS = 256
 _TASK_CELLS = 1 << 15
@@ -78,7 +79,8 @@ def transpose_into(
 def _dense_blocks(
     table: DenseTable, thread_pool: ThreadPool, communicator: Communicator
 ) -> Iterator[ColumnBlock]:
-    (n_rows, n_columns), is_by_column = table.values.shape, table.values.flags.f_contiguous
+    values = np.asfortranarray(table.values) if table.values.size <= _FEW_CELLS else table.values
+    (n_rows, n_columns), is_by_column = values.shape, values.flags.f_contiguous
     if is_by_column:
         width = max(_INTERRUPTIBLE_CELLS // max(n_rows, 1), 1)
     else:
@@ -88,10 +90,10 @@ def _dense_blocks(
     width = int(communicator.min(width))
     buffer = np.empty((0 if is_by_column else width, n_rows), np.float32)
     for first in range(0, max(n_columns, 1), width):
-        columns = table.values.T[first : first + width]
+        columns = values.T[first : first + width]
         if not is_by_column:
             columns = buffer[: len(columns)]
-            transpose_into(table.values, first, columns, 0, thread_pool)
+            transpose_into(values, first, columns, 0, thread_pool)
         yield ColumnBlock(
             first=first, n_rows=n_rows, starts=np.arange(len(columns) + 1) * n_rows, values=columns
         )

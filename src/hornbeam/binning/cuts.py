@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.data.table import lengths_of
+from hornbeam.data.table import lengths_of, starts_of
 from hornbeam.runtime.spans import F32, I64
+
+_LOWEST, _MARGIN = np.finfo(np.float32).min, np.float32(1e-5)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,13 +33,17 @@ class Cuts:
     def to_xgboost(self) -> tuple[NDArray[np.uint64], F32]:
         """The layout of `get_quantile_cut`: minus infinity and the cuts, or a categorical feature's codes."""
         numeric = ~self.categorical
-        values = self.values - np.repeat(self.categorical, self.bin_counts)
-        starts = self.starts + np.concatenate([[0], np.cumsum(numeric)])
-        return starts.astype(np.uint64), np.insert(values, self.starts[:-1][numeric], -np.inf)
+        starts = self.starts + starts_of(numeric)
+        values, is_cut = np.full(starts[-1], -np.inf, np.float32), np.ones(starts[-1], np.bool_)
+        is_cut[starts[:-1][numeric]] = False
+        values[is_cut] = (
+            self.values if numeric.all() else self.values - self.categorical.repeat(self.bin_counts)
+        )
+        return starts.astype(np.uint64), values
 
 
+@np.errstate(over="ignore")
 def closing_cuts(maxima: F32) -> F32:
     """XGBoost's bound above a feature's largest value. It is infinite if float32 has no room for it."""
-    with np.errstate(over="ignore"):
-        largest = np.maximum(maxima, np.finfo(np.float32).min)
-        return largest + (np.abs(largest) + np.float32(1e-5))
+    largest = np.maximum(maxima, _LOWEST)
+    return largest + (np.abs(largest) + _MARGIN)

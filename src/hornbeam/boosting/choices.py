@@ -8,10 +8,11 @@ from hornbeam.errors import XGBoostError
 from hornbeam.model.model import Model
 from hornbeam.objectives.labels import require_all_rows
 from hornbeam.params import Params, resolve_constraints, unused_names
-from hornbeam.params.parsing import replaced, warn_unused
+from hornbeam.params.parsing import warn_unused
 from hornbeam.params.specification import LINEAR_UPDATERS
 from hornbeam.runtime.config import get_config
 from hornbeam.runtime.cuda.finding import NoDevice, open_device
+from hornbeam.runtime.records import replaced
 
 _STANDARD_UPDATERS = {
     "hist": ("grow_quantile_histmaker",),

@@ -13,7 +13,8 @@ from hornbeam.errors import XGBoostError
 from hornbeam.model.writing import FORMAT_VERSION, learner_model_param
 from hornbeam.params import PARAMETERS, Params, config_spellings, make_params, updated
 from hornbeam.params.kinds import Real
-from hornbeam.params.parsing import CANONICAL_NAMES, replaced
+from hornbeam.params.parsing import CANONICAL_NAMES
+from hornbeam.runtime.records import replaced
 
 _LINEAR_STEP = ("alpha", "eta", "lambda", "learning_rate", "reg_alpha", "reg_lambda", "feature_selector")
 _UPDATER_BLOCKS = {

@@ -18,10 +18,10 @@ from hornbeam.model.forest import owners_of
 from hornbeam.model.model import LinearWeights
 from hornbeam.objectives.blocks import LANES, load_rows
 from hornbeam.params import Params
-from hornbeam.params.parsing import replaced
 from hornbeam.runtime.hashing import make_key
 from hornbeam.runtime.intrinsics import prefetch
 from hornbeam.runtime.kernels import inline, kernel, task
+from hornbeam.runtime.records import replaced
 from hornbeam.runtime.spans import F32, F64, I32, I64, aligned_zeros, part
 from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.threads import ThreadPool

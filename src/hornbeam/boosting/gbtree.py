@@ -17,8 +17,8 @@ from hornbeam.boosting.updaters import Round, TreeTrainer
 from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import Forest
 from hornbeam.params import Params
-from hornbeam.params.parsing import replaced
 from hornbeam.runtime.hashing import make_key
+from hornbeam.runtime.records import replaced
 from hornbeam.runtime.spans import F32
 from hornbeam.runtime.threads import ThreadPool
 

@@ -15,7 +15,7 @@ from hornbeam.boosting.choices import histogram_options, stays_on_cpu
 from hornbeam.boosting.updaters import prune
 from hornbeam.data.table import DenseTable
 from hornbeam.model.tree import Tree
-from hornbeam.params.parsing import replaced
+from hornbeam.runtime.records import replaced
 from hornbeam.runtime.spans import F32
 from hornbeam.runtime.timer import BINNING
 

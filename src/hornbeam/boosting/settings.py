@@ -15,7 +15,7 @@ from hornbeam.model.forest import Forest
 from hornbeam.model.model import LinearWeights, Model
 from hornbeam.objectives import make_objective, parameters_in_block
 from hornbeam.params import PARAMETERS, Params, changed_names, make_params, names_stored_as
-from hornbeam.params.parsing import replaced
+from hornbeam.runtime.records import replaced
 from hornbeam.runtime.spans import F32
 from hornbeam.runtime.threads import ThreadPool
 

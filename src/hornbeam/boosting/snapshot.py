@@ -14,12 +14,12 @@ from hornbeam.model.forest import Forest
 from hornbeam.model.model import Model
 from hornbeam.objectives import Objective
 from hornbeam.params import Params
-from hornbeam.params.parsing import replaced
 from hornbeam.predict.engine import count_small_batch_rows
 from hornbeam.predict.linear import LinearPredictor
 from hornbeam.predict.predictor import Predictor, make_predictor
 from hornbeam.runtime.cuda.finding import device_if_any
 from hornbeam.runtime.forking import cached_property
+from hornbeam.runtime.records import replaced
 from hornbeam.runtime.spans import F32
 
 if TYPE_CHECKING:

@@ -41,8 +41,8 @@ def _gain_floor(targets: Targets, mean_weight: float) -> float:
     spread = 1.0
     if targets.labels is not None:
         lowest, highest = extremes(targets.labels, targets.communicator)
-        spreads = highest.astype(np.float64) - lowest
-        spread = spreads[spreads > 0].min(initial=1.0)
+        ranges = zip(lowest.tolist(), highest.tolist(), strict=True)
+        spread = min([1.0, *(high - low for low, high in ranges if high > low)])
     # A range is many typical deviations wide. The extra factor allows for that, and fades out towards 1.
     return _GAIN_FLOOR * spread**2 * max(spread, 1 / 256) * min(mean_weight, 1.0)
 
@@ -64,10 +64,10 @@ def _weight_evenness(objective: Objective, dataset: Dataset) -> float:
 
 def _monotone_directions(params: Params, schema: Schema) -> I32:
     """The constraint on each feature, or `EMPTY` if there is none."""
+    if not any(params.monotone_constraints):
+        return EMPTY
     directions = np.zeros(schema.n_features, np.int32)
     directions[: len(params.monotone_constraints)] = params.monotone_constraints
-    if not directions.any():
-        return EMPTY
     if len(unordered := np.flatnonzero(directions * schema.categorical)):
         feature = schema.names[unordered[0]] if schema.names else int(unordered[0])
         raise XGBoostError(

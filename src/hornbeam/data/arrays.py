@@ -66,12 +66,18 @@ def read_array(data: Any, request: Request) -> Reading:
     if mask is not None:
         values[mask] = np.nan
 
+    is_finer = is_finer_than_float32(array.dtype)
+
     def exact(wanted: Sequence[int]) -> dict[int, NDArray[Any]]:
-        return {each: array[:, each].copy() for each in wanted} if is_finer_than_float32(array.dtype) else {}
+        if not is_finer or not len(wanted):
+            return {}
+        if len(array) < len(wanted):  # many short columns are quicker to copy together
+            return dict(zip(wanted, np.ascontiguousarray(array.T[list(wanted)]), strict=True))
+        return {each: array[:, each].copy() for each in wanted}
 
     kinds = np.zeros(array.shape[1], np.uint8)
     schema = Schema(kinds, missing=request.missing, had_float64=array.dtype == np.float64)
-    return Reading(DenseTable(values), schema, values is not array, exact)
+    return Reading(DenseTable(values), schema, values is not array, exact, is_finer)
 
 
 def as_named_rows(data: Any, model: Schema | None) -> tuple[tuple[str, ...], list[Sequence[Any]]] | None:

@@ -16,6 +16,8 @@ from hornbeam.runtime.vectors import minimum
 
 TOO_LARGE = 16
 _CELLS_PER_PART = 2**18
+_FEW_CELLS = 2**13  # these are scanned before a thread pool could be made
+_SPARSE_RUN = 256
 _LEAST_RUN = 1024  # narrow rows are scanned several at a time, so that the loop fills its vectors
 
 
@@ -79,8 +81,12 @@ class _SparseScan(Struct):
 @task
 def _scan_sparse(job: _SparseScan, index: int, worker: int) -> None:
     values, columns, flags = job.values, job.columns, job.flags
-    for cell in range(len(values)):
-        flags[columns[cell]] |= flags_of(values[cell])
+    for start in range(0, len(values), _SPARSE_RUN):
+        run, found = values[start : minimum(start + _SPARSE_RUN, len(values))], 0
+        for position in range(len(run)):
+            found |= flags_of(run[position])
+        for position in range(len(run) if found else 0):  # stored values rarely raise a flag
+            flags[columns[start + position]] |= flags_of(run[position])
 
 
 def column_stats(table: Table, nthread: int | None, communicator: Communicator = ALONE) -> tuple[U8, I64]:
@@ -92,11 +98,18 @@ def column_stats(table: Table, nthread: int | None, communicator: Communicator =
     elif table.values.size == 0:
         flags = np.zeros(table.n_columns, np.uint8)
     else:
-        with ThreadPool(min(thread_count(nthread), table.values.size // _CELLS_PER_PART + 1)) as thread_pool:
-            scan = _flags_by_rows if table.values.flags.c_contiguous else _flags_by_columns
-            flags = scan(table.values, thread_pool)
+        flags = _dense_flags(table.values, nthread)
     flags = communicator.union(flags)
-    return flags & np.uint8(ALL_SEEN), np.flatnonzero(flags & TOO_LARGE)
+    return flags & np.uint8(ALL_SEEN), (flags & TOO_LARGE).nonzero()[0]
+
+
+def _dense_flags(values: F32, nthread: int | None) -> U8:
+    if values.flags.c_contiguous and values.size <= _FEW_CELLS:
+        flags = np.zeros(values.shape[1], np.uint8)
+        _scan(_Scan(values=values, width=len(flags), part_size=values.size, flags=flags))
+        return flags
+    with ThreadPool(min(thread_count(nthread), values.size // _CELLS_PER_PART + 1)) as thread_pool:
+        return (_flags_by_rows if values.flags.c_contiguous else _flags_by_columns)(values, thread_pool)
 
 
 def _flags_by_rows(values: F32, thread_pool: ThreadPool) -> U8:

@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from hornbeam.data.sparse import checked_csr, is_scipy_sparse
 from hornbeam.data.table import starts_of
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.communicator import ALONE, Communicator
+from hornbeam.runtime.records import replaced
 from hornbeam.runtime.spans import F32, I64
 
 MetaInfo = dict[str, Any]  # values by XGBoost's names for the fields, which `FIELDS` lists
@@ -117,7 +118,7 @@ class Targets:
             changes[field] = None if is_cleared else read_field(array, name, n_rows)
             if name == "label" and not is_cleared and self.total_rows:
                 _check_labels_fit(array, changes[field], self.communicator)
-        return replace(self, **changes)
+        return replaced(self, **changes)
 
     def fields(self) -> MetaInfo:
         """The inverse of `with_fields`, with None for the fields that are not set. The arrays are shared."""
@@ -226,10 +227,8 @@ def _check_labels_fit(given: NDArray[Any], labels: F32, communicator: Communicat
 
 
 def _check_rounding(exact: NDArray[Any], rounded: F32, communicator: Communicator) -> None:
-    low, high = (
-        float(communicator.min(rounded.min(initial=np.inf))),
-        float(communicator.max(rounded.max(initial=-np.inf))),
-    )
+    low = float(communicator.min(np.minimum.reduce(rounded, initial=np.inf)))
+    high = float(communicator.max(np.maximum.reduce(rounded, initial=-np.inf)))
     largest = max(abs(low), abs(high))
     if high - low > largest / 64:
         return

@@ -68,8 +68,12 @@ def clustered_columns(table: Table, communicator: Communicator) -> I64:
     if len(sample) < 2:
         return columns[(np.abs(sample) > 0).any(axis=0)]
     ordered = np.sort(sample, axis=0)
-    counts = np.count_nonzero(ordered == ordered, axis=0)
-    lower, upper = (ordered[counts * quarter // 4, np.arange(len(counts))] for quarter in (1, 3))
+    if np.isnan(ordered[-1]).any():
+        counts: Any = np.count_nonzero(ordered == ordered, axis=0)
+        lower, upper = (ordered[counts * quarter // 4, np.arange(len(counts))] for quarter in (1, 3))
+    else:
+        counts = len(ordered)
+        lower, upper = ordered[counts // 4], ordered[counts * 3 // 4]
     with np.errstate(all="ignore"):
         is_narrow = upper - lower < np.abs(upper) * _WIDEST_IN_SAMPLE
     return columns[is_narrow & ((counts >= _LEAST_SAMPLED) | (step == 1))]

@@ -39,6 +39,7 @@ class Reading:
     is_copy: bool  # the table shares no memory with the input
     # Given columns, it returns unrounded copies of those that came in a type finer than float32.
     exact: Callable[[Sequence[int]], dict[int, NDArray[Any]]]
+    may_be_rounded: bool = True  # if not, `exact` has nothing to give
 
 
 def is_on_gpu(data: Any) -> bool:
@@ -111,6 +112,8 @@ def rounded(source: NDArray[Any], request: Request) -> F32:
     by_column = (
         source.ndim == 2 and not flags.c_contiguous and abs(source.strides[0]) < abs(source.strides[1])
     )
+    if is_ready and math.isnan(request.missing) and source.size <= _CELLS_PER_STEP:
+        return source.copy("F" if by_column else "C")
     target = np.empty(source.shape, np.float32, order="F" if by_column else "C")
     pair = (target.T, source.T) if by_column else (target, source)
     run_steps(rounding_steps(*pair, request.missing), source.size, request.nthread)

@@ -37,16 +37,17 @@ def read_sparse(matrix: Any, request: Request) -> Reading:
     kinds = np.zeros(matrix.shape[1], np.uint8)
     schema = Schema(kinds, missing=request.missing, had_float64=matrix.dtype == np.float64)
     table, source = sparse_table(matrix, request, schema.absent)
+    is_finer = is_finer_than_float32(source.dtype)
 
     def exact(wanted: Sequence[int]) -> dict[int, NDArray[Any]]:
         found = {}
-        if is_finer_than_float32(source.dtype):
+        if is_finer:
             for column, (index, rows) in locate_cells(table, wanted).items():
                 found[column] = np.zeros(table.n_rows, source.dtype)
                 found[column][rows] = source[index]
         return found
 
-    return Reading(table, schema, table.values is not source, exact)
+    return Reading(table, schema, table.values is not source, exact, is_finer)
 
 
 def checked_csr(matrix: Any, name: str) -> Any:

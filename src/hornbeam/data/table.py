@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hornbeam.runtime.kernels import task
 from hornbeam.runtime.optional import needs
-from hornbeam.runtime.spans import F32, I32, I64
+from hornbeam.runtime.spans import F32, I32, I64, copy
+from hornbeam.runtime.structs import Struct
 
 _ALL = slice(None)
 _COUNTED_AT_ONCE = 1 << 20
@@ -169,10 +171,43 @@ def to_scipy(table: Table) -> Any:
     return _as_scipy(without_missing(table))
 
 
+class _Runs(Struct):
+    starts: I64
+    columns: I32
+    values: F32
+    new_starts: I64
+    new_columns: I32
+    new_values: F32
+
+
+@task
+def _take_runs(job: _Runs, index: int, worker: int) -> None:
+    for row in range(len(job.starts)):
+        start, new_start = job.starts[row], job.new_starts[row]
+        stop = start + job.new_starts[row + 1] - new_start
+        copy(job.columns[start:stop], job.new_columns[new_start:])
+        copy(job.values[start:stop], job.new_values[new_start:])
+
+
 def select_rows(table: Table, rows: I64) -> Table:
     if isinstance(table, DenseTable):
         return DenseTable(np.ascontiguousarray(table.values[rows]))
-    return from_scipy(_as_scipy(table)[rows], table.absent)
+    starts = table.row_starts[:-1][rows]
+    row_starts = starts_of(table.row_starts[1:][rows] - starts)
+    taken = SparseTable(
+        row_starts, np.empty(row_starts[-1], np.int32), np.empty(row_starts[-1], np.float32), table.absent
+    )
+    _take_runs(
+        _Runs(
+            starts=starts,
+            columns=table.columns,
+            values=table.values,
+            new_starts=row_starts,
+            new_columns=taken.columns,
+            new_values=taken.values,
+        )
+    )
+    return taken
 
 
 def stack_rows(top: Table, bottom: Table) -> Table:

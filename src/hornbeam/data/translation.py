@@ -338,9 +338,9 @@ def labelled(reading: Reading, names: Any, feature_types: Any, enable_categorica
     if isinstance(feature_types, FeatureCategories):
         reading = replace(reading, schema=schema)
         return reading if feature_types.empty() else recoded(reading, feature_types.schema)
-    return replace(
-        reading, schema=schema if feature_types is None else schema.with_feature_types(feature_types)
-    )
+    if feature_types is not None:
+        schema = schema.with_feature_types(feature_types)
+    return reading if schema is reading.schema else replace(reading, schema=schema)
 
 
 def recoded(reading: Reading, like: Schema) -> Reading:

@@ -11,6 +11,7 @@ import struct
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from io import BufferedReader
 from typing import Any, Literal
 
 import numpy as np
@@ -85,9 +86,7 @@ def _stored_type(array: NDArray[Any]) -> str:
 def load(path: str) -> Dataset:
     try:
         with open(os.path.expanduser(path), "rb") as file:
-            if (signature := file.read(len(_SIGNATURE))) != _SIGNATURE:
-                raise ValueError("hornbeam's save_binary did not write it")
-            content = signature + file.read()
+            content = _read_aligned(file)
     except (OSError, ValueError) as error:
         raise XGBoostError(
             f"Cannot read {path!r}: {error}. For text, the URI parameter `format` is required, as in "
@@ -99,7 +98,20 @@ def load(path: str) -> Dataset:
         raise XGBoostError(f"{path!r} is not a valid matrix file. {error}") from None
 
 
-def from_bytes(content: bytes) -> Dataset:
+def _read_aligned(file: BufferedReader) -> bytes | memoryview:
+    """The whole file, placed so that its arrays can be used where they lie."""
+    start = file.read(_START.size)
+    if not start.startswith(_SIGNATURE):
+        raise ValueError("hornbeam's save_binary did not write it")
+    size = os.fstat(file.fileno()).st_size
+    if size <= _START.size:  # it is cut short, or a pipe
+        return start + file.read()
+    content = np.empty(size + 8, np.uint8).data[-_START.unpack(start)[2] % 8 :]
+    content[: len(start)] = start
+    return content[: len(start) + file.readinto(content[len(start) :])]
+
+
+def from_bytes(content: bytes | memoryview) -> Dataset:
     header, arrays = _unpack(memoryview(content))
     schema = replace(Schema.from_json(header.schema), had_float64=header.had_float64)
     _require(header.n_rows >= 0, "Its row count is negative.")
@@ -145,7 +157,9 @@ def _unpack(content: memoryview) -> tuple[_Header, dict[str, NDArray[Any]]]:
         _require(len(shape) in (1, 2) and all(0 <= each < 2**40 for each in shape), "A shape is invalid.")
         stop = position + math.prod(shape) * np.dtype(dtype).itemsize
         _require(stop <= end, "An array runs past its end.")
-        arrays[name] = np.frombuffer(content[position:stop], dtype).reshape(shape).astype(dtype[1:])
+        arrays[name] = np.require(
+            np.frombuffer(content[position:stop], dtype).reshape(shape), dtype[1:], "AW"
+        )
         position = stop
     _require(position == end, "It is longer than its header says.")
     return header, arrays

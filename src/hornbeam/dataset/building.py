@@ -59,7 +59,8 @@ def make_dataset(reading: Reading, nthread: int | None, communicator: Communicat
             problems[column] = _OVERFLOW
         elif share:
             warn(f"Feature {schema.describe([column])} {_OVERFLOW}")
-    if n_rows <= _FEW_ROWS and n_rows * table.n_columns <= _FEW_CELLS and not communicator:
+    has_few_rows = n_rows <= _FEW_ROWS and n_rows * table.n_columns <= _FEW_CELLS
+    if has_few_rows and reading.may_be_rounded and not communicator:
         # So few rows need not cluster where the training rows did, and a model may still apply an offset.
         stored = (
             np.unique(table.columns).tolist() if isinstance(table, SparseTable) else range(table.n_columns)
@@ -149,6 +150,8 @@ def detached(reading: Reading, nthread: int | None) -> Reading:
 
 def _exact_where_needed(reading: Reading, large: I64, communicator: Communicator) -> dict[int, NDArray[Any]]:
     """The unrounded values of the columns that may need an offset, here or in a model that scores them."""
+    if not (reading.may_be_rounded or communicator):
+        return {}
     table, n_rows = reading.table, communicator.count_rows(reading.table.n_rows)
     if isinstance(table, SparseTable) and len(large):
         # They are kept for every row, which a sparse table can afford for its fullest columns only.

@@ -16,7 +16,7 @@ from hornbeam.data.space import MEMORY, Space
 from hornbeam.data.table import OnDevice, SparseTable, Table, locate_cells, select_rows, slice_rows
 from hornbeam.data.translation import Translation
 from hornbeam.errors import XGBoostError
-from hornbeam.params.parsing import replaced
+from hornbeam.runtime.records import replaced
 from hornbeam.runtime.spans import F32, I64
 from hornbeam.runtime.threads import ThreadPool
 
@@ -145,7 +145,7 @@ class Dataset:
             bins = self.binned(max_bin, thread_pool, device)
         else:
             bins = self.binned_like(reference.binned(max_bin, thread_pool).cuts, thread_pool, device)
-        return replace(self, table=None, exact={}, _bins=_Bins(bins, self._bins.seconds))
+        return replaced(self, table=None, exact={}, _bins=_Bins(bins, self._bins.seconds))
 
     def with_values(self) -> "Dataset":
         """These rows with the values that they were binned from. If those are gone, the result is `self`."""
@@ -225,6 +225,8 @@ class Dataset:
 
     def relabelled(self, names: Any, feature_types: Any) -> "Dataset":
         """Set the feature names and types. None leaves either as it is."""
+        if names is None and feature_types is None:
+            return self
         schema = self.schema if names is None else self.schema.with_names(names)
         return self.with_schema(schema if feature_types is None else schema.with_feature_types(feature_types))
 
@@ -257,7 +259,7 @@ class Dataset:
 
     def take(self, rows: I64) -> "Dataset":
         """The given rows, which must exist, without queries."""
-        return replace(
+        return replaced(
             self,
             table=select_rows(self.whole_table(), rows),
             targets=self.targets.take(rows),

@@ -67,7 +67,8 @@ def rows_job(margins: F32, labels: F32, weights: F32 | None, constants: Any, nee
         require_shape(array, (*array.shape[:-1], n_rows) if is_shared else margins.shape, what, needed_by)
         return 0 if is_shared else n_rows
 
-    constants = np.asarray(constants, np.float32)
+    by_output = np.empty((n_outputs, np.shape(constants)[-1]), np.float32)
+    by_output[:] = constants
     return RowsJob(
         n_rows=n_rows,
         n_outputs=n_outputs,
@@ -76,8 +77,8 @@ def rows_job(margins: F32, labels: F32, weights: F32 | None, constants: Any, nee
         label_stride=stride(labels, "labels"),
         weights=EMPTY if weights is None else weights,
         weight_stride=0 if weights is None else stride(weights, "weights"),
-        constants=np.broadcast_to(constants, (n_outputs, constants.shape[-1])).copy(),
-        n_constants=constants.shape[-1],
+        constants=by_output,
+        n_constants=by_output.shape[1],
     )
 
 

@@ -2,13 +2,13 @@
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from hornbeam.errors import XGBoostError
 from hornbeam.params.other_libraries import parameter_advice
 from hornbeam.params.specification import PARAMETERS, Params
+from hornbeam.runtime.records import replaced
 
-Frozen = TypeVar("Frozen")
 RawParams = Mapping[str, Any] | Iterable[tuple[str, Any]]
 
 CANONICAL_NAMES = {alias: name for name, each in PARAMETERS.items() for alias in (name, *each.aliases)}
@@ -50,13 +50,6 @@ def updated(params: Params, raw: RawParams) -> Params:
         result = replaced(result, objective="multi:softmax")
     if unknown and result.validate_parameters:
         warn_unused(unknown)
-    return result
-
-
-def replaced(value: Frozen, **checked: Any) -> Frozen:
-    """`dataclasses.replace`, fast enough for every round."""
-    result = object.__new__(type(value))
-    vars(result).update(vars(value), **checked)
     return result
 
 

@@ -34,6 +34,7 @@ CACHE_LINE = 64
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
 _LEAST_MAPPED, _MOST_RECYCLED = 1 << 16, 1 << 24
 _idle_pages: deque[mmap.mmap] = deque(maxlen=8)
+_lent_pages: dict[int, tuple[object, mmap.mmap]] = {}
 
 
 _read_pointer = ctypes.c_size_t.from_address
@@ -91,13 +92,27 @@ def lazy_empty(length: int, dtype: Any) -> NDArray[Any]:
     size = length * np.dtype(dtype).itemsize
     if not _LEAST_MAPPED <= size <= _MOST_RECYCLED:
         return lazy_zeros(length, dtype)
-    try:
-        _idle_pages.remove(pages := next(each for each in _idle_pages.copy() if len(each) == size))
-    except (StopIteration, ValueError):  # the latter if another thread was first
-        pages = _map_pages(size)
+    pages = _take_idle_pages(size) or _map_pages(size)
     array = np.frombuffer(pages, dtype)
-    weakref.finalize(array, _idle_pages.append, pages).atexit = False  # its views keep it alive
+    watcher = weakref.ref(array, _give_back_pages)  # its views keep the array alive
+    _lent_pages[id(watcher)] = watcher, pages
     return array
+
+
+def _take_idle_pages(size: int) -> mmap.mmap | None:
+    for pages in _idle_pages.copy():
+        if len(pages) == size:
+            try:
+                _idle_pages.remove(pages)
+            except ValueError:  # another thread was first
+                return None
+            return pages
+    return None
+
+
+def _give_back_pages(watcher: object, lent: Any = _lent_pages, idle: Any = _idle_pages) -> None:
+    """The defaults stand in for globals, which may be gone when the interpreter shuts down."""
+    idle.append(lent.pop(id(watcher))[1])
 
 
 @intrinsic

@@ -24,13 +24,15 @@ class StageTimer:
         self.direct = [0.0] * len(STAGES)
         self.in_trees = 0.0
         self._ticks = np.zeros(len(STAGES))
-        self._counters: I64 = np.zeros(TICK_WORDS, np.int64)
+        self._counters: I64 | None = None
 
     def count_with(self, counters: I64) -> None:
         """Read ticks from `counters`, workers by `TICK_WORDS`, from now on."""
         self._ticks, self._counters = self._all_ticks(), counters
 
     def _all_ticks(self) -> np.ndarray:
+        if self._counters is None:
+            return self._ticks
         return self._ticks + self._counters.reshape(-1, TICK_WORDS)[:, : len(STAGES)].sum(axis=0)
 
     @contextlib.contextmanager

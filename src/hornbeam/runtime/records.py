@@ -1,0 +1,12 @@
+"""Copying frozen dataclasses quickly."""
+
+from typing import Any, TypeVar
+
+Frozen = TypeVar("Frozen")
+
+
+def replaced(value: Frozen, **checked: Any) -> Frozen:
+    """`dataclasses.replace`, fast enough for every round. It copies cached properties too."""
+    result = object.__new__(type(value))
+    vars(result).update(vars(value), **checked)
+    return result
