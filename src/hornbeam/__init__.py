@@ -7,6 +7,7 @@ from hornbeam import callback, config, core, objective, training
 from hornbeam.api import old_pickles
 from hornbeam.api.interop import install_as_xgboost
 from hornbeam.core import Booster, DataIter, DMatrix, ExtMemQuantileDMatrix, QuantileDMatrix, build_info
+from hornbeam.runtime import version as _version
 from hornbeam.runtime.config import config_context, get_config, set_config
 from hornbeam.training import cv, train
 
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from hornbeam.importers import import_model
     from hornbeam.report import evaluate, explain, make_report
 
-__version__ = "0.2.0"
+__version__ = _version.VERSION
 
 old_pickles.install()
 

@@ -19,6 +19,7 @@ from hornbeam.boosting import outputs, settings
 from hornbeam.boosting.configuration import read_config, write_config
 from hornbeam.boosting.custom import CustomMetric, Gradients, read_pairs
 from hornbeam.boosting.learner import Learner
+from hornbeam.boosting.record import TrainingRecord
 from hornbeam.data.ingest import read_for
 from hornbeam.data.meta_info import index_of, warn_if_misaligned
 from hornbeam.data.schema import FeatureCategories, Schema
@@ -610,17 +611,21 @@ class Booster(Inspection, BestRound):
         snapshot = self.learner.snapshot
         content = formats.to_bytes(settings.for_saving(snapshot, self.learner.attributes), warn=False)
         config = json.dumps(snapshot.params.as_given())
-        return self._callers_fields() | {"handle": content, "config": config}
+        record = (
+            {"_training_record": json.dumps(self.learner.record.to_json())} if self.learner.record else {}
+        )
+        return self._callers_fields() | {"handle": content, "config": config} | record
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         others = dict(state)
         content, config = others.pop("handle"), others.pop("config", None)
-        model = formats.from_bytes(content)
+        model, record = formats.from_bytes(content), json.loads(others.pop("_training_record", "null"))
         vars(self).update(others)
         if config is not None:
             self.learner = Learner(
                 settings.restored(model, make_params(json.loads(config))), model.attributes
             )
+            self.learner.record = TrainingRecord.from_json(record)
             return
         # XGBoost's own pickle, which comes here after `install_as_xgboost`, has both in one document.
         self.learner = Learner.create(None, start=model)

@@ -13,6 +13,7 @@ from hornbeam.boosting.custom import CustomMetric, Gradients, Score, custom_scor
 from hornbeam.boosting.dart import draw_drop, has_dropout
 from hornbeam.boosting.gbtree import GBTree
 from hornbeam.boosting.margins import CachedMargins, GrowingPredictor, add_margins
+from hornbeam.boosting.record import TrainingRecord
 from hornbeam.boosting.snapshot import Snapshot
 from hornbeam.boosting.trainer import EmptyTrainer, Trainer
 from hornbeam.boosting.updaters import TreeUpdater
@@ -64,6 +65,7 @@ class Learner:
         self.attributes = dict(attributes or {})
         self.lock = threading.RLock()
         self.stage_seconds: dict[str, float] = {}
+        self.record: TrainingRecord | None = None
         self._best: Model | None = None  # as of `best_iteration`, if that was set while it was the latest
         self._metrics: tuple[Objective | None, list[Metric]] = None, []
         self._begin_run(eval_sets, originals, announce)
@@ -174,7 +176,7 @@ class Learner:
         """Take a model that was read from a file, with its parameters and attributes."""
         with self.lock:
             self.snapshot, self.attributes = settings.loaded(model, self.snapshot), dict(model.attributes)
-            self._best = self._originals = self._has_base_margin = None
+            self._best = self._originals = self._has_base_margin = self.record = None
             self._forget_caches()
 
     # Training
@@ -222,6 +224,7 @@ class Learner:
         self._trainers.clear()  # free its memory before the next is made
         snapshot = self._starting_point(matrix.get_dataset(), is_custom)
         trainer = self._trainers[matrix] = self._make_trainer(snapshot, matrix)
+        self.record = TrainingRecord.begin(matrix.get_dataset().total_rows, snapshot, self.record)
         return snapshot, trainer
 
     def _starting_point(self, dataset: Dataset, is_custom: bool) -> Snapshot:
@@ -437,7 +440,9 @@ class Learner:
 
     def copy(self, eval_sets: Iterable[Matrix] = ()) -> Self:
         """An independent learner. Trees never change, so they are shared."""
-        return type(self)(settings.detached(self.snapshot), self.attributes, eval_sets)
+        other = type(self)(settings.detached(self.snapshot), self.attributes, eval_sets)
+        other.record = self.record
+        return other
 
     def sliced(self, start: int, stop: int, step: int = 1) -> Self:
         """An independent learner with some of the rounds, and no record of early stopping."""
@@ -447,6 +452,7 @@ class Learner:
         forest = snapshot.model.forest.sliced(start, stop, step)
         part = type(self)(settings.detached(snapshot.changed(forest=forest)), self.attributes)
         part.set_attributes({"best_iteration": None, "best_score": None})
+        part.record = self.record
         return part
 
 

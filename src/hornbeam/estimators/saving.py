@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hornbeam.api.booster import Booster
+from hornbeam.boosting.record import TrainingRecord
 from hornbeam.errors import XGBoostError
 
 _ATTRIBUTE = "scikit_learn"
@@ -47,7 +48,9 @@ def described(booster: Booster, estimator_type: str | None, params: Mapping[str,
                 saved[name] = json.loads(json.dumps(stored, default=_plain))
             except TypeError:
                 continue
-    description = {"_estimator_type": estimator_type, "params": saved}
+    description: dict[str, Any] = {"_estimator_type": estimator_type, "params": saved}
+    if record := booster.learner.record:
+        description["training"] = record.to_json()
     booster = booster.copy()
     booster.set_attr(**{_ATTRIBUTE: json.dumps(description)})
     return booster
@@ -67,4 +70,5 @@ def take_description(booster: Booster) -> Description:
         raise XGBoostError(f"The model's `{_ATTRIBUTE}` attribute is damaged.") from None
     params |= {name: tuple(params[name]) for name in _TUPLES if isinstance(params.get(name), list)}
     booster.set_attr(**{_ATTRIBUTE: None})
+    booster.learner.record = booster.learner.record or TrainingRecord.from_json(description.get("training"))
     return Description(estimator_type, params)
