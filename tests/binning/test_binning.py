@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from hornbeam.binning.binner import bin_like, bin_table
+from hornbeam.binning.small_tables import bin_if_small
 from hornbeam.data.table import DenseTable, SparseTable
 from hornbeam.runtime.threads import ThreadPool
 
@@ -153,3 +154,21 @@ def test_any_floats_are_binned_like_a_plain_search(values, later, max_bin):
         assert len(cuts_of(table, column)) <= max_bin
         if len(distinct) <= max_bin:
             np.testing.assert_array_equal(cuts_of(table, column)[:-1], distinct[1:])
+
+
+@settings(derandomize=True, deadline=None, max_examples=40)
+@given(st.integers(1, 400), st.integers(1, 6), st.sampled_from([2, 16, 256]), st.integers(0, 1000))
+def test_a_kept_binner_remembers_nothing_of_earlier_tables(n_rows, n_columns, max_bin, seed):
+    rng, categorical = np.random.default_rng(seed), np.arange(n_columns) == 1
+    pairs = []
+    for missing_share, levels in [(0, 300), (0, 300), (1, 3), (0.3, 5), (0, 2)]:
+        values = rng.normal(size=(n_rows, n_columns)).astype(np.float32)
+        values[:, 1:3] = rng.integers(levels, size=values[:, 1:3].shape)
+        values[rng.random(values.shape) < missing_share] = np.nan
+        expected = binned(values, max_bin=max_bin, categorical=[1])
+        pairs.append((bin_if_small(DenseTable(values), categorical, max_bin), expected))
+    for found, expected in pairs:
+        assert found.columns.tobytes() == expected.columns.tobytes()
+        for name in ("starts", "values", "minima"):
+            np.testing.assert_array_equal(getattr(found.cuts, name), getattr(expected.cuts, name))
+        np.testing.assert_array_equal(decoded(found), decoded(expected))

@@ -121,7 +121,7 @@ class _CodeWriter:
         return BinnedTable(cuts, codes, absent, self._space, self._communicator)
 
 
-def _codes_with_bins(block: ColumnBlock, communicator: Communicator, column: int, n_codes: int) -> I64:
+def codes_with_bins(block: ColumnBlock, communicator: Communicator, column: int, n_codes: int) -> I64:
     """The category codes that get a bin: all, or only those that occur if they are few among very many."""
     if n_codes > _MOST_IDLE_CODES:
         values = block.values.reshape(-1)[block.starts[column] : block.starts[column + 1]]
@@ -138,11 +138,11 @@ def complete_cuts(
     findings: Findings,
     categorical: NDArray[np.bool_],
     max_bin: int,
-    codes_with_bins: Callable[[int, int], I64],
+    codes_of: Callable[[int, int], I64],
 ) -> Cuts:
     """Add each numeric column's closing cut to those found, and make the categorical columns' cuts."""
     found, columns = findings.columns, categorical.nonzero()[0]
-    codes = [codes_with_bins(each, int(max(found["maximum"][each], 0)) + 1) for each in columns.tolist()]
+    codes = [codes_of(each, int(max(found["maximum"][each], 0)) + 1) for each in columns.tolist()]
     n_bins = found["n_cuts"].astype(np.int64) + 1
     if codes:
         n_bins[columns] = [len(each) for each in codes]
@@ -178,7 +178,7 @@ def bin_table(
         is_categorical = categorical[block.first : block.first + len(block.starts) - 1]
         findings = finder.find(block, lengths, division, ~is_categorical)
         parts.append(
-            complete_cuts(findings, is_categorical, max_bin, partial(_codes_with_bins, block, communicator))
+            complete_cuts(findings, is_categorical, max_bin, partial(codes_with_bins, block, communicator))
         )
         writer.write(block, lengths, division, parts[-1], parts[-1].bin_counts, findings)
     if len(parts) == 1:

@@ -273,7 +273,7 @@ class QuantileFinder:
         """
         absent_weights = self._absent_weights(block)
         if not self._communicator or not len(lengths):
-            return self._findings(self.prepare(block, lengths, division, wants_cuts, absent_weights))
+            return self.findings_of(self.prepare(block, lengths, division, wants_cuts, absent_weights))
         found = []
         for start in range(0, len(lengths), self._most_divided):
             some = slice(start, start + self._most_divided)
@@ -281,7 +281,7 @@ class QuantileFinder:
             division = balance(np.diff(columns.starts), self._thread_pool.size).with_all_divided()
             weights = EMPTY if absent_weights is EMPTY else absent_weights[some]
             found.append(
-                self._findings(self.prepare(columns, lengths[some], division, wants_cuts[some], weights))
+                self.findings_of(self.prepare(columns, lengths[some], division, wants_cuts[some], weights))
             )
         return Findings(
             np.concatenate([each.columns for each in found]),
@@ -341,7 +341,8 @@ class QuantileFinder:
             if not n_divided or n_cuts.min() >= 0:
                 return
 
-    def _findings(self, job: Search) -> Findings:
+    def findings_of(self, job: Search) -> Findings:
+        """Run a job, and collect its cuts."""
         if len(job.findings):
             self.run(job)
         return Findings(job.findings, job.cuts[ragged_positions(job.cut_starts[:-1], job.findings["n_cuts"])])

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 # Up to so many trees are walked from their nodes, if that takes no more walks than preparing them is worth.
 _FEW_TREES, _FEW_WALKS = 16, 20_000
+_LEAST_SHARED_WALKS = 200_000  # fewer are done before another thread would wake
 
 
 def add_margins(
@@ -158,8 +159,9 @@ class CachedMargins:
         elif model.n_rounds:
             self.check_bins(model, model.forest)
             predictors, n_covered = self._growing.cover(snapshot)
+            threads = thread_pool if dataset.n_rows * model.forest.n_trees > _LEAST_SHARED_WALKS else 1
             for predictor in predictors:
-                add_margins(predictor, dataset, self.values.T, thread_pool, snapshot.device)
+                add_margins(predictor, dataset, self.values.T, threads, snapshot.device)
             self._add(snapshot, model.forest.sliced(n_covered, model.n_rounds), thread_pool)
 
     def _add_weighted(self, snapshot: Snapshot, drop: Drop | None, thread_pool: ThreadPool) -> None:

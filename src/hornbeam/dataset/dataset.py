@@ -87,6 +87,7 @@ class Dataset:
     def binned(self, max_bin: int, thread_pool: ThreadPool, device: "Device | None" = None) -> "BinnedTable":
         """The rows binned by their own quantiles, or by those that a quantile matrix was built with."""
         from hornbeam.binning.binner import bin_table
+        from hornbeam.binning.small_tables import bin_if_small
 
         self.note_cuts(None)
         bins = self._bins.table
@@ -106,6 +107,8 @@ class Dataset:
             from hornbeam.binning.cuda.binner import bin_on_device
 
             bins = bin_on_device(self.table, device, categorical, weights, max_bin)
+        if weights is None and not (bins or communicator or self.space.is_disk):
+            bins = bin_if_small(self.table, categorical, max_bin)
         bins = bins or bin_table(
             self.table, categorical, weights, max_bin, thread_pool, self.space, communicator
         )
