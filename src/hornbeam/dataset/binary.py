@@ -158,7 +158,7 @@ def _unpack(content: memoryview) -> tuple[_Header, dict[str, NDArray[Any]]]:
         stop = position + math.prod(shape) * np.dtype(dtype).itemsize
         _require(stop <= end, "An array runs past its end.")
         arrays[name] = np.require(
-            np.frombuffer(content[position:stop], dtype).reshape(shape), dtype[1:], "AW"
+            np.frombuffer(content[position:stop], dtype).reshape(shape), dtype[1:], ["A", "W"]
         )
         position = stop
     _require(position == end, "It is longer than its header says.")
