@@ -12,7 +12,7 @@ from hornbeam.runtime.config import config_context, get_config, set_config
 from hornbeam.training import cv, train
 
 if TYPE_CHECKING:
-    from hornbeam import interpret
+    from hornbeam import collective, interpret, tracker
     from hornbeam.api.plotting import plot_importance, plot_tree, to_graphviz
     from hornbeam.auto import AutoClassifier, AutoRegressor
     from hornbeam.auto.loading import load_estimator
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     )
     from hornbeam.importers import import_model
     from hornbeam.report import evaluate, explain, make_report
+    from hornbeam.tracker import RabitTracker
 
 __version__ = _version.VERSION
 
@@ -39,6 +40,7 @@ __all__ = [
     "DataIter",
     "ExtMemQuantileDMatrix",
     "QuantileDMatrix",
+    "RabitTracker",
     "XGBClassifier",
     "XGBModel",
     "XGBRFClassifier",
@@ -47,6 +49,7 @@ __all__ = [
     "XGBRegressor",
     "build_info",
     "callback",
+    "collective",
     "config",
     "config_context",
     "core",
@@ -64,6 +67,7 @@ __all__ = [
     "plot_tree",
     "set_config",
     "to_graphviz",
+    "tracker",
     "train",
     "training",
 ]
@@ -71,12 +75,14 @@ __all__ = [
 # Imported at first use: scikit-learn alone takes longer to import than all the rest.
 _LAZY_MODULES = {
     "auto": ("AutoClassifier", "AutoRegressor"),
+    "collective": (),
     "importers": ("import_model",),
     "interpret": (),
     "auto.loading": ("load_estimator",),
     "plotting": ("plot_importance", "plot_tree", "to_graphviz"),
     "report": ("evaluate", "explain", "make_report"),
     "sklearn": tuple(name for name in __all__ if name.startswith("XGB")),
+    "tracker": ("RabitTracker",),
 }
 
 

@@ -212,8 +212,6 @@ def test_bad_arguments(client):
         dxgb.DaskDMatrix(client, data, da.zeros(5))
     with pytest.raises(NotImplementedError, match="qid"):
         dxgb.DaskDMatrix(client, data, group=da.ones(5))
-    with pytest.raises(NotImplementedError, match="tracker"):
-        dxgb.CommunicatorContext()
     with pytest.raises(TypeError, match="DaskDMatrix"):
         dxgb.train(client, {}, xgb.DMatrix(X))
     with pytest.raises(XGBoostError, match="Feature shape mismatch"):

@@ -12,7 +12,7 @@ import pytest
 import hornbeam
 from hornbeam.distributed.coordinator import ClusterRun, WorkerLost
 from hornbeam.distributed.matrices import Piece, Recipe
-from hornbeam.distributed.worker import Worker
+from hornbeam.distributed.worker import DirectedWorker
 from tests.backends.cases import SIGNAL, X, saved
 from tests.distributed.channels import connected
 from tests.processes import run
@@ -38,7 +38,7 @@ class ThreadGroup:
     def serve(self, spec, channel):
         start, stop = EDGES[channel.rank : channel.rank + 2]
         piece = Piece(channel.rank, start, stop - start, channel.rank)
-        worker = Worker(spec, [[piece]], [[{"data": X[start:stop], "label": SIGNAL[start:stop]}]], channel)
+        worker = DirectedWorker(spec, [[piece]], [[{"data": X[start:stop], "label": SIGNAL[start:stop]}]], channel)
         with contextlib.suppress(SystemExit):
             worker.serve(self.commands.get, lambda answer: self.answers.put(pickle.dumps(answer)), [])
 

@@ -5,6 +5,7 @@ import json
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -17,7 +18,7 @@ from hornbeam.api.matrix import DMatrix
 from hornbeam.api.signatures import keywords_by_position
 from hornbeam.boosting import outputs, settings
 from hornbeam.boosting.configuration import read_config, write_config
-from hornbeam.boosting.custom import CustomMetric, Gradients, read_pairs
+from hornbeam.boosting.custom import CustomMetric, Gradients, Score, read_pairs
 from hornbeam.boosting.learner import Learner
 from hornbeam.boosting.record import TrainingRecord
 from hornbeam.data.ingest import read_for
@@ -28,6 +29,7 @@ from hornbeam.model import formats, ubjson
 from hornbeam.model.forest import rounds_of
 from hornbeam.model.model import Model
 from hornbeam.params import RawParams, make_params
+from hornbeam.runtime import membership
 from hornbeam.runtime.files import PathLike
 from hornbeam.runtime.spans import F32
 
@@ -46,6 +48,13 @@ def require_matrix(data: object, role: str) -> None:
             f"Invalid {role}: expecting data to be a DMatrix object, got {type(data).__name__}."
             + real_xgboost_hint(data)
         )
+
+
+def evaluate(learner: Learner, evals: Evals, metric: CustomMetric | None, output_margin: bool) -> list[Score]:
+    """`Learner.evaluate`, which in a job scores the rows of all workers."""
+    if (member := membership.among_others()) is None:
+        return learner.evaluate(evals, metric, output_margin)
+    return member.evaluate(learner, evals, metric, output_margin)
 
 
 def _read_model(source: ModelSource) -> Model:
@@ -285,7 +294,11 @@ class Booster(Inspection, BestRound):
             self.boost(dtrain, iteration, fobj=fobj)
             return
         require_matrix(dtrain, "training matrix")
-        self.learner.boost(dtrain)
+        if (member := membership.among_others()) is None:
+            self.learner.boost(dtrain)
+            return
+        with member.boosting(self.learner, dtrain, False) as rows:
+            self.learner.boost(rows)
 
     def boost(
         self,
@@ -318,21 +331,26 @@ class Booster(Inspection, BestRound):
             raise TypeError(f"A custom objective must be a function. Give {fobj!r} as `objective` in params.")
         if fobj is None and (grad is None or hess is None):
             raise XGBoostError("Invalid input for the boost function: it needs grad and hess, or fobj.")
-        learner = self.learner
-        with learner.lock:
+        learner, member = self.learner, membership.among_others()
+        with (
+            learner.lock,
+            nullcontext(dtrain) if member is None else member.boosting(learner, dtrain, True) as rows,
+        ):
             if fobj is None:
-                learner.prepare(dtrain, is_custom=True)
+                learner.prepare(rows, is_custom=True)
+            elif not rows.num_row() and rows.get_dataset().total_rows and not isinstance(fobj, TreeObjective):
+                grad = hess = learner.objective_input(rows)  # it need not cope with a worker that has no rows
             elif isinstance(fobj, Objective):
-                grad, hess = fobj(iteration, learner.objective_input(dtrain), dtrain)
+                grad, hess = fobj(iteration, learner.objective_input(rows), dtrain)
             elif hint := real_xgboost_hint(fobj):
                 raise TypeError(f"{type(fobj).__name__} is not one of hornbeam's objectives.{hint}")
             else:
-                grad, hess = fobj(learner.objective_input(dtrain), dtrain)
+                grad, hess = fobj(learner.objective_input(rows), dtrain)
             n_rows = dtrain.num_row()
             pairs = read_pairs(grad, hess, n_rows, learner.model.n_outputs)
             reduced = fobj.split_grad(iteration, grad, hess) if isinstance(fobj, TreeObjective) else None
             learner.boost(
-                dtrain, Gradients(pairs, None if reduced is None else read_pairs(*reduced, n_rows, None))
+                rows, Gradients(pairs, None if reduced is None else read_pairs(*reduced, n_rows, None))
             )
 
     def eval_set(
@@ -361,7 +379,7 @@ class Booster(Inspection, BestRound):
             if not isinstance(name, str):
                 raise TypeError(f"Name in evals: expected string, got {type(name).__name__}.")
         with self.learner.lock:
-            scores = self.learner.evaluate(evals, feval, output_margin)
+            scores = evaluate(self.learner, evals, feval, output_margin)
             n_built_in = len(evals) * len(self.learner.metrics)
         return f"[{iteration}]" + "".join(
             f"\t{data}-{name}:{value:.{17 if position < n_built_in else 6}f}"

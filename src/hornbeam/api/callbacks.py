@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
-from hornbeam.api.booster import Booster
+from hornbeam.api.booster import Booster, evaluate
 from hornbeam.api.interop import real_xgboost_hint
 from hornbeam.api.progress import Deadline, ProgressLine
 from hornbeam.api.signatures import keywords_by_position
 from hornbeam.boosting.custom import CustomMetric, Score, prefers_higher
 from hornbeam.errors import XGBoostError
+from hornbeam.runtime import membership
 from hornbeam.runtime.files import write_atomically
 
 EvalsLog = dict[str, dict[str, list[Any]]]
@@ -265,10 +266,17 @@ class CallbackContainer:
         return model
 
     def _ask(self, hook: str, model: Any, epoch: int) -> bool:
+        """In a job, all workers stop if any one's callbacks ask to."""
+        with membership.in_step() as member:
+            stops = self._does_any_stop(hook, model, epoch)
+            stops = stops if member is None else member.does_any(f"the callbacks' {hook}", stops)
+        self.has_stopped |= stops
+        return stops
+
+    def _does_any_stop(self, hook: str, model: Any, epoch: int) -> bool:
         for callback in self.callbacks:
             try:
                 if getattr(callback, hook)(model, epoch, self.history):
-                    self.has_stopped = True
                     return True
             except _TYPE_MISTAKES as error:
                 _blame_if_from_xgboost(callback, error)
@@ -314,7 +322,7 @@ class CallbackContainer:
         """
         if self.is_cv:
             return model.evaluate(self.metric, self._output_margin)
-        return model.learner.evaluate(evals, self.metric, self._output_margin)
+        return evaluate(model.learner, evals, self.metric, self._output_margin)
 
     def prefers_higher(self, model: Booster, evals: Any, data_name: str, metric_name: str) -> bool | None:
         """Find which way the custom metric improves, by calling it on the labels. A cluster overrides this.
@@ -338,6 +346,8 @@ class CallbackContainer:
         matrix = next((matrix for matrix, name in evals if name == data_name), None)
         if matrix is None or self.metric is None:
             return None
+        if (member := membership.among_others()) is not None:
+            return member.prefers_higher(model.learner, matrix, self.metric, metric_name, self._output_margin)
         shape = model.learner.metric_input(matrix, self._output_margin).shape
         return prefers_higher(self.metric, metric_name, matrix, shape, model.learner.objective)
 
@@ -570,7 +580,7 @@ class ProgressBar(TrainingCallback):
         self._line.close()
 
     def before_training(self, model: Any) -> Any:
-        self._line = ProgressLine(deadline=self._deadline)
+        self._line = ProgressLine(membership.rank() == 0, self._deadline)
         return model
 
     def before_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
@@ -584,7 +594,7 @@ class ProgressBar(TrainingCallback):
 
     def _score(self, model: Any, evals_log: EvalsLog) -> str:
         scores = _latest_scores(evals_log)
-        if not scores and self._training is not None:
+        if not scores and self._training is not None and membership.among_others() is None:
             try:
                 scores = model.learner.evaluate([(self._training, "train")])
             except XGBoostError:  # some objectives take labels that their metric refuses
@@ -609,23 +619,19 @@ def _mean(score: Any) -> float:
     return score[0] if isinstance(score, tuple) else score
 
 
-def _print_line(message: str) -> None:
-    print(message.strip(), flush=True)
-
-
 class EvaluationMonitor(TrainingCallback):
     """Log the scores every few rounds, and those of the last round.
 
     Parameters
     ----------
     rank : int, default=0
-        The process that logs. Callbacks run in one process, whose rank is 0, so any other value logs nothing.
+        The worker that logs, inside a `CommunicatorContext`. Elsewhere, any value but 0 logs nothing.
     period : int, default=1
         The number of rounds from one line to the next.
     show_stdv : bool, default=False
         Whether, in `cv`, each mean is followed by its standard deviation.
     logger : callable, optional
-        Takes each line. By default the lines are printed.
+        Takes each line. By default the lines are printed, by the tracker if there is one.
 
     Examples
     --------
@@ -652,7 +658,7 @@ class EvaluationMonitor(TrainingCallback):
         self._unlogged: tuple[int, list[Score]] | None = None
 
     def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
-        if evals_log and self.printer_rank == 0:
+        if evals_log and self.printer_rank == membership.rank():
             self._unlogged = epoch, _latest_scores(evals_log)
             if epoch % self.period == 0:
                 self._flush()
@@ -666,7 +672,7 @@ class EvaluationMonitor(TrainingCallback):
         if self._unlogged:
             (epoch, scores), self._unlogged = self._unlogged, None
             parts = "".join(f"\t{data}-{name}:{self._format(score)}" for data, name, score in scores)
-            (self._logger or _print_line)(f"[{epoch}]{parts}\n")
+            (self._logger or membership.print_line)(f"[{epoch}]{parts}\n")
 
     def _format(self, score: Any) -> str:
         if not isinstance(score, tuple):
@@ -677,7 +683,8 @@ class EvaluationMonitor(TrainingCallback):
 class TrainingCheckPoint(TrainingCallback):
     """Save the model every few rounds, as `<name>_<round>.ubj` or `.pkl`.
 
-    Each file is written whole or not at all. Pass one as `xgb_model` to go on from it.
+    Each file is written whole or not at all. Pass one as `xgb_model` to go on from it. Inside a
+    `CommunicatorContext`, only the worker of rank 0 writes.
 
     Parameters
     ----------
@@ -719,12 +726,13 @@ class TrainingCheckPoint(TrainingCallback):
     def before_training(self, model: Any) -> Any:
         if hasattr(model, "cvfolds") and not self._as_pickle:
             raise ValueError("`TrainingCheckPoint` cannot write the folds of `cv` to one model file.")
-        os.makedirs(self._path, exist_ok=True)  # now, rather than failing a hundred rounds in
+        if membership.rank() == 0:
+            os.makedirs(self._path, exist_ok=True)  # now, rather than failing a hundred rounds in
         self._start = model.num_boosted_rounds()
         return model
 
     def after_iteration(self, model: Any, epoch: int, evals_log: EvalsLog) -> bool:
-        if epoch and epoch % self._iterations == 0:
+        if epoch and epoch % self._iterations == 0 and membership.rank() == 0:
             if isinstance(model, Booster) and model.learner.has_rewritten_best:
                 model = model.copy()  # no range of the file's rounds would give the best score
                 model.set_attr(best_iteration=None, best_score=None)

@@ -18,6 +18,7 @@ from hornbeam.boosting.custom import CustomMetric, Score
 from hornbeam.data.splitters import k_fold, rows_of_queries
 from hornbeam.errors import XGBoostError
 from hornbeam.params import RawParams, make_params, pairs_of
+from hornbeam.runtime import membership
 from hornbeam.runtime.config import config_context
 from hornbeam.runtime.optional import needs
 from hornbeam.runtime.spans import F32, I64
@@ -429,6 +430,7 @@ def cv(
     20
     """
     require_matrix(dtrain, "dtrain")
+    membership.require_alone("`cv`")
     if isinstance(dtrain, QuantileDMatrix):
         raise ValueError(
             "`QuantileDMatrix` is not yet supported by `cv`, which needs the rows: use a DMatrix."

@@ -14,7 +14,18 @@ from hornbeam.model import conversion, formats
 from hornbeam.model.model import Model
 
 XGBOOST_VERSION = "3.4.1"
-_SUBMODULES = ("callback", "config", "core", "interpret", "objective", "plotting", "sklearn", "training")
+_SUBMODULES = (
+    "callback",
+    "collective",
+    "config",
+    "core",
+    "interpret",
+    "objective",
+    "plotting",
+    "sklearn",
+    "tracker",
+    "training",
+)
 _SCORING_LIBRARIES = ("onnxmltools", "shap", "treelite")
 
 

@@ -10,6 +10,7 @@ from hornbeam.data.reading import Reading, Request
 from hornbeam.data.space import Space
 from hornbeam.dataset.batches import Batch, Joiner, Outline, join, merge_outlines, read_batch
 from hornbeam.errors import XGBoostError
+from hornbeam.runtime.communicator import ALONE, Communicator
 from hornbeam.runtime.forking import cached_property
 from hornbeam.runtime.threads import ThreadPool
 
@@ -148,21 +149,27 @@ def _read_through(
 
 
 def read_batches(
-    iterator: DataIter, request: Request, enable_categorical: bool, space: Space
+    iterator: DataIter,
+    request: Request,
+    enable_categorical: bool,
+    space: Space,
+    communicator: Communicator = ALONE,
 ) -> tuple[Reading, MetaInfo]:
     """Join all of an iterator's batches, and their meta info."""
     if space.is_disk:
-        return _read_twice(iterator, replace(request, must_copy=False), enable_categorical, space)
+        return _read_twice(
+            iterator, replace(request, must_copy=False), enable_categorical, space, communicator
+        )
     batches: list[Batch] = []
     copying, nthread = replace(request, must_copy=True), request.nthread
     _read_through(
         iterator, copying, enable_categorical, lambda batch: batches.append(batch.detached(nthread))
     )
-    return join(batches, nthread)
+    return join(batches, nthread, communicator)
 
 
 def _read_twice(
-    iterator: DataIter, request: Request, enable_categorical: bool, space: Space
+    iterator: DataIter, request: Request, enable_categorical: bool, space: Space, communicator: Communicator
 ) -> tuple[Reading, MetaInfo]:
     """Join the batches on disk, with one in memory at a time. Checksums show whether the passes agree."""
     outline: Outline | None = None
@@ -184,7 +191,7 @@ def _read_twice(
         n_added += 1
 
     _read_through(iterator, request, enable_categorical, look)
-    joiner = Joiner(outline, space)
+    joiner = Joiner(outline, space, communicator)
     with ThreadPool(request.nthread) as thread_pool:
         _read_through(iterator, request, enable_categorical, add)
     if n_added < len(checksums):

@@ -5,7 +5,7 @@ import numbers
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,8 +22,13 @@ from hornbeam.data.table import to_scipy
 from hornbeam.data.translation import labelled
 from hornbeam.dataset import Dataset, binary, make_dataset, meta_info_of, with_meta_info, with_own_stats
 from hornbeam.errors import XGBoostError
+from hornbeam.runtime import membership
+from hornbeam.runtime.communicator import ALONE
 from hornbeam.runtime.files import PathLike
 from hornbeam.runtime.spans import F32, U32
+
+if TYPE_CHECKING:
+    from hornbeam.distributed.member import Member
 
 
 def _read_dataset(
@@ -34,7 +39,9 @@ def _read_dataset(
     enable_categorical: bool,
     meta_info: MetaInfo,
     space: Space,
+    member: "Member | None",
 ) -> Dataset:
+    """With `member`, the schema is that of all the workers' rows."""
     if isinstance(data, str | os.PathLike):
         path = os.fspath(data)
         if "?" in path and not os.path.exists(path):
@@ -43,16 +50,22 @@ def _read_dataset(
             dataset = read_text(path, request)
         else:
             dataset = binary.load(path)
-        return with_meta_info(dataset.relabelled(names, types), meta_info)
+        dataset = with_meta_info(dataset.relabelled(names, types), meta_info)
+        return dataset if member is None else member.reread(dataset, request.nthread)
     if isinstance(data, DataIter):
         if any(value is not None for value in meta_info.values()):
             raise XGBoostError(
                 "With a data iterator, label and the like must be specified as batch arguments of input_data."
             )
-        reading, meta_info = read_batches(data, request, enable_categorical, space)
+        communicator = ALONE if member is None else member.communicator
+        reading, meta_info = read_batches(data, request, enable_categorical, space, communicator)
     else:
         reading = ingest.read(data, request)
-    dataset = make_dataset(labelled(reading, names, types, enable_categorical), request.nthread)
+    reading = labelled(reading, names, types, enable_categorical)
+    if member is None:
+        dataset = make_dataset(reading, request.nthread)
+    else:
+        dataset = member.dataset_of(reading, request.nthread, is_joined=isinstance(data, DataIter))
     return with_meta_info(dataset if space is dataset.space else replace(dataset, space=space), meta_info)
 
 
@@ -157,8 +170,9 @@ class DMatrix:
             "feature_weights": feature_weights,
         }
         request = Request(self.missing, nthread, must_copy=self._keeps_values)
+        member = None if self._keeps_values else membership.among_others()  # bins cannot be shared later
         self._contents = _read_dataset(
-            data, request, feature_names, feature_types, enable_categorical, meta_info, self._space
+            data, request, feature_names, feature_types, enable_categorical, meta_info, self._space, member
         )
         self._contents.targets.check_row_count()
         self._index = index_of(data)

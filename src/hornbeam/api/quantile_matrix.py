@@ -10,12 +10,14 @@ from hornbeam.api.iterator import DataIter
 from hornbeam.api.matrix import DMatrix
 from hornbeam.api.signatures import keywords_by_position
 from hornbeam.data import notices
+from hornbeam.data.ingest import as_marker
 from hornbeam.data.schema import FeatureCategories
 from hornbeam.data.space import MEMORY, Disk
 from hornbeam.data.table import OnDevice, with_own_values
 from hornbeam.dataset import Dataset
 from hornbeam.errors import XGBoostError
 from hornbeam.params import make_params
+from hornbeam.runtime import membership
 from hornbeam.runtime.threads import ThreadPool
 
 _FEW_VALUES = 2**18
@@ -120,31 +122,39 @@ class QuantileDMatrix(DMatrix):
         if isinstance(data, DataIter) and (getattr(data, "cache_prefix", None) or self._keeps_pages):
             self._space = Disk(getattr(data, "cache_prefix", None))
         try:
-            super().__init__(
-                data,
-                label,
-                weight=weight,
-                base_margin=base_margin,
-                missing=missing,
-                silent=silent,
-                feature_names=feature_names,
-                feature_types=feature_types,
-                nthread=nthread,
-                group=group,
-                qid=qid,
-                label_lower_bound=label_lower_bound,
-                label_upper_bound=label_upper_bound,
-                feature_weights=feature_weights,
-                enable_categorical=enable_categorical,
-                data_split_mode=data_split_mode,
-            )
-            dataset = self._contents if reference is None else self._contents.like(reference.schema)
-            self._contents = dataset if self._keeps_pages else replace(dataset, space=MEMORY)
-            with ThreadPool(nthread) as thread_pool:
-                binned = self._contents.quantised(self.max_bin, reference, thread_pool, self._device)
-            reading = {"missing": missing, "feature_names": feature_names, "feature_types": feature_types}
-            recover = None if self._space.is_disk else _way_back(data, reading, dataset, binned, nthread)
-            self._contents = replace(binned, recover_values=recover)
+            with membership.in_step() as member:
+                if member is not None:
+                    facts = {"max_bin": self.max_bin, "`missing`": repr(as_marker(missing))}
+                    shared = member.shared([] if ref is None else [ref], "QuantileDMatrix", facts)
+                    reference = shared[0].get_dataset() if shared else None
+                super().__init__(
+                    data,
+                    label,
+                    weight=weight,
+                    base_margin=base_margin,
+                    missing=missing,
+                    silent=silent,
+                    feature_names=feature_names,
+                    feature_types=feature_types,
+                    nthread=nthread,
+                    group=group,
+                    qid=qid,
+                    label_lower_bound=label_lower_bound,
+                    label_upper_bound=label_upper_bound,
+                    feature_weights=feature_weights,
+                    enable_categorical=enable_categorical,
+                    data_split_mode=data_split_mode,
+                )
+                dataset = self._contents if reference is None else self._contents.like(reference.schema)
+                self._contents = dataset if self._keeps_pages else replace(dataset, space=MEMORY)
+                with ThreadPool(nthread) as thread_pool:
+                    if member is None:
+                        binned = self._contents.quantised(self.max_bin, reference, thread_pool, self._device)
+                    else:
+                        binned = member.quantised(self._contents, self.max_bin, reference, thread_pool)
+                reading = {"missing": missing, "feature_names": feature_names, "feature_types": feature_types}
+                recover = None if self._space.is_disk else _way_back(data, reading, dataset, binned, nthread)
+                self._contents = replace(binned, recover_values=recover)
         except BaseException:
             self._space.discard()
             raise

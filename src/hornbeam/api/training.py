@@ -15,6 +15,7 @@ from hornbeam.api.signatures import keywords_by_position
 from hornbeam.boosting.custom import CustomMetric
 from hornbeam.errors import XGBoostError
 from hornbeam.params import RawParams, describe_parameters
+from hornbeam.runtime import membership
 from hornbeam.runtime.config import config_context
 
 _MOST_USED = (
@@ -49,6 +50,9 @@ def train(
     custom_metric: CustomMetric | None = None,
 ) -> Booster:
     """Train a booster, from nothing or on top of an earlier one.
+
+    Inside a `collective.CommunicatorContext`, every worker makes this call with its own rows, and gets the
+    model of all their rows.
 
     Parameters
     ----------
@@ -110,19 +114,23 @@ def train(
     >>> bool(np.mean((probabilities > 0.5) == y[800:]) > 0.9)
     True
     """
-    require_matrix(dtrain, "dtrain")
-    return TrainingRun(
-        params,
-        dtrain,
-        evals=evals,
-        obj=obj,
-        maximize=maximize,
-        early_stopping_rounds=early_stopping_rounds,
-        verbose_eval=verbose_eval,
-        xgb_model=xgb_model,
-        callbacks=callbacks,
-        custom_metric=custom_metric,
-    ).run(num_boost_round, evals_result)
+    with membership.in_step() as member:
+        require_matrix(dtrain, "dtrain")
+        if member is not None:
+            stopping = {"early_stopping_rounds": early_stopping_rounds or None, "maximize": maximize}
+            member.agree("train", {"num_boost_round": num_boost_round} | stopping)
+        return TrainingRun(
+            params,
+            dtrain,
+            evals=evals,
+            obj=obj,
+            maximize=maximize,
+            early_stopping_rounds=early_stopping_rounds,
+            verbose_eval=verbose_eval,
+            xgb_model=xgb_model,
+            callbacks=callbacks,
+            custom_metric=custom_metric,
+        ).run(num_boost_round, evals_result)
 
 
 train.__doc__ = inspect.cleandoc(train.__doc__ or "").replace("MOST_USED", describe_parameters(_MOST_USED))
@@ -166,7 +174,7 @@ class BoostingLoop(CallbackContainer):
             raise XGBoostError(f"num_boost_round cannot be negative, but is {num_boost_round}.")
         model = self.before_training(model)
         dtrain, evals = self.dtrain, self.evals
-        is_watched = bool(self.callbacks or evals or self.is_cv)
+        is_watched = bool(self.callbacks or evals or self.is_cv or membership.among_others())
         try:
             for epoch in range(num_boost_round):
                 if is_watched and self.before_iteration(model, epoch, dtrain, evals):
@@ -212,6 +220,8 @@ class TrainingRun(BoostingLoop):
         super().__init__(callbacks, obj, custom_metric, verbose_eval, early_stopping_rounds, maximize)
         self.dtrain, self.evals = dtrain, evals
         local = [dtrain, *(matrix for matrix, _ in evals)] if isinstance(dtrain, DMatrix) else None
+        if local and (member := membership.among_others()) is not None:
+            local = member.shared(local, "train", {"the names in `evals`": [name for _, name in evals]})
         self.booster = Booster(params, local, xgb_model)
 
     def run(self, num_boost_round: int, evals_result: MutableMapping[str, Any] | None = None) -> Booster:

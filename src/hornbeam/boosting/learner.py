@@ -26,6 +26,7 @@ from hornbeam.model.model import Model
 from hornbeam.objectives import Objective
 from hornbeam.params import Params, RawParams, changed_names, make_params, updated
 from hornbeam.predict.predictor import make_predictor
+from hornbeam.runtime import membership
 from hornbeam.runtime.spans import F32
 from hornbeam.runtime.threads import ThreadPool, thread_count
 from hornbeam.runtime.timer import StageTimer
@@ -230,6 +231,8 @@ class Learner:
     def _starting_point(self, dataset: Dataset, is_custom: bool) -> Snapshot:
         """Check that the model can be trained on this data, and give it whatever it takes from the data."""
         snapshot = self.snapshot
+        if not dataset.targets.communicator:
+            membership.require_alone("This kind of training")
         if snapshot.model.n_rounds and not is_custom:
             checks.check_built_in_objective(snapshot)
         model, params = snapshot.model, snapshot.params
@@ -280,8 +283,13 @@ class Learner:
         is_same = self._trained_on is None or self._trained_on() is matrix
         alive = dict.fromkeys(ref() for ref in self._eval_sets if is_same)
         self._trained_on = weakref.ref(matrix)
+        is_shared = bool(margins.dataset.targets.communicator)  # a worker's own matrices take no part
         eval_sets = [
-            self._cached(snapshot, each) for each in alive if each is not None and each is not matrix
+            self._cached(snapshot, each)
+            for each in alive
+            if each is not None
+            and each is not matrix
+            and bool(each.get_dataset().targets.communicator) == is_shared
         ]
         trainer = GBTree(snapshot, margins, thread_pool, eval_sets, notify, self._spare)
         # It outlives its matrix, for the next of a stream of small batches.

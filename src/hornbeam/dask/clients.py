@@ -8,6 +8,8 @@ from typing import Any
 import distributed
 from distributed import Client
 
+from hornbeam.distributed import collective
+
 
 def as_client(client: Client | None) -> Client:
     if not (client is None or isinstance(client, Client)):
@@ -32,24 +34,19 @@ def run_blocking(client: Client, work: Callable[[], Any]) -> Any:
         return work()
 
 
-class CommunicatorContext:
-    """XGBoost's way for a task to join its tracker. It can be imported, but hornbeam has no tracker.
+class CommunicatorContext(collective.CommunicatorContext):
+    """`hornbeam.collective.CommunicatorContext` for a Dask task. Its worker's name is its `dmlc_task_id`.
 
     Parameters
     ----------
     **args : dict
-        The tracker's address and so on.
-
-    Raises
-    ------
-    NotImplementedError
-        Always. Use `hornbeam.dask.train` or a Dask estimator.
+        The tracker's `worker_args()`, and any other keywords of `collective.init`.
     """
 
     __module__ = "hornbeam.dask"
 
     def __init__(self, **args: Any) -> None:
-        raise NotImplementedError(
-            "CommunicatorContext joins XGBoost's tracker, and hornbeam has none: its workers use Dask's own "
-            "connections. Give the collections to `hornbeam.dask.train` or to a Dask estimator."
-        )
+        super().__init__(**args)
+        if "dmlc_task_id" not in map(str.lower, args):
+            worker = distributed.get_worker()
+            self.args["DMLC_TASK_ID"] = f"[hornbeam.dask-{worker.name}]:{worker.address}"

@@ -16,7 +16,6 @@ from hornbeam.dask.matrices import DaskDMatrix, DaskQuantileDMatrix, Subset, wit
 from hornbeam.dask.partitions import blocks_of, by_rows
 from hornbeam.dask.prediction import map_scores
 from hornbeam.dask.training import DaskRun
-from hornbeam.errors import XGBoostError
 from hornbeam.estimators import labels, scoring
 from hornbeam.estimators.base import Rounds
 from hornbeam.estimators.classes import RandomForest, XGBClassifier, XGBModel, XGBRanker, XGBRegressor
@@ -193,11 +192,7 @@ class DaskXGBRegressor(DaskScikitLearnBase, XGBRegressor):
 
 
 def _distinct_labels(block: Any) -> list[np.ndarray]:
-    """A list of one array, or of none for an empty block. A multi-label target keeps two dimensions."""
-    if not block.shape[0]:
-        return []
-    observed = labels.read_labels(block)
-    return [labels.distinct(observed).reshape(-1, *[1] * (observed.ndim - 1))]
+    return labels.distinct_in_part(labels.read_labels(block, may_be_empty=True))
 
 
 @documented
@@ -237,10 +232,9 @@ class DaskXGBClassifier(DaskScikitLearnBase, XGBClassifier):
         found = self.client.gather(
             self.client.compute([dask.delayed(_distinct_labels)(each) for each in blocks])
         )
-        if not any(found):
-            raise XGBoostError("Empty dataset: y has 0 samples, but fitting needs at least one.")
+        observed = labels.join_distinct([each for own in found for each in own])
         params = self._booster_params()
-        classes = self._settle_classes(np.concatenate([each for own in found for each in own]), params, start)
+        classes = self._settle_classes(observed, params, start)
         return self._train(params, training, validation, verbose, start, feature_weights, classes)
 
     def _build_matrices(self, classes: np.ndarray | None, training: Rows, *arguments: Any) -> Any:

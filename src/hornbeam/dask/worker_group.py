@@ -20,7 +20,7 @@ from hornbeam.data import notices
 from hornbeam.distributed import wire
 from hornbeam.distributed.coordinator import WorkerLost
 from hornbeam.distributed.matrices import DataLost, Fields, Piece
-from hornbeam.distributed.worker import Answer, Command, FitSpec, Worker
+from hornbeam.distributed.worker import Answer, Command, DirectedWorker, FitSpec
 from hornbeam.runtime.config import config_context
 
 _POLL_SECONDS = 0.05
@@ -50,7 +50,7 @@ def _serve(assignment: _Assignment, contents: list[list[Fields]]) -> None:
         notices.collecting() as warned,
     ):
         try:
-            Worker(assignment.spec, assignment.pieces, contents, channel).serve(
+            DirectedWorker(assignment.spec, assignment.pieces, contents, channel).serve(
                 lambda: channel.receive(CLIENT), channel.answer, warned
             )
         except Exception as ending:

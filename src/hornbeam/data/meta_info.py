@@ -42,6 +42,7 @@ class Targets:
     label_upper_bound: F32 | None = None
     base_margin: F32 | None = None  # shape (outputs, rows)
     query_rows: I64 | None = None
+    query_ids: NDArray[Any] | None = None  # each query's, if `qid` was given; this is not saved
     margin_is_transposed: bool = False  # it was given with a column for each row
     communicator: Communicator = ALONE  # to the processes with the other rows; no query spans two
 
@@ -110,6 +111,7 @@ class Targets:
                 read = _read_groups if name == "group" else read_query_ids
                 queries = (None, None) if is_cleared else read(array, n_rows)
                 changes["query_starts"], changes["query_rows"] = queries
+                changes["query_ids"] = None if is_cleared or name == "group" else _ids_of(array, *queries)
                 continue
             if name == "base_margin":  # a transposed one is refused when the matrix is used
                 changes["margin_is_transposed"] = is_transposed = _is_transposed(array, n_rows)
@@ -317,6 +319,10 @@ def read_query_ids(array: NDArray[Any], n_rows: int) -> tuple[I64, I64 | None]:
         return run_starts.astype(np.int64), None
     queries = np.repeat(np.argsort(np.argsort(first_runs))[id_of_run], np.diff(run_starts))
     return starts_of(np.bincount(queries)), np.argsort(queries, kind="stable").astype(np.int64)
+
+
+def _ids_of(qid: NDArray[Any], starts: Any, rows: I64 | None) -> NDArray[Any]:
+    return qid.reshape(-1)[starts[:-1] if rows is None else rows[starts[:-1]]]
 
 
 def whole_scale(values: NDArray[Any], communicator: Communicator) -> float:

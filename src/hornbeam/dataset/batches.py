@@ -17,7 +17,7 @@ from hornbeam.data.space import MEMORY, Space
 from hornbeam.data.table import SparseTable, locate_cells
 from hornbeam.data.translation import labelled, match_columns, recoded
 from hornbeam.dataset.building import detached, exact_of
-from hornbeam.dataset.stacking import DenseStack, SparseStack, Stack
+from hornbeam.dataset.stacking import DenseStack, LoneTable, SparseStack, Stack
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.communicator import ALONE, Communicator
 from hornbeam.runtime.threads import ThreadPool
@@ -126,6 +126,12 @@ def merge_outlines(first: Outline | None, second: Outline | None) -> Outline | N
     )
 
 
+def _merge_workers(first: Outline | None, second: Outline | None) -> Outline | None:
+    """A worker without rows has no say: its columns and their types are often made up."""
+    filled = [each for each in (first, second) if each is not None and each.n_rows]
+    return merge_outlines(first, second) if len(filled) == 2 else next(iter(filled), first or second)
+
+
 def _merge_fields(name: str, first: _Field, second: _Field) -> _Field:
     per_row = first.per_row | second.per_row
     if first.row_shape != second.row_shape or len(per_row) > 1:
@@ -200,18 +206,28 @@ class Joiner:
     """Fills a table with the outlined batches, given again in order. In a cluster it is the local part."""
 
     def __init__(
-        self, own: Outline | None, space: Space = MEMORY, communicator: Communicator = ALONE
+        self,
+        own: Outline | None,
+        space: Space = MEMORY,
+        communicator: Communicator = ALONE,
+        is_one_batch: bool = False,
     ) -> None:
-        whole = communicator.reduce(own, merge_outlines)
+        """With `is_one_batch`, the result may share that batch's values."""
+        whole = communicator.reduce(own, _merge_workers)
         if whole is None:
             raise XGBoostError("A data iterator must have at least 1 batch.")
-        own, self._schema = own or whole.emptied(), whole.schema
+        self._schema, self._is_idle = whole.schema, bool(communicator) and not (own and own.n_rows)
+        own = whole.emptied() if own is None or self._is_idle else own
         check_shape(whole.n_rows, whole.schema.n_features)
-        self._stack: Stack = (
-            SparseStack(own.n_rows, own.n_cells, whole.schema.absent, space)
-            if whole.is_sparse
-            else DenseStack(own.n_rows, whole.schema.n_features, space, space.is_disk or bool(communicator))
-        )
+        self._stack: Stack
+        # Offsets are subtracted in place, so a table that may get one is copied.
+        if is_one_batch and own.n_rows and own.is_sparse == whole.is_sparse and not whole.exact_types:
+            self._stack = LoneTable()
+        elif whole.is_sparse:
+            self._stack = SparseStack(own.n_rows, own.n_cells, whole.schema.absent, space)
+        else:
+            is_for_binning = space.is_disk or bool(communicator)
+            self._stack = DenseStack(own.n_rows, whole.schema.n_features, space, is_for_binning)
         self._exact = {
             column: space.zeros(own.n_rows, dtype)
             for column, dtype in whole.exact_types.items()
@@ -224,6 +240,8 @@ class Joiner:
         self._n_rows, self._lengths = 0, dict.fromkeys(whole.fields, 0)
 
     def add(self, batch: Batch, thread_pool: ThreadPool) -> None:
+        if self._is_idle:
+            return
         self._refuse_numbers_for_text(batch.reading)
         try:
             reading = recoded(batch.reading, self._schema)
@@ -284,7 +302,7 @@ def join(
     outline = None
     for position in range(len(batches)):
         outline = merge_outlines(outline, Outline.of(batches[position], nthread))
-    joiner = Joiner(outline, MEMORY, communicator)
+    joiner = Joiner(outline, MEMORY, communicator, len(batches) == 1)
     batches.reverse()
     with ThreadPool(nthread) as thread_pool:
         while batches:

@@ -16,6 +16,7 @@ from hornbeam.data.space import MEMORY, Space
 from hornbeam.data.table import OnDevice, SparseTable, Table, locate_cells, select_rows, slice_rows
 from hornbeam.data.translation import Translation
 from hornbeam.errors import XGBoostError
+from hornbeam.runtime.communicator import Communicator
 from hornbeam.runtime.records import replaced
 from hornbeam.runtime.spans import F32, I64
 from hornbeam.runtime.threads import ThreadPool
@@ -56,6 +57,8 @@ class Dataset:
     space: Space = MEMORY  # for its bins, and whatever else grows with its rows
     # Once only bins are kept: gives the dataset that was binned, or None if that can no longer be had.
     recover_values: "Callable[[], Dataset | None] | None" = None
+    # If a job's workers chose the bins together: a name that their parts share, and the number of parts.
+    binned_with: tuple[str, int] | None = None
     _bins: _Bins = field(default_factory=_Bins)
 
     @property
@@ -170,12 +173,18 @@ class Dataset:
     def without_bins(self) -> "Dataset":
         return replace(self, _bins=_Bins())
 
+    def among(self, communicator: Communicator) -> "Dataset":
+        """The same rows and bins, as one part of the communicator's table."""
+        bins = self._bins.table and replace(self._bins.table, communicator=communicator, derived={})
+        targets = replace(self.targets, communicator=communicator)
+        return replace(self, targets=targets, _bins=_Bins(bins, self._bins.seconds))
+
     def conformed(self, schema: Schema, validate_features: bool = True) -> "Dataset":
         """These rows translated to a model's schema. If that changes nothing, the result is `self`."""
         if schema is self.schema:
             return self
         if self.may_be_narrow and self.schema.n_features < schema.n_features:
-            return self._widened(schema.n_features).conformed(schema, validate_features)
+            return self.widened(schema.n_features).conformed(schema, validate_features)
         if validate_features and schema.names and not self.schema.names:
             raise XGBoostError(
                 "The data did not contain feature names, but the following fields are expected: "
@@ -295,7 +304,8 @@ class Dataset:
             raise XGBoostError("This matrix has labels and the like, but its features are on the workers.")
         return self._bins.table
 
-    def _widened(self, width: int) -> "Dataset":
+    def widened(self, width: int) -> "Dataset":
+        """With further columns that hold nothing, for a dataset that `may_be_narrow`."""
         table, own = self.whole_table(), self.schema
         assert isinstance(table, SparseTable)
         schema = replace(own, kinds=np.pad(own.kinds, (0, width - own.n_features)), seen=None, names=None)

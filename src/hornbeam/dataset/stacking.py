@@ -51,4 +51,14 @@ class SparseStack:
         return SparseTable(self._row_starts, self._columns[:n_cells], self._values[:n_cells], self._absent)
 
 
-Stack = DenseStack | SparseStack
+class LoneTable:
+    """In place of a stack that would hold one table, which is then not copied."""
+
+    def add(self, table: Table, thread_pool: ThreadPool) -> None:
+        self._table = table
+
+    def finish(self) -> Table:
+        return self._table
+
+
+Stack = DenseStack | SparseStack | LoneTable

@@ -63,21 +63,36 @@ def _recursive_doubling(channel: Channel, value: Any, combine: Combine) -> Any:
     Workers swap what they have with the one whose rank differs in the first bit, then in the second, and so
     on. If their number is no power of two, some neighbours first pair up, and one of each pair acts for both.
     """
-    n_swapping = 1 << (channel.size.bit_length() - 1)
-    rank, n_pairs = channel.rank, channel.size - n_swapping
-    is_paired = rank < 2 * n_pairs
-    if is_paired and rank % 2:
-        channel.send(rank - 1, value)
-        return channel.receive(rank - 1)
-    if is_paired:
-        value = combine(value, channel.receive(rank + 1))
-    place = rank // 2 if is_paired else rank - n_pairs
-    for bit in range(n_swapping.bit_length() - 1):
-        other = place ^ 1 << bit
-        partner = other + min(other, n_pairs)
+    rank = channel.rank
+    mate, partners = _mate_and_partners(rank, channel.size)
+    if mate is not None and mate < rank:
+        channel.send(mate, value)
+        return channel.receive(mate)
+    if mate is not None:
+        value = combine(value, channel.receive(mate))
+    for partner in partners:
         channel.send(partner, value)
         theirs = channel.receive(partner)
-        value = combine(value, theirs) if place < other else combine(theirs, value)
-    if is_paired:
-        channel.send(rank + 1, value)
+        value = combine(value, theirs) if rank < partner else combine(theirs, value)
+    if mate is not None:
+        channel.send(mate, value)
     return value
+
+
+def _mate_and_partners(rank: int, size: int) -> tuple[int | None, list[int]]:
+    """The worker that this one first pairs up with, if any, and those that it then swaps with."""
+    n_swaps = size.bit_length() - 1
+    n_pairs = size - (1 << n_swaps)
+    mate = rank ^ 1 if rank < 2 * n_pairs else None
+    if mate is not None and mate < rank:
+        return mate, []
+    place = rank - n_pairs if mate is None else rank // 2
+    others = [place ^ 1 << bit for bit in range(n_swaps)]
+    return mate, [other + min(other, n_pairs) for other in others]
+
+
+def neighbours(rank: int, size: int) -> set[int]:
+    """The workers that this one sends to or hears from, in an allreduce or a gather."""
+    mate, partners = _mate_and_partners(rank, size)
+    in_gather = [rank ^ 1 << bit for bit in range((rank & -rank or size).bit_length())]
+    return {each for each in (mate, *partners, *in_gather) if each is not None and each < size}

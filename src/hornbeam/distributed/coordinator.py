@@ -15,7 +15,7 @@ from hornbeam.boosting.snapshot import Snapshot
 from hornbeam.data import notices
 from hornbeam.distributed.allreduce import Traffic
 from hornbeam.distributed.matrices import DataLost, Recipe, Selection
-from hornbeam.distributed.worker import Answer, Command, FitSpec, Round, Worker
+from hornbeam.distributed.worker import Answer, Command, DirectedWorker, FitSpec, Round
 from hornbeam.errors import TrainingAborted
 from hornbeam.model.forest import Forest
 from hornbeam.runtime.config import get_config
@@ -37,7 +37,7 @@ class WorkerGroup(Protocol):
     failure: BaseException | None  # what a worker raised, as opposed to the transport
 
     def start(self, spec: FitSpec) -> None:
-        """Make a `Worker` on each, and have it `serve`."""
+        """Make a `DirectedWorker` on each, and have it `serve`."""
 
     def call(self, command: Command) -> Answer: ...
 
@@ -87,14 +87,14 @@ class ClusterRun(TrainingRun, ABC):
         if self._group is None:
             self._group, self._known = self.find_workers(), None
             self._group.start(self._make_spec())
-            self._n_workers, fingerprints = self._group.size, self._call(Worker.fingerprints)
+            self._n_workers, fingerprints = self._group.size, self._call(DirectedWorker.fingerprints)
             if fingerprints != (self._fingerprints or fingerprints):
                 raise DataLost("a partition that was computed again holds other rows than before")
             self._fingerprints = fingerprints
         learner, known = self.booster.learner, self._known
         model, params, objective = learner.model, learner.params, learner.objective
         if known is None or known.model.forest is not model.forest or known.model.schema is not model.schema:
-            if blank := self._call(Worker.load, model, params, objective.to_block(), self._originals):
+            if blank := self._call(DirectedWorker.load, model, params, objective.to_block(), self._originals):
                 learner.set_snapshot(Snapshot(blank, params, objective))
             self._known = learner.snapshot
 
@@ -136,7 +136,7 @@ class ClusterRun(TrainingRun, ABC):
 
         def boost() -> Round:
             has_changed = self._known is None or self._known.params is not learner.params
-            return self._call(Worker.boost, epoch, learner.params if has_changed else None)
+            return self._call(DirectedWorker.boost, epoch, learner.params if has_changed else None)
 
         grown = self._despite_losses(boost)
         if learner.params.process_type == "update" and self._originals is None:
@@ -153,13 +153,13 @@ class ClusterRun(TrainingRun, ABC):
         return self._latest_scores
 
     def prefers_higher(self, model: Booster, evals: Any, data_name: str, metric_name: str) -> bool | None:
-        return self._despite_losses(lambda: self._call(Worker.prefers_higher, data_name, metric_name))
+        return self._despite_losses(lambda: self._call(DirectedWorker.probe_metric, data_name, metric_name))
 
     def finish(self) -> None:
         """One more call brings the last round's warnings. The model is whole, whatever is lost by now."""
         if self._group is not None:
             with contextlib.suppress(WorkerLost, DataLost, OSError):
-                self._call(Worker.fingerprints)
+                self._call(DirectedWorker.fingerprints)
 
     def close(self) -> None:
         group, self._group = self._group, None

@@ -74,6 +74,6 @@ def encode(value: Any) -> bytes:
     )
 
 
-def decode(payload: bytes) -> Any:
+def decode(payload: bytes | memoryview) -> Any:
     value = pickle.loads(payload)
     return value.widened() if isinstance(value, _Narrowed) else value

@@ -1,13 +1,13 @@
 """A worker's part in a fit: it boosts on its own rows, in step with the others."""
 
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from hornbeam.api.booster import Booster
-from hornbeam.api.custom_objective import CustomObjective, TreeObjective
+from hornbeam.api.custom_objective import CustomObjective
 from hornbeam.api.matrix import DMatrix
 from hornbeam.boosting import settings
 from hornbeam.boosting.custom import CustomMetric, Score, custom_scores, prefers_higher
@@ -27,9 +27,10 @@ from hornbeam.model.forest import Forest
 from hornbeam.model.model import Model
 from hornbeam.objectives import make_objective
 from hornbeam.params import Params
+from hornbeam.runtime import membership
 from hornbeam.runtime.spans import F32
 
-Command = tuple[Callable[..., Any], tuple[Any, ...]]  # a method of `Worker`, and its arguments
+Command = tuple[Callable[..., Any], tuple[Any, ...]]  # a method of `DirectedWorker`, and its arguments
 Answer = tuple[Any, list[str]]  # the first worker's result, and every worker's warnings
 
 
@@ -67,12 +68,61 @@ class Round(NamedTuple):
 
 
 class Worker:
+    """What every worker does beyond its learner's work, whoever drives the rounds.
+
+    The learner combines sums through the communicator of its matrices. A custom metric cannot be combined
+    from parts, so the first worker calls it on all rows.
+    """
+
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
+        self._gatherings = weakref.WeakKeyDictionary[DMatrix, Gathering]()
+
+    def evaluate(
+        self,
+        learner: Learner,
+        evals: Sequence[tuple[DMatrix, str]],
+        metric: CustomMetric | None,
+        output_margin: bool,
+    ) -> list[Score]:
+        """As `Learner.evaluate`, for the rows of all workers."""
+        scores = learner.evaluate(evals)
+        for matrix, name in evals if metric is not None else ():
+            found = self._on_all_rows(learner, matrix, output_margin, partial(custom_scores, metric))
+            scores += [(name, *score) for score in found]
+        return scores
+
+    def prefers_higher(
+        self, learner: Learner, matrix: DMatrix, metric: CustomMetric, name: str, output_margin: bool
+    ) -> bool | None:
+        """Whether a higher score of the custom metric is better, if calling it can tell."""
+
+        def probe(predictions: F32, labels: DMatrix) -> bool | None:
+            return prefers_higher(metric, name, labels, predictions.shape, learner.objective)
+
+        return self._on_all_rows(learner, matrix, output_margin, probe)
+
+    def _on_all_rows(
+        self, learner: Learner, matrix: DMatrix, output_margin: bool, function: Callable[[Any, DMatrix], Any]
+    ) -> Any:
+        """Call it on the first worker, with all predictions and labels. Every worker gets the result."""
+        if matrix not in self._gatherings:
+            self._gatherings[matrix] = Gathering(matrix, self.channel)
+        gathering = self._gatherings[matrix]
+        predictions = gathering.gather(learner.metric_input(matrix, output_margin))
+        with membership.alone():  # a metric that was written to add up the workers' parts now has them all
+            result = None if gathering.labels is None else function(predictions, gathering.labels)
+        return self.channel.allreduce(result, first_given)
+
+
+class DirectedWorker(Worker):
     """The coordinator calls a method on all workers at once, and gets the first one's result."""
 
     def __init__(
         self, spec: FitSpec, pieces: list[list[Piece]], contents: list[list[Fields]], channel: Channel
     ) -> None:
         """`pieces` and their `contents` are this worker's own, for each recipe."""
+        super().__init__(channel)
         matrices, self._fingerprints = list[DMatrix](), list[int]()
         for recipe, own_pieces, own_contents in zip(spec.recipes, pieces, contents, strict=True):
             if isinstance(recipe, Selection):
@@ -81,12 +131,9 @@ class Worker:
                 matrix, fingerprint = build_matrix(recipe, own_pieces, own_contents, matrices, channel)
                 self._fingerprints.append(fingerprint)
             matrices.append(matrix)
-        self._channel, self._spec, self._training = channel, spec, matrices[spec.training]
+        self._spec, self._training = spec, matrices[spec.training]
         self._evals = [(matrices[index], name) for index, name in spec.evals]
         self._booster = Booster()
-        self._gatherings = {
-            matrix: Gathering(matrix, channel) for matrix, _ in self._evals if spec.metric is not None
-        }
 
     def serve(
         self, receive: Callable[[], Command], answer: Callable[[Answer], None], warned: list[str]
@@ -96,10 +143,10 @@ class Worker:
         `warned` is where this worker's warnings collect. The other workers' travel with the broadcast of the
         next command, which saves an allreduce in every round.
         """
-        is_first = self._channel.rank == 0
+        is_first = self.channel.rank == 0
         while True:
             own = receive() if is_first else None, warned.copy()
-            (method, arguments), earlier = self._channel.allreduce(own, _share_command)
+            (method, arguments), earlier = self.channel.allreduce(own, _share_command)
             warned.clear()
             result = method(self, *arguments)
             if is_first:
@@ -128,13 +175,9 @@ class Worker:
             learner.set_params(params)
         before = learner.model
         learner.prepare(self._training, objective is not None)  # binning is no part of the round's traffic
-        self._channel.traffic = Traffic()
-        if objective is None or self._training.num_row() or isinstance(objective, TreeObjective):
-            booster.update(self._training, epoch, objective)
-        else:  # the caller's function need not cope with having no rows
-            nothing = np.zeros((0, before.n_outputs), np.float32)
-            booster.boost(self._training, epoch, grad=nothing, hess=nothing)
-        scores = learner.evaluate(self._evals) + self._custom_scores()
+        self.channel.traffic = Traffic()
+        booster.update(self._training, epoch, objective)
+        scores = self.evaluate(learner, self._evals, self._spec.metric, objective is not None)
         fields, forest = vars(learner.model), learner.model.forest
         return Round(
             forest.n_rounds - 1,
@@ -147,35 +190,16 @@ class Worker:
             },
             learner.objective.to_block(),
             scores,
-            replace(self._channel.traffic),
+            replace(self.channel.traffic),
         )
 
-    def _gathered(self) -> Iterator[tuple[str, Any, DMatrix]]:
-        """On the first worker, each evaluation set's name, predictions and labels."""
-        for matrix, data_name in self._evals:
-            gathering = self._gatherings[matrix]
-            own = self._booster.learner.metric_input(matrix, self._spec.objective is not None)
-            predictions = gathering.gather(own)
-            if gathering.labels is not None:
-                yield data_name, predictions, gathering.labels
-
-    def _custom_scores(self) -> list[Score]:
-        if (metric := self._spec.metric) is None:
-            return []
-        return [
-            (data_name, *score)
-            for data_name, predictions, labels in self._gathered()
-            for score in custom_scores(metric, predictions, labels)
-        ]
-
-    def prefers_higher(self, data_name: str, metric_name: str) -> bool | None:
-        """Whether a higher score of the custom metric is better, if calling it can tell."""
-        metric, objective = self._spec.metric, self._booster.learner.objective
-        assert metric is not None
-        for name, predictions, labels in list(self._gathered()):  # every worker must gather every set
-            if name == data_name:
-                return prefers_higher(metric, metric_name, labels, predictions.shape, objective)
-        return None
+    def probe_metric(self, data_name: str, metric_name: str) -> bool | None:
+        """`prefers_higher` for the fit's custom metric, on the evaluation set of that name."""
+        metric, is_custom = self._spec.metric, self._spec.objective is not None
+        matrix = next((matrix for matrix, name in self._evals if name == data_name), None)
+        if matrix is None or metric is None:
+            return None
+        return self.prefers_higher(self._booster.learner, matrix, metric, metric_name, is_custom)
 
 
 def _share_command(first: tuple[Any, list[str]], second: tuple[Any, list[str]]) -> tuple[Any, list[str]]:

@@ -36,6 +36,7 @@ from hornbeam.estimators.parameters import (
 from hornbeam.model.model import Model
 from hornbeam.objectives import objective_class
 from hornbeam.params import make_params
+from hornbeam.runtime import membership
 from hornbeam.runtime.config import config_context
 from hornbeam.runtime.files import PathLike
 
@@ -211,7 +212,8 @@ class XGBModel(ParameterizedEstimator):
             weight=("sample_weight_eval_set", sample_weight_eval_set),
             base_margin=("base_margin_eval_set", base_margin_eval_set),
         )
-        return self._fit(training, validation, verbose, self._continue_from(xgb_model), feature_weights)
+        with membership.in_step():
+            return self._fit(training, validation, verbose, self._continue_from(xgb_model), feature_weights)
 
     def _continue_from(self, source: "ModelSource | None") -> Booster | None:
         """The booster to add rounds to. Its settings become this fit's where the caller has given none."""

@@ -19,6 +19,7 @@ from hornbeam.estimators.saving import WrongTaskError
 from hornbeam.estimators.scikit_learn import ClassifierMixin, RegressorMixin
 from hornbeam.objectives import OBJECTIVES
 from hornbeam.params import make_params
+from hornbeam.runtime import membership
 from hornbeam.runtime.files import PathLike
 from hornbeam.runtime.spans import F32
 
@@ -197,19 +198,24 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         params = self._booster_params()
         for rows in (training, *validation):  # a matrix does this itself, but is given only the codes
             scoring.check_order(rows["data"], y=rows["label"])
-        observed = labels.read_labels(training["label"])
-        classes = self._settle_classes(observed, params, start)
+        communicator = membership.communicator()
+        observed = labels.read_labels(training["label"], may_be_empty=bool(communicator))
+        classes = self._settle_classes(labels.seen_by_all(observed, communicator), params, start)
         codes = labels.encode(observed, classes)
         for rows in validation:
             is_training_label = rows["label"] is training["label"]
             rows["label"] = (
-                codes if is_training_label else labels.encode(labels.read_labels(rows["label"]), classes)
+                codes
+                if is_training_label
+                else labels.encode(labels.read_labels(rows["label"], bool(communicator)), classes)
             )
         training["label"] = codes
         class_weight = self._setting("class_weight")
         if class_weight is not None:
             scoring.check_order(training["data"], sample_weight=training["weight"])
-            training["weight"] = labels.weigh_classes(class_weight, classes, codes, training["weight"])
+            training["weight"] = labels.weigh_classes(
+                class_weight, classes, codes, training["weight"], communicator
+            )
         return self._train(params, training, validation, verbose, start, feature_weights, classes)
 
     @staticmethod
@@ -487,7 +493,8 @@ class XGBRanker(XGBModel):
                     "Either `group` or `qid` is required for ranking task, "
                     "and `eval_group` or `eval_qid` for each pair in `eval_set`."
                 )
-        return self._fit(training, validation, verbose, self._continue_from(xgb_model), feature_weights)
+        with membership.in_step():
+            return self._fit(training, validation, verbose, self._continue_from(xgb_model), feature_weights)
 
     def _predict(self, X: Any, *arguments: Any) -> np.ndarray:
         return super()._predict(take_query_column(X)[0], *arguments)

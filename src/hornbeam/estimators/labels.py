@@ -21,7 +21,7 @@ _PLAIN = (str, int, float)
 _STORED_DTYPES = {"b": "?", "f": "f8", "O": "O", "S": "S", "T": "U", "U": "U"}  # by kind
 
 
-def read_labels(y: Any) -> np.ndarray:
+def read_labels(y: Any, may_be_empty: bool = False) -> np.ndarray:
     """One label per row, or for a multi-label task a row of them. Whole numbers become int64."""
     if np.ma.is_masked(y):
         raise XGBoostError("Label contains NaN or a missing value: `y` has masked entries.")
@@ -36,6 +36,8 @@ def read_labels(y: Any) -> np.ndarray:
         labels = labels.astype(object)
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
+    if may_be_empty and labels.shape[:1] == (0,):
+        return labels
     if labels.ndim not in (1, 2) or not labels.size:
         raise XGBoostError(
             f"`y` should be a 1d array of labels, or 2d for multi-label. Got shape {labels.shape}."
@@ -83,6 +85,24 @@ def distinct(labels: np.ndarray) -> np.ndarray:
         raise XGBoostError("The labels in `y` must be of one type that can be sorted.") from None
 
 
+def distinct_in_part(labels: np.ndarray) -> list[np.ndarray]:
+    """A list of one array, or of none if there are no rows. A multi-label target keeps two dimensions."""
+    return [distinct(labels).reshape(-1, *[1] * (labels.ndim - 1))] if len(labels) else []
+
+
+def join_distinct(parts: list[np.ndarray]) -> np.ndarray:
+    if not parts:
+        raise XGBoostError("Empty dataset: y has 0 samples, but fitting needs at least one.")
+    if len({(part.dtype.kind in "biuf", part.ndim) for part in parts}) > 1:
+        raise XGBoostError("The labels in `y` must be of one type and shape on all workers.")
+    return np.concatenate(parts)
+
+
+def seen_by_all(labels: np.ndarray, communicator: Communicator) -> np.ndarray:
+    """Labels among which is each that any worker has."""
+    return join_distinct(communicator.sum(distinct_in_part(labels))) if communicator else labels
+
+
 def find_classes(labels: np.ndarray, num_class: int | None) -> np.ndarray:
     """The sorted distinct labels. Codes below `num_class`, or below 2, count even if no row has them."""
     classes = distinct(labels)
@@ -120,6 +140,8 @@ def fit_objective(params: dict[str, Any], n_classes: int) -> None:
 
 def encode(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """Each label's position in `classes`."""
+    if not len(labels):
+        return np.empty(labels.shape, np.float32)
     if (
         _are_below(classes, len(classes))
         and _are_below(labels, len(classes))

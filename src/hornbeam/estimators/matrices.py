@@ -15,6 +15,7 @@ from hornbeam.errors import XGBoostError
 from hornbeam.estimators.scoring import label_fields
 from hornbeam.objectives import OBJECTIVES
 from hornbeam.params import make_params
+from hornbeam.runtime import membership
 from hornbeam.runtime.cuda.finding import device_if_any
 from hornbeam.runtime.spans import I64
 
@@ -93,7 +94,7 @@ def build_matrices(
         device = device_if_any(make_params(device=params["device"]).device)
         matrix_class = functools.partial(QuantileDMatrix.binned_on, device)
     matrix = matrix_class(**training, **options)
-    if not matrix.num_row():
+    if not membership.communicator().sum(matrix.num_row()):
         raise XGBoostError("Empty dataset: X has 0 samples, but fitting needs at least one.")
     if needs_bins_only:
         options["ref"] = matrix
@@ -108,6 +109,10 @@ def build_matrices(
 
 def split_matrix(matrix: DMatrix, fraction: float, seed: int, stratified: bool) -> tuple[DMatrix, DMatrix]:
     """The training and validation parts, each with its weights, base margins and whole queries."""
+    if (member := membership.among_others()) is not None:
+        draw = {"fraction": fraction, "seed": seed, "stratified": stratified}
+        parts = [member.take(matrix, functools.partial(rows_of_part, part, **draw), draw) for part in (0, 1)]
+        return parts[0], parts[1]
     targets = matrix.get_dataset().targets
     kept, held = hold_out_targets(targets, fraction, seed, stratified)
     if targets.query_starts is None:
