@@ -73,7 +73,7 @@ class Learner:
 
     def _begin_run(self, eval_sets: Iterable[Matrix], originals: Forest | None, announce: bool) -> None:
         """Set the state that lasts until `reset`."""
-        self._forget_caches()
+        self.forget_caches()
         self._eval_sets = [weakref.ref(matrix) for matrix in eval_sets]
         self._trained_on: weakref.ref[Matrix] | None = None
         self._originals = originals  # under process_type="update", once they have been set aside
@@ -83,7 +83,11 @@ class Learner:
         self._pool: ThreadPool | None = None
         self._timer: StageTimer | None = None
 
-    def _forget_caches(self) -> None:
+    @property
+    def has_trainer(self) -> bool:
+        return bool(self._trainers)
+
+    def forget_caches(self) -> None:
         self._trainers: weakref.WeakKeyDictionary[Matrix, Trainer] = (
             weakref.WeakKeyDictionary()
         )  # at most one
@@ -178,7 +182,7 @@ class Learner:
         with self.lock:
             self.snapshot, self.attributes = settings.loaded(model, self.snapshot), dict(model.attributes)
             self._best = self._originals = self._has_base_margin = self.record = None
-            self._forget_caches()
+            self.forget_caches()
 
     # Training
 
@@ -204,7 +208,7 @@ class Learner:
                     after = after.changed(has_custom_objective=is_custom)
                 self.snapshot = after
             except BaseException:
-                self._forget_caches()  # the round may have stopped anywhere
+                self.forget_caches()  # the round may have stopped anywhere
                 raise
 
     def _prepare(self, matrix: Matrix, is_custom: bool) -> tuple[Snapshot, Trainer]:
@@ -436,7 +440,7 @@ class Learner:
         with self.lock:
             if self._best is not None and self.has_rewritten_best:
                 self.change_model(forest=self._best.forest, linear=self._best.linear)
-                self._forget_caches()
+                self.forget_caches()
 
     # Copies
 

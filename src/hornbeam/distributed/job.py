@@ -9,10 +9,10 @@ import socket
 import threading
 from dataclasses import dataclass, field
 
-import hornbeam
 from hornbeam.distributed import links
 from hornbeam.distributed.links import ControlLink, Message
 from hornbeam.errors import WorkerFailed
+from hornbeam.runtime.version import VERSION
 
 ARRIVAL_SECONDS = 300.0  # from the first worker's arrival to the last one's, unless a timeout is given
 SILENCE_SECONDS = 120.0  # long, since a call that holds the GIL also holds up a process's heartbeat
@@ -118,8 +118,8 @@ class Job:
             self._tell_of_failure(seat)
         version, timeout = seat.hello["version"], seat.hello["timeout"]
         self._seats.append(seat)
-        if version != hornbeam.__version__:
-            self._fail(f"{seat} has hornbeam {version}, and the tracker {hornbeam.__version__}.", False)
+        if version != VERSION:
+            self._fail(f"{seat} has hornbeam {version}, and the tracker {VERSION}.", False)
         if timeout or not self._timeout:
             self._expect_all_within(timeout or ARRIVAL_SECONDS)
         if len(self._seats) == self._n_workers and self.failure is None:

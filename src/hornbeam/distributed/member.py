@@ -109,7 +109,7 @@ class Member(Worker):
         if known is None or known.model is not model:
             bare = replace(settings.for_saving(snapshot, {}), parameters={})
             digest = _digest(formats.to_bytes(bare, warn=False)) if model.n_rounds else ""
-            self._digests[learner] = snapshot, digest
+        self._digests[learner] = snapshot, digest
         return self._described[1] | {"the model": f"{model.n_rounds} rounds {digest}".strip()}
 
     # Matrices
@@ -120,14 +120,21 @@ class Member(Worker):
         """The counterparts of the matrices, once the workers agree on the call, `facts` and the learner."""
         own = [matrix.get_dataset() for matrix in matrices]
         facts = facts | {"which matrices are one": [matrices.index(each) for each in matrices]}
-        facts |= {} if learner is None else self._facts_of(learner)
+        state = None
+        if learner is not None:
+            is_untouched = self._digests.get(learner, (None,))[0] is learner.snapshot
+            facts |= self._facts_of(learner)
+            state = is_untouched, learner.has_trainer, facts["the model"]
         is_current = all(
             dataset.targets.communicator or self._shared.get(matrix, (None,))[0] is dataset
             for matrix, dataset in zip(matrices, own, strict=True)
         )
-        if not self.channel.allreduce(is_current and _digest(repr(facts).encode()), _same_or_none, call):
-            if learner is not None and self.communicator.reduce(facts["the model"], _same_or_none) is None:
-                del self._digests[learner]  # it may be of an earlier state, and another worker's of this one
+        summary = is_current and _digest(repr((facts, state)).encode())
+        if not self.channel.allreduce(summary, _same_or_none, call):
+            if learner is not None and self.communicator.reduce(state, _same_or_none) is None:
+                # Some worker has loaded or copied its booster. Caches are filled together, so all start anew.
+                learner.forget_caches()
+                del self._digests[learner]
                 facts |= self._facts_of(learner)
             sharing.require_same(self.communicator.gather(facts))
             for matrix in dict.fromkeys(matrices):

@@ -12,11 +12,11 @@ import traceback
 from dataclasses import dataclass, field
 from typing import Any
 
-import hornbeam
 from hornbeam.distributed import job, links
 from hornbeam.distributed.allreduce import neighbours
 from hornbeam.distributed.links import ControlLink, Message
 from hornbeam.errors import WorkerFailed, XGBoostError
+from hornbeam.runtime.version import VERSION
 
 _VERDICT_SECONDS = job.INQUIRY_SECONDS + 3  # after which the tracker is taken to be gone too
 _RANK = struct.Struct("<I")
@@ -114,7 +114,7 @@ class Session:
                 contextlib.ExitStack() as cleanup,
             ):
                 self._link = link
-                hello = {"version": hornbeam.__version__, "task": ticket.task, "timeout": ticket.timeout}
+                hello = {"version": VERSION, "task": ticket.task, "timeout": ticket.timeout}
                 try:
                     listener = cleanup.enter_context(links.listen(host, ticket.own_port))
                 except XGBoostError as error:
