@@ -27,10 +27,12 @@ def test_regression_metrics_use_the_best_rounds_weights_and_margins():
         "mae": metrics.mean_absolute_error,
         "r2": metrics.r2_score,
     }
+    constant = X.c + np.average(Y - X.c, weights=WEIGHTS)
     found = hb.evaluate(model, X[["c", "constant", "b", "a"]], Y, sample_weight=WEIGHTS, base_margin=X.c)
-    assert found.metrics == pytest.approx(
-        {name: score(Y, predictions, sample_weight=WEIGHTS) for name, score in expected.items()}, rel=1e-5
-    )
+    saved = 1 - (found.metrics["rmse"] / found.baselines["rmse"]) ** 2
+    for scores, given, share in ((found.metrics, predictions, saved), (found.baselines, constant, 0)):
+        usual = {name: score(Y, given, sample_weight=WEIGHTS) for name, score in expected.items()}
+        assert scores == pytest.approx(usual | {"deviance_explained": share}, rel=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -44,17 +46,21 @@ def test_regression_metrics_use_the_best_rounds_weights_and_margins():
 def test_binary_metrics(model):
     y = np.where(Y > 1, "yes", "no")
     chance = model.fit(X, y).predict_proba(X)[:, 1].astype(float)
-    expected = {
-        "logloss": (metrics.log_loss, chance),
-        "accuracy": (metrics.accuracy_score, chance > 0.5),
-        "auc": (metrics.roc_auc_score, chance),
-        "average_precision": (metrics.average_precision_score, chance),
-        "f1": (metrics.f1_score, chance > 0.5),
-        "brier": (metrics.brier_score_loss, chance),
-    }
-    assert hb.evaluate(model, X, y, sample_weight=WEIGHTS).metrics == pytest.approx(
-        {name: score(Y > 1, given, sample_weight=WEIGHTS) for name, (score, given) in expected.items()}
-    )
+    found, constant = hb.evaluate(model, X, y, sample_weight=WEIGHTS), np.average(Y > 1, weights=WEIGHTS)
+    for scores, given in ((found.metrics, chance), (found.baselines, np.full(600, constant))):
+        expected = {
+            "logloss": (metrics.log_loss, given),
+            "accuracy": (metrics.accuracy_score, given > 0.5),
+            "auc": (metrics.roc_auc_score, given),
+            "average_precision": (metrics.average_precision_score, given),
+            "f1": (metrics.f1_score, given > 0.5),
+            "brier": (metrics.brier_score_loss, given),
+            "deviance_explained": (metrics.d2_log_loss_score, given),
+        }
+        assert scores == pytest.approx(
+            {name: score(Y > 1, each, sample_weight=WEIGHTS) for name, (score, each) in expected.items()},
+            abs=1e-6,
+        )
     assert "auc" not in hb.evaluate(model, X[Y > 1], y[Y > 1]).metrics
 
 
@@ -69,23 +75,36 @@ def test_class_metrics_and_confusions(objective):
             "accuracy": metrics.accuracy_score(NAMES, chosen, **weighted),
             "balanced_accuracy": metrics.balanced_accuracy_score(NAMES, chosen, **weighted),
             "macro_f1": metrics.f1_score(NAMES, chosen, average="macro", **weighted),
+            "deviance_explained": metrics.d2_log_loss_score(NAMES, model.predict_proba(X), **weighted),
         },
         rel=1e-5,
     )
     counts = diagnostics.confusion(found, model.classes_).counts
     np.testing.assert_array_equal(counts, metrics.confusion_matrix(NAMES, chosen, **weighted))
+    by_class = [
+        (each.precision, each.recall, each.f1) for each in diagnostics.scores_by_class(found, [*"abc"])
+    ]
+    expected = metrics.precision_recall_fscore_support(NAMES, chosen, average=None, **weighted)[:3]
+    np.testing.assert_allclose(np.transpose(by_class), expected)
+    np.fill_diagonal(counts, 0)
+    for actual, predicted, share in diagnostics.commonest_mistakes(found, [0, 1, 2]):
+        assert share == pytest.approx(counts[actual, predicted] / counts.sum())
 
 
 def test_calibration_is_scikit_learns():
     chance = np.random.default_rng(1).random(600)
     observed, predicted = calibration_curve(Y > 0, chance, n_bins=10, strategy="quantile")
-    np.testing.assert_allclose(diagnostics.reliability(chance, Y > 0, np.ones(600)), (predicted, observed))
+    np.testing.assert_allclose(
+        diagnostics.grouped_means(chance, Y > 0, np.ones(600), 10), (predicted, observed)
+    )
 
 
 def test_a_ranker_is_scored_by_query():
     queries, grades = X.assign(qid=np.arange(600) % 30), np.digitize(Y, [0, 2])
     model = hb.XGBRanker(n_estimators=3).fit(queries, grades)
     assert hb.evaluate(model, queries, grades).metrics == {"ndcg@32": model.score(queries, grades)}
+    best_first = np.argsort(-grades)  # where a constant would seem perfect
+    assert hb.evaluate(model, queries.iloc[best_first], grades[best_first]).baselines["ndcg@32"] < 0.8
     with pytest.raises(XGBoostError, match="needs queries"):
         hb.evaluate(model, X, grades)
 

@@ -19,7 +19,14 @@ RANDOM = np.random.default_rng(0)
 X = RANDOM.standard_normal((300, 3))
 Y = 2 * X[:, 0] + X[:, 1] + RANDOM.standard_normal(300)
 GRADES = np.digitize(Y, [-1, 1])
-ALWAYS = {"Held-out metrics", "Importances", "SHAP summary", "Dependence on the top columns"}
+ALWAYS = {
+    "What was trained",
+    "Partial dependence",
+    "Held-out metrics",
+    "Importances",
+    "SHAP summary",
+    "Dependence on the top columns",
+}
 CURVE = "Learning curve, on the held-out rows"
 
 

@@ -17,13 +17,17 @@ class Axis(NamedTuple):
     cells: F32
 
 
-def default_axis(schema: Schema, table: Table, column: int, size: int) -> Axis:
-    """The column's distinct values, or `size` of them: quantiles, or the most frequent categories."""
+def column_cells(table: Table, column: int) -> F32:
     index, rows = locate_cells(table, [column])[column]
     cells = np.full(
         table.n_rows, np.nan if isinstance(table, DenseTable) else table.absent[column], np.float32
     )
     cells[rows] = table.values[index]
+    return cells
+
+
+def default_axis(schema: Schema, cells: F32, column: int, size: int) -> Axis:
+    """A column's distinct values, or `size` of them: quantiles, or the most frequent categories."""
     is_valid = np.isfinite(cells)
     if categories := schema.categories.get(column):
         is_valid &= (cells >= 0) & (cells < len(categories.values))

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hornbeam.api.booster import Booster
-from hornbeam.api.grids import default_axis, read_axis, with_columns
+from hornbeam.api.grids import column_cells, default_axis, read_axis, with_columns
 from hornbeam.api.interop import real_xgboost_hint
 from hornbeam.api.matrix import DMatrix
 from hornbeam.boosting.checks import check_scored_margin
 from hornbeam.boosting.outputs import in_callers_order, rows_for
 from hornbeam.boosting.snapshot import Snapshot
 from hornbeam.data.ingest import read_for, read_input
-from hornbeam.data.meta_info import read_base_margin
+from hornbeam.data.meta_info import Targets, index_of, read_base_margin, warn_if_misaligned
 from hornbeam.data.schema import Schema, list_briefly
 from hornbeam.data.table import DenseTable, Table
 from hornbeam.objectives.links import Link
@@ -74,7 +74,7 @@ def shap_values(
     >>> values.round(3).tolist(), bias.tolist()
     ([[2.0, 0.0]], [2.0])
     """
-    subject = _Subject(model, iteration_range, missing, validate_features, X=X, X_background=X_background)
+    subject = ModelView(model, iteration_range, missing, validate_features, X=X, X_background=X_background)
     return subject.explain(X, X_background, pairwise=False)
 
 
@@ -123,7 +123,7 @@ def shap_interaction_values(
     >>> values.round(3).tolist(), bias.tolist()
     ([[[2.0, 1.0], [1.0, 2.0]]], [2.0])
     """
-    subject = _Subject(model, iteration_range, missing, validate_features, X=X, X_background=X_background)
+    subject = ModelView(model, iteration_range, missing, validate_features, X=X, X_background=X_background)
     return subject.explain(X, X_background, pairwise=True)
 
 
@@ -152,6 +152,7 @@ def partial_dependence(
     *,
     grid: Any = None,
     grid_resolution: int | None = None,
+    sample_weight: Any = None,
     base_margin: Any = None,
     output_margin: bool = False,
     iteration_range: tuple[int, int] | None = None,
@@ -169,7 +170,7 @@ def partial_dependence(
     model : Booster or fitted estimator
         The model to explain. The features that an Auto estimator derives from a column change with it.
     X : array-like, sparse matrix, data frame or DMatrix
-        The rows to average over, all with the same weight.
+        The rows to average over.
     features : str, int or a list of one or two
         Columns of `X`, by name or by position.
     grid : array-like or a list of one for each of `features`, optional
@@ -178,6 +179,8 @@ def partial_dependence(
         the most frequent categories.
     grid_resolution : int, optional
         The most values in a feature's default grid: 100 for one feature, and 25 for each of a pair.
+    sample_weight : array-like, optional
+        Each row's weight in the mean. By default all rows count alike, also those of a DMatrix with weights.
     base_margin : array-like, optional
         Each row's offset, for a model that was trained with one. By default it is a DMatrix's own.
     output_margin : bool, default=False
@@ -203,11 +206,13 @@ def partial_dependence(
     >>> found.grid.tolist(), found.average.tolist(), found.scale
     ([0.0, 1.0], [0.0, 4.0], 'prediction')
     """
-    subject = _Subject(model, iteration_range, missing, validate_features, X=X)
+    subject = ModelView(model, iteration_range, missing, validate_features, X=X)
     is_one = np.ndim(features) == 0
     wanted: list[Any] = [features] if is_one else list(features)  # type: ignore[arg-type]
     given = [grid] if is_one else [None] * len(wanted) if grid is None else list(grid)
     table, offsets = subject.read(X)
+    warn_if_misaligned(index_of(X), {"sample_weight": sample_weight, "base_margin": base_margin})
+    weights = None if sample_weight is None else _read_weights(sample_weight, table.n_rows)
     if base_margin is not None:
         offsets = read_base_margin(base_margin, table.n_rows)
     check_scored_margin(subject.snapshot.model, offsets)
@@ -222,24 +227,29 @@ def partial_dependence(
     if size < 2:
         raise ValueError(f"`grid_resolution` must be at least 2, not {size}.")
     axes = [
-        default_axis(subject.schema, table, column, size)
+        default_axis(subject.schema, column_cells(table, column), column, size)
         if values is None
         else read_axis(subject.schema, column, values, subject.missing)
         for column, values in zip(columns, given, strict=True)
     ]
 
-    objective, is_classifier = subject.snapshot.objective, hasattr(model, "predict_proba")
-    link = Link() if output_margin else objective.probability_link if is_classifier else objective.link
-    gives_classes = is_classifier or objective.name.startswith(("binary:logistic", "multi:"))
-    scale = "margin" if output_margin else "probability" if gives_classes else "prediction"
-    average = subject.average(table, offsets, columns, [each.cells for each in axes], link)
+    link, scale = (Link(), "margin") if output_margin else (subject.link, subject.scale)
+    average = subject.average(table, offsets, weights, columns, [each.cells for each in axes], link)
     shown = tuple(each.shown for each in axes)
     return PartialDependence(
         shown[0] if is_one else shown, average[..., 0] if average.shape[-1] == 1 else average, scale
     )
 
 
-class _Subject:
+def _read_weights(sample_weight: Any, n_rows: int) -> F32:
+    targets = Targets(n_rows).with_fields({"weight": sample_weight})
+    targets.check_sizes()
+    if targets.weights is None or not targets.weights.any():
+        raise ValueError("`sample_weight` must give some row a positive weight.")
+    return targets.weights
+
+
+class ModelView:
     """A booster, estimator or Auto estimator, seen through the user's own columns."""
 
     def __init__(
@@ -266,6 +276,11 @@ class _Subject:
         self._predictor = self.snapshot.predictor(iteration_range)
         self.schema: Schema = self._auto.features.columns if self._auto else self.snapshot.model.schema
         self._threads = model.n_jobs if self._auto else self.snapshot.params.nthread
+        # How margins become what the model predicts, and what that is.
+        objective, is_classifier = self.snapshot.objective, hasattr(model, "predict_proba")
+        self.link = objective.probability_link if is_classifier else objective.link
+        gives_classes = is_classifier or objective.name.startswith(("binary:logistic", "multi:"))
+        self.scale = "probability" if gives_classes else "prediction"
 
     def read(self, data: Any) -> tuple[Table, F32 | None]:
         """The user's columns in the model's order, and their base margin."""
@@ -319,7 +334,13 @@ class _Subject:
         return columns
 
     def average(
-        self, table: Table, base_margin: F32 | None, columns: list[int], axes: list[F32], link: Link
+        self,
+        table: Table,
+        base_margin: F32 | None,
+        weights: F32 | None,
+        columns: list[int],
+        axes: list[F32],
+        link: Link,
     ) -> F64:
         """The mean of the linked margins at each point of the grid, with the outputs on a last axis."""
         points = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
@@ -344,7 +365,7 @@ class _Subject:
                     if type(link) is Link
                     else link.apply((margins + starts).astype(np.float32))
                 )
-                means.append(linked.mean(axis=0, dtype=np.float64))
+                means.append(np.average(linked.astype(np.float64), axis=0, weights=weights))
             return np.reshape(means, (*points.shape[:-1], -1))
         assert isinstance(predictor, Predictor)
         if varied is not columns:
@@ -354,9 +375,9 @@ class _Subject:
                 self._auto.features.extend(DenseTable(rows)).values[:, varied].reshape(*points.shape[:-1], -1)
             )
         dependence = predictor.dependence(varied, points, self._threads)
-        if type(link) is Link:
+        if type(link) is Link and weights is None:
             return dependence.mean_margins(self._extended(table)) + starts.mean(axis=0, dtype=np.float64)
-        return dependence.mean_predictions(self._extended(table), starts, link.apply)
+        return dependence.mean_predictions(self._extended(table), starts, weights, link.apply)
 
 
 def read_rows(

@@ -258,12 +258,16 @@ def report(
     weight: Weight = None,
     query: Query = None,
     offset: KnownOffset = None,
+    threshold: Annotated[
+        float | None,
+        typer.Option(metavar="P", help="The probability above which the later of two classes is chosen."),
+    ] = None,
     threads: Threads = None,
 ) -> None:
     """Write one HTML page of scores, importances and plots, from rows that the model was not trained on."""
     from hornbeam.cli.evaluating import TruthColumns, run_report
 
-    run_report(model, file, output, options, TruthColumns(target, weight, query, offset), threads)
+    run_report(model, file, output, options, TruthColumns(target, weight, query, offset), threshold, threads)
 
 
 @app.command()

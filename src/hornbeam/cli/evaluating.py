@@ -19,6 +19,7 @@ from hornbeam.cli.scoring import Rows, SavedModel, say_scales
 from hornbeam.cli.target import as_labels
 from hornbeam.errors import XGBoostError
 from hornbeam.report import evaluate, make_report
+from hornbeam.report.description import format_time
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,13 @@ def run_evaluate(
 
 
 def run_report(
-    model_file: Path, file: Path, output: Path, options: FileOptions, truth: TruthColumns, threads: int | None
+    model_file: Path,
+    file: Path,
+    output: Path,
+    options: FileOptions,
+    truth: TruthColumns,
+    threshold: float | None,
+    threads: int | None,
 ) -> None:
     check_output(output, model_file, file)
     check_suffix(output, ".html", ".htm")
@@ -58,7 +65,23 @@ def run_report(
     title = f"{model_file.name} on {file.name}"
     rows = _read_labelled(model, file, options, truth)
     held_out = not _warn_if_trained_on(model, rows["y"])
-    make_report(model.estimator, **rows, title=title, held_out=held_out).save(output)
+    stored = model.provenance
+    facts = {
+        "Model file": f"{model_file.name}, last changed {format_time(model_file.stat().st_mtime)}",
+        "Scored file": file.name,
+        "Scored against": truth.target if stored.target not in (None, truth.target) else None,
+        "Weight column": truth.weight,
+        "Offset column": truth.offset or stored.offset,
+    }
+    make_report(
+        model.estimator,
+        **rows,
+        title=title,
+        held_out=held_out,
+        threshold=threshold,
+        target=stored.target or truth.target,
+        facts={label: text for label, text in facts.items() if text},
+    ).save(output)
     print(printable(f"Saved {output}"))
 
 

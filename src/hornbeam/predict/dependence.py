@@ -226,7 +226,9 @@ class Dependence:
         _sum_steps(means, len(self._shape))
         return np.moveaxis(means, 0, -1)
 
-    def mean_predictions(self, table: Table, starts: np.ndarray, link: Callable[[F32], F32]) -> F64:
+    def mean_predictions(
+        self, table: Table, starts: np.ndarray, weights: F32 | None, link: Callable[[F32], F32]
+    ) -> F64:
         """The mean of `link` of each row's margins, which begin at `starts`. Both are rows by outputs."""
         n_rows, rows, n_outputs = check_width(table, self._n_features), rows_of(table), self._n_outputs
         most_rows = min(_CELLS_AT_ONCE // (n_outputs * self._n_points), n_rows)
@@ -239,6 +241,7 @@ class Dependence:
             "n_points": self._n_points,
         }
         totals: F64 = np.zeros(())
+        shares = np.ones(n_rows) if weights is None else weights.astype(np.float64)
         margins = np.empty((n_outputs, self._n_points, n_at_once), np.float32)
         for first in range(0, n_rows, n_at_once):
             count = min(n_at_once, n_rows - first)
@@ -256,5 +259,5 @@ class Dependence:
             )
             _sum_steps(margins.reshape(n_outputs, *self._shape, -1), len(self._shape))
             predictions = link(margins[..., :count].reshape(n_outputs, -1).T).T
-            totals = totals + predictions.reshape(-1, *self._shape, count).sum(axis=-1, dtype=np.float64)
-        return np.moveaxis(totals / n_rows, 0, -1)
+            totals = totals + predictions.reshape(-1, *self._shape, count) @ shares[first : first + count]
+        return np.moveaxis(totals / shares.sum(), 0, -1)

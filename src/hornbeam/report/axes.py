@@ -24,6 +24,7 @@ class Axis:
     title: str = ""
     is_date: bool = False  # in seconds since 1970
     is_whole: bool = False
+    step: float = 0  # between ticks, if it is not to be chosen
     first_tick: float = -math.inf  # what lies before it is not part of the scale
 
     @classmethod
@@ -50,7 +51,7 @@ class Axis:
         return ticks[:: math.ceil(sum(len(label) + 1 for _, label in ticks) / _CHARACTERS_ACROSS) or 1]
 
     def _number_ticks(self) -> tuple[Any, list[str]]:
-        step = max(_round_step((self.high - self.low) / _MOST_STEPS), self.is_whole)
+        step = self.step or max(_round_step((self.high - self.low) / _MOST_STEPS), self.is_whole)
         values = [step * each for each in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
         last_digit, first_digit = (math.floor(math.log10(each)) for each in (step, max(-self.low, self.high)))
         if not -6 < last_digit < 12:

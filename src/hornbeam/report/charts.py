@@ -12,6 +12,9 @@ import numpy as np
 from hornbeam.report.axes import SIZE, Axis
 from hornbeam.runtime.spans import F64
 
+STYLES = ("first", "second dashed", "third dotted", "fourth dashed")  # which differ also in grey
+
+_COLUMN_WIDTH, _RUG_HEIGHT = 0.7, 30
 _LAYERS = 6  # dots of one path do not darken where they overlap, and those of different paths do
 _SWARM_BINS = 80
 
@@ -35,7 +38,7 @@ class Plot:
         if points := _points(self.x.place(x), SIZE - self.y.place(y)):
             self.marks.append(Mark(f"line {style}", f"M{'L'.join(points)}h.01"))
         if name:
-            self.legend.append((style, name))
+            self.legend.append((f"line {style}", name))
 
     def dots(self, x: Any, y: Any, style: str = "first faint") -> None:
         across, down = self.x.place(x), SIZE - self.y.place(y)
@@ -46,14 +49,26 @@ class Plot:
         down = SIZE - self.y.place(np.pad(heights.repeat(2), 1))
         self.marks.append(Mark("area first", f"M{'L'.join(_points(across, down))}z"))
 
-    def level(self, y: float) -> None:
-        self.line([self.x.low, self.x.high], [y, y], "guide")
+    def columns(self, x: Any, heights: F64, name: str) -> None:
+        """Separate bars, for places that are 1 apart."""
+        across = self.x.place(np.add.outer(x, np.array([-1, -1, 1, 1]) * _COLUMN_WIDTH / 2))
+        down = SIZE - self.y.place(np.outer(heights, [0, 1, 1, 0]))
+        path = "".join(f"M{'L'.join(_points(*corners))}z" for corners in zip(across, down, strict=True))
+        self.marks.append(Mark("area first", path))
+        self.legend.append(("area first", name))
+
+    def rug(self, x: Any) -> None:
+        places = np.rint(self.x.place(x)).astype(int).tolist()
+        self.marks.append(Mark("rug", "".join(f"M{each} {SIZE}V{SIZE - _RUG_HEIGHT}" for each in places)))
+
+    def level(self, y: float, name: str = "") -> None:
+        self.line([self.x.low, self.x.high], [y, y], "guide", name)
 
     def upright(self, x: float, name: str = "") -> None:
         self.line([x, x], [self.y.low, self.y.high], "guide", name)
 
-    def diagonal(self) -> None:
-        self.line([self.x.low, self.x.high], [self.x.low, self.x.high], "guide")
+    def diagonal(self, name: str = "") -> None:
+        self.line([self.x.low, self.x.high], [self.x.low, self.x.high], "guide", name)
 
 
 @dataclass
@@ -64,6 +79,9 @@ class Swarms:
     x: Axis
     note: str = ""
     rows: list[tuple[str, list[Mark]]] = field(default_factory=list)
+
+    def point(self, name: str, value: float, style: str = "first") -> None:
+        self.rows.append((name, [_dots(self.x.place([value]), np.array([SIZE / 2]), f"{style} large")]))
 
     def add(self, name: str, values: F64, styles: Any = "first faint") -> None:
         across = self.x.place(values)

@@ -1,20 +1,22 @@
-"""How the top columns move each output: the SHAP summary and dependence plots."""
+"""How the top columns move each output: the SHAP summary, partial dependence and SHAP dependence plots."""
 
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from hornbeam.api.grids import column_cells
 from hornbeam.data.schema import DURATION, Schema
-from hornbeam.data.table import SparseTable, Table, locate_cells
 from hornbeam.report.axes import Axis, without_outliers
 from hornbeam.report.charts import Plot, Swarms
 from hornbeam.report.explanation import Explanation
+from hornbeam.report.mean_predictions import MeanPredictions
 from hornbeam.report.subjects import Subject, sample_rows, take_rows
 from hornbeam.runtime.spans import F64
 
 _MOST_DOTS = 1000
 _SUMMARY_COLUMNS, _DEPENDENCE_COLUMNS, _MOST_LEVELS = 12, 6, 8
+_FEW_VALUES, _RUG_TICKS = 10, 39
 _SHADES = np.array([f"shade{each}" for each in range(5)])
 _MISSING_STRIP = 0.1  # of the width
 _LONGEST_DURATION = 1e8  # seconds
@@ -24,11 +26,13 @@ _LONGEST_DURATION = 1e8  # seconds
 class Effects:
     output: str
     summary: Swarms
+    partial: list[Plot | Swarms]
     dependence: list[Plot | Swarms]
 
 
 @dataclass(frozen=True)
 class _Column:
+    number: int
     name: str
     values: F64  # NaN where missing
     shap: F64
@@ -36,8 +40,13 @@ class _Column:
     levels: tuple[Any, ...]  # none if the categories came as codes
     is_date: bool
 
+    def level(self, code: float) -> str:
+        return str(self.levels[int(code)]) if 0 <= code < len(self.levels) else f"{code:.0f}"
 
-def effects_on(outputs: Any, subject: Subject, X: Any, explanation: Explanation) -> list[Effects]:
+
+def effects_on(
+    outputs: Any, subject: Subject, X: Any, explanation: Explanation, means: MeanPredictions
+) -> list[Effects]:
     drawn = sample_rows(len(explanation.rows), _MOST_DOTS)
     rows = take_rows(X, explanation.rows[drawn])
     schema, table = subject.schema, subject.table(rows)
@@ -48,8 +57,9 @@ def effects_on(outputs: Any, subject: Subject, X: Any, explanation: Explanation)
         top = np.argsort(-sizes, kind="stable")[: min(np.count_nonzero(sizes), _SUMMARY_COLUMNS)]
         columns = [
             _Column(
+                at,
                 subject.column_name(at),
-                values := _values_of(table, at) + schema.offsets.get(at, 0),
+                values := column_cells(table, at).astype(np.float64) + schema.offsets.get(at, 0),
                 shap[drawn, position].astype(np.float64),
                 bool(schema.categorical[at]),
                 schema.categories[at].values if at in schema.categories else (),
@@ -62,7 +72,8 @@ def effects_on(outputs: Any, subject: Subject, X: Any, explanation: Explanation)
             for each in columns[:_DEPENDENCE_COLUMNS]
         ]
         if columns:
-            found.append(Effects(explanation.outputs[output], _summary(columns), dependence))
+            partial = _partial(columns[:_DEPENDENCE_COLUMNS], means, output)
+            found.append(Effects(explanation.outputs[output], _summary(columns), partial, dependence))
     return found
 
 
@@ -71,13 +82,6 @@ def _is_date(schema: Schema, column: int, seconds: F64) -> bool:
         return kind != DURATION
     # Older files do not say which times are durations. Those are seldom years long.
     return column in schema.times and bool((np.abs(seconds) > _LONGEST_DURATION).any())
-
-
-def _values_of(table: Table, column: int) -> F64:
-    values = np.full(table.n_rows, table.absent[column] if isinstance(table, SparseTable) else 0, np.float64)
-    index, rows = locate_cells(table, [column])[column]
-    values[rows] = table.values[index]
-    return values
 
 
 def _summary(columns: list[_Column]) -> Swarms:
@@ -100,19 +104,53 @@ def _shades(values: F64) -> Any:
     return styles
 
 
-def _by_value(column: _Column) -> Plot:
-    is_missing = np.isnan(column.values)
-    x = Axis.around(without_outliers(column.values), is_date=column.is_date)
-    plot = Plot(column.name, x, Axis.around(np.append(column.shap, [0]), "SHAP value"))
-    shown = column.values.clip(x.low, x.high)
-    if is_missing.any():
+def _plot_over(column: _Column, values: F64, y: Axis, of_missing: F64, style: str) -> Plot:
+    """An empty plot, but for a strip on the left with the heights `of_missing`, if there are any."""
+    x = Axis.around(values, is_date=column.is_date)
+    plot = Plot(column.name, x, y)
+    if len(of_missing):
         strip = _MISSING_STRIP * (x.high - x.low)
-        plot.x = replace(plot.x, low=x.low - strip, first_tick=x.low)
-        plot.dots(np.full(is_missing.sum(), x.low - strip / 2), column.shap[is_missing], "unordered")
+        plot.x = replace(x, low=x.low - strip, first_tick=x.low)
+        plot.dots(np.full(len(of_missing), x.low - strip / 2), of_missing, style)
         plot.legend.append(("unordered", "missing"))
-    plot.level(0)
-    plot.dots(shown, column.shap)
     return plot
+
+
+def _by_value(column: _Column) -> Plot:
+    y, of_missing = (
+        Axis.around(np.append(column.shap, [0]), "SHAP value"),
+        column.shap[np.isnan(column.values)],
+    )
+    plot = _plot_over(column, without_outliers(column.values), y, of_missing, "unordered")
+    plot.level(0)
+    plot.dots(column.values.clip(plot.x.first_tick), column.shap)
+    return plot
+
+
+def _partial(columns: list[_Column], means: MeanPredictions, output: int) -> list[Plot | Swarms]:
+    """On one scale, so that a weak effect looks weak."""
+    curves = [means.along(each.number) for each in columns]
+    scale = Axis.around(np.concatenate([found[:, output] for _, found in curves]), means.title)
+    charts: list[Plot | Swarms] = []
+    for column, (values, found) in zip(columns, curves, strict=True):
+        is_missing, heights = np.isnan(values), found[:, output]
+        values, of_missing, heights = values[~is_missing], heights[is_missing], heights[~is_missing]
+        if column.is_categorical:
+            swarms = Swarms(column.name, scale, "The commonest levels." * (len(values) < len(column.levels)))
+            for at in np.argsort(-heights, kind="stable"):
+                swarms.point(column.level(values[at]), heights[at])
+            for height in of_missing:
+                swarms.point("(missing or new)", height, "unordered")
+            charts.append(swarms)
+            continue
+        plot = _plot_over(column, values, scale, of_missing, "unordered large")
+        plot.line(values, heights)
+        if len(values) <= _FEW_VALUES:
+            plot.dots(values, heights, "first large")
+        if len(known := column.values[np.isfinite(column.values)]):
+            plot.rug(np.quantile(known, np.linspace(0, 1, _RUG_TICKS + 2)[1:-1], method="nearest"))
+        charts.append(plot)
+    return charts
 
 
 def _by_level(column: _Column) -> Swarms:
@@ -122,8 +160,7 @@ def _by_level(column: _Column) -> Swarms:
     influence = np.bincount(level_of_row, np.abs(column.shap[~is_missing]))
     named = codes[np.argsort(-influence, kind="stable")[:_MOST_LEVELS]]
     for code in sorted(named, key=lambda each: -column.shap[column.values == each].mean()):
-        name = column.levels[int(code)] if 0 <= code < len(column.levels) else f"{code:.0f}"
-        swarms.add(str(name), column.shap[column.values == code])
+        swarms.add(column.level(code), column.shap[column.values == code])
     if len(codes) > len(named):
         is_other = ~is_missing & ~np.isin(column.values, named)
         swarms.add(f"({len(codes) - len(named):,} more)", column.shap[is_other])

@@ -11,11 +11,19 @@ from hornbeam.dataset import with_meta_info
 from hornbeam.errors import XGBoostError
 from hornbeam.estimators import labels, scoring
 from hornbeam.metrics import score_predictions
-from hornbeam.report.subjects import Subject, count_rows, subject_of
+from hornbeam.objectives import Objective
+from hornbeam.objectives.links import Logit
+from hornbeam.report import baseline
+from hornbeam.report.amounts import Amounts
+from hornbeam.report.subjects import BoosterSubject, Subject, count_rows, subject_of
 from hornbeam.runtime.optional import needs
 from hornbeam.runtime.spans import F32, F64, I64
 
 Task = Literal["regression", "binary", "multiclass", "multilabel", "ranking", "survival"]
+
+MOST_TARGETS = 3  # that get charts
+_SPIKE = 1 / 3  # the share of zeros from which a target is treated as a count or a cost, under any link
+_ROUNDING = 1e-6  # a baseline nearer to zero than this, on a scale of 0 to 1, is zero
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +36,9 @@ class Evaluation:
         The kind of problem, which decides the metrics.
     metrics : dict
         The scores by name. One that the rows cannot define, such as `auc` with one class, is left out.
+    baselines : dict
+        The same scores for the best constant prediction, added to any offsets. For a ranker they are those
+        of a random order.
     truth : ndarray of shape (n_rows, n_label_columns)
         The labels, or for a classifier their positions in `classes_`.
     predictions : ndarray of shape (n_rows, n_outputs)
@@ -41,6 +52,7 @@ class Evaluation:
     truth: F64 = field(repr=False)
     predictions: F32 = field(repr=False)
     targets: Targets = field(repr=False)
+    baselines: dict[str, float] = field(default_factory=dict, repr=False)
 
     @property
     def n_rows(self) -> int:
@@ -49,7 +61,11 @@ class Evaluation:
 
     def __str__(self) -> str:
         width = max(map(len, self.metrics))
-        return "\n".join(f"{name:<{width}}  {value:.6g}" for name, value in self.metrics.items())
+        beside = {name: f"  (baseline {value:.6g})" for name, value in self.baselines.items()}
+        lines = (
+            f"{name:<{width}}  {value:<11.6g}{beside.get(name, '')}" for name, value in self.metrics.items()
+        )
+        return "\n".join(map(str.rstrip, lines))
 
     def __getstate__(self) -> dict[str, Any]:
         """With plain arrays for the targets, whose class is internal."""
@@ -58,7 +74,9 @@ class Evaluation:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         targets = state["targets"]
-        vars(self).update(state, targets=Targets(**targets) if isinstance(targets, dict) else targets)
+        vars(self).update(
+            {"baselines": {}} | state, targets=Targets(**targets) if isinstance(targets, dict) else targets
+        )
 
 
 def evaluate(
@@ -84,7 +102,7 @@ def evaluate(
     Returns
     -------
     Evaluation
-        The scores, as `metrics`. A ranker's are those of its `eval_metric`.
+        The scores, as `metrics`, and a constant's, as `baselines`. A ranker's are those of its `eval_metric`.
 
     Examples
     --------
@@ -93,27 +111,125 @@ def evaluate(
     >>> y = X[:, 0] + X[:, 1]
     >>> model = hornbeam.XGBRegressor().fit(X[:300], y[:300])
     >>> list(hornbeam.evaluate(model, X[300:], y[300:]).metrics)
-    ['rmse', 'mae', 'r2']
+    ['rmse', 'mae', 'r2', 'deviance_explained']
     """
-    subject = subject_of(model)
+    return assess(subject_of(model), X, y, sample_weight, base_margin, qid)[0]
+
+
+def assess(
+    subject: Subject, X: Any, y: Any, sample_weight: Any, base_margin: Any, qid: Any
+) -> tuple[Evaluation, dict[int, Amounts]]:
+    """The evaluation, and the totals of any of the first few targets that is a count or a cost."""
     scoring.check_order(X, y=y, sample_weight=sample_weight, base_margin=base_margin, qid=qid)
     X, qid = subject.without_queries(X, qid)
     truth, targets = _read_targets(
         subject, X, y, {"weight": sample_weight, "base_margin": base_margin, "qid": qid}
     )
-    task = _task_of(subject)
+    task, weights, amounts = _task_of(subject), weights_of(targets), {}
     predictions, metrics = subject.predict(X, targets)
+    constant, baselines = _baseline(subject, task, truth, targets, weights)
+    metrics |= _usual_metrics(task, truth, predictions, weights)
+    baselines |= _usual_metrics(task, truth, constant, weights)
     if task not in ("ranking", "survival"):
-        weights = weights_of(targets)
-        if task == "multiclass":
-            metrics |= _class_metrics(truth[:, 0].astype(np.int64), predictions, weights)
-        elif task != "regression":
-            metrics |= _binary_metrics(truth, predictions.astype(np.float64), weights)
-        elif truth.shape == predictions.shape:  # not several quantiles of one target
-            metrics |= _regression_metrics(truth, predictions.astype(np.float64), weights)
-    return Evaluation(
-        task, {name: float(value) for name, value in metrics.items()}, truth, predictions, targets
-    )
+        objective = subject.booster.learner.objective
+        _add_deviance(objective, task, truth, weights, (predictions, metrics), (constant, baselines))
+    if task == "regression" and truth.shape == predictions.shape:
+        amounts = _amounts(subject, X, truth, predictions, targets)
+    if amounts and truth.shape[1] == 1:
+        metrics |= amounts[0].metrics
+        balance = (weights @ constant[:, 0]) / amounts[0].actual[-1]
+        baselines |= {"balance": round(balance, 6), "lift": 1, "gini": 0, "normalized_gini": 0}
+    if abs(baselines.get("r2", 1)) < _ROUNDING:
+        baselines["r2"] = 0
+    metrics = {name: float(value) for name, value in metrics.items()}
+    baselines = {name: float(baselines[name]) for name in metrics if np.isfinite(baselines.get(name, np.nan))}
+    return Evaluation(task, metrics, truth, predictions, targets, baselines), amounts
+
+
+def _baseline(
+    subject: Subject, task: Task, truth: F64, targets: Targets, weights: F64
+) -> tuple[Any, dict[str, float]]:
+    """What `Subject.predict` gives, for a model that knows no column."""
+    learner = subject.booster.learner
+    if task == "ranking":
+        assert isinstance(subject, BoosterSubject)
+        return None, baseline.shuffled_scores(subject, targets)
+    if task == "multiclass":
+        totals = np.bincount(truth[:, 0].astype(np.int64), weights, learner.model.n_outputs)
+        return baseline.constant_probabilities(totals, targets, weights, are_exclusive=True), {}
+    if subject.classes is not None:
+        return baseline.constant_probabilities(weights @ truth, targets, weights, are_exclusive=False), {}
+    margins = baseline.constant_margins(learner.objective, truth, targets, weights)
+    return subject.score_margins(margins, targets)
+
+
+def _usual_metrics(task: Task, truth: F64, predictions: Any, weights: F64) -> dict[str, float]:
+    if task == "multiclass":
+        return _class_metrics(truth[:, 0].astype(np.int64), predictions, weights)
+    if task in ("binary", "multilabel"):
+        return _binary_metrics(truth, predictions.astype(np.float64), weights)
+    if task == "regression" and truth.shape == predictions.shape:  # not several quantiles of one target
+        return _regression_metrics(truth, predictions.astype(np.float64), weights)
+    return {}
+
+
+def _add_deviance(
+    objective: Objective, task: Task, truth: F64, weights: F64, *scored: tuple[Any, dict[str, float]]
+) -> None:
+    """Add to the metrics of the model and the baseline, which come with their predictions.
+
+    The deviance is the loss above that of perfect predictions. The share of the baseline's that a model
+    saves is D², which under squared error is R².
+    """
+    name, own = objective.default_metric, [metrics for _, metrics in scored]
+    if task != "regression":
+        losses = [each["mlogloss" if task == "multiclass" else "logloss"] for each in own]
+    elif isinstance(objective.probability_link, Logit):
+        least = _score("logloss", truth, truth, weights)
+        losses = [_score("logloss", truth, predictions, weights) - least for predictions, _ in scored]
+    elif objective.output_names or name not in own[0]:  # a density has no least loss
+        return
+    elif baseline.variance_power(objective) and name != "gamma-deviance":
+        if (truth < 0).any():
+            return
+        least = _least_loss(name, truth, weights)
+        losses = [2 * (each[name] - least) for each in own]
+        for metrics, loss in zip(own, losses, strict=True):
+            metrics["deviance"] = loss
+    else:
+        losses = [each[name] ** (2 if name in ("rmse", "rmsle") else 1) for each in own]
+    if np.ptp(truth[weights > 0], axis=0).any() and losses[1] > 0 and np.isfinite(losses).all():
+        own[0]["deviance_explained"], own[1]["deviance_explained"] = 1 - losses[0] / losses[1], 0
+
+
+def _least_loss(name: str, truth: F64, weights: F64) -> float:
+    """The Poisson or Tweedie loss of perfect predictions. A zero, which has no logarithm, adds nothing."""
+    rows, columns = np.nonzero((truth > 0) & (weights[:, None] > 0))
+    share, labels = weights[rows].sum() / weights.sum() / truth.shape[1], truth[rows, columns]
+    return share * _score(name, labels, labels, weights[rows]) if share else 0.0
+
+
+def _amounts(subject: Subject, X: Any, truth: F64, predictions: Any, targets: Targets) -> dict[int, Amounts]:
+    objective, weights = subject.booster.learner.objective, weights_of(targets)
+    has_log_link = baseline.variance_power(objective) is not None
+    is_mean = objective.default_metric == "rmse" and not isinstance(objective.link, Logit)
+    columns = [
+        at
+        for at, each in enumerate(truth.T[:MOST_TARGETS])
+        if (has_log_link or (is_mean and np.average(each == 0, weights=weights) >= _SPIKE))
+        and each.min() >= 0
+        and weights @ each > 0
+        and np.isfinite(predictions[:, at]).all()
+    ]
+    rates, sizes = predictions, np.ones_like(truth)
+    if columns and has_log_link and targets.base_margin is not None:
+        # Dividing the predictions by the exposure would break ties at random, through rounding.
+        rates = subject.margins(X, np.zeros_like(targets.base_margin))
+        sizes = np.exp(targets.base_margin.T, dtype=np.float64)
+    return {
+        at: Amounts.of(truth[:, at], predictions[:, at], rates[:, at], weights, sizes[:, at])
+        for at in columns
+    }
 
 
 def _task_of(subject: Subject) -> Task:
@@ -202,7 +318,7 @@ def _binary_metrics(truth: F64, probabilities: F64, weights: F64) -> dict[str, f
         with needs("Evaluating a binary classifier"):  # `aucpr` interpolates, and so is another number
             from sklearn.metrics import average_precision_score
 
-        hits, actual, predicted = _class_totals(is_positive.astype(np.int64), probabilities > 0.5, weights, 2)
+        hits, actual, predicted = class_totals(is_positive.astype(np.int64), probabilities > 0.5, weights, 2)
         metrics["auc"] = _score("auc", *rows)
         metrics["average_precision"] = average_precision_score(
             is_positive, probabilities, sample_weight=weights
@@ -212,7 +328,7 @@ def _binary_metrics(truth: F64, probabilities: F64, weights: F64) -> dict[str, f
 
 
 def _class_metrics(codes: I64, probabilities: F32, weights: F64) -> dict[str, float]:
-    hits, actual, predicted = _class_totals(
+    hits, actual, predicted = class_totals(
         codes, probabilities.argmax(axis=1), weights, probabilities.shape[1]
     )
     either = actual + predicted
@@ -224,7 +340,7 @@ def _class_metrics(codes: I64, probabilities: F32, weights: F64) -> dict[str, fl
     }
 
 
-def _class_totals(codes: I64, chosen: Any, weights: F64, n_classes: int) -> tuple[Any, Any, Any]:
+def class_totals(codes: I64, chosen: Any, weights: F64, n_classes: int) -> tuple[Any, Any, Any]:
     """Each class's weight of right predictions, of labels and of predictions, without a confusion matrix."""
     return (
         np.bincount(codes, weights * (chosen == codes), n_classes),

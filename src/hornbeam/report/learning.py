@@ -10,10 +10,9 @@ from hornbeam.estimators.adapters import split_metrics
 from hornbeam.estimators.scoring import metric_of_margins
 from hornbeam.predict.predictor import make_predictor
 from hornbeam.report.axes import Axis
-from hornbeam.report.charts import Plot
+from hornbeam.report.charts import STYLES, Plot
 from hornbeam.report.subjects import BoosterSubject, Subject
 
-_STYLES = ("first", "second", "third", "fourth")
 _MOST_POINTS = 400
 _MOST_STAGES, _FEWEST_STAGES, _MARGINS_SCORED = 60, 6, 2**27
 
@@ -27,7 +26,7 @@ def learning_curves(subject: Subject, X: Any, targets: Targets, held_out: bool) 
 
 def _recorded(subject: Subject) -> Plot:
     metric = [*[*subject.history.values()][-1]][-1]  # the one that early stopping watches
-    logs = [(name, log[metric]) for name, log in subject.history.items() if metric in log][-len(_STYLES) :]
+    logs = [(name, log[metric]) for name, log in subject.history.items() if metric in log][-len(STYLES) :]
     rounds = _spread(len(logs[-1][1]), _MOST_POINTS)
     curves = {name: np.take(scores, rounds - 1, mode="clip") for name, scores in logs}
     return _plot("Learning curve, during training", metric, rounds, curves)
@@ -60,7 +59,7 @@ def _spread(n_rounds: int, most: int) -> Any:
 
 def _plot(title: str, metric: str, rounds: Any, curves: Mapping[str, Any]) -> Plot:
     plot = Plot(title, Axis.around(rounds, "rounds"), Axis.around([*curves.values()], metric))
-    for (name, scores), style in zip(curves.items(), _STYLES, strict=False):
+    for (name, scores), style in zip(curves.items(), STYLES, strict=False):
         plot.line(rounds, scores, style, name)
         if len(rounds) == 1:
             plot.dots(rounds, scores, f"{style} large")

@@ -2,16 +2,24 @@
 
 import functools
 import html
+import math
+import numbers
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from hornbeam.errors import XGBoostError
 from hornbeam.report import diagnostics
 from hornbeam.report.axes import SIZE
+from hornbeam.report.description import describe, name_of_target
 from hornbeam.report.effects import effects_on
-from hornbeam.report.evaluation import Evaluation, evaluate
+from hornbeam.report.evaluation import Evaluation, assess
 from hornbeam.report.explanation import Explanation, explain
+from hornbeam.report.intervals import coverage_of
 from hornbeam.report.learning import learning_curves
-from hornbeam.report.subjects import subject_of
+from hornbeam.report.mean_predictions import MeanPredictions
+from hornbeam.report.subjects import Subject, subject_of
+from hornbeam.report.thresholds import USUAL_THRESHOLD, flagging
 from hornbeam.runtime.files import PathLike, write_atomically
 from hornbeam.runtime.optional import needs
 
@@ -30,6 +38,8 @@ class Report:
         What `explain` gives for the rows.
     html : str
         The page.
+    threshold : float or None
+        With two classes, the page's chosen threshold: a probability above it means the later class.
     """
 
     __module__ = "hornbeam.report"
@@ -37,6 +47,7 @@ class Report:
     evaluation: Evaluation
     explanation: Explanation = field(repr=False)
     html: str = field(repr=False)
+    threshold: float | None = field(default=None, repr=False)
 
     def save(self, path: PathLike) -> None:
         """Write the page. A failure leaves an earlier file intact.
@@ -67,8 +78,11 @@ def make_report(
     title: str = "Model report",
     max_rows: int | None = None,
     held_out: bool = True,
+    threshold: float | None = None,
+    target: str | None = None,
+    facts: Mapping[str, Any] | None = None,
 ) -> Report:
-    """Make one self-contained HTML page of a model's metrics, diagnostics and SHAP values.
+    """Make one self-contained HTML page for a reviewer: what was trained, how well it does, and why.
 
     Parameters
     ----------
@@ -90,6 +104,13 @@ def make_report(
         The number of rows to explain, as for `explain`. The metrics use every row.
     held_out : bool, default=True
         False if these are the training rows. The page then says so.
+    threshold : float, optional
+        With two classes, the probability above which a row is given the later one. The default is 0.5 or, if
+        a class has under a fifth of the rows, the threshold with the highest F1 for that class.
+    target : str, optional
+        The target's name. By default it is that of `y`, if `y` has one.
+    facts : dict, optional
+        Further lines for the account of what was trained, such as `{"Owner": "Pricing"}`.
 
     Returns
     -------
@@ -106,34 +127,88 @@ def make_report(
     True
     """
     subject = subject_of(model)
+    threshold = _read_threshold(threshold, subject)
     X, qid = subject.without_queries(X, qid)
-    evaluation = evaluate(model, X, y, sample_weight=sample_weight, base_margin=base_margin, qid=qid)
+    evaluation, amounts = assess(subject, X, y, sample_weight, base_margin, qid)
     explanation = explain(model, X, max_rows=max_rows)
-    outputs, confusion = range(len(explanation.outputs))[:_MOST_OUTPUTS], None
-    if subject.classes is not None and evaluation.task != "multilabel":
-        confusion = diagnostics.confusion(evaluation, subject.classes)
-    if evaluation.task == "multiclass":
-        outputs = diagnostics.commonest_classes(evaluation, len(explanation.outputs), _MOST_OUTPUTS)
+    task, targets, names = evaluation.task, evaluation.targets, explanation.outputs
+    outputs = range(len(names))[:_MOST_OUTPUTS]
+    if task == "multiclass":
+        outputs = diagnostics.commonest_classes(evaluation, len(names), _MOST_OUTPUTS)
+    flagged, confusion, rare_class = None, None, None
+    if subject.classes is not None:
+        labels = [str(each) for each in subject.classes] if task == "binary" else names
+        flagged = flagging(evaluation, labels, threshold)
+        if task == "binary" and flagged:
+            tradeoff, choice = flagged.chosen[0]
+            threshold, rare_class = (
+                choice.threshold,
+                int(not tradeoff.is_reversed) if flagged.is_rare else None,
+            )
+        elif task == "binary" and threshold is None:
+            threshold = USUAL_THRESHOLD
+        if task != "multilabel":
+            confusion = diagnostics.confusion(evaluation, subject.classes, threshold)
+    means = MeanPredictions(subject, X, targets)
     page = _template().render(
         title=title,
         held_out=held_out,
-        validation=subject.validation,
+        subject=subject,
         kind=type(model).__name__,
         model=subject.booster.learner.model,
-        n_columns=subject.schema.n_features,
+        description=describe(subject, target or name_of_target(y)),
+        more_facts=facts or {},
         evaluation=evaluation,
+        total_weight=None if targets.weights is None else targets.weights.sum(dtype=float),
+        has_offsets=targets.base_margin is not None,
+        has_exposure=targets.weights is not None or means.is_per_exposure,
         explanation=explanation,
-        curves=learning_curves(subject, X, evaluation.targets, held_out),
-        diagnostics=diagnostics.diagnostic_charts(evaluation, explanation.outputs),
+        amounts=amounts,
+        flagged=flagged,
+        coverage=coverage_of(model, X, evaluation),
+        curves=learning_curves(subject, X, targets, held_out),
+        diagnostics=diagnostics.diagnostic_charts(evaluation, names, amounts, rare_class),
         confusion=confusion,
-        effects=effects_on(outputs, subject, X, explanation),
+        by_class=diagnostics.scores_by_class(evaluation, names)
+        if task in ("multiclass", "multilabel")
+        else [],
+        mistakes=diagnostics.commonest_mistakes(evaluation, names) if task == "multiclass" else [],
+        means=means,
+        effects=effects_on(outputs, subject, X, explanation, means),
     )
     # Half a surrogate pair, as a file name can hold, has no encoding.
-    return Report(evaluation, explanation, page.encode(errors="backslashreplace").decode())
+    return Report(evaluation, explanation, page.encode(errors="backslashreplace").decode(), threshold)
+
+
+def _read_threshold(threshold: Any, subject: Subject) -> float | None:
+    if threshold is None:
+        return None
+    if (
+        isinstance(threshold, bool)
+        or not isinstance(threshold, numbers.Real)
+        or not 0 <= float(threshold) <= 1
+    ):
+        raise XGBoostError(f"`threshold` must be a probability from 0 to 1, not {threshold!r}.")
+    if subject.classes is None or subject.booster.learner.model.n_outputs > 1:
+        raise XGBoostError(
+            "`threshold` is for a classifier with one probability, for the later of two classes."
+        )
+    return float(threshold)
+
+
+def _percent(share: float) -> str:
+    """To a tenth of a point, or to two digits where that would round a share to none or all."""
+    if not math.isfinite(share):
+        return "\N{EN DASH}"
+    nearest = min(abs(share), abs(1 - share))
+    digits = min(1 - math.floor(math.log10(100 * nearest)), 4) if 1e-6 < nearest < 0.01 else 1
+    return f"{share:,.{digits}%}"
 
 
 def _figure(number: float) -> str:
     """Four significant digits, or the whole number if it is from a thousand to a billion."""
+    if not math.isfinite(number):
+        return "\N{EN DASH}" if math.isnan(number) else f"{number}".replace("inf", "\N{INFINITY}")
     return f"{number:,.0f}" if 1000 <= abs(number) < 1e9 else f"{number:.4g}"
 
 
@@ -150,5 +225,5 @@ def _template() -> Any:
         lstrip_blocks=True,
     )
     environment.globals["SIZE"] = SIZE
-    environment.filters |= {"figure": _figure, "commas": "{:,}".format}
+    environment.filters |= {"figure": _figure, "percent": _percent, "commas": "{:,}".format}
     return environment.get_template("page.html")

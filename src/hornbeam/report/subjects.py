@@ -21,6 +21,7 @@ from hornbeam.estimators.classes import XGBRegressor
 from hornbeam.estimators.matrices import take_query_column
 from hornbeam.metrics import concordance
 from hornbeam.model.summaries import total_gains
+from hornbeam.objectives.links import Link
 from hornbeam.runtime.spans import F32, F64, I64
 
 _CLASS_TASKS = ("binary", "multiclass")
@@ -35,7 +36,8 @@ class Subject(ABC):
     history: EvalsLog
     classes: np.ndarray | None
     has_own_metric = False  # whether the objective's metric is not among the usual ones for the task
-    validation: tuple[str, float] | None = None  # a metric, and its score on rows that the fit set aside
+    # A metric, with its score and a constant's on rows that the fit set aside.
+    validation: tuple[str, float, float | None] | None = None
     is_ranker = False
     centres_labels = False  # whether it fits labels too close together for float32, by subtracting a centre
 
@@ -77,6 +79,26 @@ class Subject(ABC):
         """Rows by outputs, as probabilities in a classifier, and the scores by any own metric."""
 
     @abstractmethod
+    def margins(self, X: Any, base_margin: F32 | None) -> Any:
+        """Rows by outputs. `base_margin` is outputs by rows."""
+
+    def score_margins(self, margins: Any, targets: Targets) -> tuple[Any, dict[str, float]]:
+        """What `predict` gives for rows with these margins."""
+        objective, scores = self.booster.learner.objective, {}
+        narrow = np.asarray(margins, np.float32)
+        if self.has_own_metric:
+            scores = dict([scoring.metric_of_margins(objective, objective.default_metric, targets, narrow)])
+        if objective.task == "survival" and not np.isnan(
+            found := concordance(objective.name, targets, narrow)
+        ):
+            scores["concordance"] = found
+        if objective.output_names:  # only the mean can be compared with the labels
+            return margins[:, :1], scores
+        if objective.task in _CLASS_TASKS:
+            return objective.probabilities(narrow), scores
+        return margins if type(objective.link) is Link else objective.transform(narrow), scores
+
+    @abstractmethod
     def contributions(self, table: Table) -> F32:
         """SHAP values, as rows by outputs by the model's columns."""
 
@@ -107,23 +129,17 @@ class BoosterSubject(Subject):
         return read_rows(self.snapshot, X, getattr(self.model, "missing", None), True)[0]
 
     def predict(self, X: Any, targets: Targets) -> tuple[F32, dict[str, float]]:
-        snapshot, table, objective = self.snapshot, self.table(X), self.snapshot.objective
-        check_scored_margin(snapshot.model, targets.base_margin)
-        margins = snapshot.starting_margins(table.n_rows, targets.base_margin)
-        snapshot.predictor((0, self.rounds_used)).add_margins(table, margins, snapshot.params.nthread)
-        scores = {}
+        margins, objective = self.margins(X, targets.base_margin), self.snapshot.objective
         if self.is_ranker:
-            scores = scoring.ranking_metrics(objective, self.eval_metric, targets, margins)
-        elif self.has_own_metric:
-            scores = dict([scoring.metric_of_margins(objective, objective.default_metric, targets, margins)])
-        if objective.task == "survival" and not np.isnan(
-            found := concordance(objective.name, targets, margins)
-        ):
-            scores["concordance"] = found
-        if objective.output_names:  # only the mean can be compared with the labels
-            return margins[:, :1], scores
-        is_classified = objective.task in _CLASS_TASKS
-        return objective.probabilities(margins) if is_classified else objective.transform(margins), scores
+            return margins, scoring.ranking_metrics(objective, self.eval_metric, targets, margins)
+        return self.score_margins(margins, targets)
+
+    def margins(self, X: Any, base_margin: F32 | None) -> F32:
+        snapshot, table = self.snapshot, self.table(X)
+        check_scored_margin(snapshot.model, base_margin)
+        margins = snapshot.starting_margins(table.n_rows, base_margin)
+        snapshot.predictor((0, self.rounds_used)).add_margins(table, margins, snapshot.params.nthread)
+        return margins
 
     def contributions(self, table: Table) -> F32:
         predictor = self.snapshot.predictor((0, self.rounds_used))
@@ -140,7 +156,7 @@ class AutoSubject(Subject):
         super().__init__(model)
         self.booster, self.schema = model.get_booster(), model.fitted_model.features.columns
         self.history, self.classes = model.evals_result(), getattr(model, "classes_", None)
-        self.validation = model.validation_metric_, model.validation_score_
+        self.validation = model.validation_metric_, model.validation_score_, model.baseline_score_
         self.has_own_metric = self.classes is None and model.validation_metric_ not in _USUAL_METRICS
         self.centres_labels = not self.has_own_metric
 
@@ -148,21 +164,20 @@ class AutoSubject(Subject):
         return self.model.fitted_model.read(X, self.model.n_jobs)
 
     def predict(self, X: Any, targets: Targets) -> tuple[F32, dict[str, float]]:
-        offsets = None if targets.base_margin is None else targets.base_margin.T
         if self.classes is None:
-            margins = self.model.predict(X, output_margin=True, base_margin=offsets).reshape(
-                targets.n_rows, -1
-            )
-            objective, scores = self.booster.learner.objective, {}
-            if self.has_own_metric:
-                name, columns = objective.default_metric, margins.astype(np.float32)
-                scores = dict([scoring.metric_of_margins(objective, name, targets, columns)])
-            return self.model.fitted_model.regression.predictions(margins), scores
+            margins = self.margins(X, targets.base_margin)
+            return self.model.fitted_model.regression.predictions(margins), self.score_margins(
+                margins, targets
+            )[1]
         if len(self.classes) == 1:  # there is no later class to have a probability
             return np.zeros((count_rows(X), 1), np.float32), {}
-        return self.model.predict_proba(X, base_margin=offsets)[
-            :, -self.booster.learner.model.n_outputs :
-        ], {}
+        offsets = None if targets.base_margin is None else targets.base_margin.T
+        probabilities = self.model.predict_proba(X, base_margin=offsets)
+        return probabilities[:, -self.booster.learner.model.n_outputs :], {}
+
+    def margins(self, X: Any, base_margin: F32 | None) -> F64:
+        offsets = None if base_margin is None else base_margin.T
+        return self.model.predict(X, output_margin=True, base_margin=offsets).reshape(count_rows(X), -1)
 
     def contributions(self, table: Table) -> F32:
         return self.model.fitted_model.contributions(table, None, self.model.n_jobs)[0]
