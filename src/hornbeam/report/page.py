@@ -200,7 +200,7 @@ def _percent(share: float) -> str:
     """To a tenth of a point, or to two digits where that would round a share to none or all."""
     if not math.isfinite(share):
         return "\N{EN DASH}"
-    nearest = min(abs(share), abs(1 - share))
+    nearest = min(abs(share), 10 * abs(1 - share))
     digits = min(1 - math.floor(math.log10(100 * nearest)), 4) if 1e-6 < nearest < 0.01 else 1
     return f"{share:,.{digits}%}"
 

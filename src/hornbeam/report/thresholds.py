@@ -119,7 +119,7 @@ class Flagging:
     alternatives: list[Choice]  # with two classes; the chosen one is among them
     is_rare: bool
     charts: list[Plot]
-    # With two classes: the mean probability of the flagged one, and whether its real share is clearly another.
+    # With two classes: the flagged one's mean probability, and whether its real share is clearly another.
     expected_share: float = math.nan
     misses_share: bool = False
 
