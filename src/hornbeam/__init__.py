@@ -12,7 +12,7 @@ from hornbeam.runtime.config import config_context, get_config, set_config
 from hornbeam.training import cv, train
 
 if TYPE_CHECKING:
-    from hornbeam import collective, interpret, tracker
+    from hornbeam import collective, interpret, onnx, tracker
     from hornbeam.api.plotting import plot_importance, plot_tree, to_graphviz
     from hornbeam.auto import AutoClassifier, AutoRegressor
     from hornbeam.auto.loading import load_estimator
@@ -63,6 +63,7 @@ __all__ = [
     "load_estimator",
     "make_report",
     "objective",
+    "onnx",
     "plot_importance",
     "plot_tree",
     "set_config",
@@ -79,6 +80,7 @@ _LAZY_MODULES = {
     "importers": ("import_model",),
     "interpret": (),
     "auto.loading": ("load_estimator",),
+    "onnx": (),
     "plotting": ("plot_importance", "plot_tree", "to_graphviz"),
     "report": ("evaluate", "explain", "make_report"),
     "sklearn": tuple(name for name in __all__ if name.startswith("XGB")),

@@ -34,6 +34,7 @@ from hornbeam.runtime.files import PathLike
 from hornbeam.runtime.spans import F32
 
 if TYPE_CHECKING:
+    import onnx
     import xgboost
 
 ModelSource = PathLike | bytes | bytearray | memoryview
@@ -620,6 +621,49 @@ class Booster(Inspection, BestRound):
         return import_xgboost().Booster(
             model_file=bytes_for_xgboost(self.learner.model_to_save(), allow_lossy)
         )
+
+    def to_onnx(
+        self,
+        fname: PathLike | None = None,
+        *,
+        iteration_range: tuple[int, int] = (0, 0),
+        output_margin: bool = False,
+        base_margin: bool | None = None,
+        example: Any = None,
+    ) -> "onnx.ModelProto":
+        """Convert to an ONNX graph that gives what `predict` gives. This needs the `onnx` extra.
+
+        Parameters
+        ----------
+        fname : str or path-like, optional
+            A file to write the graph to as well.
+        iteration_range : tuple of (int, int), default=(0, 0)
+            The first round to use and the one after the last. (0, 0) is all, even after early stopping.
+        output_margin : bool, default=False
+            Give the margins, before the objective's link function.
+        base_margin : bool, optional
+            Whether the graph has an input for each row's offset, which takes the place of the intercept. By
+            default it has if training had one.
+        example : data frame, optional
+            A few rows with the types of training. Only some models imported from LightGBM need them, and
+            raise without.
+
+        Returns
+        -------
+        onnx.ModelProto
+            A graph with an input for each named column, or one for an array, and the output `prediction`.
+            `hornbeam.onnx.make_inputs` turns rows into its inputs.
+
+        Raises
+        ------
+        XGBoostError
+            If ONNX cannot express the model. The message names the cause.
+        """
+        from hornbeam.onnx.pipeline import Pipeline
+
+        return Pipeline.of(
+            self.learner.snapshot, iteration_range, output_margin, base_margin, example
+        ).export(fname)
 
     def _callers_fields(self) -> dict[str, Any]:
         """The fields that the caller or a subclass has added, which copies and pickles keep."""

@@ -213,9 +213,9 @@ def select_rows(table: Table, rows: I64) -> Table:
 def stack_rows(top: Table, bottom: Table) -> Table:
     """The rows of both, in the form of `top`."""
     if isinstance(top, DenseTable):
-        return DenseTable(np.vstack([top.values, _dense_values(bottom)]))
+        return DenseTable(np.vstack([top.values, dense_values(bottom)]))
     if not (isinstance(bottom, SparseTable) and np.array_equal(top.absent, bottom.absent, equal_nan=True)):
-        values = _dense_values(bottom)
+        values = dense_values(bottom)
         is_stored = np.where(np.isnan(top.absent), ~np.isnan(values), values != top.absent)
         columns = np.nonzero(is_stored)[1].astype(np.int32)
         bottom = SparseTable(starts_of(is_stored.sum(axis=1)), columns, values[is_stored], top.absent)
@@ -225,7 +225,7 @@ def stack_rows(top: Table, bottom: Table) -> Table:
     )
 
 
-def _dense_values(table: Table) -> F32:
+def dense_values(table: Table) -> F32:
     if isinstance(table, DenseTable):
         return table.values
     values = np.tile(table.absent, (table.n_rows, 1))

@@ -6,7 +6,8 @@ import importlib
 import os
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, Self, TypeAlias
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 
@@ -39,6 +40,11 @@ from hornbeam.params import make_params
 from hornbeam.runtime import membership
 from hornbeam.runtime.config import config_context
 from hornbeam.runtime.files import PathLike
+
+if TYPE_CHECKING:
+    import onnx
+
+    from hornbeam.onnx.pipeline import Pipeline
 
 Rounds: TypeAlias = tuple[int, int] | None
 ModelSource: TypeAlias = "Booster | XGBModel | str | os.PathLike[str] | bytearray"
@@ -501,6 +507,63 @@ class XGBModel(ParameterizedEstimator):
         model = saving.described(self.get_booster(), self._estimator_type, {}).learner.model_to_save()
         converted.load_model(bytes_for_xgboost(model, allow_lossy, as_marker(params["missing"])))
         return converted
+
+    def to_onnx(
+        self,
+        fname: PathLike | None = None,
+        *,
+        iteration_range: Rounds = None,
+        output_margin: bool = False,
+        base_margin: bool | None = None,
+        example: Any = None,
+    ) -> "onnx.ModelProto":
+        """Convert to an ONNX graph that gives what this estimator predicts. This needs the `onnx` extra.
+
+        Parameters
+        ----------
+        fname : str or path-like, optional
+            A file to write the graph to as well.
+        iteration_range : (int, int), optional
+            As for `predict`. The default is all rounds, or after early stopping those up to the best.
+        output_margin : bool, default=False
+            Give the margins, before the objective's link function.
+        base_margin : bool, optional
+            Whether the graph has an input for each row's offset, which takes the place of the intercept. By
+            default it has if training had one.
+        example : data frame, optional
+            A few rows with the types of training. Only some models imported from LightGBM need them, and
+            raise without.
+
+        Returns
+        -------
+        onnx.ModelProto
+            A graph with an input for each named column, or one for an array. Its outputs are `prediction`
+            and, for a classifier, `probabilities`. `hornbeam.onnx.make_inputs` turns rows into its inputs.
+
+        Raises
+        ------
+        XGBoostError
+            If ONNX cannot express the model. The message names the cause.
+        """
+        return self.onnx_pipeline(iteration_range, output_margin, base_margin, example).export(fname)
+
+    def onnx_pipeline(self, iteration_range: Rounds = None, *options: Any) -> "Pipeline":
+        """What `to_onnx` exports, for the command line to add to.
+
+        :meta private:
+
+        Parameters
+        ----------
+        iteration_range, *options
+            The keywords of `to_onnx`, in order.
+        """
+        from hornbeam.onnx.pipeline import Pipeline
+
+        learner = self.get_booster().learner
+        pipeline = Pipeline.of(learner.snapshot, learner.up_to_best(iteration_range), *options)
+        marker = as_marker(self.missing)
+        columns = pipeline.columns if np.isnan(marker) else replace(pipeline.columns, missing=marker)
+        return replace(pipeline, columns=columns)
 
     # What the fit found
 

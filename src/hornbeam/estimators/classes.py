@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -22,6 +23,9 @@ from hornbeam.params import make_params
 from hornbeam.runtime import membership
 from hornbeam.runtime.files import PathLike
 from hornbeam.runtime.spans import F32
+
+if TYPE_CHECKING:
+    from hornbeam.onnx.pipeline import Pipeline
 
 __all__ = ["XGBClassifier", "XGBModel", "XGBRFClassifier", "XGBRFRegressor", "XGBRanker", "XGBRegressor"]
 
@@ -300,8 +304,7 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         ndarray of shape (n_samples, n_classes)
             A column for each of `classes_`, or in a multi-label model for each label.
         """
-        if not labels.gives_classes(objective := self.get_booster().learner.snapshot.model.objective):
-            raise WrongTaskError(f"The model's objective, {objective}, gives no class probabilities.")
+        self._require_probabilities()
         probabilities = self._probabilities(X, validate_features, base_margin, iteration_range)
         if len(self.classes_) == 1:
             return np.ones((len(probabilities), 1), np.float32)
@@ -311,6 +314,10 @@ class XGBClassifier(ClassifierMixin, XGBModel):
         both[:, 0] = 1 - probabilities
         both[:, 1] = probabilities
         return both
+
+    def _require_probabilities(self) -> None:
+        if not labels.gives_classes(objective := self.get_booster().learner.snapshot.model.objective):
+            raise WrongTaskError(f"The model's objective, {objective}, gives no class probabilities.")
 
     def _probabilities(self, X: Any, validate_features: bool, base_margin: Any, rounds: Rounds) -> np.ndarray:
         objective = self.get_booster().learner.snapshot.objective
@@ -354,6 +361,10 @@ class XGBClassifier(ClassifierMixin, XGBModel):
             message = "XGBoost has no class labels, so its model will predict their positions in `classes_`."
             warnings.warn(message, UserWarning, stacklevel=2)
         return super().to_xgboost(allow_lossy=allow_lossy)
+
+    def onnx_pipeline(self, iteration_range: Rounds = None, *options: Any) -> "Pipeline":
+        self._require_probabilities()
+        return replace(super().onnx_pipeline(iteration_range, *options), classes=self.classes_)
 
 
 @documented

@@ -9,6 +9,7 @@ _REQUIREMENTS = {
     "distributed": "'dask[distributed]'",
     "llvmlite": "'numba==0.68.*'",
     "numba": "'numba==0.68.*'",
+    "onnx": "'hornbeam[onnx]'",
     "sklearn": "scikit-learn",
 }
 
