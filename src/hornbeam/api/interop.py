@@ -4,6 +4,7 @@ import importlib
 import importlib.machinery
 import itertools
 import math
+import os
 import sys
 import traceback
 import types
@@ -46,6 +47,25 @@ class _Alias(types.ModuleType):
         self.__path__ = []  # so that `import xgboost.spark` fails rather than finding the real one
         self.__spec__ = importlib.machinery.ModuleSpec("xgboost", None, is_package=True)
 
+    def __reduce__(self) -> Any:
+        """A function that uses `xgboost` may be sent to another process, which then gets the alias too."""
+        return _installed_alias, (self.allows_lossy,)
+
+
+def _installed_alias(allow_lossy: bool) -> types.ModuleType:
+    install_as_xgboost(allow_lossy=allow_lossy)
+    return sys.modules["xgboost"]
+
+
+def extend_ray_environment(runtime_env: dict[str, Any] | None) -> dict[str, Any] | None:
+    """Have Ray's workers install the alias, if this driver has. `ray.init` calls it.
+
+    They import `xgboost` before they run any of the user's code, so only a setup hook comes early enough.
+    """
+    if not isinstance(sys.modules.get("xgboost"), _Alias):
+        return runtime_env
+    return {"worker_process_setup_hook": "hornbeam.install_as_xgboost", **(runtime_env or {})}
+
 
 class _DaskAlias(types.ModuleType):
     """`hornbeam.dask`, imported at first use: Dask is slow to import, and may be absent."""
@@ -61,7 +81,7 @@ def install_as_xgboost(*, allow_lossy: bool = False) -> None:
 
     Libraries that recognise a model by its XGBoost class, such as shap, Optuna, MLflow, Treelite and
     onnxmltools, then accept hornbeam's. Call it before anything imports `xgboost`. A spawned worker must
-    make the call itself.
+    make the call itself, except under Ray, whose workers do so if `ray.init` comes after this call.
 
     Parameters
     ----------
@@ -88,6 +108,7 @@ def install_as_xgboost(*, allow_lossy: bool = False) -> None:
         # onnxmltools takes XGBoost to be installed only if its C library has this, which it never calls.
         alias.core._LIB = types.SimpleNamespace(XGBoosterDumpModelEx=None)
         sys.modules.update({f"xgboost.{name}": getattr(alias, name) for name in (*_SUBMODULES, "dask")})
+        os.environ.setdefault("RAY_RUNTIME_ENV_HOOK", f"{__name__}.{extend_ray_environment.__name__}")
     elif not isinstance(alias, _Alias):
         raise RuntimeError(
             "xgboost has already been imported, and the modules that hold it would go on using it. "

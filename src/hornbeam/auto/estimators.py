@@ -36,6 +36,7 @@ from hornbeam.errors import XGBoostError
 from hornbeam.estimators import labels, matrices, saving, scoring
 from hornbeam.estimators.scikit_learn import ClassifierMixin, Estimator, RegressorMixin
 from hornbeam.params import make_params, resolve_constraints
+from hornbeam.runtime import membership
 from hornbeam.runtime.files import PathLike
 from hornbeam.runtime.optional import needs
 from hornbeam.runtime.spans import F32, F64
@@ -151,6 +152,7 @@ class AutoEstimator(Estimator):
         with needs("Fitting an Auto estimator"):
             from sklearn.utils import check_random_state
 
+        membership.require_alone("An Auto estimator's `fit`")
         deadline = Deadline(self.time_limit)
         seed = int(check_random_state(self.random_state).randint(2**31))
         ways = {"cv": self.cv, "eval_set": validation, "validation_fraction": self.validation_fraction}

@@ -162,7 +162,7 @@ class Job:
                 for each in self._seats:
                     each.link.send("raised", n_errors=len(seat.errors), step=message["step"])
             case "failed":
-                self._fail(self._unshared_error() or f"{seat} {message['text']}", message["is_loss"])
+                self._blame(f"{seat} {message['text']}")
             case "stuck":
                 self._inquire(seat, message, loop.time())
 
@@ -171,6 +171,9 @@ class Job:
         n_shared = min(len(each.errors) for each in self._seats)
         return self._first_errors[n_shared] if n_shared < len(self._first_errors) else None
 
+    def _blame(self, cause: str) -> None:
+        self._fail(self._unshared_error() or cause, is_loss=False)
+
     def _inquire(self, seat: _Seat, message: Message, since: float, is_final: bool = False) -> None:
         """A worker cannot go on, for want of another's message. That is seldom the first cause."""
         peer = self._seats[message["peer"]]
@@ -178,9 +181,11 @@ class Job:
             self._fail(error, is_loss=False)
         elif peer.has_left:
             self._fail(f"{peer} left while {seat} was in a call that every worker must make.", False)
+        elif not message["is_loss"]:  # an error's report is about as quick as its consequences
+            asyncio.get_running_loop().call_later(BEAT_SECONDS, self._blame, f"{seat} {message['text']}")
         elif is_final:
             idle = [str(each) for each in self._seats if each.was_waiting < since and not each.has_left]
             blame = f" No word of taking part came from {', '.join(idle[:5])}." if idle else ""
-            self._fail(f"{seat} {message['text']}{blame if message['is_loss'] else ''}", message["is_loss"])
+            self._fail(f"{seat} {message['text']}{blame}", is_loss=True)
         else:
             asyncio.get_running_loop().call_later(INQUIRY_SECONDS, self._inquire, seat, message, since, True)

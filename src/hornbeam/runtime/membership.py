@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -68,6 +69,14 @@ def require_alone(what: str) -> None:
         raise XGBoostError(
             f"{what} cannot run inside a CommunicatorContext: it would learn from this worker's rows only. "
             "Use `train` or an XGB estimator, or call it outside the context."
+        )
+    # Under `install_as_xgboost` the module is hornbeam's own, and then the check above has passed.
+    count_workers = getattr(sys.modules.get("xgboost.collective"), "get_world_size", None)
+    if count_workers is not None and count_workers() > 1:
+        raise XGBoostError(
+            "This process is in the real XGBoost's CommunicatorContext, so hornbeam would learn from one "
+            "worker's rows only. Call `hornbeam.install_as_xgboost()` on the driver and on every worker, "
+            "before anything imports xgboost. Under Ray, call it before `ray.init`."
         )
 
 
