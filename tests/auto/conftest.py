@@ -1,10 +1,11 @@
 import functools
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import hornbeam as xgb
-from hornbeam.auto import search
+from hornbeam.auto.efforts import EFFORTS
 from tests.auto.tables import sales
 
 _GRADES = {"binary": ([1], [False, True]), "multiclass": ([0, 2], ["low", "mid", "top"])}
@@ -33,5 +34,6 @@ def regression():
 
 @pytest.fixture
 def hurried(monkeypatch):
-    for name in ("_TRIAL_EFFORT", "_FINAL_EFFORT", "_EFFORT_WITH_CATEGORIES"):
-        monkeypatch.setattr(search, name, getattr(search, name) / 10)
+    for name, each in EFFORTS.items():
+        quick = replace(each, trial_work=each.trial_work / 10, final_work=each.final_work / 10)
+        monkeypatch.setitem(EFFORTS, name, quick)

@@ -28,7 +28,7 @@ def outputs(model, X):
 @pytest.mark.parametrize("kind", [xgb.AutoClassifier, xgb.AutoRegressor])
 def test_estimator_checks(kind, hurried):
     failures = {}
-    for estimator, check in estimator_checks_generator(kind(n_jobs=1)):
+    for estimator, check in estimator_checks_generator(kind(effort="fast", n_jobs=1)):
         try:
             check(estimator)
         except unittest.SkipTest:

@@ -56,7 +56,9 @@ def test_log_links_find_the_mean_and_stay_in_range(objective, power, has_offsets
     for copy in (xgb.load_estimator(tmp_path / "model.json"), pickle.loads(pickle.dumps(model))):
         assert copy.get_params() == model.get_params()
         np.testing.assert_array_equal(copy.predict_interval(new, **given).T, [lower, upper])
-    np.testing.assert_allclose(model.get_booster().inplace_predict(new, **given), found, rtol=1e-3)
+    np.testing.assert_allclose(
+        model.get_booster().inplace_predict(model.transform(new), **given), found, rtol=1e-3
+    )
 
 
 def test_absolute_error_ignores_outliers():

@@ -36,7 +36,7 @@ def test_intervals_cover_what_they_promise(n_rows, n_fits):
 @pytest.mark.parametrize(("n_rows", "fraction"), [(20, None), (100, 0.2)])
 def test_intervals_cover_when_few_rows_chose_the_model(n_rows, fraction):
     X, y = plane(1000, 999, noise=4)
-    model = xgb.AutoRegressor(n_jobs=1, validation_fraction=fraction)
+    model = xgb.AutoRegressor(n_jobs=1, validation_fraction=fraction, generate_features=False)
     found = [covered(model.fit(*plane(n_rows, seed, noise=4)), X, y, 0.8).mean() for seed in range(60)]
     assert 0.79 < np.mean(found) < 0.87
 
@@ -144,7 +144,8 @@ def test_the_linear_stage_is_strict_json(tmp_path):
 def test_xgboost_scores_a_model_of_plain_numbers(edges):
     xgboost = pytest.importorskip("xgboost", minversion="3.4")
     X, y = plane(200)
-    model = xgb.AutoClassifier().fit(X, np.digitize(y, edges)) if edges else xgb.AutoRegressor().fit(X, y)
+    kind, y = (xgb.AutoClassifier, np.digitize(y, edges)) if edges else (xgb.AutoRegressor, y)
+    model = kind(generate_features=False).fit(X, y)
     X[::3, 0] = np.nan
     found = model.get_booster().to_xgboost().predict(xgboost.DMatrix(X), output_margin=True)
     np.testing.assert_allclose(found, model.predict(X, output_margin=True), atol=1e-3)
@@ -153,7 +154,7 @@ def test_xgboost_scores_a_model_of_plain_numbers(edges):
 @pytest.mark.parametrize(
     "change",
     [
-        {"version": 3},
+        {"version": 4},
         {"n_columns": 4},
         {"intercept": []},
         {"validation": None},

@@ -58,6 +58,6 @@ def test_the_ridge_regression_is_scikit_learns(n_columns):
     X = random.normal(size=(40, n_columns)) + 1
     y = X[:, :3].sum(axis=1) + random.normal(size=40)
     expected = RidgeCV(linear._PENALTIES, store_cv_results=True).fit(X, y)
-    coefficients, offset, left_out = linear._ridge(X, y[:, None], np.ones(40))
+    coefficients, offset, left_out = linear.ridge(X, y[:, None], np.ones(40))
     np.testing.assert_allclose(X @ coefficients[:, 0] + offset + y.mean(), expected.predict(X))
     assert ((left_out[:, 0] + y.mean() - y) ** 2).mean() == pytest.approx(-expected.best_score_)

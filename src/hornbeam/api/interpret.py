@@ -16,12 +16,14 @@ from hornbeam.boosting.snapshot import Snapshot
 from hornbeam.data.ingest import read_for, read_input
 from hornbeam.data.meta_info import Targets, index_of, read_base_margin, warn_if_misaligned
 from hornbeam.data.schema import Schema, list_briefly
-from hornbeam.data.table import DenseTable, Table
+from hornbeam.data.table import DenseTable, Table, slice_rows
 from hornbeam.objectives.links import Link
 from hornbeam.predict.predictor import Predictor
 from hornbeam.runtime.spans import F32, F64
 
 __all__ = ["PartialDependence", "partial_dependence", "shap_interaction_values", "shap_values"]
+
+_PAIRS_AT_ONCE = 2**24
 
 
 def shap_values(
@@ -299,19 +301,33 @@ class ModelView:
 
     def explain(self, X: Any, X_background: Any, pairwise: bool) -> tuple[F32, F32]:
         table, base_margin = self.read(X)
-        background = None if X_background is None else self._extended(self.read(X_background)[0])
-        explain = self._predictor.interactions if pairwise else self._predictor.contributions
-        found = explain(self._extended(table), self._threads, background=background)
-        values, bias = (
-            (found[..., :-1, :-1], found[..., -1, -1]) if pairwise else (found[..., :-1], found[..., -1])
-        )
-        for _ in range(1 + pairwise if self._auto else 0):
-            values = self._auto.features.by_column(values.swapaxes(2, -1))
+        background = None if X_background is None else self.read(X_background)[0]
+        # Pairs of an Auto model's many features would take far more memory than those of the user's columns.
+        step = _PAIRS_AT_ONCE // (self.snapshot.model.n_outputs * self.snapshot.model.n_features**2 + 1) + 1
+        if self._auto and pairwise and table.n_rows > step:
+            starts = range(0, table.n_rows, step)
+            parts = (slice_rows(table, at, min(at + step, table.n_rows)) for at in starts)
+            found = [self._explain(each, background, pairwise) for each in parts]
+            values, bias = map(np.concatenate, zip(*found, strict=True))
+        else:
+            values, bias = self._explain(table, background, pairwise)
         values = in_callers_order(
             values, self.schema.names and _column_names(self.schema, X), self.schema, pairwise
         )
         bias = bias + self._starts(table.n_rows, base_margin)
         return (values, bias) if values.shape[1] > 1 else (values[:, 0], bias[:, 0])
+
+    def _explain(self, table: Table, background: Table | None, pairwise: bool) -> tuple[F32, F32]:
+        explain = self._predictor.interactions if pairwise else self._predictor.contributions
+        found = explain(
+            self._extended(table), self._threads, background=background and self._extended(background)
+        )
+        values, bias = (
+            (found[..., :-1, :-1], found[..., -1, -1]) if pairwise else (found[..., :-1], found[..., -1])
+        )
+        for _ in range(1 + pairwise if self._auto else 0):
+            values = self._auto.features.by_column(values.swapaxes(2, -1), table, background)
+        return values, bias
 
     def find_columns(self, X: Any, wanted: Sequence[Any]) -> list[int]:
         """The model's numbers for names, or for positions in `X`."""

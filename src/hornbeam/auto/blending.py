@@ -11,7 +11,7 @@ from hornbeam.auto.objectives import BuiltIn, Classification, Regression
 from hornbeam.runtime.optional import needs
 from hornbeam.runtime.spans import F64, I64
 
-_MOST_STEPS = 30
+_MOST_STEPS = 100
 _DIFFERENCE = 2.0**-8  # small beside the weights, and large beside the rounding of float32 margins
 
 # Given the weights and then the intercept's shift: a mean negative log-likelihood, and its gradient.
@@ -57,7 +57,12 @@ def fit_blend(examples: Examples, rows: I64, members: F64, shrinkage: float, is_
     start = np.append(np.full(n_members, 1 / n_members), np.zeros(objective.n_outputs))
     bounds = [(0, None)] * n_members + [(0, 0) if is_mean else (None, None)] * objective.n_outputs
     found = minimize(
-        cost, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": _MOST_STEPS}
+        cost,
+        start,
+        jac=True,
+        method="L-BFGS-B",
+        bounds=bounds,
+        options={"maxiter": _MOST_STEPS, "ftol": 1e-12},
     ).x
     weights = found[:n_members]
     if is_mean:

@@ -1,7 +1,8 @@
 """`AutoClassifier` and `AutoRegressor`."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self, TypeVar, cast
 
@@ -12,12 +13,21 @@ from hornbeam.api.booster import Booster, ModelSource
 from hornbeam.api.callbacks import EvalsLog
 from hornbeam.api.progress import Deadline, ProgressLine
 from hornbeam.auto.backtesting import backtest, date_columns
-from hornbeam.auto.examples import Rows, make_examples, read_dataset, read_groups, read_offsets, read_rows
-from hornbeam.auto.features import Features
+from hornbeam.auto.efforts import read_effort
+from hornbeam.auto.examples import (
+    Examples,
+    Rows,
+    make_examples,
+    read_dataset,
+    read_groups,
+    read_offsets,
+    read_rows,
+)
+from hornbeam.auto.features import Features, transformed
 from hornbeam.auto.folds import Folds
 from hornbeam.auto.intervals import calibrate
 from hornbeam.auto.lone_classes import allow_for_lone_classes
-from hornbeam.auto.merging import merge
+from hornbeam.auto.merging import merge, with_refits
 from hornbeam.auto.numerics import serial_blas
 from hornbeam.auto.objectives import (
     AutoObjective,
@@ -25,10 +35,11 @@ from hornbeam.auto.objectives import (
     classification_objective,
     regression_objective,
 )
-from hornbeam.auto.search import BlendedEnsemble, Search, on_all_rows
+from hornbeam.auto.search import BlendedEnsemble, Search
 from hornbeam.auto.solution import AutoModel, pack, unpack
 from hornbeam.auto.splits import read_scheme, times_of
 from hornbeam.boosting.checks import match_margin
+from hornbeam.boosting.record import TrainingRecord
 from hornbeam.data.meta_info import as_array
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import Table
@@ -46,8 +57,10 @@ Class = TypeVar("Class", bound=type)
 _MOST_CLASSES = 1000
 _LARGEST_LABEL = 1e36  # leaves are float32
 _MERGING_SHARE, _BACKTEST_SHARE, _REFIT_SHARE = 0.1, 0.2, 0.25  # of a time limit
-# The parameters that a model file keeps. They are None by default, and in pickles from before they existed.
-_OF_THE_PROBLEM = (
+# The parameters that a model file keeps. An older file or pickle may lack any of them.
+_SAVED_PARAMS = (
+    "effort",
+    "generate_features",
     "objective",
     "quantile_alpha",
     "tweedie_variance_power",
@@ -57,6 +70,8 @@ _OF_THE_PROBLEM = (
     "time_column",
 )
 
+_EFFORT = """effort : {'fast', 'default', 'best'}, default='default'
+    How much to try. `'fast'` takes a fraction of the default's time, and `'best'` several times as long."""
 _SHARED_SECTIONS = """monotone_constraints : dict, sequence or str, optional
     By column name or in order: 1 where predictions may only rise with the column, and -1 where they may only
     fall. With two classes, it binds the probability of the second.
@@ -65,6 +80,9 @@ cv : int, scikit-learn splitter or list of (training, held-out) positions, optio
 time_column : str or int, optional
     The column of dates or numbers in which new rows will be later. Each fold then holds out a period and
     trains on the rows before it, and the model is refitted on all rows.
+generate_features : bool, default=True
+    Whether to try arithmetic on pairs of numeric columns, and projections of many. Without them, other
+    libraries can score the model of a table of numbers. `effort='fast'` never tries them.
 time_limit : float, optional
     The seconds that `fit` may take. Without a limit, the work depends on the table alone, and the same data
     and seed give the same model.
@@ -89,7 +107,7 @@ held_out_predictions_ : ndarray
 
 def _documented(estimator_class: Class) -> Class:
     docstring = inspect.cleandoc(estimator_class.__doc__ or "")
-    estimator_class.__doc__ = docstring.replace("{sections}", _SHARED_SECTIONS)
+    estimator_class.__doc__ = docstring.replace("{effort}", _EFFORT).replace("{sections}", _SHARED_SECTIONS)
     return estimator_class
 
 
@@ -102,20 +120,24 @@ class AutoEstimator(Estimator):
     def __init__(
         self,
         *,
+        effort: str = "default",
         objective: str | None = None,
         monotone_constraints: str | Sequence[int] | Mapping[Any, int] | None = None,
         cv: Any = None,
         time_column: str | int | None = None,
+        generate_features: bool = True,
         time_limit: float | None = None,
         validation_fraction: float | None = None,
         random_state: Any = 0,
         n_jobs: int | None = None,
         progress_bar: bool = True,
     ) -> None:
+        self.effort = effort
         self.objective = objective
         self.monotone_constraints = monotone_constraints
         self.cv = cv
         self.time_column = time_column
+        self.generate_features = generate_features
         self.time_limit = time_limit
         self.validation_fraction = validation_fraction
         self.random_state = random_state
@@ -153,7 +175,8 @@ class AutoEstimator(Estimator):
             from sklearn.utils import check_random_state
 
         membership.require_alone("An Auto estimator's `fit`")
-        deadline = Deadline(self.time_limit)
+        deadline, effort = Deadline(self.time_limit), read_effort(self.effort)
+        record = TrainingRecord(0, started_at=time.time())
         seed = int(check_random_state(self.random_state).randint(2**31))
         ways = {"cv": self.cv, "eval_set": validation, "validation_fraction": self.validation_fraction}
         if len(chosen := [name for name, each in ways.items() if each is not None]) > 1:
@@ -186,18 +209,37 @@ class AutoEstimator(Estimator):
         )
         rows = self._weighed(rows, rows, classes)
         examples = make_examples(objective, schema, rows, groups, held, scheme.roles(dataset.n_rows))
+        record = replace(record, n_rows=dataset.n_rows)
         del dataset, rows, held  # the examples are copies
         times = date_columns(schema) if scheme.time_column is None else [scheme.time_column]
         with serial_blas():
-            folds = Folds(examples, scheme, directions, seed, self.n_jobs)
-            reserve = _MERGING_SHARE + _BACKTEST_SHARE * (classes is None and bool(times))
-            reserve += _REFIT_SHARE * folds.splits.needs_refit
-            search = Search(folds, seed, deadline, reserve, ProgressLine(self.progress_bar, deadline))
+            folds = Folds(
+                examples, replace(scheme, most_folds=effort.most_folds), directions, seed, self.n_jobs
+            )
+            after_refit = _MERGING_SHARE + _BACKTEST_SHARE * (classes is None and bool(times))
+            reserve = after_refit + _REFIT_SHARE * folds.splits.needs_refit
+            progress = ProgressLine(self.progress_bar, deadline)
+            search = Search(folds, effort, bool(self.generate_features), seed, deadline, reserve, progress)
+            may_refit = self.validation_fraction is None and validation is None
+
+            def keep(blend: BlendedEnsemble, is_hurried: bool) -> None:
+                def has_time(later_share: float = 0.0) -> bool:
+                    return not is_hurried and deadline.elapsed < deadline.time_limit * (1 - later_share)
+
+                blend, share = allow_for_lone_classes(blend, folds), effort.refit_share * may_refit
+                parts = with_refits(blend, folds, share, seed, lambda: has_time(after_refit))
+                model = merge(blend, folds, parts)
+                model.booster.learner.record = record
+                if classes is None:
+                    errors = backtest(model, blend, folds, times, seed, has_time)
+                    model = replace(model, validation=replace(model.validation, forward_errors=errors))
+                self._keep(model, blend, examples, classes)
+
             try:
-                self._keep(search.run(), folds, classes, times, seed, lambda: deadline.remaining > 0)
+                keep(search.run(), False)
             except KeyboardInterrupt:
                 if (so_far := search.so_far()) is not None:
-                    self._keep(so_far, folds, classes, times, seed, lambda: False)
+                    keep(so_far, True)
                 raise
         return self
 
@@ -212,23 +254,11 @@ class AutoEstimator(Estimator):
         return directions
 
     def _keep(
-        self,
-        blend: BlendedEnsemble,
-        folds: Folds,
-        classes: np.ndarray | None,
-        time_columns: list[int],
-        seed: int,
-        has_time: Callable[[], bool],
+        self, model: AutoModel, blend: BlendedEnsemble, examples: Examples, classes: np.ndarray | None
     ) -> None:
-        blend, examples = allow_for_lone_classes(blend, folds), folds.examples
-        final, trained_on = on_all_rows(blend, folds, seed) if folds.splits.needs_refit else (blend, folds)
-        model = merge(final, folds, trained_on)
         if classes is not None:
             self.classes_ = classes
             model.booster.learner.change_model(classes=labels.classes_to_json(classes))
-        else:
-            forward_errors = backtest(model, blend, folds, time_columns, seed, has_time)
-            model = replace(model, validation=replace(model.validation, forward_errors=forward_errors))
         self._solution = model
         places = np.full(len(examples) + 1, -1)  # the last is for rows that became no example
         places[blend.rows] = np.arange(len(blend.rows))
@@ -259,10 +289,77 @@ class AutoEstimator(Estimator):
         Returns
         -------
         Booster
-            One forest that holds the whole blend. It reads the columns of `X` followed by the features that
-            are derived from dates and categories.
+            One forest that holds the whole blend. It reads the columns of `X` followed by the derived
+            features, as `transform` gives them.
         """
         return self.fitted_model.booster
+
+    def transform(self, X: Any) -> Any:
+        """Add the derived features to the columns of `X`, which gives the table that `get_booster()` reads.
+
+        A target encoding holds the labels of all training rows, so train no other model on those rows.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame
+            The rows.
+
+        Returns
+        -------
+        pandas.DataFrame, ndarray or sparse matrix of shape (n_samples, n_features + n_derived)
+            The columns in training order and then the derived features, as `get_feature_names_out` names
+            them. A pandas frame gives a frame. In an array, categories are codes and times are seconds.
+        """
+        return transformed(self.fitted_model.features, X, self.n_jobs)
+
+    def fit_transform(self, X: Any, y: Any, **fit_params: Any) -> Any:
+        """Call `fit` and then `transform`.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame
+            The features.
+        y : array-like of shape (n_samples,)
+            The target.
+        **fit_params : dict
+            Further arguments of `fit`.
+
+        Returns
+        -------
+        pandas.DataFrame, ndarray or sparse matrix
+            The columns of `X` and then the derived features.
+        """
+        return cast(Any, self).fit(X, y, **fit_params).transform(X)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Get the names of the columns that `transform` gives.
+
+        Parameters
+        ----------
+        input_features : array-like of str, optional
+            Names for the columns of `X`. They must be the training data's, if it had any.
+
+        Returns
+        -------
+        ndarray of str
+            Such as `price`, `day (weekday)`, `price / area` and `projection 0`.
+        """
+        features = self.fitted_model.features
+        if input_features is not None:
+            names, own = tuple(map(str, input_features)), features.columns
+            if len(names) != own.n_features or names != (own.names or names):
+                raise XGBoostError(
+                    f"`input_features` must name the {own.n_features} training columns in order."
+                )
+            features = Features(replace(own, names=names), features.encodings, features.generated)
+        return np.array(features.names(), dtype=object)
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import TransformerTags
+
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags = TransformerTags()
+        return tags
 
     def shap_values(self, X: Any, X_background: Any = None) -> tuple[F32, F64]:
         """Compute exact SHAP values. A column is credited with the features that are derived from it.
@@ -360,9 +457,7 @@ class AutoEstimator(Estimator):
             The file: JSON if its name ends in `.json`, and otherwise UBJSON. Other libraries can load it
             only if the model has no derived features.
         """
-        params = {
-            name: value for name, value in self.get_params(deep=False).items() if name in _OF_THE_PROBLEM
-        }
+        params = {name: value for name, value in self.get_params(deep=False).items() if name in _SAVED_PARAMS}
         if not isinstance(self.cv, int | np.integer):  # a splitter is code, and positions belong to one table
             del params["cv"]
         saving.described(pack(self.fitted_model), self._saved_type, params).save_model(fname)
@@ -390,17 +485,22 @@ class AutoEstimator(Estimator):
                 f"{type(self).__name__} cannot hold. `hornbeam.load_estimator` opens any model."
             )
         self._solution = unpack(booster)
-        for name in self.get_params(deep=False).keys() & set(_OF_THE_PROBLEM):
-            setattr(self, name, description.params.get(name))
+        for name, default in self._saved_defaults().items():
+            setattr(self, name, description.params.get(name, default))
         for name in ("held_out_rows_", "held_out_predictions_"):  # of an earlier fit
             self.__dict__.pop(name, None)
+
+    @classmethod
+    def _saved_defaults(cls) -> dict[str, Any]:
+        parameters = inspect.signature(cls).parameters
+        return {name: parameters[name].default for name in _SAVED_PARAMS if name in parameters}
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
         return state | {"_solution": pack(self._solution)} if "_solution" in state else state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = dict.fromkeys(set(self._get_param_names()) & set(_OF_THE_PROBLEM)) | state
+        state = self._saved_defaults() | state
         super().__setstate__(
             state | {"_solution": unpack(state["_solution"])} if "_solution" in state else state
         )
@@ -415,6 +515,7 @@ class AutoRegressor(RegressorMixin, AutoEstimator):
 
     Parameters
     ----------
+    {effort}
     objective : str, optional
         `reg:squarederror`, which is the default, `reg:absoluteerror`, `reg:quantileerror`, `count:poisson`,
         `reg:tweedie` or `reg:gamma`.
@@ -444,12 +545,14 @@ class AutoRegressor(RegressorMixin, AutoEstimator):
     def __init__(
         self,
         *,
+        effort: str = "default",
         objective: str | None = None,
         quantile_alpha: float | Sequence[float] | None = None,
         tweedie_variance_power: float | None = None,
         monotone_constraints: str | Sequence[int] | Mapping[Any, int] | None = None,
         cv: Any = None,
         time_column: str | int | None = None,
+        generate_features: bool = True,
         time_limit: float | None = None,
         validation_fraction: float | None = None,
         random_state: Any = 0,
@@ -457,10 +560,12 @@ class AutoRegressor(RegressorMixin, AutoEstimator):
         progress_bar: bool = True,
     ) -> None:
         super().__init__(
+            effort=effort,
             objective=objective,
             monotone_constraints=monotone_constraints,
             cv=cv,
             time_column=time_column,
+            generate_features=generate_features,
             time_limit=time_limit,
             validation_fraction=validation_fraction,
             random_state=random_state,
@@ -652,6 +757,7 @@ class AutoClassifier(ClassifierMixin, AutoEstimator):
 
     Parameters
     ----------
+    {effort}
     objective : {'binary:logistic', 'multi:softprob'}, optional
         Both mean the log loss. By default it follows the number of classes.
     class_weight : dict or 'balanced', optional
@@ -677,11 +783,13 @@ class AutoClassifier(ClassifierMixin, AutoEstimator):
     def __init__(
         self,
         *,
+        effort: str = "default",
         objective: str | None = None,
         class_weight: str | Mapping[Any, float] | None = None,
         monotone_constraints: str | Sequence[int] | Mapping[Any, int] | None = None,
         cv: Any = None,
         time_column: str | int | None = None,
+        generate_features: bool = True,
         time_limit: float | None = None,
         validation_fraction: float | None = None,
         random_state: Any = 0,
@@ -689,10 +797,12 @@ class AutoClassifier(ClassifierMixin, AutoEstimator):
         progress_bar: bool = True,
     ) -> None:
         super().__init__(
+            effort=effort,
             objective=objective,
             monotone_constraints=monotone_constraints,
             cv=cv,
             time_column=time_column,
+            generate_features=generate_features,
             time_limit=time_limit,
             validation_fraction=validation_fraction,
             random_state=random_state,

@@ -12,7 +12,7 @@ from hornbeam.data import ingest
 from hornbeam.data.meta_info import Targets, as_array, read_base_margin
 from hornbeam.data.notices import warn
 from hornbeam.data.reading import Reading, Request
-from hornbeam.data.schema import Schema, TimeKind
+from hornbeam.data.schema import NUMBER, Schema, TimeKind
 from hornbeam.data.table import Table, select_rows, stack_rows
 from hornbeam.data.text_dates import with_evident_dates
 from hornbeam.dataset import Dataset, make_dataset
@@ -71,6 +71,11 @@ class Examples:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @cached_property
+    def quantities(self) -> I64:
+        """The columns of plain numbers, which are neither categories nor times."""
+        return np.flatnonzero(self.schema.kinds == NUMBER)
 
     @cached_property
     def targets(self) -> F64:

@@ -1,6 +1,7 @@
-"""The features that the trees see: the user's columns, the parts of dates, and then target encodings."""
+"""The features that the trees see: the user's columns, parts of dates, encodings, and generated features."""
 
 import datetime
+import sys
 import zoneinfo
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,12 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hornbeam.auto.generated import Generated
 from hornbeam.auto.target_encoding import TargetEncoding
 from hornbeam.data import dates
 from hornbeam.data.ingest import read_for, read_input, table_for
 from hornbeam.data.reading import Reading
 from hornbeam.data.schema import Schema
-from hornbeam.data.table import DenseTable, Table
+from hornbeam.data.table import DenseTable, Table, dense_values, to_scipy
 from hornbeam.data.translation import match_columns
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.forking import cached_property
@@ -23,16 +25,16 @@ from hornbeam.runtime.spans import F32, F64
 PARTS = ("hour", "weekday", "day of month", "day of year")
 
 _DAY = 86_400
-_FURTHEST = 1e15  # seconds; NumPy's calendar holds these
+FURTHEST = 1e15  # seconds; NumPy's calendar holds these
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
-_DATETIME_RANGE = (-6e10, 2.5e11)  # seconds; Python's calendar holds these
+DATETIME_RANGE = (-6e10, 2.5e11)  # seconds; Python's calendar holds these
 
 
 def calendar_parts(seconds: F64, zone: datetime.tzinfo | None = None) -> F32:
     """The parts of a date that repeat, which a tree cannot find in a count of seconds: rows by `PARTS`."""
-    known = np.abs(seconds) < _FURTHEST
+    known = np.abs(seconds) < FURTHEST
     seconds = np.where(known, seconds, 0)
-    whole, within = np.divmod(seconds if zone is None else seconds + _utc_offsets(seconds, zone), _DAY)
+    whole, within = np.divmod(seconds if zone is None else seconds + utc_offsets(seconds, zone), _DAY)
     days = whole.astype(np.int64).view("M8[D]")
     since = [(days - days.astype(unit)).astype(np.int64) + 1 for unit in ("M8[M]", "M8[Y]")]
     parts = np.column_stack([within / 3600, (whole + 3) % 7, *since]).astype(np.float32)
@@ -40,11 +42,11 @@ def calendar_parts(seconds: F64, zone: datetime.tzinfo | None = None) -> F32:
     return parts
 
 
-def _utc_offsets(seconds: F64, zone: datetime.tzinfo) -> F64:
+def utc_offsets(seconds: F64, zone: datetime.tzinfo) -> F64:
     """The zone is asked about each day's two ends, and about single rows only on days when clocks change."""
 
     def offsets_at(instants: F64) -> F64:
-        distinct, places = np.unique(instants.clip(*_DATETIME_RANGE), return_inverse=True)
+        distinct, places = np.unique(instants.clip(*DATETIME_RANGE), return_inverse=True)
         moments = ((_EPOCH + datetime.timedelta(0, each)).astimezone(zone) for each in distinct.tolist())
         return np.array([(each.utcoffset() or datetime.timedelta()).total_seconds() for each in moments])[
             places
@@ -58,7 +60,7 @@ def _utc_offsets(seconds: F64, zone: datetime.tzinfo) -> F64:
     return offsets
 
 
-def _zone_of(schema: Schema, column: int) -> datetime.tzinfo | None:
+def zone_of(schema: Schema, column: int) -> datetime.tzinfo | None:
     """The column's zone in training. None leaves its seconds as they are, as a file without zones expects."""
     kind = schema.time_kinds.get(column)
     if kind is None or kind.name != "zoned" or kind.detail in ("", "UTC"):
@@ -74,25 +76,33 @@ def _zone_of(schema: Schema, column: int) -> datetime.tzinfo | None:
         ) from None
 
 
+def names_of(schema: Schema) -> Sequence[str]:
+    return schema.names or [f"f{feature}" for feature in range(schema.n_features)]
+
+
 class Features:
     """Which features are derived from the user's `columns`, and how to compute them for any rows."""
 
-    def __init__(self, columns: Schema, encodings: Sequence[TargetEncoding]) -> None:
-        self.columns, self.encodings = columns, encodings
-        # For each derived feature, the columns that it comes from and its name's suffix.
+    def __init__(
+        self, columns: Schema, encodings: Sequence[TargetEncoding], generated: Generated | None = None
+    ) -> None:
+        self.columns, self.encodings, self.generated = columns, encodings, generated or None
+        # For each part of a date and of an encoding, the columns that it comes from and its name's suffix.
         self._derived: list[tuple[tuple[int, ...], str]] = [
             ((column,), part) for column in columns.times for part in PARTS
         ]
         for each in encodings:
-            means = [f"mean target {output}" for output in range(each.table.shape[1] - 1)]
+            n_targets = each.table.shape[1] - len(each.averaged) - 1
+            means = [f"mean target {output}" for output in range(n_targets)]
+            means += [f"mean {names_of(columns)[column]}" for column in each.averaged]
             self._derived += [(each.columns, meaning) for meaning in (*means, "rows")]
-        self.n_derived = len(self._derived)
+        self.n_derived = len(self._derived) + len(generated or ())
 
     def __len__(self) -> int:
         return self.columns.n_features + self.n_derived
 
     def derived_from(self, columns: Sequence[int]) -> list[int]:
-        """The features that depend on any of these columns, besides the columns themselves."""
+        """The parts of dates and of encodings that depend on any of these columns."""
         numbered = enumerate(self._derived, self.columns.n_features)
         return [feature for feature, (sources, _) in numbered if set(sources) & set(columns)]
 
@@ -101,19 +111,25 @@ class Features:
         return replace(
             own,
             kinds=np.pad(own.kinds, (0, n_derived)),
-            names=own.names and self._names(own.names),
+            names=own.names and self.names(),
             feature_types=own.feature_types and own.feature_types + ("float",) * n_derived,
             seen=None if own.seen is None else np.pad(own.seen, (0, n_derived)),
         )
 
-    def _names(self, given: tuple[str, ...]) -> tuple[str, ...]:
+    def names(self) -> tuple[str, ...]:
+        given = names_of(self.columns)
+        wanted = [
+            f"{' & '.join(given[at] for at in sources)} ({meaning})" for sources, meaning in self._derived
+        ]
         names = dict.fromkeys(given)
-        for sources, meaning in self._derived:
-            name = f"{' & '.join(given[column] for column in sources)} ({meaning})"
+        for name in wanted + (self.generated.names(given) if self.generated else []):
             while name in names:
                 name += "'"
             names[name] = None
         return tuple(names)
+
+    def with_generated(self, generated: Generated | None) -> "Features":
+        return Features(self.columns, self.encodings, generated)
 
     def read(self, X: Any, nthread: int | None) -> Table:
         """The user's columns, without the derived features."""
@@ -137,9 +153,9 @@ class Features:
             if column in own.categories:
                 moments = (dates.parse(str(each).strip()) for each in own.categories[column].values)
                 offsets = [each.utc_offset for each in moments if each]
-            elif trained.detail != "UTC" and (zone := _zone_of(own, column)) is not None:
+            elif trained.detail != "UTC" and (zone := zone_of(own, column)) is not None:
                 seconds = reading.table.values[:, column].astype(np.float64)
-                offsets = np.unique(_utc_offsets(seconds[np.isfinite(seconds)], zone) * 1e6).tolist()
+                offsets = np.unique(utc_offsets(seconds[np.isfinite(seconds)], zone) * 1e6).tolist()
             try:
                 dates.check_clock(offsets, trained)
             except dates.DateError as error:
@@ -147,26 +163,60 @@ class Features:
 
     def extend(self, table: Table, encoded: Sequence[F32] | None = None) -> Table:
         """Add the derived features to the user's columns. Training passes its out-of-fold `encoded` ones."""
-        if not self._derived:
+        if not self.n_derived:
             return table
-        if not isinstance(table, DenseTable):
+        if self._derived and not isinstance(table, DenseTable):
             raise XGBoostError("This model was fitted on categories or dates, so it cannot read sparse data.")
-        values, offsets = table.values, self.columns.offsets
+        values, offsets = dense_values(table), self.columns.offsets
         parts = [
-            calendar_parts(values[:, at] + np.float64(offsets.get(at, 0)), _zone_of(self.columns, at))
+            calendar_parts(values[:, at] + np.float64(offsets.get(at, 0)), zone_of(self.columns, at))
             for at in self.columns.times
         ]
         if encoded is None:
             encoded = [each.look_up(values) for each in self.encodings]
-        return DenseTable(np.hstack([values, *parts, *encoded]))
+        generated = [self.generated.compute(values)] if self.generated else []
+        return DenseTable(np.hstack([values, *parts, *encoded, *generated]))
 
-    def by_column(self, values: NDArray[Any]) -> NDArray[Any]:
-        """Credit what the last axis holds for each feature to the columns that the feature came from."""
+    def by_column(
+        self, values: NDArray[Any], table: Table | None = None, background: Table | None = None
+    ) -> NDArray[Any]:
+        """Credit what the last axis holds for each feature to the columns that the feature came from.
+
+        For SHAP values, give the `table` whose rows are on the first axis, and any `background`.
+        """
         n_columns = self.columns.n_features
         credited = values[..., :n_columns].copy()
         for feature, (sources, _) in enumerate(self._derived, n_columns):
             credited[..., sources] += values[..., feature, None] / len(sources)
+        if generated := self.generated:
+            own = values[..., -len(generated) :]
+            if table is None:
+                credited[..., generated.columns] += own @ generated.shares
+            elif own.size:
+                reference = None if background is None else dense_values(background)
+                found = generated.credit(
+                    own.reshape(len(own), -1, len(generated)), dense_values(table), reference
+                )
+                credited[..., generated.columns] += found.reshape(*own.shape[:-1], -1)
         return credited
+
+
+def transformed(features: Features, X: Any, nthread: int | None) -> Any:
+    """The columns and the derived features, in a form that the model's booster reads back exactly."""
+    table, columns = features.extend(features.read(X, nthread)), features.columns
+    if not isinstance(table, DenseTable):
+        return to_scipy(table)
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(X, pandas.DataFrame) and columns.names:
+        derived = pandas.DataFrame(
+            table.values[:, columns.n_features :], X.index, features.names()[columns.n_features :]
+        )
+        order = match_columns(read_input(columns, X[:1], nthread=nthread).schema, columns, True)
+        own = (X if order is None else X.iloc[:, order]).set_axis(columns.names, axis=1)
+        return pandas.concat([own, derived], axis=1)
+    values = table.values.astype(np.float64)
+    values[:, list(columns.offsets)] += list(columns.offsets.values())
+    return values
 
 
 def leading_columns(schema: Schema, count: int) -> Schema:

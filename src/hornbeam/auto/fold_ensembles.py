@@ -15,6 +15,7 @@ from hornbeam.api.booster import Booster
 from hornbeam.api.matrix import DMatrix
 from hornbeam.api.progress import clock
 from hornbeam.auto.folds import Folds
+from hornbeam.auto.generated import Generated
 from hornbeam.auto.objectives import Regression
 from hornbeam.auto.recipes import Recipe
 from hornbeam.model.forest import Forest
@@ -32,10 +33,11 @@ class FoldEnsemble:
     recipe: Recipe
     params: dict[str, Any]
     from_linear: bool
+    generated: list[Generated | None]  # each fold's own features, which follow those that all share
     forests: list[Forest]  # up to the best round
     margins: F64  # at that round and less the prior, for each fold's held-out rows in turn
     curve: list[float]
-    effort: float  # about 1 for each full tree of depth 6, also those after the best round
+    work: float  # about 1 for each full tree of depth 6, also those after the best round
     seconds: float
 
     @property
@@ -43,8 +45,8 @@ class FoldEnsemble:
         return len(self.forests)
 
     @property
-    def effort_each(self) -> float:
-        return self.effort / (self.n_folds * len(self.curve))
+    def work_each(self) -> float:
+        return self.work / (self.n_folds * len(self.curve))
 
     @property
     def n_rounds(self) -> int:
@@ -81,16 +83,23 @@ class GrowingEnsemble:
     """A fold ensemble during training. Its models may run ahead: only the rounds that it accepts count."""
 
     def __init__(
-        self, folds: Folds, n_folds: int, recipe: Recipe, rate: float, seed: int, most_effort: float
+        self,
+        folds: Folds,
+        generated: list[Generated | None],
+        recipe: Recipe,
+        rate: float,
+        seed: int,
+        most_work: float,
     ) -> None:
-        started, self._examples = clock(), folds.examples
-        self.recipe, self.most_effort = recipe, most_effort
+        """It has a model for each item of `generated`."""
+        started, self._examples, self._generated, n_folds = clock(), folds.examples, generated, len(generated)
+        self.recipe, self.most_work = recipe, most_work
         self._from_linear = recipe.from_linear and folds.linear_model(0) is not None
-        self._params = recipe.params(folds) | {"learning_rate": rate}
+        self._params = recipe.params(folds, len(generated[0] or ())) | {"learning_rate": rate}
         common = self._params | folds.params
         self.models = [
-            FoldModel(common | {"seed": seed + fold}, folds.matrices(fold, self._from_linear))
-            for fold in range(n_folds)
+            FoldModel(common | {"seed": seed + fold}, folds.matrices(fold, self._from_linear, own))
+            for fold, own in enumerate(generated)
         ]
         shares = np.array([folds.examples.weights[rows].sum() for rows in folds.held[:n_folds]])
         self._shares = (shares / shares.sum()).tolist()
@@ -99,7 +108,7 @@ class GrowingEnsemble:
         self._patience = max(_PATIENCE / rate, _LEAST_PATIENCE)
         self._curve: list[float] = []
         self._best: tuple[int, Sequence[Round]] = 0, ()  # one value, so that Ctrl-C cannot separate them
-        self.effort, self.seconds = 0.0, clock() - started
+        self.work, self.seconds = 0.0, clock() - started
 
     @property
     def has_begun(self) -> bool:
@@ -115,7 +124,7 @@ class GrowingEnsemble:
         best, index = self._best[0], len(self._curve) - 1
         wanted = self._patience + best / 10 - (index - best)
         if self._curve:
-            wanted = min(wanted, (self.most_effort - self.effort) * len(self._curve) / self.effort)
+            wanted = min(wanted, (self.most_work - self.work) * len(self._curve) / self.work)
         return max(math.ceil(wanted), 0)
 
     def accept(self, by_model: list[list[Round]]) -> None:
@@ -124,7 +133,7 @@ class GrowingEnsemble:
             total = 0.0
             for (n_nodes, score, _), share in zip(rounds, self._shares, strict=True):
                 # Each level passes over the rows, and each node is searched.
-                self.effort += 0.2 + 0.06 * self.recipe.max_depth + n_nodes / 250
+                self.work += 0.2 + 0.06 * self.recipe.max_depth + n_nodes / 250
                 total += share * (score * score if is_rmse else score)
             self._curve.append(total**0.5 if is_rmse else total)
             least = self._least_score
@@ -145,24 +154,45 @@ class GrowingEnsemble:
             self.recipe,
             self._params,
             self._from_linear,
+            self._generated,
             forests,
             margins,
             self._curve,
-            self.effort,
+            self.work,
             self.seconds,
         )
 
 
-def refit(ensemble: FoldEnsemble, whole: Folds, seed: int) -> FoldEnsemble:
-    """One model in place of the folds' own, with their settings and rounds, on the only fold of `whole`."""
+def refit(
+    ensembles: list[FoldEnsemble], whole: Folds, seed: int, has_time: Callable[[], bool]
+) -> list[FoldEnsemble]:
+    """For each, one model with its settings, rounds and first fold's features, on `whole`'s only fold."""
     whole.prepare(1)
-    (matrix,) = whole.matrices(0, ensemble.from_linear)
-    params = ensemble.params | whole.params | {"seed": seed, "nthread": whole.nthread}
+    width = min(models_at_once(whole), len(ensembles))
+    common = whole.params | {"nthread": thread_count(whole.nthread) // width}
+
+    def train(job: tuple[int, FoldEnsemble, DMatrix]) -> FoldEnsemble:
+        number, ensemble, matrix = job
+        forest = boosted(
+            ensemble.params | common | {"seed": seed + number}, matrix, ensemble.n_rounds, has_time
+        )
+        return replace(ensemble, generated=ensemble.generated[:1], forests=[forest])
+
+    jobs = (
+        (number, each, *whole.matrices(0, each.from_linear, each.generated[0]))
+        for number, each in enumerate(ensembles)
+    )
+    return list(map(train, jobs)) if width == 1 else parallel_map(train, jobs, width)
+
+
+def boosted(
+    params: dict[str, Any], matrix: DMatrix, n_rounds: int, has_time: Callable[[], bool] = lambda: True
+) -> Forest:
     learner = Booster(params, [matrix]).learner
     try:
-        for _ in range(ensemble.n_rounds):
+        while learner.model.n_rounds < n_rounds and has_time():
             learner.boost(matrix)
-        return replace(ensemble, forests=[learner.model.forest])
+        return learner.model.forest
     finally:
         learner.reset()
 
@@ -193,8 +223,8 @@ def grow(
 
 
 def _advance(ensembles: list[GrowingEnsemble], width: int, has_time: Callable[[], bool]) -> None:
-    """Train `width` models at a time, and share the seconds that it took among the ensembles by effort."""
-    started, before = clock(), [each.effort for each in ensembles]
+    """Train `width` models at a time, and share the seconds that it took among the ensembles by work."""
+    started, before = clock(), [each.work for each in ensembles]
     if width == 1:
         for ensemble in ensembles:
             ensemble.accept([model.advance(1, has_time) for model in ensemble.models])
@@ -203,7 +233,7 @@ def _advance(ensembles: list[GrowingEnsemble], width: int, has_time: Callable[[]
         found = iter(parallel_map(lambda job: job[0].advance(job[1], has_time), jobs, width))
         for ensemble in ensembles:
             ensemble.accept([next(found) for _ in ensemble.models])
-    spent = [ensemble.effort - effort for ensemble, effort in zip(ensembles, before, strict=True)]
+    spent = [ensemble.work - work for ensemble, work in zip(ensembles, before, strict=True)]
     seconds_each = (clock() - started) / sum(spent)
-    for ensemble, effort in zip(ensembles, spent, strict=True):
-        ensemble.seconds += effort * seconds_each
+    for ensemble, work in zip(ensembles, spent, strict=True):
+        ensemble.seconds += work * seconds_each

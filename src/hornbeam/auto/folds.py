@@ -10,6 +10,7 @@ from hornbeam.api.matrix import DMatrix
 from hornbeam.api.progress import clock
 from hornbeam.auto.examples import Examples
 from hornbeam.auto.features import Features
+from hornbeam.auto.generated import Generated
 from hornbeam.auto.linear import LinearFit, LinearModel
 from hornbeam.auto.objectives import BuiltIn, Classification
 from hornbeam.auto.splits import Scheme, Splits
@@ -60,7 +61,7 @@ class Folds:
         self, examples: Examples, scheme: Scheme, directions: tuple[int, ...], seed: int, nthread: int | None
     ) -> None:
         random = np.random.default_rng(seed)
-        self.examples, self.nthread, self._seed, self._directions = examples, nthread, seed, directions
+        self.examples, self.nthread, self._seed, self.directions = examples, nthread, seed, directions
         self._use(scheme.splits(examples, seed, random))
         self._shares_steps = not self.splits.needs_refit and examples.n_learnt == len(examples)
         self._encoders = choose_encoders(examples, random)
@@ -104,26 +105,29 @@ class Folds:
         objective, params = self.examples.objective, dict(self.examples.objective.params)
         if isinstance(objective, BuiltIn) and params["objective"] in ("reg:gamma", "reg:tweedie"):
             params["max_delta_step"] = _LONGEST_LOG_STEP  # labels far below the prediction have no Hessian
-        return params | ({"monotone_constraints": self._directions} if self._directions else {})
+        return params | ({"monotone_constraints": self.directions} if self.directions else {})
 
     def prepare(self, n_folds: int) -> None:
         for fold in range(len(self._datasets), n_folds):
-            started, table, datasets = clock(), self._table(fold), list[Dataset]()
-            with ThreadPool(self.nthread) as thread_pool:
-                for rows in filter(len, self.splits.pairs[fold]):
-                    reference = datasets[0] if datasets else None
-                    datasets.append(
-                        self._dataset(table, rows).quantised(self.max_bin, reference, thread_pool)
-                    )
-            self._datasets.append(datasets)
+            started = clock()
+            self._datasets.append(self._binned(fold, None))
             self.seconds_each = clock() - started
 
-    @property
-    def histogram_bytes(self) -> int:
+    def _binned(self, fold: int, generated: Generated | None) -> list[Dataset]:
+        table, datasets = self._table(fold), list[Dataset]()
+        with ThreadPool(self.nthread) as thread_pool:
+            for rows in filter(len, self.splits.pairs[fold]):
+                reference = datasets[0] if datasets else None
+                dataset = self._dataset(table, rows, generated)
+                datasets.append(dataset.quantised(self.max_bin, reference, thread_pool))
+        return datasets
+
+    def histogram_bytes(self, n_generated: int) -> int:
         """The rough size of one histogram. The first fold must have been prepared."""
         cuts = self._datasets[0][0].latest_cuts
         assert cuts is not None
-        return _CELL_BYTES * self.examples.objective.n_outputs * (len(cuts.values) + len(self.features))
+        n_bins = len(cuts.values) + len(self.features) + n_generated * self.max_bin
+        return _CELL_BYTES * self.examples.objective.n_outputs * n_bins
 
     def linear_model(self, fold: int) -> LinearModel | None:
         """Folds whose models are averaged share one.
@@ -133,45 +137,53 @@ class Folds:
         if (fold := 0 if self._shares_steps else fold) not in self._linear_models:
             table, model = self._table(fold), None
             if isinstance(table, DenseTable):
-                values = table.values if self._shares_steps else table.values[self._training_rows(fold)]
+                values = table.values if self._shares_steps else table.values[self.training_rows(fold)]
                 model = LinearModel.of(
-                    self.examples, values, self.schema.categorical, self._directions, self._random(fold)
+                    self.examples, values, self.schema.categorical, self.directions, self._random(fold)
                 )
             self._linear_models[fold] = model
         return self._linear_models[fold]
 
     def linear_fit(self, fold: int) -> LinearFit | None:
         if fold not in self._linear_fits:
-            model, rows = self.linear_model(fold), self._random(fold).permutation(self._training_rows(fold))
+            model, rows = self.linear_model(fold), self._random(fold).permutation(self.training_rows(fold))
             self._linear_fits[fold] = model.fit(self._table(fold), rows, self.nthread) if model else None
         return self._linear_fits[fold]
 
     def prior(self, fold: int) -> F64:
         """Where a fold's trees start. Under a trend, the mean of all rows would give the later ones away."""
         examples = self.examples
-        return examples.prior_of(self._training_rows(fold)) if self.splits.needs_refit else examples.prior
+        return examples.prior_of(self.training_rows(fold)) if self.splits.needs_refit else examples.prior
 
-    def matrices(self, fold: int, from_linear: bool) -> list[DMatrix]:
-        """The rows to train on and any held out, each with the margins that its trees add to."""
-        matrices, fit = list[DMatrix](), self.linear_fit(fold) if from_linear else None
+    def matrices(self, fold: int, from_linear: bool, generated: Generated | None) -> list[DMatrix]:
+        """The rows to train on and any held out. Those with generated features are binned for each use."""
+        datasets = self._binned(fold, generated) if generated else self._datasets[fold]
+        pairs = zip(datasets, self.splits.pairs[fold], strict=False)
+        return [self._started(dataset, fold, rows, from_linear) for dataset, rows in pairs]
+
+    def sample(self, fold: int, rows: I64, from_linear: bool, generated: Generated | None) -> DMatrix:
+        """Some of a fold's rows, not yet binned."""
+        return self._started(self._dataset(self._table(fold), rows, generated), fold, rows, from_linear)
+
+    def _started(self, dataset: Dataset, fold: int, rows: I64, from_linear: bool) -> DMatrix:
+        """The rows with the margins that their trees add to."""
+        fit = self.linear_fit(fold) if from_linear else None
         prior = self.examples.prior if fit else self.prior(fold)
-        for dataset, rows in zip(self._datasets[fold], self.splits.pairs[fold], strict=False):
-            start = self.examples.with_offsets(rows, np.tile(prior, (len(rows), 1))).astype(np.float32)
-            if fit:
-                start += fit.margins[rows]
-            targets = replace(dataset.targets, base_margin=start.T.copy())
-            matrices.append(DMatrix.from_dataset(dataset.with_targets(targets), np.nan, silent=True))
-        return matrices
+        start = self.examples.with_offsets(rows, np.tile(prior, (len(rows), 1))).astype(np.float32)
+        if fit:
+            start += fit.margins[rows]
+        targets = replace(dataset.targets, base_margin=start.T.copy())
+        return DMatrix.from_dataset(dataset.with_targets(targets), np.nan, silent=True)
 
     def _random(self, fold: int) -> np.random.Generator:
         return np.random.default_rng([self._seed, fold + 1])
 
-    def _training_rows(self, fold: int) -> I64:
+    def training_rows(self, fold: int) -> I64:
         return self.splits.pairs[fold][0]
 
     def _table(self, fold: int) -> Table:
         """Every example's features, with encodings that leave the fold's held-out labels out."""
-        table, rows, random = self.examples.table, self._training_rows(fold), self._random(fold)
+        table, rows, random = self.examples.table, self.training_rows(fold), self._random(fold)
         if self.splits.is_random:
             parts = assign_parts(len(self.examples), self.held[fold], random)
             encoded = [each.out_of_fold(parts) for each in self._encoders]
@@ -185,11 +197,15 @@ class Folds:
             table.values[:, self._hidden] = np.nan
         return table
 
-    def _dataset(self, table: Table, rows: I64) -> Dataset:
+    def _dataset(self, table: Table, rows: I64, generated: Generated | None) -> Dataset:
+        table, schema = select_rows(table, rows), self.schema
+        if generated:
+            table = DenseTable(np.hstack([table.values, generated.compute(table.values)]))
+            schema = self.features.with_generated(generated).schema()
         labels, weights = self.examples.labels[None, rows], self.examples.weights[rows].astype(np.float32)
         return Dataset(
-            self.schema,
-            select_rows(table, rows),
+            schema,
+            table,
             Targets(len(rows), labels.astype(np.float32), None if (weights == 1).all() else weights),
             feature_weights=(~column_mask(table, self._hidden)).astype(np.float32) if self._hidden else None,
             is_sparse=not isinstance(table, DenseTable),

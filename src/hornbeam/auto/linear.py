@@ -103,10 +103,10 @@ class LinearModel:
         for each, block in zip(self._terms, np.split(design, self._ends[:-1]), strict=True):
             block[:] = each.by_step.T[:, each.function.steps_of(columns[each.function.feature])]
         signals, weights, n_outputs = examples.signals[rows], examples.weights[rows], len(examples.prior)
-        coefficients, offset, left_out = _ridge(design.T, signals, weights)
+        coefficients, offset, left_out = ridge(design.T, signals, weights)
         while (is_reversed := self._signs * coefficients[:, 0] < 0).any():
             design[is_reversed] = 0  # which makes their coefficients 0
-            coefficients, offset, left_out = _ridge(design.T, signals, weights)
+            coefficients, offset, left_out = ridge(design.T, signals, weights)
 
         if n_outputs > 1:
             mixing, bias = np.ones((1, n_outputs)), np.zeros(n_outputs)  # quantiles share their slopes
@@ -132,7 +132,7 @@ class LinearModel:
         ]
 
 
-def _ridge(design: F64, targets: F64, weights: F64) -> tuple[F64, F64, F64]:
+def ridge(design: F64, targets: F64, weights: F64) -> tuple[F64, F64, F64]:
     """Coefficients and an offset for the targets less their mean, and each row's leave-one-out fit.
 
     The penalty is the one that makes those fits best. The result equals scikit-learn's `RidgeCV`, which does

@@ -41,7 +41,7 @@ def allow_for_lone_classes(ensemble: BlendedEnsemble, folds: Folds) -> BlendedEn
     if len(rows) < _FEWEST_CLASSES or (share := shares.sum()) < _LEAST_SHARE:
         return ensemble
 
-    margins = merge(ensemble, folds, folds).margins(select_rows(examples.table, rows), folds.nthread)
+    margins = merge(ensemble, folds).margins(select_rows(examples.table, rows), folds.nthread)
     margins, held_margins = (
         examples.with_offsets(rows, margins),
         examples.with_offsets(ensemble.rows, ensemble.margins),

@@ -1,11 +1,16 @@
 """A blend as one booster. Margins add up, so scaling the leaves and joining the forests is exact."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from hornbeam.api.booster import Booster
+from hornbeam.auto.features import Features
+from hornbeam.auto.fold_ensembles import FoldEnsemble, refit
 from hornbeam.auto.folds import Folds
+from hornbeam.auto.generated import Generated, join
 from hornbeam.auto.intervals import calibrate
 from hornbeam.auto.objectives import Classification
 from hornbeam.auto.search import BlendedEnsemble
@@ -19,9 +24,45 @@ from hornbeam.params import make_params
 from hornbeam.runtime.spans import F64
 
 
-def merge(ensemble: BlendedEnsemble, folds: Folds, trained_on: Folds) -> AutoModel:
-    """`folds` validated the members. After a refit, their trees were `trained_on` others."""
-    return AutoModel(*_one_booster(ensemble, trained_on), folds.features, _validation(ensemble, folds))
+class Part(NamedTuple):
+    """Models that enter the booster, with the weight of their mean and the folds that trained them."""
+
+    ensemble: FoldEnsemble
+    weight: float
+    folds: Folds
+
+
+def merge(ensemble: BlendedEnsemble, folds: Folds, parts: list[Part] | None = None) -> AutoModel:
+    """By default the trees are those of the folds' own models."""
+    parts = parts or _parts_of(ensemble, folds)
+    return AutoModel(*_one_booster(parts, ensemble.blend.intercept, folds), _validation(ensemble, folds))
+
+
+def _parts_of(ensemble: BlendedEnsemble, folds: Folds) -> list[Part]:
+    weighed = zip(ensemble.members, ensemble.blend.weights.tolist(), strict=True)
+    return [Part(member, weight, folds) for member, weight in weighed if weight]
+
+
+def with_refits(
+    ensemble: BlendedEnsemble, folds: Folds, share: float, seed: int, has_time: Callable[[], bool]
+) -> list[Part]:
+    """Give that `share` of each member's weight to one more model like it, which is trained on all rows.
+
+    A member whose refit runs out of time goes without. If the folds waste rows, refits replace their models
+    whatever the time.
+    """
+    if folds.splits.needs_refit:
+        share, has_time = 1.0, lambda: True
+    parts, found = _parts_of(ensemble, folds), []
+    if not (share and parts and has_time()):
+        return parts
+    whole = folds.with_split((np.arange(len(folds.examples)), np.arange(0)))
+    for part, again in zip(
+        parts, refit([each.ensemble for each in parts], whole, seed, has_time), strict=True
+    ):
+        moved = part.weight * share * (again.n_rounds == part.ensemble.n_rounds)
+        found += [part._replace(weight=part.weight - moved), Part(again, moved, whole)]
+    return [each for each in found if each.weight]
 
 
 def _validation(ensemble: BlendedEnsemble, folds: Folds) -> Validation:
@@ -30,7 +71,12 @@ def _validation(ensemble: BlendedEnsemble, folds: Folds) -> Validation:
     weighed = zip(ensemble.blend.weights.tolist(), ensemble.members, strict=True)
     ranked = sorted(weighed, key=lambda pair: -pair[0])
     members = [
-        {"name": each.recipe.name, "weight": weight, "from_linear": each.from_linear}
+        {
+            "name": each.recipe.name,
+            "weight": weight,
+            "from_linear": each.from_linear,
+            "generated": list(each.recipe.generates),
+        }
         | {"folds": each.n_folds, "rounds": each.n_rounds, **each.params}
         for weight, each in ranked
         if weight
@@ -49,24 +95,28 @@ def _validation(ensemble: BlendedEnsemble, folds: Folds) -> Validation:
     return Validation(objective.metric, score, curve, members, calibration, baseline=baseline)
 
 
-def _one_booster(ensemble: BlendedEnsemble, folds: Folds) -> tuple[Booster, F64]:
-    """A booster in the user's units, and its intercept before rounding to float32."""
-    examples, intercept = folds.examples, ensemble.blend.intercept
+def _one_booster(parts: list[Part], intercept: F64, folds: Folds) -> tuple[Booster, F64, Features]:
+    """A booster in the user's units, its intercept before rounding to float32, and its features."""
+    examples = folds.examples
     trees: list[Tree] = []
     shares: list[tuple[float, float]] = []  # for each tree, of its leaves and of its gains
+    generating: list[tuple[range, Generated]] = []  # trees, and the features that they have to themselves
 
     def add(more: list[Tree], share: float, rate: float) -> None:
         trees.extend(more)
         shares.extend([(share, share * rate * (2 - rate))] * len(more))  # a shortened step gains less
 
-    for member, weight in zip(ensemble.members, ensemble.blend.weights.tolist(), strict=True):
+    for member, weight, own in parts:
         n_folds = member.n_folds
-        if member.from_linear and weight and (linear_model := folds.linear_model(0)):
-            fits = [fit for fold in range(n_folds) if (fit := folds.linear_fit(fold))]
+        if member.from_linear and (linear_model := own.linear_model(0)):
+            fits = [fit for fold in range(n_folds) if (fit := own.linear_fit(fold))]
             add(linear_model.trees(np.mean([fit.coefficients for fit in fits], axis=0)), weight, 1.0)
             intercept = intercept + weight * np.mean([fit.offset for fit in fits], axis=0)
-        for forest in member.forests if weight else ():
+        for forest, generated in zip(member.forests, member.generated, strict=True):
+            first = len(trees)
             add(list(forest.trees), weight / n_folds, member.params["learning_rate"])
+            if generated:
+                generating.append((range(first, len(trees)), generated))
 
     intercept = examples.in_user_units(intercept)
     if has_offsets := examples.offsets is not None:  # a booster's `base_margin` replaces its intercept
@@ -75,18 +125,35 @@ def _one_booster(ensemble: BlendedEnsemble, folds: Folds) -> tuple[Booster, F64]
         intercept = intercept - rounded
     of_leaves, of_gains = np.reshape(shares, (-1, 2)).T
     flat = _scaled(FlatTrees.join(trees), of_leaves * examples.scale, of_gains)
+    features = folds.features.with_generated(_renumber(flat, generating, len(folds.features)))
     forest = Forest.of(flat, [0] * len(trees), range(len(trees) + 1))
     # XGBoost's files hold one output's intercept as a prediction, and those of several as margins.
     base_score = intercept if len(intercept) > 1 else examples.objective.predictions(intercept[None])[0]
-    blank = settings.blank(make_params(examples.objective.params, nthread=folds.nthread), folds.schema)
+    blank = settings.blank(make_params(examples.objective.params, nthread=folds.nthread), features.schema())
     snapshot = blank.changed(
         forest=forest,
         base_score=base_score.astype(np.float32),
         boost_from_average=False,
         trained_with_base_margin=has_offsets,
-        n_derived_features=folds.features.n_derived,
+        n_derived_features=features.n_derived,
     )
-    return Booster.from_learner(Learner(snapshot)), intercept
+    return Booster.from_learner(Learner(snapshot)), intercept, features
+
+
+def _renumber(flat: FlatTrees, generating: list[tuple[range, Generated]], n_shared: int) -> Generated | None:
+    """Join the generated features that are in use, and change the nodes to read them there."""
+    if not generating:
+        return None
+    joined, places = join([generated for _, generated in generating])
+    features = flat.nodes["feature"]
+    reads_one = (flat.nodes["left"] >= 0) & (features >= n_shared)
+    for (trees, _), own in zip(generating, places, strict=True):
+        start, stop = flat.node_starts[[trees.start, trees.stop]]
+        nodes = start + np.flatnonzero(reads_one[start:stop])
+        features[nodes] = n_shared + own[features[nodes] - n_shared]
+    used, numbers = np.unique(features[reads_one] - n_shared, return_inverse=True)
+    features[reads_one] = n_shared + numbers
+    return joined.take(used).without_unused_columns()
 
 
 def _scaled(flat: FlatTrees, of_leaves: F64, of_gains: F64) -> FlatTrees:

@@ -1,12 +1,16 @@
 """The kinds of model that are tried. They were chosen to fail on different tables."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from hornbeam.auto.folds import Folds
+from hornbeam.auto.objectives import Classification
 from hornbeam.tree.grower import POOL_BYTES
 
+Kind = Literal["arithmetic", "components", "directions"]  # of generated features
+
 _LEAST_FEATURES = 3  # that a split chooses among
+_SPLIT_OUTPUTS = 6
 
 
 @dataclass(frozen=True)
@@ -18,27 +22,41 @@ class Recipe:
     reg_lambda: float
     from_linear: bool = False
     is_symmetric: bool = False
+    extra_trees: bool = False
+    generates: tuple[Kind, ...] = ()
 
-    def params(self, folds: Folds) -> dict[str, Any]:
-        n_drawn = min(max(round(self.feature_share * folds.n_visible), _LEAST_FEATURES), folds.n_visible)
-        share = min((n_drawn + 0.5) / len(folds.features), 1.0)
-        params = {
+    def params(self, folds: Folds, n_generated: int) -> dict[str, Any]:
+        n_visible = folds.n_visible + n_generated
+        n_drawn = min(max(round(self.feature_share * n_visible), _LEAST_FEATURES), n_visible)
+        share = min((n_drawn + 0.5) / (len(folds.features) + n_generated), 1.0)
+        params = output_params(folds) | {
             "max_depth": self.max_depth,
             "max_bin": folds.max_bin,
             "subsample": self.subsample,
             "reg_lambda": self.reg_lambda * folds.penalty_unit,
             "min_child_weight": 0.1 * folds.penalty_unit,
         }
+        if self.extra_trees:
+            params["extra_trees"] = True
         if not self.is_symmetric:
             return params | {"colsample_bynode": share}
         # The histograms of a whole level are held at once.
-        depth = min(max((POOL_BYTES // folds.histogram_bytes).bit_length(), 2), self.max_depth)
+        depth = min(max((POOL_BYTES // folds.histogram_bytes(n_generated)).bit_length(), 2), self.max_depth)
         return params | {"symmetric_trees": True, "colsample_bytree": share, "max_depth": depth}
 
 
-RECIPES = [
-    Recipe("symmetric", 6, 1.0, 0.9, 1.0, is_symmetric=True),
-    Recipe("deep", 8, 0.35, 1.0, 1.5),
-    Recipe("shallow symmetric", 4, 1.0, 0.8, 3.0, is_symmetric=True, from_linear=True),
-    Recipe("shallow", 3, 0.8, 0.8, 2.0, from_linear=True),
-]
+def output_params(folds: Folds) -> dict[str, Any]:
+    """With many classes, splits are chosen from a few projections of the gradients."""
+    objective = folds.examples.objective
+    is_many = isinstance(objective, Classification) and objective.n_outputs > 1.5 * _SPLIT_OUTPUTS
+    return {"split_outputs": _SPLIT_OUTPUTS} if is_many else {}
+
+
+SYMMETRIC = Recipe("symmetric", 6, 1.0, 0.9, 1.0, is_symmetric=True)
+DEEP = Recipe("deep", 8, 0.35, 1.0, 1.5)
+SHALLOW_SYMMETRIC = Recipe("shallow symmetric", 4, 1.0, 0.8, 3.0, is_symmetric=True, from_linear=True)
+SHALLOW = Recipe("shallow", 3, 0.8, 0.8, 2.0, from_linear=True)
+COMBINED = Recipe(
+    "combined", 6, 0.7, 0.9, 1.0, is_symmetric=True, extra_trees=True, generates=("arithmetic", "directions")
+)
+ROTATED = Recipe("rotated", 8, 0.5, 1.0, 1.5, extra_trees=True, generates=("components", "directions"))

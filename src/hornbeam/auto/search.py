@@ -1,36 +1,34 @@
 """Choosing recipes, rates and rounds.
 
 Each recipe gets a quick trial. Those that earn a place in the blend are then grown on every fold, each as
-slowly as its share of the effort allows. Effort is counted in rounds and nodes, so the clock plays no part
+slowly as its share of the work allows. Work is counted in rounds and nodes, so the clock plays no part
 unless a time limit is too short for it.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from hornbeam.api.progress import Deadline, ProgressLine
 from hornbeam.auto.blending import Blend, fit_blend
+from hornbeam.auto.efforts import Effort
 from hornbeam.auto.examples import Examples
-from hornbeam.auto.fold_ensembles import FoldEnsemble, GrowingEnsemble, grow, models_at_once, refit
+from hornbeam.auto.fold_ensembles import FoldEnsemble, GrowingEnsemble, grow, models_at_once
 from hornbeam.auto.folds import Folds
-from hornbeam.auto.recipes import RECIPES, Recipe
+from hornbeam.auto.generator import Generator
+from hornbeam.auto.recipes import Recipe
 from hornbeam.auto.splits import USUAL_FOLDS
 from hornbeam.runtime.spans import F64, I64
 
-# In the units of `FoldEnsemble.effort`.
-_TRIAL_EFFORT, _FINAL_EFFORT, _EFFORT_WITH_CATEGORIES, _EFFORT_WITH_MANY_ROWS = 90, 1200, 1700, 750
-_MANY_ROWS = 30_000
+_WITH_CATEGORIES, _WITH_MANY_ROWS, _MANY_ROWS = 1.4, 0.65, 30_000  # factors for the final work
 _TRIAL_RATE = 0.2
-_TRIAL_ROWS = 250  # held out, below which a trial takes further folds
 _TRIAL_SHRINKAGE, _FINAL_SHRINKAGE = 20.0, 5.0  # see `fit_blend`; a recipe that is dropped never returns
-_LEAST_SHARE = 0.1  # of the trials' blend, for a recipe to be grown
-_RATE_RANGE = (0.05, 0.3)
+_HIGHEST_RATE = 0.3
 _SLOWER_GOES_FURTHER = 1.3  # at a lower rate, the best round comes later than in proportion
-_UNFINISHED = 1.9  # the same for a trial that ran out of effort first
-_OVERRUN = 1.4  # of the effort planned
-_MOST_ROUNDS = 1500  # planned, for all folds together
+_UNFINISHED = 1.9  # the same for a trial that ran out of work first
+_OVERRUN = 1.4  # of the work planned
+_ROUNDS_PER_WORK = 1.25  # planned at most, since even a tiny tree takes some time
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,13 +44,27 @@ class Search:
     """`reserve` is the share of a time limit that is left for the work after the search."""
 
     def __init__(
-        self, folds: Folds, seed: int, deadline: Deadline, reserve: float, progress: ProgressLine
+        self,
+        folds: Folds,
+        effort: Effort,
+        generates: bool,
+        seed: int,
+        deadline: Deadline,
+        reserve: float,
+        progress: ProgressLine,
     ) -> None:
-        self._folds, self._seed, self._progress = folds, seed, progress
+        self._folds, self._effort, self._seed, self._progress = folds, effort, seed, progress
         self._deadline, self._reserve = deadline, reserve
-        self._further_folds = max(len(folds.held) / USUAL_FOLDS, 1)  # a `cv` of many folds takes longer
-        self._final_effort = _final_effort(folds.examples) * self._further_folds
-        self._effort_passed = 0.0  # spent, or saved by stopping early
+        generates = generates and any(each.generates for each in effort.recipes)
+        self._generator = Generator.of(folds, seed) if generates else None
+        self._recipes = [each for each in effort.recipes if self._generator or not each.generates]
+        further_folds = max(len(folds.held) / max(effort.most_folds, USUAL_FOLDS), 1)  # of a large `cv`
+        self._final_work = effort.final_work * _work_factor(folds.examples) * further_folds
+        self._most_rounds = effort.final_work * _ROUNDS_PER_WORK * further_folds
+        n_folds = math.ceil(effort.trial_rows / len(folds.held[0])) if effort.final_work else len(folds.held)
+        self._n_trial_folds = n_folds = min(n_folds, len(folds.held))
+        self._trial_work = effort.trial_work * (n_folds * max(n_folds / USUAL_FOLDS, 1)) ** 0.5
+        self._work_passed = 0.0  # spent, or saved by stopping early
         self._trials: list[FoldEnsemble] = []
         self._trying: list[GrowingEnsemble] = []
 
@@ -72,34 +84,33 @@ class Search:
         return self._blended(trials, _TRIAL_SHRINKAGE) if trials else None
 
     def _try_recipes(self) -> BlendedEnsemble:
-        folds = self._folds
-        n_folds = min(math.ceil(_TRIAL_ROWS / len(folds.held[0])), len(folds.held))
+        folds, n_folds = self._folds, self._n_trial_folds
         folds.prepare(n_folds)
         at_once = math.ceil(models_at_once(folds) / n_folds)
-        effort = _TRIAL_EFFORT * (n_folds * max(n_folds / USUAL_FOLDS, 1)) ** 0.5
-        for first in range(0, len(RECIPES), at_once):
-            recipes = RECIPES[first : first + at_once]
-            self._trying = [self._begin(each, n_folds, _TRIAL_RATE, effort) for each in recipes]
+        for first in range(0, len(self._recipes), at_once):
+            recipes = self._recipes[first : first + at_once]
+            self._trying = [self._begin(each, n_folds, _TRIAL_RATE, self._trial_work) for each in recipes]
             self._trials, self._trying = self._trials + self._grow(self._trying), []
             if self._seconds_left <= folds.seconds_each:
                 break
         return self._blended(self._trials, _TRIAL_SHRINKAGE)
 
     def _improve_on(self, trials: BlendedEnsemble) -> BlendedEnsemble:
-        folds, chosen = self._folds, _worth_growing(trials)
+        folds, chosen = self._folds, _worth_growing(trials, self._effort.least_share)
         fold_seconds = folds.seconds_each + sum(trial.seconds / trial.n_folds for trial, _ in chosen)
         n_folds = int(min(self._seconds_left / (_OVERRUN * fold_seconds), len(folds.held)))
-        if n_folds < chosen[0][0].n_folds:
+        if n_folds < chosen[0][0].n_folds or not self._final_work:
             return trials
         folds.prepare(n_folds)
         grown, unspent = [], 1.0
         for trial, share in chosen:
-            affordable = self._seconds_left * share / unspent * trial.effort / trial.seconds / _OVERRUN
+            affordable = self._seconds_left * share / unspent * trial.work / trial.seconds / _OVERRUN
             if affordable <= 0:
                 break
-            effort = min(self._final_effort * share, affordable)
-            rounds = min(effort / trial.effort_each, _MOST_ROUNDS * self._further_folds) / n_folds
-            ensemble = self._begin(trial.recipe, n_folds, _rate_for(trial, rounds), effort * _OVERRUN)
+            work = min(self._final_work * share, affordable)
+            rounds = min(work / trial.work_each, self._most_rounds) / n_folds
+            rate = max(_rate_for(trial, rounds), self._effort.least_rate)
+            ensemble = self._begin(trial.recipe, n_folds, rate, work * _OVERRUN)
             grown += self._grow([ensemble])
             unspent -= share
         final = self._blended(grown, _FINAL_SHRINKAGE) if grown else trials
@@ -110,20 +121,22 @@ class Search:
     def _loss(self, ensemble: BlendedEnsemble, first_rows: I64) -> float:
         return self._folds.examples.mean_loss(first_rows, ensemble.margins[: len(first_rows)])
 
-    def _begin(self, recipe: Recipe, n_folds: int, rate: float, most_effort: float) -> GrowingEnsemble:
+    def _begin(self, recipe: Recipe, n_folds: int, rate: float, most_work: float) -> GrowingEnsemble:
         self._seed += n_folds
-        return GrowingEnsemble(self._folds, n_folds, recipe, rate, self._seed, most_effort)
+        generator = self._generator if recipe.generates else None
+        generated = [generator and generator.features(fold, recipe.generates) for fold in range(n_folds)]
+        return GrowingEnsemble(self._folds, generated, recipe, rate, self._seed, most_work)
 
     def _grow(self, ensembles: list[GrowingEnsemble]) -> list[FoldEnsemble]:
         grow(ensembles, self._folds, lambda: self._seconds_left > 0, lambda: self._show(ensembles))
-        self._effort_passed += sum(each.most_effort for each in ensembles)
+        self._work_passed += sum(each.most_work for each in ensembles)
         return [each.finish() for each in ensembles]
 
     def _show(self, ensembles: list[GrowingEnsemble]) -> None:
         if self._progress.is_due:
             examples, best = self._folds.examples, min(ensembles, key=lambda each: each.best_score)
-            whole = len(RECIPES) * _TRIAL_EFFORT + self._final_effort * _OVERRUN
-            done = (self._effort_passed + sum(each.effort for each in ensembles)) / whole
+            whole = len(self._recipes) * self._trial_work + self._final_work * _OVERRUN
+            done = (self._work_passed + sum(each.work for each in ensembles)) / whole
             score = f"validation-{examples.objective.metric} {best.best_score * examples.scale:.5g}"
             self._progress.update(min(done, 1), f"{best.recipe.name}  {score}")
 
@@ -140,31 +153,23 @@ class Search:
         return BlendedEnsemble(members, blend, rows, margins, examples.mean_loss(rows, margins))
 
 
-def on_all_rows(ensemble: BlendedEnsemble, folds: Folds, seed: int) -> tuple[BlendedEnsemble, Folds]:
-    """The blend with its members trained again on every row, and the fold that they were trained on."""
-    whole = folds.with_split((np.arange(len(folds.examples)), np.arange(0)))
-    weighed = enumerate(zip(ensemble.members, ensemble.blend.weights, strict=True))
-    members = [refit(each, whole, seed + at) if weight else each for at, (each, weight) in weighed]
-    return replace(ensemble, members=members), whole
-
-
-def _final_effort(examples: Examples) -> float:
+def _work_factor(examples: Examples) -> float:
     """Slow learning averages out noisy splits. Categories make splits noisier, and many rows less so."""
     if examples.schema.categorical.any():
-        return _EFFORT_WITH_CATEGORIES
-    return _FINAL_EFFORT if examples.n_learnt < _MANY_ROWS else _EFFORT_WITH_MANY_ROWS
+        return _WITH_CATEGORIES
+    return 1.0 if examples.n_learnt < _MANY_ROWS else _WITH_MANY_ROWS
 
 
 def _rate_for(trial: FoldEnsemble, rounds: float) -> float:
     """The rate at which a recipe is expected to be at its best after that many rounds."""
     was_improving = trial.n_rounds > 0.9 * len(trial.curve)
     distance = _TRIAL_RATE * trial.n_rounds * (_UNFINISHED if was_improving else _SLOWER_GOES_FURTHER)
-    return round(float(np.clip(distance / rounds, *_RATE_RANGE)), 3)
+    return round(min(distance / rounds, _HIGHEST_RATE), 3)
 
 
-def _worth_growing(trials: BlendedEnsemble) -> list[tuple[FoldEnsemble, float]]:
-    """Trials with their shares of the effort, the largest first."""
+def _worth_growing(trials: BlendedEnsemble, least_share: float) -> list[tuple[FoldEnsemble, float]]:
+    """Trials with their shares of the work, the largest first."""
     weights = trials.blend.weights if trials.blend.weights.any() else np.ones(len(trials.members))
-    weights = np.where(weights >= _LEAST_SHARE * weights.sum(), weights, 0)
+    weights = np.where(weights >= min(least_share * weights.sum(), weights.max()), weights, 0)
     shares = zip(trials.members, (weights / weights.sum()).tolist(), strict=True)
     return sorted((pair for pair in shares if pair[1]), key=lambda pair: -pair[1])

@@ -23,6 +23,10 @@ _ROWS_FOR_PAIRING = 50_000
 _LEAST_PAIR_LEVELS = _FEW_LEVELS**2  # trees find smaller interactions themselves
 _LEAST_EVIDENCE = 3.0  # standard deviations
 
+_MOST_AVERAGING_COLUMNS, _MOST_AVERAGED, _CELLS_FOR_AVERAGING = 2, 4, 2**21
+_LEAST_EXPLAINED = 0.1  # of a column's variance, by the levels, for their means of it to be worth having
+_LARGEST_AVERAGED = 1e37
+
 
 def level_keys(values: F32, columns: tuple[int, ...]) -> I64:
     """One number for each row's codes in one or two columns. A missing value is a level too."""
@@ -36,11 +40,14 @@ def level_keys(values: F32, columns: tuple[int, ...]) -> I64:
 
 @dataclass(frozen=True, eq=False)
 class TargetEncoding:
-    """A row of `table` for each of the ascending `keys`: the level's mean targets, then its count."""
+    """A row of `table` for each of the ascending `keys`: the level's mean targets, its means of the
+    `averaged` columns, and then its count. Each mean is less that of all rows.
+    """
 
     columns: tuple[int, ...]
     keys: I64
     table: F32
+    averaged: tuple[int, ...] = ()
 
     def look_up(self, values: F32) -> F32:
         """An unknown level has the overall mean, which is 0, and no rows."""
@@ -53,11 +60,24 @@ def _sums(levels: I64, terms: F64, n_levels: int = 0) -> F64:
     return np.column_stack([np.bincount(levels, column, n_levels) for column in terms.T])
 
 
-class TargetEncoder:
-    """Encodes one column, or a pair. `terms` are the targets less their mean, times the `weights`."""
+def _terms_of(columns: F32, weights: F64) -> F64:
+    """Numbers less their column's mean, times the `weights`. A missing one counts as the mean."""
+    is_known = np.abs(columns) < _LARGEST_AVERAGED
+    known, shares = np.where(is_known, columns, 0), is_known * weights[:, None]
+    totals = shares.sum(axis=0)
+    return (known - (known * shares).sum(axis=0) / np.where(totals, totals, 1)) * shares
 
-    def __init__(self, values: F32, columns: tuple[int, ...], terms: F64, weights: F64) -> None:
-        self.columns, self._terms, self._weights = columns, terms, weights
+
+class TargetEncoder:
+    """Encodes one column, or a pair. `terms` are the targets less their mean, times the `weights`.
+
+    The last terms are those of the `averaged` columns.
+    """
+
+    def __init__(
+        self, values: F32, columns: tuple[int, ...], terms: F64, weights: F64, averaged: tuple[int, ...] = ()
+    ) -> None:
+        self.columns, self._terms, self._weights, self._averaged = columns, terms, weights, averaged
         self.keys, self._levels, self._counts = np.unique(
             level_keys(values, columns), return_inverse=True, return_counts=True
         )
@@ -70,10 +90,10 @@ class TargetEncoder:
 
     def _estimate_smoothing(self) -> float:
         """The variance within levels over that between them: the weight of the prior, in rows."""
-        damping = 1 / (self._totals + 3)
+        damping, terms = 1 / (self._totals + 3), self._terms[:, : -len(self._averaged) or None]
         pairs = (self._agreement(self._weights[:, None]) * damping).sum()
-        between = (self._agreement(self._terms) * damping).sum() / pairs if pairs > 0 else 0
-        whole = (self._terms**2 / self._weights[:, None]).sum() / self._weights.sum()
+        between = (self._agreement(terms) * damping).sum() / pairs if pairs > 0 else 0
+        whole = (terms**2 / self._weights[:, None]).sum() / self._weights.sum()
         return float(np.clip(whole / between - 1 if between > 0 else np.inf, *_SMOOTHING_RANGE))
 
     def evidence(self, terms: F64) -> float:
@@ -88,10 +108,35 @@ class TargetEncoder:
     def means_of_others(self) -> F64:
         return self._means(self._sums[self._levels] - self._terms, self._totals[self._levels] - self._weights)
 
+    def with_averages(self, values: F32, candidates: I64, sample: I64) -> "TargetEncoder":
+        """Add the level's means of the numeric columns that move with the target within levels.
+
+        A level's mean target includes the effect of its usual values of such a column. Their mean over the
+        same rows lets a model take that effect out again (Mundlak, 1978).
+        """
+        levels, weights = self._levels[sample], self._weights[sample]
+
+        def within(terms: F64) -> F64:
+            return terms / weights[:, None] - _sums(levels, terms)[levels] / totals
+
+        totals = np.bincount(levels, weights)[levels, None]
+        terms = _terms_of(values[np.ix_(sample, candidates)], weights)
+        targets, columns = within(self._terms[sample]), within(terms)
+        products = np.sqrt(columns.T**2 @ targets**2)
+        evidence = coarsen(np.abs(columns.T @ targets / np.where(products, products, 1)).max(axis=1))
+        spreads = ((terms / weights[:, None]) ** 2).sum(axis=0)
+        explained = coarsen(1 - (columns**2).sum(axis=0) / np.where(spreads, spreads, 1))
+        evidence[(explained < _LEAST_EXPLAINED) | (explained == 1)] = 0
+        best = np.argsort(-evidence, kind="stable")[:_MOST_AVERAGED]
+        if not len(averaged := np.sort(candidates[best[evidence[best] > _LEAST_EVIDENCE]])):
+            return self
+        terms = np.hstack([self._terms, _terms_of(values[:, averaged], self._weights)])
+        return TargetEncoder(values, self.columns, terms, self._weights, tuple(averaged.tolist()))
+
     def encoding(self) -> TargetEncoding:
         """The encoding of new rows, from all the examples."""
         table = np.column_stack([self._means(self._sums, self._totals), self._counts])
-        return TargetEncoding(self.columns, self.keys, table.astype(np.float32))
+        return TargetEncoding(self.columns, self.keys, table.astype(np.float32), self._averaged)
 
     def out_of_fold(self, parts: I64, units: I64 | None = None) -> F32:
         """Encode the examples themselves, each by the other `parts`. The last part enters no mean.
@@ -114,7 +159,9 @@ class TargetEncoder:
 
     def from_rows(self, values: F32, rows: I64, units: I64, random: np.random.Generator) -> F32:
         """Encode all of `values` as if only these `rows` existed, and each of those without its own unit."""
-        own = TargetEncoder(values[rows], self.columns, self._terms[rows], self._weights[rows])
+        own = TargetEncoder(
+            values[rows], self.columns, self._terms[rows], self._weights[rows], self._averaged
+        )
         encoded, units = own.encoding().look_up(values), np.unique(units, return_inverse=True)[1]
         encoded[rows] = own.out_of_fold(random.permutation(units.max() + 1)[units] % _N_PARTS, units)
         return encoded
@@ -144,7 +191,14 @@ def choose_encoders(examples: Examples, random: np.random.Generator) -> list[Tar
     singles = [TargetEncoder(values, (column,), terms, weights) for column in columns]
     sample = random.permutation(len(values))[:_ROWS_FOR_PAIRING]
     pairs = _informative_pairs(values[np.ix_(sample, columns)], terms[sample], weights[sample])
-    return [each for each in singles if len(each.keys) > _FEW_LEVELS] + [
+    singles = [each for each in singles if len(each.keys) > _FEW_LEVELS]
+    if len(candidates := examples.quantities):
+        strongest = sorted(singles, key=lambda each: -each.evidence(terms))[:_MOST_AVERAGING_COLUMNS]
+        sample = sample[: _CELLS_FOR_AVERAGING // len(candidates) + 1]
+        singles = [
+            each.with_averages(values, candidates, sample) if each in strongest else each for each in singles
+        ]
+    return singles + [
         TargetEncoder(values, (columns[first], columns[second]), terms, weights) for first, second in pairs
     ]
 

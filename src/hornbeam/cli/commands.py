@@ -168,6 +168,9 @@ def train(
     objective: Annotated[
         str | None, typer.Option(metavar="NAME", help="The loss, such as count:poisson.")
     ] = None,
+    effort: Annotated[
+        Literal["fast", "default", "best"] | None, typer.Option(help="How much the Auto estimator tries.")
+    ] = None,
     param: Annotated[
         list[str] | None,
         typer.Option("--param", "-p", metavar="NAME=VALUE", help="For XGBClassifier or XGBRegressor."),
@@ -187,6 +190,7 @@ def train(
         target, extras, time, ignore or (), categorical or (), numeric or (), keep_case or ()
     )
     params = {"n_jobs": threads, "random_state": seed, "time_limit": time_limit} | parse_params(param or ())
+    params |= {"effort": effort} if effort else {}
     run_train(file, valid, output, options, choices, task, objective, params, memory)
 
 

@@ -38,7 +38,8 @@ _ESTIMATOR_NAMES = {
     "num_round": "n_estimators",
 }
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
-_AUTO_PARAMS = {"n_jobs", "random_state", "time_limit"}
+_ONLY_AUTO = {"effort", "generate_features"}
+_AUTO_PARAMS = {"n_jobs", "random_state", "time_limit", *_ONLY_AUTO}
 # The Auto estimators need their rows in memory. These settings suit most tables that are too large for that.
 _LARGE_TABLE_PARAMS = {"n_estimators": 1000, "learning_rate": 0.1, "max_depth": 8}
 _VALIDATION_FRACTION, _MOST_HELD_OUT_ROWS = 0.1, 500_000
@@ -89,6 +90,11 @@ def run_train(
     check_suffix(output, ".json", ".ubj")
     is_ranking = bool(choices.extras["qid"])
     is_automatic = not is_ranking and params.keys() <= _AUTO_PARAMS | {*(OWN_PARAMETERS if objective else ())}
+    if not is_automatic and params.keys() & _ONLY_AUTO:
+        raise XGBoostError(
+            "--effort and generate_features are for the Auto estimators, which --qid and other uses of "
+            "--param replace."
+        )
     params = _settle_params(params, objective, valid is not None)
     task = _settle_task(task, params.get("objective"), choices)
     source = open_table(file, options, [choices.target])
@@ -125,6 +131,7 @@ def run_train(
         problem = Problem(target, inference, table, validation, choices.time, folder)
         if table is None and is_automatic:
             fraction = min(_VALIDATION_FRACTION, _MOST_HELD_OUT_ROWS / target.n_rows)
+            params = {name: value for name, value in params.items() if name not in _ONLY_AUTO}
             params, is_automatic = params | _LARGE_TABLE_PARAMS | {"validation_fraction": fraction}, False
         place = ", from disk, as the table is too large for --memory" * (table is None)
         print(f"Model: {'Auto' if is_automatic else 'XGB'}{problem.kind}{place}", flush=True)
