@@ -14,6 +14,7 @@ from hornbeam.predict.bit_slices import MASK_BYTES, fill_masks, find_paths
 from hornbeam.predict.engine import Engine, Scratch, Threads, count_threads, scratch_of
 from hornbeam.predict.rows import Rows
 from hornbeam.predict.splits import Splits, walk, walk_words
+from hornbeam.predict.steps import fill_bands, take_steps
 from hornbeam.predict.tiles import I8, STRIP, TILE, TilePlan, fill_tile, plan_tiles
 from hornbeam.predict.tree_tops import (
     MOST_TESTED_LEVELS,
@@ -28,8 +29,8 @@ from hornbeam.predict.tree_tops import (
     divide_trees,
 )
 from hornbeam.runtime.kernels import inline, kernel, task
-from hornbeam.runtime.lookups import eight_from, gather, look_up, pick_bytes
-from hornbeam.runtime.spans import F32, I32, U8, view
+from hornbeam.runtime.lookups import gather, look_up, pick_bytes
+from hornbeam.runtime.spans import F32, I32, U32, part, view
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.vectors import (
     Vector,
@@ -44,8 +45,8 @@ from hornbeam.runtime.vectors import (
     zip_lanes,
 )
 
-_GROUP = 4  # trees taken together
-_FEW_ROWS = 3 * STRIP  # up to here, the registers hold a group's trees instead of a tile's rows
+_GROUP = 16  # trees taken together
+_FEW_ROWS = 3 * STRIP  # up to here, the registers hold four trees instead of a tile's rows
 _MOST_BYTES = 1 << 24  # of a tile; a model that needs more is walked
 # Subtrees are read at random, so several tiles pass through a tree while it is in the cache.
 _DEEP_SUBTREE_SPLITS, _DEEP_TILES, _DEEP_BYTES = 64, 8, 1 << 19
@@ -53,7 +54,7 @@ _BLOCK_TESTS = 4000  # a block has at least about this many tests of a tile, to 
 _TESTS_PER_WALK = 150
 _TESTS_TO_DIVIDE_TILE = 12_000  # with more, one tile is enough work for several threads
 _SPARSE_FEATURES_PER_TREE = 40  # with more in use, binning absent cells costs more than walking
-_TILE_WORDS, _HALF, _HALF_STRIP = TILE // 4, TILE // 2, STRIP // 2
+_HALF, _HALF_STRIP = TILE // 2, STRIP // 2
 
 
 class _Scoring(Struct):
@@ -62,7 +63,8 @@ class _Scoring(Struct):
     tops: TreeTops
     rows: Rows
     margins: Rows
-    mask_bytes: int  # of a tile
+    band_bytes: int  # of a tile
+    mask_bytes: int  # likewise
     tiles_at_once: int
     block_rows: int
     scratch: Scratch
@@ -146,7 +148,7 @@ _find_exits, _find_bits = _make_finder(_move), _make_finder(_set_bit)
 
 
 @kernel
-def _find_group_exits(tops: TreeTops, tree: int, sets: I32, strip: I8, out: I8) -> None:
+def _find_four_exits(tops: TreeTops, tree: int, sets: I32, strip: I8, out: I8) -> None:
     """Find the exits of one strip in four trees. A smaller tree repeats its last test, which is harmless."""
     a, b = _tests_of(tops, tree), _tests_of(tops, tree + 1)
     c, d = _tests_of(tops, tree + 2), _tests_of(tops, tree + 3)
@@ -165,26 +167,6 @@ def _find_group_exits(tops: TreeTops, tree: int, sets: I32, strip: I8, out: I8) 
 @inline
 def _by_exit(table: I32, top: Any, exits: I8, row: int) -> Vector:
     return look_up(table, top.first_leaf, top.exit_bits, convert(load(exits, row, STRIP), np.int32) & 0xFF)
-
-
-@inline
-def _step(steps: Any, node: int, tile: I8, row: int) -> int:
-    return (steps[node].carry + tile[steps[node].column + row]) >> 8
-
-
-@kernel
-def _take_steps(steps: Any, n_steps: int, tile: I8, exits: U8, leaves: I32) -> None:
-    """Eight rows go together, in registers, so that their loads overlap."""
-    while len(leaves):
-        a, b, c, d, e, f, g, h = eight_from(exits, 0)
-        for _ in range(n_steps):
-            a, b = _step(steps, a, tile, 0), _step(steps, b, tile, 1)
-            c, d = _step(steps, c, tile, 2), _step(steps, d, tile, 3)
-            e, f = _step(steps, e, tile, 4), _step(steps, f, tile, 5)
-            g, h = _step(steps, g, tile, 6), _step(steps, h, tile, 7)
-        leaves[0], leaves[1], leaves[2], leaves[3] = a, b, c, d
-        leaves[4], leaves[5], leaves[6], leaves[7] = e, f, g, h
-        tile, exits, leaves = tile[8:], exits[8:], leaves[8:]
 
 
 @inline
@@ -222,7 +204,8 @@ def _add_leaves(job: _Scoring, tree: int, tile: I8, exits: I8, count: int, sums:
     tops, top, sets = job.tops, job.tops.tops[tree], job.splits.sets
     padded, unsigned, is_listed = (count + 7) & -8, view(exits, np.uint8), True
     if top.form == STEPPED:
-        _take_steps(tops.steps[top.first_step :], top.n_steps, tile, unsigned, spare[:padded])
+        bands = tile[job.plan.size : job.plan.size + job.band_bytes]
+        take_steps(tops.steps[top.first_step :], top.n_steps, bands, unsigned, spare[:padded])
     elif top.form == WALKED:
         for row in range(0, count, STRIP):
             store(spare, row, _by_exit(tops.exit_refs, top, exits, row))
@@ -270,48 +253,62 @@ def _write_margins(margins: Rows, start: int, count: int, sums: F32) -> None:
             column[row * stride] = sums[output * TILE + row]
 
 
-# Scratch, in words: a group's exits, the lanes of a walk, each tile with its masks and sums, staged values.
-_SPARE, _TILES = _GROUP * _TILE_WORDS, _GROUP * _TILE_WORDS + TILE + walk_words(TILE)
+@kernel
+def _find_group(job: _Scoring, first: int, tile: I8, masks: U32, count: int, exits: I8, spare: I32) -> None:
+    """Find a tile's exits in the group of trees from `first` on."""
+    tops, sets, n_known = job.tops, job.splits.sets, first
+    for tree in range(first, minimum(first + _GROUP, len(tops.tops))):
+        top, own_exits = tops.tops[tree], exits[(tree - first) * TILE :]
+        if top.n_levels > (MOST_TESTED_LEVELS if count <= STRIP else 0):
+            find_paths(
+                tops.sliced[top.first_sliced :], top.n_levels, masks, view(spare, np.uint32), own_exits
+            )
+        elif top.form == OBLIVIOUS:
+            _find_bits(_tests_of(tops, tree), sets, tile, own_exits)
+        elif count > _FEW_ROWS:
+            _find_exits(_tests_of(tops, tree), sets, tile, own_exits)
+        elif tree >= n_known:  # the next three get exits too, which are overwritten if they are of no use
+            for strip in range(0, count, STRIP):
+                _find_four_exits(tops, tree, sets, tile[strip:], own_exits[strip:])
+            n_known = tree + 4
+
+
+# Scratch, in words: the lanes of a walk, each tile with its bands, masks, exits and sums, and staged values.
+_TILES, _EXIT_BYTES = TILE + walk_words(TILE), (_GROUP + 3) * TILE
 
 
 @task
 def _score_block(job: _Scoring, block: int, worker: int) -> None:
-    scratch, tops = scratch_of(job.scratch, worker), job.tops
-    sets, n_trees = job.splits.sets, len(job.splits.roots)
-    exits, spare, tiles = view(scratch, np.int8), scratch[_SPARE:], view(scratch[_TILES:], np.int8)
-    size = job.plan.size
-    sums_start = size + job.mask_bytes
+    spare, n_trees = scratch_of(job.scratch, worker), len(job.splits.roots)
+    tiles, size = view(spare[_TILES:], np.int8), job.plan.size
+    masks_start = size + job.band_bytes
+    exits_start = masks_start + job.mask_bytes
+    sums_start = exits_start + _EXIT_BYTES
     pitch = sums_start + 4 * TILE * job.margins.n_columns
     staged = view(tiles[job.tiles_at_once * pitch :], np.float32)
     block_stop = minimum((block + 1) * job.block_rows, job.rows.n_rows)
     for start in range(block * job.block_rows, block_stop, job.tiles_at_once * TILE):
         n_tiles = minimum(job.tiles_at_once, (block_stop - start + TILE - 1) // TILE)
         for first in range(0, n_trees, _GROUP):
+            # A tile's masks stay in the cache for a group's tops, and then a tree's nodes for all the tiles.
             for index in range(n_tiles):
-                row, tile = start + index * TILE, tiles[index * pitch : (index + 1) * pitch]
-                count, sums = minimum(block_stop - row, TILE), view(tile[sums_start:], np.float32)
-                masks = view(tile[size:sums_start], np.uint32)
+                row, tile = start + index * TILE, part(tiles, index, pitch)
+                count, masks = minimum(block_stop - row, TILE), view(tile[masks_start:exits_start], np.uint32)
                 if first == 0:
                     fill_tile(job.plan, job.splits, job.rows, row, count, staged, tile)
+                    fill_bands(tile, count, tile[size:masks_start])
                     fill_masks(tile, masks)
-                    _read_margins(job.margins, row, count, sums)
-                has_group_exits = False
-                for tree in range(first, minimum(first + _GROUP, n_trees)):
-                    top, own_exits = tops.tops[tree], exits[(tree - first) * TILE :]
-                    if top.n_levels > (MOST_TESTED_LEVELS if count <= STRIP else 0):
-                        reaching = view(spare, np.uint32)
-                        find_paths(tops.sliced[top.first_sliced :], top.n_levels, masks, reaching, own_exits)
-                    elif top.form == OBLIVIOUS:
-                        _find_bits(_tests_of(tops, tree), sets, tile, own_exits)
-                    elif count > _FEW_ROWS:
-                        _find_exits(_tests_of(tops, tree), sets, tile, own_exits)
-                    elif not has_group_exits:
-                        for strip in range(0, count, STRIP):
-                            _find_group_exits(tops, first, sets, tile[strip:], exits[strip:])
-                        has_group_exits = True
-                    _add_leaves(job, tree, tile, own_exits, count, sums, spare)
-                if first + _GROUP >= n_trees:
-                    _write_margins(job.margins, row, count, sums)
+                    _read_margins(job.margins, row, count, view(tile[sums_start:], np.float32))
+                _find_group(job, first, tile, masks, count, tile[exits_start:], spare)
+            for tree in range(first, minimum(first + _GROUP, n_trees)):
+                for index in range(n_tiles):
+                    row, tile = start + index * TILE, part(tiles, index, pitch)
+                    count, sums = minimum(block_stop - row, TILE), view(tile[sums_start:], np.float32)
+                    _add_leaves(
+                        job, tree, tile, tile[exits_start + (tree - first) * TILE :], count, sums, spare
+                    )
+                    if tree == n_trees - 1:
+                        _write_margins(job.margins, row, count, sums)
 
 
 class BatchEngine(Engine):
@@ -324,7 +321,10 @@ class BatchEngine(Engine):
         if self._fits:
             self._tops = divide_trees(splits, self._plan, fractions)
             self._mask_bytes = MASK_BYTES * self._plan.n_numeric_columns if len(self._tops.sliced) else 0
-            self._pitch = self._plan.size + self._mask_bytes + 4 * TILE * n_outputs
+            self._band_bytes = TILE * self._plan.n_numeric_columns if len(self._tops.steps) else 0
+            self._pitch = (
+                self._plan.size + self._band_bytes + self._mask_bytes + _EXIT_BYTES + 4 * TILE * n_outputs
+            )
             # The cost is in tests of a tile. Walking the subtrees of a tree counts as many.
             tops = self._tops.tops
             n_walked = int(np.count_nonzero(tops["form"] == WALKED))
@@ -377,6 +377,7 @@ class BatchEngine(Engine):
             tops=self._tops,
             rows=rows,
             margins=margins,
+            band_bytes=self._band_bytes,
             mask_bytes=self._mask_bytes,
             tiles_at_once=self._tiles_at_once(block_rows),
             block_rows=block_rows,

@@ -12,7 +12,8 @@ So a tree of any shape costs one test a split. A categorical split has a test fo
 Each tree takes one of four forms:
 
 - `WHOLE`: it is all top.
-- `STEPPED`: its subtrees are low and numeric, so every row takes the same few steps, and waits at its leaf.
+- `STEPPED`: its subtrees are low and numeric, so every row takes the same few steps, and waits at its leaf
+  (see `steps.py`).
 - `WALKED`: its top has the splits that most rows reach, and rows drop out of the walk as they arrive.
 - `OBLIVIOUS`: its splits share a few conditions, as in a symmetric tree. Each condition sets one bit of the
   exit, and there is a leaf for every combination, as in CatBoost (Prokhorenkova et al., 2018).
@@ -36,6 +37,7 @@ from hornbeam.predict.splits import (
     Splits,
     place_of,
 )
+from hornbeam.predict.steps import STEP, put_leaf_step, put_split_step
 from hornbeam.predict.tiles import STRIP, TILE, TilePlan
 from hornbeam.runtime.intrinsics import bit_length
 from hornbeam.runtime.kernels import inline, kernel, task
@@ -85,8 +87,6 @@ TOP = np.dtype(
         ("n_steps", np.int64),  # that each row takes
     ]
 )
-# A row moves to node `(carry + byte) >> 8`, where `byte` is its value in the column.
-STEP = np.dtype([("column", np.int32), ("carry", np.int32)])
 
 
 class TreeTops(Struct):
@@ -313,11 +313,13 @@ def _lay_out_steps(job: _Division, n_exits: int) -> int:
     node, n_nodes = 0, n_exits
     while node < n_nodes:
         step, ref = steps[node], refs[node]
-        if ref < 0:  # no byte carries out of a leaf
-            step.column, step.carry, job.leaf_nodes[job.n_leaves + node] = 0, (node << 8) + 128, ~ref
+        if ref < 0:
+            put_leaf_step(step, node)
+            job.leaf_nodes[job.n_leaves + node] = ~ref
         else:
-            step.column = records[WORDS * ref + KEY_INDEX]
-            step.carry = ((n_nodes + 1) << 8) - records[WORDS * ref + THRESHOLD]
+            put_split_step(
+                step, records[WORDS * ref + KEY_INDEX], records[WORDS * ref + THRESHOLD], n_nodes + 1
+            )
             refs[n_nodes], refs[n_nodes + 1] = records[WORDS * ref + LEFT], records[WORDS * ref + LEFT + 1]
             n_nodes += 2
         node += 1
