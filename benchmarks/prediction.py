@@ -161,6 +161,8 @@ def _measure(case: Case, settings: Settings, folder: Path) -> dict[str, float]:
         # A serving process has long since built whatever it builds lazily.
         if case.call == "predict":
             call(scored)
+        if size == 1:
+            _in_turn(call, batches, 3)()
         first = time_calls(functools.partial(call, batches[0])).seconds
         repeats[library] = max(int(_TURN_SECONDS * settings.scale / first), 1)
         contenders[library] = _in_turn(call, batches, repeats[library])

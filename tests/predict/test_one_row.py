@@ -42,3 +42,11 @@ def test_a_sparse_row_scores_as_it_does_in_a_matrix():
     rows.data[::7] = 0
     expected = booster.predict(hb.DMatrix(rows))
     assert [booster.inplace_predict(rows[at])[0] for at in range(30)] == expected[:30].tolist()
+
+
+def test_float64_rows_are_rounded_without_a_warning():
+    booster = hb.train({}, hb.DMatrix(ROWS, CLASSES), 4)
+    rows = np.array([[1e300, -1e300, np.nan, 1e-300], [0.1, 0.2, np.inf, -0.0]])
+    expected = booster.inplace_predict(rows)
+    for _ in range(3):
+        assert [booster.inplace_predict(row[None])[0] for row in rows] == expected.tolist()

@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 ModelSource = PathLike | bytes | bytearray | memoryview
 Evals = Sequence[tuple[DMatrix, str]]
 
-_FLOAT32 = np.dtype(np.float32)
+_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
 def require_matrix(data: object, role: str) -> None:
@@ -547,8 +547,8 @@ class Booster(Inspection, BestRound):
         predictor = snapshot.predictor(iteration_range)
         if (  # the quick path for one plain row
             type(data) is np.ndarray
-            and data.dtype is _FLOAT32
             and data.shape == snapshot.plain_row_shape
+            and (data.dtype is _FLOAT32 or data.dtype is _FLOAT64)
             and missing != missing
             and base_margin is None
             and not strict_shape

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hornbeam.boosting.one_row import RowScorer
+from hornbeam.data.rounding import NO_THRESHOLDS, ROUNDING_BLOCK
 from hornbeam.errors import XGBoostError
 from hornbeam.metrics import Metric, make_metric
 from hornbeam.model.forest import Forest
@@ -20,7 +21,7 @@ from hornbeam.predict.predictor import Predictor, make_predictor
 from hornbeam.runtime.cuda.finding import device_if_any
 from hornbeam.runtime.forking import cached_property
 from hornbeam.runtime.records import replaced
-from hornbeam.runtime.spans import F32
+from hornbeam.runtime.spans import F32, F64
 
 if TYPE_CHECKING:
     from hornbeam.runtime.cuda.device import Device
@@ -41,8 +42,8 @@ class Snapshot:
         self.model, self.params, self.objective = model, params, objective
         self.lineage = lineage or object()
         self._predictors: dict[tuple[int, int], AnyPredictor] = {}
-        # A predictor, with its idle scorers of predictions and of margins.
-        self._row_scorers: tuple[object, tuple[list[RowScorer], list[RowScorer]]] = (None, ([], []))
+        # A predictor, with its idle scorers: of predictions and of margins for float32, then for float64.
+        self._row_scorers: tuple[object, tuple[list[RowScorer], ...]] = (None, ())
 
     def changed(self, **changes: Any) -> "Snapshot":
         """A snapshot of a new lineage, with other values for fields of the model."""
@@ -85,10 +86,11 @@ class Snapshot:
 
     @cached_property
     def plain_row_shape(self) -> tuple[int, int] | None:
-        """The shape of an array of float32 that can go to `score_row` without being read, if any can."""
+        """The shape of an array of floats that can go to `score_row` without being read, if any can."""
         model, schema = self.model, self.model.schema
         is_plain = schema.takes_numbers_as_given and not schema.confusable_codes
         is_narrow = count_small_batch_rows(model.n_features, model.n_outputs) > 0
+        is_narrow &= model.n_features <= ROUNDING_BLOCK
         return (1, model.n_features) if is_plain and is_narrow and model.linear is None else None
 
     @property
@@ -153,17 +155,18 @@ class Snapshot:
             return whole.part(start, stop)
         return make_predictor(model, model.forest.sliced(start, stop))
 
-    def score_row(self, predictor: Any, row: F32, output_margin: bool) -> F32:
+    def score_row(self, predictor: Any, row: F32 | F64, output_margin: bool) -> F32:
         """Score one dense row by a forest's predictor. Each call takes an idle `RowScorer` for itself."""
         owner, pools = self._row_scorers
         if owner is not predictor:  # the first scorer is not kept, since the walker improves at a second call
-            self._row_scorers, pools = (predictor, ([], [])), ([], [])
-        idle = pools[output_margin]
+            self._row_scorers, pools = (predictor, ([], [], [], [])), ([], [], [], [])
+        idle = pools[row.itemsize // 8 * 2 + output_margin]
         try:
             scorer = idle.pop()
         except IndexError:
-            objective = None if output_margin else self.objective
-            scorer = RowScorer(predictor.walker_for(1), self.intercept, objective)
+            objective, rules = None if output_margin else self.objective, self.model.schema.rules
+            thresholds = None if row.itemsize == 4 else rules.for_rounding if rules else NO_THRESHOLDS
+            scorer = RowScorer(predictor.walker_for(1), self.intercept, objective, thresholds)
         scores = scorer.score(row)
         idle.append(scorer)
         return scores

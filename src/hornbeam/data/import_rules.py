@@ -15,11 +15,13 @@ from numpy.typing import NDArray
 from hornbeam.data.categories import Categories
 from hornbeam.data.notices import warn
 from hornbeam.data.offsets import LARGE
+from hornbeam.data.rounding import Thresholds, index_thresholds, rounded_by
 from hornbeam.data.schema import CATEGORY, NUMBER, Schema
 from hornbeam.data.table import SparseTable, Table, column_mask, locate_cells
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.forking import cached_property
 from hornbeam.runtime.spans import F32, F64, I64
+from hornbeam.runtime.structs import EMPTY
 
 FindExact = Callable[[Sequence[int]], Mapping[int, NDArray[Any]]]
 
@@ -159,14 +161,14 @@ class ImportRules:
                 "`interpret.shap_values` or an estimator's `predict`."
             )
 
-    @np.errstate(over="ignore")
+    @cached_property
+    def for_rounding(self) -> Thresholds:
+        """Its filter passes over the cuts that have moved, so it serves only if no feature is crowded."""
+        return index_thresholds(self.thresholds, self.cuts)
+
     def _on_own_side(self, feature: int, rounded: F32, unrounded: F64) -> F32:
-        cuts, position = self.cuts[feature], np.searchsorted(self.thresholds[feature], unrounded)
-        lowest, highest = (
-            np.append([-_INFINITY], cuts),
-            np.append(np.nextafter(cuts, -_INFINITY), [_INFINITY]),
-        )
-        return rounded.clip(lowest[position], highest[position])
+        moved = rounded_by(self.for_rounding.replaced(bloom=EMPTY), unrounded[:, None], 1, feature)
+        return np.where(np.isnan(rounded), rounded, moved[:, 0])
 
     @np.errstate(over="ignore")
     def _assume_at_thresholds(self, feature: int, rounded: F32, unrounded: F64) -> bool:
@@ -194,10 +196,6 @@ class ImportRules:
         bloom = np.zeros(1 << _HASH_BITS, np.bool_)
         bloom[_hash(nearest)] = bloom[_hash(-nearest[nearest == 0])] = True
         return bloom, np.sort(_keys(features, nearest))
-
-    def may_have_crossed(self, values: F32) -> bool:
-        """A quick test for a few rounded values. If it is false, they need no moving."""
-        return bool(np.count_nonzero(self._index[0].take(_hash(values))))
 
     def _cells_at_thresholds(self, table: Table) -> Iterator[tuple[int, tuple[Any, Any]]]:
         """As `locate_cells`, for the cells that equal a rounded threshold. No others can have crossed one."""

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from hornbeam.data.arrays import as_named_rows, read_array, read_array_like, read_named_rows, read_plain_dict
 from hornbeam.data.frames import read_frame
 from hornbeam.data.reading import Reading, Request, is_on_gpu
+from hornbeam.data.rounding import rounded_by
 from hornbeam.data.schema import Schema
 from hornbeam.data.sparse import is_scipy_sparse, read_sparse, sparse_table
 from hornbeam.data.table import DenseTable, SparseTable, Table
@@ -38,10 +39,10 @@ def read_for(
         and data.shape[1:] == (schema.n_features,)
         and schema.takes_numbers_as_given
     ):
-        if data.dtype is _FLOAT64 and data.size < _FEW_CELLS:
-            rounded = _round(data)
-            if schema.rules is None or not schema.rules.may_have_crossed(rounded):
-                data = rounded
+        if data.dtype is _FLOAT64 and schema.rules and (flags := data.flags).forc and flags.aligned:
+            data = rounded_by(schema.rules.for_rounding, data, nthread)
+        elif data.dtype is _FLOAT64 and not schema.rules and data.size < _FEW_CELLS:
+            data = _round(data)
         if data.dtype is _FLOAT32 and (flags := data.flags).forc and flags.aligned:
             if schema.confusable_codes:
                 refuse_values_for_codes(schema, data, schema.confusable_codes)

@@ -1,10 +1,12 @@
 """Numeric trees with each node packed into 64 bits, for a walk of one row that never tests for a leaf.
 
-Eight trees form a group, whose nodes are numbered together. A node holds its right child's number in the top
-16 bits, less its threshold in the next 32, and its key's index in the low 16. Adding the row's key borrows
-from the child's number just when the row goes left. A leaf leads to itself, so a row can take as many steps
-in every tree as the group's deepest needs.
+Up to 64 trees form a group, whose nodes are numbered together. A node holds its right child's number in
+the top 16 bits, less its threshold in the next 32, and its key's index in the low 16. Adding the row's key
+borrows from the child's number just when the row goes left. A leaf holds its own number, its value, and the
+index of a key that is always 0. So it leads to itself, and all trees can take as many steps as the deepest.
 """
+
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -12,90 +14,106 @@ from hornbeam.model.forest import FlatTrees
 from hornbeam.model.tree import Nodes
 from hornbeam.predict.splits import KEY_INDEX, KEYS, THRESHOLD, WORDS, Splits
 from hornbeam.runtime.kernels import inline, task
-from hornbeam.runtime.lookups import eight_from
-from hornbeam.runtime.spans import I32, I64
+from hornbeam.runtime.spans import I32, I64, view
 from hornbeam.runtime.structs import EMPTY, Struct
-from hornbeam.runtime.vectors import maximum
+from hornbeam.runtime.vectors import maximum, reinterpret
 
-_GROUP = 8
+_GROUP = 64  # enough trees to hide the latency of a load from the second-level cache
 _KEY_SHIFT, _CHILD_SHIFT, _INDEX_MASK, _MOST_NODES = 16, 48, 0xFFFF, 2**15 - 1
-_MOST_STEPS = 2.2  # times what balanced trees of the same sizes need. With more, dropping lanes is quicker
+_MOST_STEPS = 3.5  # times what balanced trees of the same sizes need. With more, dropping lanes is quicker
+_GROUPS = np.dtype([(name, np.int64) for name in ("first_tree", "n_trees", "first_node", "n_steps")])
 
 
 class PackedNodes(Struct):
     """Without fields, it stands for a forest that is not packed."""
 
     nodes: I64 = EMPTY
-    roots: I32 = EMPTY  # per tree, padded to whole groups
-    starts: I64 = EMPTY  # per group, its first node, and then the number of nodes
-    n_steps: I64 = EMPTY  # per group
+    roots: I64 = EMPTY  # per tree, a copy of its first node
+    groups: Annotated[Any, _GROUPS] = EMPTY
 
 
 class _Packing(Struct):
     nodes: Nodes
     node_starts: I64
-    records: I32
+    splits: Splits
     depths: I32  # zeros, per node
     out: PackedNodes
+    n_groups: int = 0
 
 
 @task
 def _pack(job: _Packing, index: int, worker: int) -> None:
-    out, split = job.out, 0
-    for tree in range(len(job.node_starts) - 1):
-        root, group = job.node_starts[tree], tree // _GROUP
-        out.roots[tree] = root - out.starts[group]
-        for at in range(root, job.node_starts[tree + 1]):
+    out, splits, split, zero_key = job.out, job.splits, 0, KEYS * len(job.splits.features)
+    values, group = view(splits.leaf_values, np.uint32), out.groups[0]
+    for tree in range(len(out.roots)):
+        root, stop = job.node_starts[tree], job.node_starts[tree + 1]
+        if tree == 0 or group.n_trees == _GROUP or stop - group.first_node > _MOST_NODES:
+            group = out.groups[job.n_groups]
+            group.first_tree, group.first_node, job.n_groups = tree, root, job.n_groups + 1
+        for at in range(root, stop):
             if job.nodes[at].left < 0:
-                out.nodes[at] = (2 * (at - out.starts[group]) + 1) << (_CHILD_SHIFT - 1)
+                value = values[at * splits.leaf_width] << _KEY_SHIFT
+                out.nodes[at] = ((at - group.first_node) << _CHILD_SHIFT) + value + zero_key
                 continue
-            right, record = root + job.nodes[at].left + 1, job.records[WORDS * split :]
-            child = (right - out.starts[group]) << _CHILD_SHIFT
+            right, record = root + job.nodes[at].left + 1, splits.records[WORDS * split :]
+            child = (right - group.first_node) << _CHILD_SHIFT
             out.nodes[at] = child - (record[THRESHOLD] << _KEY_SHIFT) + record[KEY_INDEX]
             job.depths[right - 1] = job.depths[right] = job.depths[at] + 1
-            out.n_steps[group], split = maximum(out.n_steps[group], job.depths[right]), split + 1
+            group.n_steps, split = maximum(group.n_steps, job.depths[right]), split + 1
+        out.roots[tree], group.n_trees = out.nodes[root], group.n_trees + 1
 
 
 def pack_nodes(flat: FlatTrees, splits: Splits) -> PackedNodes | None:
     """None if the trees have categorical splits, or are too large or lopsided."""
-    starts = np.append(flat.node_starts[:-1:_GROUP], [len(flat.nodes)])
+    sizes = np.diff(flat.node_starts)
     if len(splits.sets) or KEYS * len(splits.features) > _INDEX_MASK:
         return None
-    if np.diff(starts).max(initial=0) > _MOST_NODES:
+    if not 0 < sizes.max(initial=0) <= _MOST_NODES:
         return None
     packed = PackedNodes(
         nodes=np.empty(len(flat.nodes), np.int64),
-        roots=np.zeros(_GROUP * (len(starts) - 1), np.int32),
-        starts=starts,
-        n_steps=np.zeros(len(starts) - 1, np.int64),
+        roots=np.empty(len(sizes), np.int64),
+        groups=np.zeros(len(sizes), _GROUPS),
     )
     depths = np.zeros(len(flat.nodes), np.int32)
-    _pack(
-        _Packing(
-            nodes=flat.nodes, node_starts=flat.node_starts, records=splits.records, depths=depths, out=packed
-        )
-    )
-    is_balanced = _GROUP * packed.n_steps.sum() <= _MOST_STEPS * np.log2(np.diff(flat.node_starts)).sum()
-    return packed if is_balanced else None
+    job = _Packing(nodes=flat.nodes, node_starts=flat.node_starts, splits=splits, depths=depths, out=packed)
+    _pack(job)
+    packed.groups = groups = packed.groups[: job.n_groups]
+    return packed if groups["n_trees"] @ groups["n_steps"] <= _MOST_STEPS * np.log2(sizes).sum() else None
 
 
 @inline
 def _step(nodes: I64, node: int, keys: I32) -> int:
-    return (nodes[node] + (keys[nodes[node] & _INDEX_MASK] << _KEY_SHIFT)) >> _CHILD_SHIFT
+    return nodes[(node + (keys[node & _INDEX_MASK] << _KEY_SHIFT)) >> _CHILD_SHIFT]
 
 
 @inline
-def walk_packed(packed: PackedNodes, first_tree: int, count: int, keys: I32, refs: I32) -> None:
-    """Write the refs of the row's leaves in `count` trees. `refs` must have room for whole groups."""
-    for tree in range(first_tree, first_tree + count, _GROUP):
-        start = packed.starts[tree >> 3]
-        nodes, zero = packed.nodes[start:], ~start  # the ref of the group's node 0
-        a, b, c, d, e, f, g, h = eight_from(packed.roots[tree:], 0)
-        for _ in range(packed.n_steps[tree >> 3]):
-            a, b = _step(nodes, a, keys), _step(nodes, b, keys)
-            c, d = _step(nodes, c, keys), _step(nodes, d, keys)
-            e, f = _step(nodes, e, keys), _step(nodes, f, keys)
-            g, h = _step(nodes, g, keys), _step(nodes, h, keys)
-        refs[0], refs[1], refs[2], refs[3] = zero - a, zero - b, zero - c, zero - d
-        refs[4], refs[5], refs[6], refs[7] = zero - e, zero - f, zero - g, zero - h
-        refs = refs[_GROUP:]
+def _step_all(nodes: I64, sources: I64, keys: I32, targets: I64) -> None:
+    whole = len(targets) & -4
+    for at in range(0, whole, 4):
+        a, b = _step(nodes, sources[at], keys), _step(nodes, sources[at + 1], keys)
+        c, d = _step(nodes, sources[at + 2], keys), _step(nodes, sources[at + 3], keys)
+        targets[at], targets[at + 1], targets[at + 2], targets[at + 3] = a, b, c, d
+    for at in range(whole, len(targets)):
+        targets[at] = _step(nodes, sources[at], keys)
+
+
+@inline
+def walk_packed(packed: PackedNodes, group: Any, keys: I32, leaves: I64) -> None:
+    """Find the row's packed leaf in each tree of a group, a level at a time. Its keys must end with a 0."""
+    nodes, reached = packed.nodes[group.first_node :], packed.roots[group.first_tree :]
+    for _ in range(maximum(group.n_steps, 1)):
+        _step_all(nodes, reached, keys, leaves)
+        reached = leaves
+
+
+@inline
+def number_of(leaf: int) -> int:
+    """A packed leaf's number within its group."""
+    return leaf >> _CHILD_SHIFT
+
+
+@inline
+def value_of(leaf: int) -> Any:
+    """A packed leaf's first value."""
+    return reinterpret(np.int32(leaf >> _KEY_SHIFT), np.float32)

@@ -2,20 +2,22 @@
 
 from functools import partial
 
+import numpy as np
+
 from hornbeam.data.table import Table
 from hornbeam.predict.engine import Engine, Scratch, Threads, run_blocks, scratch_of
-from hornbeam.predict.packed_nodes import PackedNodes, walk_packed
+from hornbeam.predict.packed_nodes import PackedNodes, number_of, value_of, walk_packed
 from hornbeam.predict.rows import Rows, dense_rows, load_keys, rows_of
 from hornbeam.predict.splits import KEYS, Splits, walk, walk_words
-from hornbeam.runtime.kernels import task
-from hornbeam.runtime.spans import F32, I64, copy
+from hornbeam.runtime.kernels import inline, task
+from hornbeam.runtime.spans import F32, I32, I64, copy, view
 from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.vectors import minimum
 
 _LANES = 128  # trees walked together
 _KEYS_START = _LANES + walk_words(_LANES)  # in scratch, after the lanes' refs and the walk's own
 _BLOCK_WALKS = 2500  # rows times trees in a block: enough to pay for handing it to a thread
-_PACKED_BLOCK_WALKS = 6000
+_PACKED_BLOCK_WALKS = 10_000
 _NOT_PACKED = PackedNodes()
 
 
@@ -29,35 +31,63 @@ class _Walk(Struct):
     scratch: Scratch
 
 
+@inline
+def _put_leaves(job: _Walk, first_tree: int, refs: I32, out: F32) -> None:
+    """Write a row's leaves in some trees, or add their values."""
+    values, width, node_starts = job.splits.leaf_values, job.splits.leaf_width, job.node_starts
+    outputs, stride = job.splits.outputs[first_tree:], job.out.column_stride
+    if len(node_starts):
+        for lane in range(len(refs)):
+            out[first_tree + lane] = ~refs[lane] - node_starts[first_tree + lane]
+    elif job.out.n_columns == 1:  # the sum can stay in a register
+        total = out[0]
+        for lane in range(len(refs)):
+            total += values[~refs[lane]]
+        out[0] = total
+    else:
+        for lane in range(len(refs)):
+            for each in range(width):
+                out[(outputs[lane] + each) * stride] += values[~refs[lane] * width + each]
+
+
+@inline
+def _walk_groups(job: _Walk, keys: I32, scratch: I32, out: F32) -> None:
+    packed, stride = job.packed, job.out.column_stride
+    for index in range(len(packed.groups)):
+        group = packed.groups[index]
+        leaves, refs = view(scratch[_LANES:], np.int64)[: group.n_trees], scratch[: group.n_trees]
+        walk_packed(packed, group, keys, leaves)
+        if len(job.node_starts) or job.splits.leaf_width > 1:
+            for lane in range(len(leaves)):
+                refs[lane] = ~(group.first_node + number_of(leaves[lane]))
+            _put_leaves(job, group.first_tree, refs, out)
+        elif job.out.n_columns == 1:
+            total = out[0]
+            for lane in range(len(leaves)):
+                total += value_of(leaves[lane])
+            out[0] = total
+        else:
+            outputs = job.splits.outputs[group.first_tree :]
+            for lane in range(len(leaves)):
+                out[outputs[lane] * stride] += value_of(leaves[lane])
+
+
 @task
 def _walk_block(job: _Walk, block: int, worker: int) -> None:
-    splits, node_starts, scratch = job.splits, job.node_starts, scratch_of(job.scratch, worker)
-    roots, outputs, values, width = splits.roots, splits.outputs, splits.leaf_values, splits.leaf_width
-    walking, keys = scratch[_LANES:_KEYS_START], scratch[_KEYS_START:]
-    stride, start = job.out.column_stride, block * job.block_rows
+    splits, scratch, start = job.splits, scratch_of(job.scratch, worker), block * job.block_rows
+    roots, walking, keys = splits.roots, scratch[_LANES:_KEYS_START], scratch[_KEYS_START:]
+    keys[KEYS * len(splits.features)] = 0
     for row in range(start, minimum(start + job.block_rows, job.rows.n_rows)):
         load_keys(job.rows, row, row - 1 if row > start else -1, splits, keys, 1)
         out = job.out.values[row * job.out.row_stride :]
+        if len(job.packed.nodes):
+            _walk_groups(job, keys, scratch, out)
+            continue
         for first in range(0, len(roots), _LANES):
-            count = minimum(_LANES, len(roots) - first)
-            refs = scratch[:count]
-            if len(job.packed.nodes):
-                walk_packed(job.packed, first, count, keys, scratch)
-            else:
-                copy(roots[first : first + count], refs)
-                walk(splits.records, splits.sets, keys, keys, 0, refs, walking)
-            if len(node_starts):
-                for lane in range(count):
-                    out[first + lane] = ~refs[lane] - node_starts[first + lane]
-            elif job.out.n_columns == 1:  # the sum can stay in a register
-                total = out[0]
-                for lane in range(count):
-                    total += values[~refs[lane]]
-                out[0] = total
-            else:
-                for lane in range(count):
-                    for each in range(width):
-                        out[(outputs[first + lane] + each) * stride] += values[~refs[lane] * width + each]
+            refs = scratch[: minimum(_LANES, len(roots) - first)]
+            copy(roots[first : first + len(refs)], refs)
+            walk(splits.records, splits.sets, keys, keys, 0, refs, walking)
+            _put_leaves(job, first, refs, out)
 
 
 class Walker(Engine):
@@ -75,7 +105,7 @@ class Walker(Engine):
         return self._block_rows
 
     def scratch_words(self, block_rows: int) -> int:
-        return _KEYS_START + KEYS * len(self._splits.features)
+        return _KEYS_START + KEYS * len(self._splits.features) + 1
 
     def make_job(
         self, rows: Rows, margins: Rows, block_rows: int, scratch: Scratch, node_starts: I64 = EMPTY

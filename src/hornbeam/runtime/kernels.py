@@ -120,7 +120,7 @@ class Task:
     def bound_to(self, job: Any) -> Callable[[], None]:
         """The quickest way to run index 0 again and again. The caller must keep `job` alive."""
         self.check_job(job)
-        arguments = ctypes.c_void_p(job.address), ctypes.c_int64(0), ctypes.c_int64(0)
+        arguments = map(ctypes.c_void_p.from_param, (job.address, 0, 0))  # converted once, not at each call
         return functools.partial(ctypes.CFUNCTYPE(None)(self.address), *arguments)
 
     def check_job(self, job: Any) -> None:
