@@ -8,7 +8,7 @@ import re
 
 import pytest
 
-MODULES = ["", ".callback", ".config", ".dask", ".interpret", ".objective", ".plotting", ".sklearn"]
+MODULES = ["", ".callback", ".config", ".dask", ".interpret", ".objective", ".onnx", ".plotting", ".sklearn"]
 MAIN = [
     "AutoClassifier",
     "AutoRegressor",
@@ -75,7 +75,7 @@ def test_an_example_runs(name, tmp_path):
     runner, report = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE), []
     with contextlib.chdir(tmp_path):
         failed = runner.run(example, out=report.append).failed
-    absent = re.search(r"(?:No module named '|needs )(graphviz|matplotlib|xgboost)\b", "".join(report))
+    absent = re.search(r"(?:No module named '|needs )(graphviz|matplotlib|onnx|xgboost)\b", "".join(report))
     if absent:
         pytest.skip(f"needs {absent[1]}")
     assert not failed, "".join(report)

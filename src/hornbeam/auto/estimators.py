@@ -4,7 +4,7 @@ import inspect
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import numpy as np
 
@@ -51,6 +51,11 @@ from hornbeam.runtime import membership
 from hornbeam.runtime.files import PathLike
 from hornbeam.runtime.optional import needs
 from hornbeam.runtime.spans import F32, F64
+
+if TYPE_CHECKING:
+    import onnx
+
+    from hornbeam.onnx.pipeline import Pipeline
 
 Class = TypeVar("Class", bound=type)
 
@@ -461,6 +466,39 @@ class AutoEstimator(Estimator):
         if not isinstance(self.cv, int | np.integer):  # a splitter is code, and positions belong to one table
             del params["cv"]
         saving.described(pack(self.fitted_model), self._saved_type, params).save_model(fname)
+
+    def to_onnx(self, fname: PathLike | None = None, *, output_margin: bool = False) -> "onnx.ModelProto":
+        """Convert to an ONNX graph that gives what this estimator predicts. This needs the `onnx` extra.
+
+        Parameters
+        ----------
+        fname : str or path-like, optional
+            A file to write the graph to as well.
+        output_margin : bool, default=False
+            Give the margins, before the objective's link function.
+
+        Returns
+        -------
+        onnx.ModelProto
+            A graph with an input for each named column, or one for an array, and for any `base_margin`. It
+            derives the other features itself. Its outputs are `prediction` and, for a classifier,
+            `probabilities`. `hornbeam.onnx.make_inputs` turns rows into its inputs.
+
+        Raises
+        ------
+        XGBoostError
+            If ONNX cannot express the model. The message names the cause.
+        """
+        return replace(self.onnx_pipeline(), output_margin=output_margin).export(fname)
+
+    def onnx_pipeline(self) -> "Pipeline":
+        """What `to_onnx` exports, for the command line to add to.
+
+        :meta private:
+        """
+        from hornbeam.auto.exporting import auto_pipeline
+
+        return auto_pipeline(self.fitted_model, getattr(self, "classes_", None))
 
     def load_model(self, fname: ModelSource) -> None:
         """Load a model that an estimator of this class saved.

@@ -2,7 +2,6 @@
 
 import datetime
 import sys
-import zoneinfo
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,68 +11,30 @@ from numpy.typing import NDArray
 
 from hornbeam.auto.generated import Generated
 from hornbeam.auto.target_encoding import TargetEncoding
-from hornbeam.data import dates
 from hornbeam.data.ingest import read_for, read_input, table_for
-from hornbeam.data.reading import Reading
 from hornbeam.data.schema import Schema
 from hornbeam.data.table import DenseTable, Table, dense_values, to_scipy
 from hornbeam.data.translation import match_columns
+from hornbeam.data.zones import DAY, check_clocks, utc_offsets, with_fixed_offset, zone_of
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.forking import cached_property
 from hornbeam.runtime.spans import F32, F64
 
 PARTS = ("hour", "weekday", "day of month", "day of year")
 
-_DAY = 86_400
 FURTHEST = 1e15  # seconds; NumPy's calendar holds these
-_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
-DATETIME_RANGE = (-6e10, 2.5e11)  # seconds; Python's calendar holds these
 
 
 def calendar_parts(seconds: F64, zone: datetime.tzinfo | None = None) -> F32:
     """The parts of a date that repeat, which a tree cannot find in a count of seconds: rows by `PARTS`."""
     known = np.abs(seconds) < FURTHEST
     seconds = np.where(known, seconds, 0)
-    whole, within = np.divmod(seconds if zone is None else seconds + utc_offsets(seconds, zone), _DAY)
+    whole, within = np.divmod(seconds if zone is None else seconds + utc_offsets(seconds, zone), DAY)
     days = whole.astype(np.int64).view("M8[D]")
     since = [(days - days.astype(unit)).astype(np.int64) + 1 for unit in ("M8[M]", "M8[Y]")]
     parts = np.column_stack([within / 3600, (whole + 3) % 7, *since]).astype(np.float32)
     parts[~known] = np.nan
     return parts
-
-
-def utc_offsets(seconds: F64, zone: datetime.tzinfo) -> F64:
-    """The zone is asked about each day's two ends, and about single rows only on days when clocks change."""
-
-    def offsets_at(instants: F64) -> F64:
-        distinct, places = np.unique(instants.clip(*DATETIME_RANGE), return_inverse=True)
-        moments = ((_EPOCH + datetime.timedelta(0, each)).astimezone(zone) for each in distinct.tolist())
-        return np.array([(each.utcoffset() or datetime.timedelta()).total_seconds() for each in moments])[
-            places
-        ]
-
-    days, day_of_row = np.unique(seconds // _DAY * _DAY, return_inverse=True)
-    at_start, at_end = offsets_at(np.append(days, days + _DAY)).reshape(2, -1)
-    offsets, is_changing = at_start[day_of_row], (at_start != at_end)[day_of_row]
-    if is_changing.any():
-        offsets[is_changing] = offsets_at(seconds[is_changing])
-    return offsets
-
-
-def zone_of(schema: Schema, column: int) -> datetime.tzinfo | None:
-    """The column's zone in training. None leaves its seconds as they are, as a file without zones expects."""
-    kind = schema.time_kinds.get(column)
-    if kind is None or kind.name != "zoned" or kind.detail in ("", "UTC"):
-        return None
-    try:
-        if kind.detail[0] in "+-":
-            return datetime.time.fromisoformat(f"00:00{kind.detail}").tzinfo
-        return zoneinfo.ZoneInfo(kind.detail)
-    except (KeyError, OSError, ValueError):
-        raise XGBoostError(
-            f"Feature {schema.describe([column])} is in the time zone {kind.detail!r}, which this machine "
-            "does not know. Run `pip install tzdata`, or train with a zone name such as 'Europe/Paris'."
-        ) from None
 
 
 def names_of(schema: Schema) -> Sequence[str]:
@@ -136,30 +97,12 @@ class Features:
         if not self._with_fixed_offset:
             return read_for(self.columns, X, nthread=nthread)
         reading = read_input(self.columns, X, nthread=nthread)
-        self._check_clocks(reading)
+        check_clocks(reading, self.columns)
         return table_for(self.columns, reading)
 
     @cached_property
     def _with_fixed_offset(self) -> list[int]:
-        return [at for at, kind in self.columns.time_kinds.items() if dates.fixed_offset(kind) is not None]
-
-    def _check_clocks(self, reading: Reading) -> None:
-        """Raise for times whose local hour a model that knows only a fixed offset would misread."""
-        own, order = reading.schema, match_columns(reading.schema, self.columns, True)
-        for feature in self._with_fixed_offset:
-            column = feature if order is None else int(order[feature])
-            trained = self.columns.time_kinds[feature]
-            offsets: list[Any] = []
-            if column in own.categories:
-                moments = (dates.parse(str(each).strip()) for each in own.categories[column].values)
-                offsets = [each.utc_offset for each in moments if each]
-            elif trained.detail != "UTC" and (zone := zone_of(own, column)) is not None:
-                seconds = reading.table.values[:, column].astype(np.float64)
-                offsets = np.unique(utc_offsets(seconds[np.isfinite(seconds)], zone) * 1e6).tolist()
-            try:
-                dates.check_clock(offsets, trained)
-            except dates.DateError as error:
-                raise XGBoostError(f"Feature {own.describe([column])} cannot be read: {error}.") from None
+        return with_fixed_offset(self.columns)
 
     def extend(self, table: Table, encoded: Sequence[F32] | None = None) -> Table:
         """Add the derived features to the user's columns. Training passes its out-of-fold `encoded` ones."""

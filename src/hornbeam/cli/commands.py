@@ -275,6 +275,20 @@ def report(
 
 
 @app.command()
+def export(
+    model: ModelFile,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="An .onnx file. By default, named as the model.")
+    ] = None,
+) -> None:
+    """Write a model as an ONNX graph, which takes the table's own columns."""
+    with _one_line_errors():
+        from hornbeam.cli.exporting import run_export
+
+        run_export(model.expanduser(), output and output.expanduser())
+
+
+@app.command()
 def demo() -> None:
     """Train on the handwritten digits that ship with scikit-learn, and print the score and time."""
     with _one_line_errors():

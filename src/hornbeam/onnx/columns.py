@@ -106,10 +106,9 @@ class Columns:
         levels = self._schema.categories[feature].values
         codes: dict[Any, float] = {**self._file_rules.spellings.get(feature, {})}
         codes |= {level: code for code, level in enumerate(levels)} | {self._inputs[feature].missing: np.nan}
-        keys = np.array(
-            [str(each).encode() if given.dtype == object else each for each in codes], given.dtype
-        )
-        return given.look_up(keys, np.array(list(codes.values()), np.float32)).cast(np.float64)
+        keys = [str(each).encode() for each in codes] if given.dtype == object else list(codes)
+        found = given.look_up(np.array(keys, given.dtype), np.array(list(codes.values()), np.float32))
+        return found.cast(np.float64)
 
     @np.errstate(over="ignore")
     def _codes_of_numbers(self, given: Tensor, feature: int) -> Tensor:
@@ -126,6 +125,5 @@ class Columns:
         keys = np.unique(levels)
         found = given.count_up_to(keys)
         is_known = found.take_from(np.append([np.nan], keys)).equals(given)
-        return found.take_from(np.append([np.nan], codes_of_numbers(categories, keys))).where(
-            is_known, np.nan
-        )
+        codes = found.take_from(np.append([np.nan], codes_of_numbers(categories, keys)))
+        return codes.where(is_known, np.nan)

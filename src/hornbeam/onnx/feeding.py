@@ -14,6 +14,7 @@ from hornbeam.data.schema import NUMBER, Schema
 from hornbeam.data.table import dense_values, select_columns
 from hornbeam.data.text_dates import with_required_dates
 from hornbeam.data.translation import match_columns, recode
+from hornbeam.data.zones import check_clocks
 from hornbeam.errors import XGBoostError
 from hornbeam.onnx.inputs import Input, read_metadata
 from hornbeam.runtime.spans import F32, F64
@@ -52,11 +53,14 @@ def make_inputs(graph: Any, X: Any, *, base_margin: ArrayLike | None = None) -> 
     if inputs[-1].holds == "base margin":
         if base_margin is not None:
             warn_if_misaligned(index_of(X), {"base_margin": base_margin})
-        *inputs, of_margin = inputs
+        inputs, of_margin = inputs[:-1], inputs[-1]
         arrays[of_margin.name] = _base_margin(of_margin, whole, base_margin)
     elif base_margin is not None:
         raise XGBoostError("This graph takes no base_margin. Export it with `to_onnx(base_margin=True)`.")
-    reading = with_required_dates(_in_order_of(schema, whole), schema, None)
+    reading = _in_order_of(schema, whole)
+    if any(each.derives_calendar for each in inputs):
+        check_clocks(reading, schema)
+    reading = with_required_dates(reading, schema, None)
     # The graph subtracts the offsets. The table is copied, since the exact values are needed afterwards.
     values = dense_values(table_for(replace(schema, offsets={}), replace(reading, is_copy=False)))
     if inputs[0].dtype == "float32":

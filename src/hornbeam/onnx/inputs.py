@@ -1,5 +1,6 @@
 """Which inputs a graph has, and how its metadata describes them."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Literal
@@ -37,6 +38,7 @@ class Input(msgspec.Struct, frozen=True, omit_defaults=True):
     column: str | None = None
     width: int | None = None  # only if it has two dimensions
     zone: str | None = None  # only for times that have one. They are given in UTC
+    derives_calendar: bool = False  # the graph finds their hour and day, on the clock of that zone
 
     @property
     def numpy_type(self) -> np.dtype[Any]:
@@ -145,11 +147,16 @@ def write_metadata(inputs: list[Input], schema: Schema) -> dict[str, str]:
     return {key: msgspec.json.encode(each).decode() for key, each in stored.items()}
 
 
-def read_metadata(metadata: Mapping[str, str]) -> tuple[list[Input], Schema]:
+def read_metadata(metadata: Mapping[str, str]) -> tuple[tuple[Input, ...], Schema]:
     if not {_INPUTS, _SCHEMA} <= metadata.keys():
         raise XGBoostError(f"This graph did not come from `to_onnx`: its metadata lacks `{_INPUTS}`.")
+    return _decoded(metadata[_INPUTS], metadata[_SCHEMA])
+
+
+@functools.lru_cache(4)  # with many levels, decoding takes longer than scoring a small batch
+def _decoded(inputs: str, schema: str) -> tuple[tuple[Input, ...], Schema]:
     try:
-        inputs = msgspec.json.decode(metadata[_INPUTS], type=list[Input])
-        return inputs, Schema.from_json(msgspec.json.decode(metadata[_SCHEMA]))
+        found = msgspec.json.decode(inputs, type=tuple[Input, ...])
+        return found, Schema.from_json(msgspec.json.decode(schema))
     except msgspec.DecodeError as error:
         raise XGBoostError(f"The graph's metadata is damaged: {error}.") from None

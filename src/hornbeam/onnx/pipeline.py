@@ -100,6 +100,8 @@ class Pipeline:
     def _build(self) -> "onnx.ModelProto":
         graph = Graph()
         inputs = choose_inputs(self.columns, self.forest.flat, needs_float64=bool(self.file_rules.markers))
+        if self.derive:
+            inputs = [msgspec.structs.replace(each, derives_calendar=each.holds == "time") for each in inputs]
         columns, offsets = Columns(graph, self.columns, inputs, self.file_rules), None
         if given := self.base_margin:
             offsets = graph.add_input(given.name, given.numpy_type, given.width, given.describe())
