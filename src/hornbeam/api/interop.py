@@ -27,6 +27,7 @@ _SUBMODULES = (
     "tracker",
     "training",
 )
+_WITHIN_SPARK = ("estimator", "summary")  # a pipeline that XGBoost saved names the first
 _SCORING_LIBRARIES = ("onnxmltools", "shap", "treelite")
 
 
@@ -40,11 +41,12 @@ class _Alias(types.ModuleType):
         package = importlib.import_module("hornbeam")
         vars(self).update({name: getattr(package, name) for name in package.__all__})
         vars(self).update({name: importlib.import_module(f"hornbeam.{name}") for name in _SUBMODULES})
-        self.dask = _DaskAlias("xgboost.dask")
+        self.dask, self.spark = _LazyAlias("xgboost.dask"), _LazyAlias("xgboost.spark")
+        vars(self.spark).update({name: _LazyAlias(f"xgboost.spark.{name}") for name in _WITHIN_SPARK})
         self.__all__ = list(package.__all__)
         self.__version__ = XGBOOST_VERSION
         self.__file__ = package.__file__
-        self.__path__ = []  # so that `import xgboost.spark` fails rather than finding the real one
+        self.__path__ = []  # so that `import xgboost.federated` fails rather than finding the real one
         self.__spec__ = importlib.machinery.ModuleSpec("xgboost", None, is_package=True)
 
     def __reduce__(self) -> Any:
@@ -67,13 +69,13 @@ def extend_ray_environment(runtime_env: dict[str, Any] | None) -> dict[str, Any]
     return {"worker_process_setup_hook": "hornbeam.install_as_xgboost", **(runtime_env or {})}
 
 
-class _DaskAlias(types.ModuleType):
-    """`hornbeam.dask`, imported at first use: Dask is slow to import, and may be absent."""
+class _LazyAlias(types.ModuleType):
+    """`hornbeam.dask` or `hornbeam.spark`, imported at first use: each is slow to load, or absent."""
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") and name != "__all__":
             raise AttributeError(name)
-        return getattr(importlib.import_module("hornbeam.dask"), name)
+        return getattr(importlib.import_module(f"hornbeam.{self.__name__.split('.')[1]}"), name)
 
 
 def install_as_xgboost(*, allow_lossy: bool = False) -> None:
@@ -107,8 +109,11 @@ def install_as_xgboost(*, allow_lossy: bool = False) -> None:
         alias = sys.modules["xgboost"] = _Alias()
         # onnxmltools takes XGBoost to be installed only if its C library has this, which it never calls.
         alias.core._LIB = types.SimpleNamespace(XGBoosterDumpModelEx=None)
-        sys.modules.update({f"xgboost.{name}": getattr(alias, name) for name in (*_SUBMODULES, "dask")})
         os.environ.setdefault("RAY_RUNTIME_ENV_HOOK", f"{__name__}.{extend_ray_environment.__name__}")
+        sys.modules.update(
+            {f"xgboost.{name}": getattr(alias, name) for name in (*_SUBMODULES, "dask", "spark")}
+        )
+        sys.modules.update({f"xgboost.spark.{name}": getattr(alias.spark, name) for name in _WITHIN_SPARK})
     elif not isinstance(alias, _Alias):
         raise RuntimeError(
             "xgboost has already been imported, and the modules that hold it would go on using it. "

@@ -121,6 +121,13 @@ def build_matrix(
     )
     batches = [_read_piece(recipe, piece, contents.pop(0)) for piece in pieces]
     fingerprint = communicator.sum(sum(map(_fingerprint, pieces, batches)))
+    return join_matrix(recipe, batches, communicator, earlier), fingerprint
+
+
+def join_matrix(
+    recipe: Recipe, batches: list[Batch], communicator: Communicator, earlier: list[DMatrix]
+) -> DMatrix:
+    """The matrix of this worker's batches, which may be none. This empties the list to free them."""
     reading, meta_info = join(batches, None, communicator)
     if recipe.weigh_rows is not None:
         meta_info["weight"] = recipe.weigh_rows(meta_info["label"], meta_info["weight"], communicator)
@@ -131,7 +138,7 @@ def build_matrix(
         with ThreadPool() as thread_pool:
             dataset = dataset if reference is None else dataset.like(reference.schema)
             dataset = dataset.quantised(recipe.max_bin, reference, thread_pool)
-    return DMatrix.from_dataset(dataset, recipe.missing), fingerprint
+    return DMatrix.from_dataset(dataset, recipe.missing)
 
 
 def _with_query_weights(dataset: Dataset) -> Dataset:

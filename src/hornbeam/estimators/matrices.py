@@ -67,6 +67,16 @@ def take_query_column(X: Any, qid: Any = None) -> tuple[Any, Any]:
     return rest, np.asarray(on_host(X["qid"]))
 
 
+def can_train_on_bins(params: Mapping[str, Any], is_continued: bool) -> bool:
+    """Only new histogram trees can do without the raw values: those of an earlier fit had other bins."""
+    return (
+        params.get("tree_method") in (None, "auto", "hist")
+        and params.get("booster") != "gblinear"
+        and params.get("updater") is None
+        and not is_continued
+    )
+
+
 def build_matrices(
     training: Rows,
     validation: Sequence[Rows],
@@ -79,14 +89,7 @@ def build_matrices(
 ) -> tuple[Any, list[tuple[Any, str]]]:
     """The training matrix and `evals`, the last of which is what `split` holds out of the training rows."""
     training, *validation = _with_label_fields(params.get("objective"), [training, *validation])
-    # Only new histogram trees can do without the raw values: those of an earlier fit had other bins.
-    needs_bins_only = (
-        params.get("tree_method") in (None, "auto", "hist")
-        and params.get("booster") != "gblinear"
-        and params.get("updater") is None
-        and not is_continued
-        and split is None
-    )
+    needs_bins_only = can_train_on_bins(params, is_continued) and split is None
     if needs_bins_only:
         options["max_bin"] = params.get("max_bin")
     matrix_class = makers[1] if needs_bins_only else makers[0]

@@ -53,7 +53,7 @@ def test_alias(run):
         assert (Booster, XGBClassifier) == (hornbeam.Booster, hornbeam.XGBClassifier)
         assert xgboost.callback is hornbeam.callback
         assert xgboost.__version__ == "3.4.1" != hornbeam.__version__
-        assert importlib.util.find_spec("xgboost") and not importlib.util.find_spec("xgboost.spark")
+        assert importlib.util.find_spec("xgboost") and not importlib.util.find_spec("xgboost.federated")
         with pytest.raises(RuntimeError, match="install_as_xgboost"):
             xgb.XGBRegressor(n_estimators=1).fit(X, y).to_xgboost()
     """)
