@@ -94,6 +94,11 @@ def test_partial_dependence_is_the_mean_of_what_the_model_predicts(model, frame)
     np.testing.assert_allclose(found.average, expected, atol=1e-5)
     assert found.scale == "margin"
 
+    counts = np.arange(len(X)) % 3  # a weight counts as so many copies
+    weighted = partial_dependence(model, X, "x", grid=[1, -1], sample_weight=counts)
+    repeated = partial_dependence(model, X.iloc[np.arange(len(X)).repeat(counts)], "x", grid=[1, -1])
+    np.testing.assert_allclose(weighted.average, repeated.average, atol=1e-5)
+
 
 @pytest.mark.parametrize("n_background", [0, 3, 200])
 def test_interaction_values_divide_the_shap_values(model, frame, n_background):
@@ -176,6 +181,9 @@ def test_default_grids_and_refusals(frame):
         (X, "x", {"grid": ["a"]}, "x"),
         (X, "town", {"grid": ["t1", "Oz"]}, "no category 'Oz'"),
         (X, "x", {"grid_resolution": 1}, "at least 2"),
+        (X, "x", {"sample_weight": y[:5] ** 2}, "number of rows"),
+        (X, "x", {"sample_weight": 0 * y}, "positive weight"),
+        (X, "x", {"sample_weight": -(y**2)}, "negative"),
         (X[:0], "x", {}, "at least one row"),
         (X.assign(x=np.nan), "x", {}, "needs a `grid`"),
     ]:

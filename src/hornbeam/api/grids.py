@@ -18,10 +18,10 @@ class Axis(NamedTuple):
 
 
 def column_cells(table: Table, column: int) -> F32:
+    if isinstance(table, DenseTable):
+        return table.values[:, column].copy()
     index, rows = locate_cells(table, [column])[column]
-    cells = np.full(
-        table.n_rows, np.nan if isinstance(table, DenseTable) else table.absent[column], np.float32
-    )
+    cells = np.full(table.n_rows, table.absent[column], np.float32)
     cells[rows] = table.values[index]
     return cells
 
@@ -31,14 +31,16 @@ def default_axis(schema: Schema, cells: F32, column: int, size: int) -> Axis:
     is_valid = np.isfinite(cells)
     if categories := schema.categories.get(column):
         is_valid &= (cells >= 0) & (cells < len(categories.values))
-    cells, counts = np.unique(cells[is_valid], return_counts=True)
-    if not len(cells):
+    ordered = np.sort(cells[is_valid])
+    if not len(ordered):
         raise ValueError(f"Feature {schema.describe([column])} has no values in `X`, so it needs a `grid`.")
+    is_first = np.concatenate([[True], ordered[1:] != ordered[:-1]])
+    cells = ordered[is_first]
     if len(cells) > size and schema.categorical[column]:
+        counts = np.diff(np.flatnonzero(is_first), append=len(ordered))
         cells = cells[np.sort(np.argsort(-counts, kind="stable")[:size])]
     elif len(cells) > size:
-        ends = counts.cumsum()
-        cells = cells[np.unique(np.searchsorted(ends, np.linspace(1, ends[-1], size).round()))]
+        cells = np.unique(ordered[np.linspace(1, len(ordered), size).round().astype(np.int64) - 1])
     return Axis(_as_written(schema, column, cells), cells)
 
 

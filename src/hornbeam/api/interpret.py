@@ -393,7 +393,7 @@ class ModelView:
         dependence = predictor.dependence(varied, points, self._threads)
         if type(link) is Link and weights is None:
             return dependence.mean_margins(self._extended(table)) + starts.mean(axis=0, dtype=np.float64)
-        return dependence.mean_predictions(self._extended(table), starts, weights, link.apply)
+        return dependence.mean_predictions(self._extended(table), starts, weights, link.bind)
 
 
 def read_rows(

@@ -69,7 +69,7 @@ def fill_masks(tile: I8, masks: U32) -> None:
 
 
 @inline
-def _going_right(split: Any, masks: U32) -> Vector:
+def right_mask(split: Any, masks: U32) -> Vector:
     at_least, above = load(masks, split.high, _WORDS), load(masks, split.high + _WORDS, _WORDS)
     return above | (at_least & load(masks, split.low, _WORDS))
 
@@ -92,18 +92,18 @@ def find_paths(splits: Any, n_levels: int, masks: U32, reaching: U32, out: I8) -
     A level is gathered into four masks, one for each way down from a grandparent. The last two bits of a
     row's path then say which is its own.
     """
-    earlier = _going_right(splits[1], masks)
-    latest = _choose(earlier, _going_right(splits[2], masks), _going_right(splits[3], masks))
+    earlier = right_mask(splits[1], masks)
+    latest = _choose(earlier, right_mask(splits[2], masks), right_mask(splits[3], masks))
     exits = _appended(_appended(splat(np.uint32(0), _TILE_WORDS), earlier), latest)
     store(reaching, _WORDS, splat(np.uint32(_ALL_BITS), _WORDS))
     for level in range(n_levels - 2):
         a = b = c = d = splat(np.uint32(0), _WORDS)
         for node in range(1 << level, 2 << level):
             rows, below = load(reaching, node * _WORDS, _WORDS), splits[4 * node :]
-            a |= rows & _going_right(below[0], masks)
-            b |= rows & _going_right(below[1], masks)
-            c |= rows & _going_right(below[2], masks)
-            d |= rows & _going_right(below[3], masks)
+            a |= rows & right_mask(below[0], masks)
+            b |= rows & right_mask(below[1], masks)
+            c |= rows & right_mask(below[2], masks)
+            d |= rows & right_mask(below[3], masks)
             store(reaching, 2 * node * _WORDS, rows & ~earlier)
             store(reaching, (2 * node + 1) * _WORDS, rows & earlier)
         earlier, latest = latest, _choose(earlier, _choose(latest, a, b), _choose(latest, c, d))

@@ -14,6 +14,7 @@ from hornbeam.predict.linear import LinearPredictor, on_diagonal
 from hornbeam.predict.packed_nodes import pack_nodes
 from hornbeam.predict.rows import check_background, check_margins, check_width
 from hornbeam.predict.splits import cover_fractions, flatten_splits
+from hornbeam.predict.tiles import TilePlan, plan_tiles
 from hornbeam.predict.walker import Walker
 from hornbeam.runtime.spans import F32, F64
 
@@ -68,6 +69,7 @@ class Predictor:
         self._batch: BatchEngine | None = None
         self._whole: tuple[Predictor, slice] | None = None  # if this is a part: of what, and which trees
         self._explainer: Explainer | None = None
+        self._tile_plan: TilePlan | None = None  # for partial dependence
         self._on_devices: dict[Device, DeviceForest] = {}
         self._has_covers = False  # until it has been checked
 
@@ -161,7 +163,8 @@ class Predictor:
         """The partial dependence on `features`, whose values on a grid are the last axis of `points`."""
         from hornbeam.predict.dependence import Dependence
 
-        return Dependence(self._splits, self.n_features, self.n_outputs, features, points, threads)
+        self._tile_plan = plan = self._tile_plan or plan_tiles(self._splits)
+        return Dependence(self._splits, plan, (self.n_features, self.n_outputs), features, points, threads)
 
     def on(self, device: "Device") -> "DeviceForest":
         """The forest on a GPU."""
