@@ -50,6 +50,7 @@ def benchmark(folder, *options):
         (["-s", "start-up", "-w", "load", "-l", "hornbeam"], ["load", "peak mb"]),
         (["-s", "disk", "-l", "hornbeam"], ["1.00x", "in memory"]),
         (["-s", "dask", "-l", "hornbeam"], ["1.00x", "bytes that a worker sends", "estimate"]),
+        (["-s", "collective", "-l", "hornbeam"], ["1.00x", "mb a second", "estimate"]),
         (["-s", "command-line", "-w", "adult.csv"], ["adult.csv", "predict", "speed-up"]),
         (["-s", "model-calls"], ["load-and-row", "columns-4m", "chain"]),
         (["-s", "auto", "-w", "adult,clothing_reviews"], ["adult", "catboost", "geometric mean"]),

@@ -38,7 +38,9 @@ class ThreadGroup:
     def serve(self, spec, channel):
         start, stop = EDGES[channel.rank : channel.rank + 2]
         piece = Piece(channel.rank, start, stop - start, channel.rank)
-        worker = DirectedWorker(spec, [[piece]], [[{"data": X[start:stop], "label": SIGNAL[start:stop]}]], channel)
+        worker = DirectedWorker(
+            spec, [[piece]], [[{"data": X[start:stop], "label": SIGNAL[start:stop]}]], channel
+        )
         with contextlib.suppress(SystemExit):
             worker.serve(self.commands.get, lambda answer: self.answers.put(pickle.dumps(answer)), [])
 

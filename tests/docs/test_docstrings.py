@@ -8,7 +8,18 @@ import re
 
 import pytest
 
-MODULES = ["", ".callback", ".config", ".dask", ".interpret", ".objective", ".onnx", ".plotting", ".sklearn"]
+MODULES = [
+    "",
+    ".callback",
+    ".collective",
+    ".config",
+    ".dask",
+    ".interpret",
+    ".objective",
+    ".onnx",
+    ".plotting",
+    ".sklearn",
+]
 MAIN = [
     "AutoClassifier",
     "AutoRegressor",

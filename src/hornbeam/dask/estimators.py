@@ -44,7 +44,7 @@ class DaskScikitLearnBase(XGBModel):
     Parameters
     ----------
     coll_cfg : object, optional
-        Has no effect. It configures XGBoost's tracker, and hornbeam has none.
+        Has no effect. It configures a tracker, and training on Dask needs none.
     {parameters}
     """
 
@@ -166,7 +166,7 @@ class DaskXGBRegressor(DaskScikitLearnBase, XGBRegressor):
     Parameters
     ----------
     coll_cfg : object, optional
-        Has no effect. It configures XGBoost's tracker, and hornbeam has none.
+        Has no effect. It configures a tracker, and training on Dask needs none.
     {parameters}
 
     Examples
@@ -202,7 +202,7 @@ class DaskXGBClassifier(DaskScikitLearnBase, XGBClassifier):
     Parameters
     ----------
     coll_cfg : object, optional
-        Has no effect. It configures XGBoost's tracker, and hornbeam has none.
+        Has no effect. It configures a tracker, and training on Dask needs none.
     {parameters}
     """
 
@@ -281,7 +281,7 @@ class DaskXGBRanker(DaskScikitLearnBase, XGBRanker):
     allow_group_split : bool, default=False
         Has no effect: the rows of a query are always brought to one worker.
     coll_cfg : object, optional
-        Has no effect. It configures XGBoost's tracker, and hornbeam has none.
+        Has no effect. It configures a tracker, and training on Dask needs none.
     {parameters}
     """
 
@@ -318,7 +318,7 @@ class DaskXGBRFRegressor(RandomForest, DaskXGBRegressor):
     Parameters
     ----------
     coll_cfg : object, optional
-        Has no effect. It configures XGBoost's tracker, and hornbeam has none.
+        Has no effect. It configures a tracker, and training on Dask needs none.
     {parameters}
     """
 
@@ -332,7 +332,7 @@ class DaskXGBRFClassifier(RandomForest, DaskXGBClassifier):
     Parameters
     ----------
     coll_cfg : object, optional
-        Has no effect. It configures XGBoost's tracker, and hornbeam has none.
+        Has no effect. It configures a tracker, and training on Dask needs none.
     {parameters}
     """
 

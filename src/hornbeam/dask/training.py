@@ -80,7 +80,7 @@ def train(
     custom_metric : callable, optional
         As in `hornbeam.train`. It runs on one worker, with the predictions and labels of all rows.
     coll_cfg : object, optional
-        Has no effect. It configures XGBoost's tracker, and hornbeam has none.
+        Has no effect. It configures a tracker, and training on Dask needs none.
 
     Returns
     -------
