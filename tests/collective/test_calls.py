@@ -134,6 +134,22 @@ def test_the_alias_has_the_collective_and_can_be_sent_to_another_process():
     run(code, prelude="")
 
 
+def test_a_process_of_ray_gets_the_alias_when_it_imports_xgboost():
+    code = """
+        import sys, hornbeam
+        from hornbeam.api import ray_hooks
+        assert ray_hooks.add_setup_hook(None) is None
+        ray_hooks.install_on_import()
+        assert "sklearn" not in sys.modules
+        from xgboost.collective import CommunicatorContext
+        import xgboost.sklearn
+        assert xgboost.sklearn.XGBRegressor is hornbeam.XGBRegressor and xgboost.__version__ == "3.4.1"
+        own = {"worker_process_setup_hook": "mine"}
+        assert ray_hooks.add_setup_hook(own) == own
+    """
+    run(code, prelude="")
+
+
 def test_training_inside_the_real_xgboosts_context_is_refused(monkeypatch):
     real = pytest.importorskip("xgboost")
     monkeypatch.setattr(real.collective, "get_world_size", lambda: 2)

@@ -21,7 +21,7 @@ SAVED = sorted(path for path in FIXTURES.glob("saved-*/*") if path.stem != "expe
 PICKLES = [path for path in SAVED if path.suffix in (".pkl", ".pkl0", ".joblib")]
 PUBLIC_MODULES = {"hornbeam"} | {
     f"hornbeam.{name}"
-    for name in "auto callback core dask errors objective report sklearn training".split()  # noqa: SIM905
+    for name in "auto callback collective core dask errors objective report sklearn tracker training".split()  # noqa: SIM905
 }
 
 

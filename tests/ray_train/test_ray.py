@@ -2,8 +2,10 @@
 
 import importlib.util
 import os
+import re
 import sys
 import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -81,7 +83,10 @@ def test_a_run_that_loses_a_worker_resumes_to_the_model_of_one_process(tmp_path)
             "RAY_TMPDIR": short,
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this selects the loopback address
             "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_worker_niceness": "0",
             "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
         }
         status, output = run_and_clear_up([sys.executable, "-c", SCENARIO], tmp_path, environment)
-    assert status == 0, output
+        assert status == 0, output
+        logs = "".join(path.read_text() for path in Path(short).glob("ray/session_latest/logs/train/*.log"))
+    assert set(re.findall(r"dmlc_secret\W+(\w+)", logs)) <= {"hidden"}

@@ -4,13 +4,13 @@ import importlib
 import importlib.machinery
 import itertools
 import math
-import os
 import sys
 import traceback
 import types
 from dataclasses import replace
 from typing import Any
 
+from hornbeam.api import ray_hooks
 from hornbeam.model import conversion, formats
 from hornbeam.model.model import Model
 
@@ -59,16 +59,6 @@ def _installed_alias(allow_lossy: bool) -> types.ModuleType:
     return sys.modules["xgboost"]
 
 
-def extend_ray_environment(runtime_env: dict[str, Any] | None) -> dict[str, Any] | None:
-    """Have Ray's workers install the alias, if this driver has. `ray.init` calls it.
-
-    They import `xgboost` before they run any of the user's code, so only a setup hook comes early enough.
-    """
-    if not isinstance(sys.modules.get("xgboost"), _Alias):
-        return runtime_env
-    return {"worker_process_setup_hook": "hornbeam.install_as_xgboost", **(runtime_env or {})}
-
-
 class _LazyAlias(types.ModuleType):
     """`hornbeam.dask` or `hornbeam.spark`, imported at first use: each is slow to load, or absent."""
 
@@ -109,7 +99,7 @@ def install_as_xgboost(*, allow_lossy: bool = False) -> None:
         alias = sys.modules["xgboost"] = _Alias()
         # onnxmltools takes XGBoost to be installed only if its C library has this, which it never calls.
         alias.core._LIB = types.SimpleNamespace(XGBoosterDumpModelEx=None)
-        os.environ.setdefault("RAY_RUNTIME_ENV_HOOK", f"{__name__}.{extend_ray_environment.__name__}")
+        ray_hooks.set_up()
         sys.modules.update(
             {f"xgboost.{name}": getattr(alias, name) for name in (*_SUBMODULES, "dask", "spark")}
         )

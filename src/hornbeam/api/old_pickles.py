@@ -48,7 +48,7 @@ class _OldFeatureCategories(_Fields):
 _OLD_MODULES: dict[str, dict[str, str | type]] = {
     "auto.estimators": dict.fromkeys(("AutoClassifier", "AutoRegressor"), "hornbeam.auto"),
     "booster": {"Booster": "hornbeam.core"},
-    "callback": {"_print_line": "hornbeam.api.callbacks"},
+    "callback": {"_print_line": "hornbeam.collective:communicator_print"},
     "cross_validation": {
         "cv": "hornbeam.training",
         "CVPack": "hornbeam.api.cross_validation",
