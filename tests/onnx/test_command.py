@@ -1,5 +1,7 @@
 """`hornbeam export` gives what `hornbeam predict` does."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,11 +9,15 @@ from typer.testing import CliRunner
 
 import hornbeam
 from hornbeam.cli.commands import app
+from hornbeam.cli.readers.options import FileOptions
+from hornbeam.cli.scoring import Rows, SavedModel
 from tests.onnx.support import assert_close, onnx, run
 
+SAVED = Path(__file__).parents[1] / "cli/fixtures/saved-0.1.0"
 
-def command(line, status=0):
-    result = CliRunner().invoke(app, line.split(), catch_exceptions=False)
+
+def command(line, *paths, status=0):
+    result = CliRunner().invoke(app, [*line.split(), *map(str, paths)], catch_exceptions=False)
     assert result.exit_code == status, result.stderr
     return result.stderr
 
@@ -54,15 +60,25 @@ def test_a_model_from_the_command_line(table, task, flags):
         assert_close(predictions, expected["prediction"].to_numpy())
 
 
+@pytest.mark.parametrize("name", ["periods", "semicolons", "survey", "totals"])
+def test_a_model_from_the_first_release(name, tmp_path):
+    model = SavedModel(SAVED / f"{name}.ubj", 1)
+    command("export -o", tmp_path / "model.onnx", SAVED / f"{name}.ubj")
+    (table,) = SAVED.glob(f"{name}.table.*")
+    _, rows = next(Rows(model, table, FileOptions()).batches())
+    found = run(onnx.load(tmp_path / "model.onnx"), rows)[-1]
+    assert_close(found, getattr(model.estimator, "predict_proba", model.estimator.predict)(rows))
+
+
 def test_a_model_from_python_and_bad_arguments(table):
     model = hornbeam.XGBClassifier(n_estimators=3).fit(table[["city", "size"]], table["exposure"] > 0)
     model.save_model("saved.ubj")
     command("export saved.ubj -o other.onnx")
     assert onnx.load("other.onnx") == model.to_onnx()
-    assert "must end in .onnx" in command("export saved.ubj -o counts.csv", 1)
-    assert "Cannot read this as a model" in command("export counts.csv", 1)
-    assert "No such file" in command("export absent.json", 1)
+    assert "must end in .onnx" in command("export saved.ubj -o counts.csv", status=1)
+    assert "Cannot read this as a model" in command("export counts.csv", status=1)
+    assert "No such file" in command("export absent.json", status=1)
     hornbeam.XGBRegressor(booster="gblinear", n_estimators=1).fit(table[["size"]], table["id"]).save_model(
         "linear.json"
     )
-    assert "gblinear" in command("export linear.json", 1)
+    assert "gblinear" in command("export linear.json", status=1)

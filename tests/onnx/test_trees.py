@@ -120,10 +120,13 @@ def test_the_reference_evaluator_of_the_standard_agrees():
     assert_close(ReferenceEvaluator(booster.to_onnx()).run(None, {"X": X})[0], booster.inplace_predict(X))
 
 
-@pytest.mark.parametrize("share", [0.1, 0.99])
+@pytest.mark.parametrize("share", [0.1, 0.9999])
 def test_a_graph_beyond_the_limit_of_protobuf_is_refused(share, monkeypatch):
-    booster = booster_of(random_forest(0, 3, [50] * 9), 3)
+    booster = booster_of(random_forest(0, 3, [150] * 30), 3)
     assert graph_module.MAX_BYTES <= onnx.checker.MAXIMUM_PROTOBUF
-    monkeypatch.setattr(graph_module, "MAX_BYTES", share * booster.to_onnx().ByteSize())
-    with pytest.raises(XGBoostError, match="protobuf message holds under 2 GiB"):
+    size = booster.to_onnx().ByteSize()
+    monkeypatch.setattr(graph_module, "MAX_BYTES", 1.01 * size)
+    assert booster.to_onnx().ByteSize() == size
+    monkeypatch.setattr(graph_module, "MAX_BYTES", share * size)
+    with pytest.raises(XGBoostError, match="protobuf message holds only 2 GB"):
         booster.to_onnx()

@@ -148,7 +148,9 @@ def model_for_caller(model: Model) -> Model:
     within_shap = itertools.takewhile(lambda frame: _package_of(frame) == "shap", frames)
     if library != "shap" or any(frame.f_locals.get("data") is not None for frame in within_shap):
         if not getattr(sys.modules.get("xgboost"), "allows_lossy", False):
-            conversion.check_convertible(model, "call `install_as_xgboost(allow_lossy=True)` to go on")
+            exact = "export it exactly with `to_onnx()`, or " if library == "onnxmltools" else ""
+            cure = f"{exact}call `install_as_xgboost(allow_lossy=True)` to go on"
+            conversion.check_convertible(model, cure)
         conversion.warn_of_missing_values(model)
     model = conversion.convert(model)
     if feature_types := model.schema.feature_types:  # ONNX's converter needs a threshold in every split

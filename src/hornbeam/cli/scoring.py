@@ -36,7 +36,7 @@ class SavedModel:
             self.estimator: Any = load_estimator(bytearray(path.read_bytes()))
         except XGBoostError as error:
             raise XGBoostError(
-                f"{path}: Cannot read this as a model, which comes before the table. {error}"
+                f"{path}: Cannot read this as a model, which is the first argument. {error}"
             ) from None
         self.estimator.set_params(n_jobs=threads)
         subject = subject_of(self.estimator)

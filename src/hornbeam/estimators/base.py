@@ -6,7 +6,6 @@ import importlib
 import os
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
@@ -561,9 +560,7 @@ class XGBModel(ParameterizedEstimator):
 
         learner = self.get_booster().learner
         pipeline = Pipeline.of(learner.snapshot, learner.up_to_best(iteration_range), *options)
-        marker = as_marker(self.missing)
-        columns = pipeline.columns if np.isnan(marker) else replace(pipeline.columns, missing=marker)
-        return replace(pipeline, columns=columns)
+        return pipeline.with_marker(self.missing)
 
     # What the fit found
 

@@ -15,12 +15,13 @@ from hornbeam.runtime.version import VERSION
 if TYPE_CHECKING:
     import onnx
 
-MAX_BYTES = 2**31 - 1  # of a protobuf message
+MAX_BYTES = 2 * 10**9  # a little under protobuf's limit, as in older releases of `onnx.checker`
 
 _ML = "ai.onnx.ml"
 _ML_OPERATORS = ("LabelEncoder", "TreeEnsembleRegressor")
 _OPSETS, _IR_VERSION = {"": 16, _ML: 3}, 8  # the first whose trees take float64 thresholds
 _ROWS = "rows"
+_ATTRIBUTE_BYTES = 32  # for its type, tags and lengths
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,9 +147,23 @@ def side_by_side(blocks: Sequence[Tensor]) -> Tensor:
 def check_size(n_bytes: int) -> None:
     if n_bytes > MAX_BYTES:
         raise XGBoostError(
-            f"This model cannot be exported to ONNX: its graph would take at least {n_bytes / 2**30:.1f} "
-            "GiB, and a protobuf message holds under 2 GiB. Export fewer rounds, or train smaller trees."
+            f"This model cannot be exported to ONNX: its graph would take at least {n_bytes / 10**9:.1f} "
+            "GB, and a protobuf message holds only 2 GB. Export fewer rounds, or train smaller trees."
         )
+
+
+def _attribute_bytes(value: Any) -> int:
+    """At most what protobuf takes for it. Each item has a tag, and a byte holds 7 bits of an integer."""
+    items = np.atleast_1d(value)
+    if items.dtype.kind == "f":
+        size = len(items) * (8 if items.dtype == np.float64 else 5)
+    elif items.dtype.kind in "iu":
+        further = sum(int(np.count_nonzero(items >> bits)) for bits in range(7, 8 * items.itemsize, 7))
+        size = 2 * len(items) + further
+    else:
+        lengths = np.fromiter(map(len, items), np.int64, len(items))
+        size = int(lengths.sum()) + _attribute_bytes(lengths)
+    return size + _ATTRIBUTE_BYTES
 
 
 class Graph:
@@ -219,9 +234,10 @@ class Graph:
         node = self._graph.node.add(op_type=operator, input=[each.name for each in inputs], output=names)
         node.domain = _ML if operator in _ML_OPERATORS else ""
         self._count(node)
+        self._n_bytes += sum(len(name) + _attribute_bytes(value) for name, value in attributes.items())
+        check_size(self._n_bytes)  # before filling them in, which takes far more memory
         for name, value in attributes.items():
-            self._fill(attribute := node.attribute.add(name=name), value)
-            self._count(attribute)
+            self._fill(node.attribute.add(name=name), value)
         return Tensor(self, names[0], np.dtype(dtype))
 
     def _fill(self, attribute: Any, value: Any) -> None:

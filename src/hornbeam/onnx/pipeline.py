@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hornbeam.boosting.snapshot import Snapshot
-from hornbeam.data.ingest import read_input
+from hornbeam.data.ingest import as_marker, read_input
 from hornbeam.data.schema import Schema
 from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import Forest
@@ -82,6 +82,11 @@ class Pipeline:
             is_multiclass=model.num_class > 1,
             output_margin=output_margin,
         )
+
+    def with_marker(self, missing: float | None) -> Self:
+        """As in scoring, the marker of training applies unless another is given."""
+        marker = as_marker(missing)
+        return self if np.isnan(marker) else replace(self, columns=replace(self.columns, missing=marker))
 
     def export(self, fname: PathLike | None = None) -> "onnx.ModelProto":
         if not isinstance(fname, str | os.PathLike | None):

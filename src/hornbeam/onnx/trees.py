@@ -23,7 +23,7 @@ _MODES = np.array([b"LEAF", b"BRANCH_LT", b"BRANCH_LEQ"], object)
 _LEAF, _BELOW, _UP_TO = range(3)
 _CHAIN = 8  # bounds that are tested in turn, at the end of a search. It must be even
 _STRIDE = 128  # levels of a deep tree between two landings
-_LEAST_NODE_BYTES, _LEAST_WEIGHT_BYTES = 24, 11
+_LEAST_NODE_BYTES, _LEAST_WEIGHT_BYTES = 23, 11
 
 
 @np.errstate(over="ignore")
