@@ -26,7 +26,7 @@ QUICK = {"n_jobs": 1, "effort": "fast", "validation_fraction": 0.25}
 def assert_derives_the_same(features, X, step=1):
     """Every `step`-th derived feature, whether or not a tree would use it."""
     graph, schema = Graph(), features.columns
-    inputs = choose_inputs(schema, None, needs_float64=False)
+    inputs = choose_inputs(schema, None)
     wanted = range(schema.n_features, len(features), step)
     derived = exporting.derive(features, Columns(graph, schema, inputs, FileRules()), wanted)
     graph.add_output("derived", derived, len(wanted), "")

@@ -22,7 +22,7 @@ class FileRules:
 
 
 class Columns:
-    """It adds the inputs to the graph, and reads them on demand."""
+    """The graph's inputs for the user's columns. Only the features that are asked for get nodes."""
 
     def __init__(self, graph: Graph, schema: Schema, inputs: Sequence[Input], file_rules: FileRules) -> None:
         self._schema, self._inputs, self._file_rules = schema, inputs, file_rules
@@ -96,9 +96,8 @@ class Columns:
     def _category(self, feature: int) -> Tensor:
         if feature not in self._codes:
             given = self._given([feature])
-            codes = (self._codes_of_numbers if given.dtype == np.float64 else self._codes_of_keys)(
-                given, feature
-            )
+            find = self._codes_of_numbers if given.dtype == np.float64 else self._codes_of_keys
+            codes = find(given, feature)
             self._codes[feature] = self._without_zeros(codes, codes, [feature])
         return self._codes[feature]
 

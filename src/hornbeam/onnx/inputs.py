@@ -111,7 +111,7 @@ def _column_input(schema: Schema, feature: int, name: str, is_long_integer: bool
     return Input(name, "duration" if kind and kind.name == "duration" else "time", "float64", zone=zone)
 
 
-def choose_inputs(schema: Schema, trees: FlatTrees, needs_float64: bool) -> list[Input]:
+def choose_inputs(schema: Schema, trees: FlatTrees) -> list[Input]:
     """An input for each column or, for a model trained on an array of numbers, one for the array."""
     long_integers = {each for each in schema.offsets if _is_long_integer(schema, each, trees)}
     rules = schema.rules
@@ -121,11 +121,7 @@ def choose_inputs(schema: Schema, trees: FlatTrees, needs_float64: bool) -> list
     )
     if schema.names is None and has_only_numbers and not long_integers:
         is_fine = schema.offsets or schema.times or schema.categories or (rules and rules.thresholds)
-        return [
-            Input(
-                "X", "matrix", "float64" if is_fine or needs_float64 else "float32", width=schema.n_features
-            )
-        ]
+        return [Input("X", "matrix", "float64" if is_fine else "float32", width=schema.n_features)]
     inputs = []
     for feature in range(schema.n_features):
         column = schema.names[feature] if schema.names else None

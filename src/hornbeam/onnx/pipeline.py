@@ -56,7 +56,7 @@ class Pipeline:
         base_margin: bool | None = None,
         example: Any = None,
     ) -> Self:
-        """That of a booster. The arguments are those of `to_onnx`."""
+        """The pipeline of a booster. The arguments are those of `to_onnx`."""
         model = snapshot.require_features()
         if model.linear is not None:
             raise XGBoostError(
@@ -104,7 +104,7 @@ class Pipeline:
 
     def _build(self) -> "onnx.ModelProto":
         graph = Graph()
-        inputs = choose_inputs(self.columns, self.forest.flat, needs_float64=bool(self.file_rules.markers))
+        inputs = choose_inputs(self.columns, self.forest.flat)
         if self.derive:
             inputs = [msgspec.structs.replace(each, derives_calendar=each.holds == "time") for each in inputs]
         columns, offsets = Columns(graph, self.columns, inputs, self.file_rules), None
@@ -118,10 +118,8 @@ class Pipeline:
 
     def _tree_sums(self, columns: Columns) -> Tensor:
         n_columns, used = self.columns.n_features, self.forest.flat.used_features[0].tolist() or [0]
-        own, derived = (
-            [each for each in used if each < n_columns],
-            [each for each in used if each >= n_columns],
-        )
+        own = [each for each in used if each < n_columns]
+        derived = used[len(own) :]
         if columns.is_matrix and 2 * len(own) > n_columns:  # quicker than picking columns
             own = list(range(n_columns))
         blocks = [columns.read(own)] if own else []
@@ -133,7 +131,7 @@ class Pipeline:
         )
 
     def _add_outputs(self, margins: Tensor) -> dict[str, str]:
-        """It returns what the metadata says of them."""
+        """Add the graph's outputs, and return the metadata that describes them."""
 
         def add(name: str, values: Tensor, width: int, description: str) -> None:
             shaped = values if width > 1 else values.as_vector()

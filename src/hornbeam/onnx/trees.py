@@ -161,24 +161,21 @@ def _with_a_tree(forest: Forest) -> Forest:
     return Forest.of([Tree(make_nodes(left=[-1]), np.empty(0, np.int32))], [0], [0, 1])
 
 
-def add_trees(
-    values: Tensor, features: Sequence[int], forest: Forest, n_outputs: int, rules: ImportRules | None
-) -> Tensor:
-    """The trees' sums, as rows by outputs. `values` has a column for each of the ascending `features`."""
-    flat = (forest := _with_a_tree(forest)).flat
+def _lay_out(flat: FlatTrees, features: Sequence[int]) -> tuple[_Nodes, I64, I64]:
+    """ONNX's nodes, where each tree starts among them, and where each of the trees' own nodes is."""
     tree_of, roots = flat.tree_of_node, flat.node_starts[:-1]
     is_categorical = flat.nodes["category_count"][flat.splits] > 0
     numeric, categorical = flat.splits[~is_categorical], flat.splits[is_categorical]
     (bounds, bound_starts), landings = _run_bounds(flat, categorical), _landings(flat)
 
     # A block may begin with jumps and a leaf: one jump to the node itself, and at a root one to each landing.
-    n_landings = np.bincount(tree_of[landings], minlength=forest.n_trees)
+    n_landings = np.bincount(tree_of[landings], minlength=len(roots))
     sizes, lead = flat.is_reachable.astype(np.int64), np.zeros(len(flat.nodes), np.int64)
     sizes[categorical] = np.diff(bound_starts) + 2 * ((np.diff(bound_starts) - 1) // _CHAIN)
     lead[landings], lead[roots] = 2, (n_landings + 2) * (n_landings > 0)
     entries = starts_of(lead + sizes)
-    own, (leaves, outputs, weights) = entries[:-1] + lead, _leaf_weights(forest)
-    check_size(_LEAST_NODE_BYTES * int(entries[-1]) + _LEAST_WEIGHT_BYTES * len(weights))
+    own = entries[:-1] + lead
+    check_size(_LEAST_NODE_BYTES * int(entries[-1]))
 
     def children_of(splits: I64) -> I64:
         return entries[(roots[tree_of[splits]] + flat.nodes["left"][splits])[:, None] + np.arange(2)]
@@ -198,16 +195,23 @@ def add_trees(
     )
     nodes.set_jumps(entries[:-1][lead > 0], own[lead > 0])
     nodes.set_jumps(ragged_positions(entries[roots] + 1, n_landings), own[landings])
+    return nodes, entries[flat.node_starts], own
 
+
+def add_trees(
+    values: Tensor, features: Sequence[int], forest: Forest, n_outputs: int, rules: ImportRules | None
+) -> Tensor:
+    """The trees' sums, as rows by outputs. `values` has a column for each of the ascending `features`."""
+    flat = (forest := _with_a_tree(forest)).flat
+    (leaves, outputs, weights), (nodes, tree_starts, own) = _leaf_weights(forest), _lay_out(flat, features)
     if rules and rules.thresholds:
         tested = np.where(nodes.modes == _BELOW, np.take(features, nodes.columns), -1)
         exact = _float64_thresholds(nodes.thresholds, tested, rules)
         compared: dict[str, Any] = {"nodes_values_as_tensor": np.where(nodes.modes == _BELOW, exact, np.inf)}
     else:
         values, compared = values.cast(np.float32), {"nodes_values": nodes.thresholds}
-    tree_starts = entries[flat.node_starts]
     trees, is_test = owners_of(tree_starts), nodes.modes != _LEAF
-    first = tree_starts[trees]
+    first, leaf_trees = tree_starts[trees], flat.tree_of_node[leaves]
     return values.cast(np.float64).apply(
         "TreeEnsembleRegressor",
         dtype=np.float32,
@@ -219,8 +223,8 @@ def add_trees(
         nodes_truenodeids=(nodes.if_true - first) * is_test,
         nodes_falsenodeids=(nodes.if_false - first) * is_test,
         nodes_missing_value_tracks_true=nodes.if_missing,
-        target_treeids=tree_of[leaves],
-        target_nodeids=own[leaves] - tree_starts[tree_of[leaves]],
+        target_treeids=leaf_trees,
+        target_nodeids=own[leaves] - tree_starts[leaf_trees],
         target_ids=outputs,
         target_weights=weights,
         **compared,
