@@ -9,6 +9,7 @@ import pytest
 
 import hornbeam
 from hornbeam.auto import exporting
+from hornbeam.auto.efforts import EFFORTS
 from hornbeam.auto.features import PARTS, Features
 from hornbeam.auto.generated import OPERATORS, Generated, Operation
 from hornbeam.auto.objectives import REGRESSION_OBJECTIVES
@@ -122,6 +123,14 @@ def test_a_model_with_every_kind_of_feature():
     assert_close(found - 1e9, model.predict(new) - 1e9)
     with pytest.raises(XGBoostError, match="Call `to_onnx` on the estimator"):
         model.get_booster().to_onnx()
+
+
+@pytest.mark.parametrize("effort", EFFORTS)
+def test_the_members_of_every_effort(effort):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(120, 3))
+    model = hornbeam.AutoRegressor(**QUICK | {"effort": effort})
+    assert_agrees(model.fit(X, X @ [1, 2, 3] + X[:, 0] * X[:, 1] + random.normal(size=120)), 3 * X)
 
 
 @pytest.mark.parametrize("objective", REGRESSION_OBJECTIVES)
