@@ -10,9 +10,9 @@ from hornbeam.data.categories import INTEGER_TYPES, Categories
 from hornbeam.data.schema import Schema
 from hornbeam.errors import XGBoostError
 from hornbeam.model import jsontext, ubjson
-from hornbeam.model.document import Records
 from hornbeam.model.dumps import get_dump
 from hornbeam.model.formats import from_bytes, load, save, to_bytes
+from hornbeam.model.tree_fields import ID, TreeFields
 from tests.model.support import CASES, FIXTURES, OLD_FILES, document, margins, oracle, trained
 
 each_format = pytest.mark.parametrize("raw_format", ["json", "ubj"])
@@ -77,8 +77,8 @@ def test_xgboosts_trees_are_read_in_bulk():
     many = forest.of(forest.trees * 150, [0] * 300, range(301))  # ids of two widths
     for content in (trained("vector")[0].save_raw(), to_bytes(replace(old("categories"), forest=many))):
         trees = ubjson.decode(bytes(content))["learner"]["gradient_booster"]["model"]["trees"]
-        assert isinstance(trees, Records)
-        assert trees.integers("id").tolist() == list(range(trees.count))
+        assert isinstance(trees, TreeFields)
+        assert trees.cells["number"][:, ID].tolist() == list(range(len(trees.cells)))
 
 
 def test_a_model_of_many_nodes_is_the_same_in_both_formats():

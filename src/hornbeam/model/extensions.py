@@ -14,8 +14,8 @@ import numpy as np
 
 from hornbeam.data.schema import NEGATIVE_INFINITY, Schema
 from hornbeam.errors import XGBoostError
+from hornbeam.model.digits import OVERFLOWING
 from hornbeam.model.document import integer, invalid, member, numbers, require
-from hornbeam.model.jsontext import OVERFLOWING
 from hornbeam.model.model import Model
 from hornbeam.runtime.spans import F32, F64, I64
 

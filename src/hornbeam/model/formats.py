@@ -52,14 +52,15 @@ def to_bytes(model: Model, raw_format: str = "ubj", *, warn: bool = True) -> byt
     return content
 
 
-def other_library_of(content: bytes) -> str | None:
+def other_library_of(content: bytes | bytearray) -> str | None:
     """The library whose model file this is, if `import_model` reads it."""
     return next((name for name, start in _OTHER_STARTS.items() if start.match(content)), None)
 
 
 def from_bytes(content: bytes | bytearray | memoryview) -> Model:
     """A checked model, whichever of the two formats it is in."""
-    content = bytes(content)
+    if isinstance(content, memoryview):
+        content = bytes(content)
     require(content, "it is empty")
     _check_size(len(content))
     if library := other_library_of(content):

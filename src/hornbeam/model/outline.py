@@ -1,4 +1,4 @@
-"""What dumps and tables share: the names of features, and nodes in reading order with their branches.
+"""What dumps and tables share: the names of features, and selections of nodes with their branches.
 
 Everything works on columns of nodes, because a loop over single nodes would be slower than XGBoost.
 """
@@ -73,28 +73,6 @@ def _read_feature_map(fmap: PathLike) -> tuple[tuple[str, ...], tuple[str, ...]]
         names.append(fields[1])
         types.append(fields[2])
     return tuple(names), tuple(types)
-
-
-def outline(flat: FlatTrees) -> tuple[I64, I64]:
-    """The reachable nodes, tree by tree, parents first and left before right; and their depths."""
-    left, roots = flat.nodes["left"], flat.node_starts[:-1]
-    families, level = [], roots
-    while len(parents := level[left[level] >= 0]):
-        firsts = flat.node_starts[flat.tree_of_node[parents]] + left[parents]
-        families.append((parents, firsts))
-        level = np.concatenate([firsts, firsts + 1])
-    sizes = np.ones(len(left), np.int64)  # of subtrees
-    for parents, firsts in reversed(families):
-        sizes[parents] += sizes[firsts] + sizes[firsts + 1]
-    places = np.zeros(len(left), np.int64)
-    places[roots] = sizes[roots].cumsum() - sizes[roots]
-    order, depths = np.zeros((2, sizes[roots].sum()), np.int64)
-    order[places[roots]] = roots
-    for depth, (parents, firsts) in enumerate(families, 1):
-        for children, ahead in ((firsts, 0), (firsts + 1, sizes[firsts])):
-            own = places[children] = places[parents] + 1 + ahead
-            order[own], depths[own] = children, depth
-    return order, depths
 
 
 @dataclass(frozen=True)

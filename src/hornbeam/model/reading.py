@@ -1,17 +1,19 @@
 """From a parsed model file to a checked `Model`."""
 
 import contextlib
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from hornbeam.data.schema import MAX_FEATURES, Schema
-from hornbeam.model.document import Records, integer, invalid, member, numbers, require, strings
+from hornbeam.model.document import integer, integers, invalid, member, numbers, require, strings
 from hornbeam.model.extensions import PRIVATE_ATTRIBUTE, PRIVATE_BOOSTER, apply_private_entry
 from hornbeam.model.forest import Forest
 from hornbeam.model.limits import MAX_ROUNDS
 from hornbeam.model.model import LinearWeights, Model
 from hornbeam.model.recoder import read_recoder
+from hornbeam.model.tree_fields import fields_of
 from hornbeam.model.tree_reading import read_trees
 from hornbeam.params.specification import MAX_OUTPUTS, MAX_PARALLEL_TREES
 from hornbeam.runtime.spans import F32
@@ -25,7 +27,7 @@ def read_model(document: Object) -> Model:
     # XGBoost's pickles wrap the model, beside its configuration.
     document = member(document, "Model", dict, document)
     learner = member(document, "learner", dict)
-    version = numbers(document.get("version", []), "version", np.int32).tolist()
+    version = integers(document.get("version", []), "version")
     shape = member(learner, "learner_model_param", dict)
     n_features = integer(shape, "num_feature", 0, MAX_FEATURES)
     num_class = integer(shape, "num_class", 0, MAX_OUTPUTS, 0)
@@ -94,23 +96,24 @@ def _read_linear(body: Object, n_features: int, n_outputs: int) -> LinearWeights
 def _read_forest(body: Object, weights: Any, n_features: int, n_outputs: int) -> Forest:
     shape = member(body, "gbtree_model_param", dict)
     n_parallel = integer(shape, "num_parallel_tree", 1, MAX_PARALLEL_TREES, 1)
-    trees = Records.of(body.get("trees"), "trees", optional="leaf_weights")
-    integer(shape, "num_trees", trees.count, trees.count)
-    flat = read_trees(trees, n_features, n_outputs)
-    n_groups = n_outputs if flat.vectors is None else 1
+    flat = read_trees(fields_of(body.get("trees")), n_features, n_outputs)
+    count = len(flat.has_vectors)
+    integer(shape, "num_trees", count, count)
 
-    outputs = numbers(body.get("tree_info"), "tree_info", np.int32)
-    require(len(outputs) == trees.count, "tree_info must have an entry for each tree")
-    in_range = (outputs >= 0) & (outputs < np.where(flat.has_vectors, 1, n_outputs))
-    require(in_range.all(), "tree_info has an output out of range")
+    outputs = integers(body.get("tree_info"), "tree_info")
+    require(len(outputs) == count, "tree_info must have an entry for each tree")
+    in_range = not outputs or (min(outputs) >= 0 and max(outputs) < n_outputs)
+    if flat.vectors is not None:
+        in_range = in_range and not any(compress(outputs, flat.has_vectors))
+    require(in_range, "tree_info has an output out of range")
     if "iteration_indptr" in body:
-        starts = numbers(body["iteration_indptr"], "iteration_indptr", np.int32)
+        starts = integers(body["iteration_indptr"], "iteration_indptr")
     else:
-        starts = np.arange(0, trees.count + 1, n_groups * n_parallel)
-    is_divided = len(starts) and starts[0] == 0 and starts[-1] == trees.count
-    require(is_divided and (starts[1:] >= starts[:-1]).all(), "the trees do not divide into rounds")
+        starts = list(range(0, count + 1, (n_outputs if flat.vectors is None else 1) * n_parallel))
+    is_divided = starts and starts[0] == 0 and starts[-1] == count
+    require(is_divided and starts == sorted(starts), "the trees do not divide into rounds")
     if weights is not None:
         weights = numbers(weights, "weight_drop", np.float32)
-        require(len(weights) == trees.count, "weight_drop must have an entry for each tree")
+        require(len(weights) == count, "weight_drop must have an entry for each tree")
         require(np.isfinite(weights).all(), "weight_drop is not finite")
     return Forest.of(flat, outputs, starts, weights, n_parallel)

@@ -6,236 +6,204 @@ No-ops, high-precision numbers, typed objects and typed arrays of anything but n
 import functools
 import re
 import struct
-from itertools import chain, repeat
+from itertools import chain
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from hornbeam.model.document import Ragged, Records, invalid, require
+from hornbeam.model.document import invalid, require
 from hornbeam.model.limits import MAX_NESTING
-from hornbeam.model.ubjson_records import NUMBERS, Words, read_records, swap_bytes
+from hornbeam.model.tree_fields import scan_trees
+from hornbeam.model.tree_writing import TreesToWrite
 
-_INTEGERS = {marker: code for marker, code in NUMBERS.items() if marker not in b"dD"}
-_CONSTANTS = {b"Z": None, b"T": True, b"F": False}
-_MARKERS = {np.dtype(code).newbyteorder("="): marker for marker, code in NUMBERS.items()}
+_STRING, _CHARACTER, _OBJECT, _OBJECT_END, _ARRAY, _ARRAY_END, _TYPED, _COUNTED, _INT64 = b"SC{}[]$#L"
+_NUMBERS = {marker: struct.Struct(f">{code}") for marker, code in zip(b"iUIlLdD", "bBhiqfd", strict=True)}
+_INTEGERS = {marker: _NUMBERS[marker] for marker in b"iUIlL"}
+_TYPES = {marker: np.dtype(each.format) for marker, each in _NUMBERS.items()}
+_HEADERS = {(each.kind, each.itemsize): (b"[$%c#L" % marker, each) for marker, each in _TYPES.items()}
+_CONSTANTS = dict(zip(b"ZTF", (None, True, False), strict=True))
 _INTEGER_RUN = re.compile(rb"(?:i.)++|(?:I..)++|(?:l....)++", re.DOTALL)
+_RUN_ITEMS = {marker: struct.Struct(">x" + _NUMBERS[marker].format[1:]) for marker in b"iIl"}
 _TRUNCATED = "the UBJSON ends too early"
-_read_length = struct.Struct(">cQ").unpack_from
-_WORTH_SWAPPING = 8192  # items
-_WORTH_A_VIEW = 256  # bytes. Short copies are quicker than views, which the garbage collector tracks
+_read_length = struct.Struct(">Q").unpack_from
+
+Content = bytes | bytearray
 
 
-def decode(content: bytes | bytearray) -> Any:
-    reader = _Reader(bytes(content))
+def decode(content: Content) -> Any:
+    """Typed arrays are views of the content.
+
+    Each function below takes the position to read from, and returns what it read with the position after it.
+    Reading past the end raises one of Python's own errors, at once or at the next step.
+    """
     try:
-        document = reader.value(0)
+        document, end = _read_value(content, 0, 0)
     except UnicodeDecodeError:
         raise invalid("a string is not UTF-8") from None
-    require(reader.position == len(content), "there are bytes after the end of the UBJSON")
+    except (IndexError, OverflowError, struct.error):
+        raise invalid(_TRUNCATED) from None
+    require(end <= len(content), _TRUNCATED)
+    require(end == len(content), "there are bytes after the end of the UBJSON")
     return document
 
 
-class _Reader:
-    def __init__(self, content: bytes) -> None:
-        self.content, self.position = content, 0
-        self.has_tried_records = False
+def _read_count(content: Content, at: int) -> tuple[int, int]:
+    layout = _INTEGERS.get(content[at])
+    if layout is None or (count := layout.unpack_from(content, at + 1)[0]) < 0:
+        raise invalid(f"the UBJSON has a bad length at byte {at}")
+    at += 1 + layout.size
+    if count > len(content) - at:
+        raise invalid(_TRUNCATED)
+    return count, at
 
-    def take(self, size: int) -> bytes:
-        start = self.position
-        self.position += size
-        if self.position > len(self.content):
-            raise invalid(_TRUNCATED)
-        return self.content[start : self.position]
 
-    def skip(self, marker: bytes) -> bool:
-        found = self.content.startswith(marker, self.position)
-        self.position += found
-        return found
+def _read_string(content: Content, at: int) -> tuple[str, int]:
+    size, at = _read_count(content, at)
+    return content[at : at + size].decode(), at + size
 
-    def number(self, code: str) -> Any:
-        return struct.unpack(code, self.take(struct.calcsize(code)))[0]
 
-    def length(self) -> int:
-        code = _INTEGERS.get(self.take(1))
-        length = self.number(code) if code else -1
-        if length < 0:
-            raise invalid(f"the UBJSON has a bad length before byte {self.position}")
-        if length > len(self.content) - self.position:
-            raise invalid(_TRUNCATED)
-        return length
+def _read_value(content: Content, at: int, depth: int) -> tuple[Any, int]:
+    marker = content[at]
+    if marker in (_OBJECT, _ARRAY):
+        if depth >= MAX_NESTING:
+            raise invalid("the UBJSON is nested too deeply")
+        return (_read_object if marker == _OBJECT else _read_array)(content, at + 1, depth + 1)
+    if marker == _STRING:
+        return _read_string(content, at + 1)
+    if layout := _NUMBERS.get(marker):
+        return layout.unpack_from(content, at + 1)[0], at + 1 + layout.size
+    if marker == _CHARACTER:
+        return content[at + 1 : at + 2].decode(), at + 2
+    if marker in _CONSTANTS:
+        return _CONSTANTS[marker], at + 1
+    raise invalid(f"the UBJSON has an unknown marker at byte {at}")
 
-    def string(self) -> str:
-        content, start = self.content, self.position + 9
-        if start <= len(content):  # the quick path, for a length as XGBoost writes it
-            marker, length = _read_length(content, self.position)
-            if marker == b"L" and start + length <= len(content):
-                self.position = start + length
-                return content[start : start + length].decode()
-        return self.take(self.length()).decode()
 
-    def value(self, depth: int, key: str = "") -> Any:
-        marker = self.content[self.position : self.position + 1] or self.take(1)  # which raises at the end
-        self.position += 1
-        if marker == b"S":
-            return self.string()
-        if marker in NUMBERS:
-            return self.number(NUMBERS[marker])
-        if marker in (b"[", b"{"):
-            if depth >= MAX_NESTING:
-                raise invalid("the UBJSON is nested too deeply")
-            return self.array(depth + 1, key) if marker == b"[" else self.object(depth + 1)
-        if marker == b"C":
-            return self.take(1).decode()
-        if marker in _CONSTANTS:
-            return _CONSTANTS[marker]
-        raise invalid(f"the UBJSON has an unknown marker at byte {self.position - 1}")
+def _read_object(content: Content, at: int, depth: int) -> tuple[dict[str, Any], int]:
+    """Strings with a length as XGBoost writes it are read in line, since a small file is mostly those."""
+    count, at = _read_count(content, at + 1) if content[at] == _COUNTED else (-1, at)
+    members: dict[str, Any] = {}
+    while len(members) != count:
+        if (marker := content[at]) == _INT64:
+            start = at + 9
+            at = start + _read_length(content, at + 1)[0]
+            marker = content[at]
+            key = content[start:at].decode()
+        elif marker == _OBJECT_END and count < 0:
+            return members, at + 1
+        else:
+            key, at = _read_string(content, at)
+            marker = content[at]
+        if key in members:
+            raise invalid("the UBJSON repeats a key")
+        if marker == _STRING and content[at + 1] == _INT64:
+            start = at + 10
+            at = start + _read_length(content, at + 2)[0]
+            members[key] = content[start:at].decode()
+        elif key == "trees" and "tree_info" in members and (found := _scan_trees(content, at)):
+            members[key], at = found
+        else:
+            members[key], at = _read_value(content, at, depth)
+    return members, at
 
-    def object(self, depth: int) -> dict[str, Any]:
-        count = self.length() if self.skip(b"#") else None
-        members: dict[str, Any] = {}
-        while not (self.content.startswith(b"}", self.position) if count is None else len(members) == count):
-            key = self.string()
-            if key in members:
-                raise invalid("the UBJSON repeats a key")
-            members[key] = self.value(depth, key)
-        self.position += count is None
-        return members
 
-    def array(self, depth: int, key: str) -> Any:
-        if self.skip(b"$"):
-            code = NUMBERS.get(self.take(1))
-            if code is None or not self.skip(b"#"):
-                raise invalid(f"the UBJSON has a bad typed array before byte {self.position}")
-            count = self.length()
-            start, self.position = self.position, self.position + count * struct.calcsize(code)
-            require(self.position <= len(self.content), _TRUNCATED)
-            return np.frombuffer(self.content, code, count, start)
-        if not self.skip(b"#"):
-            items = []
-            while not self.skip(b"]"):
-                items.append(self.value(depth))
-            return items
-        count = self.length()
-        if key == "trees" and count and not self.has_tried_records:
-            self.has_tried_records = True
-            if found := read_records(self.content, self.position, count):
-                records, self.position = found
-                return records
-        return self.items(count, depth)
+def _scan_trees(content: Content, at: int) -> tuple[Any, int] | None:
+    if not content.startswith(b"[#", at):
+        return None
+    count, at = _read_count(content, at + 2)
+    return scan_trees(content, at, count)
 
-    def items(self, count: int, depth: int) -> list[Any]:
-        """Read an untyped array. Runs of integers of one width, as in per-tree lists, are read at once."""
-        items: list[Any] = []
-        while len(items) < count:
-            end = self.position + 5 * (count - len(items))  # no further than they could reach
-            if run := _INTEGER_RUN.match(self.content, self.position, end):
-                layout = struct.Struct(">x" + _INTEGERS[run[0][:1]][1:])
-                content = self.take(min(len(run[0]), layout.size * (count - len(items))))
-                items += chain.from_iterable(layout.iter_unpack(content))
-            else:
-                items.append(self.value(depth))
-        return items
+
+def _read_array(content: Content, at: int, depth: int) -> tuple[Any, int]:
+    items: list[Any] = []
+    if content[at] == _TYPED:
+        dtype = _TYPES.get(content[at + 1])
+        if dtype is None or content[at + 2] != _COUNTED:
+            raise invalid(f"the UBJSON has a bad typed array at byte {at}")
+        count, at = _read_count(content, at + 3)
+        require(at + count * dtype.itemsize <= len(content), _TRUNCATED)
+        return np.frombuffer(content, dtype, count, at), at + count * dtype.itemsize
+    if content[at] != _COUNTED:
+        while content[at] != _ARRAY_END:
+            item, at = _read_value(content, at, depth)
+            items.append(item)
+        return items, at + 1
+    count, at = _read_count(content, at + 1)
+    while n_left := count - len(items):
+        # Runs of integers of one width, as in per-tree lists, are read at once.
+        layout = _RUN_ITEMS.get(marker := content[at])
+        if layout and (run := _INTEGER_RUN.match(content, at, at + layout.size * n_left)):
+            items += chain.from_iterable(layout.iter_unpack(run[0]))
+            at = run.end()
+        elif marker == _STRING and content[at + 1] == _INT64:
+            start = at + 10
+            at = start + _read_length(content, at + 2)[0]
+            items.append(content[start:at].decode())
+        else:
+            item, at = _read_value(content, at, depth)
+            items.append(item)
+    return items, at
 
 
 def encode(document: Any) -> bytearray:
     parts: list[Any] = []
-    _write(document, parts)
-    return bytearray().join(parts)
-
-
-def _length(length: int) -> bytes:
-    return b"L" + length.to_bytes(8)
-
-
-def _sized(text: bytes) -> bytes:
-    return _length(len(text)) + text
+    gaps: list[tuple[int, TreesToWrite]] = []
+    _write(document, parts, gaps)
+    if not gaps:
+        return bytearray().join(parts)
+    ((gap, trees),) = gaps
+    return trees.between(b"".join(parts[:gap]), b"".join(parts[gap:]), is_json=False)
 
 
 @functools.lru_cache(1 << 8)
 def _key(name: str) -> bytes:
-    return _sized(name.encode())
-
-
-def _scalar(value: Any) -> bytes:
-    if isinstance(value, str):
-        return b"S" + _sized(value.encode())
-    if value is None or isinstance(value, bool):
-        return next(marker for marker, constant in _CONSTANTS.items() if constant is value)
-    if isinstance(value, float):
-        return b"d" + struct.pack(">f", value)
-    return _integer(value)
+    text = name.encode()
+    return b"L" + len(text).to_bytes(8) + text
 
 
 @functools.lru_cache(1 << 12)
 def _integer(value: int) -> bytes:
-    marker = (
-        b"i" if abs(value) < 2**7 else b"I" if abs(value) < 2**15 else b"l" if abs(value) < 2**31 else b"L"
-    )
-    return marker + struct.pack(_INTEGERS[marker], value)
+    size = abs(value)
+    marker = b"i" if size < 2**7 else b"I" if size < 2**15 else b"l" if size < 2**31 else b"L"
+    return marker + _INTEGERS[marker[0]].pack(value)
 
 
-def _typed_array(values: NDArray[Any], is_spare: bool = False) -> tuple[bytes, memoryview]:
-    """The header, short of its length, and the items. Wide unsigned integers go out as signed ones."""
-    if values.dtype.kind == "u" and values.itemsize > 1:
-        values = values.view(f"i{values.itemsize}")
-    marker = _MARKERS[values.dtype]
-    if is_spare and values.itemsize == 4 and len(values) >= _WORTH_SWAPPING:  # a copy would cost page faults
-        swap_bytes(Words(words=values.view(np.uint32)))
-        values = values.view(NUMBERS[marker])
-    return b"[$" + marker + b"#", np.ascontiguousarray(values, NUMBERS[marker]).view(np.uint8).data
-
-
-def _write(value: Any, parts: list[Any]) -> None:
-    if isinstance(value, str):
-        text = value.encode()
-        parts += b"S" + _length(len(text)), text
-    elif isinstance(value, dict):
+def _write(value: Any, parts: list[Any], gaps: list[tuple[int, TreesToWrite]]) -> None:
+    """Add a value's bytes to `parts`. For trees, note in `gaps` where theirs go."""
+    if isinstance(value, dict):
         parts.append(b"{")
         for key in sorted(value):
-            parts.append(_key(key))
-            _write(value[key], parts)
+            if type(item := value[key]) is str:
+                parts += _key(key), b"SL", len(text := item.encode()).to_bytes(8), text
+            else:
+                parts.append(_key(key))
+                _write(item, parts, gaps)
         parts.append(b"}")
-    elif isinstance(value, list | tuple):
-        parts.append(b"[#" + _length(len(value)))
-        if set(map(type, value)) == {int}:
+    elif isinstance(value, (list, tuple)):
+        parts += b"[#L", len(value).to_bytes(8)
+        if not value or (types := set(map(type, value))) == {int}:
             parts += map(_integer, value)
+        elif types == {str}:
+            parts.append(b"".join([b"SL" + len(text).to_bytes(8) + text for text in map(str.encode, value)]))
         else:
             for item in value:
-                _write(item, parts)
+                _write(item, parts, gaps)
     elif isinstance(value, np.ndarray):
-        header, items = _typed_array(value)
-        parts += header, _length(len(value)), items
-    elif isinstance(value, Records):
-        parts.append(b"[#" + _length(value.count))
-        parts.extend(chain.from_iterable(zip(*_pieces(value), strict=True)))
+        kind, size = value.dtype.kind, value.itemsize
+        header, dtype = _HEADERS[
+            "i" if kind == "u" and size > 1 else kind, size
+        ]  # UBJSON has no wide unsigned
+        parts += header, len(value).to_bytes(8)
+        if len(value):
+            parts.append(np.ascontiguousarray(value, dtype).view(np.uint8).data)
+    elif isinstance(value, TreesToWrite):
+        parts += b"[#L", len(value.flat.has_vectors).to_bytes(8)
+        gaps.append((len(parts), value))
+    elif isinstance(value, str):
+        parts += b"SL", len(text := value.encode()).to_bytes(8), text
+    elif value is None or isinstance(value, bool):
+        parts.append(bytes(marker for marker, constant in _CONSTANTS.items() if constant is value))
+    elif isinstance(value, float):
+        parts.append(b"d" + struct.pack(">f", value))
     else:
-        parts.append(_scalar(value))
-
-
-def _pieces(records: Records) -> list[Any]:
-    """Columns of bytes, with an item for each object. Joining the items of one row gives that object."""
-    pieces: list[Any] = [repeat(b"{", records.count)]
-    known: dict[tuple[int, int], tuple[list[bytes], list[slice]]] = {}  # most fields share their sizes
-    for key, column in sorted(records.fields.items()):
-        pieces.append(repeat(_key(key), records.count))
-        if isinstance(column, Records):
-            pieces += _pieces(column)
-        elif isinstance(column, Ragged):
-            header, items = _typed_array(column.values, column.is_spare)
-            if not items:
-                pieces[-1] = repeat(_key(key) + header + _length(0), records.count)
-                continue
-            layout = id(column.sizes), column.values.itemsize
-            if layout not in known:
-                bounds = (column.starts * column.values.itemsize).tolist()
-                known[layout] = (
-                    list(map(_length, column.sizes.tolist())),
-                    list(map(slice, bounds, bounds[1:])),
-                )
-            lengths, parts = known[layout]
-            source = items if len(items) > _WORTH_A_VIEW * records.count else bytes(items)
-            pieces[-1:] = repeat(_key(key) + header, records.count), lengths, map(source.__getitem__, parts)
-        else:
-            pieces.append(map({value: _scalar(value) for value in set(column)}.get, column))
-    return [*pieces, repeat(b"}", records.count)]
+        parts.append(_integer(value))
