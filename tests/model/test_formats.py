@@ -9,7 +9,7 @@ import hornbeam as hb
 from hornbeam.data.categories import INTEGER_TYPES, Categories
 from hornbeam.data.schema import Schema
 from hornbeam.errors import XGBoostError
-from hornbeam.model import jsontext, ubjson
+from hornbeam.model import jsontext, ubjson, ubjson_reading
 from hornbeam.model.dumps import get_dump
 from hornbeam.model.formats import from_bytes, load, save, to_bytes
 from hornbeam.model.tree_fields import ID, TreeFields
@@ -76,7 +76,7 @@ def test_xgboosts_trees_are_read_in_bulk():
     forest = old("categories").forest
     many = forest.of(forest.trees * 150, [0] * 300, range(301))  # ids of two widths
     for content in (trained("vector")[0].save_raw(), to_bytes(replace(old("categories"), forest=many))):
-        trees = ubjson.decode(bytes(content))["learner"]["gradient_booster"]["model"]["trees"]
+        trees = ubjson_reading.decode(bytes(content))["learner"]["gradient_booster"]["model"]["trees"]
         assert isinstance(trees, TreeFields)
         assert trees.cells["number"][:, ID].tolist() == list(range(len(trees.cells)))
 
@@ -281,7 +281,7 @@ def test_statistics_that_an_old_file_lacks_are_not_made_up():
 
 def test_runs_of_integers_end_with_their_list():
     lists = [[1, 105, -3, 300, 301, 7, 70_000, 2**40, "i", 5], [1, 2], 3, 4, 5, 6, []]
-    assert ubjson.decode(ubjson.encode(lists)) == lists
+    assert ubjson_reading.decode(ubjson.encode(lists)) == lists
 
 
 def test_a_pruned_model_is_saved_again_as_it_was():

@@ -25,7 +25,7 @@ from hornbeam.data.ingest import read_for
 from hornbeam.data.meta_info import index_of, warn_if_misaligned
 from hornbeam.data.schema import FeatureCategories, Schema
 from hornbeam.errors import XGBoostError
-from hornbeam.model import formats, ubjson
+from hornbeam.model import formats, ubjson_reading
 from hornbeam.model.forest import rounds_of
 from hornbeam.model.model import Model
 from hornbeam.params import RawParams, make_params
@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 ModelSource = PathLike | bytes | bytearray | memoryview
 Evals = Sequence[tuple[DMatrix, str]]
 
-_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+_FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 
 
 def require_matrix(data: object, role: str) -> None:
@@ -548,7 +548,7 @@ class Booster(Inspection, BestRound):
         if (  # the quick path for one plain row
             type(data) is np.ndarray
             and data.shape == snapshot.plain_row_shape
-            and (data.dtype is _FLOAT32 or data.dtype is _FLOAT64)
+            and data.dtype in _FLOATS
             and missing != missing
             and base_margin is None
             and not strict_shape
@@ -691,7 +691,7 @@ class Booster(Inspection, BestRound):
             return
         # XGBoost's own pickle, which comes here after `install_as_xgboost`, has both in one document.
         self.learner = Learner.create(None, start=model)
-        self.load_config(json.dumps(ubjson.decode(content)["Config"], default=np.ndarray.tolist))
+        self.load_config(json.dumps(ubjson_reading.decode(content)["Config"], default=np.ndarray.tolist))
 
     def _like(self, learner: Learner) -> Self:
         other = self.from_learner(learner)

@@ -140,10 +140,13 @@ def model_for_caller(model: Model) -> Model:
     Those libraries ask in the same way as a user who wants the exact model, so only the stack tells them
     apart.
     """
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    caller = next((frame for frame in frames if _package_of(frame) != "hornbeam"), None)
-    if caller is None or (library := _package_of(caller)) not in _SCORING_LIBRARIES:
+    caller, library = sys._getframe(1), "hornbeam"
+    while caller.f_back is not None and library == "hornbeam":
+        caller = caller.f_back
+        library = _package_of(caller)
+    if library not in _SCORING_LIBRARIES:
         return model
+    frames = (frame for frame, _ in traceback.walk_stack(caller.f_back or caller))
     # Without background data, shap takes its values from `Booster.predict`, and those are exact.
     within_shap = itertools.takewhile(lambda frame: _package_of(frame) == "shap", frames)
     if library != "shap" or any(frame.f_locals.get("data") is not None for frame in within_shap):

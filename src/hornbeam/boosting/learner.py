@@ -109,15 +109,18 @@ class Learner:
         if start is None and eval_sets:
             dataset = eval_sets[0].get_dataset()
             return cls(settings.blank(make_params(params), dataset.schema, dataset.targets), {}, eval_sets)
-        learner = (
-            start.copy(eval_sets) if isinstance(start, Learner) else cls(settings.empty(), {}, eval_sets)
-        )
-        if isinstance(start, Model):
-            learner.load(start)
-        merged = updated(learner.params, params or ())
+        if isinstance(start, Learner):
+            learner = start.copy(eval_sets)
+        elif start is None:
+            learner = cls(settings.empty(), {}, eval_sets)
+        else:
+            learner = cls(settings.loaded(start), start.attributes, eval_sets)
+        if not params:
+            return learner
+        merged = updated(learner.params, params)
         checks.check_continued_params(learner.snapshot, merged)
         learner.set_params(merged)
-        learner._note_objective(params or ())
+        learner._note_objective(params)
         return learner
 
     @property

@@ -21,6 +21,7 @@ from hornbeam.runtime.threads import ThreadPool
 
 _STRUCTURE = names_stored_as("field")  # the model file has fields of its own for these
 _PASSING = names_stored_as("none")  # these concern one run: without them, equal models are equal files
+_STORED = PARAMETERS.keys() - _STRUCTURE - _PASSING
 
 _DEFAULT_BASE_SCORE = 0.5
 
@@ -142,10 +143,10 @@ def _for_growing_again(params: Params) -> Params:
 
 def for_saving(snapshot: Snapshot, attributes: dict[str, str]) -> Model:
     """The model with the attributes, and with the parameters that its file keeps."""
-    given, left_out = _for_growing_again(snapshot.params).as_given(), _STRUCTURE | _PASSING
-    kept = {name: value for name, value in given.items() if name not in left_out}
+    params = _for_growing_again(snapshot.params)
+    kept = {name: getattr(params, name) for name in sorted(params.given & _STORED)}
     block = snapshot.objective.to_block()
-    return replace(snapshot.model, parameters=kept, objective_block=block, attributes=attributes)
+    return replaced(snapshot.model, parameters=kept, objective_block=block, attributes=attributes)
 
 
 def usual_values(objective: str, is_linear: bool) -> dict[str, float]:
@@ -155,20 +156,15 @@ def usual_values(objective: str, is_linear: bool) -> dict[str, float]:
     return usual | {"learning_rate": 0.5} if is_linear else usual
 
 
-def loaded(model: Model, previous: Snapshot) -> Snapshot:
+def loaded(model: Model, previous: Snapshot | None = None) -> Snapshot:
     """A model from a file, with its parameters. Those set on `previous` win, unless they define the model."""
-    stored, inherited = _stored_parameters(model), _stored_parameters(previous.model)
-    chosen = {
-        name: value
-        for name, value in previous.params.as_given().items()
-        if inherited.get(name) != value and name not in _STRUCTURE and name != "multi_strategy"
-    }
-    in_block = make_params(parameters_in_block(model.objective, model.objective_block)).as_given()
+    stored, chosen = _stored_parameters(model), _chosen_parameters(previous) if previous else {}
+    in_block = _parsed(parameters_in_block(model.objective, model.objective_block))
     usual = usual_values(model.objective, model.linear is not None)
 
     def is_default(name: str, value: Any) -> bool:
         if name in usual:
-            return bool(np.float32(value) == np.float32(usual[name]))
+            return bool(value == usual[name] or np.float32(value) == np.float32(usual[name]))
         return bool(value == PARAMETERS[name].default)
 
     values = (
@@ -200,9 +196,20 @@ def detached(snapshot: Snapshot) -> Snapshot:
     return Snapshot(snapshot.model, params, make_objective(params, snapshot.objective.to_block()))
 
 
+def _parsed(values: dict[str, Any]) -> dict[str, Any]:
+    return make_params(values).as_given() if values else {}
+
+
 def _stored_parameters(model: Model) -> dict[str, Any]:
     """The parameters in a model's file, without any that a later version added."""
-    if not model.parameters:
-        return {}
-    names = model.parameters.keys() & PARAMETERS.keys() - _STRUCTURE - _PASSING
-    return make_params({name: model.parameters[name] for name in names}).as_given()
+    return _parsed({name: value for name, value in model.parameters.items() if name in _STORED})
+
+
+def _chosen_parameters(snapshot: Snapshot) -> dict[str, Any]:
+    """The parameters that were set rather than loaded, but for those that define a model."""
+    inherited = _stored_parameters(snapshot.model)
+    return {
+        name: value
+        for name, value in snapshot.params.as_given().items()
+        if inherited.get(name) != value and name not in _STRUCTURE and name != "multi_strategy"
+    }

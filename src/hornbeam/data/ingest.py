@@ -39,11 +39,11 @@ def read_for(
         and data.shape[1:] == (schema.n_features,)
         and schema.takes_numbers_as_given
     ):
-        if data.dtype is _FLOAT64 and schema.rules and (flags := data.flags).forc and flags.aligned:
+        if data.dtype == _FLOAT64 and schema.rules and (flags := data.flags).forc and flags.aligned:
             data = rounded_by(schema.rules.for_rounding, data, nthread)
-        elif data.dtype is _FLOAT64 and not schema.rules and data.size < _FEW_CELLS:
+        elif data.dtype == _FLOAT64 and not schema.rules and data.size < _FEW_CELLS:
             data = _round(data)
-        if data.dtype is _FLOAT32 and (flags := data.flags).forc and flags.aligned:
+        if data.dtype == _FLOAT32 and (flags := data.flags).forc and flags.aligned:
             if schema.confusable_codes:
                 refuse_values_for_codes(schema, data, schema.confusable_codes)
             return DenseTable(data)

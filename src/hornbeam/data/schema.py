@@ -29,6 +29,8 @@ KIND_NAMES = ("numeric", "categorical", "a date or duration")
 # The flags of `Schema.seen`. `ABSENT` means that the input was sparse, so it may have left zeros out.
 ZEROS, MISSING, ABSENT, NEGATIVE_INFINITY = 1, 2, 4, 8
 ALL_SEEN = ZEROS | MISSING | ABSENT | NEGATIVE_INFINITY
+_BYTES = bytes(range(256))
+_TO_DIGITS, _FROM_DIGITS = (_BYTES[shift:] + _BYTES[:shift] for shift in (ord("0"), -ord("0")))
 _MOST_LISTED = 10
 _MANY = 10_000  # features, or categories of one, from which a model file is written briefly
 
@@ -105,7 +107,7 @@ class Schema:
         """A checked schema from what XGBoost's files hold. Empty names or types mean none."""
         if not 0 <= n_features <= MAX_FEATURES:
             raise XGBoostError(f"The number of features must be from 0 to {MAX_FEATURES}, not {n_features}.")
-        schema = cls(np.zeros(n_features, np.uint8))
+        schema = cls(np.zeros(n_features, np.uint8) if categories else _repeated(NUMBER, n_features))
         if names is not None and len(names):
             schema = schema.with_names(names)
         if feature_types is not None and len(feature_types):
@@ -126,7 +128,7 @@ class Schema:
 
     @cached_property
     def times(self) -> list[int]:
-        return np.flatnonzero(self.kinds == TIME).tolist()
+        return (self.kinds == TIME).nonzero()[0].tolist()
 
     @cached_property
     def positions(self) -> dict[str, int]:
@@ -181,7 +183,7 @@ class Schema:
     def _features_that_saw(self, flags: int, without: int) -> I64:
         if self.seen is None:
             return np.empty(0, np.int64)
-        return np.flatnonzero(self.seen & (flags | without) == flags)
+        return (self.seen & (flags | without) == flags).nonzero()[0]
 
     def describe(self, features: Sequence[int] | I64) -> str:
         """The first few features by name, for a message."""
@@ -267,10 +269,10 @@ class Schema:
         }
 
     @classmethod
-    def from_json(cls, stored: Any, kept: Mapping[int, Categories] | None = None) -> "Schema":
+    def from_json(cls, stored: Any, public: "Schema | None" = None) -> "Schema":
         """The inverse of `to_json`. It checks everything, since the data comes from a file.
 
-        `kept` has the categories whose values a brief schema leaves out.
+        `public` is the schema in the rest of the file. It has the categories that a brief schema leaves out.
         """
         import msgspec
 
@@ -282,32 +284,48 @@ class Schema:
         kinds = _from_digits(found.kinds, TIME)
         seen = None if found.seen is None else _from_digits(found.seen, ALL_SEEN)
         categories = {
-            feature: _relabelled((kept or {}).get(feature), dtype, declared)
+            feature: _relabelled(public and public.categories.get(feature), dtype, declared)
             if values is None
             else Categories(tuple(values), dtype, declared)
             for feature, values, dtype, declared in found.categories
         }
-        schema = cls.from_xgboost(len(kinds), found.names, found.feature_types, categories)
+        names, types = tuple(found.names or ()) or None, tuple(found.feature_types or ()) or None
+        if not public or (public.n_features, public.names, public.feature_types) != (
+            len(kinds),
+            names,
+            types,
+        ):
+            cls.from_xgboost(len(kinds), names, types)  # checks them
+        typed = (
+            [feature for feature, each in enumerate(types) if each == "c"] if types and "c" in types else []
+        )
+        listed = [
+            *categories,
+            *[each[0] for each in (*found.offsets, *found.time_kinds, *found.date_formats)],
+        ]
         if (
             (seen is not None and len(seen) != len(kinds))
-            or (kinds[schema.categorical if found.feature_types else list(categories)] != CATEGORY).any()
-            or not all(0 <= feature < len(kinds) and math.isfinite(by) for feature, by in found.offsets)
-            or not all(0 <= feature < len(kinds) for feature, _ in (*found.time_kinds, *found.date_formats))
+            or (listed and not 0 <= min(listed) <= max(listed) < len(kinds))
+            or ((typed or categories) and (kinds[[*typed, *categories]] != CATEGORY).any())
+            or (found.offsets and not all(math.isfinite(by) for _, by in found.offsets))
         ):
             raise XGBoostError("The stored schema is invalid: its parts disagree about the features.")
-        if found.rules is not None:
-            from hornbeam.data.import_rules import ImportRules
-
-            schema = replace(schema, rules=ImportRules.from_json(found.rules, schema))
-        return replace(
-            schema,
+        schema = cls(
             kinds=kinds,
+            names=names,
+            feature_types=types,
+            categories=categories,
             seen=seen,
             offsets=dict(found.offsets),
             missing=missing,
             time_kinds=dict(found.time_kinds),
             date_formats=dict(found.date_formats),
         )
+        if found.rules is not None:
+            from hornbeam.data.import_rules import ImportRules
+
+            schema = replace(schema, rules=ImportRules.from_json(found.rules, schema))
+        return schema
 
 
 class FeatureCategories:
@@ -401,8 +419,15 @@ def _per_feature(strings: Iterable[str] | None, count: int, argument: str) -> tu
     return tuple(map(str, given)) or None
 
 
+def _repeated(flag: int, count: int) -> U8:
+    """If they are many, a read-only view that takes no memory."""
+    if count < _MANY:
+        return np.frombuffer(bytearray([flag]) * count, np.uint8)
+    return np.ndarray(count, np.uint8, bytes([flag]), strides=(0,))
+
+
 def _to_digits(small: U8) -> str:
-    return (small + np.uint8(ord("0"))).tobytes().decode()
+    return small.tobytes().translate(_TO_DIGITS).decode()
 
 
 def _to_runs(small: U8) -> str | list[tuple[int, int]]:
@@ -416,15 +441,15 @@ def _to_runs(small: U8) -> str | list[tuple[int, int]]:
 def _from_digits(stored: str | list[tuple[int, int]], largest: int) -> U8:
     """The inverse of `_to_digits` and `_to_runs`."""
     if isinstance(stored, str):
-        small = np.frombuffer(stored.encode(errors="replace"), np.uint8) - np.uint8(ord("0"))
-        if small.max(initial=0) <= largest:
-            return small
+        flags = bytearray(stored, "ascii", "replace").translate(_FROM_DIGITS)
+        if not flags.translate(None, _BYTES[: largest + 1]):
+            return np.frombuffer(flags, np.uint8)
     elif all(0 <= value <= largest and length > 0 for value, length in stored):
         total, start = sum(length for _, length in stored), 0
         if total > MAX_FEATURES:
             raise XGBoostError("The stored schema is invalid: it has too many features.")
-        if len(stored) == 1:  # as for most sparse data. The view takes no memory
-            return np.broadcast_to(np.uint8(stored[0][0]), total)
+        if len(stored) == 1:  # as for most sparse data
+            return _repeated(stored[0][0], total)
         small = np.empty(total, np.uint8)
         for value, length in stored:
             small[start : start + length], start = value, start + length

@@ -1,4 +1,4 @@
-"""Writing numbers as text, inside kernels. Each `put` function returns the position after what it wrote."""
+"""Numbers as text or bytes, inside kernels. Each `put` function returns the position after what it wrote."""
 
 import struct
 from typing import Any
@@ -17,6 +17,7 @@ _MINUS, _PLUS, _POINT, _E, _ZERO = b"-+.e0"
 _JSON_ZERO, _JSON_NAN, _JSON_INFINITY, _NAN, _INFINITY, _LONG_INFINITY = (
     int.from_bytes(word, "little") for word in (b"0.0", b"NaN", b"1e39", b"nan", b"inf", b"1e+39")
 )
+_MOST_EXACT = 22  # the highest power of ten that float64 holds exactly
 _ONE = 60  # where the tables have the power 0
 
 
@@ -47,6 +48,14 @@ def put_letters(text: U8, at: int, letters: int) -> int:
 
 
 @inline
+def put_big_endian(out: U8, at: int, number: int, size: int) -> int:
+    """Write the last `size` bytes of a number."""
+    for index in range(size):
+        out[at + index] = number >> 8 * (size - 1 - index) & 0xFF
+    return at + size
+
+
+@inline
 def _put_digits(text: U8, at: int, number: int, count: int) -> int:
     """Write the last `count` digits of a number."""
     rest = np.uint64(number)
@@ -55,7 +64,7 @@ def _put_digits(text: U8, at: int, number: int, count: int) -> int:
     return at + count
 
 
-@inline
+@kernel
 def put_integer(text: U8, at: int, number: int) -> int:
     text[at] = _MINUS
     count, rest = 1, np.uint64(abs(number))
@@ -81,15 +90,30 @@ def _tidied(digits: int, count: int, exponent: int, powers: Powers) -> tuple[int
 
 
 @inline
+def _surely_rounded(wide: float) -> Any:
+    """The nearest float32, or NaN if an error in the last bits of `wide` could make it another."""
+    low, high = np.float32(wide * (1 - 1e-15)), np.float32(wide * (1 + 1e-15))
+    return where(low == high, low, np.float32(np.nan))
+
+
+@inline
+def nearest_float32(digits: int, exponent: int, powers: Powers) -> Any:
+    """`digits * 10**exponent` as it comes out when read through float64, or NaN if that is in doubt."""
+    if 0 <= exponent <= _MOST_EXACT:
+        return np.float32(digits * powers.nearest[_ONE + exponent])
+    if -_ONE <= exponent < _ONE:
+        return _surely_rounded(digits * powers.nearest[_ONE + exponent])
+    return np.float32(np.nan)
+
+
+@inline
 def _shortest_digits(size: Any, powers: Powers) -> tuple[int, int, int]:
     """For a positive float32: the fewest digits that name it, their number, and the first one's exponent."""
     wide, nearest = np.float64(size), powers.nearest
     digits, count, exponent = 0, 9, _exponent_of(wide, powers)
     for shown in range(9, 5, -1):  # nine digits always do, and six cover all that need fewer
         rounded = rint(wide * nearest[_ONE + shown - 1 - exponent])
-        back = rounded * nearest[_ONE - shown + 1 + exponent]
-        # The margin is wider than this arithmetic's error, so that any correct reader agrees.
-        fits = (np.float32(back * (1 - 1e-15)) == size) & (np.float32(back * (1 + 1e-15)) == size)
+        fits = _surely_rounded(rounded * nearest[_ONE - shown + 1 + exponent]) == size
         digits, count = where(fits | (shown == 9), np.int64(rounded), digits), where(fits, shown, count)
     return _tidied(digits, count, exponent, powers)
 

@@ -1,7 +1,7 @@
 """The parsed form of a model file, common to JSON and UBJSON, and checked access to it.
 
 A document is made of dicts, lists, strings, numbers and NumPy arrays. Its list of trees is left to kernels:
-it is `TreeFields` when read from UBJSON, and `TreesToWrite` when written.
+it is `TreeFields` when read, and `TreesToWrite` when written.
 """
 
 import reprlib
@@ -47,12 +47,15 @@ def integer(parent: dict[str, Any], name: str, low: int, high: int, default: int
 
 def strings(parent: dict[str, Any], name: str) -> list[str]:
     values = member(parent, name, list, [])
-    require(set(map(type, values)) <= {str}, f"{name} must be a list of strings")
+    if values and set(map(type, values)) != {str}:
+        raise invalid(f"{name} must be a list of strings")
     return values
 
 
 def integers(values: Any, name: str) -> list[int]:
     """A short list or array of the document as a list."""
+    if type(values) is list and set(map(type, values)) <= {int}:
+        return values
     return _typed(values, name, False).tolist()
 
 
@@ -70,6 +73,8 @@ def _typed(values: Any, name: str, wants_floats: bool) -> NDArray[Any]:
 
 def numbers(values: Any, name: str, dtype: Any) -> NDArray[Any]:
     """A list or array of the document as an array of `dtype`, perhaps a read-only view of it."""
+    if type(values) is list and not values:
+        return np.empty(0, dtype)
     kind = np.dtype(dtype).kind
     typed = _typed(values, name, kind == "f")
     if not typed.size or np.can_cast(typed.dtype, dtype):

@@ -10,6 +10,7 @@ import warnings
 from dataclasses import replace
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from hornbeam.data.schema import NEGATIVE_INFINITY, Schema
@@ -17,6 +18,7 @@ from hornbeam.errors import XGBoostError
 from hornbeam.model.digits import OVERFLOWING
 from hornbeam.model.document import integer, invalid, member, numbers, require
 from hornbeam.model.model import Model
+from hornbeam.runtime.records import replaced
 from hornbeam.runtime.spans import F32, F64, I64
 
 PRIVATE_ATTRIBUTE = "hornbeam"
@@ -26,6 +28,7 @@ PRIVATE_BOOSTER = "gbtree with derived features, which only hornbeam.load_estima
 # Version 2 added derived features, import rules, finite thresholds and brief schemas. It also rounds
 # absolute thresholds anew.
 _VERSION = 2
+_NO_SPLITS = np.empty(0, np.int64)
 _LARGEST = np.finfo(np.float32).max
 
 
@@ -33,7 +36,7 @@ def make_private_entry(model: Model) -> str:
     """The entry has the lowest version that can describe the model, so that more releases read it."""
     if PRIVATE_ATTRIBUTE in model.attributes:
         raise XGBoostError(f"The attribute name {PRIVATE_ATTRIBUTE!r} is reserved.")
-    exact = _exact_values(model, _VERSION).astype(np.float64).clip(-OVERFLOWING, OVERFLOWING)
+    exact = [min(max(each, -OVERFLOWING), OVERFLOWING) for each in _exact_values(model, _VERSION).tolist()]
     is_brief = model.schema.is_large and not model.linear  # whose public part has no categories
     is_recent = (
         model.n_derived_features or model.schema.rules or is_brief or (len(exact) and not model.linear)
@@ -50,7 +53,7 @@ def make_private_entry(model: Model) -> str:
         entry["custom_objective"] = True
     if model.n_derived_features:
         entry["n_derived_features"] = model.n_derived_features
-    return json.dumps(entry, ensure_ascii=False, separators=(",", ":"), sort_keys=True, default=_plain)
+    return _encode(entry)
 
 
 def _plain(value: object) -> Any:
@@ -59,16 +62,26 @@ def _plain(value: object) -> Any:
     raise XGBoostError(f"A model file cannot hold a parameter or class of type {type(value).__name__}.")
 
 
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True, default=_plain).encode
+
+
+def _decode(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except ValueError:  # the slower parser knows NaN
+        return json.loads(text, strict=False)
+
+
 def apply_private_entry(model: Model, text: str) -> Model:
     """Complete a model that was read as XGBoost would read it."""
     try:
-        entry = json.loads(text, strict=False)
+        entry = _decode(text)
     except (ValueError, RecursionError):
         raise invalid("hornbeam's private entry in attributes is not JSON") from None
     require(isinstance(entry, dict), "hornbeam's private entry in attributes is not an object")
     if (version := integer(entry, "version", 1, 2**31)) > _VERSION:
         raise XGBoostError("This model was saved by a newer hornbeam. Upgrade to load it.")
-    model = replace(
+    model = replaced(
         model,
         parameters=member(entry, "parameters", dict),
         classes=entry.get("classes"),
@@ -76,7 +89,7 @@ def apply_private_entry(model: Model, text: str) -> Model:
         has_custom_objective=entry.get("custom_objective") is True,
         n_derived_features=integer(entry, "n_derived_features", 0, model.n_features, 0),
     )
-    stored, public = Schema.from_json(entry.get("schema"), model.schema.categories), model.schema
+    stored, public = Schema.from_json(entry.get("schema"), model.schema), model.schema
     values = numbers(entry.get("relative_values"), "relative_values", np.float32)
 
     # XGBoost carries the entry along unread while it renames features, or adds and removes trees.
@@ -87,7 +100,7 @@ def apply_private_entry(model: Model, text: str) -> Model:
         stored = stored.with_names(public.names)
     if stored.feature_types != public.feature_types:
         stored = stored.with_feature_types(public.feature_types)
-    if exact := _with_exact_values(replace(model, schema=stored), values, version):
+    if exact := _with_exact_values(replaced(model, schema=stored), values, version):
         return exact
     if any(stored.offsets.values()):
         _warn_of_change("features with float64 offsets are now read at float32 resolution")
@@ -116,12 +129,11 @@ def _offsets_of(schema: Schema, features: I64) -> F64:
 def _altered_splits(model: Model, version: int) -> I64:
     """The splits whose thresholds a file may alter. Memory and file give the same answer."""
     flat = model.forest.flat
+    if not (model.schema.offsets or (version > 1 and flat.has_extreme_values)):  # the usual case
+        return _NO_SPLITS
     nodes = flat.nodes
     is_altered = np.abs(nodes["value"]) >= _LARGEST if version > 1 else np.zeros(len(nodes), np.bool_)
-    if model.schema.offsets:
-        is_altered |= np.isin(nodes["feature"], [key for key, by in model.schema.offsets.items() if by])
-    if not is_altered.any():  # the usual case, which need not find the reachable splits
-        return np.empty(0, np.int64)
+    is_altered |= np.isin(nodes["feature"], [key for key, by in model.schema.offsets.items() if by])
     return flat.splits[is_altered[flat.splits] & (nodes["category_count"][flat.splits] == 0)]
 
 

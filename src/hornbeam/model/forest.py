@@ -18,6 +18,8 @@ from hornbeam.runtime.kernels import task
 from hornbeam.runtime.spans import F32, I32, I64, U8
 from hornbeam.runtime.structs import Struct
 
+_LARGEST = np.finfo(np.float32).max
+
 
 class _Reaching(Struct):
     nodes: Nodes
@@ -92,6 +94,11 @@ class FlatTrees:
     @cached_property
     def tree_of_node(self) -> I64:
         return owners_of(self.node_starts)
+
+    @cached_property
+    def has_extreme_values(self) -> bool:
+        """Whether a threshold or a leaf value is infinite, or is the largest float32 of either sign."""
+        return bool(np.count_nonzero(np.abs(self.nodes["value"]) >= _LARGEST))
 
     @cached_property
     def is_reachable(self) -> NDArray[np.bool_]:
@@ -170,7 +177,9 @@ class Forest:
         forest = cls.__new__(cls)
         forest.outputs, forest.round_starts = np.array(outputs, np.int32), np.array(round_starts, np.int64)
         forest.n_trees, forest.n_rounds = len(forest.outputs), len(forest.round_starts) - 1
-        forest.weights = np.array(np.ones(forest.n_trees) if weights is None else weights, np.float32)
+        forest.weights = np.array([1] * forest.n_trees if weights is None else weights, np.float32)
+        if weights is None:
+            forest.is_weighted = False
         forest.num_parallel_tree = num_parallel_tree
         if isinstance(trees, FlatTrees):
             forest.flat = trees
@@ -221,7 +230,7 @@ class Forest:
 
     @cached_property
     def is_weighted(self) -> bool:
-        return bool((self.weights != 1).any())
+        return bool(np.count_nonzero(self.weights != 1))
 
     def appended(
         self, grown: Sequence[tuple[Tree, int]], weight: float = 1.0, num_parallel_tree: int | None = None

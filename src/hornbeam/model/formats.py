@@ -5,7 +5,7 @@ import re
 import warnings
 
 from hornbeam.errors import XGBoostError
-from hornbeam.model import jsontext, ubjson
+from hornbeam.model import jsontext, ubjson, ubjson_reading
 from hornbeam.model.document import invalid, require
 from hornbeam.model.extensions import features_needing_offsets, features_needing_rules
 from hornbeam.model.limits import MAX_FILE_SIZE
@@ -63,15 +63,15 @@ def from_bytes(content: bytes | bytearray | memoryview) -> Model:
         content = bytes(content)
     require(content, "it is empty")
     _check_size(len(content))
+    if _UBJSON_START.match(content):
+        return read_model(ubjson_reading.decode(content))
     if library := other_library_of(content):
         raise XGBoostError(
             f"This is a {library} model. `hornbeam.import_model(file)` converts it, and the result's "
             "`save_model` writes a file that loads here."
         )
     if start := _JSON_START.match(content):
-        return read_model(jsontext.decode(content[start.start(1) :]))
-    if _UBJSON_START.match(content):
-        return read_model(ubjson.decode(content))
+        return read_model(jsontext.decode_model(content[start.start(1) :] if start.start(1) else content))
     if content.startswith(b"\x80"):
         raise invalid("it looks like a pickle, which only pickle.load reads")
     if content.startswith((b"booster[", b"[\n")):

@@ -4,6 +4,7 @@ XGBoost's dialect is read: it has bare NaN and Infinity, and few escapes. Strict
 model holds a NaN, which JSON cannot spell.
 """
 
+import contextlib
 import json
 import math
 import re
@@ -13,8 +14,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from hornbeam.errors import XGBoostError
 from hornbeam.model.digits import MOST_INTEGER_BYTES, OVERFLOWING, POWERS, Powers, put_integer, put_shortest
 from hornbeam.model.document import invalid
+from hornbeam.model.tree_parsing import parse_trees
 from hornbeam.model.tree_writing import TreesToWrite
 from hornbeam.runtime.kernels import task
 from hornbeam.runtime.spans import F32, F64, I64, U8
@@ -23,6 +26,7 @@ from hornbeam.runtime.structs import EMPTY, Struct
 _ESCAPE = re.compile(rb"\\(?:u[0-9a-fA-F]{4}|.)")
 _UNREADABLE_TO_XGBOOST = {rb"\b": rb"\u0008", rb"\f": rb"\u000c"}
 _BLOCK_VALUES = 8192  # these stay in the cache
+_TREES = b'"trees"'
 _GAP = b"\0"  # where the trees go. JSON itself never holds this byte
 _OPEN, _CLOSE, _COMMA = b"[],"
 
@@ -39,13 +43,29 @@ def decode(content: bytes | bytearray) -> Any:
         raise invalid(f"the JSON cannot be parsed ({error})") from None
 
 
+def decode_model(content: bytes | bytearray) -> Any:
+    """`decode` for a model file. Its trees come as `TreeFields` if they are laid out as usual."""
+    start = content.find(_TREES + b":[") + len(_TREES) + 1
+    if start > len(_TREES) and (found := parse_trees(content, start)):
+        fields, stop = found
+        rest = content[:start] + b"true" + content[stop:]
+        with contextlib.suppress(XGBoostError, KeyError, TypeError):
+            document = decode(rest)
+            booster = document["learner"]["gradient_booster"]
+            body = booster["gbtree"]["model"] if booster["name"] == "dart" else booster["model"]
+            if body["trees"] is True and rest.count(_TREES) == 1:
+                body["trees"] = fields
+                return document
+    return decode(content)
+
+
 def encode(document: Any) -> bytearray:
     found: list[TreesToWrite] = []
     content = msgspec.json.encode(_plain(document, found))
     if rb"\b" in content or rb"\f" in content:
         content = _ESCAPE.sub(lambda escape: _UNREADABLE_TO_XGBOOST.get(escape[0], escape[0]), content)
     head, _, tail = content.partition(_GAP)
-    return found[0].between(head, tail, is_json=True) if found else bytearray(content)
+    return found[0].between([head], tail, is_json=True) if found else bytearray(content)
 
 
 def shortest_decimals(values: F32) -> F64:

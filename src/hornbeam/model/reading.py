@@ -1,6 +1,5 @@
 """From a parsed model file to a checked `Model`."""
 
-import contextlib
 from itertools import compress
 from typing import Any
 
@@ -37,11 +36,12 @@ def read_model(document: Object) -> Model:
 
     booster = member(learner, "gradient_booster", dict)
     kind = member(booster, "name", str)
-    require(kind in ("gbtree", "dart", "gblinear", PRIVATE_BOOSTER), f"the booster {kind[:40]!r} is unknown")
+    if kind not in ("gbtree", "dart", "gblinear", PRIVATE_BOOSTER):
+        raise invalid(f"the booster {kind[:40]!r} is unknown")
     body = member(member(booster, "gbtree", dict) if kind == "dart" else booster, "model", dict)
-    forest, linear = Forest(), None
+    linear = None
     if kind == "gblinear":
-        linear = _read_linear(body, n_features, n_outputs)
+        forest, linear = Forest(), _read_linear(body, n_features, n_outputs)
     else:
         weights = booster.get("weight_drop", body.get("weight_drop"))
         require(kind != "dart" or weights is not None, "weight_drop is absent")
@@ -50,7 +50,7 @@ def read_model(document: Object) -> Model:
     names, types = strings(learner, "feature_names"), strings(learner, "feature_types")
     categories = read_recoder(member(body, "cats", dict, {}), n_features, version)
     attributes = dict(member(learner, "attributes", dict, {}))
-    require(all(isinstance(value, str) for value in attributes.values()), "attributes must be strings")
+    require(set(map(type, attributes.values())) <= {str}, "attributes must be strings")
     entry = attributes.pop(PRIVATE_ATTRIBUTE, None)
     objective = member(learner, "objective", dict)
     model = Model(
@@ -69,9 +69,10 @@ def read_model(document: Object) -> Model:
 
 
 def _read_base_score(text: str, n_outputs: int) -> F32:
-    values = []
-    with contextlib.suppress(ValueError):
-        values = [float(part) for part in text.strip().removeprefix("[").removesuffix("]").split(",")]
+    try:
+        values = list(map(float, text.strip().removeprefix("[").removesuffix("]").split(",")))
+    except ValueError:
+        values = []
     require(len(values) in (1, n_outputs), "base_score must be a number, or a number for each output")
     require(all(abs(value) < _FLOAT32_LIMIT for value in values), "base_score is not finite")
     return np.array(values * (n_outputs // len(values)), np.float32)
@@ -80,7 +81,7 @@ def _read_base_score(text: str, n_outputs: int) -> F32:
 def _read_block(name: str, block: Any) -> Any:
     if isinstance(block, list | np.ndarray):
         return numbers(block, name, np.float32).tolist()
-    if isinstance(block, dict) and all(isinstance(value, str) for value in block.values()):
+    if isinstance(block, dict) and set(map(type, block.values())) <= {str}:
         return block
     raise invalid(f"the objective's {name[:40]!r} must be an object of strings or a list of numbers")
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from hornbeam.model.document import invalid, numbers, require
 from hornbeam.runtime.intrinsics import lowest_bit
-from hornbeam.runtime.kernels import inline, kernel, task
+from hornbeam.runtime.kernels import inline, kernel
 from hornbeam.runtime.spans import I64, U8, view
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.vectors import load, mask_to_bits, where
@@ -51,8 +51,7 @@ N_DELETED, N_FEATURES, N_NODES, WIDTH = range(17, N_FIELDS)
 CELL = np.dtype([("start", np.int64), ("number", np.int64)])
 KEY_BYTES = 32  # a multiple of the lanes that compare a key
 _TYPES = {FLOAT32: ">f4", INT32: ">i4", INT64: ">i8", UINT8: "u1"}
-_CLOSE, _ARRAY, _TYPED, _COUNTED, _INT8, _INT16, _ZERO = b"}[$#iI0"
-_LEAST_TREE_BYTES, _MAX_DIGITS = 256, 18
+LEAST_TREE_BYTES = 256  # in a file that has the usual fields
 
 
 class Keys(Struct):
@@ -98,114 +97,15 @@ def int64_at(items: U8, index: int) -> int:
     return int32_at(items, 2 * index) << 32 | int32_at(items, 2 * index + 1) & 0xFFFFFFFF
 
 
-class _Scan(Struct):
-    content: U8
-    position: int  # negative once the layout has proved irregular
-    cells: Annotated[Any, CELL]
-    keys: Keys = KEYS
-
-
-@inline
-def _take_byte(job: _Scan) -> int:
-    """The next byte, or 0 if there is none."""
-    if not 0 <= job.position < len(job.content):
-        job.position = -1
-        return 0
-    job.position += 1
-    return job.content[job.position - 1]
-
-
 @kernel
-def _take_length(job: _Scan, item_size: int) -> int:
-    """Read a length, and move past that many items. Return -1 if they are not there."""
-    at, room = job.position, len(job.content) - job.position - 9
-    length = int64_at(job.content[at + 1 :], 0) if at >= 0 and room >= 0 and job.content[at] == INT64 else -1
-    is_there = 0 <= length <= room and length * item_size <= room
-    job.position = at + 9 + length * item_size if is_there else -1
-    return length if is_there else -1
-
-
-@kernel
-def _take_integer(job: _Scan) -> int:
-    """Read a number of up to 32 bits, or a string of digits. Return -1 for anything else."""
-    marker, number = _take_byte(job), 0
-    if marker == INTEGER:
-        length = _take_length(job, 1)
-        if not 0 < length <= _MAX_DIGITS:
-            return -1
-        for at in range(job.position - length, job.position):
-            if not _ZERO <= job.content[at] < _ZERO + 10:
-                return -1
-            number = 10 * number + job.content[at] - _ZERO
-        return number
-    size = where(marker == _INT8, 1, where(marker == _INT16, 2, where(marker == INT32, 4, 0)))
-    for _ in range(size):
-        number = number << 8 | _take_byte(job)
-    return number if size and number >> (8 * size - 1) == 0 else -1
-
-
-@kernel
-def _take_key(job: _Scan, first: int, stop: int) -> int:
-    """Read the key of one of these fields, and return which. The result is -1 for any other."""
-    size = _take_length(job, 1)
-    if size < 0 or job.position - size + KEY_BYTES > len(job.content):
-        return -1
-    key = load(job.content, job.position - size, KEY_BYTES)
-    for field in range(first, stop):
-        differences = mask_to_bits(key != load(job.keys.names, field * KEY_BYTES, KEY_BYTES))
-        if size == job.keys.sizes[field] and lowest_bit(differences) >= size:
-            return field
+def find_field(keys: Keys, text: U8, size: int, first: int, stop: int) -> int:
+    """Which of these fields is named by the first `size` bytes of the text, or -1."""
+    for field in range(first, stop if len(text) >= KEY_BYTES else first):
+        if size == keys.sizes[field]:
+            differ = load(text, 0, KEY_BYTES) != load(keys.names, field * KEY_BYTES, KEY_BYTES)
+            if lowest_bit(mask_to_bits(differ)) >= size:
+                return field
     return -1
-
-
-@kernel
-def _take_tree(job: _Scan, cells: Any) -> bool:
-    """Read an object, and say whether it has only known fields of their usual kinds, in the usual order."""
-    field, stop = -1, TREE_PARAM + 1
-    if _take_byte(job) != OBJECT:
-        return False
-    while 0 <= job.position < len(job.content):
-        if job.content[job.position] == _CLOSE:  # `tree_param` comes last, so both objects end here
-            return field > TREE_PARAM and _take_byte(job) == _take_byte(job)
-        field = _take_key(job, field + 1, stop)
-        if field < 0:
-            return False
-        cell, kind = cells[field], job.keys.kinds[field]
-        if kind == INTEGER:
-            cell.start, cell.number = job.position, _take_integer(job)
-        elif kind == OBJECT:
-            cell.start, cell.number, stop = job.position, where(_take_byte(job) == OBJECT, 0, -1), N_FIELDS
-        else:
-            is_array = _take_byte(job) == _ARRAY and _take_byte(job) == _TYPED and _take_byte(job) == kind
-            cell.number = (
-                _take_length(job, item_bytes(kind)) if is_array and _take_byte(job) == _COUNTED else -1
-            )
-            cell.start = job.position - cell.number * item_bytes(kind)
-        if cell.number < 0:
-            return False
-    return False
-
-
-@task
-def _scan(job: _Scan, index: int, worker: int) -> None:
-    for first in range(0, len(job.cells), N_FIELDS):
-        if not _take_tree(job, job.cells[first:]):
-            job.position = -1
-            return
-
-
-def scan_trees(content: bytes | bytearray, start: int, count: int) -> tuple[TreeFields, int] | None:
-    """The `count` trees from `start` on in UBJSON, and where they end.
-
-    The result is None unless they are laid out as usual. Reading them one by one will then succeed or say
-    what is wrong.
-    """
-    if count * _LEAST_TREE_BYTES > len(content):
-        return None
-    fields = TreeFields(np.frombuffer(content, np.uint8), np.zeros((count, N_FIELDS), CELL))
-    job = _Scan(content=fields.content, position=start, cells=fields.cells)
-    _scan(job)
-    return (fields, job.position) if job.position >= 0 else None
 
 
 def fields_of(trees: Any) -> TreeFields:

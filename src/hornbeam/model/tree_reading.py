@@ -53,6 +53,7 @@ def _problem(message: str) -> int:
 
 
 _ABSENT = _problem("{} is absent")
+_UNLIKE = _problem("the fields differ from the first tree's by {}")
 _SIZE = _problem("{} has a wrong size")
 _ID = _problem("id is not its position")
 _N_NODES = _problem(f"num_nodes is out of range, or there are more than {MAX_NODES} nodes in all")
@@ -125,6 +126,9 @@ def _check_sizes(job: _Reading, cells: Any) -> int:
         if required >> field & 1 and not cells[field].start:
             job.field = field
             return _ABSENT
+        if field != LEAF_WEIGHTS and (cells[field].start == 0) != (job.cells[field].start == 0):
+            job.field = field
+            return _UNLIKE
     if cells[ID].number != job.tree:
         return _ID
     if not 0 < size <= MAX_NODES - job.node_starts[job.tree]:

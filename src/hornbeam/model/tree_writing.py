@@ -1,6 +1,7 @@
 """Writing a model's trees straight into its file, as UBJSON or JSON."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from hornbeam.model.digits import (
     MOST_FLOAT_BYTES,
     POWERS,
     Powers,
+    put_big_endian,
     put_integer,
     put_letters,
     put_shortest,
@@ -57,6 +59,7 @@ _UNUSED_THRESHOLD = 1  # the bits of the smallest float32
 _OPEN, _CLOSE, _END, _COMMA, _QUOTE, _INT8, _INT16 = b'[]},"iI'
 _AFTER_KEY, _TYPED, _COUNTED = (int.from_bytes(each, "little") for each in (b'":', b"[$", b"#"))
 _MOST_TREE_BYTES, _MOST_INT32_BYTES = 1024, 12  # in either format, for all but the items; and with a comma
+_FEW_BYTES = 1 << 16
 _SET_WORDS = 5  # for its node, start and size
 _NODE_WORDS = NODE.itemsize // 4
 _VALUE_WORD, _WEIGHT_WORD, _GAIN_WORD, _COVER_WORD = (
@@ -195,15 +198,8 @@ def _gather(job: _Writing, tree: int, field: int, nodes: Nodes, parents: I32, le
 
 
 @inline
-def _put_big_endian(out: U8, at: int, number: int, size: int) -> int:
-    for index in range(size):
-        out[at + index] = number >> 8 * (size - 1 - index) & 0xFF
-    return at + size
-
-
-@inline
 def _put_length(out: U8, at: int, length: int) -> int:
-    return _put_big_endian(out, put_letters(out, at, INT64), length, 8)
+    return put_big_endian(out, put_letters(out, at, INT64), length, 8)
 
 
 @kernel
@@ -215,7 +211,7 @@ def _put_ubjson_array(out: U8, at: int, kind: int, items: I32) -> int:
             target[index] = items[index]
     elif kind == INT64:
         for index in range(len(items)):
-            _put_big_endian(target, 8 * index, items[index], 8)
+            put_big_endian(target, 8 * index, items[index], 8)
     else:
         for index in range(len(items)):
             store(view(target, np.uint32), index, splat(np.uint32(swapped(items[index])), 1))
@@ -257,7 +253,7 @@ def _put_number(job: _Writing, at: int, number: int, is_text: bool) -> int:
         return stop
     size = where(number < 2**7, 1, where(number < 2**15, 2, 4))
     out[at] = where(size == 1, _INT8, where(size == 2, _INT16, INT32))
-    return _put_big_endian(out, at + 1, number, size)
+    return put_big_endian(out, at + 1, number, size)
 
 
 @task
@@ -298,16 +294,16 @@ class TreesToWrite:
     values: F32 | None  # in place of the nodes' own thresholds and leaf values
     n_features: int
 
-    def between(self, head: bytes, tail: bytes, is_json: bool) -> bytearray:
-        """A file's content, given what comes before the first tree and after the last."""
-        flat = self.flat
+    def between(self, head: list[Any], tail: bytes, is_json: bool) -> bytearray:
+        """A file's content, given the pieces before the first tree and the bytes after the last."""
+        flat, start = self.flat, sum(map(len, head))
         job = _Writing(
             nodes=flat.nodes,
             node_starts=flat.node_starts,
             has_vectors=flat.has_vectors.view(np.uint8),
             n_features=self.n_features,
             is_json=is_json,
-            position=len(head),
+            position=start,
         )
         if len(flat.categories):
             job.categories, job.category_starts = flat.categories, flat.category_starts
@@ -316,8 +312,11 @@ class TreesToWrite:
         if self.values is not None:
             job.values = self.values
         _measure(job)
-        content = bytearray(len(head) + job.most_bytes + len(tail))
-        memoryview(content)[: len(head)] = head
+        if job.most_bytes < max(start, _FEW_BYTES):  # whichever is long is written only once
+            content = bytearray().join([*head, bytes(job.most_bytes), tail])
+        else:
+            content = bytearray(start + job.most_bytes + len(tail))
+            content[:start] = bytearray().join(head)
         job.scratch = np.empty(2 * job.largest + 4 + job.most_items, np.int32)
         job.out = np.frombuffer(content, np.uint8)
         _write(job)

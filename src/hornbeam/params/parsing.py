@@ -17,7 +17,7 @@ _DEFAULTS = Params()
 
 def make_params(raw: RawParams | None = None, /, **more: Any) -> Params:
     """The defaults, changed by a dict or a list of pairs and then by keywords."""
-    return updated(_DEFAULTS, [*pairs_of(raw or ()), *more.items()])
+    return updated(_DEFAULTS, [*pairs_of(raw or ()), *more.items()] if more else raw or {})
 
 
 def updated(params: Params, raw: RawParams) -> Params:
@@ -60,7 +60,7 @@ def changed_names(before: Params, after: Params) -> set[str]:
 
 
 def pairs_of(raw: RawParams) -> Iterable[tuple[str, Any]]:
-    if isinstance(raw, Mapping):
+    if type(raw) is dict or isinstance(raw, Mapping):
         return raw.items()
     try:
         return [(name, value) for name, value in raw]

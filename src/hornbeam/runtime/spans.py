@@ -37,13 +37,14 @@ _idle_pages: deque[mmap.mmap] = deque(maxlen=8)
 _lent_pages: dict[int, tuple[object, mmap.mmap]] = {}
 
 
-_read_pointer = ctypes.c_size_t.from_address
-_DATA_OFFSET = object.__basicsize__
+# Indexed by an object's address in words, it gives the word after the object's header.
+_first_fields = ctypes.cast(object.__basicsize__, ctypes.POINTER(ctypes.c_size_t))
+_WORD_BYTES = ctypes.sizeof(ctypes.c_size_t)
 
 
 def _read_data_pointer(array: NDArray[Any]) -> int:
     """NumPy's `PyArray_DATA`. Its ABI fixes the pointer as the first field after the object's header."""
-    return _read_pointer(id(array) + _DATA_OFFSET).value
+    return _first_fields[id(array) // _WORD_BYTES]
 
 
 def _ask_data_pointer(array: NDArray[Any]) -> int:

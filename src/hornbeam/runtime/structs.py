@@ -68,7 +68,7 @@ class ArrayField(StructField):
     def __set__(self, struct: Any, value: Any) -> None:
         if value is EMPTY:
             start = length = 0
-        elif value.dtype != self.annotation:
+        elif value.dtype is not self.annotation and value.dtype != self.annotation:
             raise TypeError(f"{self.name} must be an array of {self.annotation}, not of {value.dtype}")
         elif isinstance(value, np.ndarray) and (flags := value.flags).c_contiguous and flags.aligned:
             start, length = data_address(value), value.size
