@@ -1,5 +1,7 @@
 """Scoring one dense row, where every step of Python takes as long as dozens of trees."""
 
+from typing import Any
+
 import numpy as np
 
 from hornbeam.data.rounding import Rounding, Thresholds, round_block
@@ -48,7 +50,8 @@ class RowScorer:
     def __init__(
         self, walker: Walker, intercept: F32, objective: Objective | None, thresholds: Thresholds | None
     ) -> None:
-        values = self._values = np.empty((1, walker.n_features), np.float32)
+        values = np.empty((1, walker.n_features), np.float32)
+        self._values: Any = values
         margins = np.empty((1, walker.n_outputs), np.float32)
         scratch = make_scratch(walker.scratch_words(1), 1)
         self._walk_job = walker.make_job(dense_rows(values), dense_rows(margins), 1, scratch)

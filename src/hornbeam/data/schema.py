@@ -284,7 +284,7 @@ class Schema:
         kinds = _from_digits(found.kinds, TIME)
         seen = None if found.seen is None else _from_digits(found.seen, ALL_SEEN)
         categories = {
-            feature: _relabelled(public and public.categories.get(feature), dtype, declared)
+            feature: _relabelled(public.categories.get(feature) if public else None, dtype, declared)
             if values is None
             else Categories(tuple(values), dtype, declared)
             for feature, values, dtype, declared in found.categories

@@ -124,7 +124,7 @@ def _nine_digits(size: Any, powers: Powers) -> tuple[int, int, int]:
     exponent = _exponent_of(np.float64(size), powers)
     high, low = size * powers.high[_ONE + 8 - exponent], size * powers.low[_ONE + 8 - exponent]
     even = 2 * rint(high / 2)  # so that a tie goes to the even neighbour
-    return _tidied(np.int64(even + rint(high - even + low)), 9, exponent, powers)
+    return _tidied(int(even + rint(high - even + low)), 9, exponent, powers)
 
 
 @inline

@@ -184,7 +184,7 @@ def print_trees(
     The arrays are by node. They give a numeric split's kind, the word that is its `NAME`, and the word that
     stands in for its `VALUE`, or else 0.
     """
-    parts = [each.encode("latin-1") for each in templates[:_N_TEMPLATES]]
+    parts = [str(each).encode("latin-1") for each in templates[:_N_TEMPLATES]]
     parts += [each.encode(errors="surrogatepass") for each in (*templates.styles, *templates.edges, *words)]
     sizes, count = list(map(len, parts)), len(flat.has_vectors)
     width = 0 if flat.vectors is None else flat.vectors.shape[1]

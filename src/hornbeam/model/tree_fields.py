@@ -87,7 +87,7 @@ def swapped(word: int) -> int:
 
 
 @inline
-def int32_at(items: U8, index: int) -> int:
+def int32_at(items: U8, index: int) -> Any:
     """An item of a big-endian array, which need not be aligned."""
     return np.int64(np.int32(swapped(load(view(items, np.uint32), index, 1)[0])))
 

@@ -62,7 +62,7 @@ def _read_whole(text: U8, at: int) -> tuple[int, int]:
 
 
 @inline
-def _read_float(text: U8, start: int, powers: Powers) -> tuple[int, int]:
+def _read_float(text: U8, start: int, powers: Powers) -> tuple[Any, int]:
     """The bits of a float32 that has no sign, and the position after it, or -1."""
     digits, at = _read_whole(text, start)
     if at < 0:
@@ -90,7 +90,7 @@ def _take_items(job: _Parsing, kind: int) -> int:
     while is_open:
         if len(text) - at < _MARGIN or len(items) - size < 8:
             return -1
-        is_negative = np.int64(text[at] == _MINUS)
+        is_negative = where(text[at] == _MINUS, 1, 0)
         if kind == FLOAT32:
             bits, stop = _read_float(text, at + is_negative, job.powers)
             # Without a point or an exponent, -0 is an integer, and so 0.

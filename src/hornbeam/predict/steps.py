@@ -40,7 +40,7 @@ def fill_bands(tile: I8, count: int, bands: I8) -> None:
 
 
 @inline
-def _step(steps: Any, node: int, band: I8, row: int) -> int:
+def _step(steps: Any, node: int, band: I8, row: int) -> Any:
     # In 32 bits, the addition can load the carry itself.
     return np.int64(np.uint32(steps[node].carry + band[steps[node].column + row])) >> 8
 
