@@ -24,7 +24,7 @@ def benchmark(
             "--suite",
             "-s",
             help="training (default), grid, interfaces, families, prediction, mechanisms, memory, scaling, "
-            "contention, threads, gpu, disk, dask, start-up, command-line, auto or all",
+            "contention, threads, gpu, disk, dask, spark, start-up, command-line, auto or all",
         ),
     ] = None,
     workload: Annotated[list[str] | None, typer.Option("--workload", "-w", help="Only these.")] = None,

@@ -2,7 +2,7 @@
 
 import contextlib
 import doctest
-import importlib
+import importlib.util
 import inspect
 import re
 
@@ -19,6 +19,7 @@ MODULES = [
     ".onnx",
     ".plotting",
     ".sklearn",
+    *([".spark"] if importlib.util.find_spec("pyspark") else []),
 ]
 MAIN = [
     "AutoClassifier",

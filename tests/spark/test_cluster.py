@@ -1,6 +1,9 @@
 """Executors in processes of their own, and their deaths."""
 
+import base64
+import re
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -34,7 +37,7 @@ def frame(events):
 
 
 def test_a_killed_worker_is_retried_and_the_secret_is_written_nowhere(
-    frame, events, tmp_path, monkeypatch, capfd
+    frame, events, tmp_path, monkeypatch, capfd, caplog
 ):
     secrets, worker_args = [], xgb.RabitTracker.worker_args
     monkeypatch.setattr(
@@ -42,6 +45,7 @@ def test_a_killed_worker_is_retried_and_the_secret_is_written_nowhere(
         "worker_args",
         lambda tracker: secrets.append(worker_args(tracker)["dmlc_secret"]) or worker_args(tracker),
     )
+    caplog.set_level("DEBUG", "py4j")
     fault = Fault(tmp_path, "process", rank=0)
     model = SparkXGBRegressor(callbacks=[fault], subsample=0.8, **OPTIONS).fit(frame)
     X = TABLE.select(OPTIONS["features_col"])
@@ -52,11 +56,14 @@ def test_a_killed_worker_is_retried_and_the_secret_is_written_nowhere(
 
     model.save(str(tmp_path / "model"))
     settings = frame.sparkSession.conf.getAll
-    home = type(tmp_path)(settings["spark.local.dir"])
+    home = Path(settings["spark.local.dir"])
     logs = [*home.glob("work/*/*/std*"), *events.rglob("events*"), *tmp_path.rglob("part-*")]
     assert len(logs) >= 7
     texts = [str(settings), *capfd.readouterr(), *(path.read_text(errors="replace") for path in logs)]
-    assert not any(secrets[0] in text for text in texts)
+    commands = re.findall(r"^j([\w+/=]{200,})$", caplog.text, re.MULTILINE)  # bytes, as Py4J sends them
+    assert commands
+    texts += [base64.b64decode(each).decode(errors="replace") for each in commands]
+    assert not any(secrets[0] in text or "dmlc_secret" in text for text in texts)
 
 
 def test_too_few_slots(frame, monkeypatch):

@@ -104,6 +104,12 @@ def test_rows_without_an_order_give_one_model_however_they_were_shuffled(large):
     assert trees(estimator.fit(large.orderBy("a"))) == trees(first)
 
 
+def test_a_sort_gives_an_order(small):
+    estimator = SparkXGBRegressor(features_col=FEATURES, subsample=0.5, num_workers=2, **QUICK)
+    booster, _ = alone(SMALL.sort_by("a"), {"subsample": 0.5, "max_depth": 3}, 4, "label")
+    assert trees(estimator.fit(small.repartition(2).orderBy("a"))) == trees(booster)
+
+
 def test_which_frames_have_an_order(spark, small):
     ordered = [
         small.filter("a > 0").coalesce(1),
@@ -426,10 +432,24 @@ def test_warnings_and_scores_reach_the_driver_once(small, capsys):
     assert capsys.readouterr().out.count("[1]\ttraining-rmse") == 1
 
 
+def test_a_model_converts_to_onnx():
+    from tests.onnx.support import run as run_graph
+
+    X = SMALL.select(FEATURES)
+    twin = xgb.XGBClassifier(n_estimators=4).fit(X, SMALL["grade"].to_numpy())
+    model = SparkXGBClassifierModel(twin.get_booster()).setParams(iteration_range=(0, 2))
+    classes, chances = run_graph(model.to_onnx(), X)
+    assert (classes == twin.predict(X, iteration_range=(0, 2))).all()
+    np.testing.assert_allclose(chances, twin.predict_proba(X, iteration_range=(0, 2)), atol=1e-6)
+
+
 def test_the_alias_and_what_a_worker_imports():
     run("""
         hornbeam.install_as_xgboost()
         import hornbeam.spark.fitting, hornbeam.spark.scoring
+        from hornbeam.spark.batches import Layout, pyarrow, to_arrow
+        batch = pyarrow.RecordBatch.from_arrays([to_arrow(y)], ["0"])
+        assert hornbeam.DMatrix(Layout("columns", ("y",)).read(batch)).num_row() == len(y)
         assert not {"pandas", "pyspark.ml", "sklearn"} & sys.modules.keys()
 
         import xgboost.spark

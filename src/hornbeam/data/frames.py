@@ -225,6 +225,8 @@ def _arrow_column(chunks: Any, name: str) -> Column:
     if types.is_floating(dtype) or (types.is_integer(dtype) and not chunks.null_count):
         if chunks.num_chunks > 1 or chunks.null_count:
             return Column(chunks.slice(0, 0).to_numpy(), fetch=chunks.to_numpy)
+        if chunks.num_chunks and "pandas" not in sys.modules:  # `to_numpy` would import it, which is slow
+            return Column(np.from_dlpack(chunks.chunk(0)))
         return Column(chunks.to_numpy())
     if getattr(dtype, "extension_name", None) == _PERIOD:
         return _periods(chunks.cast(dtype.storage_type), dtype.__arrow_ext_serialize__(), name)

@@ -34,6 +34,10 @@ def __getattr__(name: str) -> Any:
     """The stages load at first use. Workers import this package, but need no pyspark.ml or scikit-learn."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    import pyspark.sql
+
+    if not hasattr(pyspark.sql.DataFrame, "repartitionById"):
+        raise ImportError(f"hornbeam.spark needs pyspark 4.1 or later, not {pyspark.__version__}.")
     module = "models" if name.endswith(("Model", "Summary")) else "estimators"
     return getattr(importlib.import_module(f"{__name__}.{module}"), name)
 

@@ -1,4 +1,4 @@
-"""On a worker: reading Spark's Arrow batches, without pandas and without a step for each row."""
+"""On a worker: reading Spark's Arrow batches, with no step for each row."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -22,6 +22,17 @@ def to_numpy(array: Any) -> NDArray[Any]:
     validity, data = array.buffers()
     values = np.frombuffer(data, dtype, len(array), array.offset * dtype.itemsize)
     return np.where(_bits(validity, array), values, np.nan) if array.null_count else values
+
+
+def to_arrow(values: NDArray[Any]) -> Any:
+    """Floats, in lists for each axis after the first. `pyarrow.array` would import pandas."""
+    flat, kind = np.ravel(values), pyarrow.from_numpy_dtype(values.dtype)
+    array = pyarrow.Array.from_buffers(kind, len(flat), [None, pyarrow.py_buffer(flat)])
+    for length in values.shape[:0:-1]:
+        starts = pyarrow.py_buffer(np.arange(0, len(array) + 1, length, dtype=np.int32))
+        kind = pyarrow.list_(pyarrow.field("element", array.type))
+        array = pyarrow.Array.from_buffers(kind, len(array) // length, [None, starts], children=[array])
+    return array
 
 
 def to_mask(array: Any) -> NDArray[np.bool_]:
@@ -90,7 +101,11 @@ class Layout:
     def read(self, batch: Any) -> Any:
         """The features of a batch that has rows, as an array, a CSR matrix or an Arrow table."""
         if self.form == "columns":
-            return pyarrow.Table.from_arrays(batch.columns[: len(self.names)], list(self.names))
+            filled = [  # floats without nulls are read without pandas
+                to_arrow(to_numpy(each)) if each.null_count and pyarrow.types.is_floating(each.type) else each
+                for each in batch.columns[: len(self.names)]
+            ]
+            return pyarrow.Table.from_arrays(filled, list(self.names))
         shape, (values, starts) = (batch.num_rows, self.width(batch)), _items(batch.column(0))
         if self.form != "sparse" and len(values) == shape[0] * shape[1]:
             return values.reshape(shape)

@@ -90,7 +90,7 @@ def _as_batch(content: bytes) -> Any:
 
 @dataclass(frozen=True)
 class Task:
-    """What Spark sends to every worker. It travels only as the stage's function, which Spark does not log."""
+    """What Spark sends to every worker."""
 
     layout: Layout
     sources: dict[str, str]
@@ -102,7 +102,7 @@ class Task:
     n_workers: int
     config: Config
     version: str = VERSION  # the driver's, once it is pickled
-    worker_args: dict[str, Any] | None = field(default=None, repr=False)  # of the driver's tracker
+    worker_args: Any = field(default=None, repr=False)  # of the driver's tracker, as its `value`
 
     def run(self, batches: Iterable[Any]) -> Iterator[Any]:
         """An error goes to the driver as a result, since a retry would repeat it. A loss fails the task."""
@@ -142,7 +142,7 @@ class Task:
 
             if self.worker_args is not None:
                 with contextlib.suppress(WorkerFailed):
-                    return enter(self.worker_args)
+                    return enter(self.worker_args.value)
                 stack.close()
             if not isinstance(context, BarrierTaskContext):  # a lone worker needs no tracker
                 return enter({})

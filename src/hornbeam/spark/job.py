@@ -6,6 +6,7 @@ import time
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
@@ -58,6 +59,20 @@ def require_slots(session: SparkSession, n_workers: int) -> None:
         time.sleep(0.2)
 
 
+@contextlib.contextmanager
+def _sealed(session: SparkSession, worker_args: dict[str, Any]) -> Iterator[Any]:
+    """A broadcast keeps the secret out of the task's function, which Py4J logs at the debug level."""
+    if _is_connect(session):
+        yield SimpleNamespace(value=worker_args)
+        return
+    broadcast = session.sparkContext.broadcast(worker_args)
+    try:
+        yield broadcast
+    finally:
+        with contextlib.suppress(Exception):  # if Spark has stopped, the fit's own error says so
+            broadcast.destroy()
+
+
 def _placements(frame: DataFrame, n_workers: int, must_move: bool, by_value: bool) -> Iterator[DataFrame]:
     """The frame with one partition for each worker. Spark may refuse all but the last for a barrier stage."""
     if by_value or not placement.has_order(frame):
@@ -88,7 +103,7 @@ def run(frame: DataFrame, task: Task, tracks_here: bool | None, must_move: bool,
         if tracks_here or (tracks_here is None and not _is_connect(session)):
             host = config.tracker_host_ip or session.conf.get("spark.driver.host")
             tracker = cleanup.enter_context(tracking(task.n_workers, str(host), config.tracker_port, config))
-            task = replace(task, worker_args=tracker.worker_args())
+            task = replace(task, worker_args=cleanup.enter_context(_sealed(session, tracker.worker_args())))
         elif config.tracker_host_ip is not None:
             raise XGBoostError("You must enable launch_tracker_on_driver to use tracker_host_ip of coll_cfg.")
         for placed in _placements(frame, task.n_workers, must_move, by_value):

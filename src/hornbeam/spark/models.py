@@ -1,8 +1,8 @@
 """The fitted stages."""
 
 import pickle
-from dataclasses import dataclass, field
-from typing import Any, Self
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow
 from pyspark.ml import Model
@@ -14,11 +14,16 @@ from pyspark.sql import Column, DataFrame, functions
 from hornbeam.api.booster import Booster
 from hornbeam.data.ingest import as_marker
 from hornbeam.errors import XGBoostError
+from hornbeam.estimators.labels import classes_of
+from hornbeam.runtime.files import PathLike
 from hornbeam.spark import columns
 from hornbeam.spark.job import threads_per_task
 from hornbeam.spark.parameters import PUBLIC_MODULE, StageParams
 from hornbeam.spark.saving import StageReader, StageWriter
 from hornbeam.spark.scoring import Scorer
+
+if TYPE_CHECKING:
+    import onnx
 
 Scores = dict[str, list[float]]
 
@@ -101,6 +106,27 @@ class StageModel(Model, StageParams, MLReadable, MLWritable):
         """
         return self.get_booster().get_score(importance_type=importance_type)
 
+    def to_onnx(self, fname: PathLike | None = None) -> "onnx.ModelProto":
+        """Convert to an ONNX graph that predicts as `transform` does. This needs the `onnx` extra.
+
+        Parameters
+        ----------
+        fname : str or path-like, optional
+            A file to write the graph to as well.
+
+        Returns
+        -------
+        onnx.ModelProto
+            A graph with an input for each named feature, or else one for an array. Its outputs are
+            `prediction` and, for a classifier, `probabilities`.
+        """
+        from hornbeam.onnx.pipeline import Pipeline
+
+        learner, has_margin = self.get_booster().learner, bool(self._value("base_margin_col"))
+        pipeline = Pipeline.of(learner.snapshot, self._rounds(), base_margin=has_margin)
+        classes = classes_of(learner.model) if isinstance(self, SparkXGBClassifierModel) else None
+        return replace(pipeline.with_marker(self._value("missing")), classes=classes).export(fname)
+
     def write(self) -> StageWriter:
         """Get a writer.
 
@@ -122,6 +148,12 @@ class StageModel(Model, StageParams, MLReadable, MLWritable):
         """
         return StageReader(cls, XGBoostTrainingSummary)
 
+    def _rounds(self) -> tuple[int, int]:
+        learner = self.get_booster().learner
+        rounds = learner.up_to_best(self._value("iteration_range"))
+        learner.snapshot.rounds_in(rounds)  # a bad range is refused here, and not on the workers
+        return rounds
+
     def _transform(self, dataset: DataFrame) -> DataFrame:
         """Only the features go to Python, so the other columns stay as they are, in the JVM."""
         booster, source = self.get_booster(), self._value("features_cols")
@@ -134,14 +166,12 @@ class StageModel(Model, StageParams, MLReadable, MLWritable):
         inputs, layout = columns.features(dataset, source, self._value("enable_sparse_data_optim"))
         if margin_column := self._value("base_margin_col"):
             inputs.append(columns.numbers(dataset, margin_column, "base_margin_col", may_be_several=True))
-        rounds = booster.learner.up_to_best(self._value("iteration_range"))
-        booster.learner.snapshot.rounds_in(rounds)  # a bad range is refused here, and not on the workers
         scorer = Scorer(
             pickle.dumps(booster),
             threads_per_task(dataset.sparkSession),
             layout,
             as_marker(self._value("missing")),
-            rounds,
+            self._rounds(),
             margin_column,
             isinstance(self, SparkXGBClassifierModel),
             bool(self._value("pred_contrib_col")),

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from hornbeam.api.booster import Booster
 from hornbeam.api.matrix import DMatrix
 from hornbeam.boosting import outputs
-from hornbeam.spark.batches import Layout, read_numbers
+from hornbeam.spark.batches import Layout, read_numbers, to_arrow
 
 
 @functools.lru_cache(maxsize=4)
@@ -22,17 +22,6 @@ def _load(pickled: bytes, n_threads: int) -> Booster:
     booster: Booster = pickle.loads(pickled)
     booster.set_param({"device": "cpu", "nthread": n_threads})
     return booster
-
-
-def _to_arrow(values: NDArray[Any]) -> Any:
-    """Floats, in lists for each axis after the first. `pyarrow.array` would import pandas."""
-    flat = np.ascontiguousarray(values, np.float32).ravel()
-    array = pyarrow.Array.from_buffers(pyarrow.float32(), len(flat), [None, pyarrow.py_buffer(flat)])
-    for length in values.shape[:0:-1]:
-        starts = pyarrow.py_buffer(np.arange(0, len(array) + 1, length, dtype=np.int32))
-        kind = pyarrow.list_(pyarrow.field("element", array.type))
-        array = pyarrow.Array.from_buffers(kind, len(array) // length, [None, starts], children=[array])
-    return array
 
 
 @dataclass(frozen=True)
@@ -77,4 +66,6 @@ class Scorer:
             fields["contributions"] = booster.predict(
                 matrix, pred_contribs=True, strict_shape=self.is_classifier, **options
             )
-        return pyarrow.StructArray.from_arrays(list(map(_to_arrow, fields.values())), list(fields))
+        return pyarrow.StructArray.from_arrays(
+            [to_arrow(each.astype(np.float32, copy=False)) for each in fields.values()], list(fields)
+        )
