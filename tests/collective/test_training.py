@@ -77,7 +77,7 @@ def test_every_kind_of_table_with_sampling_and_weights(kind, data):
     check(fit)
 
 
-@pytest.mark.parametrize("kind", [xgb.QuantileDMatrix, xgb.ExtMemQuantileDMatrix])
+@pytest.mark.parametrize("kind", [xgb.DMatrix, xgb.QuantileDMatrix, xgb.ExtMemQuantileDMatrix])
 def test_iterators_of_which_one_has_no_batch(kind):
     check(lambda rows: trained({"subsample": 0.8}, kind(Batches(rows))))
 
@@ -99,6 +99,15 @@ def test_objectives_and_methods(params, label):
 @given(st.lists(st.integers(0, N), min_size=1, max_size=6))
 def test_any_division_of_the_rows(cuts):
     check(lambda rows: trained({"subsample": 0.5}, xgb.DMatrix(FRAME[rows], Y[rows])), (0, *sorted(cuts), N))
+
+
+@pytest.mark.parametrize("kind", [xgb.DMatrix, xgb.QuantileDMatrix])
+def test_declared_categories_that_differ_and_columns_in_another_order(kind):
+    def fit(rows):
+        frame = FRAME[rows] if rows.start is None else FRAME[rows].astype({"text": "category"})
+        return trained({}, kind(frame.iloc[:, ::-1] if rows.stop == N else frame, Y[rows]))
+
+    check(fit)
 
 
 def test_a_worker_without_rows_need_not_know_the_columns():

@@ -457,3 +457,21 @@ def test_a_predictions_warning_reaches_the_client(client):
             assert time.monotonic() < deadline
             time.sleep(0.01)
     assert found[0].category is UserWarning
+
+
+def test_tasks_join_a_tracker_and_train_together(client):
+    def take_part(args, features, labels):
+        with dxgb.CommunicatorContext(**args):
+            rank = xgb.collective.get_rank()
+            return rank, xgb.train({}, xgb.DMatrix(features[rank], labels[rank]), 2).save_raw()
+
+    addresses, features = sorted(client.nthreads()), np.arange(60.0).reshape(3, 10, 2)
+    tracker = xgb.RabitTracker(3, "127.0.0.1", sortby="task")
+    tracker.start()
+    arguments = tracker.worker_args(), features, features[..., 0]
+    found = client.gather(
+        [client.submit(take_part, *arguments, workers=[each], pure=False) for each in addresses]
+    )
+    tracker.wait_for(60)
+    expected = xgb.train({}, xgb.DMatrix(features.reshape(30, 2), features[..., 0].ravel()), 2).save_raw()
+    assert sorted(found) == [(rank, expected) for rank in range(3)]

@@ -5,11 +5,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from hornbeam.data.meta_info import MetaInfo
 from hornbeam.data.reading import Reading, Request
 from hornbeam.data.space import Space
 from hornbeam.dataset.batches import Batch, Joiner, Outline, join, merge_outlines, read_batch
 from hornbeam.errors import XGBoostError
+from hornbeam.runtime import membership
 from hornbeam.runtime.communicator import ALONE, Communicator
 from hornbeam.runtime.forking import cached_property
 from hornbeam.runtime.threads import ThreadPool
@@ -165,6 +168,8 @@ def read_batches(
     _read_through(
         iterator, copying, enable_categorical, lambda batch: batches.append(batch.detached(nthread))
     )
+    if not batches and membership.among_others() is not None:  # other workers may have the rows
+        batches.append(read_batch(copying, enable_categorical, data=np.empty((0, 0), np.float32)))
     return join(batches, nthread, communicator)
 
 

@@ -105,9 +105,10 @@ class Session:
     async def _attend(self) -> None:
         ticket = self.ticket
         try:
-            connection = await links.connect(
-                ticket.host, ticket.port, ticket.secret, job.LISTENER_NAME, ticket.n_retries
-            )
+            async with asyncio.timeout(ticket.timeout):
+                connection = await links.connect(
+                    ticket.host, ticket.port, ticket.secret, job.LISTENER_NAME, ticket.n_retries
+                )
             host = connection.getsockname()[0]  # the address by which this machine reaches the job
             with (
                 contextlib.closing(await ControlLink.over(connection)) as link,
@@ -125,7 +126,12 @@ class Session:
                     link.send("hello", **hello, host=host, port=listener.getsockname()[1])
                     await self._follow(link, listener)
         except Exception as error:
-            self._fail(f"This worker has not joined the job: {error}. Give it `worker_args()` whole.", True)
+            reason = str(error) or f"the tracker at {ticket.host} did not answer within `dmlc_timeout`"
+            self._fail(
+                f"This worker has not joined the job: {reason}. Check that the tracker is running on an "
+                "address that workers can reach, and that these are its `worker_args()`.",
+                is_loss=True,
+            )
 
     async def _follow(self, link: ControlLink, listener: socket.socket | None) -> None:
         patience = max(job.SILENCE_SECONDS, self.ticket.timeout or 0)

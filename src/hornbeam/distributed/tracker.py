@@ -151,5 +151,9 @@ class RabitTracker:
             thread.join(links.PROOF_SECONDS)
 
     def __del__(self) -> None:
-        if hasattr(self, "_listener") and self._running is None:  # a job that runs needs no reference
+        if not hasattr(self, "_listener"):  # the constructor raised
+            return
+        if self._running is None:
             self._listener.close()
+        elif self._job.ended.is_set() and self._running[2] == os.getpid():  # one that runs needs no reference
+            links.call_soon(self._running[1], self._job.stop, "")

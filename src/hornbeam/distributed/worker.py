@@ -87,9 +87,11 @@ class Worker:
     ) -> list[Score]:
         """As `Learner.evaluate`, for the rows of all workers."""
         scores = learner.evaluate(evals)
-        for matrix, name in evals if metric is not None else ():
+        if metric is None:
+            return scores
+        for matrix, name in evals:
             found = self._on_all_rows(learner, matrix, output_margin, partial(custom_scores, metric))
-            scores += [(name, *score) for score in found]
+            scores += [(name, metric_name, value) for metric_name, value in found]
         return scores
 
     def prefers_higher(

@@ -113,7 +113,7 @@ def build_matrices(
 def split_matrix(matrix: DMatrix, fraction: float, seed: int, stratified: bool) -> tuple[DMatrix, DMatrix]:
     """The training and validation parts, each with its weights, base margins and whole queries."""
     if (member := membership.among_others()) is not None:
-        draw = {"fraction": fraction, "seed": seed, "stratified": stratified}
+        draw: dict[str, Any] = {"fraction": fraction, "seed": seed, "stratified": stratified}
         parts = [member.take(matrix, functools.partial(rows_of_part, part, **draw), draw) for part in (0, 1)]
         return parts[0], parts[1]
     targets = matrix.get_dataset().targets
