@@ -222,3 +222,34 @@ def _lower_store_chosen(typing: Any, span: Any, index: Any, vector: Any, mask: A
             position = builder.add(position, builder.ctpop(bits))
 
     return types.void(span, types.int64, vector, mask), generate
+
+
+# These stay within halves of a register, where AVX2 shuffles fastest.
+_BY_WORDS = ((0, 8, 1, 9, 4, 12, 5, 13), (2, 10, 3, 11, 6, 14, 7, 15))
+_BY_PAIRS = ((0, 1, 8, 9, 4, 5, 12, 13), (2, 3, 10, 11, 6, 7, 14, 15))
+
+
+@lowers(lookups.gather_columns)
+def _lower_gather_columns(typing: Any, table: Any, indices: Any, start: Any) -> Any:
+    result, half = types.UniTuple(VectorType(table.dtype, 8), 8), VectorType(table.dtype, 4)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        places = (
+            element_pointer(context, builder, args[1], builder.add(args[2], int64(i))) for i in range(8)
+        )
+        firsts, columns = [builder.zext(builder.load(each), int64) for each in places], []
+        for offset in (0, 4):
+            halves = [
+                builder.load(
+                    vector_pointer(context, builder, args[0], builder.add(first, int64(offset)), half),
+                    align=1,
+                )
+                for first in firsts
+            ]
+            a, b, c, d = (shuffle_lanes(builder, halves[at], halves[at + 4], range(8)) for at in range(4))
+            for order in _BY_WORDS:
+                upper, lower = shuffle_lanes(builder, a, b, order), shuffle_lanes(builder, c, d, order)
+                columns += [shuffle_lanes(builder, upper, lower, each) for each in _BY_PAIRS]
+        return context.make_tuple(builder, result, columns)
+
+    return result(table, indices, types.int64), generate

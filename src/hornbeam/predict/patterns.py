@@ -24,20 +24,34 @@ from hornbeam.data.table import Table, starts_of
 from hornbeam.predict.engine import Scratch, Threads, count_threads, run_blocks, scratch_of
 from hornbeam.predict.rows import Rows, load_keys, rows_of
 from hornbeam.predict.shapley import LANES, going_right, pair_of
-from hornbeam.predict.splits import KEY_INDEX, KEYS, LEFT, THRESHOLD, WORDS, Splits, place_of
+from hornbeam.predict.splits import (
+    CATEGORY,
+    HIGHEST_KEY,
+    KEY_INDEX,
+    KEYS,
+    LEFT,
+    LOWEST_KEY,
+    MISSING_LEFT,
+    MISSING_RIGHT,
+    THRESHOLD,
+    WORDS,
+    Splits,
+    category_key,
+    place_of,
+)
 from hornbeam.runtime.intrinsics import count_ones, lowest_bit
 from hornbeam.runtime.kernels import inline, kernel, task
-from hornbeam.runtime.lookups import TABLE_PADDING, gather, look_up
+from hornbeam.runtime.lookups import TABLE_PADDING, eight_from, gather_columns
+from hornbeam.runtime.sorting import ordered_bits
 from hornbeam.runtime.spans import F32, F64, I32, I64, clear, part, view
 from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.vectors import (
+    Vector,
     bits_to_mask,
     load,
     mask_to_bits,
     maximum,
     minimum,
-    reinterpret,
-    splat,
     store,
     where,
 )
@@ -46,7 +60,7 @@ _MOST_SLOTS = 14
 _TABLE_WORDS = 1 << 22  # of the tables that exist at one time
 _MOST_WIDTH = 63 * LANES  # rows in a block. With a power of two, a row's keys would share one cache set
 _BLOCK_WORDS = 1 << 18  # of scratch for a block, which should stay in the second-level cache
-_LOOK_UP_BITS = 8
+_HEAD = 8 * LANES  # words of scratch for a twig's places, and the targets of its values
 _TOGETHER = 8  # twigs counted in turns, so that a common pattern's count need not wait for its last change
 
 # What decides between tables and a traversal for each background row. The times are rough nanoseconds.
@@ -96,7 +110,7 @@ def _trace_paths(paths: _Paths, index: int, worker: int) -> None:
 
 
 class _Tables(Struct):
-    """The tables of some twigs for one output. A table has a line for each slot, or each pair of slots."""
+    """The tables of some twigs for one output. A pattern's entry has a value for each slot, or each pair."""
 
     paths: _Paths
     twigs: I64
@@ -111,6 +125,7 @@ class _Tables(Struct):
     n_outputs: int
     wants_pairs: bool
     width: int
+    depth: int  # of the deepest twig
     n_parts: int  # into which filling divides the twigs
     out: F32
     scratch: Scratch
@@ -123,45 +138,93 @@ def _n_slots(paths: _Paths, twig: int) -> int:
 
 @kernel
 def load_block(rows: Rows, start: int, splits: Splits, keys: I32, width: int) -> int:
-    """Load the keys of up to `width` rows, and return how many."""
+    """Load the keys of up to `width` rows, which is a multiple of `LANES`, and return how many."""
     count = minimum(width, rows.n_rows - start)
-    for row in range(count):
-        load_keys(rows, start + row, -1, splits, keys[row:], width)
+    if len(rows.row_starts):
+        for row in range(count):
+            load_keys(rows, start + row, -1, splits, keys[row:], width)
+        return count
+    stride = rows.row_stride
+    for place in range(len(splits.features)):
+        column, own = (
+            rows.values[start * stride + splits.features[place] * rows.column_stride :],
+            keys[KEYS * place * width :],
+        )
+        staged = view(own, np.float32)
+        for row in range(count):
+            staged[row] = column[row * stride]
+        for row in range(0, count, LANES):
+            values = load(staged, row, LANES)
+            store(
+                own, MISSING_RIGHT * width + row, where(values == values, ordered_bits(values), HIGHEST_KEY)
+            )
+            store(own, MISSING_LEFT * width + row, where(values == values, ordered_bits(values), LOWEST_KEY))
+            store(own, CATEGORY * width + row, category_key(values))
     return count
 
 
+@inline
+def _start_stack(job: _Tables, scratch: I32) -> tuple[I32, I32]:
+    """A block's stack, and the scratch that follows it.
+
+    For each depth, a stack has the patterns down to one split there, and at its end the edge to that split.
+    Neighbouring twigs share most of their path, so they find most of it done.
+    """
+    n_patterns = (job.depth + 1) * job.width
+    stack = scratch[: n_patterns + (job.depth + LANES) // LANES * LANES]
+    clear(stack[: job.width])
+    for depth in range(job.depth + 1):
+        stack[n_patterns + depth] = -1
+    return stack, scratch[len(stack) :]
+
+
+@inline
+def _add_failures(
+    job: _Tables, edge: int, bit: int, scale: int, offset: int, keys: I32, above: I32, out: I32
+) -> None:
+    """Set `bit` in the patterns `above` for rows that do not take this edge, and then scale and offset."""
+    splits, width = job.paths.splits, job.width
+    if_left, if_right = np.int32(bit * (edge & 1)), np.int32(bit * (~edge & 1))
+    record = part(splits.records, edge >> 1, WORDS)
+    key_index, threshold = record[KEY_INDEX], record[THRESHOLD]
+    if key_index >= 0:
+        own = keys[key_index * width :]
+        for row in range(0, len(out), LANES):
+            failures = where(load(own, row, LANES) >= threshold, if_right, if_left)
+            store(out, row, (load(above, row, LANES) | failures) * scale + offset)
+        return
+    for row in range(0, len(out), LANES):
+        is_right = bits_to_mask(going_right(splits, edge >> 1, keys, width, row), LANES)
+        store(out, row, (load(above, row, LANES) | where(is_right, if_right, if_left)) * scale + offset)
+
+
 @kernel
-def _find_patterns(paths: _Paths, twig: int, keys: I32, width: int, count: int, patterns: I32) -> None:
-    splits, edge, bit = paths.splits, 2 * twig, 1  # going right at the twig is failing its left edge
-    for row in range(0, count, LANES):
-        store(patterns, row, splat(np.int32(0), LANES))
-    while edge >= 0:
-        if_left, if_right = np.int32(bit * (edge & 1)), np.int32(bit * (~edge & 1))
-        record = part(splits.records, edge >> 1, WORDS)
-        key_index, threshold = record[KEY_INDEX], record[THRESHOLD]
-        for row in range(0, count, LANES):
-            if key_index >= 0:
-                is_right = load(keys, key_index * width + row, LANES) >= threshold
-            else:
-                is_right = bits_to_mask(going_right(splits, edge >> 1, keys, width, row), LANES)
-            store(patterns, row, load(patterns, row, LANES) | where(is_right, if_right, if_left))
-        edge = paths.edges[edge >> 1]
-        bit = 2 << paths.slots[maximum(edge, 0) >> 1]
+def _find_patterns(
+    job: _Tables, twig: int, scale: int, offset: int, keys: I32, stack: I32, patterns: I32
+) -> None:
+    """Each row's pattern, times `scale`, plus `offset`."""
+    paths, width, depth = job.paths, job.width, job.paths.depths[twig]
+    edges, edge, known = stack[(job.depth + 1) * width :], paths.edges[twig], np.int64(depth)
+    while known > 0 and edges[known] != edge:
+        edges[known], edge, known = edge, paths.edges[edge >> 1], known - 1
+    for level in range(known + 1, depth + 1):
+        bit, out = 2 << paths.slots[edges[level] >> 1], stack[level * width :][: len(patterns)]
+        _add_failures(job, edges[level], bit, 1, 0, keys, stack[(level - 1) * width :], out)
+    # Going right at the twig is failing its left edge.
+    _add_failures(job, 2 * twig, 1, scale, offset, keys, stack[depth * width :], patterns)
 
 
 @kernel
 def _count_patterns(job: _Tables, rows: Rows, half: int, first: int, last: int, scratch: I32) -> None:
-    paths, counts, width, keys = job.paths, job.counts, job.width, scratch[_TOGETHER * job.width :]
+    paths, counts, width = job.paths, job.counts, job.width
     for start in range(0, rows.n_rows, width):
+        stack, keys = _start_stack(job, scratch[_TOGETHER * width :])
         count = load_block(rows, start, paths.splits, keys, width)
         for leader in range(first, last, _TOGETHER):
-            for turn in range(_TOGETHER):
-                each, cells = leader + turn, part(scratch, turn, width)
-                if each < last:
-                    _find_patterns(paths, job.twigs[each], keys, width, count, cells)
-                    offset = job.count_starts[each] + half * (2 << paths.n_above[job.twigs[each]])
-                    for row in range(0, count, LANES):
-                        store(cells, row, load(cells, row, LANES) + offset)
+            for each in range(leader, minimum(leader + _TOGETHER, last)):
+                offset = job.count_starts[each] + half * (2 << paths.n_above[job.twigs[each]])
+                cells = scratch[(each - leader) * width :][: (count + LANES - 1) & -LANES]
+                _find_patterns(job, job.twigs[each], 1, offset, keys, stack, cells)
             if leader + _TOGETHER <= last:
                 for row in range(count):
                     for turn in range(_TOGETHER):
@@ -170,6 +233,12 @@ def _count_patterns(job: _Tables, rows: Rows, half: int, first: int, last: int, 
                 for turn in range(last - leader):
                     for row in range(count):
                         counts[scratch[turn * width + row]] += 1
+
+
+@inline
+def _are_few(rows: Rows, size: int) -> bool:
+    """Whether counting the rows' patterns, to work out only those that occur, costs less than it saves."""
+    return 4 * rows.n_rows < size * size
 
 
 @inline
@@ -200,7 +269,7 @@ def _fill_table(job: _Tables, each: int, scratch: I32) -> None:
         n_seen += counts[pattern] != 0
     column = job.output - splits.outputs[paths.trees[twig]]
     for pattern in range(size):
-        if counts[size + pattern] == 0 and job.rows.n_rows < size:
+        if counts[size + pattern] == 0 and _are_few(job.rows, size):
             continue
         clear(sums)
         for side in range(2):
@@ -223,13 +292,13 @@ def _fill_table(job: _Tables, each: int, scratch: I32) -> None:
                         players ^= bit
         for high in range(n_slots):
             if not job.wants_pairs:
-                table[high * size + pattern] = sums[high]
+                table[pattern * n_slots + high] = sums[high]
                 continue
             line, rest = sums[(1 + high) * LANES :], sums[high]
             for low in range(n_slots):
                 rest -= line[low]
             for low in range(high + 1):
-                table[pair_of(low, high) * size + pattern] = rest if low == high else line[low]
+                table[pattern * pair_of(0, n_slots) + pair_of(low, high)] = rest if low == high else line[low]
 
 
 @task
@@ -239,43 +308,63 @@ def _fill_tables(job: _Tables, index: int, worker: int) -> None:
     for each in range(first, last):
         largest = maximum(largest, 2 << job.paths.n_above[job.twigs[each]])
     _count_patterns(job, job.background, 0, first, last, scratch)
-    if job.rows.n_rows < largest:  # then only the patterns that occur are worth working out
+    if _are_few(job.rows, largest):
         _count_patterns(job, job.rows, 1, first, last, scratch)
     for each in range(first, last):
         _fill_table(job, each, scratch)
 
 
 @inline
-def _add_line(line: F32, bits: int, patterns: I32, count: int, credits: F32) -> None:
-    for row in range(0, count, LANES):
-        if bits <= _LOOK_UP_BITS:
-            words = look_up(view(line, np.int32), 0, bits, load(patterns, row, LANES))
-            found = reinterpret(words, np.float32)
-        else:
-            found = gather(line, patterns, row, LANES)
-        store(credits, row, load(credits, row, LANES) + found)
+def _add_to(credits: F32, at: int, values: Vector) -> None:
+    store(credits, at, load(credits, at, 8) + values)
+
+
+@kernel
+def _add_entries(table: F32, entries: I32, targets: I32, n_values: int, credits: F32) -> None:
+    """Add the values that start at each row's entry to the lines of `credits` that start at `targets`."""
+    for first in range(0, n_values, 8):
+        values, n_left = table[first:], n_values - first
+        a, b, c, d, e, f, g, h = eight_from(targets, first)
+        for row in range(0, len(entries), 8):
+            found, out = gather_columns(values, entries, row), credits[row:]
+            _add_to(out, a, found[0])
+            if n_left > 1:
+                _add_to(out, b, found[1])
+            if n_left > 2:
+                _add_to(out, c, found[2])
+            if n_left > 3:
+                _add_to(out, d, found[3])
+            if n_left > 4:
+                _add_to(out, e, found[4])
+            if n_left > 5:
+                _add_to(out, f, found[5])
+            if n_left > 6:
+                _add_to(out, g, found[6])
+            if n_left > 7:
+                _add_to(out, h, found[7])
 
 
 @task
 def _look_up_block(job: _Tables, block: int, worker: int) -> None:
     paths, splits, width, scratch = job.paths, job.paths.splits, job.width, scratch_of(job.scratch, worker)
     features, n_places, size = splits.features, len(splits.features), job.rows.n_columns + 1
-    places, patterns, keys = scratch, scratch[LANES:], scratch[LANES + width :]
+    stack, keys = _start_stack(job, scratch[_HEAD + width :])
     n_lines = pair_of(0, n_places) if job.wants_pairs else n_places
     credits = view(keys[KEYS * n_places * width :], np.float32)[: n_lines * width]
     clear(credits)
     count = load_block(job.rows, block * width, splits, keys, width)
+    places, targets, patterns = scratch, scratch[LANES:], scratch[_HEAD:][: (count + LANES - 1) & -LANES]
     for each in range(len(job.twigs)):
         twig, table = job.twigs[each], job.tables[job.starts[each] :]
-        _find_patterns(paths, twig, keys, width, count, patterns)
-        edge, bits = 2 * twig, paths.n_above[twig] + 1
+        edge, n_own = 2 * twig, 0
         while edge >= 0:
             places[paths.slots[edge >> 1]], edge = place_of(splits.records, edge >> 1), paths.edges[edge >> 1]
         for high in range(_n_slots(paths, twig)):
             for low in range(0 if job.wants_pairs else high, high + 1):
-                line = pair_of(low, high) if job.wants_pairs else high
                 target = pair_of(places[low], places[high]) if job.wants_pairs else places[high]
-                _add_line(table[line << bits :], bits, patterns, count, credits[target * width :])
+                targets[n_own], n_own = target * width, n_own + 1
+        _find_patterns(job, twig, n_own, 0, keys, stack, patterns)
+        _add_entries(table, patterns, targets, n_own, credits)
     for row in range(count):
         first = ((block * width + row) * job.n_outputs + job.output) * (size if job.wants_pairs else 1)
         for place in range(n_places):
@@ -287,10 +376,10 @@ def _look_up_block(job: _Tables, block: int, worker: int) -> None:
                 out[features[other]] += credits[pair_of(place, other) * width + row]
 
 
-def block_width(n_rows: int, words_per_row: int, unit: int = LANES) -> int:
-    """The rows to take together: a multiple of `unit`, and fewer if each needs much scratch."""
-    most = min(_MOST_WIDTH, _BLOCK_WORDS // words_per_row, n_rows + unit - 1)
-    return max(most // unit, 1) * unit
+def _block_width(n_rows: int, words_per_row: int) -> int:
+    """The rows to take together: a multiple of `LANES`, and fewer if each needs much scratch."""
+    most = min(_MOST_WIDTH, _BLOCK_WORDS // words_per_row, n_rows + LANES - 1)
+    return max(most // LANES, 1) * LANES
 
 
 class PatternExplainer:
@@ -325,12 +414,13 @@ class PatternExplainer:
         paths, splits, wants_pairs = self._paths, self._paths.splits, out.ndim == 4
         chosen, n_places = self._twigs[trees[paths.trees[self._twigs]]], len(splits.features)
         first_outputs = splits.outputs[paths.trees[chosen]]
+        depth = int(paths.depths[chosen].max())
         key_words, credit_words = (
-            _TOGETHER + KEYS * n_places,
+            _TOGETHER + KEYS * n_places + depth + 2 + depth // LANES,  # with the stack
             n_places * (n_places + 1) // 2 if wants_pairs else n_places,
         )
-        fill_width = block_width(background.n_rows, key_words)
-        width = block_width(table.n_rows, key_words + credit_words)
+        fill_width = _block_width(background.n_rows, key_words)
+        width = _block_width(table.n_rows, key_words + credit_words)
         for output in range(out.shape[1]):
             twigs = chosen[(first_outputs <= output) & (output < first_outputs + splits.leaf_width)]
             sizes, n_slots = (
@@ -356,12 +446,13 @@ class PatternExplainer:
                     output=output,
                     n_outputs=out.shape[1],
                     wants_pairs=wants_pairs,
+                    depth=depth,
                     n_parts=n_parts,
                     out=out,
                 )
                 words = max(key_words * fill_width, 2 * LANES * LANES + int(sizes.max()) + LANES)
                 run_blocks(_fill_tables, partial(job, width=fill_width), n_parts, words, threads)
-                words = LANES + (key_words + credit_words) * width
+                words = _HEAD + (key_words + credit_words) * width
                 run_blocks(
                     _look_up_block, partial(job, width=width), -(-table.n_rows // width), words, threads
                 )

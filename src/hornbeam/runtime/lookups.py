@@ -35,3 +35,11 @@ def eight_from(span: Span, start: int) -> tuple[int, ...]:
 @intrinsic
 def store_chosen(span: Span, index: int, vector: Vector, mask: Vector) -> None:
     """Write the chosen 32-bit lanes from `index` on. The rest of a vector's length is overwritten."""
+
+
+@intrinsic
+def gather_columns(table: Span, indices: Span, start: int) -> tuple[Vector, ...]:
+    """Eight vectors of 32-bit lanes, of which number `k` is `table[indices[start : start + 8] + k]`.
+
+    It reads eight runs of eight values and transposes them, which is quicker than a `gather` for each.
+    """
