@@ -2,6 +2,7 @@
 
 import contextlib
 import doctest
+import enum
 import importlib.util
 import inspect
 import re
@@ -72,7 +73,7 @@ def test_a_public_name_documents_its_parameters(name):
     value = PUBLIC[name]
     text = inspect.getdoc(value)
     assert text
-    if not isinstance(value, property):
+    if not isinstance(value, property | enum.EnumType):  # an enum's signature is Python's own
         wanted = set(inspect.signature(value).parameters) - {"self", "cls"}
         assert wanted - documented_parameters(text) == set()
 

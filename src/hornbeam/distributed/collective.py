@@ -243,13 +243,7 @@ def broadcast(data: Value, root: int) -> Value:
 
 
 class Op(IntEnum):
-    """The ways in which `allreduce` combines: MAX, MIN, SUM, BITWISE_AND, BITWISE_OR and BITWISE_XOR.
-
-    Parameters
-    ----------
-    *values : int
-        A member's number, from 0 in the order above, as in `Op(2)`.
-    """
+    """The ways in which `allreduce` combines: MAX, MIN, SUM, BITWISE_AND, BITWISE_OR and BITWISE_XOR."""
 
     __module__ = "hornbeam.collective"
 
