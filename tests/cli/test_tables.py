@@ -386,6 +386,10 @@ def test_the_report_keeps_names_as_text(run, frame):
     assert "<script>" not in page
     assert "Held-out metrics" not in page
     assert "Its held-out logloss in training was" in page
+    for fact in ("<bdi>sold</bdi>", f"<bdi>{len(frame):,}", "<bdi>model.json, last changed 2"):
+        assert fact in page
+    run("report model.json table.csv --threshold 0.125")
+    assert "At a threshold of 0.125" in Path("report.html").read_text("utf-8")
     save(pd.read_csv("table.csv", dtype=str)[::-1], "other.csv")
     assert not run("report model.json other.csv").stderr
     assert "Held-out metrics" in Path("report.html").read_text("utf-8")

@@ -116,6 +116,20 @@ def test_exposure_as_an_offset_or_as_a_weight_gives_the_same_figures():
         assert first[name] == pytest.approx(second[name], rel=1e-4)
 
 
+def test_gamma_deviance_explained_has_no_unit():
+    y = (COSTS + 1) * 1e-12
+    model = hb.XGBRegressor(objective="reg:gamma", n_estimators=5).fit(X, y)
+    expected = metrics.d2_tweedie_score(y, model.predict(X).astype(float), power=2)
+    assert hb.evaluate(model, X, y).metrics["deviance_explained"] == pytest.approx(expected, abs=1e-3)
+
+
+def test_forgotten_exposures_are_pointed_out():
+    matrix = hb.QuantileDMatrix(X, COUNTS / EXPOSURE, weight=EXPOSURE)
+    booster = pickle.loads(pickle.dumps(hb.train({"objective": "count:poisson"}, matrix, 2)))
+    assert "trained with weights, and" in text_of(hb.make_report(booster, X, COUNTS / EXPOSURE))
+    assert "trained with weights, and" not in text_of(hb.make_report(booster, matrix))
+
+
 @pytest.mark.parametrize("objective", ["reg:tweedie", "reg:squarederror"])
 def test_a_shortfall_is_the_first_thing_said(objective):
     model = hb.XGBRegressor(objective=objective, n_estimators=5).fit(X, COSTS)
@@ -205,7 +219,7 @@ def test_auto_reports_its_blend_and_the_coverage_of_its_intervals():
         )
     for words in (
         "Check Its 90% intervals hold only",
-        "never fall as these rise a",
+        "Monotone increasing in a",
         model.members_[0]["name"],
     ):
         assert words in text_of(report)
@@ -220,7 +234,7 @@ def test_what_was_trained_is_what_each_saved_form_keeps(tmp_path):
     always = [
         "Target &lt;loss&gt;",
         "max_depth 3",
-        "never rise as these rise b",
+        "Monotone decreasing in b",
         "group 1 of 1 a, c",
         "learning_rate=0.3",
     ]
@@ -237,7 +251,7 @@ def test_what_was_trained_is_what_each_saved_form_keeps(tmp_path):
         text = text_of(hb.make_report(loaded, X, y, facts={"<Owner>": "Pricing"}))
         assert [each for each in (*always, *expected, "&lt;Owner&gt; Pricing") if each not in text] == []
     continued = hb.train({}, hb.DMatrix(X[:50], y[:50]), 1, xgb_model=model.get_booster())
-    assert "Training rows 50 in the latest run" in text_of(hb.make_report(continued, X, y))
+    assert "Training rows 50, in the latest run" in text_of(hb.make_report(continued, X, y))
 
 
 def test_nothing_is_claimed_of_a_model_that_xgboost_trained():

@@ -232,7 +232,7 @@ class Learner:
         self._trainers.clear()  # free its memory before the next is made
         snapshot = self._starting_point(matrix.get_dataset(), is_custom)
         trainer = self._trainers[matrix] = self._make_trainer(snapshot, matrix)
-        self.record = TrainingRecord.begin(matrix.get_dataset().total_rows, snapshot, self.record)
+        self.record = TrainingRecord.begin(matrix.get_dataset(), snapshot, self.record)
         return snapshot, trainer
 
     def _starting_point(self, dataset: Dataset, is_custom: bool) -> Snapshot:

@@ -278,8 +278,8 @@ class Dependence:
             plan.size // 4 + self._mask_words + STRIP * len(splits.features) + (2 * most_tests + 1) * _WORDS
         )
         tiled = splits.replaced(records=plan.records)
-        layout = {"splits": splits, "plan": plan, "tiled": tiled, "mask_words": self._mask_words}
-        return partial(_Descent, paths=paths, rows=rows_of(table), **layout, **fields), _TILE + words
+        job = partial(_Descent, splits=splits, plan=plan, tiled=tiled, mask_words=self._mask_words)
+        return partial(job, paths=paths, rows=rows_of(table), **fields), _TILE + words
 
     def mean_margins(self, table: Table) -> F64:
         """The mean of the trees' outputs."""

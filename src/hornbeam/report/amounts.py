@@ -35,11 +35,9 @@ class Amounts:
         is_claim = actual > 0  # the rest are one pool, which need not be sorted
         rest, best = exposure[~is_claim].sum(), (truth / sizes)[is_claim]
         ideal = _running_totals(best, exposure[is_claim], actual[is_claim])
-        return cls(
-            *_running_totals(rates, exposure, actual, expected),
-            best_gini=_gini(ideal[0] + rest, ideal[1]),
-            noise=float(np.sqrt(residuals @ residuals) / actual.sum()),
-        )
+        noise = float(np.sqrt(residuals @ residuals) / actual.sum())
+        exposure, actual, expected = _running_totals(rates, exposure, actual, expected)
+        return cls(exposure, actual, expected, _gini(ideal[0] + rest, ideal[1]), noise)
 
     @property
     def balance(self) -> float:

@@ -62,9 +62,9 @@ def describe(subject: Subject, target: str | None) -> Description:
         facts["Objective"] += ", with an offset for each row"
     facts["Model"] = f"{type(subject.model).__name__}: {_size(subject)}"
     facts["Columns"] = list(subject.schema.names or ()) or f"{subject.schema.n_features:,}, without names"
-    facts["Training rows"] = record and f"{record.n_rows:,}"
+    facts["Training rows"] = record and f"{record.n_rows:,}{' with weights' * record.has_weights}"
     if record and record.has_earlier_rows:
-        facts["Training rows"] += " in the latest run, which added to a model trained earlier"
+        facts["Training rows"] += ", in the latest run, which added to a model trained earlier"
     elif record and isinstance(subject, AutoSubject):
         facts["Training rows"] += ", including any held out for validation"
     facts["Trained with"] = record and f"hornbeam {record.version}"
@@ -157,10 +157,8 @@ def _constraints(subject: Subject, params: Params) -> dict[str, list[str]]:
     monotone, groups = params.monotone_constraints or (), params.interaction_constraints or ()
     signs = monotone.items() if isinstance(monotone, Mapping) else list(enumerate(monotone))
     found = {
-        f"Predictions never {verb} as these rise": [
-            name_of(column) for column, sign in signs if sign == wanted
-        ]
-        for verb, wanted in (("fall", 1), ("rise", -1))
+        f"Monotone {way} in": [name_of(column) for column, sign in signs if sign == wanted]
+        for way, wanted in (("increasing", 1), ("decreasing", -1))
     }
     for number, group in enumerate(groups[:_MOST_GROUPS], 1):
         found[f"May interact, group {number} of {len(groups):,}"] = [name_of(each) for each in group]

@@ -115,7 +115,7 @@ def _calibration(
     n_cases, sizes, groups = len(weights), None, "Groups of equal size."
     variances = weights * probabilities * (1 - probabilities)
     if rare_class is not None and variances.any():  # nine equal groups of ten would lie in one corner
-        n_cases, sizes = np.count_nonzero(outcomes == rare_class), variances
+        n_cases, sizes = int(np.count_nonzero(outcomes == rare_class)), variances
         groups = "Groups have fewer rows where the model is less sure."
     n_groups = min(max(n_cases // _ROWS_PER_BIN, 1), _CALIBRATION_BINS)
     predicted, observed = grouped_means(probabilities, outcomes, weights, n_groups, sizes)

@@ -11,7 +11,7 @@ from hornbeam.report.axes import Axis, without_outliers
 from hornbeam.report.charts import Plot, Swarms
 from hornbeam.report.explanation import Explanation
 from hornbeam.report.mean_predictions import MeanPredictions
-from hornbeam.report.subjects import Subject, sample_rows, take_rows
+from hornbeam.report.subjects import Subject, sample_rows
 from hornbeam.runtime.spans import F64
 
 _MOST_DOTS = 1000
@@ -48,8 +48,7 @@ def effects_on(
     outputs: Any, subject: Subject, X: Any, explanation: Explanation, means: MeanPredictions
 ) -> list[Effects]:
     drawn = sample_rows(len(explanation.rows), _MOST_DOTS)
-    rows = take_rows(X, explanation.rows[drawn])
-    schema, table = subject.schema, subject.table(rows)
+    schema, table = subject.schema, subject.table_of_rows(X, explanation.rows[drawn])
     found = []
     for output in outputs:
         shap = explanation.values[:, output]

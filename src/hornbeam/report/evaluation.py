@@ -12,7 +12,7 @@ from hornbeam.errors import XGBoostError
 from hornbeam.estimators import labels, scoring
 from hornbeam.metrics import score_predictions
 from hornbeam.objectives import Objective
-from hornbeam.objectives.links import Logit
+from hornbeam.objectives.links import EPSILON, Logit
 from hornbeam.report import baseline
 from hornbeam.report.amounts import Amounts
 from hornbeam.report.subjects import BoosterSubject, Subject, count_rows, subject_of
@@ -182,6 +182,9 @@ def _add_deviance(
     saves is D², which under squared error is R².
     """
     name, own = objective.default_metric, [metrics for _, metrics in scored]
+    # The hinge loss gives no probabilities, and a log link no negative amounts.
+    if name == "error" or (baseline.variance_power(objective) and (truth < 0).any()):
+        return
     if task != "regression":
         losses = [each["mlogloss" if task == "multiclass" else "logloss"] for each in own]
     elif isinstance(objective.probability_link, Logit):
@@ -189,9 +192,10 @@ def _add_deviance(
         losses = [_score("logloss", truth, predictions, weights) - least for predictions, _ in scored]
     elif objective.output_names or name not in own[0]:  # a density has no least loss
         return
-    elif baseline.variance_power(objective) and name != "gamma-deviance":
-        if (truth < 0).any():
-            return
+    elif name == "gamma-deviance":  # which has no unit, but is smoothed in a way that suits only large labels
+        unit = np.average(truth, axis=0, weights=weights).clip(np.finfo(np.float32).tiny) * EPSILON
+        losses = [_score(name, truth / unit, predictions / unit, weights) for predictions, _ in scored]
+    elif baseline.variance_power(objective):
         least = _least_loss(name, truth, weights)
         losses = [2 * (each[name] - least) for each in own]
         for metrics, loss in zip(own, losses, strict=True):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hornbeam.errors import XGBoostError
-from hornbeam.report.subjects import Subject, count_rows, sample_rows, subject_of, take_rows
+from hornbeam.report.subjects import Subject, count_rows, sample_rows, subject_of
 from hornbeam.runtime.spans import F32, I64
 
 _MOST_ROWS, _FEWEST_ROWS = 2000, 50
@@ -115,7 +115,7 @@ def _nonzero_columns(subject: Subject, X: Any, rows: I64) -> tuple[I64, F32]:
     blocks = []
     for start in range(0, len(rows), step):
         taken = rows[start : start + step]
-        block = subject.contributions(subject.table(take_rows(X, taken)))
+        block = subject.contributions(subject.table_of_rows(X, taken))
         nonzero = np.flatnonzero(block.any(axis=(0, 1)))
         blocks.append((start, nonzero, block[..., nonzero]))
     columns = np.unique(np.concatenate([nonzero for _, nonzero, _ in blocks]))

@@ -10,7 +10,7 @@ from hornbeam.data.meta_info import Targets
 from hornbeam.data.schema import Schema
 from hornbeam.report.axes import without_outliers
 from hornbeam.report.baseline import variance_power
-from hornbeam.report.subjects import Subject, sample_rows, take_rows
+from hornbeam.report.subjects import Subject, sample_rows
 from hornbeam.runtime.spans import F32, F64
 
 _GRID_POINTS, _MOST_LEVELS = 40, 10
@@ -42,7 +42,7 @@ class MeanPredictions:
                 self._weights = sizes if self._weights is None else sizes * self._weights
             self._offsets = np.zeros_like(self._offsets)
         self._view = ModelView(subject.model, None, None, True, X=X)
-        self._table, self.n_rows = subject.table(take_rows(X, rows)), len(rows)
+        self._table, self.n_rows = subject.table_of_rows(X, rows), len(rows)
         # A booster of log-odds is reported on as a classifier.
         is_classifier = subject.classes is not None
         self._link = learner.objective.probability_link if is_classifier else self._view.link

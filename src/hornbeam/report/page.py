@@ -149,7 +149,7 @@ def make_report(
             threshold = USUAL_THRESHOLD
         if task != "multilabel":
             confusion = diagnostics.confusion(evaluation, subject.classes, threshold)
-    means = MeanPredictions(subject, X, targets)
+    means, record = MeanPredictions(subject, X, targets), subject.booster.learner.record
     page = _template().render(
         title=title,
         held_out=held_out,
@@ -160,6 +160,7 @@ def make_report(
         more_facts=facts or {},
         evaluation=evaluation,
         total_weight=None if targets.weights is None else targets.weights.sum(dtype=float),
+        lacks_weights=targets.weights is None and record is not None and record.has_weights,
         has_offsets=targets.base_margin is not None,
         has_exposure=targets.weights is not None or means.is_per_exposure,
         explanation=explanation,

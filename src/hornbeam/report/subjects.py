@@ -9,12 +9,13 @@ from hornbeam.api.booster import Booster
 from hornbeam.api.callbacks import EvalsLog
 from hornbeam.api.interpret import read_rows
 from hornbeam.api.matrix import DMatrix
+from hornbeam.api.quantile_matrix import QuantileDMatrix
 from hornbeam.auto.estimators import AutoEstimator
 from hornbeam.boosting.checks import check_scored_margin
 from hornbeam.data.meta_info import Targets
 from hornbeam.data.schema import Schema
 from hornbeam.data.sparse import is_scipy_sparse
-from hornbeam.data.table import Table
+from hornbeam.data.table import Table, select_rows
 from hornbeam.estimators import labels, scoring
 from hornbeam.estimators.base import XGBModel
 from hornbeam.estimators.classes import XGBRegressor
@@ -69,6 +70,11 @@ class Subject(ABC):
             raise TypeError("`X` must be a table of rows, not a dict.")
         is_array_like = hasattr(X, "__array__") and not hasattr(X, "__getitem__")
         return np.asarray(X) if is_array_like else X, qid
+
+    def table_of_rows(self, X: Any, rows: I64) -> Table:
+        if isinstance(X, QuantileDMatrix):  # which cannot be sliced
+            return select_rows(self.table(X), rows)
+        return self.table(take_rows(X, rows))
 
     @abstractmethod
     def table(self, X: Any) -> Table:

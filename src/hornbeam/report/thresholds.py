@@ -44,7 +44,7 @@ class Tradeoff:
         self._levels, places = np.unique(probabilities.astype(np.float64), return_inverse=True)
         hits, flagged = (self._flagged(np.bincount(places, each)) for each in (weights * is_member, weights))
         members, everyone = hits.max(), flagged.max()
-        self.share = members / everyone
+        self.share = float(members / everyone)
         self._flagged_shares, self.recalls = flagged / everyone, hits / members
         self.precisions = np.divide(hits, flagged, out=np.full(len(hits), np.nan), where=flagged > 0)
         self._f1 = 2 * hits / (members + flagged)
@@ -133,7 +133,7 @@ def flagging(evaluation: Evaluation, names: list[str], threshold: float | None) 
     totals = (
         weights @ truth if is_multilabel else np.bincount(truth[:, 0].astype(np.int64), weights, len(names))
     )
-    limit = _RARE_SHARE * weights.sum() / (2 if is_multilabel else max(np.count_nonzero(totals), 2))
+    limit = _RARE_SHARE * weights.sum() / (2 if is_multilabel else max(int(np.count_nonzero(totals)), 2))
     rare = [at for at in np.argsort(totals, kind="stable").tolist() if 0 < totals[at] < limit][: len(STYLES)]
     plot = Plot(
         "Precision against recall", Axis.around([0, 0.5, 1], "recall"), Axis.around([0, 0.5, 1], "precision")
