@@ -36,6 +36,18 @@ def test_a_dict_scores_as_it_does_in_a_list():
                 assert booster.inplace_predict(row) == booster.inplace_predict([row])
 
 
+def test_a_dict_with_a_date_scores_as_it_does_in_a_list():
+    days = pd.Timestamp("2020-01-01") + pd.to_timedelta(np.arange(200) * 3, "D")
+    booster = hb.train({}, hb.DMatrix(pd.DataFrame({"x": ROWS[:, 0], "day": days}), np.arange(200)), 5)
+    for day in (days[50], days[150].date(), days[7].to_pydatetime(), days[90].to_numpy(), pd.NaT, None):
+        assert booster.inplace_predict({"x": 0.5, "day": day}) == booster.inplace_predict(
+            [{"x": 0.5, "day": day}]
+        )
+    for day in (days[50].tz_localize("UTC"), 1.6e9):
+        with pytest.raises(ValueError, match="day"):
+            booster.inplace_predict({"x": 0.5, "day": day})
+
+
 def test_a_sparse_row_scores_as_it_does_in_a_matrix():
     rows = sparse.csr_matrix(ROWS.clip(0))
     booster = hb.train({}, hb.DMatrix(rows, CLASSES), 5)

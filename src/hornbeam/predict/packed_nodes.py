@@ -12,8 +12,9 @@ import numpy as np
 
 from hornbeam.model.forest import FlatTrees
 from hornbeam.model.tree import Nodes
+from hornbeam.predict.rows import Rows, load_shifted_keys
 from hornbeam.predict.splits import KEY_INDEX, KEYS, THRESHOLD, WORDS, Splits
-from hornbeam.runtime.kernels import inline, task
+from hornbeam.runtime.kernels import inline, kernel, task
 from hornbeam.runtime.spans import I32, I64, view
 from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.vectors import maximum, reinterpret
@@ -21,6 +22,7 @@ from hornbeam.runtime.vectors import maximum, reinterpret
 _GROUP = 64  # enough trees to hide the latency of a load from the second-level cache
 _KEY_SHIFT, _CHILD_SHIFT, _INDEX_MASK, _MOST_NODES = 16, 48, 0xFFFF, 2**15 - 1
 _MOST_STEPS = 3.5  # times what balanced trees of the same sizes need. With more, dropping lanes is quicker
+_FIRST_STEPS = 3
 _GROUPS = np.dtype([(name, np.int64) for name in ("first_tree", "n_trees", "first_node", "n_steps")])
 
 
@@ -83,28 +85,44 @@ def pack_nodes(flat: FlatTrees, splits: Splits) -> PackedNodes | None:
 
 
 @inline
-def _step(nodes: I64, node: int, keys: I32) -> int:
-    return nodes[(node + (keys[node & _INDEX_MASK] << _KEY_SHIFT)) >> _CHILD_SHIFT]
+def load_packed_keys(rows: Rows, row: int, held_row: int, splits: Splits, keys: I64) -> None:
+    """`load_keys`, with each key where a node has its threshold, and then the 0 that leaves read."""
+    load_shifted_keys(rows, row, held_row, splits, keys, 1, _KEY_SHIFT)
+    keys[KEYS * len(splits.features)] = 0
 
 
 @inline
-def _step_all(nodes: I64, sources: I64, keys: I32, targets: I64) -> None:
+def _step(nodes: I64, node: int, keys: I64) -> int:
+    return nodes[(node + keys[node & _INDEX_MASK]) >> _CHILD_SHIFT]
+
+
+@inline
+def _step_all(nodes: I64, n_steps: int, sources: I64, keys: I64, targets: I64) -> None:
     whole = len(targets) & -4
     for at in range(0, whole, 4):
-        a, b = _step(nodes, sources[at], keys), _step(nodes, sources[at + 1], keys)
-        c, d = _step(nodes, sources[at + 2], keys), _step(nodes, sources[at + 3], keys)
+        a, b, c, d = sources[at], sources[at + 1], sources[at + 2], sources[at + 3]
+        for _ in range(n_steps):
+            a, b = _step(nodes, a, keys), _step(nodes, b, keys)
+            c, d = _step(nodes, c, keys), _step(nodes, d, keys)
         targets[at], targets[at + 1], targets[at + 2], targets[at + 3] = a, b, c, d
     for at in range(whole, len(targets)):
-        targets[at] = _step(nodes, sources[at], keys)
+        node = sources[at]
+        for _ in range(n_steps):
+            node = _step(nodes, node, keys)
+        targets[at] = node
 
 
-@inline
-def walk_packed(packed: PackedNodes, group: Any, keys: I32, leaves: I64) -> None:
-    """Find the row's packed leaf in each tree of a group, a level at a time. Its keys must end with a 0."""
-    nodes, reached = packed.nodes[group.first_node :], packed.roots[group.first_tree :]
-    for _ in range(maximum(group.n_steps, 1)):
-        _step_all(nodes, reached, keys, leaves)
-        reached = leaves
+@kernel
+def walk_packed(packed: PackedNodes, group: Any, keys: I64, leaves: I64) -> None:
+    """Find the row's packed leaf in each tree of a group.
+
+    The first three levels of a tree are one or two cache lines. Each later level is a pass over all the
+    trees, so that their loads overlap.
+    """
+    nodes = packed.nodes[group.first_node :]
+    _step_all(nodes, _FIRST_STEPS, packed.roots[group.first_tree :], keys, leaves)
+    for _ in range(group.n_steps - _FIRST_STEPS):
+        _step_all(nodes, 1, leaves, keys, leaves)
 
 
 @inline

@@ -16,9 +16,9 @@ from hornbeam.predict.splits import (
 )
 from hornbeam.runtime.kernels import inline, kernel
 from hornbeam.runtime.sorting import ordered_bits
-from hornbeam.runtime.spans import F32, I32, I64
+from hornbeam.runtime.spans import F32, I32, I64, Span
 from hornbeam.runtime.structs import EMPTY, Struct
-from hornbeam.runtime.vectors import where
+from hornbeam.runtime.vectors import convert, where
 
 
 class Rows(Struct):
@@ -76,11 +76,12 @@ def rows_of(table: Table) -> Rows:
 
 
 @inline
-def _put_keys(keys: I32, place: int, stride: int, value: np.float32) -> None:
-    key, is_present = ordered_bits(value), value == value
-    keys[(KEYS * place + MISSING_RIGHT) * stride] = where(is_present, key, HIGHEST_KEY)
-    keys[(KEYS * place + MISSING_LEFT) * stride] = where(is_present, key, LOWEST_KEY)
-    keys[(KEYS * place + CATEGORY) * stride] = category_key(value)
+def _put_keys(keys: Span, place: int, stride: int, shift: int, value: np.float32) -> None:
+    key, is_present = convert(ordered_bits(value), np.int64), value == value
+    keys[(KEYS * place + MISSING_RIGHT) * stride] = where(is_present, key, HIGHEST_KEY) << shift
+    keys[(KEYS * place + MISSING_LEFT) * stride] = where(is_present, key, LOWEST_KEY) << shift
+    if shift == 0:
+        keys[(KEYS * place + CATEGORY) * stride] = category_key(value)
 
 
 @kernel
@@ -89,6 +90,14 @@ def load_keys(rows: Rows, row: int, held_row: int, splits: Splits, keys: I32, st
 
     `held_row` is the row whose keys are there now, or -1. Given one, a sparse row costs only its own cells.
     """
+    load_shifted_keys(rows, row, held_row, splits, keys, stride, 0)
+
+
+@inline
+def load_shifted_keys(
+    rows: Rows, row: int, held_row: int, splits: Splits, keys: Span, stride: int, shift: int
+) -> None:
+    """`load_keys`, with each key shifted left. With a `shift`, those for categories are left out."""
     features, places, values = splits.features, splits.places, rows.values
     row_starts, columns, absent = rows.row_starts, rows.columns, rows.absent
     is_dense = len(row_starts) == 0
@@ -96,15 +105,15 @@ def load_keys(rows: Rows, row: int, held_row: int, splits: Splits, keys: I32, st
         source = values[row * rows.row_stride :] if is_dense else absent
         step = rows.column_stride if is_dense else 1
         for place in range(len(features)):
-            _put_keys(keys, place, stride, source[features[place] * step])
+            _put_keys(keys, place, stride, shift, source[features[place] * step])
     if is_dense:
         return
     if held_row >= 0:
         for cell in range(row_starts[held_row], row_starts[held_row + 1]):
             column = columns[cell]
             if column < len(places) and places[column] >= 0:
-                _put_keys(keys, places[column], stride, absent[column])
+                _put_keys(keys, places[column], stride, shift, absent[column])
     for cell in range(row_starts[row], row_starts[row + 1]):
         column = columns[cell]
         if column < len(places) and places[column] >= 0:
-            _put_keys(keys, places[column], stride, values[cell])
+            _put_keys(keys, places[column], stride, shift, values[cell])

@@ -6,13 +6,13 @@ import numpy as np
 
 from hornbeam.data.table import Table
 from hornbeam.predict.engine import Engine, Scratch, Threads, run_blocks, scratch_of
-from hornbeam.predict.packed_nodes import PackedNodes, number_of, value_of, walk_packed
+from hornbeam.predict.packed_nodes import PackedNodes, load_packed_keys, number_of, value_of, walk_packed
 from hornbeam.predict.rows import Rows, dense_rows, load_keys, rows_of
 from hornbeam.predict.splits import KEYS, Splits, walk, walk_words
 from hornbeam.runtime.kernels import inline, task
-from hornbeam.runtime.spans import F32, I32, I64, copy, view
+from hornbeam.runtime.spans import F32, I32, I64, copy, part, view
 from hornbeam.runtime.structs import EMPTY, Struct
-from hornbeam.runtime.vectors import minimum
+from hornbeam.runtime.vectors import load, minimum, store
 
 _LANES = 128  # trees walked together
 _KEYS_START = _LANES + walk_words(_LANES)  # in scratch, after the lanes' refs and the walk's own
@@ -44,6 +44,13 @@ def _put_leaves(job: _Walk, first_tree: int, refs: I32, out: F32) -> None:
         for lane in range(len(refs)):
             total += values[~refs[lane]]
         out[0] = total
+    elif width > 1 and stride == 1:  # vector leaves
+        for lane in range(len(refs)):
+            own = part(values, ~refs[lane], width)
+            for each in range(0, width - 3, 4):
+                store(out, each, load(out, each, 4) + load(own, each, 4))
+            for each in range(width & -4, width):
+                out[each] += own[each]
     else:
         for lane in range(len(refs)):
             for each in range(width):
@@ -51,7 +58,7 @@ def _put_leaves(job: _Walk, first_tree: int, refs: I32, out: F32) -> None:
 
 
 @inline
-def _walk_groups(job: _Walk, keys: I32, scratch: I32, out: F32) -> None:
+def _walk_groups(job: _Walk, keys: I64, scratch: I32, out: F32) -> None:
     packed, stride = job.packed, job.out.column_stride
     for index in range(len(packed.groups)):
         group = packed.groups[index]
@@ -76,13 +83,13 @@ def _walk_groups(job: _Walk, keys: I32, scratch: I32, out: F32) -> None:
 def _walk_block(job: _Walk, block: int, worker: int) -> None:
     splits, scratch, start = job.splits, scratch_of(job.scratch, worker), block * job.block_rows
     roots, walking, keys = splits.roots, scratch[_LANES:_KEYS_START], scratch[_KEYS_START:]
-    keys[KEYS * len(splits.features)] = 0
     for row in range(start, minimum(start + job.block_rows, job.rows.n_rows)):
-        load_keys(job.rows, row, row - 1 if row > start else -1, splits, keys, 1)
-        out = job.out.values[row * job.out.row_stride :]
+        held_row, out = row - 1 if row > start else -1, job.out.values[row * job.out.row_stride :]
         if len(job.packed.nodes):
-            _walk_groups(job, keys, scratch, out)
+            load_packed_keys(job.rows, row, held_row, splits, view(keys, np.int64))
+            _walk_groups(job, view(keys, np.int64), scratch, out)
             continue
+        load_keys(job.rows, row, held_row, splits, keys, 1)
         for first in range(0, len(roots), _LANES):
             refs = scratch[: minimum(_LANES, len(roots) - first)]
             copy(roots[first : first + len(refs)], refs)
@@ -105,7 +112,7 @@ class Walker(Engine):
         return self._block_rows
 
     def scratch_words(self, block_rows: int) -> int:
-        return _KEYS_START + KEYS * len(self._splits.features) + 1
+        return _KEYS_START + 2 * (KEYS * len(self._splits.features) + 1)  # packed keys take two words
 
     def make_job(
         self, rows: Rows, margins: Rows, block_rows: int, scratch: Scratch, node_starts: I64 = EMPTY
