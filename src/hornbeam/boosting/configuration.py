@@ -1,9 +1,11 @@
 """Parameters in the layout of XGBoost's `save_config`, which exporters read."""
 
+import functools
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from hornbeam.boosting.choices import updaters_of
@@ -24,17 +26,32 @@ _UPDATER_BLOCKS = {
 }
 
 
+def _text(name: str, value: Any) -> str | None:
+    return None if value is None else PARAMETERS[name].kind.format(value)
+
+
+@functools.cache
+def _defaults(spellings: tuple[str, ...]) -> list[tuple[str, str, Any, str | None]]:
+    """Each spelling with its parameter's name, its default, and the text of that."""
+    names = [CANONICAL_NAMES[spelling] for spelling in spellings]
+    defaults = [PARAMETERS[name].default for name in names]
+    return list(zip(spellings, names, defaults, map(_text, names, defaults), strict=True))
+
+
 def _texts(params: Params, spellings: Iterable[str]) -> dict[str, str]:
-    names = {spelling: CANONICAL_NAMES[spelling] for spelling in spellings}
+    values = vars(params)
     return {
-        spelling: PARAMETERS[name].kind.format(value)
-        for spelling, name in names.items()
-        if (value := getattr(params, name)) is not None
+        spelling: text
+        for spelling, name, default, usual in _defaults(tuple(spellings))
+        if (text := usual if values[name] is default else _text(name, values[name])) is not None
     }
 
 
+_spellings_in = functools.cache(config_spellings)
+
+
 def _blocks(params: Params, *blocks: str) -> dict[str, Any]:
-    return {block: _texts(params, config_spellings(block)) for block in blocks}
+    return {block: _texts(params, _spellings_in(block)) for block in blocks}
 
 
 def _as_shown(params: Params) -> Params:
@@ -69,6 +86,7 @@ def _booster_section(snapshot: Snapshot, params: Params) -> dict[str, Any]:
     }
 
 
+@functools.lru_cache(8)
 def _generator_state(seed: int) -> str:
     """A freshly seeded Mersenne Twister. Hornbeam has none, but XGBoost needs one to read the rest."""
     state: Any = np.random.RandomState(seed % 2**32).get_state()
@@ -83,28 +101,32 @@ def _document(snapshot: Snapshot) -> dict[str, Any]:
         "metrics": [metric.to_config() for metric in snapshot.make_metrics()],
         "objective": {**objective.to_block(), "name": objective.name},
     }
-    learner["generic_param"]["rng_state"] = _generator_state(params.seed)
     return {"learner": learner, "version": FORMAT_VERSION}
 
 
 def write_config(snapshot: Snapshot) -> str:
-    return json.dumps(_document(snapshot), sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+    document = _document(snapshot)
+    document["learner"]["generic_param"]["rng_state"] = _generator_state(snapshot.params.seed)
+    return msgspec.json.encode(document, order="sorted").decode()
 
 
-def _texts_in(section: Any) -> Iterator[tuple[str, str]]:
+def _texts_in(section: Any) -> dict[str, Any]:
     """Every known parameter at any depth of a section, under its canonical name."""
+    found = {}
     for key, value in section.items() if isinstance(section, dict) else enumerate(section):
-        if isinstance(value, dict | list) and key != "learner_model_param":
-            yield from _texts_in(value)
-        elif isinstance(value, str) and key in CANONICAL_NAMES:
-            yield CANONICAL_NAMES[key], value
+        if type(value) is str:
+            if key in CANONICAL_NAMES:
+                found[CANONICAL_NAMES[key]] = value
+        elif isinstance(value, (dict, list)) and key != "learner_model_param":
+            found |= _texts_in(value)
+    return found
 
 
 def _settings_in(document: Any) -> dict[str, Any]:
     learner = document["learner"]
     # Metrics repeat parameters with values of their own, such as the cut-off in a name.
     metrics, booster = learner.get("metrics", []), learner["gradient_booster"]
-    settings: dict[str, Any] = dict(_texts_in({**learner, "metrics": []}))
+    settings = _texts_in({**learner, "metrics": []})
     settings["eval_metric"] = tuple(each if isinstance(each, str) else each["name"] for each in metrics)
     if not booster.get("gbtree", booster).get("specified_updater", True):
         settings.pop("updater", None)

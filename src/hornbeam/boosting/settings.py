@@ -15,6 +15,7 @@ from hornbeam.model.forest import Forest
 from hornbeam.model.model import LinearWeights, Model
 from hornbeam.objectives import make_objective, parameters_in_block
 from hornbeam.params import PARAMETERS, Params, changed_names, make_params, names_stored_as
+from hornbeam.params.parsing import parse_value
 from hornbeam.runtime.records import replaced
 from hornbeam.runtime.spans import F32
 from hornbeam.runtime.threads import ThreadPool
@@ -159,7 +160,8 @@ def usual_values(objective: str, is_linear: bool) -> dict[str, float]:
 def loaded(model: Model, previous: Snapshot | None = None) -> Snapshot:
     """A model from a file, with its parameters. Those set on `previous` win, unless they define the model."""
     stored, chosen = _stored_parameters(model), _chosen_parameters(previous) if previous else {}
-    in_block = _parsed(parameters_in_block(model.objective, model.objective_block))
+    texts = parameters_in_block(model.objective, model.objective_block)
+    in_block = {name: parse_value(name, name, text) for name, text in texts.items()}
     usual = usual_values(model.objective, model.linear is not None)
 
     def is_default(name: str, value: Any) -> bool:
@@ -196,18 +198,14 @@ def detached(snapshot: Snapshot) -> Snapshot:
     return Snapshot(snapshot.model, params, make_objective(params, snapshot.objective.to_block()))
 
 
-def _parsed(values: dict[str, Any]) -> dict[str, Any]:
-    return make_params(values).as_given() if values else {}
-
-
 def _stored_parameters(model: Model) -> dict[str, Any]:
-    """The parameters in a model's file, without any that a later version added."""
-    return _parsed({name: value for name, value in model.parameters.items() if name in _STORED})
+    """The parameters in a model's file, not yet checked, without any that a later version added."""
+    return {name: value for name, value in model.parameters.items() if name in _STORED and value is not None}
 
 
 def _chosen_parameters(snapshot: Snapshot) -> dict[str, Any]:
     """The parameters that were set rather than loaded, but for those that define a model."""
-    inherited = _stored_parameters(snapshot.model)
+    inherited = make_params(_stored_parameters(snapshot.model)).as_given()
     return {
         name: value
         for name, value in snapshot.params.as_given().items()

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from hornbeam.data import columns
 from hornbeam.data.columns import Column
 from hornbeam.data.reading import Reading, Request, check_shape, is_finer_than_float32, rounded
-from hornbeam.data.schema import CATEGORY, NUMBER, Schema, list_briefly
+from hornbeam.data.schema import CATEGORY, NAIVE, NUMBER, Schema, list_briefly
 from hornbeam.data.sparse import is_scipy_sparse
 from hornbeam.data.table import DenseTable
 from hornbeam.errors import XGBoostError
@@ -136,12 +136,15 @@ def _reordered(labels: tuple[Any, ...], values: Sequence[Any], wanted: tuple[Any
 
 
 def read_plain_dict(row: dict[Any, Any], model: Schema) -> NDArray[np.float64] | None:
-    """The quick path for a dict of numbers and known categories, one for each feature. Others give None."""
+    """The quick path for a dict of numbers, known categories and naive times. Others give None."""
     if row.keys() != model.positions.keys() or not model.names:
         return None
     values = list(map(row.__getitem__, model.names))
     for feature, categories in model.categories.items():
         values[feature] = categories.known_code(values[feature])
+    for feature in model.times:
+        is_naive = model.time_kinds.get(feature) == NAIVE
+        values[feature] = columns.naive_seconds(values[feature]) if is_naive else None
     return np.array([values], np.float64) if _PLAIN_NUMBERS.issuperset(map(type, values)) else None
 
 

@@ -5,13 +5,12 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.data.table import starts_of
+from hornbeam.data.packed_strings import pack_strings, unpack_strings
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.forking import cached_property
 from hornbeam.runtime.spans import F32, I32
@@ -19,7 +18,6 @@ from hornbeam.runtime.spans import F32, I32
 MAX_CATEGORIES = 2**24  # float32 holds every code below this
 INTEGER_TYPES = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
 _NUMBERS = (int, float, np.integer, np.floating, np.bool_)
-_AS_SIGNED = bytes(byte ^ 0x80 for byte in range(256))
 
 
 class PackedValues(NamedTuple):
@@ -32,8 +30,7 @@ class PackedValues(NamedTuple):
     def unpack(self) -> tuple[Any, ...]:
         if self.offsets is None:
             return tuple(self.items.tolist())
-        text = self.items.tobytes()
-        return tuple([text[start:stop].decode() for start, stop in pairwise(self.offsets.tolist())])
+        return unpack_strings(self.items, self.offsets)
 
 
 @dataclass(frozen=True)
@@ -87,12 +84,7 @@ class Categories:
         if self.are_integers:
             items = np.array(self.values, self.dtype)
             return PackedValues(items, None, items.argsort().astype(np.int32))
-        text, keys = "".join(self.values).encode(), self.values
-        if not text.isascii():
-            keys = tuple([value.encode().translate(_AS_SIGNED) for value in keys])
-        offsets = starts_of(np.fromiter(map(len, keys), np.int64, len(keys))) if keys else np.empty(0)
-        order = np.fromiter(sorted(range(len(keys)), key=keys.__getitem__), np.int32, len(keys))
-        return PackedValues(np.frombuffer(text, np.int8), offsets.astype(np.int32), order)
+        return PackedValues(*pack_strings(self.values))
 
     @property
     def count(self) -> int:

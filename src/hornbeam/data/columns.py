@@ -205,6 +205,13 @@ def _moments(values: list[Any]) -> NDArray[np.float64]:
     return seconds
 
 
+def naive_seconds(value: Any) -> float | None:
+    """The seconds of one date, or of a time without a zone, if it has one of the usual types."""
+    if type(value) is datetime.date or (type(value) is datetime.datetime and value.tzinfo is None):
+        return _moment(value)
+    return _moment(value.to_pydatetime()) if _is_plain_timestamp(value) else None
+
+
 def _is_plain_timestamp(value: Any) -> bool:
     """Whether this is a pandas timestamp without a zone that a `datetime` holds exactly."""
     is_timestamp = hasattr(value, "to_pydatetime") and isinstance(value, datetime.datetime)

@@ -164,15 +164,15 @@ class Schema:
     @cached_property
     def takes_numbers_as_given(self) -> bool:
         """Whether a dense array of the right width needs nothing but rounding to float32."""
-        if self.rules and (self.rules.crowded or self.rules.by_value):
+        if self.times or (self.rules and (self.rules.crowded or self.rules.by_value)):
             return False
         return self.takes_dicts_as_given and all(each.declared for each in self.categories.values())
 
     @cached_property
     def takes_dicts_as_given(self) -> bool:
-        """Likewise for named values, once categories have been given their codes."""
+        """Likewise for named values, once categories have their codes and times are in seconds."""
         has_rules = self.offsets or len(self.zero_is_missing) or len(self.unclear_when_zero)
-        return not (has_rules or self.times) and math.isnan(self.missing)
+        return not has_rules and math.isnan(self.missing)
 
     @cached_property
     def takes_sparse_as_given(self) -> bool:
@@ -206,9 +206,9 @@ class Schema:
         checked = _per_feature(feature_types, self.n_features, "feature_types")
         if checked is None:
             return replace(self, feature_types=None)
-        if unknown := set(checked) - set(FEATURE_TYPES):
+        if unknown := (distinct := set(checked)) - set(FEATURE_TYPES):
             raise XGBoostError(f"All feature_types must be one of {FEATURE_TYPES}, not {min(unknown)!r}.")
-        is_category = np.array(checked) == "c"
+        is_category = np.array(checked, "U1") == "c" if "c" in distinct else np.zeros(len(checked), np.bool_)
         if text := [at for at, each in self.categories.items() if not (each.declared or is_category[at])]:
             raise XGBoostError(
                 f"feature_types must be 'c' for feature {self.describe(text)}, which holds text: its codes "
@@ -414,9 +414,11 @@ def _per_feature(strings: Iterable[str] | None, count: int, argument: str) -> tu
             f"The {argument.replace('_', ' ')} must have the same length as the number of data columns, "
             f"expected {count}, got {len(given)}: see {argument}."
         )
-    if not all(issubclass(each, str) for each in set(map(type, given))):
+    if (types := set(map(type, given))) <= {str}:
+        return given or None
+    if not all(issubclass(each, str) for each in types):
         raise XGBoostError(f"{argument} must be strings.")
-    return tuple(map(str, given)) or None
+    return tuple(map(str, given))
 
 
 def _repeated(flag: int, count: int) -> U8:

@@ -45,13 +45,6 @@ def integer(parent: dict[str, Any], name: str, low: int, high: int, default: int
     return value
 
 
-def strings(parent: dict[str, Any], name: str) -> list[str]:
-    values = member(parent, name, list, [])
-    if values and set(map(type, values)) != {str}:
-        raise invalid(f"{name} must be a list of strings")
-    return values
-
-
 def integers(values: Any, name: str) -> list[int]:
     """A short list or array of the document as a list."""
     if type(values) is list and set(map(type, values)) <= {int}:
@@ -75,6 +68,8 @@ def numbers(values: Any, name: str, dtype: Any) -> NDArray[Any]:
     """A list or array of the document as an array of `dtype`, perhaps a read-only view of it."""
     if type(values) is list and not values:
         return np.empty(0, dtype)
+    if type(values) is np.ndarray and values.dtype.type is dtype:  # in either byte order
+        return values.astype(dtype, copy=False)
     kind = np.dtype(dtype).kind
     typed = _typed(values, name, kind == "f")
     if not typed.size or np.can_cast(typed.dtype, dtype):

@@ -44,16 +44,16 @@ def make_private_entry(model: Model) -> str:
     entry = {
         "version": _VERSION if is_recent else 1,
         "schema": model.schema.to_json(is_brief),
-        "parameters": dict(model.parameters),
-        "classes": model.classes,
+        "parameters": _with_any_floats(dict(model.parameters)),
+        "classes": None if model.classes is None else _with_any_floats(model.classes),
         "trained_with_base_margin": model.trained_with_base_margin,
-        "relative_values": exact,
+        "relative_values": exact and _with_any_floats(exact),
     }
     if model.has_custom_objective:
         entry["custom_objective"] = True
     if model.n_derived_features:
         entry["n_derived_features"] = model.n_derived_features
-    return _encode(entry)
+    return msgspec.json.encode(entry, enc_hook=_plain, order="sorted").decode()
 
 
 def _plain(value: object) -> Any:
@@ -63,6 +63,11 @@ def _plain(value: object) -> Any:
 
 
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True, default=_plain).encode
+
+
+def _with_any_floats(value: Any) -> msgspec.Raw:
+    """msgspec is far quicker at a long schema, but would write NaN and infinity as null."""
+    return msgspec.Raw(_encode(value).encode())
 
 
 def _decode(text: str) -> Any:

@@ -59,7 +59,7 @@ class FlatTrees:
             vectors = np.concatenate(parts, dtype=np.float32)
         return cls(
             # Far quicker than np.concatenate, which copies records field by field.
-            np.frombuffer(b"".join([tree.nodes.tobytes() for tree in trees]), NODE),
+            np.frombuffer(b"".join([_bytes_of(tree.nodes) for tree in trees]), NODE),
             starts_of([len(tree.nodes) for tree in trees]),
             np.concatenate([np.empty(0, np.int32), *(tree.categories for tree in trees)], dtype=np.int32),
             starts_of([len(tree.categories) for tree in trees]),
@@ -117,7 +117,11 @@ class FlatTrees:
     @cached_property
     def used_features(self) -> tuple[I32, I64]:
         """The features that are split on, ascending, and for each of `splits` its index among them."""
-        return np.unique(self.nodes["feature"][self.splits], return_inverse=True)
+        features = self.nodes["feature"][self.splits]
+        if features.max(initial=0) > len(features):  # a table of all features would cost more than sorting
+            return np.unique(features, return_inverse=True)
+        is_used = np.bincount(features) > 0
+        return is_used.nonzero()[0].astype(np.int32), (is_used.cumsum() - 1).take(features)
 
     def require_statistics(self, purpose: str) -> None:
         roots = self.nodes[self.node_starts[:-1]]
@@ -127,6 +131,10 @@ class FlatTrees:
                 "earlier did not save for vector leaves. Training with process_type='update', "
                 "updater='refresh' and refresh_leaf=False fills them in."
             )
+
+
+def _bytes_of(nodes: Nodes) -> Any:
+    return nodes if nodes.flags.c_contiguous else nodes.tobytes()
 
 
 def owners_of(starts: I64) -> I64:

@@ -3,9 +3,10 @@
 Everything works on columns of nodes, because a loop over single nodes would be slower than XGBoost.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,8 +19,7 @@ from hornbeam.runtime.files import PathLike
 from hornbeam.runtime.spans import I64
 
 
-@dataclass(frozen=True)
-class Label:
+class Label(NamedTuple):
     """How a feature is shown."""
 
     name: str
@@ -36,22 +36,22 @@ class Label:
         return thresholds + self.offset if self.offset else thresholds
 
 
-def label_features(model: Model, fmap: PathLike = "") -> dict[int, Label]:
-    """A label for each feature that the model uses, in feature order."""
-    names, types, seen = model.schema.names, model.schema.feature_types, model.schema.seen
-    if fmap:
-        names, types = _read_feature_map(fmap)
+def name_features(model: Model, fmap: PathLike = "") -> tuple[Sequence[int], list[str], Sequence[str] | None]:
+    """The features that the model uses, in order, and their names. Last come the types of all features."""
+    names, types = _read_feature_map(fmap) if fmap else (model.schema.names, model.schema.feature_types)
     used = range(model.n_features) if model.linear else model.forest.flat.used_features[0].tolist()
     if names and used and used[-1] >= len(names):
         raise XGBoostError(f"fmap names {len(names)} features, but the model uses feature {used[-1]}.")
+    return used, [names[each] for each in used] if names else [f"f{each}" for each in used], types
+
+
+def label_features(model: Model, fmap: PathLike = "") -> dict[int, Label]:
+    """A label for each feature that the model uses, in feature order."""
+    (used, names, types), schema, both = name_features(model, fmap), model.schema, ZEROS | MISSING
+    are_nullable = [False] * len(used) if schema.seen is None else (schema.seen[used] & both == both).tolist()
     return {
-        feature: Label(
-            names[feature] if names else f"f{feature}",
-            types[feature] if types else None,
-            model.schema.offsets.get(feature, 0.0),
-            seen is not None and bool(seen[feature] & ZEROS and seen[feature] & MISSING),
-        )
-        for feature in used
+        feature: Label(name, types[feature] if types else None, schema.offsets.get(feature, 0.0), is_nullable)
+        for feature, name, is_nullable in zip(used, names, are_nullable, strict=True)
     }
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hornbeam.data.schema import MAX_FEATURES, Schema
-from hornbeam.model.document import integer, integers, invalid, member, numbers, require, strings
+from hornbeam.model.document import integer, integers, invalid, member, numbers, require
 from hornbeam.model.extensions import PRIVATE_ATTRIBUTE, PRIVATE_BOOSTER, apply_private_entry
 from hornbeam.model.forest import Forest
 from hornbeam.model.limits import MAX_ROUNDS
@@ -47,7 +47,7 @@ def read_model(document: Object) -> Model:
         require(kind != "dart" or weights is not None, "weight_drop is absent")
         forest = _read_forest(body, weights, n_features, n_outputs)
 
-    names, types = strings(learner, "feature_names"), strings(learner, "feature_types")
+    names, types = member(learner, "feature_names", list, []), member(learner, "feature_types", list, [])
     categories = read_recoder(member(body, "cats", dict, {}), n_features, version)
     attributes = dict(member(learner, "attributes", dict, {}))
     require(set(map(type, attributes.values())) <= {str}, "attributes must be strings")

@@ -2,55 +2,19 @@
 
 import warnings
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 
 from hornbeam.data.categories import INTEGER_TYPES, MAX_CATEGORIES, Categories, PackedValues
+from hornbeam.data.packed_strings import are_in_order
 from hornbeam.data.table import starts_of
 from hornbeam.model.document import integer, member, numbers, require
-from hornbeam.runtime.intrinsics import lowest_bit
-from hornbeam.runtime.kernels import inline, task
 from hornbeam.runtime.spans import I32
-from hornbeam.runtime.structs import Struct
-from hornbeam.runtime.vectors import load, mask_to_bits, minimum
 
 _FIRST_INTEGER_TYPE = 9  # the number of the first of `INTEGER_TYPES`
-_LANES = 16
 _NO_ORDER = np.empty(0, np.int32)
 _NO_VALUES = {"offsets": _NO_ORDER, "values": np.empty(0, np.int8)}
-
-
-class _Strings(Struct):
-    text: Annotated[Any, np.dtype(np.int8)]
-    offsets: I32
-    order: I32
-    are_in_order: bool = False
-
-
-@inline
-def _precedes(text: Any, first: int, first_size: int, second: int, second_size: int) -> bool:
-    shared, at = minimum(first_size, second_size), 0
-    if first + _LANES <= len(text) and second + _LANES <= len(text):  # skip to the first difference
-        at = lowest_bit(mask_to_bits(load(text, first, _LANES) != load(text, second, _LANES)) | 1 << _LANES)
-    while at < shared and text[first + at] == text[second + at]:
-        at += 1
-    return text[first + at] < text[second + at] if at < shared else first_size < second_size
-
-
-@task
-def _check_order(job: _Strings, index: int, worker: int) -> None:
-    """Whether `order` lists the strings in strictly ascending order, and none starts inside a character."""
-    text, offsets, order, before, before_size = job.text, job.offsets, job.order, 0, -1
-    for rank in range(len(order)):
-        code = order[rank]
-        if not 0 <= code < len(order):
-            return
-        start, size = offsets[code], offsets[code + 1] - offsets[code]
-        if (size and text[start] & 0xC0 == 0x80) or not _precedes(text, before, before_size, start, size):
-            return
-        before, before_size = start, size
-    job.are_in_order = True
 
 
 def read_recoder(cats: dict[str, Any], n_features: int, version: list[int]) -> dict[int, Categories]:
@@ -62,7 +26,7 @@ def read_recoder(cats: dict[str, Any], n_features: int, version: list[int]) -> d
     if not entries:
         return {}
     require(len(entries) == n_features, "cats must have an entry for each feature")
-    require(all(isinstance(entry, dict) for entry in entries), "cats.enc must be a list of objects")
+    require(set(map(type, entries)) == {dict}, "cats.enc must be a list of objects")
     categories, order = {}, numbers(cats.get("sorted_idx", []), "cats.sorted_idx", np.int32)
     for feature, entry in enumerate(entries):
         is_text = "offsets" in entry
@@ -72,22 +36,25 @@ def read_recoder(cats: dict[str, Any], n_features: int, version: list[int]) -> d
     return categories
 
 
+def _is_empty(values: Any) -> bool:
+    return isinstance(values, (list, np.ndarray)) and not len(values)
+
+
 def _read_strings(entry: dict[str, Any], order: I32, feature: int, version: list[int]) -> Categories | None:
-    if all(isinstance(part, list | np.ndarray) and not len(part) for part in entry.values()):
+    if _is_empty(entry["offsets"]) and _is_empty(entry.get("values", [])):
         return None  # a numeric feature, as most are
     offsets = numbers(entry["offsets"], "cats.enc.offsets", np.int32)
     text = numbers(entry.get("values"), "cats.enc.values", np.int8).tobytes()
-    spans_text = len(offsets) and offsets[0] == 0 and offsets[-1] == len(text)
-    require(spans_text and (offsets[1:] >= offsets[:-1]).all(), "cats.enc.offsets do not divide its values")
     packed = PackedValues(np.frombuffer(text, np.int8), offsets, order[: len(offsets) - 1])
+    is_checked = len(offsets) <= MAX_CATEGORIES + 1 and are_in_order(packed.items, offsets, packed.order)
+    spans_text = len(offsets) and offsets[0] == 0 and offsets[-1] == len(text)
+    is_divided = spans_text and (is_checked or (offsets[1:] >= offsets[:-1]).all())
+    require(is_divided, "cats.enc.offsets do not divide its values")
     is_ascii = text.isascii()
     try:
         if not is_ascii:
             text.decode()
-        job = _Strings(text=packed.items, offsets=offsets, order=packed.order)
-        if len(offsets) - 1 == len(packed.order) <= MAX_CATEGORIES:
-            _check_order(job)
-        found = Categories.from_packed(packed, "string") if job.are_in_order else Categories(packed.unpack())
+        found = Categories.from_packed(packed, "string") if is_checked else Categories(packed.unpack())
     except ValueError:
         if is_ascii:
             raise

@@ -8,7 +8,7 @@ from hornbeam.errors import XGBoostError
 from hornbeam.model.forest import Forest
 from hornbeam.model.jsontext import shortest_decimals
 from hornbeam.model.model import Model
-from hornbeam.model.outline import Selection, label_features
+from hornbeam.model.outline import Selection, label_features, name_features
 from hornbeam.runtime.files import PathLike
 from hornbeam.runtime.spans import F32, F64, I64
 
@@ -34,10 +34,7 @@ def get_score(model: Model, fmap: PathLike = "", importance_type: str = "weight"
             flat.require_statistics(f"Importance by {importance_type}")
             totals = np.bincount(positions, flat.nodes[importance_type.removeprefix("total_")][flat.splits])
             scores = totals if importance_type.startswith("total_") else totals / scores
-    if model.linear and not fmap:  # every feature is in use, and a label for each would be slow
-        names = model.schema.names or [f"f{feature}" for feature in range(model.n_features)]
-    else:
-        names = [label.name for label in label_features(model, fmap).values()]
+    names = name_features(model, fmap)[1]
     return dict(zip(names, scores.astype(np.float32).tolist(), strict=True))
 
 

@@ -1,8 +1,10 @@
 """Writing model documents as Universal Binary JSON, in the subset that XGBoost reads and writes."""
 
+import contextlib
 import functools
 import operator
 import struct
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from hornbeam.model.tree_writing import TreesToWrite
 TYPES = {marker: np.dtype(f">{code}") for marker, code in zip(b"iUIlLdD", "bBhiqfd", strict=True)}
 _HEADERS = {(each.kind, each.itemsize): (b"[$%c#L" % marker, each) for marker, each in TYPES.items()}
 _CONSTANTS = {None: b"Z", True: b"T", False: b"F"}
+_STRING_HEADERS = [f"SL{size.to_bytes(8).decode()}" for size in range(128)]
 _EMPTY_LIST = b"[#L" + bytes(8)
 
 
@@ -38,6 +41,15 @@ def _integer(value: int) -> bytes:
     return marker + value.to_bytes(TYPES[marker[0]].itemsize, signed=True)
 
 
+def _strings(values: Sequence[str]) -> bytes:
+    """A list's items. Short ASCII strings, as most names are, can be encoded together with their headers."""
+    with contextlib.suppress(IndexError, UnicodeEncodeError):
+        pieces = [""] * (2 * len(values))
+        pieces[::2], pieces[1::2] = [_STRING_HEADERS[len(each)] for each in values], values
+        return "".join(pieces).encode("ascii")
+    return b"".join([b"SL" + len(text).to_bytes(8) + text for text in map(str.encode, values)])
+
+
 def _write(value: Any, parts: list[Any], gaps: list[tuple[int, TreesToWrite]]) -> None:
     """Add a value's bytes to `parts`. For trees, note in `gaps` where theirs go."""
     if isinstance(value, dict):
@@ -56,10 +68,16 @@ def _write(value: Any, parts: list[Any], gaps: list[tuple[int, TreesToWrite]]) -
         if not value or (types := set(map(type, value))) == {int}:
             parts += map(_integer, value)
         elif types == {str}:
-            parts.append(b"".join([b"SL" + len(text).to_bytes(8) + text for text in map(str.encode, value)]))
+            parts.append(_strings(value))
         else:
+            latest, start, stop = parts, 0, 0
             for item in value:
+                if item is latest:  # as for the features without categories
+                    parts += parts[start:stop]
+                    continue
+                start = len(parts)
                 _write(item, parts, gaps)
+                latest, stop = item, len(parts)
     elif isinstance(value, np.ndarray):
         kind, size = value.dtype.kind, value.itemsize
         header, dtype = _HEADERS[

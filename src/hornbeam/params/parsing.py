@@ -33,7 +33,7 @@ def updated(params: Params, raw: RawParams) -> Params:
             _refuse_if_misspelt(spelling)
             unknown.append(spelling)
             continue
-        value = _parse(name, spelling, value)
+        value = parse_value(name, spelling, value)
         if name == "single_precision_histogram":
             name, value = "histogram_precision", "single" if value else "double"
         if name == "eval_metric":
@@ -75,7 +75,7 @@ def canonical_name(spelling: str) -> str:
     return CANONICAL_NAMES.get(spelling, spelling)
 
 
-def _parse(name: str, spelling: str, value: Any) -> Any:
+def parse_value(name: str, spelling: str, value: Any) -> Any:
     kind = PARAMETERS[name].kind
     try:
         return kind.parse(value)

@@ -11,6 +11,7 @@ from hornbeam.runtime.spans import data_address
 
 # The default of an array field that a job may leave out: a span of length zero.
 EMPTY: Any = None
+_USABLE = 0x101  # NumPy's flags for an array that is C-contiguous and aligned
 
 
 class ForeignArray:
@@ -102,6 +103,7 @@ class Struct:
 
     struct_fields: ClassVar[Mapping[str, Field]]
     _setters: ClassVar[Mapping[str, Callable[[Any, Any], None]]]
+    _layout: ClassVar[Mapping[str, tuple[int, Any]]]
     _required: ClassVar[frozenset[str]]
     # On the class, these two hold the defaults, which each struct copies.
     _words: "array[int]"
@@ -117,19 +119,26 @@ class Struct:
             word += fields[name].words
         cls.struct_fields, cls._required = fields, frozenset(fields.keys() - defaults.keys())
         cls._setters = {name: field.__set__ for name, field in fields.items()}
+        cls._layout = {name: (field.word, field.annotation) for name, field in fields.items()}
         cls._words, cls._held = array("q", bytes(8 * word)), {}
         for name, value in defaults.items():
             cls._setters[name](cls, value)
 
     def __init__(self, **values: Any) -> None:
-        setters = self._setters
+        setters, layout = self._setters, self._layout
         if not self._required <= values.keys() <= setters.keys():
             wrong = (self._required - values.keys()) | (values.keys() - setters.keys())
             raise TypeError(f"{type(self).__name__}: missing or unknown {wrong}")
-        self._words, self._held = self._words[:], self._held.copy()
-        self.address = self._words.buffer_info()[0]
-        for name, value in values.items():
-            setters[name](self, value)
+        self._words = words = self._words[:]
+        self._held, self.address = self._held | values, words.buffer_info()[0]
+        for name, value in values.items():  # the usual cases are in line, since small calls are mostly this
+            word, kind = layout[name]
+            if kind is int:
+                words[word] = value
+            elif type(value) is np.ndarray and value.dtype is kind and value.flags.num & _USABLE == _USABLE:
+                words[word], words[word + 1] = data_address(value), value.size
+            else:
+                setters[name](self, value)
 
     def replaced(self, **changes: Any) -> Self:
         result = object.__new__(type(self))
