@@ -66,7 +66,7 @@ class Amounts:
         places = np.arange(1, N_GROUPS + 1)
         deciles = Plot(
             f"Actual against expected, by decile{suffix}",
-            Axis(0.4, N_GROUPS + 0.6, "decile, from the lowest predictions to the highest", step=1),
+            Axis(0.4, N_GROUPS + 0.6, "decile, lowest predictions first", step=1),
             Axis(
                 0,
                 1.05 * max(actual.max(), expected.max()),

@@ -38,9 +38,9 @@ class ClassScores:
 
 
 def diagnostic_charts(
-    evaluation: Evaluation, outputs: list[str], amounts: Container[int], rare_class: int | None
+    evaluation: Evaluation, outputs: list[str], amounts: Container[int], is_rare: bool
 ) -> list[Plot | Swarms]:
-    """`amounts` are the targets that have charts of their own, and `rare_class` is one of two."""
+    """`amounts` are the targets with charts of their own. `is_rare` is whether one of two classes is rare."""
     if evaluation.task == "survival":
         return []
     truth, predictions = evaluation.truth, evaluation.predictions
@@ -63,7 +63,7 @@ def diagnostic_charts(
     event = f" of {outputs[0]}" if evaluation.task == "binary" else ""
     plots: list[Plot | Swarms] = [
         _calibration(
-            probabilities, outcomes, weights, f"predicted probability{event}", "observed share", rare_class
+            probabilities, outcomes, weights, f"predicted probability{event}", "observed share", is_rare
         )
     ]
     return [*plots, _roc(outcomes, probabilities, weights)] if "auc" in evaluation.metrics else plots
@@ -110,12 +110,12 @@ def grouped_means(
 
 
 def _calibration(
-    probabilities: Any, outcomes: Any, weights: F64, across: str, up: str, rare_class: int | None = None
+    probabilities: Any, outcomes: Any, weights: F64, across: str, up: str, is_rare: bool = False
 ) -> Plot:
     n_cases, sizes, groups = len(weights), None, "Groups of equal size."
     variances = weights * probabilities * (1 - probabilities)
-    if rare_class is not None and variances.any():  # nine equal groups of ten would lie in one corner
-        n_cases, sizes = int(np.count_nonzero(outcomes == rare_class)), variances
+    if is_rare and variances.any():  # nine equal groups of ten would lie in one corner
+        n_cases, sizes = round(2 * variances.sum() / weights.mean()) + _ROWS_PER_BIN, variances
         groups = "Groups have fewer rows where the model is less sure."
     n_groups = min(max(n_cases // _ROWS_PER_BIN, 1), _CALIBRATION_BINS)
     predicted, observed = grouped_means(probabilities, outcomes, weights, n_groups, sizes)

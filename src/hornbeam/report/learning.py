@@ -45,6 +45,8 @@ def _staged(subject: BoosterSubject, X: Any, targets: Targets, kind: str) -> Plo
         metric, score = metric_of_margins(snapshot.objective, name, targets, margins)
         scores.append(score)
     plot = _plot(f"Learning curve, on the {kind} rows", metric, rounds, {"": scores})
+    if not subject.is_ranker and (best := rounds[np.argmin(scores)]) < subject.rounds_used:
+        plot.note = f"The lowest point is at round {best:,}. Later rounds do not help on these rows."
     if subject.rounds_used < model.n_rounds:
         plot.upright(subject.rounds_used, f"the model predicts with {subject.rounds_used:,} rounds")
     return plot

@@ -135,18 +135,12 @@ def make_report(
     outputs = range(len(names))[:_MOST_OUTPUTS]
     if task == "multiclass":
         outputs = diagnostics.commonest_classes(evaluation, len(names), _MOST_OUTPUTS)
-    flagged, confusion, rare_class = None, None, None
+    flagged, confusion = None, None
     if subject.classes is not None:
         labels = [str(each) for each in subject.classes] if task == "binary" else names
         flagged = flagging(evaluation, labels, threshold)
-        if task == "binary" and flagged:
-            tradeoff, choice = flagged.chosen[0]
-            threshold, rare_class = (
-                choice.threshold,
-                int(not tradeoff.is_reversed) if flagged.is_rare else None,
-            )
-        elif task == "binary" and threshold is None:
-            threshold = USUAL_THRESHOLD
+        if task == "binary" and threshold is None:
+            threshold = flagged.alternatives[0].threshold if flagged else USUAL_THRESHOLD
         if task != "multilabel":
             confusion = diagnostics.confusion(evaluation, subject.classes, threshold)
     means, record = MeanPredictions(subject, X, targets), subject.booster.learner.record
@@ -168,7 +162,9 @@ def make_report(
         flagged=flagged,
         coverage=coverage_of(model, X, evaluation),
         curves=learning_curves(subject, X, targets, held_out),
-        diagnostics=diagnostics.diagnostic_charts(evaluation, names, amounts, rare_class),
+        diagnostics=diagnostics.diagnostic_charts(
+            evaluation, names, amounts, task == "binary" and flagged is not None and flagged.is_rare
+        ),
         confusion=confusion,
         by_class=diagnostics.scores_by_class(evaluation, names)
         if task in ("multiclass", "multilabel")
