@@ -31,6 +31,7 @@ from hornbeam.spark import (
     SparkXGBRegressorModel,
     placement,
 )
+from hornbeam.spark.fitting import with_classes
 from tests.processes import run
 from tests.spark.frames import NUMBERS, SETTINGS, Fault, column, in_parts, make_table, trees
 
@@ -312,7 +313,7 @@ def test_a_tuned_pipeline_is_saved_and_loaded(small, tmp_path):
     texts = [path.read_text() for path in tmp_path.rglob("metadata/part-*") if path.suffix != ".crc"]
     ours = {name for name in (json.loads(text)["class"] for text in texts) if name.startswith("hornbeam")}
     assert ours == {"hornbeam.spark.SparkXGBClassifier", "hornbeam.spark.SparkXGBClassifierModel"}
-    assert b"hornbeam.spark." not in pickle.dumps(before.training_summary)
+    assert b"hornbeam.spark." not in pickle.dumps(before)
 
 
 def test_an_estimator_is_saved_with_all_its_parameters(spark, tmp_path):
@@ -430,6 +431,16 @@ def test_warnings_and_scores_reach_the_driver_once(small, capsys):
         SparkXGBRegressor(features_col=FEATURES, num_workers=2, n_estimators=2, nonsense=1).fit(small)
     assert len([each for each in caught if "nonsense" in str(each.message)]) == 1
     assert capsys.readouterr().out.count("[1]\ttraining-rmse") == 1
+
+
+@pytest.mark.parametrize(
+    ("labels", "given", "wanted"),
+    [([0], {}, None), ([0, 1], {"num_class": 2}, None), ([0, 1], {"num_class": 3}, 3), ([1, 3], {}, 4)],
+)
+def test_the_number_of_classes(labels, given, wanted):
+    multiclass = {"objective": "multi:softprob", "num_class": wanted}
+    found = with_classes(given, np.array(labels, float), "label", None)
+    assert found == (multiclass if wanted else {"objective": "binary:logistic"})
 
 
 def test_a_model_converts_to_onnx():

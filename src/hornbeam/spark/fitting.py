@@ -53,8 +53,10 @@ def tracking(n_workers: int, host: str, port: int | None, config: Config) -> Ite
         tracker.free()
 
 
-def classifying_params(labels: NDArray[Any], column: str, start: Booster | None) -> dict[str, Any]:
-    """The objective for these distinct labels, which number the classes from 0, as everywhere in Spark ML."""
+def with_classes(
+    params: dict[str, Any], labels: NDArray[Any], column: str, start: Booster | None
+) -> dict[str, Any]:
+    """Add the objective for these distinct labels. As everywhere in Spark ML, they number classes from 0."""
     is_number = np.isfinite(labels) & (labels >= 0) & (labels == np.floor(labels))
     is_near = labels < max(2 * len(labels), _FEW_CLASSES)
     if len(wrong := labels[~(is_number & is_near)]):
@@ -62,12 +64,12 @@ def classifying_params(labels: NDArray[Any], column: str, start: Booster | None)
             f"A classifier's labels must be 0, 1, 2 and so on, but {column!r} holds {wrong[0]:g}. "
             "StringIndexer numbers a column's classes."
         )
-    n_classes = int(labels.max(initial=0)) + 1
-    if start is not None and start.learner.model.n_outputs > 1:
-        n_classes = max(n_classes, start.learner.model.n_outputs)
-    elif n_classes <= 2:
-        return {"objective": "binary:logistic"}
-    return {"objective": "multi:softprob", "num_class": n_classes}
+    known = 0 if start is None else start.learner.model.n_outputs
+    n_classes = int(params.get("num_class") or max(labels.max(initial=0) + 1, known))
+    params = {name: value for name, value in params.items() if name != "num_class"}
+    if n_classes <= 2 and known < 2:
+        return params | {"objective": "binary:logistic"}
+    return params | {"objective": "multi:softprob", "num_class": n_classes}
 
 
 def _for_driver(error: Exception, rank: int) -> Exception:
@@ -164,8 +166,7 @@ class Task:
         part, params = Part(self.layout, self.sources, self.recipe), dict(self.params)
         part.read(batches)
         if self.is_classifier:
-            found = classifying_params(part.labels(), self.sources["label"], self.options["xgb_model"])
-            params = found | params
+            params = with_classes(params, part.labels(), self.sources["label"], self.options["xgb_model"])
         if params.get("device") in ("cuda", "gpu") and "gpu" in context.resources():
             params["device"] = f"cuda:{context.resources()['gpu'].addresses[0].strip()}"
         training, validation = part.matrices()

@@ -72,16 +72,16 @@ _FOR_BOOSTER = {
 _FOR_TRAIN = ("custom_metric", "maximize", "obj", "verbose_eval")
 
 
-def _plain(value: Any) -> Any:
-    """Without NumPy's types, which Spark cannot save."""
+def plain(value: Any) -> Any:
+    """Without NumPy's types, which Spark cannot save. As a `Param`'s converter, pickles would name this."""
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     if isinstance(value, dict):
-        return {key: _plain(each) for key, each in value.items()}
-    return type(value)(map(_plain, value)) if type(value) in (list, tuple) else value
+        return {key: plain(each) for key, each in value.items()}
+    return type(value)(map(plain, value)) if type(value) in (list, tuple) else value
 
 
-def _param(name: str, text: str, convert: Callable[[Any], Any] = _plain) -> Param[Any]:
+def _param(name: str, text: str, convert: Callable[[Any], Any] | None = None) -> Param[Any]:
     return Param(Params._dummy(), name, text, convert)
 
 
@@ -159,7 +159,7 @@ class StageParams(HasFeaturesCol, HasLabelCol, HasPredictionCol, HasValidationIn
             values["features_cols"] = listed
         if others := {name: values.pop(name) for name in list(values) if not self.hasParam(name)}:
             values["arbitrary_params_dict"] = self._value("arbitrary_params_dict") | others
-        return self._set(**values)
+        return self._set(**plain(values))
 
     def set_coll_cfg(self, value: Config) -> Self:
         """Set `coll_cfg`.
@@ -194,7 +194,7 @@ class StageParams(HasFeaturesCol, HasLabelCol, HasPredictionCol, HasValidationIn
 
     def _value(self, name: str) -> Any:
         """A parameter's value, or None if it has none."""
-        return self.getOrDefault(name) if self.hasParam(name) and self.isDefined(name) else None
+        return plain(self.getOrDefault(name)) if self.hasParam(name) and self.isDefined(name) else None
 
     def _booster_params(self) -> dict[str, Any]:
         given = {name: self._value(name) for name in _FOR_BOOSTER} | self._value("arbitrary_params_dict")

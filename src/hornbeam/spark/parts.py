@@ -122,6 +122,8 @@ class Part:
         if training is None:
             rest = ", other than validation rows" if INDICATOR in self._sources else ""
             raise XGBoostError(f"Empty dataset: the DataFrame has no rows to train on{rest}.")
+        if (problem := training.get_dataset().training_error) and training.get_dataset().schema.categories:
+            raise XGBoostError(f"{problem} On Spark, `cast` a column, or mark it 'c' in feature_types.")
         recipe = replace(self._recipe, reference=0)
         return training, self._matrix(self._validation, is_validation, positions, recipe, [training])
 

@@ -13,6 +13,7 @@ from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter, MLReader, 
 from hornbeam.api.booster import Booster
 from hornbeam.distributed.collective import Config
 from hornbeam.errors import XGBoostError
+from hornbeam.spark.parameters import plain
 
 _XGBOOST_MODULE = "xgboost.spark.estimator"
 _INITIAL = "init_booster"  # the key, and the column, of `xgb_model`
@@ -43,7 +44,7 @@ class StageWriter(MLWriter):
     def _prepare(self) -> tuple[dict[str, Any], dict[str, Any], Booster | None]:
         """The parameters as JSON holds them, the other entries of the metadata, and `xgb_model`."""
         stage, extra = self._stage, dict[str, Any]()
-        values = {each.name: stage.getOrDefault(each) for each in stage.params if stage.isSet(each)}
+        values = {each.name: plain(stage.getOrDefault(each)) for each in stage.params if stage.isSet(each)}
         initial, callbacks = values.pop("xgb_model", None), values.pop("callbacks", None)
         others = values.get("arbitrary_params_dict", {})
         functions = {name: value for name, value in others.items() if callable(value)}
