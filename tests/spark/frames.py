@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -61,7 +62,8 @@ def in_parts(spark, table, folder, ends):
 def trees(model):
     """All of a model that bears on its predictions."""
     booster = model if isinstance(model, xgb.Booster) else model.get_booster()
-    learner = json.loads(booster.save_raw("json"))["learner"]
+    with warnings.catch_warnings(action="ignore"):  # that other libraries cannot apply offsets
+        learner = json.loads(booster.save_raw("json"))["learner"]
     return learner["gradient_booster"], learner["learner_model_param"]
 
 

@@ -222,6 +222,16 @@ def test_forms_of_features(spark, form):
     assert [row.shap.toArray().sum() for row in scored] == pytest.approx(twin.predict(data), abs=1e-5)
 
 
+def test_values_that_cluster_in_only_some_batches_keep_their_digits(spark):
+    random = np.random.default_rng(0)
+    x = np.r_[48.85 + random.random(5_700) / 1e4, random.random(1_200) * 90]
+    table = pa.table({"x": x, "label": np.sin(x * 1e5)})
+    model = SparkXGBRegressor(features_col=["x"], num_workers=2, **QUICK).fit(spark.createDataFrame(table))
+    twin = xgb.XGBRegressor(n_estimators=4, max_depth=3).fit(table.select(["x"]), table["label"])
+    assert twin.get_booster().learner.model.schema.offsets
+    assert trees(model) == trees(twin)
+
+
 def test_transform_leaves_all_other_columns_alone(spark):
     day = datetime.date(2020, 1, 1)
     rows = [

@@ -29,10 +29,10 @@ class Batch(NamedTuple):
     reading: Reading
     meta_info: MetaInfo
 
-    def detached(self, nthread: int | None) -> "Batch":
+    def detached(self, nthread: int | None, also: Sequence[int] = ()) -> "Batch":
         """Drop all references to an input read with `must_copy`, since an iterator may reuse its buffers."""
         meta_info = {name: array.copy() for name, array in self.meta_info.items()}
-        return Batch(detached(self.reading, nthread), meta_info)
+        return Batch(detached(self.reading, nthread, also), meta_info)
 
     def checksum(self) -> int:
         table, schema = self.reading.table, self.reading.schema

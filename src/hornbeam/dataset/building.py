@@ -1,7 +1,7 @@
 """Making a `Dataset` from what a reader returned, and setting its meta info."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -142,9 +142,9 @@ def exact_of(reading: Reading, nthread: int | None) -> dict[int, NDArray[Any]]:
     return _exact_where_needed(reading, column_stats(reading.table, nthread)[1], ALONE)
 
 
-def detached(reading: Reading, nthread: int | None) -> Reading:
+def detached(reading: Reading, nthread: int | None, also: Sequence[int] = ()) -> Reading:
     """Copy the unrounded values that may be needed, so that the reading no longer refers to its input."""
-    exact = exact_of(reading, nthread)
+    exact = exact_of(reading, nthread) | (reading.exact(also) if also else {})
     return replace(reading, exact=lambda wanted: {each: exact[each] for each in wanted if each in exact})
 
 

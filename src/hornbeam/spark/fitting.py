@@ -103,6 +103,7 @@ class Task:
     settings: dict[str, Any]  # for `config_context`
     n_workers: int
     config: Config
+    unrounded: tuple[int, ...] = ()  # features whose exact values every batch must keep
     version: str = VERSION  # the driver's, once it is pickled
     worker_args: Any = field(default=None, repr=False)  # of the driver's tracker, as its `value`
 
@@ -163,7 +164,7 @@ class Task:
                     tracker.wait_for(_SECONDS_TO_LEAVE)
 
     def _train(self, batches: Iterable[Any], context: TaskContext, history: dict[str, Any]) -> Booster:
-        part, params = Part(self.layout, self.sources, self.recipe), dict(self.params)
+        part, params = Part(self.layout, self.sources, self.recipe, self.unrounded), dict(self.params)
         part.read(batches)
         if self.is_classifier:
             params = with_classes(params, part.labels(), self.sources["label"], self.options["xgb_model"])

@@ -14,7 +14,7 @@ from pyspark.sql import DataFrame, SparkSession
 from hornbeam.errors import WorkerFailed, XGBoostError
 from hornbeam.spark import placement
 from hornbeam.spark.fitting import Outcome, Task, tracking
-from hornbeam.spark.parts import QUERY
+from hornbeam.spark.parts import QUERY, DigitsNeeded
 
 # A new application's executors take a while to register: the first of them, and then each next one.
 _FIRST_SECONDS, _NEXT_SECONDS = 120.0, 10.0
@@ -110,11 +110,19 @@ def run(frame: DataFrame, task: Task, tracks_here: bool | None, must_move: bool,
             try:
                 outcomes = _run_stage(placed, task)
                 break
-            except Exception as error:  # a union or a coalesce may hide behind a cache or an RDD
-                if placed is not frame or "BarrierJobUnsupportedRDDChain" not in str(error):
+            except Exception as refusal:  # a union or a coalesce may hide behind a cache or an RDD
+                if placed is not frame or "BarrierJobUnsupportedRDDChain" not in str(refusal):
                     raise
+    errors = [each.error for each in outcomes if each.error is not None]
+    error = min(
+        errors, key=lambda each: isinstance(each, WorkerFailed), default=None
+    )  # others only heard of it
+    if isinstance(error, DigitsNeeded):  # this is rare, and keeping all doubles would treble the memory
+        return run(
+            frame, replace(task, unrounded=error.args, worker_args=None), tracks_here, must_move, by_value
+        )
     for message in dict.fromkeys(message for each in outcomes for message in each.warned):
         warnings.warn(message, UserWarning, stacklevel=4)
-    if errors := [each.error for each in outcomes if each.error is not None]:
-        raise min(errors, key=lambda each: isinstance(each, WorkerFailed))  # the others only heard of it
+    if error is not None:
+        raise error
     return outcomes[0]

@@ -27,6 +27,10 @@ INDICATOR, POSITION, QUERY = "is_validation", "position", "qid"
 _WIDE, _MANY_CELLS, _LEAST_DENSITY = 10_000, 2**28, 0.01
 
 
+class DigitsNeeded(Exception):
+    """Its arguments are features that need an offset, but whose exact values some batch has let go."""
+
+
 @dataclass
 class _Rows:
     """The training rows, or the validation rows."""
@@ -49,9 +53,12 @@ class _Rows:
 class Part:
     """A worker's rows. Each batch is rounded to float32 as it comes, so that Spark's copy can be freed."""
 
-    def __init__(self, layout: Layout, sources: dict[str, str], recipe: Recipe) -> None:
+    def __init__(
+        self, layout: Layout, sources: dict[str, str], recipe: Recipe, unrounded: tuple[int, ...]
+    ) -> None:
         """`sources` has the user's name for each column that is not a feature."""
         self._layout, self._sources, self._recipe = layout, sources, recipe
+        self._unrounded = unrounded
         self._training, self._validation = _Rows(), _Rows()
         self._is_validation = [np.empty(0, np.bool_)]
         self._positions = [np.empty(0, np.int64)]
@@ -104,7 +111,7 @@ class Part:
                 feature_types=recipe.feature_types,
                 **fields,
             )
-            rows.batches.append(read.detached(None))
+            rows.batches.append(read.detached(None, self._unrounded))
             if QUERY in sources:
                 ids = require_values(batch[QUERY], sources[QUERY])
                 rows.query_ids.append(pyarrow.concat_arrays([ids]))  # a copy, which lets the batch go
@@ -118,12 +125,17 @@ class Part:
     def matrices(self) -> tuple[DMatrix, DMatrix | None]:
         """The training matrix and the validation matrix, if there are such rows. All workers must call it."""
         is_validation, positions = np.concatenate(self._is_validation), np.concatenate(self._positions)
+        kept = [each.reading.exact for each in self._training.batches]
         training = self._matrix(self._training, ~is_validation, positions, self._recipe, [])
         if training is None:
             rest = ", other than validation rows" if INDICATOR in self._sources else ""
             raise XGBoostError(f"Empty dataset: the DataFrame has no rows to train on{rest}.")
         if (problem := training.get_dataset().training_error) and training.get_dataset().schema.categories:
             raise XGBoostError(f"{problem} On Spark, `cast` a column, or mark it 'c' in feature_types.")
+        shifted = list(training.get_dataset().schema.offsets)
+        is_short = any(len(exact(shifted)) < len(shifted) for exact in kept)
+        if shifted and not self._unrounded and membership.communicator().union(is_short):
+            raise DigitsNeeded(*shifted)
         recipe = replace(self._recipe, reference=0)
         return training, self._matrix(self._validation, is_validation, positions, recipe, [training])
 
