@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import hornbeam
 from hornbeam.data.table import DenseTable
 from hornbeam.predict import patterns
 from hornbeam.predict.predictor import Predictor
@@ -23,6 +24,7 @@ def choose_trees(monkeypatch, every):
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
 def test_values_and_interactions_match_their_definitions(monkeypatch, shape, seed):
+    monkeypatch.setattr(patterns, "_TABLE_WORDS", 300 if seed else 10**6)  # which parts some twins
     predictor = Predictor(random_forest(seed, 5, **shape), 5)
     values = random_values(seed, 370, 5, shape.get("levels", ()))
     rows, background = values[:70], values[69:]
@@ -77,3 +79,17 @@ def test_bits_ignore_batch_container_and_threads(monkeypatch, method):
     for start, stop in ((0, 600), (41, 42), (100, 120)):
         for table in tables_of(values[start:stop]):
             np.testing.assert_array_equal(explain(table, 3, background=background), whole[start:stop])
+
+
+@pytest.mark.parametrize("n_features", [2, 9])
+def test_twins_of_full_trees_agree_with_traversal(monkeypatch, n_features):
+    """The background is large enough to be counted jointly, and few features make paths repeat them."""
+    values = np.random.default_rng(5).normal(size=(4200, n_features)).astype(np.float32)
+    booster = hornbeam.train({"max_depth": 7}, hornbeam.DMatrix(values, np.sin(3 * values).sum(axis=1)), 2)
+    predictor, background = booster.learner.snapshot.predictor(), DenseTable(values)
+    choose_trees(monkeypatch, 0)
+    expected = predictor.contributions(DenseTable(values[:16]), background=background)
+    choose_trees(monkeypatch, 1)
+    many, few = (predictor.contributions(DenseTable(values[:n]), 3, background) for n in (2100, 16))
+    np.testing.assert_allclose(few, expected, atol=1e-3)  # traversal sums in float32
+    np.testing.assert_array_equal(many[:16], few)

@@ -12,6 +12,9 @@ looks its own up. Woodelf (Nadel and Wettenstein) rests on the same observation.
 A *twig* is a split that has a leaf as a child. Its leaves share one table. The distinct features on its path
 are numbered from the root by *slot*. Bit 0 of its pattern is the side that the row takes at the twig, and bit
 `slot + 1` says that the row fails a split on that feature further up.
+
+Two twigs with one parent are *twins*, and are counted and looked up together. Their *joint pattern* is the
+parent's pattern followed by the sides that the row takes at the left twin and at the right one.
 """
 
 import math
@@ -48,6 +51,8 @@ from hornbeam.runtime.structs import Struct
 from hornbeam.runtime.vectors import (
     Vector,
     bits_to_mask,
+    convert,
+    lane_numbers,
     load,
     mask_to_bits,
     maximum,
@@ -60,7 +65,11 @@ _MOST_SLOTS = 14
 _TABLE_WORDS = 1 << 22  # of the tables that exist at one time
 _MOST_WIDTH = 63 * LANES  # rows in a block. With a power of two, a row's keys would share one cache set
 _BLOCK_WORDS = 1 << 18  # of scratch for a block, which should stay in the second-level cache
-_HEAD = 8 * LANES  # words of scratch for a twig's places, and the targets of its values
+_ROWS_PER_JOINT = 8
+_AT_ONCE = 8  # values of an entry that are read together. A joint entry has no more
+# A block's scratch starts with a twig's places, the targets of its values, and a joint table.
+_TARGET_WORDS = 8 * LANES
+_HEAD = _TARGET_WORDS + (_AT_ONCE << (_AT_ONCE + 1))
 _TOGETHER = 8  # twigs counted in turns, so that a common pattern's count need not wait for its last change
 
 # What decides between tables and a traversal for each background row. The times are rough nanoseconds.
@@ -116,8 +125,9 @@ class _Tables(Struct):
     twigs: I64
     starts: I64  # per twig, of its table and of its counts
     count_starts: I64
+    joint_sizes: I64  # per twig, the number of joint patterns if the next is its twin, or else 0
     tables: F32
-    counts: I32  # zeros. Per pattern, the background's rows, and then the rows to explain
+    counts: I32  # zeros. Per twig: of the background's rows, of the rows to explain, and joint counts
     weights: F64
     rows: Rows
     background: Rows
@@ -200,18 +210,38 @@ def _add_failures(
 
 @kernel
 def _find_patterns(
-    job: _Tables, twig: int, scale: int, offset: int, keys: I32, stack: I32, patterns: I32
+    job: _Tables, each: int, has_twin: bool, scale: int, offset: int, keys: I32, stack: I32, patterns: I32
 ) -> None:
-    """Each row's pattern, times `scale`, plus `offset`."""
-    paths, width, depth = job.paths, job.width, job.paths.depths[twig]
-    edges, edge, known = stack[(job.depth + 1) * width :], paths.edges[twig], np.int64(depth)
+    """Each row's pattern for a twig, or joint pattern for twins, times `scale` and plus `offset`."""
+    paths, width, twig = job.paths, job.width, job.twigs[each]
+    split = paths.edges[twig] >> 1 if has_twin else twig
+    edges, edge, depth = stack[(job.depth + 1) * width :], paths.edges[split], paths.depths[split]
+    known = np.int64(depth)
     while known > 0 and edges[known] != edge:
         edges[known], edge, known = edge, paths.edges[edge >> 1], known - 1
     for level in range(known + 1, depth + 1):
         bit, out = 2 << paths.slots[edges[level] >> 1], stack[level * width :][: len(patterns)]
         _add_failures(job, edges[level], bit, 1, 0, keys, stack[(level - 1) * width :], out)
-    # Going right at the twig is failing its left edge.
-    _add_failures(job, 2 * twig, 1, scale, offset, keys, stack[depth * width :], patterns)
+    above = stack[depth * width :]
+    if has_twin:  # going right at a split is failing its left edge
+        _add_failures(job, 2 * split, 1, 2, 0, keys, above, patterns)
+        _add_failures(job, 2 * twig, 1, 2, 0, keys, patterns, patterns)
+        above, twig = patterns, job.twigs[each + 1]
+    _add_failures(job, 2 * twig, 1, scale, offset, keys, above, patterns)
+
+
+@inline
+def _counts_jointly(job: _Tables, rows: Rows, each: int, last: int) -> bool:
+    """With few rows, sharing out the joint counts would cost more than it saves."""
+    return 0 < _ROWS_PER_JOINT * job.joint_sizes[each] <= rows.n_rows and each + 1 < last
+
+
+@inline
+def _twins_patterns(paths: _Paths, twig: int, joint: int) -> tuple[int, int]:
+    """The patterns of this twig and of its twin, for the rows with a joint pattern."""
+    above, bit = (joint >> 2) & ~1, 2 << paths.slots[paths.edges[twig] >> 1]
+    if_right = bit * ((joint >> 2) & 1)
+    return above | if_right | ((joint >> 1) & 1), above | (bit - if_right) | (joint & 1)
 
 
 @kernel
@@ -219,20 +249,33 @@ def _count_patterns(job: _Tables, rows: Rows, half: int, first: int, last: int, 
     paths, counts, width = job.paths, job.counts, job.width
     for start in range(0, rows.n_rows, width):
         stack, keys = _start_stack(job, scratch[_TOGETHER * width :])
-        count = load_block(rows, start, paths.splits, keys, width)
-        for leader in range(first, last, _TOGETHER):
-            for each in range(leader, minimum(leader + _TOGETHER, last)):
-                offset = job.count_starts[each] + half * (2 << paths.n_above[job.twigs[each]])
-                cells = scratch[(each - leader) * width :][: (count + LANES - 1) & -LANES]
-                _find_patterns(job, job.twigs[each], 1, offset, keys, stack, cells)
-            if leader + _TOGETHER <= last:
+        count, each = load_block(rows, start, paths.splits, keys, width), first
+        while each < last:
+            n_turns = 0
+            while each < last and n_turns < _TOGETHER:
+                has_twin, size = _counts_jointly(job, rows, each, last), 2 << paths.n_above[job.twigs[each]]
+                offset = job.count_starts[each] + (2 if has_twin else half) * size
+                cells = scratch[n_turns * width :][: (count + LANES - 1) & -LANES]
+                _find_patterns(job, each, has_twin, 1, offset, keys, stack, cells)
+                each, n_turns = each + 1 + has_twin, n_turns + 1
+            if n_turns == _TOGETHER:
                 for row in range(count):
                     for turn in range(_TOGETHER):
                         counts[scratch[turn * width + row]] += 1
             else:
-                for turn in range(last - leader):
+                for turn in range(n_turns):
                     for row in range(count):
                         counts[scratch[turn * width + row]] += 1
+    for each in range(first, last):
+        if not _counts_jointly(job, rows, each, last):
+            continue
+        size = 2 << paths.n_above[job.twigs[each]]
+        own, twins = counts[job.count_starts[each] :], counts[job.count_starts[each + 1] :]
+        for joint in range(job.joint_sizes[each]):
+            left, right = _twins_patterns(paths, job.twigs[each], joint)
+            own[half * size + left] += own[2 * size + joint]
+            twins[half * size + right] += own[2 * size + joint]
+            own[2 * size + joint] = 0
 
 
 @inline
@@ -322,7 +365,7 @@ def _add_to(credits: F32, at: int, values: Vector) -> None:
 @kernel
 def _add_entries(table: F32, entries: I32, targets: I32, n_values: int, credits: F32) -> None:
     """Add the values that start at each row's entry to the lines of `credits` that start at `targets`."""
-    for first in range(0, n_values, 8):
+    for first in range(0, n_values, _AT_ONCE):
         values, n_left = table[first:], n_values - first
         a, b, c, d, e, f, g, h = eight_from(targets, first)
         for row in range(0, len(entries), 8):
@@ -344,6 +387,25 @@ def _add_entries(table: F32, entries: I32, targets: I32, n_values: int, credits:
                 _add_to(out, h, found[7])
 
 
+@kernel
+def _join_tables(job: _Tables, each: int, entries: I32, out: F32) -> None:
+    """A joint entry has the left twin's values plus the right one's, and then any slot of the right's own."""
+    paths, twig, lanes = job.paths, job.twigs[each], convert(lane_numbers(_AT_ONCE), np.int32)
+    n_above, n_left, n_right = (
+        paths.n_above[twig],
+        _n_slots(paths, twig),
+        _n_slots(paths, job.twigs[each + 1]),
+    )
+    of_left, of_right = job.tables[job.starts[each] :], job.tables[job.starts[each + 1] :]
+    size = job.joint_sizes[each]
+    for at in range(minimum(size, len(entries))):
+        joint = entries[at] // _AT_ONCE if len(entries) < size else at  # a few rows need only their own
+        left, right = _twins_patterns(paths, twig, joint)
+        shared = where(lanes < n_above, load(of_right, right * n_right, _AT_ONCE), np.float32(0))
+        store(out, joint * _AT_ONCE, load(of_left, left * n_left, _AT_ONCE) + shared)
+        out[joint * _AT_ONCE + n_left] = of_right[right * n_right + n_above]
+
+
 @task
 def _look_up_block(job: _Tables, block: int, worker: int) -> None:
     paths, splits, width, scratch = job.paths, job.paths.splits, job.width, scratch_of(job.scratch, worker)
@@ -354,17 +416,25 @@ def _look_up_block(job: _Tables, block: int, worker: int) -> None:
     clear(credits)
     count = load_block(job.rows, block * width, splits, keys, width)
     places, targets, patterns = scratch, scratch[LANES:], scratch[_HEAD:][: (count + LANES - 1) & -LANES]
-    for each in range(len(job.twigs)):
+    each = 0
+    while each < len(job.twigs):
         twig, table = job.twigs[each], job.tables[job.starts[each] :]
-        edge, n_own = 2 * twig, 0
+        edge, n_values = 2 * twig, 0
         while edge >= 0:
             places[paths.slots[edge >> 1]], edge = place_of(splits.records, edge >> 1), paths.edges[edge >> 1]
         for high in range(_n_slots(paths, twig)):
             for low in range(0 if job.wants_pairs else high, high + 1):
                 target = pair_of(places[low], places[high]) if job.wants_pairs else places[high]
-                targets[n_own], n_own = target * width, n_own + 1
-        _find_patterns(job, twig, n_own, 0, keys, stack, patterns)
-        _add_entries(table, patterns, targets, n_own, credits)
+                targets[n_values], n_values = target * width, n_values + 1
+        has_twin = job.joint_sizes[each] > 0 and each + 1 < len(job.twigs) and not job.wants_pairs
+        _find_patterns(job, each, has_twin, _AT_ONCE if has_twin else n_values, 0, keys, stack, patterns)
+        if has_twin:
+            twin, table = job.twigs[each + 1], view(scratch[_TARGET_WORDS:], np.float32)
+            _join_tables(job, each, patterns[:count], table)
+            targets[n_values] = place_of(splits.records, twin) * width
+            n_values += paths.slots[twin] == paths.n_above[twin]
+        _add_entries(table, patterns, targets, n_values, credits)
+        each += 1 + has_twin
     for row in range(count):
         first = ((block * width + row) * job.n_outputs + job.output) * (size if job.wants_pairs else 1)
         for place in range(n_places):
@@ -428,7 +498,12 @@ class PatternExplainer:
                 np.maximum(paths.n_above[twigs], paths.slots[twigs] + 1),
             )
             starts = starts_of(sizes * (n_slots * (n_slots + 1) // 2 if wants_pairs else n_slots))
-            count_starts = starts_of(2 * sizes)
+            edges = paths.edges[twigs]
+            has_twin = (
+                (edges % 2 == 0) & (np.roll(edges, -1) == edges + 1) & (paths.n_above[twigs] + 2 <= _AT_ONCE)
+            )
+            joint_sizes = np.where(has_twin, 8 << paths.n_above[edges >> 1], np.int64(0))
+            count_starts = starts_of(2 * sizes + joint_sizes)
             firsts = np.flatnonzero(np.diff(starts[:-1] // _TABLE_WORDS, prepend=-1))
             for first, last in pairwise([*firsts, len(twigs)]):
                 n_parts = min(count_threads(threads), last - first)
@@ -438,6 +513,7 @@ class PatternExplainer:
                     twigs=twigs[first:last],
                     starts=starts[first:last] - starts[first],
                     count_starts=count_starts[first:last] - count_starts[first],
+                    joint_sizes=joint_sizes[first:last],
                     tables=np.empty(starts[last] - starts[first] + TABLE_PADDING, np.float32),
                     counts=np.zeros(count_starts[last] - count_starts[first], np.int32),
                     weights=_WEIGHTS,
