@@ -63,7 +63,7 @@ def visits_each_index_once(nthread, count, repeats=20):
     return (job.visits == repeats).all() and job.guarded[1] == repeats * count and not job.clashes
 
 
-@pytest.mark.parametrize("nthread", [1, 2, 7, 112])
+@pytest.mark.parametrize("nthread", [1, 2, 7, 9, 112])
 @pytest.mark.parametrize("count", [0, 1, 3, 20_000])
 @needs_numba
 def test_every_index_runs_once(nthread, count):

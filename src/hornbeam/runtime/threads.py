@@ -40,6 +40,7 @@ from hornbeam.runtime.intrinsics import (
 from hornbeam.runtime.kernels import Task, inline, kernel, task
 from hornbeam.runtime.spans import I64, aligned_zeros
 from hornbeam.runtime.structs import Struct, address_of
+from hornbeam.runtime.vectors import minimum
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -61,8 +62,12 @@ with contextlib.suppress(RuntimeError):
     importlib.import_module("concurrent.futures.process")
 
 _LINE = 16  # words between what different threads write: processors fetch cache lines in pairs
-# Words of `WorkQueue.signals`.
-_STEP, _FUNCTION, _JOB, _IN_USE, _CLOSED, _UNFINISHED, _RANGES = 0, 1, 2, 3, 4, _LINE, 2 * _LINE
+# Workers form *teams*, so that no word is written by all of them, and a thief can pass over a whole team.
+_TEAM = 8
+# Words of `WorkQueue.signals`. After the first line, each team has one for itself and one for each member.
+_STEP, _FUNCTION, _JOB, _IN_USE, _CLOSED = range(5)
+# A team's words: how many of its members' indices are unfinished, and how many of their ranges are not empty.
+_UNFINISHED, _OPEN_RANGES = range(2)
 
 _SPINS_BEFORE_YIELD = 2000
 # How long an idle helper stays: milliseconds between a fit's steps, a tenth of one between unrelated calls.
@@ -107,40 +112,71 @@ def unlock(locks: I64, index: int) -> None:
     atomic_write(locks, index, 0)
 
 
+@inline
+def _team_word(team: int) -> int:
+    return (1 + team * (_TEAM + 1)) * _LINE
+
+
+@inline
+def _range_word(worker: int) -> int:
+    return (2 + worker + worker // _TEAM) * _LINE
+
+
+@inline
+def _run_range(work_queue: WorkQueue, owner: int, worker: int) -> None:
+    """Run what is left of a range. Its owner takes indices from the front, and the others from the back."""
+    signals, word, team, finished = work_queue.signals, _range_word(owner), _team_word(owner // _TEAM), 0
+    while True:
+        packed = atomic_read(signals, word)
+        start, stop = packed & 0xFFFFFFFF, packed >> 32
+        if start >= stop:
+            break
+        if compare_and_swap(signals, word, packed, packed + 1 if owner == worker else packed - (1 << 32)):
+            if stop - start == 1 and work_queue.size > _TEAM:
+                atomic_add(signals, team + _OPEN_RANGES, -1)
+            call_address(signals[_FUNCTION], (signals[_JOB], start if owner == worker else stop - 1, worker))
+            finished += 1
+    if finished:
+        atomic_add(signals, team + _UNFINISHED, -finished)
+
+
 @kernel
 def _work(work_queue: WorkQueue, worker: int) -> None:
     """Work stealing. A worker starts on its own range, whose data is likely to be in its cache already."""
-    signals = work_queue.signals
-    for turn in range(work_queue.size):
-        word = _RANGES + (worker + turn) % work_queue.size * _LINE
-        finished = 0
-        while True:
-            packed = atomic_read(signals, word)
-            start, stop = packed & 0xFFFFFFFF, packed >> 32
-            if start >= stop:
+    n_teams = (work_queue.size + _TEAM - 1) // _TEAM
+    for team_turn in range(n_teams):
+        team = (worker // _TEAM + team_turn) % n_teams
+        for turn in range(_TEAM):
+            if team_turn and not atomic_read(work_queue.signals, _team_word(team) + _OPEN_RANGES):
                 break
-            # The owner takes from the front and the others from the back.
-            if compare_and_swap(signals, word, packed, packed + 1 if turn == 0 else packed - (1 << 32)):
-                call_address(signals[_FUNCTION], (signals[_JOB], start if turn == 0 else stop - 1, worker))
-                finished += 1
-        if finished:
-            atomic_add(signals, _UNFINISHED, -finished)
+            owner = team * _TEAM + (worker + turn) % _TEAM
+            if owner < work_queue.size:
+                _run_range(work_queue, owner, worker)
 
 
 @task
 def _hand_out(work_queue: WorkQueue, count: int, worker: int) -> None:
     signals, size = work_queue.signals, work_queue.size
-    atomic_write(signals, _UNFINISHED, count)
-    for each in range(size):
-        start, stop = (count * each + size - 1) // size, (count * (each + 1) + size - 1) // size
-        atomic_write(signals, _RANGES + each * _LINE, stop << 32 | start)
+    for first in range(0, size, _TEAM):
+        team, end = _team_word(first // _TEAM), minimum(first + _TEAM, size)
+        start = (count * first + size - 1) // size
+        n_indices = (count * end + size - 1) // size - start
+        # A helper that is late from the last step may take a range at once, so the counts are set first.
+        atomic_write(signals, team + _OPEN_RANGES, minimum(n_indices, end - first))
+        atomic_write(signals, team + _UNFINISHED, n_indices)
+        for owner in range(first, end):
+            stop = (count * (owner + 1) + size - 1) // size
+            if start < stop:
+                atomic_write(signals, _range_word(owner), stop << 32 | start)
+            start = stop
     if count > 1:
         atomic_add(signals, _STEP, 1)
     _work(work_queue, 0)
     spins = 0
-    while atomic_read(signals, _UNFINISHED):
-        _back_off(work_queue, spins)
-        spins += 1
+    for first in range(0, size, _TEAM):
+        while atomic_read(signals, _team_word(first // _TEAM) + _UNFINISHED):
+            _back_off(work_queue, spins)
+            spins += 1
 
 
 @inline
@@ -274,7 +310,7 @@ class ThreadPool:
 
     def __init__(self, nthread: int | None = None, patience: int = _PATIENT_SPINS) -> None:
         self.size = thread_count(nthread)
-        self._signals = aligned_zeros(_RANGES + self.size * _LINE, np.int64)
+        self._signals = aligned_zeros((2 + self.size + self.size // _TEAM) * _LINE, np.int64)
         self.work_queue = WorkQueue(
             size=self.size, signals=self._signals, yield_address=_yield_address(), patience=patience
         )
