@@ -179,7 +179,7 @@ def test_a_second_pass_must_repeat_the_first(second, words, tmp_path):
 def test_a_disk_that_fills_at_any_point(tmp_path, monkeypatch):
     allocate, rows = os.posix_fallocate, {"data": X, "label": SIGNAL}
     expected, outcomes = fit({}, xgb.DMatrix(**rows)), []
-    for room in range(10):
+    for room in range(11):
         left = iter(range(room))
 
         def allocate_while_there_is_room(*arguments, left=left):
@@ -193,7 +193,7 @@ def test_a_disk_that_fills_at_any_point(tmp_path, monkeypatch):
         except XGBoostError as error:
             outcomes.append("the disk is full" in str(error) and "refused")
         assert list(tmp_path.iterdir()) == []
-    assert outcomes == ["refused"] * 8 + [True] * 2
+    assert outcomes == ["refused"] * 9 + [True] * 2
 
 
 def test_a_folder_that_does_not_exist(tmp_path):

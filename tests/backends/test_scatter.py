@@ -5,8 +5,9 @@ import pytest
 
 from hornbeam.backends.cpu import scatter
 from hornbeam.runtime.kernels import task
-from hornbeam.runtime.spans import I64, U8
+from hornbeam.runtime.spans import F32, I64, U8, U32
 from hornbeam.runtime.structs import Struct
+from hornbeam.runtime.vectors import load
 from hornbeam.tree.layout import LANES
 from tests.processes import needs_numba
 
@@ -67,3 +68,51 @@ def test_a_pass_adds_to_the_named_cells_and_no_others(kind, count, words):
         cells = guarded[GUARD:-GUARD]
         add_pass(Pass(words=words, cells=cells, slot_bytes=table, offsets=offsets, values=values, plan=plan))
         np.testing.assert_array_equal(guarded, expected)
+
+
+class Rounding(Struct):
+    cells: I64
+    slot_bytes: U8
+    rows: U32
+    pairs: I64
+    plan: I64
+    scales: F32
+    held: int
+    outcome: I64
+
+
+@task
+def round_and_add(job: Rounding, index: int, worker: int):
+    scales, rows = load(job.scales, 0, 2), job.rows
+    job.outcome[0], job.outcome[1], job.outcome[2] = scatter.round_and_add(
+        job.cells, job.slot_bytes, rows, rows, job.pairs, job.plan, STRIDE, scales, job.held
+    )
+
+
+@pytest.mark.parametrize("count", range(1, scatter.MOST_ROUNDED + 1))
+@pytest.mark.parametrize("stop", ["none", "overflow", "negative"])
+def test_a_rounding_pass_adds_rows_until_one_does_not_fit(count, stop):
+    rng = np.random.default_rng(count)
+    table, scales = rng.integers(256, size=(300, STRIDE), dtype=np.uint8), np.float32([2**19, 2**4])
+    pairs = np.column_stack(
+        [rng.normal(size=300), rng.choice([0, -0.0, -1e-9, 1e-40, 1 / 32, 3 / 32, 7], 300)]
+    )
+    pairs, rows = pairs.astype(np.float32), np.sort(rng.permutation(300)[:200]).astype(np.uint32)
+    pairs[rows[150], 1] = -1 if stop == "negative" else 1
+    held = 2**31 - 2**25 if stop == "overflow" else 5
+    rounded = np.rint(pairs * scales).astype(np.int64)[rows]
+    rounded[:, 1] = np.maximum(rounded[:, 1], np.where(pairs[rows, 1] > 0, 1, -(2**31)))
+    bounds = held + np.abs(rounded).cumsum(axis=0).max(axis=1)
+    n_added = {"none": 198, "overflow": np.searchsorted(bounds, 2**31), "negative": 150}[stop]
+    values = (rounded[:n_added, 0] << 32) + rounded[:n_added, 1]
+
+    plan, firsts = np.zeros(scatter.PASS_WORDS, np.int64), np.arange(count) + np.arange(count) // LANES * 3000
+    plan[scatter.COUNT], plan[scatter.CELLS + 1] = count, LANES + 3000
+    cells, expected, outcome = np.zeros(6000, np.int64), np.zeros(6000, np.int64), np.zeros(3, np.int64)
+    np.add.at(expected, firsts + LANES * table[rows[:n_added], :count].astype(int), values[:, None])
+    arrays = {"cells": cells, "slot_bytes": table, "pairs": pairs.view(np.int64), "outcome": outcome}
+    round_and_add(
+        Rounding(rows=rows[: -scatter.ROWS_PAST_END], plan=plan, scales=scales, held=held, **arrays)
+    )
+    np.testing.assert_array_equal(cells, expected)
+    assert outcome.tolist() == [n_added, bounds[n_added - 1], values.sum()]

@@ -1,7 +1,7 @@
 """What every back end is given and must do, and the loop over a tree's levels that most of them share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -63,6 +63,10 @@ class Backend(ABC):
     def take_over(self, training: Training, binned: BinnedTable) -> bool:
         """Go on with other rows or bins in place of its own, if it can. That saves setting up another."""
         return False
+
+    def bind_reload(self, binned: BinnedTable) -> Callable[[], None] | None:
+        """What to call after its own `binned` has been rewritten in place, if it can go on from that."""
+        return None
 
 
 class SteppingBackend(Backend):

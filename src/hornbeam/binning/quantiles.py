@@ -20,6 +20,7 @@ from hornbeam.binning.sketch import (
     Tallies,
     add_to_tally,
     begin_sketch,
+    bins_for_values,
     collect_leaves,
     count_chunk,
     empty_tallies,
@@ -160,8 +161,7 @@ def conclude_pass(
         highest = maximum(highest, tallies[leaves[len(leaves) - 1]].high)
     if highest:
         finding.maximum = value_of(highest)
-    # One bin less leaves a code for missing values within a byte.
-    n_bins = 255 if max_bin == 256 and finding.has_missing else max_bin
+    n_bins = bins_for_values(max_bin, finding.has_missing)
     finding.n_cuts = refine_or_cut(sketches, slot, max_bin, n_bins, cuts) if finding.wants_cuts else 0
 
 
@@ -301,7 +301,7 @@ class QuantileFinder:
         wants_cuts: NDArray[np.bool_],
         absent_weights: I64 = EMPTY,
     ) -> Search:
-        """A job for `run`, which may be run again after the weights have been overwritten."""
+        """A job for `run`, which may be run again after the block has been overwritten."""
         thread_pool, divided = self._thread_pool, division.divided_columns
         findings = np.zeros(len(wants_cuts), FINDING)
         findings["wants_cuts"] = wants_cuts

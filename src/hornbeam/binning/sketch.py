@@ -43,6 +43,7 @@ class Sketches(Struct):
     links: Annotated[Any, LINK]
     leaves: I32  # those that hold any weight, in ascending order of value
     spare_leaves: I32
+    are_sorted: bool = False  # whether keys are counted by `count_sorted`
 
 
 def sketch_capacity(max_bin: int) -> int:
@@ -88,6 +89,11 @@ def add_to_tally(tally: Any, weight: int, low: int, high: int) -> None:
     tally.high = maximum(tally.high, high)
 
 
+@inline
+def _make_leaf(link: Any, bucket: int) -> None:
+    link.child, link.shift, link.low, link.n_children = bucket, 32, 0, 0
+
+
 @kernel
 def _divide(sketches: Sketches, slot: int, bucket: int, low: int, high: int, bits: int) -> None:
     """Give a bucket about `2**bits` children."""
@@ -96,9 +102,9 @@ def _divide(sketches: Sketches, slot: int, bucket: int, low: int, high: int, bit
     link.child, link.low, link.shift = state.n_buckets, low, maximum(bit_length(high - low) - bits, 0)
     link.n_children = ((high - low) >> link.shift) + 1
     state.n_buckets += link.n_children
-    for child in range(link.child, state.n_buckets):
-        leaf = links[child]
-        leaf.child, leaf.shift, leaf.low, leaf.n_children = child, 32, 0, 0
+    if not sketches.are_sorted:
+        for child in range(link.child, state.n_buckets):
+            _make_leaf(links[child], child)
 
 
 @kernel
@@ -154,6 +160,33 @@ def collect_leaves(sketches: Sketches, slot: int) -> I32:
             count += tallies[child].weight > 0
     state.n_leaves = count
     return leaves[:count]
+
+
+@kernel
+def count_sorted(sketches: Sketches, slot: int, keys: U32, weights: I64, buckets: U32) -> None:
+    """A whole pass and `collect_leaves`, for ascending keys that all count. It visits no empty bucket.
+
+    `buckets` holds each key's from the last pass, or `ROOT` before the first.
+    """
+    capacity = sketches.capacity
+    tallies, links = part(sketches.tallies, slot, capacity), part(sketches.links, slot, capacity)
+    leaves, count, previous, weight, low = part(sketches.leaves, slot, capacity), 0, ROOT, 0, 0
+    for i in range(len(keys)):
+        buckets[i] = child_bucket(links[buckets[i]], keys[i])
+    for i in range(len(keys)):
+        bucket, key = buckets[i], keys[i]
+        is_new, previous = bucket != previous, bucket
+        count, weight, low = count + is_new, where(is_new, 0, weight) + weights[i], where(is_new, key, low)
+        tally, leaves[count - 1] = tallies[bucket], bucket
+        tally.weight, tally.low, tally.high = weight, low, key
+        _make_leaf(links[bucket], bucket)
+    sketches.states[slot].n_leaves = count
+
+
+@inline
+def bins_for_values(max_bin: int, has_missing: int) -> int:
+    """One bin less leaves a code for missing values within a byte."""
+    return 255 if max_bin == 256 and has_missing else max_bin
 
 
 @kernel

@@ -99,6 +99,8 @@ class ApproxBackend(Backend):
         self._without_eval_sets = replaced(training, eval_sets=())
         self._hessians = np.zeros(0, np.float32)
         self._rebinner: Rebinner | None = None
+        self._binned: BinnedTable | None = None
+        self._reload: Callable[[], None] | None = None
 
     def grow(self, request: TreeRequest) -> Tree:
         training, communicator = self._training, self._training.dataset.targets.communicator
@@ -106,7 +108,12 @@ class ApproxBackend(Backend):
         if self._backend is None or communicator.union((hessians != self._hessians).any()):
             with training.timer.stage(BINNING):
                 binned = self._bin(hessians)
-            self._backend = _histogram_backend(self._without_eval_sets, binned, self._backend)
+            if self._backend and self._reload and binned is self._binned:
+                self._reload()
+            else:
+                self._backend = _histogram_backend(self._without_eval_sets, binned, self._backend)
+                self._binned = binned if self._rebinner else None
+                self._reload = self._backend.bind_reload(binned) if self._rebinner else None
             self._hessians = hessians
         tree = self._backend.grow(request)
         add_by_prediction(tree, request.first_output, training.eval_sets, training)

@@ -103,7 +103,8 @@ def _choose_searches(state: GrowerState, leaf_width: int, n_workers: int) -> Non
         state.numeric_search_address = (search_plain if is_plain else search_general).address
         if screening.can_screen(state.tree_params, leaf_width):
             state.estimate_words = screening.estimate_words(state.layout)
-            state.estimates = lazy_zeros(2 * n_workers * state.estimate_words, np.float32)
+            n_places = n_workers * (1 + screening.SPARE_PLACES)
+            state.estimates = lazy_zeros(2 * n_places * state.estimate_words, np.float32)
             state.screen_address = screening.screen_block.address
     if state.layout.most_categories:
         state.categorical_search_address = categorical_splits.search_categorical.address

@@ -30,6 +30,7 @@ GROWING_NODE = np.dtype(
         ("threshold", np.float32),
         ("default_left", np.uint8),
         ("is_open", np.uint8),  # it may be split, as far as depth and cover go
+        ("is_built", np.uint8),  # the back end has been asked to sum its rows
         ("is_partitioned", np.uint8),  # the back end has divided its rows
         ("is_committed", np.uint8),  # its split is part of the finished tree
     ],
@@ -182,6 +183,13 @@ def leaf_width(state: GrowerState) -> int:
 @inline
 def histogram_of(state: GrowerState, node: int, output: int) -> I64:
     return part(state.pool, state.nodes[node].histogram * state.n_outputs + output, 2 * state.layout.n_cells)
+
+
+@inline
+def histograms_from(state: GrowerState, node: int, output: int) -> I64:
+    """The node's histograms for this output and those after it, end to end."""
+    size = 2 * state.layout.n_cells
+    return part(state.pool, state.nodes[node].histogram, state.n_outputs * size)[output * size :]
 
 
 @inline

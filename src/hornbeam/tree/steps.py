@@ -49,13 +49,14 @@ def _add_node(state: GrowerState, parent: int, depth: int, key: int) -> int:
     node = state.nodes[index]
     node.parent, node.depth, node.key = parent, depth, key
     node.gain, node.left, node.histogram, node.number, node.set_start = 0, 0, -1, -1, -1
-    node.is_open, node.is_partitioned, node.is_committed = True, False, False
+    node.is_open, node.is_built, node.is_partitioned, node.is_committed = True, False, False, False
     return index
 
 
 @kernel
 def _add_request(state: GrowerState, built: int, derived: int) -> None:
     take_histogram(state, built)
+    state.nodes[built].is_built = True
     request = state.requests[state.n_requests]
     request.built, request.derived = built, derived
     state.n_requests += 1

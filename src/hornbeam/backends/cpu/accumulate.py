@@ -9,10 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from hornbeam.backends.cpu.passes import MOST_PASSES, plan_passes
+from hornbeam.backends.cpu.passes import MOST_PASSES, plan_passes, plan_rounding_pass
 from hornbeam.backends.cpu.plan import SCRATCH_CELLS
-from hornbeam.backends.cpu.routing import Routing, run_of, shard_rows
-from hornbeam.backends.cpu.scatter import AHEAD, PASS_WORDS, add_narrow_pass, add_wide_pass
+from hornbeam.backends.cpu.routing import Routing, count_up, run_of, shard_rows
+from hornbeam.backends.cpu.scatter import (
+    AHEAD,
+    COUNT,
+    PASS_WORDS,
+    add_narrow_pass,
+    add_wide_pass,
+    round_and_add,
+)
 from hornbeam.backends.cpu.tiles import LIST_PADDING, Tiles
 from hornbeam.runtime.intrinsics import prefetch
 from hornbeam.runtime.kernels import inline, kernel
@@ -40,15 +47,31 @@ from hornbeam.tree.state import GrowerState
 
 _BLOCK = 1024
 _BURST = 12  # rows prefetched at a time
-_NARROW_LIMIT = 0.999 * 2.0**31  # the margin covers rounding in the float32 sums compared with it
+NARROW_LIMIT = 0.999 * 2.0**31  # the margin covers rounding in the float32 sums compared with it
+_SHARDS_AHEAD = 4
+_FAR_AHEAD = 64  # rows prefetched, by a pass that rounds
+
+# What is known of a tile's narrow sums: a bound on them, what that was when they were last looked at, and
+# whether looking has paid; the rise in the bound for each row of late; and whether the wide cells are unset.
+NARROW_STATE = np.dtype(
+    [
+        ("held", np.float64),
+        ("last_seen", np.float64),
+        ("is_spread", np.int64),
+        ("row_size", np.float64),
+        ("is_fresh", np.int64),
+    ]
+)
 
 # A worker's buffers, in words.
 _VALUES, _OFFSETS = 0, 2 * _BLOCK
 _ROWS = _OFFSETS + _BLOCK + AHEAD
-_PASSES = _ROWS + _BLOCK
+_STATE = _ROWS + _BLOCK + _FAR_AHEAD
+_ROUNDING_PASS = _STATE + LANES
+_PASSES = _ROUNDING_PASS + 2 * LANES
 _PLANNED = _PASSES + MOST_PASSES * PASS_WORDS  # the tree and tile that the passes are for, and their words
-_NARROW = _PLANNED + LANES
-BUFFER_WORDS = _NARROW + SCRATCH_CELLS
+NARROW = _PLANNED + LANES
+BUFFER_WORDS = NARROW + SCRATCH_CELLS
 
 
 class Accumulator(Struct):
@@ -62,6 +85,15 @@ class Accumulator(Struct):
     buffers: I64  # `BUFFER_WORDS` for each worker; the narrow accumulators are zero between uses
 
 
+@inline
+def _prefetch_runs(routing: Routing, node: int, shard: int, with_rows: bool) -> None:
+    """A small node has a row or two in each of many shards, which other threads have just written."""
+    prefetch(routing.runs, 2 * ((shard + 3 * _SHARDS_AHEAD) * len(routing.state.nodes) + node))
+    later = shard + _SHARDS_AHEAD
+    if with_rows and later < len(routing.shard_starts) - 1:
+        prefetch(routing.rows, routing.shard_starts[later] + run_of(routing, later, node)[0])
+
+
 @kernel
 def take_rows(routing: Routing, node: int, shard: int, skip: int, out: U32) -> tuple[int, int]:
     """Fill `out` with the node's rows, from `skip` rows into `shard`. Returns where the next rows start."""
@@ -71,11 +103,15 @@ def take_rows(routing: Routing, node: int, shard: int, skip: int, out: U32) -> t
         available = run[1] - run[0] - skip
         if available > 0:
             count = minimum(available, len(out) - taken)
-            copy(shard_rows(routing, shard)[run[0] + skip : run[0] + skip + count], out[taken:])
+            if node == 0 and run[1] == len(shard_rows(routing, shard)):  # every row, so none need be read
+                count_up(routing.shard_starts[shard] + skip, out[taken : taken + count])
+            else:
+                copy(shard_rows(routing, shard)[run[0] + skip : run[0] + skip + count], out[taken:])
             taken += count
             skip += count
         else:
             shard, skip = shard + 1, -available
+            _prefetch_runs(routing, node, shard, skip == 0)
     return shard, skip
 
 
@@ -128,7 +164,7 @@ def _store_narrow(eight: Vector, scales: Vector, values: I64, start: int, seen: 
 
 
 @kernel
-def _round_narrow(pairs: I64, rows: U32, scales: Vector, values: I64) -> float:
+def round_narrow(pairs: I64, rows: U32, scales: Vector, values: I64) -> float:
     """Write `g << 32 | h` for each row. Returns a bound on either half's sums, infinite if any h < 0."""
     seen, n_whole = (splat(np.float32(0), 16), splat(np.float32(0), 16)), len(rows) & -8
     if rows[len(rows) - 1] - rows[0] == len(rows) - 1:
@@ -152,7 +188,7 @@ def round_wide(pairs: I64, rows: U32, scales: Vector, values: I64) -> None:
 
 
 @inline
-def _widened(narrow: Vector) -> Vector:
+def widened(narrow: Vector) -> Vector:
     return convert(reinterpret(_swap_halves(narrow), np.int32), np.int64)
 
 
@@ -160,7 +196,7 @@ def _widened(narrow: Vector) -> Vector:
 def _flush(narrow: I64, wide: I64, is_fresh: bool) -> None:
     """Move the narrow sums to the wide cells, which hold nothing yet if they are fresh."""
     for cell in range(0, len(narrow), LANES):
-        sums = _widened(load(narrow, cell, LANES))
+        sums = widened(load(narrow, cell, LANES))
         store(wide, 2 * cell, sums if is_fresh else sums + load(wide, 2 * cell, BIN_WORDS))
         store(narrow, cell, splat(0, LANES))
 
@@ -175,14 +211,49 @@ def _largest_half(narrow: I64) -> int:
 
 
 @inline
-def _passes_for(job: Accumulator, tile: Any, buffers: I64) -> I64:
-    """The passes of `scatter.py` for a tile. A worker keeps them until the tree or the tile changes."""
-    state, planned = job.routing.state, buffers[_PLANNED:_NARROW]
+def begin_sums(sums: Any, is_fresh: bool) -> None:
+    sums.held = sums.last_seen = sums.row_size = 0.0
+    sums.is_spread, sums.is_fresh = True, is_fresh
+
+
+@inline
+def _make_room(sums: Any, size: float, narrow: I64, wide: I64) -> None:
+    """See that the narrow sums can grow by `size`."""
+    # Rows usually spread over many cells, and looking at those is quicker than emptying them.
+    if sums.held + size >= NARROW_LIMIT and sums.is_spread:
+        was_held, sums.held = sums.held, _largest_half(narrow) + 1.0
+        sums.is_spread = sums.held - sums.last_seen < (was_held - sums.last_seen) / 2
+        sums.last_seen = sums.held
+    if sums.held + size >= NARROW_LIMIT:
+        _flush(narrow, wide, sums.is_fresh != 0)
+        sums.held, sums.last_seen, sums.is_fresh = 0.0, 0.0, False
+
+
+@inline
+def _set_wide(sums: Any, wide: I64) -> None:
+    if sums.is_fresh:
+        clear(wide)
+        sums.is_fresh = False
+
+
+@inline
+def finish_sums(sums: Any, narrow: I64, wide: I64) -> None:
+    """Leave all of the sums in the wide cells."""
+    if sums.held:
+        _flush(narrow, wide, sums.is_fresh != 0)
+    else:
+        _set_wide(sums, wide)
+
+
+@inline
+def _plan_tile(job: Accumulator, tile: Any, buffers: I64) -> None:
+    """Plan the passes of `scatter.py` for a tile. A worker keeps them until the tree or the tile changes."""
+    state, plan, planned = job.routing.state, job.tiles.plan, buffers[_PLANNED:NARROW]
     if planned[0] != state.n_trees or planned[1] != tile.first_slot:
         is_narrow, room = state.gradient_scale[0].fits_narrow != 0, buffers[_PASSES:_PLANNED]
         planned[0], planned[1] = state.n_trees, tile.first_slot
-        planned[2] = plan_passes(job.tiles.plan, state.tree_lanes, tile, is_narrow, room)
-    return buffers[_PASSES : _PASSES + planned[2]]
+        planned[2] = plan_passes(plan, state.tree_lanes, tile, is_narrow, room)
+        plan_rounding_pass(plan, state.tree_lanes, tile, buffers[_ROUNDING_PASS:_PASSES])
 
 
 @kernel
@@ -192,7 +263,7 @@ def _add_slots(
     """Add a block of rows and prefetch the next: below the root, cache misses cost as much as the adding."""
     slot_bytes, stride = job.tiles.slot_bytes[tile.start :], tile.stride
     is_narrow = len(cells) == tile.n_cells
-    passes, values = _passes_for(job, tile, buffers), buffers[_VALUES:_OFFSETS]
+    passes, values = buffers[_PASSES : _PASSES + buffers[_PLANNED + 2]], buffers[_VALUES:_OFFSETS]
     offsets = buffers[_OFFSETS : _OFFSETS + len(rows)]
     for i in range(len(rows)):
         offsets[i] = rows[i] * (stride & 0xFF)  # the mask allows a 32-bit multiplication
@@ -263,14 +334,55 @@ def _add_lists(job: Accumulator, tile: Any, rows: U32, cells: I64, buffers: I64)
 
 
 @kernel
-def _block_total(values: I64, is_narrow: bool) -> Vector:
+def block_total(values: I64, is_narrow: bool) -> Vector:
     total = splat(0, LANES)
     for word in range(0, len(values), LANES):
         total += load(values, word, LANES)
     g, h = unzip_lanes(total)
     if is_narrow:
-        return _widened(splat(sum_lanes(total), 1))
+        return widened(splat(sum_lanes(total), 1))
     return zip_lanes(splat(sum_lanes(g), 1), splat(sum_lanes(h), 1))
+
+
+@kernel
+def can_round_in_pass(job: Accumulator, tile: Any, output: int, worker: int) -> bool:
+    """Plan the worker's passes for a tile of slots, and say whether `add_rounding` may be used."""
+    buffers, scale = part(job.buffers, worker, BUFFER_WORDS), job.routing.state.gradient_scale[output]
+    _plan_tile(job, tile, buffers)
+    fits_int32 = maximum(scale.largest_g * scale.per_g, scale.largest_h * scale.per_h) < NARROW_LIMIT
+    return scale.fits_narrow != 0 and fits_int32 and buffers[_ROUNDING_PASS + COUNT] > 0
+
+
+@kernel
+def add_rounding(
+    job: Accumulator,
+    tile: Any,
+    output: int,
+    rows: U32,
+    coming: U32,
+    narrow: I64,
+    wide: I64,
+    sums: Any,
+    buffers: I64,
+) -> Vector:
+    """Add rows by `round_and_add`, or to the wide cells from where that stops. Returns their total."""
+    slot_bytes, pairs = job.tiles.slot_bytes[tile.start :], pairs_of(job, output)
+    scales, total = scales_of(job.routing.state, output), splat(0, 2)
+    for start in range(0, len(rows), _BLOCK):
+        block, plan = rows[start : minimum(start + _BLOCK, len(rows))], buffers[_ROUNDING_PASS:]
+        _make_room(sums, minimum(1.25 * sums.row_size * len(block), NARROW_LIMIT / 2), narrow, wide)
+        n_added, bound, added = round_and_add(
+            narrow, slot_bytes, block, coming[start:], pairs, plan, tile.stride, scales, int(sums.held)
+        )
+        sums.row_size, sums.held = (bound - sums.held) / (n_added + 1), bound
+        total += widened(splat(added, 1))
+        if n_added < len(block):
+            rest, values = block[n_added:], buffers[_VALUES:_OFFSETS]
+            round_wide(pairs, rest, scales, values)
+            _set_wide(sums, wide)
+            _add_slots(job, tile, rest, rest[:0], pairs, wide, buffers)
+            total += block_total(values[: 2 * ((len(rest) + 7) & -8)], False)
+    return total
 
 
 @kernel
@@ -292,39 +404,40 @@ def sum_rows(
     fits_narrow = routing.state.gradient_scale[output].fits_narrow
     is_worth_flushing = (stop - start) * tile.cost > tile.n_cells
     may_be_narrow = fits_narrow and is_worth_flushing and 0 < tile.n_cells <= SCRATCH_CELLS
-    narrow = buffers[_NARROW : _NARROW + tile.n_cells * may_be_narrow]
+    narrow, sums = (
+        buffers[NARROW : NARROW + tile.n_cells * may_be_narrow],
+        view(buffers[_STATE:], NARROW_STATE)[0],
+    )
+    pass_rounds = tile.stride > 0 and can_round_in_pass(job, tile, output, worker) and may_be_narrow
+    begin_sums(sums, is_fresh)
 
-    total, is_spread = splat(0, 2), True
-    held = last_seen = 0.0  # a bound on the narrow sums, and what it was when they were last looked at
-    row_buffers, turn = view(buffers[_ROWS:_PASSES], np.uint32), 0
+    total, turn, row_buffers = splat(0, 2), 0, view(buffers[_ROWS:_STATE], np.uint32)
     coming = row_buffers[: minimum(_BLOCK, stop - start)]
     shard, skip = take_rows(routing, node, job.first_shard, start, coming)
     if node and output == 0 and tile.stride:  # each later block is fetched during the one before it
-        prefetch_slots(job.tiles, tile, coming)
+        prefetch_slots(job.tiles, tile, coming[: minimum(_FAR_AHEAD, len(coming))] if pass_rounds else coming)
     while len(coming):
-        rows, start, turn = coming, start + len(coming), 1 - turn
-        coming = part(row_buffers, turn, _BLOCK)[: minimum(_BLOCK, stop - start)]
+        rows, with_room = coming, part(row_buffers, turn, _BLOCK + _FAR_AHEAD)
+        start, turn = start + len(rows), 1 - turn
+        coming = part(row_buffers, turn, _BLOCK + _FAR_AHEAD)[: minimum(_BLOCK, stop - start)]
         shard, skip = take_rows(routing, node, shard, skip, coming)
+        if pass_rounds:
+            copy(coming[: minimum(_FAR_AHEAD, len(coming))], with_room[len(rows) :])
+            total += add_rounding(
+                job, tile, output, rows, with_room[_FAR_AHEAD:], narrow, wide, sums, buffers
+            )
+            continue
         padded = (len(rows) + 7) & -8
-        size = _round_narrow(all_pairs, rows, scales, values) if may_be_narrow else np.inf
-        is_narrow = size < _NARROW_LIMIT
+        size = round_narrow(all_pairs, rows, scales, values) if may_be_narrow else np.inf
+        is_narrow = size < NARROW_LIMIT
         if is_narrow:
-            # Rows usually spread over many cells, and looking at those is quicker than emptying them.
-            if held + size >= _NARROW_LIMIT and is_spread:
-                was_held, held = held, _largest_half(narrow) + 1.0
-                is_spread = held - last_seen < (was_held - last_seen) / 2
-                last_seen = held
-            if held + size >= _NARROW_LIMIT:
-                _flush(narrow, wide, is_fresh)
-                held, last_seen, is_fresh = 0.0, 0.0, False
-            held += size + 1
+            _make_room(sums, size, narrow, wide)
+            sums.held += size + 1
         else:
             round_wide(all_pairs, rows, scales, values)
-            if is_fresh:
-                clear(wide)
-                is_fresh = False
+            _set_wide(sums, wide)
         if node == 0:
-            total += _block_total(values[: padded if is_narrow else 2 * padded], is_narrow)
+            total += block_total(values[: padded if is_narrow else 2 * padded], is_narrow)
         if tile.stride:
             next_rows, next_pairs = coming, all_pairs
             if len(coming) == 0 and output + 1 < routing.state.n_outputs:  # these rows come again
@@ -332,8 +445,5 @@ def sum_rows(
             _add_slots(job, tile, rows, next_rows, next_pairs, narrow if is_narrow else wide, buffers)
         else:
             _add_lists(job, tile, rows, narrow if is_narrow else wide, buffers)
-    if held:
-        _flush(narrow, wide, is_fresh)
-    elif is_fresh:
-        clear(wide)
+    finish_sums(sums, narrow, wide)
     return total

@@ -1,27 +1,38 @@
 """The back end for binned rows in this process's memory."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from hornbeam.backends.base import Backend, Training, TreeRequest, is_small, not_finite
-from hornbeam.backends.cpu import driver
+from hornbeam.backends.cpu import driver, sweep
 from hornbeam.backends.cpu.accumulate import BUFFER_WORDS, Accumulator
 from hornbeam.backends.cpu.driver import Driver, grow_tree, measure_noise, prepare_shard
 from hornbeam.backends.cpu.histograms import (
     CHUNK,
+    FEW_WORKERS,
     TASKS_PER_WORKER,
     HistogramBuilder,
     build_chunk,
     lock_words,
     merge_words,
 )
+from hornbeam.backends.cpu.joint_outputs import JOINT_WORDS, LEAST_OUTPUTS, build_jointly, joint_tiles
 from hornbeam.backends.cpu.plan import SCRATCH_CELLS, Plan
-from hornbeam.backends.cpu.routing import Routing, add_tree, divide_rows, routing_words
+from hornbeam.backends.cpu.routing import (
+    Routing,
+    add_tree,
+    divide_rows,
+    fill_requested_runs,
+    routing_words,
+    tag_bytes,
+)
 from hornbeam.backends.cpu.sampling import RowSample, RowSampling, sample_rows
+from hornbeam.backends.cpu.scatter import ROWS_PAST_END
 from hornbeam.backends.cpu.small_nodes import build_small, small_node_limits
-from hornbeam.backends.cpu.tiles import fill_tiles, shape_of, tiles_of, with_cuts
+from hornbeam.backends.cpu.tiles import bind_refill, fill_tiles, shape_of, tiles_of, with_cuts
 from hornbeam.binning.binned import BinnedTable
 from hornbeam.model.tree import Tree
 from hornbeam.runtime.spans import F32, I64, aligned_zeros, lazy_empty, lazy_zeros
@@ -34,6 +45,7 @@ from hornbeam.tree.export import export_tree
 from hornbeam.tree.features import FeatureChoice, choose_for_search, choose_for_tree
 from hornbeam.tree.fixed_point import PRECISIONS, STATS_WORDS
 from hornbeam.tree.grower import Grower
+from hornbeam.tree.screening import SPARE_PLACES
 from hornbeam.tree.state import TreeParams
 from hornbeam.tree.symmetric_splits import choose_level, search_level
 
@@ -62,14 +74,17 @@ def _shard_starts(n_rows: int, most_rows: int, n_workers: int) -> I64:
 
 def _make_builder(accumulator: Accumulator, thread_pool: ThreadPool) -> HistogramBuilder:
     state, plan = accumulator.routing.state, accumulator.tiles.plan
-    n_requests, n_extra_chunks = len(state.requests), TASKS_PER_WORKER * thread_pool.size + 1
-    return HistogramBuilder(
+    n_requests, n_extra_chunks = len(state.requests), (TASKS_PER_WORKER + SPARE_PLACES) * thread_pool.size + 1
+    n_chunks = n_requests * len(plan.tiles) + n_extra_chunks
+    builder = HistogramBuilder(
         work_queue=thread_pool.work_queue,
         state=state,
         plan=plan,
         accumulator=accumulator,
-        chunks=np.zeros(n_requests * len(plan.tiles) + n_extra_chunks, CHUNK),
-        merges=aligned_zeros(n_extra_chunks * merge_words(state.n_outputs), np.int64),
+        chunks=np.zeros(n_chunks, CHUNK),
+        unsorted_chunks=np.zeros(n_chunks, CHUNK) if thread_pool.size > FEW_WORKERS else EMPTY,
+        home_starts=np.zeros(thread_pool.size + 1, np.int64),
+        merges=aligned_zeros(max(n_extra_chunks, sweep.MOST_NODES) * merge_words(state.n_outputs), np.int64),
         merge_words=merge_words(state.n_outputs),
         locks=aligned_zeros(lock_words(thread_pool.size), np.int64),
         root_sums=np.zeros(len(plan.tiles) * 2 * state.n_outputs, np.int64),
@@ -77,17 +92,25 @@ def _make_builder(accumulator: Accumulator, thread_pool: ThreadPool) -> Histogra
         small_address=build_small.address if state.small_below else 0,
         request_rows=np.zeros(n_requests, np.int64),
     )
+    if state.n_outputs >= LEAST_OUTPUTS:
+        builder.joint_address, builder.joint_tiles = build_jointly.address, joint_tiles(plan)
+        builder.joint_scratch = lazy_zeros(thread_pool.size * JOINT_WORDS, np.int64)
+    return builder
 
 
-def _make_driver(training: Training, accumulator: Accumulator, choice: FeatureChoice) -> Driver:
+def _make_driver(
+    training: Training, accumulator: Accumulator, choice: FeatureChoice, has_whole_nodes: bool
+) -> Driver:
     routing, state, thread_pool = accumulator.routing, choice.state, training.thread_pool
-    feature_params = training.feature_params
+    feature_params, builder = training.feature_params, _make_builder(accumulator, thread_pool)
+    sweeps = has_whole_nodes and sweep.may_sweep(builder.plan, routing.codes.n_rows, state.n_outputs)
     return Driver(
         work_queue=thread_pool.work_queue,
         state=state,
         routing=routing,
         accumulator=accumulator,
-        builder=_make_builder(accumulator, thread_pool),
+        builder=builder,
+        sweep=sweep.make_sweep(builder, sweeps),
         sampling=RowSampling(routing=routing, sample=RowSample()),
         choice=choice,
         precision=PRECISIONS[training.params.histogram_precision],
@@ -97,6 +120,9 @@ def _make_driver(training: Training, accumulator: Accumulator, choice: FeatureCh
         collect_address=driver.collect_stats.address,
         build_address=build_chunk.address,
         divide_address=divide_rows.address,
+        count_address=driver.count_children.address,
+        fill_address=fill_requested_runs.address if len(routing.tags) else 0,
+        sweep_address=sweep.sweep_batch.address if sweeps else 0,
         export_address=export_tree.address,
         add_tree_address=add_tree.address,
         noise_address=measure_noise.address if state.layout.most_categories > MANY_LEVELS else 0,
@@ -144,23 +170,34 @@ class CpuBackend(Backend):
         # Routing rows and summing them never run at the same time, so they share this.
         words = -(-max(routing_words(self._shard_rows), 2 * SCRATCH_CELLS) // 8) * 8
         self._scratch = lazy_empty(thread_pool.size * words, np.int64)
-        self._routing = self._make_routing(binned, training.margins)
+        self._routing = routing = self._make_routing(binned, training.margins)
+        routing.tags = binned.space.zeros(
+            tag_bytes(binned, tree_params, len(routing.shard_starts) - 1), np.uint8
+        )
         self._resize()
         buffers = lazy_zeros(thread_pool.size * BUFFER_WORDS, np.int64)
         self._accumulator = Accumulator(routing=self._routing, tiles=tiles, buffers=buffers)
-        self._driver = _make_driver(training, self._accumulator, self._grower.choice)
+        self._driver = _make_driver(training, self._accumulator, self._grower.choice, self._has_whole_nodes)
         with timer.stage(BINNING):
             self._eval_sets = [
                 self._make_routing(dataset.binned_like(binned.cuts, thread_pool), margins)
                 for dataset, margins in training.eval_sets
             ]
 
+    @property
+    def _is_reusable(self) -> bool:
+        # Lists are planned for the commonest codes, and the trust in many levels rests on the earlier trees.
+        plan = self._accumulator.tiles.plan
+        return (
+            self._purpose is not None and not len(plan.listed) and plan.layout.most_categories <= MANY_LEVELS
+        )
+
+    def bind_reload(self, binned: BinnedTable) -> Callable[[], None] | None:
+        return bind_refill(self._accumulator.tiles, binned, self._thread_pool) if self._is_reusable else None
+
     def take_over(self, training: Training, binned: BinnedTable) -> bool:
         state, plan = self._grower.state, self._accumulator.tiles.plan
-        # Lists are planned for the commonest codes, and the trust in many levels rests on the earlier trees.
-        if self._purpose is None or len(plan.listed) or state.layout.most_categories > MANY_LEVELS:
-            return False
-        if self._purpose != _purpose_of(training, binned):
+        if not self._is_reusable or self._purpose != _purpose_of(training, binned):
             return False
         state.tree_params = training.tree_params
         if plan.layout.cuts is not binned.cuts.values:  # the plan may be in use elsewhere, so it is copied
@@ -179,7 +216,7 @@ class CpuBackend(Backend):
             state=self._grower.state,
             codes=binned.codes,
             shard_starts=_shard_starts(binned.n_rows, self._shard_rows, self._thread_pool.size),
-            rows=binned.space.zeros(binned.n_rows, np.uint32),
+            rows=binned.space.zeros(binned.n_rows + ROWS_PAST_END, np.uint32),
             margins=margins,
             scratch=self._scratch,
             scratch_words=len(self._scratch) // self._thread_pool.size,

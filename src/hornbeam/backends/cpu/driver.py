@@ -2,8 +2,17 @@
 
 from hornbeam.backends.cpu.accumulate import Accumulator
 from hornbeam.backends.cpu.histograms import HistogramBuilder, list_chunks
-from hornbeam.backends.cpu.routing import Routing, number_rows, run_of
+from hornbeam.backends.cpu.routing import (
+    BY_RUNS,
+    BY_TAGS,
+    Routing,
+    choose_mode,
+    number_rows,
+    run_of,
+    tag_root,
+)
 from hornbeam.backends.cpu.sampling import RowSampling
+from hornbeam.backends.cpu.sweep import Sweep
 from hornbeam.binning.binned import first_at_least
 from hornbeam.runtime.intrinsics import TENTH_OF_A_SECOND, atomic_add, read_clock
 from hornbeam.runtime.kernels import inline, kernel, task
@@ -11,6 +20,7 @@ from hornbeam.runtime.spans import I64, U32, clear, part
 from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.threads import WorkQueue, call_task, run_parallel
 from hornbeam.runtime.timer import GRADIENTS, PARTITION, SPLIT_SEARCH
+from hornbeam.runtime.vectors import minimum
 from hornbeam.tree.features import FeatureChoice
 from hornbeam.tree.fixed_point import (
     STATS_WORDS,
@@ -29,6 +39,8 @@ from hornbeam.tree.steps import begin_tree, choose_batch, has_room_for_batch, re
 # it needs them. A long tree also pauses about every tenth of a second, so that Python can notice Ctrl-C.
 NEW, PAUSED, FINISHED, NOT_FINITE = range(4)
 _WORKERS_PER_TAKER = 10  # whose gradient statistics one thread merges
+_COUNTED_NODES = 4  # in a task: their children's runs share a cache line in each shard
+_LEAST_SHARED_RUNS = 512  # fewer are counted by one thread
 
 
 class Driver(Struct):
@@ -37,6 +49,7 @@ class Driver(Struct):
     routing: Routing
     accumulator: Accumulator
     builder: HistogramBuilder
+    sweep: Sweep
     sampling: RowSampling
     choice: FeatureChoice
     precision: int
@@ -50,8 +63,11 @@ class Driver(Struct):
     collect_address: int
     build_address: int
     divide_address: int
+    count_address: int
     export_address: int
     add_tree_address: int
+    fill_address: int = 0
+    sweep_address: int = 0
     noise_address: int = 0
     sample_address: int = 0
     tree_features_address: int = 0
@@ -75,10 +91,12 @@ def prepare_shard(driver: Driver, shard: int, worker: int) -> None:
         else:
             add_row_stats(pairs[2 * start : 2 * stop], start, stats)
     since = charge(state, worker, GRADIENTS, since)
+    tag_root(routing, shard)
     if driver.sample_address:
         call_task(driver.sample_address, driver.sampling, shard, worker)
     else:
-        number_rows(routing, shard)
+        if len(routing.tags) == 0:
+            number_rows(routing, shard)
         run_of(routing, shard, 0)[1] = stop - start
     charge(state, worker, PARTITION, since)
 
@@ -157,6 +175,17 @@ def start_root(driver: Driver, n_rows: int) -> None:
     if driver.tree_features_address:
         call_task(driver.tree_features_address, driver.choice, 0, 0)
     begin_tree(state, n_rows)
+    driver.routing.mode = BY_TAGS if len(driver.routing.tags) else BY_RUNS
+
+
+@task
+def count_children(driver: Driver, index: int, worker: int) -> None:
+    """Set `n_rows` for the children of a few of the batch's nodes."""
+    routing, nodes, start = driver.routing, driver.state.nodes, index * _COUNTED_NODES
+    for position in range(start, minimum(start + _COUNTED_NODES, driver.state.n_batch)):
+        parent = nodes[driver.state.batch[position]]
+        nodes[parent.left].n_rows = count_rows(routing, parent.left, 0, len(routing.shard_starts) - 1)
+        nodes[parent.left + 1].n_rows = parent.n_rows - nodes[parent.left].n_rows
 
 
 @inline
@@ -172,17 +201,23 @@ def split_batch(driver: Driver) -> None:
         choose_batch(state)
     charge(state, 0, SPLIT_SEARCH, since)
     if state.n_batch:
+        choose_mode(routing)
         run_parallel(driver.work_queue, driver.divide_address, routing, n_shards)
-    nodes, batch = state.nodes, state.batch[: state.n_batch]
-    for position in range(len(batch)):
-        nodes[nodes[batch[position]].left].n_rows = 0
-    for shard in range(n_shards):  # a shard's runs lie together, in the cache of the thread that wrote them
-        for position in range(len(batch)):
-            left = nodes[batch[position]].left
-            nodes[left].n_rows += run_of(routing, shard, left)[1] - run_of(routing, shard, left)[0]
-    for position in range(len(batch)):
-        parent = nodes[batch[position]]
-        nodes[parent.left + 1].n_rows = parent.n_rows - nodes[parent.left].n_rows
+    n_turns = (state.n_batch + _COUNTED_NODES - 1) // _COUNTED_NODES
+    if n_shards * state.n_batch > _LEAST_SHARED_RUNS:
+        run_parallel(driver.work_queue, driver.count_address, driver, n_turns)
+    else:
+        for turn in range(n_turns):
+            call_task(driver.count_address, driver, turn, 0)
+
+
+@inline
+def request_children(driver: Driver) -> None:
+    """After `split_batch`: ask for the next histograms, and see that their nodes' rows are listed."""
+    routing = driver.routing
+    request_histograms(driver.state)
+    if driver.state.n_requests and routing.mode == BY_TAGS:
+        run_parallel(driver.work_queue, driver.fill_address, routing, len(routing.shard_starts) - 1)
 
 
 @task
@@ -205,9 +240,11 @@ def grow_tree(driver: Driver, index: int, worker: int) -> None:
             run_parallel(work_queue, driver.search_features_address, driver.choice, 2 * state.n_requests)
         for request in range(state.n_requests):
             builder.request_rows[request] = state.nodes[state.requests[request].built].n_rows
+        if driver.sweep_address:
+            call_task(driver.sweep_address, driver.sweep, 0, 0)
         run_parallel(work_queue, driver.build_address, builder, list_chunks(builder))
         split_batch(driver)
-        request_histograms(state)
+        request_children(driver)
 
     call_task(driver.export_address, state, 0, 0)
     run_parallel(work_queue, driver.add_tree_address, routing, n_shards)

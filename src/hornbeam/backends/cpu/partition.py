@@ -20,6 +20,7 @@ from hornbeam.runtime.vectors import (
     convert,
     load,
     mask_to_bits,
+    minimum,
     reinterpret,
     where,
 )
@@ -51,7 +52,7 @@ def place_vector(numbers: Vector, goes_left: int, left: U32, n_left: int, right:
 def left_codes(node: Any, column: Any) -> tuple[int, int]:
     """The first code that a numeric split sends left, and how many."""
     first = 0 if node.default_left else column.has_missing
-    return first, node.last_left_bin + 1 + column.has_missing - first
+    return first, minimum(node.last_left_bin + 1 + column.has_missing, column.n_codes) - first
 
 
 @inline

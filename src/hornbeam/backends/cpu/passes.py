@@ -14,6 +14,7 @@ from hornbeam.backends.cpu.scatter import (
     MASKS,
     MOST_ASSORTED,
     MOST_NEIGHBOURS,
+    MOST_ROUNDED,
     NEIGHBOURS,
     OFFSET,
     PASS_WORDS,
@@ -28,10 +29,11 @@ from hornbeam.tree.layout import LANES
 
 MOST_PASSES = 64  # a slot each
 _CACHED_CELLS = 2048  # of a pass over several groups
+_ROUNDING_COST = 3  # of a row, in cell updates, when it is rounded before its passes
 
 
 @inline
-def _needed_lanes(plan: Plan, tree_lanes: U8, pack: Any) -> int:
+def needed_lanes(plan: Plan, tree_lanes: U8, pack: Any) -> int:
     """The slots that hold a feature which the tree may split on."""
     needed = tree_lanes[pack.group]
     if not pack.bundle_lanes:
@@ -82,7 +84,7 @@ def plan_passes(plan: Plan, tree_lanes: U8, tile: Any, is_narrow: bool, passes: 
     current, first_cell, count = passes[:0], 0, 0  # the last pass, while it may take more
     for index in range(tile.first_pack, tile.first_pack + tile.n_packs):
         pack = plan.packs[index]
-        first, needed = plan.slots[pack.first_slot], _needed_lanes(plan, tree_lanes, pack)
+        first, needed = plan.slots[pack.first_slot], needed_lanes(plan, tree_lanes, pack)
         last_cell = first.cell + LANES * pack.n_bins
         if first.width == 1 and count_ones(needed) > 0.8 * pack.n_slots:
             if not _takes_group(current, pack, last_cell - first_cell <= _CACHED_CELLS):
@@ -104,3 +106,20 @@ def plan_passes(plan: Plan, tree_lanes: U8, tile: Any, is_narrow: bool, passes: 
                 count += 1
             _add_assorted(current, slot)
     return count * PASS_WORDS
+
+
+@kernel
+def plan_rounding_pass(plan: Plan, tree_lanes: U8, tile: Any, rounding: I64) -> None:
+    """Plan one pass of `round_and_add` for the whole tile. Its count is 0 if the tile does not suit that."""
+    clear(rounding)
+    if tile.stride == 0 or tile.n_slots > MOST_ROUNDED:
+        return
+    n_needed = 0
+    for turn in range(tile.n_packs):
+        pack = plan.packs[tile.first_pack + turn]
+        first = plan.slots[pack.first_slot]
+        if first.width > 1:
+            return
+        rounding[CELLS + turn] = first.cell
+        n_needed += count_ones(needed_lanes(plan, tree_lanes, pack))
+    rounding[COUNT] = tile.n_slots if n_needed + _ROUNDING_COST >= tile.n_slots else 0

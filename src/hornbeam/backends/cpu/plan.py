@@ -61,7 +61,7 @@ PACK = np.dtype(
 )
 
 SCRATCH_CELLS = 32768  # a larger tile is summed straight into the histogram, by one thread a node
-_TILE_CELLS = 16384
+TILE_CELLS = 16384
 _LISTED_COST = 2.2  # of a listed cell and of a listed row, in slot updates
 _LIST_ROW_COST = 12.0
 _ROWS_PER_BUNDLE_CODE = 64  # on fewer rows, unpacking a bundle costs more than it saves
@@ -200,7 +200,7 @@ class _Planner(LayoutBuilder):
         n_bytes = n_cells = 0
         for pack in packs:
             size, cells = pack.width * len(pack.slots), LANES * pack.n_bins
-            if tile and (n_bytes + size > CACHE_LINE or n_cells + cells > _TILE_CELLS):
+            if tile and (n_bytes + size > CACHE_LINE or n_cells + cells > TILE_CELLS):
                 self._add_slot_tile(tile)
                 tile, n_bytes, n_cells = [], 0, 0
             tile.append(pack)

@@ -6,12 +6,13 @@ import numpy as np
 
 from hornbeam.backends.base import TreeRequest
 from hornbeam.backends.cpu.partition import VECTOR, place_vector
-from hornbeam.backends.cpu.routing import Routing, run_of, shard_rows
+from hornbeam.backends.cpu.routing import Routing, run_of, shard_rows, shard_tags
+from hornbeam.backends.cpu.tags import UNSAMPLED
 from hornbeam.runtime.hashing import make_key, random_bits
 from hornbeam.runtime.kernels import inline, task
 from hornbeam.runtime.spans import F32, U32, copy, part, view
 from hornbeam.runtime.structs import EMPTY, Struct
-from hornbeam.runtime.vectors import convert, lane_numbers, load, mask_to_bits
+from hornbeam.runtime.vectors import convert, lane_numbers, load, mask_to_bits, splat, store, where
 
 
 class RowSample(Struct):
@@ -47,11 +48,12 @@ def is_sampled(sample: RowSample, row: int) -> bool:
 
 @task
 def sample_rows(job: RowSampling, shard: int, worker: int) -> None:
-    """Put a shard's sampled rows first, as the root's run."""
+    """Put a shard's sampled rows first, as the root's run, and tag the others."""
     routing, sample = job.routing, job.sample
     probabilities, key, subsample = sample.probabilities, sample.key, sample.subsample
     rows, first_row = shard_rows(routing, shard), routing.shard_starts[shard]
     others = view(part(routing.scratch, worker, routing.scratch_words), np.uint32)
+    tags = shard_tags(routing, shard)
     n_kept, n_whole, in_table = 0, len(rows) & -VECTOR, sample.numbers
     for i in range(0, n_whole, VECTOR):
         numbers = convert(lane_numbers(VECTOR), np.uint32) + (first_row + i)
@@ -60,8 +62,13 @@ def sample_rows(job: RowSampling, shard: int, worker: int) -> None:
             draws < load(probabilities, first_row + i, VECTOR) if len(probabilities) else draws < subsample
         )
         n_kept += place_vector(numbers, mask_to_bits(is_kept), rows, n_kept, others, i - n_kept)
+        if len(tags):
+            store(tags, i, where(is_kept, splat(np.uint8(0), VECTOR), UNSAMPLED))
     for i in range(n_whole, len(rows)):
         rows[n_kept] = others[i - n_kept] = first_row + i
-        n_kept += is_sampled(sample, first_row + i)
+        is_drawn = is_sampled(sample, first_row + i)
+        n_kept += is_drawn
+        if len(tags):
+            tags[i] = 0 if is_drawn else UNSAMPLED
     copy(others[: len(rows) - n_kept], rows[n_kept:])
     run_of(routing, shard, 0)[1] = n_kept

@@ -5,7 +5,8 @@ are the one thing that bounds checking does not see into. `compiler/scatter.py` 
 """
 
 from hornbeam.runtime.kernels import intrinsic
-from hornbeam.runtime.spans import I64, U8
+from hornbeam.runtime.spans import I64, U8, U32
+from hornbeam.runtime.vectors import Vector
 from hornbeam.tree.layout import LANES
 
 NEIGHBOURS, ASSORTED = range(2)
@@ -18,6 +19,8 @@ KIND, COUNT, OFFSET, CELLS, PICKS, MASKS, FACTORS, PASS_WORDS = 0, 1, 2, 3, 5, 7
 # Rows are prefetched this far ahead. So that many offsets past a run's end must be readable, and the first
 # of them must be a real row's, since its codes are read too.
 AHEAD = 16
+MOST_ROUNDED = 2 * LANES  # slots of `round_and_add`
+ROWS_PAST_END = 2  # that it reads, and which must be real rows
 
 
 @intrinsic
@@ -31,3 +34,26 @@ def add_narrow_pass(cells: I64, slot_bytes: U8, offsets: I64, values: I64, plan:
 @intrinsic
 def add_wide_pass(cells: I64, slot_bytes: U8, offsets: I64, values: I64, plan: I64) -> None:
     """As `add_narrow_pass`, but a cell and a value are each two int64."""
+
+
+@intrinsic
+def round_and_add(
+    cells: I64,
+    slot_bytes: U8,
+    rows: U32,
+    coming: U32,
+    pairs: I64,
+    plan: I64,
+    stride: int,
+    scales: Vector,
+    held: int,
+) -> tuple[int, int, int]:
+    """A narrow pass over neighbours that fetches and rounds each row's gradients itself.
+
+    A pass waits for its stores, so with few slots this work is nearly free. `pairs` has every row's float32
+    gradient and Hessian, which must fit an int32 once multiplied by the two `scales`. With each row
+    it prefetches one of `coming`, which may be any numbers.
+
+    `held` bounds the magnitudes in the cells. The pass stops at a row that could make one overflow, or whose
+    Hessian is negative. It returns how many rows it added, the new bound, and the narrow sum of those rows.
+    """

@@ -1,6 +1,8 @@
 """Copying binned columns into the row-by-row tiles of a plan."""
 
+import functools
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -110,6 +112,22 @@ def _fill_lists(job: _Filling, index: int, worker: int) -> None:
             position += 8
 
 
+def _filling_job(tiles: Tiles, binned: BinnedTable, thread_pool: ThreadPool) -> _Filling:
+    return _Filling(
+        tiles=tiles,
+        codes=binned.codes,
+        task_rows=_TASK_ROWS,
+        n_row_tasks=-(-binned.n_rows // _TASK_ROWS),
+        scratch=lazy_zeros(thread_pool.size * _BLOCK_ROWS, np.uint16),
+    )
+
+
+def bind_refill(tiles: Tiles, binned: BinnedTable, thread_pool: ThreadPool) -> Callable[[], None]:
+    """A function that fills a small table's tiles again after its codes have changed. They have no lists."""
+    job = _filling_job(tiles, binned, thread_pool)
+    return functools.partial(thread_pool.run, _fill_slots, job, len(tiles.plan.tiles) * job.n_row_tasks)
+
+
 def fill_tiles(plan: Plan, binned: BinnedTable, thread_pool: ThreadPool) -> Tiles:
     n_rows, space = binned.n_rows, binned.space
     slotted = plan.tiles[plan.tiles["stride"] > 0]
@@ -120,13 +138,7 @@ def fill_tiles(plan: Plan, binned: BinnedTable, thread_pool: ThreadPool) -> Tile
         slot_bytes=space.zeros(n_bytes + _SLOT_PADDING, np.uint8),
         row_starts=space.zeros(n_listed * (n_rows + 1), np.int64),
     )
-    job = _Filling(
-        tiles=tiles,
-        codes=binned.codes,
-        task_rows=_TASK_ROWS,
-        n_row_tasks=-(-n_rows // _TASK_ROWS),
-        scratch=lazy_zeros(thread_pool.size * _BLOCK_ROWS, np.uint16),
-    )
+    job = _filling_job(tiles, binned, thread_pool)
     at_once = max(_INTERRUPTIBLE_ROWS // max(n_rows, 1), 1)
     for job.first_tile in range(0, len(slotted), at_once):
         thread_pool.run(_fill_slots, job, min(at_once, len(slotted) - job.first_tile) * job.n_row_tasks)

@@ -19,6 +19,7 @@ from hornbeam.backends.cpu.driver import (
     choose_scale,
     count_rows,
     gather_stats,
+    request_children,
     split_batch,
     start_root,
 )
@@ -36,7 +37,6 @@ from hornbeam.tree.fixed_point import STATS_WORDS, merge_stats, rows_in_stats
 from hornbeam.tree.grower import POOL_BYTES
 from hornbeam.tree.scoring import node_cover
 from hornbeam.tree.state import histogram_of
-from hornbeam.tree.steps import request_histograms
 
 PAGE_BYTES = 32 << 20  # of tiles and gradients
 
@@ -94,7 +94,7 @@ def _split(step: _Step, index: int, worker: int) -> None:
             fraction = minimum(left / maximum(left + right, 1e-300), 1.0)
             state.nodes[parent.left].n_rows = int(parent.n_rows * fraction)
             state.nodes[parent.left + 1].n_rows = parent.n_rows - state.nodes[parent.left].n_rows
-    request_histograms(state)
+    request_children(step.driver)
 
 
 class _StatsPair(Struct):
@@ -142,7 +142,7 @@ class PagedBackend(SteppingBackend, CpuBackend):
         tiles, n_shards = self._accumulator.tiles, len(self._routing.shard_starts) - 1
         arrays: list[Any] = [tiles.slot_bytes, tiles.row_starts, tiles.listed_cells]
         size = sum(each.nbytes for each in arrays if each is not None)
-        size += 8 * self._grower.state.n_outputs * len(self._routing.rows)
+        size += 8 * self._grower.state.n_outputs * self._routing.codes.n_rows
         count = min(size // PAGE_BYTES + 1, n_shards) if is_on_disk else 1
         return list(itertools.pairwise((np.arange(count + 1) * n_shards // count).tolist()))
 
