@@ -7,11 +7,12 @@ import numpy as np
 
 from hornbeam.data.meta_info import Targets
 from hornbeam.estimators.adapters import split_metrics
-from hornbeam.estimators.scoring import metric_of_margins
+from hornbeam.metrics import make_metric
 from hornbeam.predict.predictor import make_predictor
 from hornbeam.report.axes import Axis
 from hornbeam.report.charts import STYLES, Plot
 from hornbeam.report.subjects import BoosterSubject, Subject
+from hornbeam.runtime.threads import ThreadPool
 
 _MOST_POINTS = 400
 _MOST_STAGES, _FEWEST_STAGES, _MARGINS_SCORED = 60, 6, 2**27
@@ -39,12 +40,15 @@ def _staged(subject: BoosterSubject, X: Any, targets: Targets, kind: str) -> Plo
     rounds = np.union1d(rounds, [subject.rounds_used])
     chosen = split_metrics(subject.eval_metric)[0] if subject.is_ranker else []
     name, scores = [snapshot.objective.default_metric, *chosen][-1], []
-    for start, stop in zip([0, *rounds.tolist()], rounds.tolist(), strict=False):
-        stage = make_predictor(model, model.forest.sliced(start, stop))
-        stage.add_margins(table, margins, snapshot.params.nthread)
-        metric, score = metric_of_margins(snapshot.objective, name, targets, margins)
-        scores.append(score)
-    plot = _plot(f"Learning curve, on the {kind} rows", metric, rounds, {"": scores})
+    # Bound once, since a metric's work on the labels can cost more than a stage does.
+    metric, columns = make_metric(name, snapshot.objective.params, snapshot.objective), margins.T.copy()
+    score = metric.bind(targets, columns)
+    with ThreadPool(snapshot.params.nthread) as thread_pool:
+        for start, stop in zip([0, *rounds.tolist()], rounds.tolist(), strict=False):
+            make_predictor(model, model.forest.sliced(start, stop)).add_margins(table, margins, thread_pool)
+            columns[:] = margins.T
+            scores.append(score(thread_pool))
+    plot = _plot(f"Learning curve, on the {kind} rows", metric.name, rounds, {"": scores})
     if not subject.is_ranker and (best := rounds[np.argmin(scores)]) < subject.rounds_used:
         plot.note = f"The lowest point is at round {best:,}. Later rounds do not help on these rows."
     if subject.rounds_used < model.n_rounds:
