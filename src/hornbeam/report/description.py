@@ -134,10 +134,11 @@ def _of_booster(subject: Subject) -> Description:
 def _of_auto(subject: AutoSubject) -> Description:
     settings, record = subject.model.get_params(deep=False), subject.booster.learner.record
     params = make_params({name: settings.pop(name, None) for name in _CONSTRAINTS})
-    # A file does not keep the seed, so a loaded estimator's is only the default.
-    hidden = {"objective", "n_jobs", "progress_bar"} | (
-        set() if record and record.started_at else {"random_state"}
-    )
+    hidden = {"objective", "n_jobs", "progress_bar"}
+    if not (record and record.started_at):  # a file does not keep the seed, so this may be only the default
+        hidden.add("random_state")
+    if not record:  # the model is older than these settings
+        hidden |= {"effort", "generate_features"}
     members = [
         {name: each.pop(name) for name in ("name", "weight", "rounds")} | {"parameters": _as_text(each)}
         for each in subject.model.members_
@@ -170,7 +171,7 @@ def _as_text(values: Mapping[str, Any]) -> dict[str, str]:
         if isinstance(value, float | np.floating):
             return f"{value:.6g}"
         if isinstance(value, list | tuple):
-            return ", ".join(map(text, value[:_LONGEST_VALUE]))
+            return f"[{', '.join(map(text, value[:_LONGEST_VALUE]))}]"
         return str(value)
 
     texts = {name: text(each) for name, each in values.items() if each is not None}
