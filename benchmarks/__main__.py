@@ -41,10 +41,24 @@ def benchmark(
     chart: Annotated[
         Path | None, typer.Option(dir_okay=False, help="An .svg file for the training suite's ratios.")
     ] = None,
+    baseline: Annotated[
+        Path | None,
+        typer.Option(exists=True, file_okay=False, help="Another version's src, for the effort suite."),
+    ] = None,
 ) -> None:
     """Time hornbeam beside its peers. Repeat -s, -w and -l, or give them lists with commas."""
     settings = Settings(
-        data_folder, _names(workload), _names(library), threads, repeats, rest, scale, seed, models, chart
+        data_folder,
+        _names(workload),
+        _names(library),
+        threads,
+        repeats,
+        rest,
+        scale,
+        seed,
+        models,
+        chart,
+        baseline,
     )
     try:
         suites = choose_suites(_names(suite) or ["training"], settings)

@@ -58,7 +58,7 @@ def _load(name: str, settings: Settings) -> tuple[Rows, Rows]:
     return split(rows.take(np.random.default_rng(0).permutation(len(rows))[: TABLES[name]]), settings)
 
 
-def _loss(predictions: np.ndarray, rows: Rows) -> float:
+def loss_of(predictions: np.ndarray, rows: Rows) -> float:
     """The root mean squared error, or the log loss of a probability for each class."""
     weights = rows.columns.get("weight")
     if predictions.ndim == 1:
@@ -80,7 +80,7 @@ def run(settings: Settings) -> None:
             for library in libraries
         }
         timings = race(fits, settings)
-        losses = {library: _loss(timing.result(test.features), test) for library, timing in timings.items()}
+        losses = {library: loss_of(timing.result(test.features), test) for library, timing in timings.items()}
         seconds = {library: timing.seconds for library, timing in timings.items()}
         has_both = len(timings) == len(FITTERS)
         loss_ratios.append(losses["hornbeam"] / losses["catboost"] if has_both else None)
@@ -89,14 +89,14 @@ def run(settings: Settings) -> None:
             name,
             f"{len(train):,}",
             *(f"{losses[library]:.5g}" if library in losses else "" for library in FITTERS),
-            _format_closely(loss_ratios[-1]),
+            format_closely(loss_ratios[-1]),
             *(format_seconds(seconds.get(library)) for library in FITTERS),
             format_ratio(speed_ups[-1]),
         )
-    loss_ratio = _format_closely(geometric_mean(loss_ratios))
+    loss_ratio = format_closely(geometric_mean(loss_ratios))
     speed_up = format_ratio(geometric_mean(speed_ups))
     report.add("geometric mean", "", "", "", loss_ratio, "", "", speed_up)
 
 
-def _format_closely(ratio: float | None) -> str:
+def format_closely(ratio: float | None) -> str:
     return "" if ratio is None else f"{ratio:.3f}"

@@ -20,6 +20,7 @@ class Settings:
     seed: int = 0  # of the random grid
     model_folder: Path | None = None  # where the models to score are kept between runs
     chart: Path | None = None  # where the training suite draws its ratios
+    baseline: Path | None = None  # the `src` folder of a version that the effort suite times too
 
     def wants(self, workload: str) -> bool:
         return not self.workloads or workload in self.workloads

@@ -12,6 +12,7 @@ from benchmarks import (
     collective,
     command_line,
     disk,
+    efforts,
     explanations,
     gpu,
     grid,
@@ -61,6 +62,7 @@ SUITES = {
     "start-up": Suite(start_up.run, start_up.SCRIPTS),
     "command-line": Suite(command_line.run, command_line.FILES),
     "auto": Suite(auto.run, auto.TABLES),
+    "effort": Suite(efforts.run, efforts.TABLES),
     "categories": Suite(categories.run, categories.TABLES),
     "imported": Suite(imported.run, imported.MODELS),
     "prediction": Suite(prediction.run, prediction.WORKLOADS),
@@ -81,7 +83,7 @@ def choose_suites(names: Sequence[str], settings: Settings) -> list[Suite]:
     _check_names("suite", names, [*SUITES, "all"])
     suites = [SUITES[name] for name in (SUITES if "all" in names else dict.fromkeys(names))]
     _check_names("workload", settings.workloads, (name for suite in suites for name in suite.workloads))
-    _check_names("library", settings.libraries, [*TRAINERS, *SCORERS, *auto.FITTERS])
+    _check_names("library", settings.libraries, [*TRAINERS, *SCORERS, *auto.FITTERS, *efforts.CONTENDERS])
     if absent := set(settings.libraries) - set(settings.select_libraries(settings.libraries)):
         raise ValueError(f"Not installed: {', '.join(sorted(absent))}. The `bench` extra has the peers.")
     suites = [

@@ -24,4 +24,7 @@ def write_tables(folder):
             np.savez(folder / f"{name}.npz", **parts, target=rows.label)
         elif not name.startswith("synthetic-"):
             frame.assign(**extra_columns.get(name, {})).to_parquet(folder / f"{name}.parquet")
+    (folder / "small").mkdir(exist_ok=True)
+    frame.to_parquet(folder / "small" / "magic.parquet")
+    (folder / "small" / "losses.csv").write_text("table,auto_be39e47\nmagic,0.5\n")
     return folder

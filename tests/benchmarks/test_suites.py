@@ -53,6 +53,7 @@ def benchmark(folder, *options):
         (["-s", "collective", "-l", "hornbeam"], ["1.00x", "mb a second", "estimate"]),
         (["-s", "command-line", "-w", "adult.csv"], ["adult.csv", "predict", "speed-up"]),
         (["-s", "model-calls"], ["load-and-row", "columns-4m", "chain"]),
+        (["-s", "effort", "-w", "magic"], ["fast: loss", "median, kept aside"]),
         (["-s", "auto", "-w", "adult,clothing_reviews"], ["adult", "catboost", "geometric mean"]),
     ],
     ids=lambda words: words[1] if words[0].startswith("-") else "",
