@@ -206,7 +206,10 @@ def test_many_classes_of_a_single_row_get_their_share_and_count_in_the_score(val
 def test_many_classes_that_a_category_decides():
     city = np.random.default_rng(0).integers(200, size=3000)
     X = pd.DataFrame({"city": city.astype(str)})
-    assert xgb.AutoClassifier().fit(X[:2500], city[:2500] % 20).score(X[2500:], city[2500:] % 20) > 0.95
+    assert (
+        xgb.AutoClassifier(effort="fast").fit(X[:2500], city[:2500] % 20).score(X[2500:], city[2500:] % 20)
+        > 0.95
+    )
 
 
 def test_sparse_input():

@@ -33,10 +33,10 @@ def test_intervals_cover_what_they_promise(n_rows, n_fits):
         assert coverage - 0.02 < found < coverage + 0.04
 
 
-@pytest.mark.parametrize(("n_rows", "fraction"), [(20, None), (100, 0.2)])
-def test_intervals_cover_when_few_rows_chose_the_model(n_rows, fraction):
+@pytest.mark.parametrize(("n_rows", "fraction", "effort"), [(20, None, "fast"), (100, 0.2, "default")])
+def test_intervals_cover_when_few_rows_chose_the_model(n_rows, fraction, effort):
     X, y = plane(1000, 999, noise=4)
-    model = xgb.AutoRegressor(n_jobs=1, validation_fraction=fraction, generate_features=False)
+    model = xgb.AutoRegressor(n_jobs=1, validation_fraction=fraction, effort=effort)
     found = [covered(model.fit(*plane(n_rows, seed, noise=4)), X, y, 0.8).mean() for seed in range(60)]
     assert 0.79 < np.mean(found) < 0.87
 

@@ -60,6 +60,13 @@ def test_the_score_on_a_validation_file_is_that_of_evaluate(run, frame, target, 
     )
 
 
+def test_the_effort_is_autos_alone(run):
+    pd.DataFrame({"x": np.arange(60) % 7, "y": np.arange(60) / 9}).to_csv("rows.csv", index=False)
+    run("train rows.csv -t y --effort fast")
+    assert hornbeam.load_estimator("model.json").effort == "fast"
+    run(f"train rows.csv -t y --effort fast {SMALL}", fails_with="for the Auto estimators")
+
+
 @pytest.mark.parametrize("more", ["", SMALL, f"{SMALL} --memory 10KB"])
 def test_the_offset_is_found_again(run, more):
     random = np.random.default_rng(0)

@@ -63,7 +63,7 @@ def _residuals(
     params = member.params | folds.params
     n_rounds = np.clip(math.ceil(member.n_rounds * params["learning_rate"] / _RATE), *_ROUNDS_RANGE)
     params |= {"learning_rate": _RATE, "seed": seed, "nthread": folds.nthread}
-    model = FoldModel(params, fold.matrices(0, member.from_linear, member.generated[0]))
+    model = FoldModel(params, fold.matrices(0, member.from_linear, member.generated[0], params["max_bin"]))
     try:
         margins = model.advance(n_rounds, has_time)[-1].margins.T.astype(np.float64)
         return examples.labels[later] - final.central_predictions(margins)

@@ -81,7 +81,7 @@ _SHARED_SECTIONS = """monotone_constraints : dict, sequence or str, optional
     By column name or in order: 1 where predictions may only rise with the column, and -1 where they may only
     fall. With two classes, it binds the probability of the second.
 cv : int, scikit-learn splitter or list of (training, held-out) positions, optional
-    The folds, or their number. If they leave rows on which no fold trains, the model is refitted on all rows.
+    The folds, or their number. If they leave rows on which no fold trains, a refit replaces their models.
 time_column : str or int, optional
     The column of dates or numbers in which new rows will be later. Each fold then holds out a period and
     trains on the rows before it, and the model is refitted on all rows.
@@ -181,7 +181,7 @@ class AutoEstimator(Estimator):
 
         membership.require_alone("An Auto estimator's `fit`")
         deadline, effort = Deadline(self.time_limit), read_effort(self.effort)
-        record = TrainingRecord(0, started_at=time.time())
+        record = TrainingRecord(0, has_weights=training["weight"] is not None, started_at=time.time())
         seed = int(check_random_state(self.random_state).randint(2**31))
         ways = {"cv": self.cv, "eval_set": validation, "validation_fraction": self.validation_fraction}
         if len(chosen := [name for name, each in ways.items() if each is not None]) > 1:
@@ -219,7 +219,11 @@ class AutoEstimator(Estimator):
         times = date_columns(schema) if scheme.time_column is None else [scheme.time_column]
         with serial_blas():
             folds = Folds(
-                examples, replace(scheme, most_folds=effort.most_folds), directions, seed, self.n_jobs
+                examples,
+                replace(scheme, n_folds=effort.n_folds, least_held=effort.least_held),
+                directions,
+                seed,
+                self.n_jobs,
             )
             after_refit = _MERGING_SHARE + _BACKTEST_SHARE * (classes is None and bool(times))
             reserve = after_refit + _REFIT_SHARE * folds.splits.needs_refit
@@ -231,8 +235,8 @@ class AutoEstimator(Estimator):
                 def has_time(later_share: float = 0.0) -> bool:
                     return not is_hurried and deadline.elapsed < deadline.time_limit * (1 - later_share)
 
-                blend, share = allow_for_lone_classes(blend, folds), effort.refit_share * may_refit
-                parts = with_refits(blend, folds, share, seed, lambda: has_time(after_refit))
+                blend = allow_for_lone_classes(blend, folds)
+                parts = with_refits(blend, folds, seed, lambda: may_refit and has_time(after_refit))
                 model = merge(blend, folds, parts)
                 model.booster.learner.record = record
                 if classes is None:
@@ -367,7 +371,9 @@ class AutoEstimator(Estimator):
         return tags
 
     def shap_values(self, X: Any, X_background: Any = None) -> tuple[F32, F64]:
-        """Compute exact SHAP values. A column is credited with the features that are derived from it.
+        """Compute SHAP values. A column is credited with the features that are derived from it.
+
+        They are exact for the trees' features. That of a generated feature is divided among its columns.
 
         Parameters
         ----------
@@ -719,7 +725,9 @@ class AutoRegressor(RegressorMixin, AutoEstimator):
         predictions = model.central_predictions(self._margins(X, base_margin, rows.table))
         validation = replace(
             model.validation,
-            calibration=calibrate(predictions, rows.labels, chose_the_model=False),
+            calibration=calibrate(
+                predictions, rows.labels, not model.regression.is_additive, chose_the_model=False
+            ),
             forward_errors=tuple(
                 each.calibrated_on(times_of(rows.table, each.column))
                 for each in model.validation.forward_errors
@@ -754,10 +762,12 @@ class AutoRegressor(RegressorMixin, AutoEstimator):
             raise XGBoostError("The model's file lacks the calibration of its intervals.")
         columns = model.read(X, self.n_jobs)
         predictions = model.central_predictions(self._margins(X, base_margin, columns))
-        widths = calibration.half_widths(predictions, coverage)
+        widths = calibration.reaches(predictions, coverage)
         for errors in model.validation.forward_errors:
             widths = np.maximum(widths, errors.half_widths(times_of(columns, errors.column), coverage))
-        return np.column_stack([predictions - widths, predictions + widths]).clip(model.regression.lowest)
+        return np.column_stack([predictions - widths[0], predictions + widths[1]]).clip(
+            model.regression.lowest
+        )
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, base_margin: Any = None) -> float:
         """Compute R² for the predictions for `X`.

@@ -24,6 +24,7 @@ from hornbeam.runtime.threads import parallel_map, thread_count
 
 _PATIENCE, _LEAST_PATIENCE = 1.5, 10  # in rounds times the learning rate, and in rounds
 _LEAST_PROGRESS = 1e-4
+_FURTHER, _SLOW_ENOUGH = 1.25, 0.07  # for a refit: how far it outruns folds that were cut short, and its rate
 # Rows by features by outputs. With fewer, a round is mostly Python, and threads would queue for its lock.
 _CELLS_SIDE_BY_SIDE = range(2**14, 2**20)
 
@@ -51,6 +52,11 @@ class FoldEnsemble:
     @property
     def n_rounds(self) -> int:
         return self.forests[0].n_rounds
+
+    @property
+    def was_improving(self) -> bool:
+        """Whether it ran out of work before its loss stopped falling."""
+        return self.n_rounds > 0.9 * len(self.curve)
 
 
 class Round(NamedTuple):
@@ -98,7 +104,10 @@ class GrowingEnsemble:
         self._params = recipe.params(folds, len(generated[0] or ())) | {"learning_rate": rate}
         common = self._params | folds.params
         self.models = [
-            FoldModel(common | {"seed": seed + fold}, folds.matrices(fold, self._from_linear, own))
+            FoldModel(
+                common | {"seed": seed + fold},
+                folds.matrices(fold, self._from_linear, own, common["max_bin"]),
+            )
             for fold, own in enumerate(generated)
         ]
         shares = np.array([folds.examples.weights[rows].sum() for rows in folds.held[:n_folds]])
@@ -164,22 +173,33 @@ class GrowingEnsemble:
 
 
 def refit(
-    ensembles: list[FoldEnsemble], whole: Folds, seed: int, has_time: Callable[[], bool]
-) -> list[FoldEnsemble]:
-    """For each, one model with its settings, rounds and first fold's features, on `whole`'s only fold."""
+    ensembles: list[FoldEnsemble], whole: Folds, stretch: float, seed: int, has_time: Callable[[], bool]
+) -> list[FoldEnsemble | None]:
+    """For each, one model like its first on the only fold of `whole`, or None if the time ran out.
+
+    One model costs little beside the folds', so it may take `stretch` times their rounds, at a lower rate.
+    """
     whole.prepare(1)
     width = min(models_at_once(whole), len(ensembles))
     common = whole.params | {"nthread": thread_count(whole.nthread) // width}
 
-    def train(job: tuple[int, FoldEnsemble, DMatrix]) -> FoldEnsemble:
+    def train(job: tuple[int, FoldEnsemble, DMatrix]) -> FoldEnsemble | None:
         number, ensemble, matrix = job
-        forest = boosted(
-            ensemble.params | common | {"seed": seed + number}, matrix, ensemble.n_rounds, has_time
+        rate, further = (
+            ensemble.params["learning_rate"],
+            min(_FURTHER if ensemble.was_improving else 1, stretch),
         )
-        return replace(ensemble, generated=ensemble.generated[:1], forests=[forest])
+        slower = max(round(rate * further / stretch, 3), min(rate, _SLOW_ENOUGH))
+        params, n_rounds = (
+            ensemble.params | {"learning_rate": slower},
+            round(ensemble.n_rounds * further * rate / slower),
+        )
+        forest = boosted(params | common | {"seed": seed + number}, matrix, n_rounds, has_time)
+        found = replace(ensemble, params=params, generated=ensemble.generated[:1], forests=[forest])
+        return found if forest.n_rounds == n_rounds else None
 
     jobs = (
-        (number, each, *whole.matrices(0, each.from_linear, each.generated[0]))
+        (number, each, *whole.matrices(0, each.from_linear, each.generated[0], each.params["max_bin"]))
         for number, each in enumerate(ensembles)
     )
     return list(map(train, jobs)) if width == 1 else parallel_map(train, jobs, width)

@@ -110,16 +110,16 @@ class Folds:
     def prepare(self, n_folds: int) -> None:
         for fold in range(len(self._datasets), n_folds):
             started = clock()
-            self._datasets.append(self._binned(fold, None))
+            self._datasets.append(self._binned(fold, None, self.max_bin))
             self.seconds_each = clock() - started
 
-    def _binned(self, fold: int, generated: Generated | None) -> list[Dataset]:
+    def _binned(self, fold: int, generated: Generated | None, max_bin: int) -> list[Dataset]:
         table, datasets = self._table(fold), list[Dataset]()
         with ThreadPool(self.nthread) as thread_pool:
             for rows in filter(len, self.splits.pairs[fold]):
                 reference = datasets[0] if datasets else None
                 dataset = self._dataset(table, rows, generated)
-                datasets.append(dataset.quantised(self.max_bin, reference, thread_pool))
+                datasets.append(dataset.quantised(max_bin, reference, thread_pool))
         return datasets
 
     def histogram_bytes(self, n_generated: int) -> int:
@@ -155,9 +155,12 @@ class Folds:
         examples = self.examples
         return examples.prior_of(self.training_rows(fold)) if self.splits.needs_refit else examples.prior
 
-    def matrices(self, fold: int, from_linear: bool, generated: Generated | None) -> list[DMatrix]:
-        """The rows to train on and any held out. Those with generated features are binned for each use."""
-        datasets = self._binned(fold, generated) if generated else self._datasets[fold]
+    def matrices(
+        self, fold: int, from_linear: bool, generated: Generated | None, max_bin: int
+    ) -> list[DMatrix]:
+        """The rows to train on and any held out. Those with other features or bins are binned anew."""
+        is_usual = not generated and max_bin == self.max_bin
+        datasets = self._datasets[fold] if is_usual else self._binned(fold, generated, max_bin)
         pairs = zip(datasets, self.splits.pairs[fold], strict=False)
         return [self._started(dataset, fold, rows, from_linear) for dataset, rows in pairs]
 

@@ -18,12 +18,13 @@ from hornbeam.model.summaries import total_gains
 from hornbeam.runtime.forking import cached_property
 from hornbeam.runtime.spans import F64, I64
 
-_FEWEST_ROWS, _ROWS_FOR_SCALES, _ROWS_FOR_SCREENING = 100, 4096, 16_384
+_FEWEST_ROWS, _ROWS_FOR_SCALES = 100, 4096
+_ROWS_FOR_SCREENING = (2000, 16_384)  # half of the rows, within this range
 _TAIL = 0.005  # of a column's values, at each end, that are clipped for its centre and scale
 _PAIRED_COLUMNS, _N_OPERATIONS = 10, 12
 _LIKE_SCALES = 2.5  # columns within this factor are taken to share a unit, and are added as they are
 _SCREENING = {"max_bin": 32, "max_depth": 4, "learning_rate": 0.3, "colsample_bytree": 0.5}
-_SCREENING_ROUNDS = 20
+_SCREENING_ROUNDS = 16
 _N_COMPONENTS = 16
 _DIRECTED_COLUMNS, _N_DIRECTIONS, _MOST_SIGNALS = 64, 6, 8
 _ROWS_FOR_DIRECTIONS, _N_CENTRES = 2000, 128
@@ -73,7 +74,8 @@ class Generator:
 
     def _gains(self, fold: int, candidates: Generated | None) -> F64:
         """Each feature's gain in a few coarse trees. Candidates must explain what a linear model does not."""
-        folds, rows = self._folds, np.sort(self._rows(fold, _ROWS_FOR_SCREENING))
+        folds = self._folds
+        rows = np.sort(self._rows(fold, int(np.clip(folds.examples.n_learnt // 2, *_ROWS_FOR_SCREENING))))
         matrix = folds.sample(fold, rows, candidates is not None, candidates)
         params = _SCREENING | folds.params | output_params(folds)
         params |= {"reg_lambda": 5 * folds.penalty_unit, "min_child_weight": 0.1 * folds.penalty_unit}

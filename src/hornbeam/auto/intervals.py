@@ -13,11 +13,26 @@ from hornbeam.runtime.spans import F64, I64
 _MOST_SCORES = 10_000
 _ROWS_PER_KNOT = 150
 _MOST_KNOTS = 12
+_ROWS_FOR_TAILS = 200  # with fewer, one quantile of the absolute errors is steadier than two
 _LEAST_SCALE = 0.05  # of the mean error
 # The same rows chose the rounds and the blend, so their errors are too small by about this many rows' worth.
 _OPTIMISM = 3
 _SPREAD_FACTORS = (1.0, 3.0)
 _LEAST_INTERCEPT = 0.1  # of the mean error
+
+
+@dataclass(frozen=True)
+class Tails:
+    """For counts and costs, whose errors are skewed, each bound is a quantile of its own.
+
+    At a level `l`, the bounds leave a share of `(1 - l) / 2` of the `signed` scores on each side. But the
+    lower one is 0 where more labels than that are 0, and neither passes the prediction. `levels` has the
+    least level that holds each held-out row, and the conformal quantile of those is used.
+    """
+
+    signed: list[float]  # ascending
+    levels: list[float]  # ascending
+    zeros: list[float]  # their share of the labels at each knot
 
 
 @dataclass(frozen=True)
@@ -27,14 +42,27 @@ class Calibration:
     knots: list[float]
     scales: list[float]
     scores: list[float]  # ascending
+    tails: Tails | None = None
 
     def __post_init__(self) -> None:
-        if not 0 < len(self.knots) == len(self.scales) or self.scores != sorted(self.scores):
+        is_sound = 0 < len(self.knots) == len(self.scales) and self.scores == sorted(self.scores)
+        if tails := self.tails:
+            is_sound &= len(tails.zeros) == len(self.knots) and len(tails.levels) == len(self.scores)
+            is_sound &= all(each and each == sorted(each) for each in (tails.signed, tails.levels))
+            is_sound &= all(0 <= each <= 1 for each in tails.levels)
+        if not is_sound:
             raise ValueError("the calibration of its intervals is inconsistent")
 
-    def half_widths(self, predictions: F64, coverage: float) -> F64:
-        (score,) = _quantiles([self.scores], coverage, "held-out rows")
-        return score * np.interp(predictions, self.knots, self.scales)
+    def reaches(self, predictions: F64, coverage: float) -> F64:
+        """How far each interval reaches below its prediction, and above it, as two rows."""
+        scales, tails = np.interp(predictions, self.knots, self.scales), self.tails
+        (found,) = _quantiles([tails.levels if tails else self.scores], coverage, "held-out rows")
+        if not tails or found == math.inf:
+            return np.stack([found * scales] * 2)
+        n_outside = int((1 - found) / 2 * (len(tails.signed) - 1))
+        has_zeros = np.interp(predictions, self.knots, tails.zeros) >= (1 - found) / 2
+        below = np.where(has_zeros, predictions, -tails.signed[n_outside] * scales)
+        return np.stack([below, tails.signed[-1 - n_outside] * scales]).clip(0)
 
 
 @dataclass(frozen=True)
@@ -121,7 +149,7 @@ def measure_forward(column: int, times: F64, labels: F64, backtests: list[tuple[
     )
 
 
-def calibrate(predictions: F64, labels: F64, chose_the_model: bool = True) -> Calibration:
+def calibrate(predictions: F64, labels: F64, is_skewed: bool, chose_the_model: bool = True) -> Calibration:
     errors = np.abs(labels - predictions)
     if not errors.any():
         return Calibration([0.0], [1.0], _thinned(errors))
@@ -130,8 +158,14 @@ def calibrate(predictions: F64, labels: F64, chose_the_model: bool = True) -> Ca
     _, groups, sizes = np.unique(np.searchsorted(edges, predictions), return_inverse=True, return_counts=True)
     knots = np.bincount(groups, predictions) / sizes
     scales = np.maximum(np.bincount(groups, errors) / sizes, _LEAST_SCALE * errors.mean())
-    scores = errors / np.interp(predictions, knots, scales) * (1 + chose_the_model * _OPTIMISM / len(errors))
-    return Calibration(knots.tolist(), scales.tolist(), _thinned(scores))
+    signed = (labels - predictions) / np.interp(predictions, knots, scales)
+    signed, tails = signed * (1 + chose_the_model * _OPTIMISM / len(errors)), None
+    if is_skewed and len(errors) >= _ROWS_FOR_TAILS:
+        zeros = np.bincount(groups, labels == 0) / sizes
+        ranks = np.argsort(np.argsort(signed, kind="stable")) / (len(signed) - 1)
+        outside = np.where(signed < 0, np.maximum(ranks, np.interp(predictions, knots, zeros)), 1 - ranks)
+        tails = Tails(_thinned(signed), _thinned((1 - 2 * outside).clip(0)), zeros.tolist())
+    return Calibration(knots.tolist(), scales.tolist(), _thinned(np.abs(signed)), tails)
 
 
 def _thinned(scores: F64) -> list[float]:

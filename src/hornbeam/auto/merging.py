@@ -23,6 +23,8 @@ from hornbeam.model.tree import Tree
 from hornbeam.params import make_params
 from hornbeam.runtime.spans import F64
 
+_REFIT_SHARE, _REFIT_STRETCH = 0.6, 2.0
+
 
 class Part(NamedTuple):
     """Models that enter the booster, with the weight of their mean and the folds that trained them."""
@@ -44,24 +46,23 @@ def _parts_of(ensemble: BlendedEnsemble, folds: Folds) -> list[Part]:
 
 
 def with_refits(
-    ensemble: BlendedEnsemble, folds: Folds, share: float, seed: int, has_time: Callable[[], bool]
+    ensemble: BlendedEnsemble, folds: Folds, seed: int, has_time: Callable[[], bool]
 ) -> list[Part]:
-    """Give that `share` of each member's weight to one more model like it, which is trained on all rows.
+    """Give some of each member's weight to one more model like it, which is trained on all rows.
 
-    A member whose refit runs out of time goes without. If the folds waste rows, refits replace their models
-    whatever the time.
+    A member whose refit runs out of time goes without. But if the folds waste rows, refits with the same
+    settings replace their models, whatever the time.
     """
+    share, stretch, parts, found = _REFIT_SHARE, _REFIT_STRETCH, _parts_of(ensemble, folds), []
     if folds.splits.needs_refit:
-        share, has_time = 1.0, lambda: True
-    parts, found = _parts_of(ensemble, folds), []
-    if not (share and parts and has_time()):
+        share, stretch, has_time = 1.0, 1.0, lambda: True
+    if not (parts and has_time()):
         return parts
     whole = folds.with_split((np.arange(len(folds.examples)), np.arange(0)))
-    for part, again in zip(
-        parts, refit([each.ensemble for each in parts], whole, seed, has_time), strict=True
-    ):
-        moved = part.weight * share * (again.n_rounds == part.ensemble.n_rounds)
-        found += [part._replace(weight=part.weight - moved), Part(again, moved, whole)]
+    refits = refit([each.ensemble for each in parts], whole, stretch, seed, has_time)
+    for part, again in zip(parts, refits, strict=True):
+        moved = Part(again, part.weight * share, whole) if again else None
+        found += [part._replace(weight=part.weight - moved.weight), moved] if moved else [part]
     return [each for each in found if each.weight]
 
 
@@ -84,7 +85,9 @@ def _validation(ensemble: BlendedEnsemble, folds: Folds) -> Validation:
     calibration = None
     if not isinstance(objective, Classification):
         predictions = objective.predictions(examples.user_margins(rows, ensemble.margins))
-        calibration = calibrate(predictions[:, objective.central], examples.user_labels(rows))
+        calibration = calibrate(
+            predictions[:, objective.central], examples.user_labels(rows), not objective.is_additive
+        )
     sizes = [len(held) for held in folds.held]
     priors = np.repeat([folds.prior(fold) for fold in range(len(sizes))], sizes, axis=0)[: len(rows)]
     score, baseline = (
@@ -106,12 +109,15 @@ def _one_booster(parts: list[Part], intercept: F64, folds: Folds) -> tuple[Boost
         trees.extend(more)
         shares.extend([(share, share * rate * (2 - rate))] * len(more))  # a shortened step gains less
 
-    for member, weight, own in parts:
-        n_folds = member.n_folds
-        if member.from_linear and (linear_model := own.linear_model(0)):
-            fits = [fit for fold in range(n_folds) if (fit := own.linear_fit(fold))]
+    for own in dict.fromkeys(part.folds for part in parts):  # members share their folds' linear models
+        linear = [part for part in parts if part.folds is own and part.ensemble.from_linear]
+        if linear and (linear_model := own.linear_model(0)):
+            fits = [fit for fold in range(linear[0].ensemble.n_folds) if (fit := own.linear_fit(fold))]
+            weight = sum(part.weight for part in linear)
             add(linear_model.trees(np.mean([fit.coefficients for fit in fits], axis=0)), weight, 1.0)
             intercept = intercept + weight * np.mean([fit.offset for fit in fits], axis=0)
+    for member, weight, _ in parts:
+        n_folds = member.n_folds
         for forest, generated in zip(member.forests, member.generated, strict=True):
             first = len(trees)
             add(list(forest.trees), weight / n_folds, member.params["learning_rate"])

@@ -1,6 +1,6 @@
 """The kinds of model that are tried. They were chosen to fail on different tables."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from hornbeam.auto.folds import Folds
@@ -10,7 +10,7 @@ from hornbeam.tree.grower import POOL_BYTES
 Kind = Literal["arithmetic", "components", "directions"]  # of generated features
 
 _LEAST_FEATURES = 3  # that a split chooses among
-_SPLIT_OUTPUTS = 6
+_SPLIT_OUTPUTS = 4
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Recipe:
     is_symmetric: bool = False
     extra_trees: bool = False
     generates: tuple[Kind, ...] = ()
+    most_bins: int = 256
 
     def params(self, folds: Folds, n_generated: int) -> dict[str, Any]:
         n_visible = folds.n_visible + n_generated
@@ -31,7 +32,7 @@ class Recipe:
         share = min((n_drawn + 0.5) / (len(folds.features) + n_generated), 1.0)
         params = output_params(folds) | {
             "max_depth": self.max_depth,
-            "max_bin": folds.max_bin,
+            "max_bin": min(folds.max_bin, self.most_bins),
             "subsample": self.subsample,
             "reg_lambda": self.reg_lambda * folds.penalty_unit,
             "min_child_weight": 0.1 * folds.penalty_unit,
@@ -48,7 +49,7 @@ class Recipe:
 def output_params(folds: Folds) -> dict[str, Any]:
     """With many classes, splits are chosen from a few projections of the gradients."""
     objective = folds.examples.objective
-    is_many = isinstance(objective, Classification) and objective.n_outputs > 1.5 * _SPLIT_OUTPUTS
+    is_many = isinstance(objective, Classification) and objective.n_outputs > 2 * _SPLIT_OUTPUTS
     return {"split_outputs": _SPLIT_OUTPUTS} if is_many else {}
 
 
@@ -56,7 +57,24 @@ SYMMETRIC = Recipe("symmetric", 6, 1.0, 0.9, 1.0, is_symmetric=True)
 DEEP = Recipe("deep", 8, 0.35, 1.0, 1.5)
 SHALLOW_SYMMETRIC = Recipe("shallow symmetric", 4, 1.0, 0.8, 3.0, is_symmetric=True, from_linear=True)
 SHALLOW = Recipe("shallow", 3, 0.8, 0.8, 2.0, from_linear=True)
-COMBINED = Recipe(
-    "combined", 6, 0.7, 0.9, 1.0, is_symmetric=True, extra_trees=True, generates=("arithmetic", "directions")
+RANDOM_SYMMETRIC = replace(SYMMETRIC, name="random symmetric", extra_trees=True)
+RANDOM_DEEP = Recipe("random deep", 11, 0.4, 1.0, 4.0, extra_trees=True)
+
+# Many features overlap, so each needs fewer bins.
+DEEP_GENERATED = replace(
+    DEEP,
+    name="deep generated",
+    feature_share=0.15,
+    generates=("arithmetic", "components", "directions"),
+    most_bins=64,
 )
-ROTATED = Recipe("rotated", 8, 0.5, 1.0, 1.5, extra_trees=True, generates=("components", "directions"))
+SYMMETRIC_GENERATED = replace(
+    RANDOM_SYMMETRIC, name="symmetric generated", generates=("arithmetic", "directions"), most_bins=64
+)
+SYMMETRIC_ROTATED = replace(
+    SYMMETRIC_GENERATED, name="symmetric rotated", generates=("components", "directions")
+)
+DEEP_ARITHMETIC = Recipe(
+    "deep arithmetic", 8, 0.4, 1.0, 1.5, extra_trees=True, generates=("arithmetic",), most_bins=128
+)
+DEEP_ROTATED = replace(DEEP_ARITHMETIC, name="deep rotated", feature_share=0.6, generates=("components",))

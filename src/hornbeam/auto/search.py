@@ -22,7 +22,13 @@ from hornbeam.auto.splits import USUAL_FOLDS
 from hornbeam.runtime.spans import F64, I64
 
 _WITH_CATEGORIES, _WITH_MANY_ROWS, _MANY_ROWS = 1.4, 0.65, 30_000  # factors for the final work
-_TRIAL_RATE = 0.2
+_TRIAL_ROWS = 250  # held out, below which a trial takes further folds
+_LEAST_WEIGHT, _FAR_BEHIND = (
+    0.6,
+    1.15,
+)  # a recipe is dropped if this light, beside the mean, and this much worse
+_LEAST_GAIN, _GAIN_BY_CHANCE = 0.001, 1.0  # as a share of the loss, and in rows
+_GENERATED_COST = 1.8  # of a tree that reads generated features, over one that does not
 _TRIAL_SHRINKAGE, _FINAL_SHRINKAGE = 20.0, 5.0  # see `fit_blend`; a recipe that is dropped never returns
 _HIGHEST_RATE = 0.3
 _SLOWER_GOES_FURTHER = 1.3  # at a lower rate, the best round comes later than in proportion
@@ -55,13 +61,12 @@ class Search:
     ) -> None:
         self._folds, self._effort, self._seed, self._progress = folds, effort, seed, progress
         self._deadline, self._reserve = deadline, reserve
-        generates = generates and any(each.generates for each in effort.recipes)
-        self._generator = Generator.of(folds, seed) if generates else None
-        self._recipes = [each for each in effort.recipes if self._generator or not each.generates]
-        further_folds = max(len(folds.held) / max(effort.most_folds, USUAL_FOLDS), 1)  # of a large `cv`
+        self._generator = Generator.of(folds, seed) if generates and effort.generating else None
+        self._recipes = effort.recipes + (effort.generating if self._generator else effort.otherwise)
+        further_folds = max(len(folds.held) / max(effort.n_folds, USUAL_FOLDS), 1)  # of a large `cv`
         self._final_work = effort.final_work * _work_factor(folds.examples) * further_folds
         self._most_rounds = effort.final_work * _ROUNDS_PER_WORK * further_folds
-        n_folds = math.ceil(effort.trial_rows / len(folds.held[0])) if effort.final_work else len(folds.held)
+        n_folds = math.ceil(_TRIAL_ROWS / len(folds.held[0])) if effort.final_work else len(folds.held)
         self._n_trial_folds = n_folds = min(n_folds, len(folds.held))
         self._trial_work = effort.trial_work * (n_folds * max(n_folds / USUAL_FOLDS, 1)) ** 0.5
         self._work_passed = 0.0  # spent, or saved by stopping early
@@ -89,14 +94,16 @@ class Search:
         at_once = math.ceil(models_at_once(folds) / n_folds)
         for first in range(0, len(self._recipes), at_once):
             recipes = self._recipes[first : first + at_once]
-            self._trying = [self._begin(each, n_folds, _TRIAL_RATE, self._trial_work) for each in recipes]
+            self._trying = [
+                self._begin(each, n_folds, self._effort.trial_rate, self._trial_work) for each in recipes
+            ]
             self._trials, self._trying = self._trials + self._grow(self._trying), []
             if self._seconds_left <= folds.seconds_each:
                 break
         return self._blended(self._trials, _TRIAL_SHRINKAGE)
 
     def _improve_on(self, trials: BlendedEnsemble) -> BlendedEnsemble:
-        folds, chosen = self._folds, _worth_growing(trials, self._effort.least_share)
+        folds, chosen = self._folds, self._shares(trials)
         fold_seconds = folds.seconds_each + sum(trial.seconds / trial.n_folds for trial, _ in chosen)
         n_folds = int(min(self._seconds_left / (_OVERRUN * fold_seconds), len(folds.held)))
         if n_folds < chosen[0][0].n_folds or not self._final_work:
@@ -107,16 +114,50 @@ class Search:
             affordable = self._seconds_left * share / unspent * trial.work / trial.seconds / _OVERRUN
             if affordable <= 0:
                 break
-            work = min(self._final_work * share, affordable)
+            work = min(
+                self._final_work * share / (_GENERATED_COST if trial.recipe.generates else 1), affordable
+            )
             rounds = min(work / trial.work_each, self._most_rounds) / n_folds
             rate = max(_rate_for(trial, rounds), self._effort.least_rate)
             ensemble = self._begin(trial.recipe, n_folds, rate, work * _OVERRUN)
             grown += self._grow([ensemble])
             unspent -= share
-        final = self._blended(grown, _FINAL_SHRINKAGE) if grown else trials
+        final = (
+            self._plain_unless_worse(self._blended(grown, _FINAL_SHRINKAGE), _FINAL_SHRINKAGE)
+            if grown
+            else trials
+        )
         if self._seconds_left <= 0 and self._loss(final, trials.rows) > trials.loss:  # cut short
             return trials
         return final
+
+    def _shares(self, trials: BlendedEnsemble) -> list[tuple[FoldEnsemble, float]]:
+        """The trials that are worth growing, with their shares of the work, the largest first.
+
+        A short trial on few rows often misses what a recipe adds, so some work is divided evenly.
+        """
+        effort = self._effort
+        if effort.is_choosy:
+            trials = self._plain_unless_worse(trials, _TRIAL_SHRINKAGE)
+        weights = trials.blend.weights if trials.blend.weights.any() else np.ones(len(trials.members))
+        weights, least = weights / weights.sum(), self._folds.examples.least_loss(trials.rows)
+        scores = np.array([min(each.curve) for each in trials.members]) - least
+        is_kept = scores <= _FAR_BEHIND * scores.min()
+        if effort.is_choosy:  # one that needs many rounds would get too few
+            is_kept &= [not each.was_improving for each in trials.members]
+        is_kept |= weights >= min(_LEAST_WEIGHT / len(self._recipes), weights.max())
+        shares = is_kept * ((1 - effort.even_share) * weights + effort.even_share / is_kept.sum())
+        pairs = zip(trials.members, (shares / shares.sum()).tolist(), strict=True)
+        return sorted((pair for pair in pairs if pair[1]), key=lambda pair: -pair[1])
+
+    def _plain_unless_worse(self, whole: BlendedEnsemble, shrinkage: float) -> BlendedEnsemble:
+        """Generated features cost time, and other libraries cannot compute them, so they must show a gain."""
+        members = [each for each in whole.members if not each.recipe.generates]
+        if len(members) in (0, len(whole.members)):
+            return whole
+        plain, least = self._blended(members, shrinkage), self._folds.examples.least_loss(whole.rows)
+        needed = _LEAST_GAIN + _GAIN_BY_CHANCE / len(whole.rows)
+        return whole if whole.loss - least < (plain.loss - least) * (1 - needed) else plain
 
     def _loss(self, ensemble: BlendedEnsemble, first_rows: I64) -> float:
         return self._folds.examples.mean_loss(first_rows, ensemble.margins[: len(first_rows)])
@@ -162,14 +203,9 @@ def _work_factor(examples: Examples) -> float:
 
 def _rate_for(trial: FoldEnsemble, rounds: float) -> float:
     """The rate at which a recipe is expected to be at its best after that many rounds."""
-    was_improving = trial.n_rounds > 0.9 * len(trial.curve)
-    distance = _TRIAL_RATE * trial.n_rounds * (_UNFINISHED if was_improving else _SLOWER_GOES_FURTHER)
+    distance = (
+        trial.params["learning_rate"]
+        * trial.n_rounds
+        * (_UNFINISHED if trial.was_improving else _SLOWER_GOES_FURTHER)
+    )
     return round(min(distance / rounds, _HIGHEST_RATE), 3)
-
-
-def _worth_growing(trials: BlendedEnsemble, least_share: float) -> list[tuple[FoldEnsemble, float]]:
-    """Trials with their shares of the work, the largest first."""
-    weights = trials.blend.weights if trials.blend.weights.any() else np.ones(len(trials.members))
-    weights = np.where(weights >= min(least_share * weights.sum(), weights.max()), weights, 0)
-    shares = zip(trials.members, (weights / weights.sum()).tolist(), strict=True)
-    return sorted((pair for pair in shares if pair[1]), key=lambda pair: -pair[1])

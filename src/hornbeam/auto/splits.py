@@ -19,7 +19,6 @@ from hornbeam.runtime.spans import F64, I64
 USUAL_FOLDS = 5
 # The informative rows that one fold should hold out, and that are enough for all folds together.
 _HELD_BY_ONE, _HELD_BY_ALL = 300, 24_000
-_HELD_AT_LEAST = 200
 _ENOUGH_GROUPS = 1000  # held out by all folds together
 _PARTS_RANGE = (5, 10)
 _N_PERIODS = 16
@@ -41,7 +40,9 @@ class Scheme:
     fraction: float | None
     cv: int | list[Split] | None
     time_column: int | None
-    most_folds: int = USUAL_FOLDS  # of random ones, without a `cv`
+    # Of random folds without a `cv`: their usual number, and the held-out rows for which more are taken.
+    n_folds: int = USUAL_FOLDS
+    least_held: int = 0
 
     def roles(self, n_rows: int) -> I64 | None:
         """A number for each of the user's rows, equal for rows that every split of `cv` treats alike."""
@@ -75,7 +76,7 @@ class Scheme:
             return Splits(
                 [
                     with_the_rest(n_rows, held)
-                    for held in _random_folds(examples, self.cv, self.most_folds, random)
+                    for held in _random_folds(examples, self.cv, self.n_folds, self.least_held, random)
                 ]
             )
         is_trained_on = np.zeros(n_rows, bool)
@@ -96,7 +97,7 @@ def _periods(times: F64) -> I64:
 
 
 def _random_folds(
-    examples: Examples, n_wanted: int | None, most_folds: int, random: np.random.Generator
+    examples: Examples, n_wanted: int | None, most_folds: int, least_held: int, random: np.random.Generator
 ) -> list[I64]:
     """The rows that each fold holds out. By default, larger tables get fewer folds, which hold out less."""
     order = random.permutation(len(examples))
@@ -112,9 +113,7 @@ def _random_folds(
             f"class), and n_samples={len(examples)}."
         )
     n_parts = min(n_wanted or int(np.clip(n_informative // _HELD_BY_ONE, *_PARTS_RANGE)), len(order))
-    most_folds = max(
-        most_folds, min(math.ceil(_HELD_AT_LEAST * n_parts / max(n_informative, 1)), USUAL_FOLDS)
-    )
+    most_folds = max(most_folds, min(math.ceil(least_held * n_parts / max(n_informative, 1)), USUAL_FOLDS))
     n_folds = n_wanted or min(math.ceil(_HELD_BY_ALL * n_parts / max(n_informative, 1)), most_folds, n_parts)
     return stratified_folds(order, examples.labels, n_parts, n_folds, random)
 

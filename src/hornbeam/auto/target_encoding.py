@@ -16,7 +16,7 @@ from hornbeam.runtime.spans import F32, F64, I64
 _FEW_LEVELS = 16  # trees split such a column by its levels, and need no encoding
 _MOST_TARGETS = 16
 _N_PARTS = 8
-_SMOOTHING_RANGE = (1.0, 20.0)  # in rows
+_SMOOTHING_RANGE = (0.5, 20.0)  # in rows
 
 _MOST_PAIRED_COLUMNS, _MOST_PAIR_FEATURES = 12, 64
 _ROWS_FOR_PAIRING = 50_000
@@ -24,7 +24,7 @@ _LEAST_PAIR_LEVELS = _FEW_LEVELS**2  # trees find smaller interactions themselve
 _LEAST_EVIDENCE = 3.0  # standard deviations
 
 _MOST_AVERAGING_COLUMNS, _MOST_AVERAGED, _CELLS_FOR_AVERAGING = 2, 4, 2**21
-_LEAST_EXPLAINED = 0.1  # of a column's variance, by the levels, for their means of it to be worth having
+_LEAST_EXPLAINED = 0.01  # of a column's variance, by the levels, for their means of it to be worth having
 _LARGEST_AVERAGED = 1e37
 
 
