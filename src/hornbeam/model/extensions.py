@@ -28,7 +28,7 @@ PRIVATE_BOOSTER = "gbtree with derived features, which only hornbeam.load_estima
 # Version 2 added derived features, import rules, finite thresholds and brief schemas. It also rounds
 # absolute thresholds anew.
 _VERSION = 2
-_NO_SPLITS = np.empty(0, np.int64)
+_NO_SPLITS, _NO_VALUES = np.empty(0, np.int64), np.empty(0, np.float32)
 _LARGEST = np.finfo(np.float32).max
 
 
@@ -142,17 +142,21 @@ def _altered_splits(model: Model, version: int) -> I64:
     return flat.splits[is_altered[flat.splits] & (nodes["category_count"][flat.splits] == 0)]
 
 
-@np.errstate(all="ignore")
 def public_values(model: Model, version: int = _VERSION) -> F32:
     """What the public part of a file holds as every node's value, or as a linear model's bias."""
+    if model.linear and not any(model.schema.offsets.values()):
+        return model.linear.bias
+    if not model.linear and not len(_altered_splits(model, version)):
+        return model.forest.flat.nodes["value"]
+    return _altered_values(model, version)
+
+
+@np.errstate(all="ignore")
+def _altered_values(model: Model, version: int) -> F32:
     if linear := model.linear:
-        if not any(model.schema.offsets.values()):
-            return linear.bias
         offsets = _offsets_of(model.schema, np.arange(model.n_features))
         return (linear.bias - (offsets[:, None] * linear.coefficients).sum(axis=0)).astype(np.float32)
     nodes, splits = model.forest.flat.nodes, _altered_splits(model, version)
-    if not len(splits):
-        return nodes["value"]
     values, offsets = nodes["value"].copy(), _offsets_of(model.schema, nodes["feature"][splits])
     thresholds = values[splits].astype(np.float64)
     if version > 1:
@@ -168,18 +172,20 @@ def public_values(model: Model, version: int = _VERSION) -> F32:
     return values
 
 
-@np.errstate(all="ignore")
 def features_needing_offsets(model: Model) -> list[int]:
     """The features in which the model tells apart values that float32 merges."""
+    if not model.schema.offsets:
+        return []
     if model.linear:
         offsets = sorted(model.schema.offsets.items())
         return [feature for feature, by in offsets if by and model.linear.coefficients[feature].any()]
-    if not model.schema.offsets:
-        return []
     splits = _altered_splits(model, version=1)
     nodes = model.forest.flat.nodes[splits]
-    highest_left = np.nextafter(nodes["value"], -np.inf) + _offsets_of(model.schema, nodes["feature"])
-    merges = np.isfinite(nodes["value"]) & (highest_left.astype(np.float32) >= public_values(model)[splits])
+    with np.errstate(all="ignore"):
+        highest_left = np.nextafter(nodes["value"], -np.inf) + _offsets_of(model.schema, nodes["feature"])
+        merges = np.isfinite(nodes["value"]) & (
+            highest_left.astype(np.float32) >= public_values(model)[splits]
+        )
     return np.unique(nodes["feature"][merges]).tolist()
 
 
@@ -194,8 +200,9 @@ def features_needing_rules(model: Model) -> list[int]:
 def _exact_values(model: Model, version: int) -> F32:
     """The values that `public_values` alters, as they are in memory."""
     if model.linear:
-        return model.linear.bias if any(model.schema.offsets.values()) else np.empty(0, np.float32)
-    return model.forest.flat.nodes["value"][_altered_splits(model, version)]
+        return model.linear.bias if any(model.schema.offsets.values()) else _NO_VALUES
+    splits = _altered_splits(model, version)
+    return model.forest.flat.nodes["value"][splits] if len(splits) else _NO_VALUES
 
 
 def _with_exact_values(model: Model, values: F32, version: int) -> Model | None:

@@ -12,7 +12,6 @@ import numpy as np
 from hornbeam.model.tree_writing import TreesToWrite
 
 TYPES = {marker: np.dtype(f">{code}") for marker, code in zip(b"iUIlLdD", "bBhiqfd", strict=True)}
-_HEADERS = {(each.kind, each.itemsize): (b"[$%c#L" % marker, each) for marker, each in TYPES.items()}
 _CONSTANTS = {None: b"Z", True: b"T", False: b"F"}
 _STRING_HEADERS = [f"SL{size.to_bytes(8).decode()}" for size in range(128)]
 _EMPTY_LIST = b"[#L" + bytes(8)
@@ -39,6 +38,13 @@ def _integer(value: int) -> bytes:
     size = abs(value)
     marker = b"i" if size < 2**7 else b"I" if size < 2**15 else b"l" if size < 2**31 else b"L"
     return marker + value.to_bytes(TYPES[marker[0]].itemsize, signed=True)
+
+
+@functools.cache
+def _typed_header(dtype: np.dtype[Any]) -> tuple[bytes, np.dtype[Any]]:
+    """What precedes an array's length, and the type of its items. Wide unsigned integers go out as signed."""
+    stored = np.dtype(f">{'i' if dtype.kind == 'u' and dtype.itemsize > 1 else dtype.kind}{dtype.itemsize}")
+    return next(b"[$%c#L" % marker for marker, each in TYPES.items() if each == stored), stored
 
 
 def _strings(values: Sequence[str]) -> bytes:
@@ -79,10 +85,7 @@ def _write(value: Any, parts: list[Any], gaps: list[tuple[int, TreesToWrite]]) -
                 _write(item, parts, gaps)
                 latest, stop = item, len(parts)
     elif isinstance(value, np.ndarray):
-        kind, size = value.dtype.kind, value.itemsize
-        header, dtype = _HEADERS[
-            "i" if kind == "u" and size > 1 else kind, size
-        ]  # UBJSON has no wide unsigned
+        header, dtype = _typed_header(value.dtype)
         parts += header, len(value).to_bytes(8)
         if len(value):
             parts.append(np.ascontiguousarray(value, dtype).view(np.uint8).data)

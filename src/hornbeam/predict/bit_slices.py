@@ -15,7 +15,7 @@ import numpy as np
 from hornbeam.predict.tiles import I8, STRIP, TILE
 from hornbeam.runtime.kernels import inline, kernel
 from hornbeam.runtime.spans import U32, view
-from hornbeam.runtime.vectors import Vector, convert, lane_numbers, load, repeat, splat, store
+from hornbeam.runtime.vectors import Vector, load, splat, store
 
 MIN_LEVELS, MAX_LEVELS = 3, 8
 
@@ -80,9 +80,42 @@ def _choose(bits: Vector, if_clear: Vector, if_set: Vector) -> Vector:
 
 
 @inline
-def _appended(exits: Vector, bits: Vector) -> Vector:
-    strips = convert(lane_numbers(_TILE_WORDS) >> _WORD_BITS, np.uint32)
-    return exits + exits + ((repeat(bits, 8) >> strips) & _LOWEST_BITS)
+def _exchange(low: Vector, high: Vector, shift: int, mask: int) -> tuple[Vector, Vector]:
+    """Swap the bits of `high` that are in the mask with the others of `low`."""
+    differences = ((low >> shift) ^ high) & mask
+    return low ^ (differences << shift), high ^ differences
+
+
+@inline
+def _transpose_bits(planes: U32) -> None:
+    """Transpose eight masks, so that bit `s` of mask `k` becomes bit `k` of strip `s` in each byte."""
+    for turn in range(3):
+        shift = 1 << turn
+        mask = _ALL_BITS // ((1 << shift) + 1)  # 0x55555555, 0x33333333 and 0x0F0F0F0F
+        for pair in range(4):
+            first = (pair + (pair & -shift)) * _WORDS
+            second = first + shift * _WORDS
+            low, high = _exchange(load(planes, first, _WORDS), load(planes, second, _WORDS), shift, mask)
+            store(planes, first, low)
+            store(planes, second, high)
+
+
+@inline
+def _next_level(
+    splits: Any, level: int, masks: U32, reaching: U32, earlier: Vector, latest: Vector, is_last: bool
+) -> Vector:
+    """The rows that go right two levels below `level`, given those that do at the two levels between."""
+    a = b = c = d = splat(np.uint32(0), _WORDS)
+    for node in range(1 << level, 2 << level):
+        rows, below = load(reaching, node * _WORDS, _WORDS), splits[4 * node :]
+        a |= rows & right_mask(below[0], masks)
+        b |= rows & right_mask(below[1], masks)
+        c |= rows & right_mask(below[2], masks)
+        d |= rows & right_mask(below[3], masks)
+        if not is_last:
+            store(reaching, 2 * node * _WORDS, rows & ~earlier)
+            store(reaching, (2 * node + 1) * _WORDS, rows & earlier)
+    return _choose(earlier, _choose(latest, a, b), _choose(latest, c, d))
 
 
 @kernel
@@ -92,20 +125,15 @@ def find_paths(splits: Any, n_levels: int, masks: U32, reaching: U32, out: I8) -
     A level is gathered into four masks, one for each way down from a grandparent. The last two bits of a
     row's path then say which is its own.
     """
+    planes = view(out, np.uint32)  # the rows that go right at each level, from the last
+    store(planes, 0, splat(np.uint32(0), _TILE_WORDS))
     earlier = right_mask(splits[1], masks)
     latest = _choose(earlier, right_mask(splits[2], masks), right_mask(splits[3], masks))
-    exits = _appended(_appended(splat(np.uint32(0), _TILE_WORDS), earlier), latest)
+    store(planes, (n_levels - 1) * _WORDS, earlier)
+    store(planes, (n_levels - 2) * _WORDS, latest)
     store(reaching, _WORDS, splat(np.uint32(_ALL_BITS), _WORDS))
-    for level in range(n_levels - 2):
-        a = b = c = d = splat(np.uint32(0), _WORDS)
-        for node in range(1 << level, 2 << level):
-            rows, below = load(reaching, node * _WORDS, _WORDS), splits[4 * node :]
-            a |= rows & right_mask(below[0], masks)
-            b |= rows & right_mask(below[1], masks)
-            c |= rows & right_mask(below[2], masks)
-            d |= rows & right_mask(below[3], masks)
-            store(reaching, 2 * node * _WORDS, rows & ~earlier)
-            store(reaching, (2 * node + 1) * _WORDS, rows & earlier)
-        earlier, latest = latest, _choose(earlier, _choose(latest, a, b), _choose(latest, c, d))
-        exits = _appended(exits, latest)
-    store(view(out, np.uint32), 0, exits)
+    for level in range(n_levels - 3):
+        earlier, latest = latest, _next_level(splits, level, masks, reaching, earlier, latest, False)
+        store(planes, (n_levels - 3 - level) * _WORDS, latest)
+    store(planes, 0, _next_level(splits, n_levels - 3, masks, reaching, earlier, latest, True))
+    _transpose_bits(planes)
