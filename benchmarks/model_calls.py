@@ -25,6 +25,7 @@ class Subject:
 
     content: bytearray
     rows: Any
+    train: Callable[[Any], Any] | None = None  # trains such a model with a given library
 
     def booster(self, library: Any, settings: Settings) -> Any:
         booster = library.Booster({"nthread": settings.threads}, model_file=self.content)
@@ -34,8 +35,11 @@ class Subject:
 
 
 def _trained(rows: Any, label: Any, rounds: int, settings: Settings, **params: Any) -> Subject:
-    matrix = hornbeam.DMatrix(rows, label, nthread=settings.threads)
-    return Subject(hornbeam.train({"nthread": settings.threads, **params}, matrix, rounds).save_raw(), rows)
+    def train(library: Any) -> Any:
+        matrix = library.DMatrix(rows, label, nthread=settings.threads, enable_categorical=True)
+        return library.train({"nthread": settings.threads, **params}, matrix, rounds)
+
+    return Subject(train(hornbeam).save_raw(), rows, train)
 
 
 def _dense(n_rows: int, rounds: int, depth: int, settings: Settings) -> Subject:
@@ -108,18 +112,20 @@ _CALLS: dict[str, Callable[[Any, Any, Any], Callable[[], Any]]] = {
     "unpickle": lambda library, booster, rows: functools.partial(pickle.loads, pickle.dumps(booster)),
     "dump": lambda library, booster, rows: booster.get_dump,
     "dump-json": lambda library, booster, rows: lambda: booster.get_dump("", True, "json"),
+    "config": lambda library, booster, rows: booster.save_config,
+    "importance": lambda library, booster, rows: booster.get_score,
     "row": lambda library, booster, rows: functools.partial(booster.inplace_predict, rows[:1]),
     "predict": lambda library, booster, rows: lambda: booster.inplace_predict(rows),
     "shap": lambda library, booster, rows: (
         lambda: booster.predict(library.DMatrix(rows[:100]), pred_contribs=True)
     ),
 }
-_FILES = ("save", "load", "save-json", "load-json", "pickle", "unpickle", "dump", "dump-json")
+_FILES = ("first-save", "save", "load", "save-json", "load-json", "pickle", "unpickle", "dump", "dump-json")
 MODELS: dict[str, tuple[Callable[[Settings], Subject], tuple[str, ...]]] = {
-    "small": (functools.partial(_dense, 1000, 20, 4), (*_FILES, "load-and-row")),
+    "small": (functools.partial(_dense, 1000, 20, 4), (*_FILES, "load-and-row", "config", "importance")),
     "large": (functools.partial(_dense, 20_000, 300, 8), _FILES),
-    "columns-4m": (functools.partial(_sparse, 4_000_000), ("save", "load")),
-    "categories-1m": (_categories, ("save", "load")),
+    "columns-4m": (functools.partial(_sparse, 4_000_000), ("first-save", "save", "load")),
+    "categories-1m": (_categories, ("first-save", "save", "load")),
     "chain": (_chain, ("predict", "shap", "load-and-row")),
     "columns-315k": (functools.partial(_sparse, 315_000), ("row",)),
 }
@@ -141,6 +147,11 @@ def _measure(calls: dict[str, Callable[[], Any]], settings: Settings) -> dict[st
     return {name: timing.seconds / repeats[name] for name, timing in timings.items()}
 
 
+def _first_save(subject: Subject, library: Any, settings: Settings) -> float:
+    assert subject.train is not None
+    return min(time_calls(subject.train(library).save_raw).seconds for _ in range(settings.repeats))
+
+
 def run(settings: Settings) -> None:
     names = settings.select_libraries(("hornbeam", "xgboost"))
     libraries = {name: importlib.import_module(name) for name in names}
@@ -150,7 +161,10 @@ def run(settings: Settings) -> None:
         subject = prepare(settings)
         boosters = {name: subject.booster(library, settings) for name, library in libraries.items()}
         for call in call_names:
-            calls = {name: _CALLS[call](libraries[name], boosters[name], subject.rows) for name in names}
-            seconds = _measure(calls, settings)
+            if call == "first-save":
+                seconds = {name: _first_save(subject, libraries[name], settings) for name in names}
+            else:
+                calls = {name: _CALLS[call](libraries[name], boosters[name], subject.rows) for name in names}
+                seconds = _measure(calls, settings)
             ratio = seconds["xgboost"] / seconds["hornbeam"] if len(seconds) == 2 else None
             report.add(model, call, *(format_seconds(seconds[name]) for name in names), format_ratio(ratio))
