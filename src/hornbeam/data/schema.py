@@ -434,6 +434,8 @@ def _to_digits(small: U8) -> str:
 
 def _to_runs(small: U8) -> str | list[tuple[int, int]]:
     """Each run's value and length, or else digits if there are many runs."""
+    if len(small) >= 100 and (small.strides == (0,) or small.min() == small.max()):  # needs no memory
+        return [(int(small[0]), len(small))]
     starts = np.append([0], np.flatnonzero(small[1:] != small[:-1]) + 1)
     if 100 * len(starts) > len(small):
         return _to_digits(small)

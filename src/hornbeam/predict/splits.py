@@ -315,13 +315,35 @@ def _encode_sets(flat: FlatTrees, nodes: Nodes, trees: I64) -> tuple[I32, I64]:
     return sets, starts[:-1]
 
 
+class _Covering(Struct):
+    nodes: Nodes
+    node_starts: I64
+    fractions: F32
+    n_splits: int = 0
+
+
+@task
+def _divide_covers(job: _Covering, index: int, worker: int) -> None:
+    fractions, split = job.fractions, 0
+    for tree in range(len(job.node_starts) - 1):
+        nodes = job.nodes[job.node_starts[tree] : job.node_starts[tree + 1]]
+        for at in range(len(nodes)):  # the next split overwrites what a leaf writes
+            is_split, child = nodes[at].left >= 0, maximum(nodes[at].left, 0)
+            left, right = (
+                nodes[child].cover / nodes[at].cover,
+                nodes[child + is_split].cover / nodes[at].cover,
+            )
+            is_sound = (left >= 0) & (left < np.inf) & (right >= 0) & (right < np.inf)
+            fractions[2 * split] = where(is_sound, left, np.float32(0.5))
+            fractions[2 * split + 1] = where(is_sound, right, np.float32(0.5))
+            split += is_split
+    job.n_splits = split
+
+
 def cover_fractions(forest: Forest) -> F32:
     """For each split, the fractions of its cover that went left and right."""
     flat = forest.flat
-    inner, trees = _inner_nodes(flat)
-    first_nodes, cover = flat.node_starts[trees], flat.nodes["cover"]
-    children = np.stack([cover[first_nodes + flat.nodes[side][inner]] for side in ("left", "right")], axis=1)
-    with np.errstate(all="ignore"):
-        fractions = children / cover[inner, None]
-    fractions[~(np.isfinite(fractions) & (fractions >= 0)).all(axis=1)] = 0.5
-    return fractions
+    fractions = np.empty((len(flat.nodes), 2), np.float32)
+    job = _Covering(nodes=flat.nodes, node_starts=flat.node_starts, fractions=fractions)
+    _divide_covers(job)
+    return fractions[: job.n_splits]
