@@ -3,6 +3,7 @@
 import functools
 import importlib
 import importlib.util
+import logging
 import tempfile
 import warnings
 from pathlib import Path
@@ -14,14 +15,15 @@ from benchmarks.settings import Settings
 from benchmarks.spark_sessions import spark_session
 from benchmarks.timing import race
 
-FORMS = ("vector", "columns")
-_ROWS, _COLUMNS, _ROUNDS, _WORKERS = 2_000_000, 28, 50, 2
+FORMS = {"vector": 2_000_000, "columns": 1_000_000}  # with their rows
+_COLUMNS, _ROUNDS, _WORKERS = 28, 50, 2
 _NAMES = [f"x{index}" for index in range(_COLUMNS)]
 
 
-def _write_table(folder: str, n_rows: int) -> None:
-    """A file, and so a partition, for each worker."""
+def _cached_frame(session: Any, form: str, n_rows: int, folder: str) -> Any:
+    """It has a file, and so a partition, for each worker."""
     import pyarrow.parquet
+    from pyspark.ml.feature import VectorAssembler
 
     rows = synthetic(n_rows, _COLUMNS)
     table = pyarrow.table([*rows.features.T.astype(float, "C"), rows.label], [*_NAMES, "label"])
@@ -29,6 +31,10 @@ def _write_table(folder: str, n_rows: int) -> None:
     for index in range(_WORKERS):
         path = Path(folder, f"{index}.parquet")
         pyarrow.parquet.write_table(table.slice(index * size, size), path, use_dictionary=False)
+    frame = session.read.parquet(folder)
+    if form == "vector":
+        frame = VectorAssembler(inputCols=_NAMES, outputCol="features").transform(frame).drop(*_NAMES)
+    return frame.cache()
 
 
 def _fit(library: str, frame: Any, form: str, rounds: int) -> Any:
@@ -51,6 +57,7 @@ def _transform(model: Any, frame: Any) -> None:
 
 
 def _compare(frame: Any, form: str, settings: Settings, report: Report) -> None:
+    n_rows = f"{frame.count():,}"  # which fills the cache
     libraries, rounds = settings.select_libraries(("hornbeam", "xgboost")), settings.scaled(_ROUNDS, 2)
     fits = race({each: functools.partial(_fit, each, frame, form, rounds) for each in libraries}, settings)
     scorings = race(
@@ -65,16 +72,26 @@ def _compare(frame: Any, form: str, settings: Settings, report: Report) -> None:
         )
         loss = " and ".join(f"{each:.4f}" for each in losses.values()) if call == "fit" else ""
         ratio = theirs / ours if ours and theirs else None
-        report.add(f"{form} {call}", format_seconds(ours), format_seconds(theirs), format_ratio(ratio), loss)
+        times = format_seconds(ours), format_seconds(theirs), format_ratio(ratio)
+        report.add(f"{form} {call}", n_rows, *times, loss)
+
+
+def compare_on(session: Any, settings: Settings) -> None:
+    title = f"A classifier of {settings.scaled(_ROUNDS, 2)} rounds on {_COLUMNS} cached features"
+    report = Report(title, ["call", "rows".ljust(9), "hornbeam", "xgboost", "speed-up", "training log loss"])
+    for form in filter(settings.wants, FORMS):
+        with tempfile.TemporaryDirectory() as folder:
+            frame = _cached_frame(session, form, settings.scaled(FORMS[form], 2000), folder)
+            _compare(frame, form, settings, report)
+            frame.unpersist(blocking=True)
 
 
 def run(settings: Settings) -> None:
     if importlib.util.find_spec("pyspark") is None:
         print("\nThe spark suite needs the `spark` extra, and Java.")
         return
-    from pyspark.ml.feature import VectorAssembler
-
-    n_rows, threads = settings.scaled(_ROWS, 4000), max(settings.threads // _WORKERS, 1)
+    logging.getLogger("XGBoost-PySpark").setLevel(logging.WARNING)
+    threads = max(settings.threads // _WORKERS, 1)
     options = {
         "spark.driver.memory": "4g",
         "spark.python.worker.reuse": "false",  # so every call pays for starting Python, and for its imports
@@ -83,20 +100,7 @@ def run(settings: Settings) -> None:
         "spark.task.cpus": str(threads),
     }
     with (
-        tempfile.TemporaryDirectory() as folder,
         spark_session(f"local[{_WORKERS * threads}]", options) as session,
         warnings.catch_warnings(action="ignore", category=FutureWarning),  # pyspark's, of pandas 3
     ):
-        _write_table(folder, n_rows)
-        title = (
-            f"A classifier of {settings.scaled(_ROUNDS, 2)} rounds on {n_rows:,} x {_COLUMNS} cached "
-            f"rows, with {_WORKERS} fresh workers of {threads} threads"
-        )
-        report = Report(title, ["call", "hornbeam", "xgboost", "speed-up", "training log loss"])
-        for form in filter(settings.wants, FORMS):
-            frame = session.read.parquet(folder)
-            if form == "vector":
-                frame = VectorAssembler(inputCols=_NAMES, outputCol="features").transform(frame).drop(*_NAMES)
-            frame.cache().count()
-            _compare(frame, form, settings, report)
-            frame.unpersist(blocking=True)
+        compare_on(session, settings)

@@ -21,6 +21,8 @@ from pyspark.ml.tuning import CrossValidator, CrossValidatorModel, ParamGridBuil
 from pyspark.sql import functions as F
 
 import hornbeam as xgb
+from benchmarks.settings import Settings
+from benchmarks.spark import compare_on
 from benchmarks.spark_sessions import spark_session
 from hornbeam.errors import XGBoostError
 from hornbeam.spark import (
@@ -451,6 +453,11 @@ def test_the_number_of_classes(labels, given, wanted):
     multiclass = {"objective": "multi:softprob", "num_class": wanted}
     found = with_classes(given, np.array(labels, float), "label", None)
     assert found == (multiclass if wanted else {"objective": "binary:logistic"})
+
+
+def test_the_benchmark_runs(spark, tmp_path, capsys):
+    compare_on(spark, Settings(tmp_path, libraries=("hornbeam",), repeats=1, rest=0, scale=0.001))
+    assert "columns transform | 2,000" in " ".join(capsys.readouterr().out.split())
 
 
 def test_a_model_converts_to_onnx():
