@@ -31,6 +31,7 @@ from hornbeam.spark import (
     SparkXGBRanker,
     SparkXGBRegressor,
     SparkXGBRegressorModel,
+    job,
     placement,
 )
 from hornbeam.spark.fitting import with_classes
@@ -435,6 +436,43 @@ def test_a_workers_error_reaches_the_caller_without_a_retry(is_on_driver, small,
         estimator.setParams(launch_tracker_on_driver=is_on_driver).fit(small)
     assert "On Spark worker 1" in caught.value.__notes__[0]
     assert fault.count == 1
+
+
+def test_a_driver_that_cannot_listen_and_dynamic_allocation(small, monkeypatch):
+    def refuse(*_):
+        raise XGBoostError("cannot listen")
+
+    wanted = trees(alone(SMALL, {"max_depth": 3}, 4, "label")[0])
+    estimator = SparkXGBRegressor(features_col=FEATURES, num_workers=2, **QUICK)
+    monkeypatch.setattr(job, "tracking", refuse)
+    assert trees(estimator.fit(small)) == wanted
+    with pytest.raises(XGBoostError, match="cannot listen"):
+        estimator.fit(small, {estimator.launch_tracker_on_driver: True})
+    monkeypatch.setattr(job, "_is_elastic", lambda session: True)
+    with pytest.raises(XGBoostError, match="dynamic allocation"):
+        estimator.fit(small)
+    assert trees(estimator.fit(small, {estimator.num_workers: 1})) == wanted
+
+
+def test_the_secret_of_a_workers_tracker_is_not_logged(spark, small, tmp_path):
+    path = tmp_path / "log"
+    context = spark._jvm.org.apache.logging.log4j.LogManager.getContext(False)
+    builder = spark._jvm.org.apache.logging.log4j.core.appender.FileAppender.newBuilder()
+    appender = builder.withFileName(str(path)).setName("file").build()
+    appender.start()
+    context.getRootLogger().addAppender(appender)
+    spark.sparkContext.setLogLevel("TRACE")
+    try:
+        SparkXGBRegressor(features_col=["a"], num_workers=2, launch_tracker_on_driver=False, **QUICK).fit(
+            small
+        )
+    finally:
+        spark.sparkContext.setLogLevel("WARN")
+        context.getRootLogger().removeAppender(appender)
+        appender.stop()
+    text = path.read_text(errors="replace")
+    assert "global sync" in text
+    assert "dmlc_secret" not in text
 
 
 def test_warnings_and_scores_reach_the_driver_once(small, capsys):

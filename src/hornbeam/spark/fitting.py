@@ -148,7 +148,7 @@ class Task:
                     return enter(self.worker_args.value)
                 stack.close()
             if not isinstance(context, BarrierTaskContext):  # a lone worker needs no tracker
-                return enter({})
+                return stack.pop_all()
             own = None if context.partitionId() else stack.enter_context(self._tracking_here(context))
             return enter(json.loads(context.allGather(json.dumps(own))[0]))
 

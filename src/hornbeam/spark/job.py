@@ -95,32 +95,42 @@ def _run_stage(frame: DataFrame, task: Task) -> list[Outcome]:
     )
 
 
-def run(frame: DataFrame, task: Task, tracks_here: bool | None, must_move: bool, by_value: bool) -> Outcome:
-    """Train on the frame, and return the first worker's outcome or raise the first cause of failure."""
-    session, config = frame.sparkSession, task.config
-    require_slots(session, task.n_workers)
+@contextlib.contextmanager
+def _tracked(session: SparkSession, task: Task, tracks_here: bool | None) -> Iterator[Task]:
+    """The task with the address of a tracker on the driver, or else as it is, for a worker to start one."""
+    config = task.config
     with contextlib.ExitStack() as cleanup:
         if tracks_here or (tracks_here is None and not _is_connect(session)):
-            host = config.tracker_host_ip or session.conf.get("spark.driver.host")
-            tracker = cleanup.enter_context(tracking(task.n_workers, str(host), config.tracker_port, config))
-            task = replace(task, worker_args=cleanup.enter_context(_sealed(session, tracker.worker_args())))
+            host = str(config.tracker_host_ip or session.conf.get("spark.driver.host"))
+            try:
+                tracker = cleanup.enter_context(tracking(task.n_workers, host, config.tracker_port, config))
+            except XGBoostError:  # behind a NAT, the address that the driver announces is not its own
+                if tracks_here or config.tracker_host_ip or config.tracker_port:
+                    raise
+            else:
+                sealed = cleanup.enter_context(_sealed(session, tracker.worker_args()))
+                task = replace(task, worker_args=sealed)
         elif config.tracker_host_ip is not None:
             raise XGBoostError("You must enable launch_tracker_on_driver to use tracker_host_ip of coll_cfg.")
+        yield task
+
+
+def run(frame: DataFrame, task: Task, tracks_here: bool | None, must_move: bool, by_value: bool) -> Outcome:
+    """Train on the frame, and return the first worker's outcome or raise the first cause of failure."""
+    require_slots(frame.sparkSession, task.n_workers)
+    with _tracked(frame.sparkSession, task, tracks_here) as tracked:
         for placed in _placements(frame, task.n_workers, must_move, by_value):
             try:
-                outcomes = _run_stage(placed, task)
+                outcomes = _run_stage(placed, tracked)
                 break
             except Exception as refusal:  # a union or a coalesce may hide behind a cache or an RDD
                 if placed is not frame or "BarrierJobUnsupportedRDDChain" not in str(refusal):
                     raise
     errors = [each.error for each in outcomes if each.error is not None]
-    error = min(
-        errors, key=lambda each: isinstance(each, WorkerFailed), default=None
-    )  # others only heard of it
+    # A worker that raised `WorkerFailed` has only heard of the cause.
+    error = min(errors, key=lambda each: isinstance(each, WorkerFailed), default=None)
     if isinstance(error, DigitsNeeded):  # this is rare, and keeping all doubles would treble the memory
-        return run(
-            frame, replace(task, unrounded=error.args, worker_args=None), tracks_here, must_move, by_value
-        )
+        return run(frame, replace(task, unrounded=error.args), tracks_here, must_move, by_value)
     for message in dict.fromkeys(message for each in outcomes for message in each.warned):
         warnings.warn(message, UserWarning, stacklevel=4)
     if error is not None:
