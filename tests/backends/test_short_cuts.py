@@ -40,7 +40,7 @@ def awkward_objective(margins, matrix):
 
 @settings(derandomize=True, deadline=None, max_examples=40)
 @given(
-    n_rows=st.sampled_from([5, 63, 64, 65, 1000, 4099, 20_000]),
+    n_rows=st.sampled_from([5, 65, 2048, 2111, 4099, 6145, 20_000]),
     table=st.sampled_from([tables.continuous, tables.few_valued, tables.mostly_constant]),
     params=st.fixed_dictionaries(
         {

@@ -20,7 +20,8 @@ class _UnitLabels(PointwiseObjective):
     def check_labels(self, targets: Targets) -> None:
         super().check_labels(targets)
         labels = label_columns(targets, self.name)
-        require_labels(labels, (labels >= 0) & (labels <= 1), "in [0, 1]", self.name)
+        if not (labels.min(initial=0) >= 0 and labels.max(initial=0) <= 1):  # quicker than the masks
+            require_labels(labels, (labels >= 0) & (labels <= 1), "in [0, 1]", self.name)
 
 
 class Logistic(_UnitLabels, PositiveWeighted):

@@ -23,7 +23,7 @@ from hornbeam.backends.cpu.scatter import (
 from hornbeam.backends.cpu.tiles import LIST_PADDING, Tiles
 from hornbeam.runtime.intrinsics import prefetch
 from hornbeam.runtime.kernels import inline, kernel
-from hornbeam.runtime.lookups import eight_from, gather
+from hornbeam.runtime.lookups import REGISTER_BYTES, eight_from, gather
 from hornbeam.runtime.spans import CACHE_LINE, F32, I64, U32, clear, copy, part, view
 from hornbeam.runtime.structs import EMPTY, Struct
 from hornbeam.runtime.vectors import (
@@ -34,6 +34,7 @@ from hornbeam.runtime.vectors import (
     maximum,
     minimum,
     reinterpret,
+    rint,
     splat,
     store,
     sum_lanes,
@@ -48,6 +49,7 @@ from hornbeam.tree.state import GrowerState
 _BLOCK = 1024
 _BURST = 12  # rows prefetched at a time
 NARROW_LIMIT = 0.999 * 2.0**31  # the margin covers rounding in the float32 sums compared with it
+_CACHED_BYTES = 1 << 18  # of slots, which then need no prefetching
 _SHARDS_AHEAD = 4
 _FAR_AHEAD = 64  # rows prefetched, by a pass that rounds
 
@@ -116,9 +118,14 @@ def take_rows(routing: Routing, node: int, shard: int, skip: int, out: U32) -> t
 
 
 @inline
+def _are_cached(tiles: Tiles) -> bool:
+    return len(tiles.slot_bytes) <= _CACHED_BYTES
+
+
+@inline
 def prefetch_slots(tiles: Tiles, tile: Any, rows: U32) -> None:
     slot_bytes, stride = tiles.slot_bytes[tile.start :], tile.stride
-    for i in range(len(rows)):
+    for i in range(0 if _are_cached(tiles) else len(rows)):
         prefetch(slot_bytes, rows[i] * stride)
 
 
@@ -179,12 +186,22 @@ def round_narrow(pairs: I64, rows: U32, scales: Vector, values: I64) -> float:
     return maximum(sum_lanes(g_sizes), sum_lanes(where(unzip_lanes(lowest)[1] < 0.0, np.inf, h_sizes)))
 
 
+@inline
+def _as_int64(whole: Vector) -> Vector:
+    """Whole float32 numbers of at most `2**61`. Only AVX-512 converts a vector of them in one step."""
+    if REGISTER_BYTES == 64:
+        return convert(whole, np.int64)
+    high = rint(whole * 2.0**-31)
+    low = convert(whole - high * 2.0**31, np.int32)
+    return (convert(convert(high, np.int32), np.int64) << 31) + convert(low, np.int64)
+
+
 @kernel
 def round_wide(pairs: I64, rows: U32, scales: Vector, values: I64) -> None:
     """Write (g, h) for each row, and then zeros up to a whole eight."""
     for i in range(0, len(rows), 8):
         eight = gather(pairs, rows, i, 8) if i + 8 <= len(rows) else _last_pairs(pairs, rows, values[2 * i :])
-        store(values, 2 * i, convert(_rounded(eight, scales), np.int64))
+        store(values, 2 * i, _as_int64(_rounded(eight, scales)))
 
 
 @inline
@@ -439,7 +456,7 @@ def sum_rows(
         if node == 0:
             total += block_total(values[: padded if is_narrow else 2 * padded], is_narrow)
         if tile.stride:
-            next_rows, next_pairs = coming, all_pairs
+            next_rows, next_pairs = coming[:0] if _are_cached(job.tiles) else coming, all_pairs
             if len(coming) == 0 and output + 1 < routing.state.n_outputs:  # these rows come again
                 next_rows, next_pairs = rows, pairs_of(job, output + 1)
             _add_slots(job, tile, rows, next_rows, next_pairs, narrow if is_narrow else wide, buffers)

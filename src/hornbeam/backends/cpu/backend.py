@@ -145,6 +145,7 @@ class CpuBackend(Backend):
 
     _batch_bytes = 0  # see `Grower`
     _has_whole_nodes = True  # all of a node's rows are summed at once
+    _settings: tuple[int, int, float] | None = None  # of the last tree
 
     def __init__(self, training: Training, binned: BinnedTable) -> None:
         self._timer, self._thread_pool = timer, thread_pool = training.timer, training.thread_pool
@@ -236,12 +237,15 @@ class CpuBackend(Backend):
         job, accumulator = self._driver, self._accumulator
         if accumulator.gradients is not request.gradients:
             accumulator.gradients = request.gradients
-        accumulator.gradient_start = request.gradient_start
+        job.phase = driver.NEW
+        settings = request.gradient_start, request.first_output, request.subsample
+        if settings == self._settings and request.subsample == 1:  # a tiny tree would notice the time
+            return
+        self._settings, accumulator.gradient_start = settings, request.gradient_start
         job.sampling.sample.configure(request)
         job.sample_address = sample_rows.address if request.subsample < 1 else 0
         for routing in (self._routing, *self._eval_sets):
             routing.first_output = request.first_output
-        job.phase = driver.NEW
 
     def _add_tree(self, routings: list[Routing]) -> None:
         for routing in routings:

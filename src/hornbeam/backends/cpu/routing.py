@@ -38,6 +38,7 @@ _MANY_OUTPUTS = 16  # from here on, a shard's margins outgrow the cache
 # A worker's scratch while it routes by tags, in words: flags for the nodes, their values, and a step.
 _VALUES, _STEP = N_TAGS // 8, N_TAGS // 8 + N_TAGS // 2
 _FRESH_TAGS = _STEP + STEP_WORDS
+_LEAST_TAGGED_ROWS = 2048  # fewer are partitioned before the tags' steps are planned
 _MOST_TAGGED_DEPTH = 6  # so that every index is below `UNSAMPLED`
 # Rough costs for a row, in cycles: of a batch and of each of its nodes by tags, and of a partition.
 _BATCH_COST, _NODE_COST, _PARTITION_COST = 0.2, 0.13, 2.6
@@ -55,7 +56,11 @@ def tag_bytes(binned: BinnedTable, tree_params: TreeParams, n_shards: int) -> in
     """The length of `Routing.tags`: 0 unless they can take every split and every node, a level at a time."""
     is_small = tree_params.max_depth <= _MOST_TAGGED_DEPTH and not tree_params.max_leaves
     is_plain = (binned.columns["width"] == 1) & (binned.columns["row_start"] < 0) & ~binned.cuts.categorical
-    return binned.n_rows + 2 * STRIP * n_shards if is_small and is_plain.all() else 0
+    return (
+        binned.n_rows + 2 * STRIP * n_shards
+        if is_small and binned.n_rows >= _LEAST_TAGGED_ROWS and is_plain.all()
+        else 0
+    )
 
 
 class Routing(Struct):
