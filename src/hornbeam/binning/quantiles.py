@@ -32,7 +32,7 @@ from hornbeam.binning.sketch import (
 from hornbeam.data.table import ragged_positions, starts_of
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.communicator import Communicator
-from hornbeam.runtime.intrinsics import count_ones
+from hornbeam.runtime.intrinsics import count_ones, prefetch
 from hornbeam.runtime.kernels import inline, kernel, task
 from hornbeam.runtime.lookups import store_chosen
 from hornbeam.runtime.sorting import vote
@@ -103,6 +103,7 @@ def _keys_except(values: F32, left_out: int, keys: U32) -> U32:
     """The values' keys, without those equal to `left_out` unless that is negative."""
     count, n_whole = 0, len(values) & -16
     for i in range(0, n_whole, 16):
+        prefetch(values, i + _CHUNK)
         strip = key_of(load(values, i, 16))
         kept = mask_to_bits(strip != left_out) if left_out >= 0 else 0xFFFF
         store_chosen(keys, count, strip, bits_to_mask(kept, 16))
@@ -137,15 +138,16 @@ def _count(job: Search, slot: int, column: int, start: int, stop: int, worker: i
             slot,
             keys,
             row_weights[first:] if len(row_weights) and not block.is_sparse else weights,
+            len(row_weights) > 0,
             buckets,
             out,
         )
     if n_frequent:
         scratch[0], weights[0] = frequent, n_frequent
-        count_chunk(sketches, slot, scratch[:1], weights, buckets, out)
+        count_chunk(sketches, slot, scratch[:1], weights, True, buckets, out)
     if start == 0 and len(job.absent_weights) and job.absent_weights[column] >= 0:
         scratch[0] = key_of(np.float32(0))
-        count_chunk(sketches, slot, scratch[:1], job.absent_weights[column:], buckets, out)
+        count_chunk(sketches, slot, scratch[:1], job.absent_weights[column:], True, buckets, out)
 
 
 @inline

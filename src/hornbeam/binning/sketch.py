@@ -13,9 +13,19 @@ import numpy as np
 from hornbeam.runtime.intrinsics import bit_length
 from hornbeam.runtime.kernels import inline, kernel
 from hornbeam.runtime.sorting import ordered_bits
-from hornbeam.runtime.spans import F32, I32, I64, U32, copy, lazy_empty, part
+from hornbeam.runtime.spans import F32, I32, I64, U32, copy, lazy_empty, part, view
 from hornbeam.runtime.structs import Struct
-from hornbeam.runtime.vectors import convert, maximum, minimum, reinterpret, where
+from hornbeam.runtime.vectors import (
+    convert,
+    lane_numbers,
+    load,
+    maximum,
+    minimum,
+    reinterpret,
+    repeat,
+    store,
+    where,
+)
 
 TALLY = np.dtype([("weight", np.int64), ("low", np.uint32), ("high", np.uint32)])
 # A key in this bucket belongs to bucket `child + (key - low >> shift)`. A leaf leads to itself.
@@ -30,6 +40,7 @@ IGNORED = 0  # the bucket of missing values, whose key is 0, and of rows without
 ROOT = 1
 MAX_BINS = 2**22  # so that buckets can be numbered in 32 bits
 RANK_TOLERANCE = 0.2  # of a bin
+_STRIP = 16  # keys
 _ROOT_BITS = 12
 _LARGEST_KEY = 0xFFFFFFFF
 
@@ -132,17 +143,39 @@ def child_bucket(link: Any, key: int) -> int:
 
 
 @kernel
-def count_chunk(sketches: Sketches, slot: int, keys: U32, weights: I64, buckets: U32, out: Tallies) -> None:
-    """Add keys to `out`, which has a tally for each of the sketch's buckets. `buckets` is scratch."""
+def count_chunk(
+    sketches: Sketches, slot: int, keys: U32, weights: I64, are_weighted: bool, buckets: U32, out: Tallies
+) -> None:
+    """Add keys to `out`, which has a tally for each of the sketch's buckets. `buckets` is scratch.
+
+    Unless `are_weighted`, every weight is positive.
+    """
     state, links = sketches.states[slot], part(sketches.links, slot, sketches.capacity)
-    root_shift = state.root_shift
-    for i in range(len(keys)):
+    root_shift, words = state.root_shift, view(out, np.uint32)
+    n_whole = 0 if are_weighted else len(keys) & -_STRIP
+    for i in range(0, n_whole, _STRIP):
+        strip = load(keys, i, _STRIP)
+        store(buckets, i, where(strip != 0, (strip >> root_shift) + (ROOT + 1), IGNORED))
+    for i in range(n_whole, len(keys)):
         buckets[i] = root_bucket(keys[i], weights[i], root_shift)
     for _ in range(state.depth):
         for i in range(len(keys)):
             buckets[i] = child_bucket(links[buckets[i]], keys[i])
+    # `add_to_tally` with one store, as stores set the pace.
+    lanes = lane_numbers(4)
     for i in range(len(keys)):
-        add_to_tally(out[buckets[i]], weights[i], keys[i], keys[i])
+        word, key = 4 * buckets[i], load(keys, i, 1)
+        tally = load(words, word, 4)
+        added = reinterpret(reinterpret(tally, np.int64) + weights[i], np.uint32)
+        store(
+            words,
+            word,
+            where(
+                lanes < 2,
+                added,
+                where(lanes == 2, minimum(tally, repeat(key, 4)), maximum(tally, repeat(key, 4))),
+            ),
+        )
 
 
 @kernel
