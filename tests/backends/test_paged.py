@@ -51,6 +51,14 @@ def paged(folder, rows, **options):
     return xgb.ExtMemQuantileDMatrix(Listed(folder, parts_of(rows)), **options)
 
 
+def test_outputs_divided_among_threads_equal_one_thread_in_memory(tmp_path):
+    rows = {"data": X, "label": np.sin(np.outer(SIGNAL, np.linspace(0.1, 2, 19)))}
+    params = {"multi_strategy": "multi_output_tree", "max_depth": 3}
+    on_disk = xgb.train(params | {"nthread": 3}, paged(tmp_path, rows), 2)
+    in_memory = xgb.train(params | {"nthread": 1}, xgb.DMatrix(**rows), 2)
+    assert_array_equal(on_disk.inplace_predict(X), in_memory.inplace_predict(X))
+
+
 @pytest.mark.parametrize("name", FITS)
 def test_every_kind_of_fit_equals_one_in_memory(name, tmp_path):
     params, rows = FITS[name][0], {"data": X, **FITS[name][1]}

@@ -69,32 +69,43 @@ def may_sweep(plan: Plan, n_rows: int, n_outputs: int) -> bool:
     return is_narrow and n_rows >= _LEAST_TABLE_ROWS and n_outputs == 1
 
 
+@inline
+def _node_of(job: Sweep, position: int) -> int:
+    return job.builder.state.requests[job.requests[position]].built
+
+
+@inline
+def _cells_of(job: Sweep, position: int, worker: int) -> tuple[I64, I64]:
+    """A worker's own narrow and wide cells for one of the nodes."""
+    accumulator, n_cells = job.builder.accumulator, job.builder.plan.tiles[0].n_cells
+    narrow = part(accumulator.buffers, worker, BUFFER_WORDS)[NARROW:]
+    wide = part(accumulator.routing.scratch, worker, accumulator.routing.scratch_words)
+    return part(narrow, position, n_cells), part(wide, position, 2 * n_cells)
+
+
 @kernel
 def _add_slab(job: Sweep, shard: int, stop_row: int, worker: int) -> None:
     """Add the shard's rows from where the last slab ended."""
-    accumulator, state, tile = job.builder.accumulator, job.builder.state, job.builder.plan.tiles[0]
+    accumulator, tile = job.builder.accumulator, job.builder.plan.tiles[0]
     routing, scratch = accumulator.routing, part(job.scratch, worker, _SCRATCH_WORDS)
     buffers, rows = part(accumulator.buffers, worker, BUFFER_WORDS), shard_rows(routing, shard)
     bounds, count = scratch[_BOUNDS:_COMING], 0
-    for turn in range(job.n_requests):
-        run_stop = run_of(routing, shard, state.requests[job.requests[turn]].built)[1]
-        start = stop = bounds[2 * turn + 1]
+    for position in range(job.n_requests):
+        run_stop = run_of(routing, shard, _node_of(job, position))[1]
+        start = stop = bounds[2 * position + 1]
         while stop < run_stop and rows[stop] < stop_row:  # a few rows of the next slab do no harm
             prefetch(rows, stop + _NUMBERS_AHEAD)
             stop = minimum(stop + _STRIDE, run_stop)
-        bounds[2 * turn], bounds[2 * turn + 1] = start, stop
+        bounds[2 * position], bounds[2 * position + 1] = start, stop
         count += stop - start
     coming = view(scratch[_COMING:], np.uint32)
     _spread(stop_row, count, coming)
-    for turn in range(job.n_requests):
-        own = rows[bounds[2 * turn] : bounds[2 * turn + 1]]
-        if len(own):
-            narrow = part(buffers[NARROW:], turn, tile.n_cells)
-            wide = part(part(routing.scratch, worker, routing.scratch_words), turn, 2 * tile.n_cells)
-            add_rounding(
-                accumulator, tile, 0, own, coming, narrow, wide, view(scratch, NARROW_STATE)[turn], buffers
-            )
-            coming = coming[len(own) :]
+    for position in range(job.n_requests):
+        own = rows[bounds[2 * position] : bounds[2 * position + 1]]
+        sums = view(scratch, NARROW_STATE)[position]
+        narrow, wide = _cells_of(job, position, worker)
+        add_rounding(accumulator, tile, 0, own, coming, narrow, wide, sums, buffers)
+        coming = coming[len(own) :]
 
 
 @inline
@@ -111,31 +122,24 @@ def _spread(first_row: int, count: int, rows: U32) -> None:
 def sweep_turn(job: Sweep, index: int, worker: int) -> None:
     """Sum a range of the shards, and merge the sums into the nodes' histograms."""
     builder, since = job.builder, read_clock()
-    routing, state, n_cells = builder.accumulator.routing, builder.state, builder.plan.tiles[0].n_cells
+    routing, state = builder.accumulator.routing, builder.state
     scratch, n_shards = part(job.scratch, worker, _SCRATCH_WORDS), len(routing.shard_starts) - 1
-    narrow, states = (
-        part(builder.accumulator.buffers, worker, BUFFER_WORDS)[NARROW:],
-        view(scratch, NARROW_STATE),
-    )
+    states, bounds = view(scratch, NARROW_STATE), scratch[_BOUNDS:_COMING]
     can_round_in_pass(builder.accumulator, builder.plan.tiles[0], 0, worker)  # which plans this worker's pass
-    for turn in range(job.n_requests):
-        begin_sums(states[turn], True)
+    for position in range(job.n_requests):
+        begin_sums(states[position], True)
     for shard in range(n_shards * index // job.n_turns, n_shards * (index + 1) // job.n_turns):
-        for turn in range(job.n_requests):
-            scratch[_BOUNDS + 2 * turn + 1] = run_of(
-                routing, shard, state.requests[job.requests[turn]].built
-            )[0]
+        for position in range(job.n_requests):
+            bounds[2 * position + 1] = run_of(routing, shard, _node_of(job, position))[0]
         shard_stop = routing.shard_starts[shard + 1]
         for first_row in range(routing.shard_starts[shard], shard_stop, _SLAB_ROWS):
             _add_slab(job, shard, minimum(first_row + _SLAB_ROWS, shard_stop), worker)
     since = charge(state, worker, HISTOGRAMS, since)
     for step in range(job.n_requests):
-        turn = (worker + step) % job.n_requests
-        wide = part(part(routing.scratch, worker, routing.scratch_words), turn, 2 * n_cells)
-        finish_sums(states[turn], part(narrow, turn, n_cells), wide)
-        merge_cells(
-            builder, wide, histogram_of(state, state.requests[job.requests[turn]].built, 0), turn, 0, worker
-        )
+        position = (worker + step) % job.n_requests
+        narrow, wide = _cells_of(job, position, worker)
+        finish_sums(states[position], narrow, wide)
+        merge_cells(builder, wide, histogram_of(state, _node_of(job, position), 0), position, 0, worker)
     charge(state, worker, MERGING, since)
 
 
@@ -158,10 +162,9 @@ def sweep_batch(job: Sweep, index: int, worker: int) -> None:
     cost = n_rows * tile.cost / (n_workers * job.n_requests + 1e-9)
     if job.n_requests < 2 or n_rows * _SWEEP_SPACING < routing.codes.n_rows or cost < least_fine / 2:
         return
-    job.n_turns = n_workers * minimum(
-        int(cost / least_fine / 2) + 1, TASKS_PER_WORKER if n_workers > 1 else 1
-    )
+    most_turns = TASKS_PER_WORKER if n_workers > 1 else 1
+    job.n_turns = n_workers * minimum(int(cost / least_fine / 2) + 1, most_turns)
     clear(builder.merges[: job.n_requests * builder.merge_words])
     run_parallel(builder.work_queue, job.turn_address, job, job.n_turns)
-    for turn in range(job.n_requests):
-        builder.request_rows[job.requests[turn]] = SUMMED
+    for position in range(job.n_requests):
+        builder.request_rows[job.requests[position]] = SUMMED
