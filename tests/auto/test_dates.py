@@ -91,6 +91,14 @@ def test_a_date_that_does_not_matter_hardly_widens_them():
     assert widths.mean() < 1.3 * 2 * 1.645
 
 
+def test_intervals_widen_where_a_column_leaves_its_training_range():
+    X, y = daily(0)
+    y = y + 2 * X.x.to_numpy()
+    model, flooded = xgb.AutoRegressor(effort="fast").fit(X[:700], y[:700]), X[700:].assign(x=X.x + 12)
+    assert coverage_and_widths(model, flooded, y[700:] + 36)[0] > 0.8
+    assert np.median(coverage_and_widths(model, X[700:], y[700:])[1]) < 6
+
+
 def test_any_date_column_can_be_the_time():
     X, y = daily(0.05)
     X.insert(0, "born", pd.Timestamp("1950") + pd.to_timedelta(np.arange(1000) * 7919 % 700, "D"))

@@ -6,12 +6,13 @@ beyond the training data, where trees cannot follow a trend.
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from hornbeam.auto.fold_ensembles import FoldEnsemble, FoldModel
 from hornbeam.auto.folds import Folds
-from hornbeam.auto.intervals import ForwardErrors, measure_forward
+from hornbeam.auto.intervals import ForwardErrors, measure_forward, measure_slopes
 from hornbeam.auto.search import BlendedEnsemble
 from hornbeam.auto.solution import AutoModel
 from hornbeam.auto.splits import times_of
@@ -50,7 +51,11 @@ def backtest(
                 break
         if np.isfinite(times).any():
             errors = measure_forward(column, times, examples.labels[: len(times)], backtests)
-            found.append(errors.calibrated_on(of_eval_set))
+            values, labels = examples.table.values[: len(times)], examples.labels[: len(times)]
+            slopes = measure_slopes(
+                values, np.setdiff1d(examples.quantities, [column]), examples.scale * labels
+            )
+            found.append(replace(errors, slopes=slopes).calibrated_on(of_eval_set))
     return tuple(found)
 
 

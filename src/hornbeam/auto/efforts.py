@@ -57,7 +57,7 @@ EFFORTS = {
         n_folds=5,
         least_held=0,
         trial_work=60,
-        final_work=8000,
+        final_work=9000,
         even_share=0.6,
         least_rate=0.04,
     ),

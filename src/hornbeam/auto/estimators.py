@@ -42,7 +42,7 @@ from hornbeam.boosting.checks import match_margin
 from hornbeam.boosting.record import TrainingRecord
 from hornbeam.data.meta_info import as_array
 from hornbeam.data.schema import Schema
-from hornbeam.data.table import Table
+from hornbeam.data.table import Table, dense_values
 from hornbeam.errors import XGBoostError
 from hornbeam.estimators import labels, matrices, saving, scoring
 from hornbeam.estimators.scikit_learn import ClassifierMixin, Estimator, RegressorMixin
@@ -764,7 +764,7 @@ class AutoRegressor(RegressorMixin, AutoEstimator):
         predictions = model.central_predictions(self._margins(X, base_margin, columns))
         widths = calibration.reaches(predictions, coverage)
         for errors in model.validation.forward_errors:
-            widths = np.maximum(widths, errors.half_widths(times_of(columns, errors.column), coverage))
+            widths = np.maximum(widths, errors.half_widths(dense_values(columns), coverage))
         return np.column_stack([predictions - widths[0], predictions + widths[1]]).clip(
             model.regression.lowest
         )

@@ -99,9 +99,8 @@ class Examples:
     def hessian(self) -> float:
         """That of an average row and output, before anything is learnt."""
         learnt = slice(self.n_learnt)
-        return self.objective.hessian(
-            coarsen(self.objective.prior(self.targets[learnt], self.weights[learnt]))
-        )
+        prior = coarsen(self.objective.prior(self.targets[learnt], self.weights[learnt]))
+        return float(np.float32(self.objective.hessian(prior)))  # without the last bits of `exp`
 
     @cached_property
     def signals(self) -> F64:

@@ -4,11 +4,12 @@ import math
 import numbers
 import warnings
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from hornbeam.errors import XGBoostError
-from hornbeam.runtime.spans import F64, I64
+from hornbeam.runtime.spans import F32, F64, I64
 
 _MOST_SCORES = 10_000
 _ROWS_PER_KNOT = 150
@@ -17,6 +18,7 @@ _ROWS_FOR_TAILS = 200  # with fewer, one quantile of the absolute errors is stea
 _LEAST_SCALE = 0.05  # of the mean error
 # The same rows chose the rounds and the blend, so their errors are too small by about this many rows' worth.
 _OPTIMISM = 3
+_LEAST_CORRELATION, _MOST_SLOPES = 0.5, 16
 _SPREAD_FACTORS = (1.0, 3.0)
 _LEAST_INTERCEPT = 0.1  # of the mean error
 
@@ -65,6 +67,15 @@ class Calibration:
         return np.stack([below, tails.signed[-1 - n_outside] * scales]).clip(0)
 
 
+class Slope(NamedTuple):
+    """How far the label moves with a column, which training saw from `low` to `high`."""
+
+    column: int
+    low: float
+    high: float
+    size: float
+
+
 @dataclass(frozen=True)
 class ForwardErrors:
     """The absolute errors of a backtest along a date column, in two forms. The wider interval is used.
@@ -80,6 +91,7 @@ class ForwardErrors:
     errors: list[float]
     scores: list[float]
     calibrated: tuple[float, float] | None = None  # the range of the dates that the `Calibration` is from
+    slopes: tuple[Slope, ...] = ()
 
     def __post_init__(self) -> None:
         are_sorted = self.errors == sorted(self.errors) and self.scores == sorted(self.scores)
@@ -96,8 +108,12 @@ class ForwardErrors:
         known = times[np.isfinite(times)]
         return replace(self, calibrated=(known.min().item(), known.max().item()) if len(known) else None)
 
-    def half_widths(self, times: F64, coverage: float) -> F64:
-        """Zero for rows within the training dates. Earlier rows are treated as later ones are."""
+    def half_widths(self, values: F32, coverage: float) -> F64:
+        """Zero for rows within the training dates. Earlier rows are treated as later ones are.
+
+        Trees are flat beyond a column's training range, so what its slope would add there is further error.
+        """
+        times = values[:, self.column].astype(np.float64)
         horizons = np.maximum(times - self.last, self.first - times)
         widths, is_beyond = np.zeros(len(times)), np.isfinite(horizons) & (horizons > 0)
         if self.calibrated:
@@ -109,7 +125,16 @@ class ForwardErrors:
                 [self.errors, self.scores], coverage, "rows predicted from earlier dates"
             )
             widths[is_beyond] = np.maximum(error, score * (1 + self.growth * horizons[is_beyond]))
+            widths[is_beyond] += self._unseen_moves(values[is_beyond])
         return widths
+
+    def _unseen_moves(self, values: F32) -> F64:
+        moves = np.zeros(len(values))
+        for column, low, high, size in self.slopes:
+            own = values[:, column].astype(np.float64)
+            own[~np.isfinite(own)] = low
+            moves = np.maximum(moves, size * np.maximum(own - high, low - own))
+        return moves
 
 
 def _quantiles(samples: list[list[float]], coverage: float, source: str) -> list[float]:
@@ -147,6 +172,19 @@ def measure_forward(column: int, times: F64, labels: F64, backtests: list[tuple[
     return ForwardErrors(
         column, first, last, growth, _thinned(errors), _thinned(enlarged / (1 + growth * horizons))
     )
+
+
+def measure_slopes(values: F32, columns: I64, labels: F64) -> tuple[Slope, ...]:
+    """The least-squares slopes of the labels on each of the few `columns` that they follow most closely."""
+    found = []
+    for column in columns.tolist():
+        is_known = np.isfinite(values[:, column])
+        own, theirs = values[is_known, column].astype(np.float64), labels[is_known]
+        if len(own) and own.min() < own.max() and theirs.std():
+            size = abs(((own - own.mean()) * theirs).mean()) / own.var()
+            if (correlation := size * own.std() / theirs.std()) > _LEAST_CORRELATION:
+                found.append((-correlation, Slope(column, own.min().item(), own.max().item(), float(size))))
+    return tuple(slope for _, slope in sorted(found)[:_MOST_SLOPES])
 
 
 def calibrate(predictions: F64, labels: F64, is_skewed: bool, chose_the_model: bool = True) -> Calibration:

@@ -151,7 +151,10 @@ def ridge(design: F64, targets: F64, weights: F64) -> tuple[F64, F64, F64]:
     residuals = [targets - scores @ (projected * each[:, None]) for each in damping.T]
     errors = [residual / free[:, None] for residual, free in zip(residuals, freedom.T, strict=True)]
     best = np.argmin([np.float32((each**2).sum()) for each in errors])
-    coefficients = design.T @ residuals[best] / _PENALTIES[best]
+    if is_wide:
+        coefficients = design.T @ residuals[best] / _PENALTIES[best]
+    else:  # the same, with fewer digits lost
+        coefficients = axes @ (projected * damping[:, best, None])
     return coefficients, -centre @ coefficients, (targets - errors[best]) / roots
 
 

@@ -21,7 +21,7 @@ from hornbeam.auto.recipes import Recipe
 from hornbeam.auto.splits import USUAL_FOLDS
 from hornbeam.runtime.spans import F64, I64
 
-_WITH_CATEGORIES, _WITH_MANY_ROWS, _MANY_ROWS = 1.4, 0.65, 30_000  # factors for the final work
+_WITH_CATEGORIES, _WITH_MANY_ROWS, _MANY_ROWS = 1.4, 0.8, 30_000  # factors for the final work
 _TRIAL_ROWS = 250  # held out, below which a trial takes further folds
 _LEAST_WEIGHT, _FAR_BEHIND = (
     0.6,
@@ -30,7 +30,7 @@ _LEAST_WEIGHT, _FAR_BEHIND = (
 _LEAST_GAIN, _GAIN_BY_CHANCE = 0.001, 1.0  # as a share of the loss, and in rows
 _GENERATED_COST = 1.8  # of a tree that reads generated features, over one that does not
 _TRIAL_SHRINKAGE, _FINAL_SHRINKAGE = 20.0, 5.0  # see `fit_blend`; a recipe that is dropped never returns
-_HIGHEST_RATE = 0.3
+_HIGHEST_RATE, _SLOW_RATE, _FEW_ROWS = 0.3, 0.05, 10_000
 _SLOWER_GOES_FURTHER = 1.3  # at a lower rate, the best round comes later than in proportion
 _UNFINISHED = 1.9  # the same for a trial that ran out of work first
 _OVERRUN = 1.4  # of the work planned
@@ -65,6 +65,10 @@ class Search:
         self._recipes = effort.recipes + (effort.generating if self._generator else effort.otherwise)
         further_folds = max(len(folds.held) / max(effort.n_folds, USUAL_FOLDS), 1)  # of a large `cv`
         self._final_work = effort.final_work * _work_factor(folds.examples) * further_folds
+        # On few rows, noise hides what slower learning would gain.
+        self._least_rate = (
+            effort.least_rate if folds.examples.n_learnt < _FEW_ROWS else min(effort.least_rate, _SLOW_RATE)
+        )
         self._most_rounds = effort.final_work * _ROUNDS_PER_WORK * further_folds
         n_folds = math.ceil(_TRIAL_ROWS / len(folds.held[0])) if effort.final_work else len(folds.held)
         self._n_trial_folds = n_folds = min(n_folds, len(folds.held))
@@ -118,7 +122,7 @@ class Search:
                 self._final_work * share / (_GENERATED_COST if trial.recipe.generates else 1), affordable
             )
             rounds = min(work / trial.work_each, self._most_rounds) / n_folds
-            rate = max(_rate_for(trial, rounds), self._effort.least_rate)
+            rate = max(_rate_for(trial, rounds), self._least_rate)
             ensemble = self._begin(trial.recipe, n_folds, rate, work * _OVERRUN)
             grown += self._grow([ensemble])
             unspent -= share

@@ -193,6 +193,11 @@ def _checked_features(stored: _Stored, model: Model) -> Features:
     if len(features) != model.n_features or len(stored.intercept) != model.n_outputs:
         raise ValueError("it does not fit the trees")
     ordered = set(np.flatnonzero(~columns.categorical).tolist())
-    if not {each.column for each in stored.validation.forward_errors} <= ordered:
+    read = {
+        at
+        for each in stored.validation.forward_errors
+        for at in (each.column, *(slope.column for slope in each.slopes))
+    }
+    if not read <= ordered:
         raise ValueError("its forward errors are not those of a time column")
     return features
