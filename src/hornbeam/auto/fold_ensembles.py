@@ -106,7 +106,7 @@ class GrowingEnsemble:
         self.models = [
             FoldModel(
                 common | {"seed": seed + fold},
-                folds.matrices(fold, self._from_linear, own, common["max_bin"]),
+                folds.matrices(fold, self._from_linear, own, int(common["max_bin"])),
             )
             for fold, own in enumerate(generated)
         ]
@@ -199,7 +199,7 @@ def refit(
         return found if forest.n_rounds == n_rounds else None
 
     jobs = (
-        (number, each, *whole.matrices(0, each.from_linear, each.generated[0], each.params["max_bin"]))
+        (number, each, whole.matrices(0, each.from_linear, each.generated[0], each.params["max_bin"])[0])
         for number, each in enumerate(ensembles)
     )
     return list(map(train, jobs)) if width == 1 else parallel_map(train, jobs, width)

@@ -19,6 +19,7 @@ _LEAST_SCALE = 0.05  # of the mean error
 # The same rows chose the rounds and the blend, so their errors are too small by about this many rows' worth.
 _OPTIMISM = 3
 _LEAST_CORRELATION, _MOST_SLOPES = 0.5, 16
+_THIN_END = 0.01  # the share of a column's values, at each end, over which trees are already about flat
 _SPREAD_FACTORS = (1.0, 3.0)
 _LEAST_INTERCEPT = 0.1  # of the mean error
 
@@ -68,7 +69,7 @@ class Calibration:
 
 
 class Slope(NamedTuple):
-    """How far the label moves with a column, which training saw from `low` to `high`."""
+    """How far the label moves with a column, which trees follow only from `low` to `high`."""
 
     column: int
     low: float
@@ -183,7 +184,8 @@ def measure_slopes(values: F32, columns: I64, labels: F64) -> tuple[Slope, ...]:
         if len(own) and own.min() < own.max() and theirs.std():
             size = abs(((own - own.mean()) * theirs).mean()) / own.var()
             if (correlation := size * own.std() / theirs.std()) > _LEAST_CORRELATION:
-                found.append((-correlation, Slope(column, own.min().item(), own.max().item(), float(size))))
+                low, high = np.quantile(own, [_THIN_END, 1 - _THIN_END]).tolist()
+                found.append((-correlation, Slope(column, low, high, float(size))))
     return tuple(slope for _, slope in sorted(found)[:_MOST_SLOPES])
 
 

@@ -169,7 +169,9 @@ class Search:
     def _begin(self, recipe: Recipe, n_folds: int, rate: float, most_work: float) -> GrowingEnsemble:
         self._seed += n_folds
         generator = self._generator if recipe.generates else None
-        generated = [generator and generator.features(fold, recipe.generates) for fold in range(n_folds)]
+        generated = [
+            generator.features(fold, recipe.generates) if generator else None for fold in range(n_folds)
+        ]
         return GrowingEnsemble(self._folds, generated, recipe, rate, self._seed, most_work)
 
     def _grow(self, ensembles: list[GrowingEnsemble]) -> list[FoldEnsemble]:

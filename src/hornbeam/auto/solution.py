@@ -156,8 +156,8 @@ def unpack(packed: Booster) -> AutoModel:
 
 
 def _checked_generated(stored: _StoredGenerated, schema: Schema) -> Generated:
-    columns, weights = stored.columns, np.frombuffer(stored.weights, "<f4").astype(np.float64)
-    weights = weights.reshape(len(columns), len(weights) // max(len(columns), 1))
+    columns, flat = stored.columns, np.frombuffer(stored.weights, "<f4").astype(np.float64)
+    weights = flat.reshape(len(columns), len(flat) // max(len(columns), 1))
     if not (
         0 < len(columns) == len(stored.centres) == len(stored.scales) <= MOST_COLUMNS
         and columns == sorted(set(columns) & set(np.flatnonzero(schema.kinds == NUMBER).tolist()))
@@ -188,7 +188,7 @@ def _checked_features(stored: _Stored, model: Model) -> Features:
             raise ValueError("its target encodings are damaged")
         encodings.append(TargetEncoding(each.columns, keys, table, each.averaged))
     features = Features(
-        columns, encodings, stored.generated and _checked_generated(stored.generated, columns)
+        columns, encodings, _checked_generated(stored.generated, columns) if stored.generated else None
     )
     if len(features) != model.n_features or len(stored.intercept) != model.n_outputs:
         raise ValueError("it does not fit the trees")
