@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.data.packed_strings import pack_strings, unpack_strings
+from hornbeam.data.packed_strings import pack_arrow_strings, pack_strings, unpack_strings
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.forking import cached_property
 from hornbeam.runtime.spans import F32, I32
 
 MAX_CATEGORIES = 2**24  # float32 holds every code below this
+MANY_CATEGORIES = 10_000
 INTEGER_TYPES = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
 _NUMBERS = (int, float, np.integer, np.floating, np.bool_)
 
@@ -125,20 +126,21 @@ class Categories:
         """`codes_of(other.values)`, or None if the codes already agree."""
         remembered = self.__dict__.get("_last_recoding")
         if remembered is None or remembered[0] is not other:
-            agree = other.values == self.values[: len(other.values)]
+            agree = self.has_values_of(other) or other.values == self.values[: len(other.values)]
             remembered = other, None if agree else self.codes_of(other.values)
             self.__dict__["_last_recoding"] = remembered
         return remembered[1]
 
     def has_values_of(self, other: "Categories") -> bool:
-        """Whether the values are equal. Two that share their packed values are not unpacked."""
-        return (
-            "packed" in vars(self) and self.packed is vars(other).get("packed")
-        ) or self.values == other.values
+        """Whether the values are equal. Two that are both packed are not unpacked."""
+        own, theirs = vars(self).get("packed"), vars(other).get("packed")
+        if own is None or theirs is None or own.offsets is None or theirs.offsets is None:
+            return (own is not None and own is theirs) or self.values == other.values
+        return own is theirs or all(map(np.array_equal, own[:2], theirs[:2]))
 
     def contradicts(self, other: "Categories") -> bool:
         """Whether one holds strings and the other integers."""
-        comparable = self.values and other.values and "other" not in (self.dtype, other.dtype)
+        comparable = self.count and other.count and "other" not in (self.dtype, other.dtype)
         return bool(comparable) and self.are_integers != other.are_integers
 
 
@@ -178,6 +180,15 @@ def make_categories(values: Sequence[Any], dtype: str = "") -> Categories:
         return Categories(plain, dtype if dtype in INTEGER_TYPES else widest)
     is_text = all(isinstance(value, str | bytes) for value in values)
     return Categories(tuple(map(str, plain)), "string" if is_text else "other")
+
+
+def arrow_categories(strings: Any) -> Categories | None:
+    """Very many distinct strings of an Arrow array, in the order given, without a Python object for each."""
+    is_text = str(strings.type) in ("string", "large_string")
+    packed = (
+        pack_arrow_strings(strings) if is_text and MANY_CATEGORIES <= len(strings) <= MAX_CATEGORIES else None
+    )
+    return packed and Categories.from_packed(PackedValues(*packed), "string")
 
 
 def sort_categories(values: Sequence[Any], is_text: bool = False) -> tuple[Categories, F32]:

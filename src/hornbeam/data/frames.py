@@ -13,7 +13,7 @@ import numpy as np
 
 from hornbeam.data import columns
 from hornbeam.data.arrays import read_array
-from hornbeam.data.categories import make_categories
+from hornbeam.data.categories import MANY_CATEGORIES, arrow_categories, make_categories
 from hornbeam.data.columns import Column
 from hornbeam.data.notices import warn
 from hornbeam.data.reading import Reading, Request
@@ -80,7 +80,9 @@ def _names(index: Any) -> tuple[str, ...]:
 
 
 def _categories(index: Any) -> Any:
-    return make_categories(index.tolist(), str(index.dtype).lower())
+    is_arrow = len(index) >= MANY_CATEGORIES and getattr(index.dtype, "storage", None) == "pyarrow"
+    packed = arrow_categories(index.array.__arrow_array__().combine_chunks()) if is_arrow else None
+    return packed or make_categories(index.tolist(), str(index.dtype).lower())
 
 
 def _private_blocks(frame: Any) -> list[tuple[Any, Any]]:
@@ -265,6 +267,8 @@ def _arrow_dictionary(chunks: Any) -> Column:
         if codes.size and not -1 <= codes.min() <= codes.max() < len(chunk.dictionary):
             raise XGBoostError("data holds an Arrow dictionary column with an index out of range.")
         parts[-1][1].append(codes)
+    if len(parts) == 1 and (packed := arrow_categories(parts[0][0])):
+        return Column(np.concatenate(parts[0][1]), CATEGORY, packed)
     values = [value for dictionary, _ in parts for value in dictionary.to_pylist()]
     if len(parts) == 1 and len({value for value in values if value == value} - {None}) == len(values):
         return columns.from_codes(np.concatenate(parts[0][1]), values, str(chunks.type.value_type))

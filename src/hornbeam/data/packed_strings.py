@@ -7,15 +7,16 @@ import numpy as np
 
 from hornbeam.data.table import starts_of
 from hornbeam.errors import XGBoostError
-from hornbeam.runtime.intrinsics import lowest_bit
+from hornbeam.runtime.intrinsics import lowest_bit, prefetch
 from hornbeam.runtime.kernels import inline, kernel, task
 from hornbeam.runtime.spans import I32, clear, copy
 from hornbeam.runtime.structs import EMPTY, Struct
-from hornbeam.runtime.vectors import load, mask_to_bits, minimum
+from hornbeam.runtime.vectors import load, mask_to_bits, maximum, minimum
 
 Text = Annotated[Any, np.dtype(np.int8)]
 
 _LANES = 16
+_AHEAD = 16
 _FEW = 24  # strings, which are sorted by insertion
 _BUCKETS = 257  # for the strings that have ended, and then for each byte
 
@@ -42,6 +43,9 @@ def _precedes(text: Text, first: int, first_size: int, second: int, second_size:
 def _check_order(job: _Strings, index: int, worker: int) -> None:
     text, offsets, order, before, before_size = job.text, job.offsets, job.order, 0, -1
     for rank in range(len(order)):
+        if rank + 2 * _AHEAD < len(order):  # an unsorted list is read all over the place
+            prefetch(offsets, minimum(maximum(order[rank + 2 * _AHEAD], 0), len(order)))
+            prefetch(text, offsets[minimum(maximum(order[rank + _AHEAD], 0), len(order))])
         code = order[rank]
         if not 0 <= code < len(order) or not 0 <= offsets[code] <= offsets[code + 1] <= len(text):
             return
@@ -116,14 +120,34 @@ def pack_strings(values: Sequence[str]) -> tuple[Text, I32, I32]:
     offsets = starts_of(np.fromiter(sizes, np.int64, len(values))) if values else np.empty(0)
     if len(text) >= 2**31:
         raise XGBoostError("A model file cannot hold a feature whose categories have 2 GiB of text or more.")
+    packed = np.frombuffer(text, np.int8), offsets.astype(np.int32)
+    return *packed, _order_of(*packed)
+
+
+def pack_arrow_strings(strings: Any) -> tuple[Text, I32, I32] | None:
+    """`pack_strings` for an Arrow array. None unless the strings are valid, distinct and under 2 GiB."""
+    if strings.null_count or strings.nbytes >= 2**31 or not len(strings):
+        return None
+    strings = strings.cast("string")
+    strings.validate(full=True)
+    _, offsets, text = strings.buffers()
+    offsets = np.frombuffer(offsets, np.int32, len(strings) + 1, 4 * strings.offset)
+    text, offsets = np.frombuffer(text, np.int8)[offsets[0] : offsets[-1]].copy(), offsets - offsets[0]
+    if are_in_order(text, offsets, order := np.arange(len(strings), dtype=np.int32)):
+        return text, offsets, order
+    return (text, offsets, order) if are_in_order(text, offsets, order := _order_of(text, offsets)) else None
+
+
+def _order_of(text: Text, offsets: I32) -> I32:
+    count = max(len(offsets) - 1, 0)
     job = _Strings(
-        text=np.frombuffer(text, np.int8),
-        offsets=offsets.astype(np.int32),
-        order=np.arange(len(values), dtype=np.int32),
-        scratch=np.empty(_BUCKETS + 4 * len(values) + 3, np.int32),  # waiting ranges have two strings or more
+        text=text,
+        offsets=offsets,
+        order=np.arange(count, dtype=np.int32),
+        scratch=np.empty(_BUCKETS + 4 * count + 3, np.int32),  # waiting ranges have two strings or more
     )
     _sort(job)
-    return job.text, job.offsets, job.order
+    return job.order
 
 
 def unpack_strings(text: Text, offsets: I32) -> tuple[str, ...]:

@@ -85,9 +85,9 @@ def misread_text(categories: Categories, n_rows: int) -> str:
     rows each that they are useless as categories, and never with leading zeros. Codes of one width count
     only if some cell is no number, too.
     """
-    levels = categories.values
-    if not categories.is_text or len(levels) <= _FEW_LEVELS:
+    if not categories.is_text or categories.count <= _FEW_LEVELS:
         return ""
+    levels = categories.values
     sample = [each.strip() for each in levels[:: len(levels) // _SAMPLED_LEVELS + 1]]
     most, rows_per_level = 0.9 * len(sample), n_rows / len(levels)
     numbers = [found for each in sample if (found := re.fullmatch(_WRITTEN_NUMBER, each))]
