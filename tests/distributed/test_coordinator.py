@@ -90,6 +90,7 @@ def test_another_transport_gives_the_model_of_one_process(params, lost_at):
     )
     assert saved(found) == saved(expected)
     assert histories[0] == histories[1]
+    assert found.learner.record.to_json() == expected.learner.record.to_json()
 
 
 def test_dropout_goes_back_to_its_best_round_as_in_one_process():

@@ -144,6 +144,8 @@ class ClusterRun(TrainingRun, ABC):
         self._known = grown.applied_to(learner.snapshot)
         learner.set_snapshot(self._known)
         self._latest_scores = grown.scores
+        if self._n_trees == 0:  # a group that takes over after a loss would call the rows so far earlier ones
+            learner.record = grown.record
         self._n_trees += grown.added.n_trees
         self._traffic.n_exchanges += grown.traffic.n_exchanges
         self._traffic.bytes_sent += grown.traffic.bytes_sent

@@ -12,6 +12,7 @@ from hornbeam.api.matrix import DMatrix
 from hornbeam.boosting import settings
 from hornbeam.boosting.custom import CustomMetric, Score, custom_scores, prefers_higher
 from hornbeam.boosting.learner import Learner
+from hornbeam.boosting.record import TrainingRecord
 from hornbeam.boosting.snapshot import Snapshot
 from hornbeam.distributed.allreduce import Channel, Traffic, first_given
 from hornbeam.distributed.matrices import (
@@ -56,6 +57,7 @@ class Round(NamedTuple):
     objective_block: dict[str, Any]
     scores: list[Score]
     traffic: Traffic
+    record: TrainingRecord | None
 
     def applied_to(self, snapshot: Snapshot) -> Snapshot:
         grown = list(zip(self.added.trees, self.added.outputs.tolist(), strict=True))
@@ -193,6 +195,7 @@ class DirectedWorker(Worker):
             learner.objective.to_block(),
             scores,
             replace(self.channel.traffic),
+            learner.record,
         )
 
     def probe_metric(self, data_name: str, metric_name: str) -> bool | None:
