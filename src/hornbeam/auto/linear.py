@@ -155,6 +155,7 @@ def ridge(design: F64, targets: F64, weights: F64) -> tuple[F64, F64, F64]:
         coefficients = design.T @ residuals[best] / _PENALTIES[best]
     else:  # the same, with fewer digits lost
         coefficients = axes @ (projected * damping[:, best, None])
+        coefficients[~design.any(axis=0)] = 0  # exactly, or a constraint would see a sign in the rounding
     return coefficients, -centre @ coefficients, (targets - errors[best]) / roots
 
 

@@ -23,7 +23,7 @@ from hornbeam.model.tree import Tree
 from hornbeam.params import make_params
 from hornbeam.runtime.spans import F64
 
-_REFIT_SHARE, _REFIT_STRETCH = 0.6, 2.0
+_REFIT_WEIGHT, _REFIT_STRETCH = 0.6, 2.0
 
 
 class Part(NamedTuple):
@@ -53,7 +53,7 @@ def with_refits(
     A member whose refit runs out of time goes without. But if the folds waste rows, refits with the same
     settings replace their models, whatever the time.
     """
-    share, stretch, parts, found = _REFIT_SHARE, _REFIT_STRETCH, _parts_of(ensemble, folds), []
+    share, stretch, parts, found = _REFIT_WEIGHT, _REFIT_STRETCH, _parts_of(ensemble, folds), []
     if folds.splits.needs_refit:
         share, stretch, has_time = 1.0, 1.0, lambda: True
     if not (parts and has_time()):
