@@ -553,8 +553,15 @@ class XGBModel(ParameterizedEstimator):
 
         Parameters
         ----------
-        iteration_range, *options
-            The keywords of `to_onnx`, in order.
+        iteration_range : (int, int), optional
+            As for `to_onnx`.
+        *options : tuple
+            The other keywords of `to_onnx`, in order.
+
+        Returns
+        -------
+        Pipeline
+            All that `predict` does.
         """
         from hornbeam.onnx.pipeline import Pipeline
 
