@@ -97,6 +97,8 @@ class _Reading(Struct):
     cells: Annotated[Any, CELL]
     n_features: int
     n_outputs: int
+    most_nodes: int
+    most_depth: int
     # `_measure` fills these in,
     node_starts: I64
     category_starts: I64
@@ -131,7 +133,7 @@ def _check_sizes(job: _Reading, cells: Any) -> int:
             return _UNLIKE
     if cells[ID].number != job.tree:
         return _ID
-    if not 0 < size <= MAX_NODES - job.node_starts[job.tree]:
+    if not 0 < size <= job.most_nodes - job.node_starts[job.tree]:
         return _N_NODES
     if width != 1 and width != job.n_outputs:
         return _WIDTH
@@ -160,7 +162,7 @@ def _measure(job: _Reading, index: int, worker: int) -> None:
         job.largest, job.width = maximum(job.largest, size), maximum(job.width, cells[WIDTH].number)
         # Scalar trees are held at full width too, beyond what the file's size bounds.
         n_scalar += where(job.has_vectors[tree] != 0, 0, size)
-        if n_scalar * job.width > MAX_NODES:
+        if n_scalar * job.width > job.most_nodes:
             job.problem = _PADDING
             return
 
@@ -187,6 +189,7 @@ def _link_nodes(job: _Reading, cells: Any, nodes: Nodes) -> int:
     No branch depends on whether a node is a leaf, which a processor could not predict.
     """
     lefts, rights, parents = _items(job, cells, LEFT), _items(job, cells, RIGHT), _items(job, cells, PARENTS)
+    most_depth = job.most_depth
     size, depths, has_vectors, n_unused = len(nodes), job.depths, cells[WIDTH].number > 1, -1
     links = depths[size + 2 :]  # each node's parent. Leaves write to the two places after the last
     for at in range(size):
@@ -203,7 +206,7 @@ def _link_nodes(job: _Reading, cells: Any, nodes: Nodes) -> int:
         if problem == 0:
             problem = where((parent >= 0) & (int32_at(parents, at) != parent), _PARENTS, 0)
             problem = where(is_split & (parent < 0) & (at > 0), _UNREACHED, problem)
-            problem = where(depths[at] > MAX_DEPTH, _DEEP, problem)
+            problem = where(depths[at] > most_depth, _DEEP, problem)
         if problem:
             job.node = at
             return problem
@@ -322,6 +325,8 @@ def read_trees(fields: TreeFields, n_features: int, n_outputs: int) -> FlatTrees
         cells=fields.cells,
         n_features=n_features,
         n_outputs=n_outputs,
+        most_nodes=MAX_NODES,
+        most_depth=MAX_DEPTH,
         node_starts=node_starts,
         category_starts=category_starts,
         has_vectors=has_vectors.view(np.uint8),
