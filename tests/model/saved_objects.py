@@ -63,6 +63,15 @@ def grades():
     return np.digitize(target(), [1, 4])
 
 
+def with_generated_features():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"size": rng.uniform(0, 10, 300), "time": 1_760_000_000 + rng.uniform(0, 60, 300)})
+    side = X["size"] - (X["time"] - 1_760_000_000) / 6 > 0
+    model = hb.AutoRegressor(objective="count:poisson", validation_fraction=0.5, progress_bar=False)
+    assert model.fit(X, rng.poisson(1 + 8 * side)).transform(X).shape[1] > 2
+    return model
+
+
 def models():
     """They are saved as model files too."""
     X, y, dated = frame(), target(), dated_frame()
@@ -82,6 +91,7 @@ def models():
         "XGBRFClassifier": hb.XGBRFClassifier(**OPTIONS).fit(X, y > 2),
         "AutoRegressor": hb.AutoRegressor(**auto).fit(dated, noisy),
         "AutoClassifier": hb.AutoClassifier(**auto).fit(dated, np.where(noisy > 1, "pm", "am")),
+        "AutoRegressor-generated": with_generated_features(),
     }
 
 
