@@ -57,9 +57,9 @@ EFFORTS = {
         n_folds=5,
         least_held=0,
         trial_work=60,
-        final_work=9000,
+        final_work=13000,
         even_share=0.6,
-        least_rate=0.04,
+        least_rate=0.03,
     ),
 }
 
