@@ -3,8 +3,6 @@
 Streams of batches, folds and searches bin many tables of one shape.
 """
 
-import contextlib
-from collections import deque
 from typing import Any
 
 import numpy as np
@@ -23,6 +21,7 @@ from hornbeam.runtime.structs import EMPTY
 from hornbeam.runtime.threads import ThreadPool
 
 _MOST_BINS = 256  # the sketch for more is too large to keep
+_MOST_KEPT = 4
 
 
 class _SmallBinner:
@@ -75,8 +74,8 @@ class _SmallBinner:
         return BinnedTable(cuts, Codes(n_rows=len(values), columns=columns, data=data), None)
 
 
-# A call takes its binner off this list, which keeps it from other threads.
-_idle: deque[tuple[Any, _SmallBinner]] = deque(maxlen=4)
+# A call takes its binner out of here, which keeps it from other threads. The latest used comes last.
+_idle: dict[Any, _SmallBinner] = {}
 
 
 def bin_if_small(table: Table, categorical: NDArray[np.bool_], max_bin: int) -> BinnedTable | None:
@@ -85,14 +84,10 @@ def bin_if_small(table: Table, categorical: NDArray[np.bool_], max_bin: int) -> 
         return None
     if (table.n_rows + COLUMN_OVERHEAD_CELLS) * table.n_columns > MIN_PIECE_CELLS:
         return None
-    key, binner = (table.values.shape, categorical.tobytes(), max_bin), None
-    for entry in _idle.copy():
-        if entry[0] == key:
-            with contextlib.suppress(ValueError):  # another thread was first
-                _idle.remove(entry)
-                binner = entry[1]
-            break
-    binner = binner or _SmallBinner(table.values.shape, categorical, max_bin)
+    key = table.values.shape, categorical.tobytes(), max_bin
+    binner = _idle.pop(key, None) or _SmallBinner(table.values.shape, categorical, max_bin)
     binned = binner.bin(table.values)
-    _idle.append((key, binner))
+    _idle[key] = binner
+    for oldest in list(_idle.copy())[:-_MOST_KEPT]:
+        _idle.pop(oldest, None)
     return binned

@@ -16,7 +16,7 @@ from hornbeam.runtime.forking import cached_property
 from hornbeam.runtime.spans import F32, I32
 
 MAX_CATEGORIES = 2**24  # float32 holds every code below this
-MANY_CATEGORIES = 10_000
+MANY_CATEGORIES = 10_000  # from here on, strings are read straight from Arrow's buffers
 INTEGER_TYPES = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
 _NUMBERS = (int, float, np.integer, np.floating, np.bool_)
 

@@ -16,7 +16,7 @@ from hornbeam.runtime.vectors import minimum
 
 TOO_LARGE = 16
 _CELLS_PER_PART = 2**18
-_FEW_CELLS = 2**13  # these are scanned before a thread pool could be made
+_FEW_CELLS = 2**13  # scanning so few takes less time than making a thread pool
 _SPARSE_RUN = 256
 _LEAST_RUN = 1024  # narrow rows are scanned several at a time, so that the loop fills its vectors
 

@@ -125,17 +125,20 @@ def pack_strings(values: Sequence[str]) -> tuple[Text, I32, I32]:
 
 
 def pack_arrow_strings(strings: Any) -> tuple[Text, I32, I32] | None:
-    """`pack_strings` for an Arrow array. None unless the strings are valid, distinct and under 2 GiB."""
-    if strings.null_count or strings.nbytes >= 2**31 or not len(strings):
+    """`pack_strings` for an Arrow array. None if it has nulls, repeats or 2 GiB of text."""
+    if strings.null_count or strings.nbytes >= 2**31:
         return None
+    strings.validate(full=True)  # the sort trusts the offsets
     strings = strings.cast("string")
-    strings.validate(full=True)
     _, offsets, text = strings.buffers()
     offsets = np.frombuffer(offsets, np.int32, len(strings) + 1, 4 * strings.offset)
     text, offsets = np.frombuffer(text, np.int8)[offsets[0] : offsets[-1]].copy(), offsets - offsets[0]
-    if are_in_order(text, offsets, order := np.arange(len(strings), dtype=np.int32)):
-        return text, offsets, order
-    return (text, offsets, order) if are_in_order(text, offsets, order := _order_of(text, offsets)) else None
+    order = np.arange(len(strings), dtype=np.int32)
+    if not are_in_order(text, offsets, order):
+        order = _order_of(text, offsets)
+        if not are_in_order(text, offsets, order):  # two are equal
+            return None
+    return text, offsets, order
 
 
 def _order_of(text: Text, offsets: I32) -> I32:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hornbeam.data.categories import MANY_CATEGORIES, Categories
+from hornbeam.data.categories import Categories
 from hornbeam.errors import XGBoostError
 from hornbeam.runtime.forking import cached_property
 from hornbeam.runtime.optional import needs
@@ -32,7 +32,7 @@ ALL_SEEN = ZEROS | MISSING | ABSENT | NEGATIVE_INFINITY
 _BYTES = bytes(range(256))
 _TO_DIGITS, _FROM_DIGITS = (_BYTES[shift:] + _BYTES[:shift] for shift in (ord("0"), -ord("0")))
 _MOST_LISTED = 10
-_MANY = MANY_CATEGORIES  # features, or categories of one, from which a model file is written briefly
+_MANY = 10_000  # features, or categories of one, from which a model file is written briefly
 
 
 class TimeKind(NamedTuple):
